@@ -1,0 +1,18 @@
+#!/bin/bash
+# api-server.sh LOGS PORT: keeps a kube-apiserver and its etcd on loopback. Needs no root.
+source "$(dirname "$0")/common.sh"
+source "$(dirname "$0")/control-plane.sh"
+
+stop() {
+  local daemons
+  mapfile -t daemons < <(jobs -p)
+  { kill -KILL "${daemons[@]}"; wait; } 2>/dev/null
+}
+
+become_keeper stop "$1"
+write_credentials "127.0.0.1:$2" IP:127.0.0.1
+# No controller makes each namespace's default service account, so pods must be admitted without one.
+start_api_server "$STATE/etcd" --bind-address=127.0.0.1 --secure-port="$2" --advertise-address=127.0.0.1 \
+  --endpoint-reconciler-type=none --disable-admission-plugins=ServiceAccount
+await "the default namespace" kubectl get namespace default
+serve_until_released

@@ -1,0 +1,42 @@
+# shellcheck shell=bash
+# What the scripts here share. $STATE is a new folder that holds all of one server's or cluster's files.
+#
+# The scripts that tests start are keepers: each prints "ready" once it serves, and takes everything down when its
+# standard input closes. So nothing is left behind, even by an owner that was killed.
+set -euo pipefail
+
+die() { echo "$*" >&2; exit 1; }
+
+# start NAME COMMAND...: runs a daemon, with its output in the log folder.
+start() { "${@:2}" </dev/null >"$STATE/log/$1.log" 2>&1 & }
+
+# await WHAT COMMAND...: retries for up to two minutes, but not once a part has failed.
+await() {
+  local deadline=$((SECONDS + 120))
+  until "${@:2}" </dev/null >/dev/null 2>&1; do
+    if ((SECONDS > deadline)) || [[ -e $STATE/failed ]]; then die "gave up waiting for $1"; fi
+    sleep 0.2
+  done
+}
+
+# become_keeper STOP LOGS: on any exit, runs STOP, moves the logs to LOGS and deletes the state.
+become_keeper() {
+  stop_daemons=$1 kept_logs=$2
+  trap take_down EXIT
+  trap exit HUP INT TERM PIPE
+  mkdir "$STATE/log"
+}
+
+take_down() {
+  trap '' HUP INT TERM PIPE
+  set +e
+  "$stop_daemons"
+  # The checkout may be read-only or another user's, and the logs matter less than leaving nothing behind.
+  { rm -rf "$kept_logs" && mkdir -p "$kept_logs" && mv "$STATE"/log/* "$kept_logs"; } 2>/dev/null
+  rm -rf --one-file-system "$STATE"
+}
+
+serve_until_released() {
+  echo ready
+  while read -r _; do :; done
+}

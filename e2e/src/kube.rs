@@ -1,0 +1,64 @@
+//! `kubectl` and `helm`, as the admin of a server that we started.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::command::Run;
+use crate::keeper::Site;
+
+/// Access to one API server.
+#[derive(Clone, Debug)]
+pub struct Kube {
+    site: Site,
+}
+
+impl Kube {
+    pub(crate) fn new(site: &Site) -> Self {
+        Self { site: site.clone() }
+    }
+
+    /// The admin's kubeconfig file.
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.site.state().join("kubeconfig")
+    }
+
+    /// Writes a kubeconfig file with the token of an existing service account, and so with only its rights.
+    pub fn kubeconfig_of(&self, namespace: &str, service_account: &str) -> Result<PathBuf> {
+        let token = self.kubectl(&["create", "token", service_account, "--namespace", namespace]).run()?;
+        let mut config = self.kubectl(&["config", "view", "--raw", "--flatten", "--output=json"]).json()?;
+        config["users"][0]["user"] = json!({ "token": token.trim_end() });
+        config["contexts"][0]["context"]["namespace"] = namespace.into();
+        let path = self.site.state().join(format!("kubeconfig_{namespace}_{service_account}"));
+        std::fs::write(&path, config.to_string())?;
+        Ok(path)
+    }
+
+    /// A `kubectl` command, ready to [`Run`].
+    pub fn kubectl(&self, arguments: &[&str]) -> Command {
+        self.command("kubectl", arguments)
+    }
+
+    /// A `helm` command, ready to [`Run`].
+    pub fn helm(&self, arguments: &[&str]) -> Command {
+        self.command("helm", arguments)
+    }
+
+    /// Applies a manifest in YAML or JSON.
+    pub fn apply(&self, manifest: &str) -> Result<String> {
+        self.kubectl(&["apply", "--filename=-"]).run_with(manifest)
+    }
+
+    /// What `kubectl get` returns for `arguments`.
+    pub fn get(&self, arguments: &[&str]) -> Result<Value> {
+        self.kubectl(&["get", "--output=json"]).args(arguments).json()
+    }
+
+    fn command(&self, program: &str, arguments: &[&str]) -> Command {
+        let mut command = self.site.command(program);
+        command.args(arguments);
+        command
+    }
+}

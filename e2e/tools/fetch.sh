@@ -1,0 +1,69 @@
+#!/bin/bash
+# Installs a set of programs in the user's cache, unless it is there already, and prints its bin folder.
+#
+#   fetch.sh api       Kubernetes, etcd and Helm
+#   fetch.sh cluster   what nodes need besides, and Prometheus
+#   fetch.sh lint      the linters for shell and Python
+#
+# A set's folder is named after its contents, and counts only once it is marked complete. So an interrupted run is
+# redone, a second run waits for the first, and checkouts that want different versions can share the cache.
+set -euo pipefail
+
+HERE=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
+CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/ncclscope
+RATTLER=py-rattler==0.26.0
+
+die() { echo "fetch.sh: $*" >&2; exit 1; }
+
+debian=()
+case ${1:-} in
+  api) conda=(kubernetes-{server,node,client}=1.34.3 kubernetes-helm=4.2 etcd=3.4 openssl=3) ;;
+  cluster)
+    conda=(coredns=1.8 prometheus=2.34 jq=1)
+    debian=(containerd runc containernetworking-plugins busybox-static nftables iproute2)
+    ;;
+  lint) conda=(shellcheck=0.11 ruff=0.16 mypy=2) ;;
+  *) die "usage: fetch.sh api|cluster|lint" ;;
+esac
+
+# create_with_rattler PREFIX SPEC...: for a machine with no conda client, borrows one from PyPI.
+create_with_rattler() {
+  local python=python3
+  command -v python3 >/dev/null || die "install micromamba, mamba, conda or Python 3 with pip, and try again"
+  if ! python3 -m pip --version >/dev/null 2>&1; then
+    python3 -m venv "$scratch/venv" || die "Python has no pip: install python3-pip or micromamba, and try again"
+    python=$scratch/venv/bin/python
+  fi
+  PIP_ROOT_USER_ACTION=ignore "$python" -m pip install --quiet --no-cache-dir --target "$scratch/python" "$RATTLER"
+  PYTHONPATH=$scratch/python RATTLER_CACHE_DIR=$scratch/rattler "$python" "$HERE/conda_create.py" "$@"
+}
+
+# create PREFIX SPEC...: a conda environment, from conda-forge alone.
+create() {
+  local client
+  for client in micromamba mamba conda; do
+    command -v "$client" >/dev/null || continue
+    CONDA_PKGS_DIRS=$scratch/packages "$client" create --yes --quiet --override-channels --channel conda-forge --prefix "$@"
+    return
+  done
+  create_with_rattler "$@"
+}
+
+[[ $(uname -s) == Linux ]] || die "the tests and the demo need Linux"
+dir=$CACHE/$1-$(sha256sum <<<"$(uname -m) ${conda[*]} ${debian[*]}" | cut -c-8)
+scratch=$dir.scratch
+if [[ ! -e $dir/complete ]]; then
+  mkdir -p "$CACHE"
+  exec 9>"$dir.lock"
+  flock --nonblock 9 || { echo "Waiting for another run to install $dir" >&2 && flock 9; }
+fi
+if [[ ! -e $dir/complete ]]; then
+  echo "Installing ${conda[*]} ${debian[*]} in $dir" >&2
+  rm -rf "$dir" "$scratch"
+  mkdir "$scratch"
+  trap 'rm -rf "$scratch"' EXIT
+  create "$dir" "${conda[@]}" >&2
+  ((${#debian[@]} == 0)) || "$HERE/unpack-debian.sh" "$dir" "$scratch" "${debian[@]}" >&2
+  touch "$dir/complete"
+fi
+echo "$dir/bin"
