@@ -1,8 +1,12 @@
 # docs/development.md explains each target.
 
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
+TIERS := pure api cluster
 
-.PHONY: build debug
+# files PATTERN: the checkout's own files of one kind.
+files = $$(find * -path target -prune -o -name '$(1)' -print)
+
+.PHONY: build debug demo test lint
 
 build:
 	cargo build --locked --release --package ncclscope --package ncclscope-plugin
@@ -12,3 +16,18 @@ build:
 # Asking for examples resolves features as the tests do, so that each dependency is compiled once for both.
 debug:
 	cargo build --locked --workspace --lib --bins --examples
+
+demo: debug
+	@$(TARGET_DIR)/debug/demo
+
+test: debug
+	@e2e/test.sh $(TIERS)
+
+# To cargo, "all targets" leaves out the tests that a plain `cargo test` does not run.
+lint:
+	cargo fmt --all --check
+	bin=$$(e2e/tools/fetch.sh lint) && "$$bin/shellcheck" .ci/run $(call files,*.sh) && \
+	  "$$bin/ruff" check && "$$bin/ruff" format --check $(call files,*.py) && "$$bin/mypy" --strict $(call files,*.py)
+	bin=$$(e2e/tools/fetch.sh api) && "$$bin/helm" lint --strict charts/*
+	cargo clippy --locked --workspace --all-targets -- --deny warnings
+	cargo clippy --locked --workspace --test '*' -- --deny warnings

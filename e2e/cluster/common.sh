@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # What the scripts here share. $STATE is a new folder that holds all of one server's or cluster's files.
 #
-# The scripts that tests start are keepers: each prints "ready" once it serves, and takes everything down when its
-# standard input closes. So nothing is left behind, even by an owner that was killed.
+# The scripts that tests start are keepers: each creates $STATE/ready once it serves, and takes everything down when
+# its standard input closes. So nothing is left behind, even by an owner that was killed.
 set -euo pipefail
 
 die() { echo "$*" >&2; exit 1; }
@@ -15,6 +15,7 @@ await() {
   local deadline=$((SECONDS + 120))
   until "${@:2}" </dev/null >/dev/null 2>&1; do
     if ((SECONDS > deadline)) || [[ -e $STATE/failed ]]; then die "gave up waiting for $1"; fi
+    if [[ -v stop_daemons ]] && read -rt 0; then exit; fi # a keeper, released before it was ready
     sleep 0.2
   done
 }
@@ -31,12 +32,18 @@ take_down() {
   trap '' HUP INT TERM PIPE
   set +e
   "$stop_daemons"
-  # The checkout may be read-only or another user's, and the logs matter less than leaving nothing behind.
-  { rm -rf "$kept_logs" && mkdir -p "$kept_logs" && mv "$STATE"/log/* "$kept_logs"; } 2>/dev/null
+  keep_logs 2>/dev/null # the checkout may be read-only
   rm -rf --one-file-system "$STATE"
 }
 
+# They go to the owner of the build folder, who after a run under sudo could not otherwise clean it.
+keep_logs() {
+  local all_logs=${kept_logs%/*}
+  rm -rf "$kept_logs" && mkdir -p "$kept_logs" && mv "$STATE"/log/* "$kept_logs" &&
+    chown -hR --reference="${all_logs%/*}" "$all_logs"
+}
+
 serve_until_released() {
-  echo ready
+  touch "$STATE/ready"
   while read -r _; do :; done
 }

@@ -24,7 +24,7 @@ impl ApiServer {
     pub fn start() -> Result<Self> {
         let tools = [tools("api")?];
         let keeper = Keeper::start("api-server", free_port()?, &tools)?;
-        Ok(Self { kube: Kube::new(keeper.site()), _keeper: keeper })
+        Ok(Self { kube: Kube::new(keeper.site(), None), _keeper: keeper })
     }
 
     /// The admin's access to it.

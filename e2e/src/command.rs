@@ -7,6 +7,8 @@ use std::thread;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
+use crate::interrupt;
+
 /// Ways to run a [`Command`] that must succeed. Each returns its standard output.
 pub trait Run {
     /// Runs it with no input.
@@ -43,6 +45,7 @@ impl Run for Command {
 }
 
 fn stdout_of(command: &Command, output: std::io::Result<Output>) -> Result<String> {
+    interrupt::check()?;
     let words = [command.get_program()].into_iter().chain(command.get_args());
     let line = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
     let Output { status, stdout, stderr } = output.with_context(|| format!("cannot run `{line}`"))?;

@@ -5,15 +5,17 @@
 
 use std::ffi::OsString;
 use std::fs::Permissions;
-use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::thread::sleep;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
 use crate::checkout::{build_dir, in_checkout};
+use crate::interrupt;
 
 const SYSTEM_PATH: [&str; 4] = ["/usr/sbin", "/usr/bin", "/sbin", "/bin"];
 
@@ -62,19 +64,20 @@ impl Keeper {
 
         let mut script = site.script(name);
         // In a group of its own, Ctrl-C reaches its owner alone.
-        script
-            .arg(&logs)
-            .arg(argument.to_string())
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .process_group(0);
+        script.arg(&logs).arg(argument.to_string()).stdin(Stdio::piped()).process_group(0);
         let mut keeper =
             Self { script: script.spawn().with_context(|| format!("cannot run {name}.sh"))?, site };
         let _now_the_scripts_to_delete = state.keep();
 
-        let mut line = String::new();
-        BufReader::new(keeper.script.stdout.take().context("no pipe")?).read_line(&mut line)?;
-        ensure!(line == "ready\n", "{name}.sh failed; its logs are in {}", logs.display());
+        while !keeper.site.state.join("ready").exists() {
+            interrupt::check()?;
+            ensure!(
+                keeper.script.try_wait()?.is_none(),
+                "{name}.sh failed; its logs are in {}",
+                logs.display()
+            );
+            sleep(Duration::from_millis(50));
+        }
         Ok(keeper)
     }
 

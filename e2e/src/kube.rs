@@ -13,11 +13,13 @@ use crate::keeper::Site;
 #[derive(Clone, Debug)]
 pub struct Kube {
     site: Site,
+    /// The network namespace that the server is in, if not ours.
+    network: Option<PathBuf>,
 }
 
 impl Kube {
-    pub(crate) fn new(site: &Site) -> Self {
-        Self { site: site.clone() }
+    pub(crate) fn new(site: &Site, network: Option<PathBuf>) -> Self {
+        Self { site: site.clone(), network }
     }
 
     /// The admin's kubeconfig file.
@@ -56,8 +58,16 @@ impl Kube {
         self.kubectl(&["get", "--output=json"]).args(arguments).json()
     }
 
+    /// The items of the list that `kubectl get` returns for `arguments`.
+    pub fn list(&self, arguments: &[&str]) -> Result<Vec<Value>> {
+        Ok(serde_json::from_value(self.get(arguments)?["items"].take())?)
+    }
+
     fn command(&self, program: &str, arguments: &[&str]) -> Command {
-        let mut command = self.site.command(program);
+        let mut command = self.site.command(if self.network.is_some() { "nsenter" } else { program });
+        if let Some(network) = &self.network {
+            command.arg(format!("--net={}", network.display())).arg(program);
+        }
         command.args(arguments);
         command
     }

@@ -1,17 +1,30 @@
 //! Real Kubernetes on one machine, for the tests and the demo.
 //!
-//! [`ApiServer`] is a kube-apiserver alone, which needs no root and starts in seconds. Its [`Kube`] runs `kubectl`
-//! and `helm` against it, and never reads or writes the user's own configuration.
+//! [`ApiServer`] is a kube-apiserver alone, which needs no root and starts in seconds. [`Cluster`] has kubelets
+//! too, and [`scenario`] takes the product through its main job there. Each has a [`Kube`], which runs `kubectl` and
+//! `helm` against it and never reads or writes the user's own configuration.
+
+#![forbid(unsafe_code)]
 
 mod api_server;
 mod checkout;
+mod cluster;
 mod command;
+mod image;
+pub mod interrupt;
 mod keeper;
 mod kube;
+mod prometheus;
+pub mod scenario;
 mod wait;
+mod watch;
 
 pub use api_server::{ApiServer, free_port};
 pub use checkout::{built, in_checkout};
+pub use cluster::Cluster;
 pub use command::Run;
+pub use image::Image;
 pub use kube::Kube;
+pub use prometheus::Prometheus;
 pub use wait::wait_for;
+pub use watch::Watch;

@@ -5,8 +5,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use crate::interrupt;
+
 /// Far longer than anything takes, so that a busy machine fails no test.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 /// An attempt often starts `kubectl`, and must leave the processor to what it waits for.
 const PAUSE: Duration = Duration::from_millis(500);
 
@@ -14,6 +16,7 @@ const PAUSE: Duration = Duration::from_millis(500);
 pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     let deadline = Instant::now() + PATIENCE;
     loop {
+        interrupt::check()?;
         match attempt() {
             Ok(value) => return Ok(value),
             Err(error) if Instant::now() > deadline => {

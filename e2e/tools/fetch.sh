@@ -5,7 +5,7 @@
 #   fetch.sh cluster   what nodes need besides, and Prometheus
 #   fetch.sh lint      the linters for shell and Python
 #
-# A set's folder is named after its contents, and counts only once it is marked complete. So an interrupted run is
+# A set's folder is named after its recipe, and counts only once it is marked complete. So an interrupted run is
 # redone, a second run waits for the first, and checkouts that want different versions can share the cache.
 set -euo pipefail
 
@@ -17,7 +17,7 @@ die() { echo "fetch.sh: $*" >&2; exit 1; }
 
 debian=()
 case ${1:-} in
-  api) conda=(kubernetes-{server,node,client}=1.34.3 kubernetes-helm=4.2 etcd=3.4 openssl=3) ;;
+  api) conda=(kubernetes-{server,node,client}"=1.34.3" kubernetes-helm=4.2 etcd=3.4 openssl=3) ;;
   cluster)
     conda=(coredns=1.8 prometheus=2.34 jq=1)
     debian=(containerd runc containernetworking-plugins busybox-static nftables iproute2)
@@ -50,7 +50,9 @@ create() {
 }
 
 [[ $(uname -s) == Linux ]] || die "the tests and the demo need Linux"
-dir=$CACHE/$1-$(sha256sum <<<"$(uname -m) ${conda[*]} ${debian[*]}" | cut -c-8)
+recipe="$(uname -m) ${conda[*]} ${debian[*]}"
+((${#debian[@]} == 0)) || recipe+=$(<"$HERE/unpack-debian.sh")
+dir=$CACHE/$1-$(sha256sum <<<"$recipe" | cut -c-8)
 scratch=$dir.scratch
 if [[ ! -e $dir/complete ]]; then
   mkdir -p "$CACHE"
@@ -58,7 +60,7 @@ if [[ ! -e $dir/complete ]]; then
   flock --nonblock 9 || { echo "Waiting for another run to install $dir" >&2 && flock 9; }
 fi
 if [[ ! -e $dir/complete ]]; then
-  echo "Installing ${conda[*]} ${debian[*]} in $dir" >&2
+  echo Installing "${conda[@]}" "${debian[@]}" in "$dir" >&2
   rm -rf "$dir" "$scratch"
   mkdir "$scratch"
   trap 'rm -rf "$scratch"' EXIT

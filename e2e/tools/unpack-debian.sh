@@ -25,6 +25,7 @@ for program in containerd containerd-shim-runc-v2 ctr busybox; do
   path=$(find_program "$program")
   ln -s "$path" "$prefix/bin/$program"
 done
+ln -s "$prefix/debian/usr/lib/cni" "$prefix/bin/cni"
 libraries=$prefix/debian/usr/lib/$(uname -m)-linux-gnu:$prefix/debian/lib/$(uname -m)-linux-gnu
 for program in ip nft runc; do
   path=$(find_program "$program")

@@ -1,0 +1,63 @@
+//! A real cluster of several nodes, each with its own kubelet and containerd, in Linux namespaces.
+
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::checkout::{in_checkout, tools};
+use crate::command::Run;
+use crate::image::Image;
+use crate::keeper::Keeper;
+use crate::kube::Kube;
+
+/// A cluster of `node0`, `node1` and so on, each with one `nvidia.com/gpu` that is only a number.
+///
+/// It has no route out, so it runs only the images that are loaded, and [`Cluster::BUSYBOX`]. It stops when it is
+/// dropped or the process ends. The logs of its daemons and pods then move to `target/logs/cluster/`.
+#[derive(Debug)]
+pub struct Cluster {
+    kube: Kube,
+    keeper: Keeper,
+}
+
+impl Cluster {
+    /// An image that every node has. It sleeps, unless it is given a command.
+    pub const BUSYBOX: &str = "busybox:local";
+
+    /// Fails, saying what is missing, on a machine that cannot run kubelets.
+    pub fn check_machine() -> Result<()> {
+        let script = in_checkout("e2e/cluster/preflight.sh");
+        let output =
+            Command::new(&script).output().with_context(|| format!("cannot run {}", script.display()))?;
+        let lack = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "the local cluster cannot run here: {}", lack.trim_end());
+        Ok(())
+    }
+
+    /// Installs the programs if need be, and returns once 1 to 9 nodes are ready.
+    pub fn start(nodes: u16) -> Result<Self> {
+        Self::check_machine()?;
+        let keeper = Keeper::start("cluster", nodes, &[tools("api")?, tools("cluster")?])?;
+        let site = keeper.site();
+        Ok(Self { kube: Kube::new(site, Some(site.state().join("network"))), keeper })
+    }
+
+    /// The admin's access to it. Its kubeconfig works only in the cluster's network, where its commands run.
+    pub fn kube(&self) -> &Kube {
+        &self.kube
+    }
+
+    /// Loads `image` on every node.
+    pub fn load(&self, image: &Image) -> Result<()> {
+        let site = self.keeper.site();
+        let root = tempfile::tempdir_in(site.state())?;
+        image.write_to(root.path()).with_context(|| format!("cannot make the image {}", image.name))?;
+        site.script("image")
+            .arg(&image.name)
+            .arg(root.path())
+            .arg(Image::USER)
+            .arg(&image.entrypoint)
+            .run()?;
+        Ok(())
+    }
+}

@@ -1,0 +1,36 @@
+//! `ncclscope run` around the replayer: the real binary and plugin, in real time.
+
+use std::time::SystemTime;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use ncclscope_e2e::scenario;
+use serde_json::{Value, json};
+
+#[test]
+fn link_that_slows_and_recovers_is_reported_with_its_rate_and_times() -> Result<()> {
+    let dir = tempfile::tempdir()?;
+    let path = dir.path().join("report.json");
+    let output = scenario::without_a_cluster(&["--report", &path.to_string_lossy()])?.output()?;
+    let (printed, shown) = (String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?);
+    assert!(output.status.success(), "{shown}");
+    assert_eq!(printed.lines().count(), 1, "standard output is the job's alone: {printed}");
+    assert!(shown.contains("node3") && shown.contains("node0"), "{shown}");
+
+    let report: Value = serde_json::from_slice(&std::fs::read(path)?)?;
+    assert_eq!(json!([report["version"], report["ranks"], report["nodes"]]), json!([1, 4, 4]));
+    let findings = &report["findings"];
+    assert_eq!(findings.as_array().map(Vec::len), Some(1), "{findings:#}");
+    let link = &findings[0];
+    assert_eq!([&link["kind"], &link["from"]["node"], &link["to"]["node"]], ["SlowLink", "node3", "node0"]);
+    assert!((850e6..=1150e6).contains(&link["bitsPerSecond"].as_f64().unwrap()), "{link:#}");
+
+    // The link was slow from 12 s to 22 s of the recording.
+    let start = scenario::start_of_replay(&printed)?;
+    for (field, expected) in [("since", 10.0..14.0), ("detectedAt", 12.0..22.0), ("until", 20.0..28.0)] {
+        let time: Timestamp = serde_json::from_value(link[field].clone())?;
+        let seconds = SystemTime::from(time).duration_since(start)?.as_secs_f64();
+        assert!(expected.contains(&seconds), "{field} is {seconds} s into the replay");
+    }
+    Ok(())
+}
