@@ -3,13 +3,7 @@
 source "$(dirname "$0")/common.sh"
 source "$(dirname "$0")/control-plane.sh"
 
-stop() {
-  local daemons
-  mapfile -t daemons < <(jobs -p)
-  { kill -KILL "${daemons[@]}"; wait; } 2>/dev/null
-}
-
-become_keeper stop "$1"
+become_keeper kill_daemons "$1"
 write_credentials "127.0.0.1:$2" IP:127.0.0.1
 # No controller makes each namespace's default service account, so pods must be admitted without one.
 start_api_server "$STATE/etcd" --bind-address=127.0.0.1 --secure-port="$2" --advertise-address=127.0.0.1 \

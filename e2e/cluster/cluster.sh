@@ -11,14 +11,14 @@ nodes=$2
 # Mounts and networks go with the last process in their namespaces.
 stop() {
   [[ -v cgroup ]] || return
+  kill_daemons # which may not have joined the cgroup yet
   echo 1 >"$cgroup/cgroup.kill"
-  wait
   for _ in {1..300}; do
     grep -q 'populated 1' "$cgroup/cgroup.events" || break
     sleep 0.1
   done
   find "$cgroup" -depth -type d -delete
-} 2>>"$STATE/log/stop.log"
+}
 
 inside() { nsenter --net="$STATE/network" "$@"; }
 

@@ -10,6 +10,13 @@ die() { echo "$*" >&2; exit 1; }
 # start NAME COMMAND...: runs a daemon, with its output in the log folder.
 start() { "${@:2}" </dev/null >"$STATE/log/$1.log" 2>&1 & }
 
+kill_daemons() {
+  local daemons
+  mapfile -t daemons < <(jobs -p)
+  kill -KILL "${daemons[@]}"
+  wait
+} 2>/dev/null
+
 # await WHAT COMMAND...: retries for up to two minutes, but not once a part has failed.
 await() {
   local deadline=$((SECONDS + 120))
