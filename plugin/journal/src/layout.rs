@@ -1,0 +1,128 @@
+//! Where everything is in a journal, in native-endian 64-bit words. Any change here needs a new `VERSION`.
+
+pub(crate) const MAGIC: u64 = u64::from_le_bytes(*b"NCCLSCOP");
+pub(crate) const VERSION: u64 = 1;
+
+pub(crate) const WORD_BYTES: usize = 8;
+pub(crate) const WORDS: usize = ring::START + ring::RECORDS * ring::RECORD_WORDS;
+pub(crate) const BYTES: usize = WORDS * WORD_BYTES;
+
+pub(crate) mod header {
+    pub(crate) const MAGIC: usize = 0;
+    pub(crate) const VERSION: usize = 1;
+    pub(crate) const PID: usize = 2;
+    /// 1 if times are cycle counts, 0 if they are monotonic nanoseconds.
+    pub(crate) const COUNTS_CYCLES: usize = 3;
+    pub(crate) const ANCHOR_TICKS: usize = 4;
+    pub(crate) const ANCHOR_NANOS: usize = 5;
+    /// The launcher's number for this rank, plus one; 0 if it gave none.
+    pub(crate) const JOB_RANK: usize = 6;
+    pub(crate) const USES_RDMA: usize = 7;
+    /// Counts changes to the table of members, so that the reader knows when to look.
+    pub(crate) const MEMBER_CHANGES: usize = 8;
+    /// Events that found no room in a table.
+    pub(crate) const DROPPED: usize = 9;
+    pub(crate) const PANICS: usize = 10;
+    /// The next chunk of the ring to hand out. It has a cache line to itself.
+    pub(crate) const NEXT_CHUNK: usize = 16;
+    pub(crate) const NODE: usize = 32;
+    pub(crate) const NODE_WORDS: usize = 32;
+    pub(crate) const WORDS: usize = 512;
+}
+
+/// A lane is one thread's place in the ring.
+pub(crate) mod lane {
+    pub(crate) const START: usize = super::header::WORDS;
+    pub(crate) const COUNT: usize = 256;
+    pub(crate) const WORDS: usize = 8;
+    pub(crate) const OWNER: usize = 0;
+    /// The position of the thread's next record.
+    pub(crate) const NEXT: usize = 1;
+}
+
+/// A member is one rank of one communicator.
+pub(crate) mod member {
+    pub(crate) const START: usize = super::lane::START + super::lane::COUNT * super::lane::WORDS;
+    pub(crate) const COUNT: usize = 1024;
+    pub(crate) const WORDS: usize = 32;
+    /// The context while the communicator lives, else 0.
+    pub(crate) const LIVE: usize = 0;
+    /// The context, which stays until the slot is used again.
+    pub(crate) const CONTEXT: usize = 1;
+    pub(crate) const GENERATION: usize = 2;
+    pub(crate) const ID: usize = 3;
+    pub(crate) const RANKS: usize = 4;
+    pub(crate) const NODES: usize = 5;
+    /// Counts launches; written by the job's threads, so kept off the proxy's cache lines.
+    pub(crate) const GROUPS: usize = 8;
+    pub(crate) const NAME: usize = 9;
+    pub(crate) const NAME_WORDS: usize = 7;
+    /// Per function, the last operation that had data to send.
+    pub(crate) const SENDING: usize = 16;
+}
+
+/// A connection is one direction of one channel between two members.
+pub(crate) mod connection {
+    pub(crate) const START: usize = super::member::START + super::member::COUNT * super::member::WORDS;
+    pub(crate) const COUNT: usize = 8192;
+    pub(crate) const WORDS: usize = 24;
+    /// A hash of origin and route while the connection is open, else 0.
+    pub(crate) const KEY: usize = 0;
+    pub(crate) const ORIGIN: usize = 1;
+    /// The route in the low half, and the slot's generation in the high half.
+    pub(crate) const ROUTE: usize = 2;
+    pub(crate) const BEGUN: usize = 3;
+    pub(crate) const FINISHED: usize = 4;
+    pub(crate) const BYTES: usize = 5;
+    pub(crate) const LAST_END: usize = 6;
+    /// How often the next send has been offered to the network.
+    pub(crate) const OFFERS: usize = 7;
+    /// Two words a step: when it began (0 if not in flight), and its `step_word`.
+    pub(crate) const IN_FLIGHT: usize = 8;
+    /// NCCL's `NCCL_STEPS`.
+    pub(crate) const MOST_IN_FLIGHT: usize = 8;
+
+    pub(crate) const GENERATIONS: u64 = 1 << 11;
+    pub(crate) const STEP_BYTES: u64 = (1 << 31) - 1;
+    pub(crate) const STEP_WAS_HELD: u64 = 1 << 31;
+}
+
+pub(crate) mod ring {
+    use super::connection;
+
+    pub(crate) const START: usize = connection::START + connection::COUNT * connection::WORDS;
+    pub(crate) const RECORD_WORDS: usize = 4;
+    pub(crate) const CHUNK_RECORDS: u64 = 64;
+    pub(crate) const CHUNKS: u64 = 2048;
+    pub(crate) const RECORDS: usize = (CHUNKS * CHUNK_RECORDS) as usize;
+
+    /// A record's last word: its tag, under a checksum of the record and of its position.
+    ///
+    /// The checksum is the only thing that makes a record valid, so one that is half written, left
+    /// from the last lap or garbled is never believed, in whatever order its bytes were copied.
+    #[inline(always)]
+    pub(crate) fn seal(position: u64, tag: u32, [a, b, c]: [u64; 3]) -> u64 {
+        let mixed = (a ^ b.rotate_left(21) ^ c.rotate_left(42) ^ u64::from(tag).rotate_left(29))
+            .wrapping_add(position);
+        super::scatter(mixed) & !0xffff_ffff | u64::from(tag)
+    }
+}
+
+/// The low byte of a record's tag.
+pub(crate) mod kind {
+    pub(crate) const COLLECTIVE: u32 = 1;
+    pub(crate) const MESSAGE: u32 = 2;
+    pub(crate) const KERNEL_STARTED: u32 = 3;
+    pub(crate) const KERNEL_STOPPED: u32 = 4;
+    pub(crate) const TRANSFER_OPENED: u32 = 5;
+    pub(crate) const TRANSFER_CLOSED: u32 = 6;
+    pub(crate) const SENDING: u32 = 7;
+    /// The rest of the tag is the connection's slot and generation.
+    pub(crate) const STEP: u32 = 8;
+}
+
+/// Fibonacci hashing: every bit of the input reaches the high bits of the result.
+#[inline(always)]
+pub(crate) fn scatter(value: u64) -> u64 {
+    value.wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}

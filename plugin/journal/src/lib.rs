@@ -1,0 +1,21 @@
+//! The journal: one memory-mapped file per process, which the plugin writes and the agent reads.
+//!
+//! It has two halves. A ring holds what happened and overwrites its oldest records. Tables hold
+//! what is true now (communicators, connections, steps in flight, running totals), so they stay
+//! right when the reader falls behind. The writer never waits for the reader, or knows of it.
+
+mod clock;
+mod ids;
+mod layout;
+mod read;
+mod record;
+mod write;
+
+pub use clock::{Clock, monotonic_nanos};
+pub use ids::{Algorithm, ConnectionSlot, Context, Function, Member, OperationId, Protocol, Route};
+pub use read::{OpenError, Reader};
+pub use record::{Communicator, Connection, ConnectionState, Operation, Process, Record, Step};
+pub use write::Writer;
+
+/// What the name of every journal ends with.
+pub const FILE_SUFFIX: &str = ".journal";

@@ -1,0 +1,68 @@
+//! Reading the table of connections, which gives steps their names and holds the running totals.
+
+use std::io;
+
+use super::file::WordFile;
+use crate::clock::Conversion;
+use crate::layout::connection::{self as word, STEP_BYTES, STEP_WAS_HELD};
+use crate::{Connection, ConnectionSlot, ConnectionState, Context, Route, Step};
+
+/// What each slot held when last looked at, with its generation. It grows only as far as slots are used.
+#[derive(Default)]
+pub(super) struct Connections(Vec<Option<(u32, Connection)>>);
+
+impl Connections {
+    /// `None` if the connection's slot has been used again since.
+    pub(super) fn step(
+        &mut self,
+        file: &WordFile,
+        identity: u32,
+        payload: [u64; 3],
+        time: Conversion,
+    ) -> Option<Step> {
+        let (slot, generation) =
+            (ConnectionSlot::from_bits(identity.into()), identity >> ConnectionSlot::BITS);
+        let index = slot.bits() as usize;
+        if self.0.len() <= index {
+            self.0.resize(index + 1, None);
+        }
+        let known = &mut self.0[index];
+        if known.is_none_or(|(known, _)| known != generation) {
+            let words = file.array(slot.first_word()).ok()?;
+            *known = Some(((words[word::ROUTE] >> 32) as u32, connection(&words)?));
+        }
+        let (_, connection) = known.filter(|(known, _)| *known == generation)?;
+        let [began, ended, summary] = payload;
+        Some(Step {
+            connection,
+            ordinal: (summary >> 32) as u32,
+            bytes: (summary & STEP_BYTES) as u32,
+            began: time.nanos(began),
+            ended: time.nanos(ended),
+            was_held: summary & STEP_WAS_HELD != 0,
+        })
+    }
+}
+
+pub(super) fn states(file: &WordFile, time: Conversion) -> io::Result<Vec<ConnectionState>> {
+    let mut states = Vec::new();
+    file.rows(word::START, word::COUNT, |_, words| {
+        let Some(connection) = connection(words) else { return };
+        let oldest_in_flight = words[word::IN_FLIGHT..].iter().step_by(2).filter(|&&began| began != 0).min();
+        states.push(ConnectionState {
+            connection,
+            begun: words[word::BEGUN],
+            finished: words[word::FINISHED],
+            bytes: words[word::BYTES],
+            is_held: words[word::OFFERS] > 0,
+            quiet_since: time.nanos(words[word::LAST_END].max(oldest_in_flight.copied().unwrap_or(0))),
+        });
+    })?;
+    Ok(states)
+}
+
+fn connection(words: &[u64; word::WORDS]) -> Option<Connection> {
+    let origin = Context(words[word::ORIGIN]).member();
+    (origin.communicator != 0)
+        .then(|| Connection { origin, route: Route::from_bits(words[word::ROUTE] as u32) })
+}

@@ -1,0 +1,89 @@
+//! The reader's copy of the table of members, which gives operations their names.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use super::file::{WordFile, text};
+use crate::layout::member;
+use crate::{Communicator, Context, Function, Member, Operation, OperationId, Record};
+
+#[derive(Default)]
+pub(super) struct Members {
+    changes_seen: u64,
+    by_slot: BTreeMap<usize, Known>,
+}
+
+struct Known {
+    member: Member,
+    generation: u64,
+    has_left: bool,
+}
+
+impl Members {
+    /// Announces new members. Those that left are returned, to be announced after their last records.
+    pub(super) fn refresh(
+        &mut self,
+        file: &WordFile,
+        changes: u64,
+        take: &mut impl FnMut(Record),
+    ) -> io::Result<Vec<Member>> {
+        let mut left = Vec::new();
+        if changes != self.changes_seen {
+            self.changes_seen = changes;
+            file.rows(member::START, member::COUNT, |slot, words| {
+                self.learn(slot, words, take);
+                let known = self.by_slot.get_mut(&slot).filter(|known| !known.has_left);
+                if let Some(known) = known.filter(|_| words[member::LIVE] == 0) {
+                    known.has_left = true;
+                    left.push(known.member);
+                }
+            })?;
+        }
+        Ok(left)
+    }
+
+    /// `None` if the member's slot has been used again since.
+    pub(super) fn operation(
+        &mut self,
+        file: &WordFile,
+        id: OperationId,
+        take: &mut impl FnMut(Record),
+    ) -> Option<Operation> {
+        let member = self.member(id).or_else(|| {
+            self.learn(id.slot(), &file.array(member::START + id.slot() * member::WORDS).ok()?, take);
+            self.member(id)
+        })?;
+        Some(Operation {
+            member,
+            function: Function::from_code(id.function_code() as u64),
+            sequence: id.sequence(),
+        })
+    }
+
+    fn member(&self, id: OperationId) -> Option<Member> {
+        self.by_slot
+            .get(&id.slot())
+            .filter(|known| known.generation == id.generation())
+            .map(|known| known.member)
+    }
+
+    fn learn(&mut self, slot: usize, words: &[u64; member::WORDS], take: &mut impl FnMut(Record)) {
+        let (member, generation) = (Context(words[member::CONTEXT]).member(), words[member::GENERATION]);
+        let is_known = self
+            .by_slot
+            .get(&slot)
+            .is_some_and(|known| (known.member, known.generation) == (member, generation));
+        let (id, ranks) = (words[member::ID], words[member::RANKS] as u32);
+        // The context repeats the id and the slot, so a row that is half written or garbled disagrees with itself.
+        let is_whole = Context::new(id, member.rank, slot).0 == words[member::CONTEXT] && member.rank < ranks;
+        if is_known || !is_whole {
+            return;
+        }
+        let replaced = self.by_slot.insert(slot, Known { member, generation, has_left: false });
+        if let Some(replaced) = replaced.filter(|replaced| !replaced.has_left) {
+            take(Record::Left(replaced.member));
+        }
+        let name = text(&words[member::NAME..][..member::NAME_WORDS]);
+        take(Record::Joined(Communicator { member, id, name, ranks, nodes: words[member::NODES] as u32 }));
+    }
+}

@@ -1,0 +1,151 @@
+//! The agent's side. A journal is another program's file, so it is read with `pread` (through a
+//! mapping, a truncated one would kill the reader) and nothing in it is believed unchecked.
+
+mod connections;
+mod file;
+mod members;
+mod ring;
+
+use std::path::Path;
+use std::{fmt, io};
+
+use crate::clock::{Anchor, Conversion};
+use crate::layout::{self, header, kind};
+use crate::{Algorithm, Clock, ConnectionState, OperationId, Process, Protocol, Record};
+use connections::Connections;
+use file::{WordFile, text};
+use members::Members;
+use ring::{Cursor, Sealed};
+
+/// Why a file cannot be read as a journal.
+#[derive(Debug)]
+pub enum OpenError {
+    /// It could not be opened, or is too short.
+    Unreadable(io::Error),
+    /// It is some other file.
+    NotAJournal,
+    /// Another release of the plugin wrote it.
+    Version(u64),
+}
+
+impl fmt::Display for OpenError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unreadable(error) => write!(f, "cannot read it: {error}"),
+            Self::NotAJournal => write!(f, "it is not a journal"),
+            Self::Version(found) => write!(
+                f,
+                "it has format {found}, and this agent reads format {}: use an agent as new as the plugin",
+                layout::VERSION
+            ),
+        }
+    }
+}
+
+impl std::error::Error for OpenError {}
+
+/// Follows one journal. It changes nothing, so a second reader sees all that is still there.
+pub struct Reader {
+    file: WordFile,
+    process: Process,
+    clock: Clock,
+    anchor: Anchor,
+    cursor: Cursor,
+    members: Members,
+    connections: Connections,
+    dropped: u64,
+    panics: u64,
+}
+
+impl Reader {
+    /// Starts at the oldest record that the journal still has.
+    pub fn open(path: &Path) -> Result<Self, OpenError> {
+        let file = WordFile::open(path).map_err(OpenError::Unreadable)?;
+        let words: [u64; header::NODE + header::NODE_WORDS] = file.array(0).map_err(OpenError::Unreadable)?;
+        match (words[header::MAGIC], words[header::VERSION]) {
+            (layout::MAGIC, layout::VERSION) => {}
+            (layout::MAGIC, other) => return Err(OpenError::Version(other)),
+            _ => return Err(OpenError::NotAJournal),
+        }
+        Ok(Self {
+            file,
+            process: Process {
+                pid: words[header::PID] as u32,
+                node: text(&words[header::NODE..]),
+                job_rank: (words[header::JOB_RANK] as u32).checked_sub(1),
+                uses_rdma: words[header::USES_RDMA] == 1,
+            },
+            clock: if words[header::COUNTS_CYCLES] == 1 { Clock::Cycles } else { Clock::Monotonic },
+            anchor: Anchor { ticks: words[header::ANCHOR_TICKS], nanos: words[header::ANCHOR_NANOS] as i64 },
+            cursor: Cursor::default(),
+            members: Members::default(),
+            connections: Connections::default(),
+            dropped: 0,
+            panics: 0,
+        })
+    }
+
+    /// Who writes it.
+    pub fn process(&self) -> &Process {
+        &self.process
+    }
+
+    /// Whether that process still runs. Ask from another process: a lock does not show to its owner.
+    pub fn writer_is_alive(&self) -> bool {
+        self.file.is_locked()
+    }
+
+    /// How often the plugin had failed, as of the last drain. It records nothing after that.
+    pub fn panics(&self) -> u64 {
+        self.panics
+    }
+
+    /// Hands over what was written since the last call.
+    pub fn drain(&mut self, mut take: impl FnMut(Record)) -> io::Result<()> {
+        let Self { file, cursor, members, connections, .. } = self;
+        let words: [u64; header::NEXT_CHUNK + 1] = file.array(0)?;
+        let left = members.refresh(file, words[header::MEMBER_CHANGES], &mut take)?;
+        let time = Conversion::now(self.clock, self.anchor);
+        let mut lost = words[header::DROPPED].saturating_sub(self.dropped).min(u32::MAX.into());
+        (self.dropped, self.panics) = (words[header::DROPPED], words[header::PANICS]);
+
+        let mut unknown = 0;
+        lost += cursor.advance(file, words[header::NEXT_CHUNK], |Sealed { tag, payload }| {
+            let record = if tag & 0xff == kind::STEP {
+                connections.step(file, tag >> 8, payload, time).map(Record::Step)
+            } else {
+                let operation = members.operation(file, OperationId::from_bits(payload[0]), &mut take);
+                operation.and_then(|operation| about(operation, tag, payload, time))
+            };
+            record.map_or_else(|| unknown += 1, &mut take);
+        })?;
+        if lost + unknown > 0 {
+            take(Record::Lost(lost + unknown));
+        }
+        left.into_iter().map(Record::Left).for_each(take);
+        Ok(())
+    }
+
+    /// Every connection that the process has, and those lately closed.
+    pub fn connections(&self) -> io::Result<Vec<ConnectionState>> {
+        connections::states(&self.file, Conversion::now(self.clock, self.anchor))
+    }
+}
+
+fn about(operation: crate::Operation, tag: u32, [_, b, c]: [u64; 3], time: Conversion) -> Option<Record> {
+    Some(match tag {
+        kind::COLLECTIVE => Record::Collective {
+            operation,
+            bytes: b,
+            algorithm: Algorithm::from_code(c >> 8),
+            protocol: Protocol::from_code(c & 0xff),
+        },
+        kind::MESSAGE => Record::Message { operation, bytes: b, peer: (c >> 1) as u32, sends: c & 1 == 1 },
+        kind::KERNEL_STARTED => Record::KernelStarted { operation, at: time.nanos(b), gpu_nanos: c },
+        kind::KERNEL_STOPPED => Record::KernelStopped { operation, at: time.nanos(b), gpu_nanos: c },
+        kind::TRANSFER_OPENED => Record::TransferOpened { operation },
+        kind::TRANSFER_CLOSED => Record::TransferClosed { operation, at: time.nanos(b), sends: c == 1 },
+        kind::SENDING => Record::Sending { operation, at: time.nanos(b) },
+        _ => return None,
+    })
+}

@@ -1,0 +1,113 @@
+//! What a journal says. Every time is in nanoseconds of `CLOCK_MONOTONIC`, unless it is the GPU's.
+
+use crate::{Algorithm, Function, Member, Protocol, Route};
+
+/// The process that writes a journal.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Process {
+    /// In the process's own PID namespace.
+    pub pid: u32,
+    /// `NCCL_HOSTID`, else the hostname.
+    pub node: String,
+    /// `RANK` or its like. Only a label: it may repeat within a job.
+    pub job_rank: Option<u32>,
+    /// Whether it has an RDMA device open.
+    pub uses_rdma: bool,
+}
+
+/// A communicator, as one of its ranks sees it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Communicator {
+    /// That rank.
+    pub member: Member,
+    /// NCCL's own id.
+    pub id: u64,
+    /// Empty unless the application named it.
+    pub name: String,
+    /// How many ranks it has.
+    pub ranks: u32,
+    /// How many nodes it spans.
+    pub nodes: u32,
+}
+
+/// One rank's part in one operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Operation {
+    /// Whose part it is.
+    pub member: Member,
+    /// What it does.
+    pub function: Function,
+    /// For a collective, the same on every rank. It wraps at 2²⁴.
+    pub sequence: u32,
+}
+
+/// One end of one direction of one channel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Connection {
+    /// Whose data it carries. Under PXN that rank is in another process, and only the NIC is this one's.
+    pub origin: Member,
+    /// Where it leads.
+    pub route: Route,
+}
+
+/// One network transfer, seen from one end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Step {
+    /// What carried it.
+    pub connection: Connection,
+    /// Its number on the connection, which is the same at both ends. It wraps.
+    pub ordinal: u32,
+    /// Bytes on the wire.
+    pub bytes: u32,
+    /// When the network took the send, or the receive was posted.
+    pub began: i64,
+    /// When the send completed, or the data arrived.
+    pub ended: i64,
+    /// Whether the network declined the send at first, as RDMA does until the receiver is ready.
+    pub was_held: bool,
+}
+
+/// A connection's running totals, and what is in flight on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ConnectionState {
+    /// Which one.
+    pub connection: Connection,
+    /// Steps that have begun.
+    pub begun: u64,
+    /// Steps that have ended.
+    pub finished: u64,
+    /// The bytes of those.
+    pub bytes: u64,
+    /// Whether a send is ready that the network has not taken.
+    pub is_held: bool,
+    /// When the last step ended or, if later, when the oldest one in flight began.
+    pub quiet_since: i64,
+}
+
+/// Something that happened. One thread's records come in order; those of different threads do not.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Record {
+    /// A communicator was made. This comes before any record of its operations.
+    Joined(Communicator),
+    /// A communicator was destroyed.
+    Left(Member),
+    /// A collective was enqueued. `bytes` is its count times the size of its datatype.
+    Collective { operation: Operation, bytes: u64, algorithm: Algorithm, protocol: Protocol },
+    /// A send or a receive was enqueued, as part of a point-to-point operation.
+    Message { operation: Operation, bytes: u64, peer: u32, sends: bool },
+    /// The host saw one channel of the kernel start. Under CUDA graphs, NCCL can be wrong about this.
+    KernelStarted { operation: Operation, at: i64, gpu_nanos: u64 },
+    /// The host saw one channel of the kernel stop.
+    KernelStopped { operation: Operation, at: i64, gpu_nanos: u64 },
+    /// The proxy was given one connection's share of the operation.
+    TransferOpened { operation: Operation },
+    /// The proxy finished such a share.
+    TransferClosed { operation: Operation, at: i64, sends: bool },
+    /// The operation had its first data to send, which proves that its kernel runs.
+    Sending { operation: Operation, at: i64 },
+    /// A network transfer ended.
+    Step(Step),
+    /// This many records were overwritten, garbled or never written.
+    Lost(u64),
+}

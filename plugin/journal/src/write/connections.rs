@@ -1,0 +1,115 @@
+//! The table of connections, and the steps on them. NCCL drives a connection from one thread only,
+//! so once a slot is claimed its words need no atomic arithmetic.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::Writer;
+use super::members::is_real;
+use crate::layout::connection::{
+    self as word, COUNT, GENERATIONS, MOST_IN_FLIGHT, STEP_BYTES, STEP_WAS_HELD,
+};
+use crate::layout::{kind, scatter};
+use crate::{ConnectionSlot, Context, Route};
+
+/// How many slots, from the one that it hashes to, a connection may use.
+const PROBES: u64 = 64;
+
+impl Writer {
+    /// Finds or enters a connection. `origin` may be another process's.
+    #[inline(always)]
+    pub fn connection(&self, origin: Context, route: Route) -> Option<ConnectionSlot> {
+        let key = scatter(scatter(origin.0).rotate_left(32) ^ u64::from(route.bits())) | 1;
+        let home = ConnectionSlot::from_bits(key >> (64 - ConnectionSlot::BITS));
+        if self.get(home.first_word() + word::KEY) == key {
+            return Some(home);
+        }
+        self.connection_elsewhere(home, key, origin, route)
+    }
+
+    #[inline(never)]
+    fn connection_elsewhere(
+        &self,
+        home: ConnectionSlot,
+        key: u64,
+        origin: Context,
+        route: Route,
+    ) -> Option<ConnectionSlot> {
+        if !is_real(origin) {
+            return None;
+        }
+        let nearby = || (0..PROBES).map(|step| ConnectionSlot::from_bits(home.bits() + step));
+        let key_of = |slot: &ConnectionSlot| self.word(slot.first_word() + word::KEY);
+        if let Some(slot) = nearby().find(|slot| key_of(slot).load(Relaxed) == key) {
+            return Some(slot);
+        }
+        let Some(slot) =
+            nearby().find(|slot| key_of(slot).compare_exchange(0, key, Acquire, Relaxed).is_ok())
+        else {
+            self.count_dropped();
+            return None;
+        };
+        let first = slot.first_word();
+        let generation = ((self.get(first + word::ROUTE) >> 32) + 1) % GENERATIONS;
+        self.set(first + word::ORIGIN, 0);
+        for index in word::BEGUN..word::WORDS {
+            self.set(first + index, 0);
+        }
+        self.set(first + word::ROUTE, generation << 32 | u64::from(route.bits()));
+        self.word(first + word::ORIGIN).store(origin.0, Release);
+        Some(slot)
+    }
+
+    /// Their totals stay for the reader until the slots are used again.
+    pub(super) fn close_connections(&self, communicator: u64) {
+        for first in (0..COUNT as u64).map(|slot| ConnectionSlot::from_bits(slot).first_word()) {
+            if Context(self.get(first + word::ORIGIN)).member().communicator == communicator {
+                self.word(first + word::KEY).store(0, Release);
+            }
+        }
+    }
+
+    /// Notes that a send was offered to the network, and says whether for the first time.
+    #[inline(always)]
+    pub fn step_offered(&self, slot: ConnectionSlot) -> bool {
+        self.add(slot.first_word() + word::OFFERS, 1) == 0
+    }
+
+    /// Notes that the network took a send, or that a receive (of no bytes yet) was posted.
+    #[inline(always)]
+    pub fn step_began(&self, slot: ConnectionSlot, step: u64, bytes: u64, now: u64) {
+        let (first, flight) = (slot.first_word(), in_flight(slot, step));
+        let ordinal = self.add(first + word::BEGUN, 1);
+        let held = if self.get(first + word::OFFERS) > 1 { STEP_WAS_HELD } else { 0 };
+        self.set(first + word::OFFERS, 0);
+        self.set(flight, now);
+        self.set(flight + 1, ordinal << 32 | held | bytes.min(STEP_BYTES));
+    }
+
+    /// Records that a send completed, or that `received` bytes arrived. A step not in flight is ignored.
+    #[inline(always)]
+    pub fn step_ended(&self, slot: ConnectionSlot, step: u64, received: u64, now: u64) {
+        let (first, flight) = (slot.first_word(), in_flight(slot, step));
+        let began = self.get(flight);
+        if began == 0 {
+            return;
+        }
+        let summary = self.get(flight + 1) | received.min(STEP_BYTES);
+        self.set(flight, 0);
+        self.add(first + word::FINISHED, 1);
+        self.add(first + word::BYTES, summary & STEP_BYTES);
+        self.set(first + word::LAST_END, now);
+        let identity = (self.get(first + word::ROUTE) >> 32) << ConnectionSlot::BITS | slot.bits();
+        self.append((identity as u32) << 8 | kind::STEP, [began, now, summary]);
+    }
+
+    /// When the connection's latest step ended, if it has had one.
+    #[inline(always)]
+    pub fn last_step_end(&self, slot: ConnectionSlot) -> Option<u64> {
+        Some(self.get(slot.first_word() + word::LAST_END)).filter(|&end| end != 0)
+    }
+}
+
+#[inline(always)]
+fn in_flight(slot: ConnectionSlot, step: u64) -> usize {
+    slot.first_word() + word::IN_FLIGHT + step as usize % MOST_IN_FLIGHT * 2
+}

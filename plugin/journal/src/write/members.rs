@@ -1,0 +1,72 @@
+//! The table of this process's communicators.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::Writer;
+use crate::layout::{header, member};
+use crate::{Context, OperationId};
+
+/// Holds a slot while its other words are written. No context is this small.
+const CLAIMED: u64 = 2;
+
+impl Writer {
+    /// Enters a new communicator. One that does not fit is counted, and gets [`Context::INERT`].
+    pub fn join(&self, id: u64, name: &[u8], rank: u32, ranks: u32, nodes: u32) -> Context {
+        let fits = rank < ranks && ranks <= Context::MOST_RANKS;
+        let Some(slot) = fits.then(|| self.claim_member_slot()).flatten() else {
+            self.count_dropped();
+            return Context::INERT;
+        };
+        let (first, context) = (first_word(slot), Context::new(id, rank, slot));
+        self.set(first + member::CONTEXT, 0);
+        let generation = self.get(first + member::GENERATION) % (OperationId::GENERATIONS - 1) + 1;
+        self.set(first + member::GENERATION, generation);
+        self.set(first + member::ID, id);
+        self.set(first + member::RANKS, ranks.into());
+        self.set(first + member::NODES, nodes.into());
+        self.set_text(first + member::NAME, member::NAME_WORDS, name);
+        self.word(first + member::CONTEXT).store(context.0, Release);
+        self.word(first + member::LIVE).store(context.0, Release);
+        self.word(header::MEMBER_CHANGES).fetch_add(1, Release);
+        context
+    }
+
+    /// Frees a communicator's slot and connections. Any other context is ignored.
+    pub fn leave(&self, context: Context) {
+        let live = self.word(first_word(context.slot()) + member::LIVE);
+        if !is_real(context) || live.compare_exchange(context.0, 0, Release, Relaxed).is_err() {
+            return;
+        }
+        self.word(header::MEMBER_CHANGES).fetch_add(1, Release);
+        // Connections that it carried for other ranks go too, once no rank of it is left here to carry them.
+        let communicator = context.member().communicator;
+        let mut remaining = (0..member::COUNT).map(|slot| Context(self.get(first_word(slot) + member::LIVE)));
+        if !remaining.any(|other| other.member().communicator == communicator) {
+            self.close_connections(communicator);
+        }
+    }
+
+    /// Whether this process made the context, and has not destroyed it.
+    #[inline(always)]
+    pub fn owns(&self, context: Context) -> bool {
+        self.get(first_word(context.slot()) + member::LIVE) == context.0 && is_real(context)
+    }
+
+    /// Slots are used in turn, so that the reader has long to see one before it is used again.
+    fn claim_member_slot(&self) -> Option<usize> {
+        let start = self.get(header::MEMBER_CHANGES) as usize % member::COUNT;
+        (start..start + member::COUNT).map(|slot| slot % member::COUNT).find(|&slot| {
+            self.word(first_word(slot) + member::LIVE).compare_exchange(0, CLAIMED, Acquire, Relaxed).is_ok()
+        })
+    }
+}
+
+#[inline(always)]
+pub(super) fn is_real(context: Context) -> bool {
+    context.member().communicator != 0
+}
+
+#[inline(always)]
+pub(super) fn first_word(slot: usize) -> usize {
+    member::START + slot * member::WORDS
+}

@@ -1,0 +1,80 @@
+//! Records of operations. Each names its operation in full, so it makes sense even if earlier ones were lost.
+
+use super::Writer;
+use super::members::first_word;
+use crate::layout::{kind, member};
+use crate::{Algorithm, Context, Function, OperationId, Protocol};
+
+impl Writer {
+    /// Numbers a launch, whose sends and receives make one operation.
+    #[inline(always)]
+    pub fn launch(&self, context: Context) -> Option<OperationId> {
+        let groups = first_word(context.slot()) + member::GROUPS;
+        self.owns(context).then(|| self.operation(context, Function::PointToPoint, self.add(groups, 1)))
+    }
+
+    /// Records that a collective was enqueued.
+    #[inline(always)]
+    pub fn collective(
+        &self,
+        context: Context,
+        (function, sequence): (Function, u64),
+        bytes: u64,
+        (algorithm, protocol): (Algorithm, Protocol),
+    ) -> Option<OperationId> {
+        self.owns(context).then(|| {
+            let operation = self.operation(context, function, sequence);
+            self.append(
+                kind::COLLECTIVE,
+                [operation.bits(), bytes, (algorithm as u64) << 8 | protocol as u64],
+            );
+            operation
+        })
+    }
+
+    /// Records that a send or a receive was enqueued in a launch.
+    #[inline(always)]
+    pub fn message(&self, launch: OperationId, bytes: u64, peer: u32, sends: bool) {
+        self.append(kind::MESSAGE, [launch.bits(), bytes, u64::from(peer) << 1 | u64::from(sends)]);
+    }
+
+    /// Records that one channel of an operation's kernel started.
+    #[inline(always)]
+    pub fn kernel_started(&self, operation: OperationId, now: u64, gpu_nanos: u64) {
+        self.append(kind::KERNEL_STARTED, [operation.bits(), now, gpu_nanos]);
+    }
+
+    /// Records that one channel of an operation's kernel stopped.
+    #[inline(always)]
+    pub fn kernel_stopped(&self, operation: OperationId, now: u64, gpu_nanos: u64) {
+        self.append(kind::KERNEL_STOPPED, [operation.bits(), now, gpu_nanos]);
+    }
+
+    /// Records that the proxy was given one connection's share of an operation.
+    #[inline(always)]
+    pub fn transfer_opened(&self, operation: OperationId) {
+        self.append(kind::TRANSFER_OPENED, [operation.bits(), 0, 0]);
+    }
+
+    /// Records that the proxy finished such a share.
+    #[inline(always)]
+    pub fn transfer_closed(&self, operation: OperationId, at: u64, sends: bool) {
+        self.append(kind::TRANSFER_CLOSED, [operation.bits(), at, sends.into()]);
+    }
+
+    /// Records that an operation has data to send. Only its first channel to say so reads the clock.
+    #[inline(always)]
+    pub fn sending(&self, operation: OperationId, now: impl FnOnce() -> u64) {
+        let latest = first_word(operation.slot()) + member::SENDING + operation.function_code();
+        if self.get(latest) != operation.bits() {
+            self.set(latest, operation.bits());
+            self.append(kind::SENDING, [operation.bits(), now(), 0]);
+        }
+    }
+
+    #[inline(always)]
+    fn operation(&self, context: Context, function: Function, sequence: u64) -> OperationId {
+        let generation = self.get(first_word(context.slot()) + member::GENERATION);
+        OperationId::new(context.slot(), generation, function, sequence)
+    }
+}

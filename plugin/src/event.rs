@@ -1,0 +1,55 @@
+//! NCCL's events, whatever the version of its interface.
+
+use ncclscope_journal::{Algorithm, Function, Protocol};
+
+use crate::handle::Handle;
+
+/// NCCL's numbers for the types of event, which are also the bits of its mask.
+pub(crate) mod kind {
+    pub(crate) const GROUP: u64 = 1;
+    pub(crate) const COLL: u64 = 2;
+    pub(crate) const P2P: u64 = 4;
+    pub(crate) const PROXY_OP: u64 = 8;
+    pub(crate) const PROXY_STEP: u64 = 16;
+    pub(crate) const KERNEL_CH: u64 = 64;
+}
+
+/// NCCL's numbers for the states that we use.
+pub(crate) mod state {
+    /// The network took a send.
+    pub(crate) const SEND_TAKEN: i32 = 9;
+    pub(crate) const RECEIVE_POSTED: i32 = 10;
+    pub(crate) const RECEIVE_ARRIVED: i32 = 11;
+    /// A send is about to be offered to the network. RDMA repeats it until the receiver is ready.
+    pub(crate) const SEND_OFFERED: i32 = 20;
+    pub(crate) const KERNEL_STOPPED: i32 = 22;
+}
+
+pub(crate) enum Event {
+    /// The operations that one kernel will run.
+    Launch,
+    Collective {
+        function: Function,
+        sequence: u64,
+        bytes: u64,
+        algorithm: Algorithm,
+        protocol: Protocol,
+    },
+    Message {
+        launch: Handle,
+        bytes: u64,
+        peer: u32,
+        sends: bool,
+    },
+    /// One connection's share of an operation.
+    Transfer {
+        operation: Handle,
+        peer: u32,
+        channel: u8,
+        sends: bool,
+    },
+    Kernel {
+        operation: Handle,
+        gpu_nanos: u64,
+    },
+}

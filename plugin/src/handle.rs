@@ -1,0 +1,82 @@
+//! What NCCL holds for an event in place of a pointer: all that its later callbacks will need.
+//! Nothing is allocated for one, so nothing leaks when NCCL never stops it, or stops it twice.
+
+use ncclscope_journal::{ConnectionSlot, OperationId};
+
+/// From the low bits: the kind, a step's number, a connection, an operation, and whether the step is the first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+pub(crate) struct Handle(u64);
+
+/// The kinds of handle. A transfer's steps have the transfer's kind plus `STEP`.
+pub(crate) mod kind {
+    pub(crate) const OPERATION: u64 = 1;
+    pub(crate) const KERNEL: u64 = 2;
+    /// A transfer that found no room in the table of connections.
+    pub(crate) const UNTRACKED: u64 = 3;
+    pub(crate) const SENDING: u64 = 4;
+    pub(crate) const RECEIVING: u64 = 5;
+    pub(crate) const SEND_STEP: u64 = SENDING + STEP;
+    pub(crate) const RECEIVE_STEP: u64 = RECEIVING + STEP;
+    pub(super) const STEP: u64 = 2;
+}
+
+const STEP_SHIFT: u32 = 3;
+/// NCCL has at most eight steps of a transfer open.
+const STEP_BITS: u32 = 3;
+const CONNECTION_SHIFT: u32 = STEP_SHIFT + STEP_BITS;
+const OPERATION_SHIFT: u32 = CONNECTION_SHIFT + ConnectionSlot::BITS;
+const FIRST_STEP: u64 = 1 << (OPERATION_SHIFT + OperationId::BITS);
+
+impl Handle {
+    /// NCCL reports nothing more of an event that got this.
+    pub(crate) const NONE: Self = Self(0);
+
+    #[inline(always)]
+    pub(crate) fn new(kind: u64, operation: OperationId) -> Self {
+        Self(operation.bits() << OPERATION_SHIFT | kind)
+    }
+
+    #[inline(always)]
+    pub(crate) fn on(self, connection: ConnectionSlot) -> Self {
+        Self(self.0 | connection.bits() << CONNECTION_SHIFT)
+    }
+
+    /// The handle of this transfer's step; `NONE` if this is no transfer.
+    #[inline(always)]
+    pub(crate) fn step(self, number: u32) -> Self {
+        let first = if number == 0 { FIRST_STEP } else { 0 };
+        let step = self.0 | kind::STEP | first | (u64::from(number) % (1 << STEP_BITS)) << STEP_SHIFT;
+        if self.is_transfer() { Self(step) } else { Self::NONE }
+    }
+
+    #[inline(always)]
+    pub(crate) fn kind(self) -> u64 {
+        self.0 % (1 << STEP_SHIFT)
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_transfer(self) -> bool {
+        matches!(self.kind(), kind::SENDING | kind::RECEIVING)
+    }
+
+    #[inline(always)]
+    pub(crate) fn operation(self) -> OperationId {
+        OperationId::from_bits(self.0 >> OPERATION_SHIFT)
+    }
+
+    #[inline(always)]
+    pub(crate) fn connection(self) -> ConnectionSlot {
+        ConnectionSlot::from_bits(self.0 >> CONNECTION_SHIFT)
+    }
+
+    #[inline(always)]
+    pub(crate) fn step_number(self) -> u64 {
+        (self.0 >> STEP_SHIFT) % (1 << STEP_BITS)
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_first_step(self) -> bool {
+        self.0 & FIRST_STEP != 0
+    }
+}

@@ -1,0 +1,63 @@
+//! The process that the plugin is loaded into: its one recorder and its clock.
+
+use std::ptr;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
+
+use ncclscope_journal::Clock;
+
+use crate::environment;
+use crate::recorder::Recorder;
+
+/// What the callbacks need from their surroundings. Tests supply their own, to run on a virtual clock.
+pub trait Host {
+    /// Prepares to record, if that is not done yet. It may be slow, and may `say` things to the user.
+    fn prepare(say: &dyn Fn(&str));
+    /// `None` while nothing is to be recorded.
+    fn recorder() -> Option<&'static Recorder>;
+    /// Ticks of the journal's clock.
+    fn now() -> u64;
+    /// Stops recording for good.
+    fn give_up();
+}
+
+pub(crate) struct ThisProcess;
+
+/// Null, or a recorder that is never freed.
+static RECORDER: AtomicPtr<Recorder> = AtomicPtr::new(ptr::null_mut());
+static COUNTS_CYCLES: AtomicBool = AtomicBool::new(false);
+
+impl Host for ThisProcess {
+    fn prepare(say: &dyn Fn(&str)) {
+        static PREPARED: OnceLock<()> = OnceLock::new();
+        PREPARED.get_or_init(|| {
+            let clock = Clock::cheapest();
+            COUNTS_CYCLES.store(clock == Clock::Cycles, Relaxed);
+            let Some(recorder) = environment::recorder(clock, say) else { return };
+            // SAFETY: the handler only stores to an atomic, and the library is never unloaded.
+            unsafe { libc::pthread_atfork(None, None, Some(forget_in_child)) };
+            RECORDER.store(Box::into_raw(Box::new(recorder)), Release);
+        });
+    }
+
+    #[inline(always)]
+    fn recorder() -> Option<&'static Recorder> {
+        // SAFETY: see `RECORDER`.
+        unsafe { RECORDER.load(Acquire).as_ref() }
+    }
+
+    #[inline(always)]
+    fn now() -> u64 {
+        if COUNTS_CYCLES.load(Relaxed) { Clock::Cycles.ticks() } else { Clock::Monotonic.ticks() }
+    }
+
+    fn give_up() {
+        RECORDER.store(ptr::null_mut(), Release);
+    }
+}
+
+/// A forked child shares the mapping, and must not write its parent's journal.
+extern "C" fn forget_in_child() {
+    ThisProcess::give_up();
+}
