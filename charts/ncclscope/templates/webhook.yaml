@@ -1,0 +1,37 @@
+# The operator fills this with a certificate and sets the caBundle below. Neither is rendered, so the chart gives
+# the same bytes every time.
+apiVersion: v1
+kind: Secret
+metadata:
+  {{- include "ncclscope.metadata" . | nindent 2 }}
+type: Opaque
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  {{- include "ncclscope.clusterMetadata" . | nindent 2 }}
+webhooks:
+  - name: inject.ncclscope.dev
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service:
+        name: {{ include "ncclscope.name" . }}
+        namespace: {{ .Release.Namespace | quote }}
+        path: /v1/inject
+        port: 443
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+    # With the operator down or slow, pods start without profiling.
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    # Other webhooks may add the containers or labels that make a pod match.
+    reinvocationPolicy: IfNeeded
+    sideEffects: None
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: {{ include "ncclscope.excludedNamespaces" . }}
+    objectSelector:
+      matchExpressions:
+        - {key: ncclscope.dev/inject, operator: NotIn, values: ["false"]}

@@ -1,0 +1,788 @@
+# Generated from operator/src/profile. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: ncclprofiles.ncclscope.dev
+spec:
+  group: ncclscope.dev
+  names:
+    kind: NcclProfile
+    plural: ncclprofiles
+    singular: ncclprofile
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.totals.jobs
+      name: Jobs
+      type: integer
+    - jsonPath: .status.pods.matched
+      name: Matched
+      type: integer
+    - jsonPath: .status.pods.reporting
+      name: Reporting
+      type: integer
+    - jsonPath: .status.totals.openFindings
+      name: Findings
+      type: integer
+    - jsonPath: .status.worstLink
+      name: Worst Link
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Profiles NCCL in the matching pods of its namespace, and names degraded links in its status.
+        properties:
+          spec:
+            default: {}
+            description: 'Which pods to profile, and how. Every field is optional: an empty spec profiles each GPU pod of the namespace. Pods are changed only as they are created.'
+            properties:
+              agent:
+                default:
+                  resources: {}
+                description: The sidecar that reads what the plugin records.
+                properties:
+                  resources:
+                    default: {}
+                    description: The agent's CPU and memory. Requests and limits default to 200m and 128Mi. In a Guaranteed pod the requests are raised to the limits, so that it stays Guaranteed.
+                    properties:
+                      limits:
+                        description: The most that the agent may use. Defaults to 200m and 128Mi, or to the requests if they are higher.
+                        nullable: true
+                        properties:
+                          cpu:
+                            description: CPU, such as 200m. A limit is from 10m to 8.
+                            maxLength: 24
+                            nullable: true
+                            pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGT]i|[mkMGT]|[eE][-+]?[0-9]{1,2})?$
+                            x-kubernetes-int-or-string: true
+                          memory:
+                            description: Memory, such as 128Mi. A limit is from 64Mi to 8Gi.
+                            maxLength: 24
+                            nullable: true
+                            pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGT]i|[mkMGT]|[eE][-+]?[0-9]{1,2})?$
+                            x-kubernetes-int-or-string: true
+                        type: object
+                      requests:
+                        description: What the scheduler reserves. Defaults to the limits.
+                        nullable: true
+                        properties:
+                          cpu:
+                            description: CPU, such as 200m. A limit is from 10m to 8.
+                            maxLength: 24
+                            nullable: true
+                            pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGT]i|[mkMGT]|[eE][-+]?[0-9]{1,2})?$
+                            x-kubernetes-int-or-string: true
+                          memory:
+                            description: Memory, such as 128Mi. A limit is from 64Mi to 8Gi.
+                            maxLength: 24
+                            nullable: true
+                            pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGT]i|[mkMGT]|[eE][-+]?[0-9]{1,2})?$
+                            x-kubernetes-int-or-string: true
+                        type: object
+                    type: object
+                type: object
+              containers:
+                description: The names of the containers to profile. Defaults to those that ask for an NVIDIA GPU. Name them if they get their GPUs in another way, such as a resource claim.
+                items:
+                  maxLength: 63
+                  minLength: 1
+                  type: string
+                maxItems: 32
+                type: array
+              detail:
+                default: Links
+                description: How much to record. Links, the default, times operations and links. Operations is cheaper, but times no links and so finds no slow ones.
+                enum:
+                - Links
+                - Operations
+                type: string
+              detection:
+                default:
+                  links:
+                    slowBelowPercent: 80
+                    slowFor: 10s
+                  stalls:
+                    after: 1m
+                description: When to report a finding. A change applies to running jobs too.
+                properties:
+                  links:
+                    default:
+                      slowBelowPercent: 80
+                      slowFor: 10s
+                    description: When a link counts as slow.
+                    properties:
+                      slowBelowPercent:
+                        default: 80
+                        description: A link is slow below this share of the rate that it should have. From 1 to 99; defaults to 80.
+                        maximum: 99.0
+                        minimum: 1.0
+                        type: integer
+                      slowFor:
+                        default: 10s
+                        description: How long a link must stay slow before it is reported. From 1s to 1h; defaults to 10s.
+                        maxLength: 24
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be from 1s to 1h, in whole hours, minutes and seconds, as in 1m30s
+                          rule: self != '' && self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$') && duration(self) >= duration('1s') && duration(self) <= duration('1h')
+                    type: object
+                  stalls:
+                    default:
+                      after: 1m
+                    description: When a job counts as stalled.
+                    properties:
+                      after:
+                        default: 1m
+                        description: How long nothing may move before it is reported. From 1s to 24h; defaults to 1m.
+                        maxLength: 24
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be from 1s to 24h, in whole hours, minutes and seconds, as in 1m30s
+                          rule: self != '' && self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$') && duration(self) >= duration('1s') && duration(self) <= duration('24h')
+                    type: object
+                type: object
+              env:
+                description: More variables for the profiled containers. A container's own value wins, and a container with envFrom gets none of these, since they could hide its values.
+                items:
+                  description: An environment variable.
+                  properties:
+                    name:
+                      description: Its name. Search paths, the loader's variables and the two that place the plugin are refused.
+                      maxLength: 128
+                      pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                      type: string
+                      x-kubernetes-validations:
+                      - message: 'this would replace the image''s own value and could stop the job: set it in the pod'
+                        rule: '!self.startsWith(''LD_'') && !(self in [''PATH'', ''PYTHONPATH''])'
+                      - message: 'ncclscope sets this variable itself: remove it'
+                        rule: '!(self in [''NCCL_PROFILER_PLUGIN'', ''NCCL_SCOPE_DIR''])'
+                    value:
+                      default: ''
+                      description: Its value.
+                      maxLength: 4096
+                      pattern: ^[^\x00]*$
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              grafana:
+                default:
+                  enabled: true
+                  folder: NCCL
+                description: Each job's dashboard.
+                properties:
+                  enabled:
+                    default: true
+                    description: Whether each job gets a ConfigMap that Grafana's dashboard sidecar loads. Defaults to true.
+                    type: boolean
+                  folder:
+                    default: NCCL
+                    description: The folder to put the dashboards in. Defaults to NCCL.
+                    maxLength: 63
+                    minLength: 1
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'must be one folder''s name: no slash, and no dot at the start'
+                      rule: self.matches('^[^./\\\\[:cntrl:]][^/\\\\[:cntrl:]]*$')
+                type: object
+              keepFinishedJobs:
+                default: 24h
+                description: How long a finished job keeps its findings, its place in the status and its dashboard. Defaults to 24h. At most 2160h, which is 90 days.
+                maxLength: 24
+                type: string
+                x-kubernetes-validations:
+                - message: must be from 0s to 2160h, in whole hours, minutes and seconds, as in 1m30s
+                  rule: self != '' && self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$') && duration(self) >= duration('0s') && duration(self) <= duration('2160h')
+              podSelector:
+                default: {}
+                description: The labels that a pod must have. Defaults to every pod. A pod labelled ncclscope.dev/inject=false is never profiled.
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      description: A requirement on one label.
+                      properties:
+                        key:
+                          description: The label's key.
+                          maxLength: 317
+                          minLength: 1
+                          type: string
+                        operator:
+                          description: How the label must relate to the values.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: The values for In and NotIn.
+                          items:
+                            maxLength: 63
+                            type: string
+                          maxItems: 256
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values, and Exists and DoesNotExist take none
+                        rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                    maxItems: 32
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must all have these values.
+                    maxProperties: 32
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+              priority:
+                default: 0
+                description: Of several profiles that match a pod, the highest priority wins, then the first by name. Defaults to 0.
+                format: int32
+                type: integer
+              prometheus:
+                default:
+                  enabled: true
+                  interval: 15s
+                description: Each job's scrape configuration.
+                properties:
+                  enabled:
+                    default: true
+                    description: Whether Prometheus is told of the job's agents. Defaults to true. Findings do not depend on it.
+                    type: boolean
+                  interval:
+                    default: 15s
+                    description: How often the agents are scraped. From 1s to 2m; defaults to 15s.
+                    maxLength: 24
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be from 1s to 2m, in whole hours, minutes and seconds, as in 1m30s
+                      rule: self != '' && self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$') && duration(self) >= duration('1s') && duration(self) <= duration('2m')
+                  monitorLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels for each job's PodMonitor, added to those set at installation. kube-prometheus-stack ignores a PodMonitor unless its "release" label names that stack's Helm release.
+                    maxProperties: 16
+                    type: object
+                type: object
+            type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: What the operator sees. Lists are capped, worst first; the totals are not.
+            nullable: true
+            properties:
+              conditions:
+                description: 'Ready: new pods are injected. Degraded: a running job has an open finding. Provisioned: each job has its dashboard and scrape configuration. Stalled: the spec needs an edit.'
+                items:
+                  description: One aspect of the profile's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, and what to do.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that it describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    type:
+                      description: Which aspect.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - observedGeneration
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              degradedLinks:
+                description: Up to 20 open findings that blame the network. One that was still open when its job finished stays here for keepFinishedJobs, after those of running jobs.
+                items:
+                  description: One fault, named at its cause.
+                  properties:
+                    at:
+                      description: Where a SlowNode, Straggler or Hang is.
+                      nullable: true
+                      properties:
+                        gpu:
+                          description: The GPU's PCI bus id.
+                          nullable: true
+                          type: string
+                        gpuUUID:
+                          description: The GPU's UUID.
+                          nullable: true
+                          type: string
+                        node:
+                          description: The node's name.
+                          type: string
+                        pod:
+                          description: The pod's name.
+                          nullable: true
+                          type: string
+                        rank:
+                          description: The rank's number in the job.
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                      required:
+                      - node
+                      type: object
+                    bitsPerSecond:
+                      description: The rate measured while it was slow.
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    delaySeconds:
+                      description: How late a Straggler is, per training step.
+                      format: double
+                      nullable: true
+                      type: number
+                    detectedAt:
+                      description: When it was first shown.
+                      format: date-time
+                      type: string
+                    expectedBitsPerSecond:
+                      description: The rate it should have.
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    from:
+                      description: The sending end of a SlowLink or StalledLink.
+                      nullable: true
+                      properties:
+                        gpu:
+                          description: The GPU's PCI bus id.
+                          nullable: true
+                          type: string
+                        gpuUUID:
+                          description: The GPU's UUID.
+                          nullable: true
+                          type: string
+                        node:
+                          description: The node's name.
+                          type: string
+                        pod:
+                          description: The pod's name.
+                          nullable: true
+                          type: string
+                        rank:
+                          description: The rank's number in the job.
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                      required:
+                      - node
+                      type: object
+                    id:
+                      description: Stays the same for as long as the finding is listed.
+                      type: string
+                    job:
+                      description: The job in which it was found.
+                      properties:
+                        attempt:
+                          default: 0
+                          description: How often it was restarted, where its pods tell it.
+                          minimum: 0.0
+                          type: integer
+                        kind:
+                          description: What launched it, such as PyTorchJob or Job.
+                          type: string
+                        name:
+                          description: The job's name.
+                          type: string
+                        uid:
+                          description: The job's UID, where its pods tell it.
+                          nullable: true
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                    kind:
+                      description: What is wrong.
+                      enum:
+                      - SlowLink
+                      - SlowNode
+                      - Straggler
+                      - Hang
+                      - StalledLink
+                      type: string
+                    message:
+                      description: What is wrong, by how much, and what to check.
+                      type: string
+                    since:
+                      description: When it began.
+                      format: date-time
+                      type: string
+                    to:
+                      description: The receiving end of a SlowLink or StalledLink.
+                      nullable: true
+                      properties:
+                        gpu:
+                          description: The GPU's PCI bus id.
+                          nullable: true
+                          type: string
+                        gpuUUID:
+                          description: The GPU's UUID.
+                          nullable: true
+                          type: string
+                        node:
+                          description: The node's name.
+                          type: string
+                        pod:
+                          description: The pod's name.
+                          nullable: true
+                          type: string
+                        rank:
+                          description: The rank's number in the job.
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                      required:
+                      - node
+                      type: object
+                    until:
+                      description: When it ended. Empty if it was not seen to end.
+                      format: date-time
+                      nullable: true
+                      type: string
+                  required:
+                  - detectedAt
+                  - id
+                  - job
+                  - kind
+                  - message
+                  - since
+                  type: object
+                type: array
+              findings:
+                description: 'Up to 50 findings: the open ones, then those lately closed.'
+                items:
+                  description: One fault, named at its cause.
+                  properties:
+                    at:
+                      description: Where a SlowNode, Straggler or Hang is.
+                      nullable: true
+                      properties:
+                        gpu:
+                          description: The GPU's PCI bus id.
+                          nullable: true
+                          type: string
+                        gpuUUID:
+                          description: The GPU's UUID.
+                          nullable: true
+                          type: string
+                        node:
+                          description: The node's name.
+                          type: string
+                        pod:
+                          description: The pod's name.
+                          nullable: true
+                          type: string
+                        rank:
+                          description: The rank's number in the job.
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                      required:
+                      - node
+                      type: object
+                    bitsPerSecond:
+                      description: The rate measured while it was slow.
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    delaySeconds:
+                      description: How late a Straggler is, per training step.
+                      format: double
+                      nullable: true
+                      type: number
+                    detectedAt:
+                      description: When it was first shown.
+                      format: date-time
+                      type: string
+                    expectedBitsPerSecond:
+                      description: The rate it should have.
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    from:
+                      description: The sending end of a SlowLink or StalledLink.
+                      nullable: true
+                      properties:
+                        gpu:
+                          description: The GPU's PCI bus id.
+                          nullable: true
+                          type: string
+                        gpuUUID:
+                          description: The GPU's UUID.
+                          nullable: true
+                          type: string
+                        node:
+                          description: The node's name.
+                          type: string
+                        pod:
+                          description: The pod's name.
+                          nullable: true
+                          type: string
+                        rank:
+                          description: The rank's number in the job.
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                      required:
+                      - node
+                      type: object
+                    id:
+                      description: Stays the same for as long as the finding is listed.
+                      type: string
+                    job:
+                      description: The job in which it was found.
+                      properties:
+                        attempt:
+                          default: 0
+                          description: How often it was restarted, where its pods tell it.
+                          minimum: 0.0
+                          type: integer
+                        kind:
+                          description: What launched it, such as PyTorchJob or Job.
+                          type: string
+                        name:
+                          description: The job's name.
+                          type: string
+                        uid:
+                          description: The job's UID, where its pods tell it.
+                          nullable: true
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                    kind:
+                      description: What is wrong.
+                      enum:
+                      - SlowLink
+                      - SlowNode
+                      - Straggler
+                      - Hang
+                      - StalledLink
+                      type: string
+                    message:
+                      description: What is wrong, by how much, and what to check.
+                      type: string
+                    since:
+                      description: When it began.
+                      format: date-time
+                      type: string
+                    to:
+                      description: The receiving end of a SlowLink or StalledLink.
+                      nullable: true
+                      properties:
+                        gpu:
+                          description: The GPU's PCI bus id.
+                          nullable: true
+                          type: string
+                        gpuUUID:
+                          description: The GPU's UUID.
+                          nullable: true
+                          type: string
+                        node:
+                          description: The node's name.
+                          type: string
+                        pod:
+                          description: The pod's name.
+                          nullable: true
+                          type: string
+                        rank:
+                          description: The rank's number in the job.
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                      required:
+                      - node
+                      type: object
+                    until:
+                      description: When it ended. Empty if it was not seen to end.
+                      format: date-time
+                      nullable: true
+                      type: string
+                  required:
+                  - detectedAt
+                  - id
+                  - job
+                  - kind
+                  - message
+                  - since
+                  type: object
+                type: array
+              jobs:
+                description: 'Up to 50 jobs: those that run, then those that finished within keepFinishedJobs.'
+                items:
+                  description: A job that has injected pods.
+                  properties:
+                    attempt:
+                      default: 0
+                      description: How often it was restarted, where its pods tell it.
+                      minimum: 0.0
+                      type: integer
+                    dashboardUID:
+                      description: The UID of its Grafana dashboard, which is at /d/UID.
+                      nullable: true
+                      type: string
+                    finishedAt:
+                      description: When its last pod ended.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    kind:
+                      description: What launched it, such as PyTorchJob or Job.
+                      type: string
+                    name:
+                      description: The job's name.
+                      type: string
+                    nodes:
+                      description: Nodes that those ranks are on.
+                      minimum: 0.0
+                      type: integer
+                    phase:
+                      description: Pending until a pod runs; Finished once all have ended or are gone, however the job went.
+                      enum:
+                      - Running
+                      - Pending
+                      - Finished
+                      type: string
+                    ranks:
+                      description: Ranks seen.
+                      minimum: 0.0
+                      type: integer
+                    uid:
+                      description: The job's UID, where its pods tell it.
+                      nullable: true
+                      type: string
+                  required:
+                  - kind
+                  - name
+                  - nodes
+                  - phase
+                  - ranks
+                  type: object
+                type: array
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              pods:
+                description: The unfinished pods that belong to this profile.
+                nullable: true
+                properties:
+                  gaps:
+                    description: Why matched pods are not reporting.
+                    items:
+                      description: Pods that are not reporting, for one reason.
+                      properties:
+                        count:
+                          description: How many pods.
+                          minimum: 0.0
+                          type: integer
+                        example:
+                          description: The name of one of them.
+                          type: string
+                        message:
+                          description: The reason, and what to do.
+                          type: string
+                        reason:
+                          description: The reason, in one word.
+                          type: string
+                      required:
+                      - count
+                      - example
+                      - message
+                      - reason
+                      type: object
+                    type: array
+                  injected:
+                    description: Of those, the pods that have the plugin and the agent.
+                    minimum: 0.0
+                    type: integer
+                  matched:
+                    description: Pods that match this profile, and none that takes precedence.
+                    minimum: 0.0
+                    type: integer
+                  reporting:
+                    description: Of those, the pods in which NCCL has loaded the plugin.
+                    minimum: 0.0
+                    type: integer
+                required:
+                - injected
+                - matched
+                - reporting
+                type: object
+              totals:
+                description: How long the lists would be without their caps.
+                nullable: true
+                properties:
+                  degradedLinks:
+                    description: Open findings that blame the network.
+                    minimum: 0.0
+                    type: integer
+                  jobs:
+                    description: Jobs that run or lately finished.
+                    minimum: 0.0
+                    type: integer
+                  openFindings:
+                    description: Findings that were not seen to end.
+                    minimum: 0.0
+                    type: integer
+                required:
+                - degradedLinks
+                - jobs
+                - openFindings
+                type: object
+              worstLink:
+                description: The first of degradedLinks in a few words, for people to read.
+                nullable: true
+                type: string
+            required:
+            - observedGeneration
+            type: object
+        title: NcclProfile
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
