@@ -24,6 +24,9 @@ pub struct Finding {
     /// Where a SlowNode, Straggler or Hang is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub at: Option<Place>,
+    /// What several slow links have in common, such as a rail. `from` and `to` are then the worst of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared: Option<String>,
     /// The rate measured while it was slow.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bits_per_second: Option<u64>,
@@ -99,6 +102,9 @@ pub struct Place {
     /// The GPU's UUID.
     #[serde(default, rename = "gpuUUID", skip_serializing_if = "Option::is_none")]
     pub gpu_uuid: Option<String>,
+    /// The RDMA devices nearest to the GPU.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nics: Vec<String>,
 }
 
 /// One direction of traffic between two ranks on different nodes.

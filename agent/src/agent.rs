@@ -1,0 +1,249 @@
+//! Sorts records to the ranks that they are about, and puts answers together.
+
+use std::collections::BTreeMap;
+
+use ncclscope_journal::{self as journal, Communicator, ConnectionState, Record};
+use ncclscope_model::observation::{Cursor, Hardware, LocalRank, Reply, Request};
+
+use crate::SECOND;
+use crate::gated::Gated;
+use crate::kept::KeptSteps;
+use crate::metrics::Metrics;
+use crate::operations::{OperationSummary, Summaries};
+use crate::rank::Rank;
+use crate::rounds::Now;
+
+/// How long a process that has exited stays in the roster, so that the collector hears of it.
+const EXITED_STAYS_FOR: i64 = 10 * SECOND;
+/// The oldest that have exited go sooner beyond this, which a reply's limit sets.
+const MOST_RANKS: usize = 1024;
+
+/// A process, within its agent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ProcessId(u64);
+
+/// All that is known of one pod's ranks. Times are nanoseconds on the clock of the records.
+pub struct Agent {
+    instance: u64,
+    now: Now,
+    processes: BTreeMap<ProcessId, Process>,
+    next_process: u64,
+    next_rank: u32,
+    roster_changed_in: u64,
+    kept: KeptSteps,
+    gated: Gated,
+    summaries: Summaries,
+    metrics: Metrics,
+}
+
+struct Process {
+    facts: journal::Process,
+    /// One for each GPU that it drives.
+    ranks: Vec<Rank>,
+    exited_at: Option<i64>,
+}
+
+impl Process {
+    fn rank_of(&mut self, member: journal::Member) -> Option<&mut Rank> {
+        self.ranks.iter_mut().find(|rank| rank.has(member))
+    }
+
+    /// Whose NIC carries a connection. Under PXN its origin is in another process.
+    fn carrier_of(&self, origin: journal::Member) -> usize {
+        if self.ranks.len() > 1 {
+            self.ranks.iter().position(|rank| rank.has(origin)).unwrap_or(0)
+        } else {
+            0
+        }
+    }
+}
+
+impl Agent {
+    /// `instance` must differ from that of any earlier agent of the pod.
+    pub fn new(instance: u64) -> Self {
+        Self {
+            instance,
+            now: Now { round: 1, nanos: 0 },
+            processes: BTreeMap::new(),
+            next_process: 0,
+            next_rank: 0,
+            roster_changed_in: 1,
+            kept: KeptSteps::default(),
+            gated: Gated::default(),
+            summaries: Summaries::default(),
+            metrics: Metrics::default(),
+        }
+    }
+
+    /// Moves the clock on, and settles what is over. Call it before each batch of records.
+    pub fn advance(&mut self, nanos: i64) {
+        self.now.nanos = nanos;
+        let mut excess = self.ranks().count().saturating_sub(MOST_RANKS / 2);
+        let (now, before) = (self.now, self.processes.len());
+        self.processes.retain(|_, process| match process.exited_at {
+            Some(at) if excess > 0 || now.age_of(at) > EXITED_STAYS_FOR => {
+                excess = excess.saturating_sub(process.ranks.len());
+                false
+            }
+            _ => true,
+        });
+        if self.processes.len() != before {
+            self.roster_changed_in = now.round;
+        }
+        for rank in self.processes.values_mut().flat_map(|process| &mut process.ranks) {
+            rank.settle(now, &mut self.summaries, &self.metrics);
+        }
+        self.kept.expire(now);
+        self.gated.advance(now);
+    }
+
+    /// Starts following a process.
+    pub fn started(&mut self, facts: journal::Process) -> ProcessId {
+        self.next_process += 1;
+        let id = ProcessId(self.next_process);
+        self.processes.insert(id, Process { facts, ranks: Vec::new(), exited_at: None });
+        self.count_processes();
+        id
+    }
+
+    /// Says that a process has ended, after its last record.
+    pub fn exited(&mut self, process: ProcessId) {
+        let Some(process) = self.processes.get_mut(&process) else { return };
+        process.exited_at = Some(self.now.nanos);
+        for rank in &mut process.ranks {
+            rank.exit(self.now, &mut self.summaries, &self.metrics);
+        }
+        self.roster_changed_in = self.now.round;
+        self.count_processes();
+    }
+
+    /// Says that nothing more can be known of a process, which may well be running. It leaves the roster,
+    /// so that its silence is not taken for a hang.
+    pub fn lost_sight_of(&mut self, process: ProcessId) {
+        self.processes.remove(&process);
+        self.roster_changed_in = self.now.round;
+        self.count_processes();
+    }
+
+    /// Takes one record of a process's journal.
+    pub fn record(&mut self, id: ProcessId, record: Record) {
+        let Some(process) = self.processes.get_mut(&id) else { return };
+        match record {
+            Record::Step(step) => {
+                let carrier = process.carrier_of(step.connection.origin);
+                let Some(carrier) = process.ranks.get(carrier) else { return };
+                self.kept.offer(self.now, carrier.id, &step);
+                if carrier.hardware.uses_rdma {
+                    self.gated.offer(carrier.id, carrier.nic, &step);
+                }
+            }
+            Record::Joined(communicator) => self.join(id, &communicator),
+            Record::Left(member) => {
+                process.rank_of(member).into_iter().for_each(|rank| rank.leave(member, self.now));
+                self.roster_changed_in = self.now.round;
+            }
+            Record::Lost(records) => {
+                process.ranks.iter_mut().for_each(|rank| rank.operations.note_loss(self.now));
+                self.gated.note_loss();
+                self.metrics.lost(records);
+            }
+            Record::Collective { operation, .. }
+            | Record::Message { operation, .. }
+            | Record::KernelStarted { operation, .. }
+            | Record::KernelStopped { operation, .. }
+            | Record::TransferOpened { operation }
+            | Record::TransferClosed { operation, .. }
+            | Record::Sending { operation, .. } => {
+                if let Some(rank) = process.rank_of(operation.member) {
+                    rank.operations.record(self.now, operation, &record);
+                }
+            }
+        }
+    }
+
+    /// Takes the present state of all of a process's connections. Call it before an answer.
+    pub fn connections(&mut self, process: ProcessId, states: Vec<ConnectionState>) {
+        let Some(process) = self.processes.get_mut(&process) else { return };
+        let mut by_carrier = vec![Vec::new(); process.ranks.len()];
+        for state in states {
+            by_carrier
+                .get_mut(process.carrier_of(state.connection.origin))
+                .into_iter()
+                .for_each(|its| its.push(state));
+        }
+        for (rank, states) in process.ranks.iter_mut().zip(by_carrier) {
+            rank.update_connections(states, &self.metrics);
+        }
+    }
+
+    /// Lets `update` add what it can find out about each running rank's hardware.
+    pub fn describe_hardware(&mut self, mut update: impl FnMut(ProcessId, &mut Hardware)) {
+        for (&id, process) in self.processes.iter_mut().filter(|(_, process)| process.exited_at.is_none()) {
+            for rank in &mut process.ranks {
+                let before = rank.hardware.clone();
+                update(id, &mut rank.hardware);
+                if rank.hardware != before {
+                    rank.find_nic();
+                    self.roster_changed_in = self.now.round;
+                }
+            }
+        }
+    }
+
+    /// Answers as of the last [`Self::advance`], which is also the time that the reply is stamped with.
+    pub fn answer(&mut self, request: &Request) -> Reply {
+        let now = self.now;
+        let after = if request.after.instance == self.instance { request.after.round } else { 0 };
+        request.keep.into_iter().for_each(|keep| self.kept.plan(keep));
+        let mut reply = Reply {
+            after: request.after,
+            cursor: Cursor { instance: self.instance, round: now.round },
+            asked_at: now.nanos,
+            answered_at: now.nanos,
+            roster: (self.roster_changed_in > after).then(Vec::new),
+            steps: self.kept.after(after),
+            progress: request.wants_progress.then(Vec::new),
+            ..Reply::default()
+        };
+        let timings = self.gated.after(after, now);
+        let running =
+            self.processes.values().flat_map(|process| process.ranks.iter().map(move |rank| (process, rank)));
+        for (process, rank) in running.take(MOST_RANKS) {
+            if let Some(roster) = &mut reply.roster {
+                roster.push(rank.describe(&process.facts));
+            }
+            rank.report(request, now, &timings, &mut reply);
+        }
+        self.now.round += 1;
+        reply
+    }
+
+    /// Every kind and size of operation so far, over all ranks.
+    pub fn operations(&self) -> Vec<OperationSummary> {
+        self.summaries.list()
+    }
+
+    /// The metrics, as OpenMetrics text.
+    pub fn metrics(&self) -> String {
+        self.metrics.encode()
+    }
+
+    fn join(&mut self, process: ProcessId, communicator: &Communicator) {
+        let Some(Process { facts, ranks, .. }) = self.processes.get_mut(&process) else { return };
+        let seat = ranks.iter().position(|rank| rank.could_join(communicator)).unwrap_or_else(|| {
+            self.next_rank += 1;
+            ranks.push(Rank::new(LocalRank(self.next_rank), facts, communicator, ranks.is_empty()));
+            ranks.len() - 1
+        });
+        ranks[seat].join(communicator);
+        self.roster_changed_in = self.now.round;
+    }
+
+    fn ranks(&self) -> impl Iterator<Item = &Rank> {
+        self.processes.values().flat_map(|process| &process.ranks)
+    }
+
+    fn count_processes(&self) {
+        self.metrics.processes(self.processes.values().filter(|process| process.exited_at.is_none()).count());
+    }
+}

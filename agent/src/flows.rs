@@ -1,0 +1,123 @@
+//! The connections that one rank's NIC carries, and which of them a reply has room for.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use ncclscope_journal::{Connection, ConnectionState};
+use ncclscope_model::observation::{End, LocalRank, Member, Outflow, Pace, Reply, Request};
+use rustc_hash::FxHashMap;
+
+use crate::gated::Timings;
+use crate::rank::connection;
+use crate::rounds::Now;
+
+/// Whatever a request asks for, so that a reply stays within its limit.
+const MOST_LINKS: usize = 256;
+const MOST_ENDS: usize = 512;
+const PACES_OF_A_SUSPECT: usize = 8;
+const PACES_OTHERWISE: usize = 3;
+
+#[derive(Default)]
+pub(crate) struct Flows {
+    /// Those of communicators that the rank is still in.
+    current: Vec<ConnectionState>,
+    counted_bytes: FxHashMap<Connection, u64>,
+}
+
+impl Flows {
+    /// Returns the bytes sent and received since the last update.
+    pub(crate) fn update(
+        &mut self,
+        mut states: Vec<ConnectionState>,
+        is_current: impl Fn(u64) -> bool,
+    ) -> (u64, u64) {
+        let (mut sent, mut received) = (0_u64, 0_u64);
+        for state in &states {
+            let total = if state.connection.route.sends { &mut sent } else { &mut received };
+            let counted = self.counted_bytes.get(&state.connection).copied().unwrap_or(0);
+            *total = total.saturating_add(state.bytes.saturating_sub(counted));
+        }
+        self.counted_bytes = states.iter().map(|state| (state.connection, state.bytes)).collect();
+        states.retain(|state| state.begun > 0 || state.is_held);
+        states.retain(|state| is_current(state.connection.origin.communicator));
+        self.current = states;
+        (sent, received)
+    }
+
+    pub(crate) fn report(
+        &self,
+        carrier: LocalRank,
+        request: &Request,
+        now: Now,
+        timings: &Timings,
+        reply: &mut Reply,
+    ) {
+        let room = (request.most_links as usize).min(MOST_LINKS);
+        let is_watched = |peer: &Member| request.watched.contains(peer);
+
+        let mut outflows = self.outflows(carrier, now, timings);
+        // The slowest lead. The rest take turns, and also fill any room that is left.
+        let slowness =
+            |outflow: &Outflow| outflow.paces.iter().map(|pace| pace.nic_at_most).min().unwrap_or(u32::MAX);
+        outflows.sort_by_key(|outflow| (!is_watched(&outflow.peer), slowness(outflow)));
+        let watched = outflows.iter().take_while(|outflow| is_watched(&outflow.peer)).count().min(MOST_LINKS);
+        let leading = (watched + room.saturating_sub(1)).min(outflows.len());
+        let rest = &mut outflows[leading..];
+        if let Some(turn) = (now.round as usize).checked_rem(rest.len()) {
+            rest.swap(0, turn);
+        }
+        outflows.truncate(watched + room);
+        for (index, outflow) in outflows.iter_mut().enumerate() {
+            let is_suspect = index < watched || room > PACES_OF_A_SUSPECT;
+            thin(&mut outflow.paces, if is_suspect { PACES_OF_A_SUSPECT } else { PACES_OTHERWISE });
+        }
+        reply.outflows.append(&mut outflows);
+
+        let inflows = timings.inflows(carrier);
+        let has_room_for_all = inflows.len() <= room;
+        let wanted = inflows.into_iter().filter(|inflow| has_room_for_all || is_watched(&inflow.origin));
+        reply.inflows.extend(wanted.take(MOST_LINKS));
+    }
+
+    /// Those that have been busy lately.
+    fn outflows(&self, carrier: LocalRank, now: Now, timings: &Timings) -> Vec<Outflow> {
+        const IDLE_AFTER: i64 = 5 * crate::SECOND;
+        let mut by_peer = BTreeMap::<Member, (Outflow, bool)>::new();
+        for state in self.current.iter().filter(|state| state.connection.route.sends) {
+            let named = connection(state.connection);
+            let (outflow, is_busy) = by_peer.entry(named.receiver()).or_insert_with_key(|&peer| {
+                let (origin, paces) = timings.paces(carrier, peer).unwrap_or((named.from, Vec::new()));
+                (Outflow { carrier, peer, origin, bytes: 0, paces }, false)
+            });
+            outflow.bytes = outflow.bytes.saturating_add(state.bytes);
+            *is_busy |= now.age_of(state.quiet_since) < IDLE_AFTER;
+        }
+        by_peer.into_values().filter_map(|(outflow, is_busy)| is_busy.then_some(outflow)).collect()
+    }
+
+    /// The ends that could be part of a stall: receives that are posted, and the latest sends.
+    pub(crate) fn ends(&self) -> Vec<End> {
+        let could_stall =
+            |state: &&ConnectionState| state.connection.route.sends || state.begun > state.finished;
+        let end = |state: &ConnectionState| End {
+            connection: connection(state.connection),
+            sends: state.connection.route.sends,
+            begun: state.begun,
+            finished: state.finished,
+            is_held: state.is_held,
+            quiet_since: state.quiet_since,
+        };
+        let mut ends: Vec<_> = self.current.iter().filter(could_stall).map(end).collect();
+        ends.sort_by_key(|end| Reverse((end.begun > end.finished || end.is_held, end.quiet_since)));
+        ends.truncate(MOST_ENDS);
+        ends
+    }
+}
+
+/// Keeps evenly spaced paces, each standing for its neighbours.
+fn thin(paces: &mut Vec<Pace>, most: usize) {
+    let groups = paces.chunks(paces.len().div_ceil(most).max(1));
+    *paces = groups
+        .map(|group| Pace { weight: group.iter().map(|pace| pace.weight).sum(), ..group[group.len() / 2] })
+        .collect();
+}

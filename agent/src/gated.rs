@@ -1,0 +1,230 @@
+//! Timing links whose sends wait for the receiver, as on InfiniBand and RoCE. There the sender's own
+//! span is the wire's, so the agent reduces steps to a few paces by itself.
+//!
+//! The work is bounded at any rate: of each window of time, only the first steps are looked at.
+
+use std::collections::BTreeMap;
+
+use ncclscope_journal::Step;
+use ncclscope_model::observation::{Inflow, LocalRank, Member, Pace};
+use ncclscope_model::timing::{
+    self, LARGE_STEP_BYTES, Load, RDMA_LATENCY, Rivals, Sample, Sampler, Transfer,
+};
+use rustc_hash::FxHashMap;
+
+use crate::rank::connection;
+use crate::rounds::{Now, Recent};
+use crate::{MILLISECOND, SECOND};
+
+const WINDOW: i64 = 250 * MILLISECOND;
+const STEPS_PER_WINDOW: u32 = 2048;
+/// A network that is merely busy declines a send now and then. One that waits for the receiver does so all the time.
+const HELD_SENDS_THAT_PROVE_GATING: u32 = 16;
+/// How many arrivals a receiving NIC's rate is taken over.
+const CROWD: usize = 8;
+const IDLE_LINK_STAYS_FOR: i64 = 60 * SECOND;
+
+/// Equal for ranks that share a NIC.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct NicId(pub(crate) u64);
+
+/// A rank's NIC, and the member at the other end.
+type LinkKey = (LocalRank, Member);
+
+#[derive(Default)]
+pub(crate) struct Gated {
+    held_sends: u32,
+    windows: BTreeMap<(i64, NicId), Window>,
+    links: FxHashMap<LinkKey, Link>,
+    swept_at: Option<i64>,
+    /// With a rank whose data the link carried.
+    samples: Recent<(LinkKey, u32, Sample), { 1 << 15 }>,
+    crowding: Recent<(LinkKey, f64), { 1 << 15 }>,
+}
+
+struct Window {
+    steps: Vec<(LocalRank, Step)>,
+    counts: Vec<(LocalRank, u32)>,
+    /// The steps of every rank on the NIC are here up to this time.
+    whole_until: i64,
+}
+
+#[derive(Default)]
+struct Link {
+    sampler: Sampler,
+    last_arrival: i64,
+    /// The last window through which all of its steps were seen.
+    whole_through: Option<i64>,
+}
+
+impl Gated {
+    pub(crate) fn offer(&mut self, carrier: LocalRank, nic: NicId, step: &Step) {
+        self.held_sends = self.held_sends.saturating_add(step.was_held.into());
+        let window = self.windows.entry((step.ended.div_euclid(WINDOW), nic));
+        let window =
+            window.or_insert(Window { steps: Vec::new(), counts: Vec::new(), whole_until: i64::MAX });
+        if step.ended > window.whole_until {
+            return;
+        }
+        let index = window.counts.iter().position(|(rank, _)| *rank == carrier).unwrap_or_else(|| {
+            window.counts.push((carrier, 0));
+            window.counts.len() - 1
+        });
+        window.counts[index].1 += 1;
+        if window.counts[index].1 >= STEPS_PER_WINDOW {
+            window.whole_until = step.ended - 1;
+        }
+        window.steps.push((carrier, *step));
+    }
+
+    /// With steps missing, those that were seen would be charged with their time.
+    pub(crate) fn note_loss(&mut self) {
+        self.windows.clear();
+    }
+
+    /// Looks at the windows that were over when records were last read.
+    pub(crate) fn advance(&mut self, now: Now) {
+        let settled = (now.nanos - 100 * MILLISECOND).div_euclid(WINDOW);
+        let over: Vec<_> = self.windows.extract_if(.., |&(number, _), _| number < settled).collect();
+        for ((number, _), Window { mut steps, whole_until, .. }) in over {
+            steps.retain(|(_, step)| step.ended <= whole_until);
+            steps.sort_by_key(|(_, step)| step.ended);
+            let (sends, receives): (Vec<_>, Vec<_>) =
+                steps.into_iter().partition(|(_, step)| step.connection.route.sends);
+            self.time_receives(now, &receives);
+            if self.held_sends >= HELD_SENDS_THAT_PROVE_GATING {
+                self.time_sends(now, sends, number, whole_until == i64::MAX);
+            }
+        }
+        self.windows.retain(|&(number, _), _| number * WINDOW < now.nanos + SECOND);
+        if self.swept_at.is_none_or(|at| now.age_of(at) > IDLE_LINK_STAYS_FOR) {
+            self.swept_at = Some(now.nanos);
+            self.links.retain(|_, link| now.age_of(link.last_arrival) < IDLE_LINK_STAYS_FOR);
+        }
+        self.samples.expire(now);
+        self.crowding.expire(now);
+    }
+
+    fn time_sends(&mut self, now: Now, mut sends: Vec<(LocalRank, Step)>, window: i64, is_whole: bool) {
+        start_groups_together(&mut sends);
+        let mut by_link = BTreeMap::<LinkKey, (u32, Vec<Transfer>)>::new();
+        for (carrier, Step { connection: end, bytes, began, ended, .. }) in sends {
+            let transfer = Transfer {
+                earliest: began,
+                latest: began,
+                arrived: ended,
+                bytes,
+                channel: end.route.channel,
+                sender: 0,
+            };
+            let key = (carrier, connection(end).receiver());
+            by_link.entry(key).or_insert((end.origin.rank, Vec::new())).1.push(transfer);
+        }
+        for (key, (_, transfers)) in &mut by_link {
+            let link = self.links.entry(*key).or_default();
+            let began_here = transfers.iter().all(|transfer| transfer.earliest >= window * WINDOW);
+            if link.whole_through != Some(window - 1) && !began_here {
+                link.sampler.interrupt();
+            }
+            timing::take_turns(transfers, Some(link.last_arrival.min(window * WINDOW)));
+        }
+        let load = Load::of(by_link.values().flat_map(|(_, transfers)| transfers));
+        for (key, (origin, transfers)) in by_link {
+            let link = self.links.entry(key).or_default();
+            link.whole_through = is_whole.then_some(window);
+            for transfer in &transfers {
+                link.last_arrival = transfer.arrived;
+                let rivals = Rivals { at_sender: load.beside(transfer), ..Rivals::default() };
+                let sample = link.sampler.add(transfer, rivals, RDMA_LATENCY);
+                // EFA sends small steps eagerly, so their time is not the wire's.
+                if let Some(sample) = sample.filter(|sample| sample.step_bytes >= LARGE_STEP_BYTES) {
+                    self.samples.push(now, (key, origin, sample));
+                }
+            }
+        }
+    }
+
+    /// A sender cannot see that others send to the same NIC. The receiver can, by who arrives in between.
+    fn time_receives(&mut self, now: Now, receives: &[(LocalRank, Step)]) {
+        let key = |(carrier, step): &(LocalRank, Step)| (*carrier, connection(step.connection).sender());
+        let mut by_link = BTreeMap::<LinkKey, Vec<f64>>::new();
+        for (index, receive) in receives.iter().enumerate() {
+            let first = index.saturating_sub(CROWD / 2).min(receives.len().saturating_sub(CROWD + 1));
+            let crowd = &receives[first..receives.len().min(first + CROWD + 1)];
+            let is_shared = crowd.iter().any(|other| key(other) != key(receive));
+            let bytes: f64 = crowd[1..].iter().map(|(_, step)| f64::from(step.bytes)).sum();
+            let nanos = (crowd[crowd.len() - 1].1.ended - crowd[0].1.ended).max(1);
+            by_link.entry(key(receive)).or_default().push(if is_shared {
+                bytes * 8e9 / nanos as f64
+            } else {
+                0.0
+            });
+        }
+        for (key, mut rates) in by_link {
+            // An upper quantile, because a crowd that spans a pause reads low.
+            self.crowding.push(now, (key, timing::quantile(&mut rates, 2.0 / 3.0).unwrap_or(0.0)));
+        }
+    }
+
+    pub(crate) fn after(&self, round: u64, now: Now) -> Timings {
+        let mut timings = Timings::default();
+        for &(key, origin, sample) in self.samples.after(round) {
+            timings.paces.entry(key).or_insert((origin, Vec::new())).1.push(Pace {
+                age_millis: (now.age_of(sample.ended) / MILLISECOND) as u32,
+                weight: 1,
+                rate: megabits(sample.rate),
+                nic_at_least: megabits(sample.nic_at_least),
+                nic_at_most: megabits(sample.sender_at_most),
+                is_sustained: sample.is_sustained,
+            });
+        }
+        for &(key, rate) in self.crowding.after(round) {
+            let busiest = timings.crowding.entry(key).or_default();
+            *busiest = megabits(rate).max(*busiest);
+        }
+        timings
+    }
+}
+
+/// Under PXN, several ranks' sends to one peer are posted together, once the last of them is ready.
+fn start_groups_together(sends: &mut [(LocalRank, Step)]) {
+    /// `NCCL_NET_IB_MAX_RECVS`.
+    const MOST_IN_A_GROUP: usize = 8;
+    for index in 0..sends.len() {
+        let Step { connection: own, ended, .. } = sends[index].1;
+        let near =
+            &sends[index.saturating_sub(MOST_IN_A_GROUP - 1)..sends.len().min(index + MOST_IN_A_GROUP)];
+        let group = near.iter().map(|(_, step)| step).filter(|Step { connection: other, began, .. }| {
+            own.route.point_to_point
+                && other.route == own.route
+                && other.origin != own.origin
+                && *began < ended
+        });
+        let last_ready =
+            group.filter(|step| (step.ended - ended).abs() < RDMA_LATENCY).map(|step| step.began).max();
+        sends[index].1.began = sends[index].1.began.max(last_ready.unwrap_or(i64::MIN));
+    }
+}
+
+fn megabits(bits_per_second: f64) -> u32 {
+    (bits_per_second / 1e6).round() as u32
+}
+
+/// What has been timed since a cursor.
+#[derive(Default)]
+pub(crate) struct Timings {
+    paces: FxHashMap<LinkKey, (u32, Vec<Pace>)>,
+    crowding: BTreeMap<LinkKey, u32>,
+}
+
+impl Timings {
+    /// With a rank whose data the link carried.
+    pub(crate) fn paces(&self, carrier: LocalRank, peer: Member) -> Option<(u32, Vec<Pace>)> {
+        self.paces.get(&(carrier, peer)).cloned()
+    }
+
+    pub(crate) fn inflows(&self, carrier: LocalRank) -> Vec<Inflow> {
+        let its = self.crowding.iter().filter(|((rank, _), _)| *rank == carrier);
+        its.map(|(&(_, origin), &crowded_rate)| Inflow { carrier, origin, crowded_rate }).collect()
+    }
+}

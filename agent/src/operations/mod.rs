@@ -1,0 +1,237 @@
+//! One rank's operations, from their records to what the collector needs to know of them.
+
+mod open;
+mod rhythm;
+mod summaries;
+
+use std::collections::BTreeMap;
+
+use ncclscope_journal::{self as journal, Operation, Record};
+use ncclscope_model::Function;
+use ncclscope_model::observation::{Activity, LocalRank, Progress, Wait, is_later};
+use rustc_hash::FxHashMap;
+
+use crate::rank::member;
+use crate::rounds::Now;
+use crate::{MILLISECOND, SECOND};
+use open::Open;
+use rhythm::Rhythm;
+pub use summaries::OperationSummary;
+pub(crate) use summaries::Summaries;
+
+/// Nothing announces an operation's last event, so it is settled once it has been quiet this long.
+const QUIET_FOR: i64 = 100 * MILLISECOND;
+/// One that never ends (events were lost, or CollNet sent none) is settled this long after a later one.
+const OVERTAKEN_FOR: i64 = SECOND;
+const WAIT_WORTH_REPORTING: i64 = SECOND;
+const MOST_OPEN: usize = 1 << 14;
+
+/// The size of a communicator.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Shape {
+    pub(crate) ranks: u32,
+    pub(crate) nodes: u32,
+}
+
+/// An operation that is over.
+pub(crate) struct Done {
+    pub(crate) function: Function,
+    pub(crate) bytes: u64,
+    pub(crate) nanos: Option<i64>,
+}
+
+#[derive(Default)]
+pub(crate) struct Operations {
+    open: FxHashMap<Operation, Open>,
+    seen: u64,
+    histories: FxHashMap<journal::Member, History>,
+    rhythm: Rhythm,
+    last_end: Option<i64>,
+    sees_kernels: bool,
+}
+
+/// What one membership's settled operations leave behind.
+#[derive(Default)]
+struct History {
+    latest_number: u64,
+    last_end: i64,
+    last_gpu_start: u64,
+    entered: BTreeMap<Function, u32>,
+}
+
+impl Operations {
+    pub(crate) fn record(&mut self, now: Now, operation: Operation, record: &Record) {
+        if self.open.len() >= MOST_OPEN && !self.open.contains_key(&operation) {
+            return self.note_loss(now);
+        }
+        let open = self.open.entry(operation).or_insert_with(|| {
+            self.seen += 1;
+            Open::new(self.seen, now.nanos)
+        });
+        open.last_seen = now.nanos;
+        open.record(operation.member.rank, record);
+    }
+
+    pub(crate) fn note_loss(&mut self, now: Now) {
+        self.rhythm.blind(now.nanos - SECOND, now.nanos + OVERTAKEN_FOR);
+    }
+
+    /// Says that nothing more will come of these.
+    pub(crate) fn abandon(&mut self, which: impl Fn(&Operation) -> bool) {
+        self.open
+            .iter_mut()
+            .filter(|(operation, _)| which(operation))
+            .for_each(|(_, open)| open.is_abandoned = true);
+    }
+
+    pub(crate) fn forget(&mut self, member: journal::Member) {
+        self.histories.remove(&member);
+        self.rhythm.forget(member.communicator);
+    }
+
+    pub(crate) fn settle(
+        &mut self,
+        now: Now,
+        shape_of: impl Fn(journal::Member) -> Option<Shape>,
+        mut take: impl FnMut(Done),
+    ) {
+        let is_full = self.open.len() >= MOST_OPEN;
+        let is_settled = |operation: &Operation, open: &mut Open| {
+            let quiet_for = now.age_of(open.last_seen);
+            let is_overtaken =
+                self.histories.get(&operation.member).is_some_and(|past| past.latest_number > open.number);
+            let is_hopeless =
+                (is_overtaken || (is_full && !open.has_stirred())) && quiet_for >= OVERTAKEN_FOR;
+            open.is_abandoned || is_hopeless || (open.is_over() && quiet_for >= QUIET_FOR)
+        };
+        let mut settled: Vec<_> = self.open.extract_if(is_settled).collect();
+        settled.sort_unstable_by_key(|(_, open)| open.number);
+        for (operation, open) in settled {
+            shape_of(operation.member)
+                .and_then(|shape| self.finish(operation, &open, shape))
+                .into_iter()
+                .for_each(&mut take);
+        }
+        self.rhythm.expire(now);
+    }
+
+    fn finish(&mut self, operation: Operation, open: &Open, shape: Shape) -> Option<Done> {
+        let function = open.function(operation.function, shape);
+        let bytes = open.bytes(function, shape);
+        let history = self.histories.entry(operation.member).or_default();
+        if open.has_stirred() {
+            history.latest_number = history.latest_number.max(open.number);
+            note_entry(&mut history.entered, function, operation.sequence);
+        }
+        self.sees_kernels |= open.has_kernel_events();
+
+        let span = open.began(function).zip(open.ended()).filter(|(began, ended)| began <= ended);
+        let nanos = span.and_then(|(began, ended)| {
+            let on_host = ended - began.max(history.last_end.min(ended));
+            let on_gpu = open
+                .gpu
+                .start
+                .zip(open.gpu.stop)
+                .filter(|&(start, stop)| start < stop && start != history.last_gpu_start);
+            history.last_gpu_start = open.gpu.start.unwrap_or(0);
+            history.last_end = ended;
+            if open.has_true_kernel() {
+                on_gpu.map(|(start, stop)| (stop - start).min(1 << 60) as i64)
+            } else {
+                Some(on_host)
+            }
+        });
+        if let Some((began, ended)) = span {
+            self.last_end = self.last_end.max(Some(ended));
+            self.rhythm.add_span(began, ended);
+            self.rhythm.add_work(operation.member.communicator, shape, function, bytes.unwrap_or(0));
+            if !open.has_exact_start(function, shape) {
+                self.rhythm.blind(began, ended);
+            }
+        }
+        Some(Done { function, bytes: bytes?, nanos })
+    }
+
+    /// Each unsettled operation that the rank has entered, with its function and when it began.
+    fn entered(
+        &self,
+        shape_of: impl Fn(journal::Member) -> Option<Shape>,
+    ) -> impl Iterator<Item = Entered<'_>> {
+        self.open.iter().filter(|(_, open)| !open.is_abandoned).filter_map(move |(&operation, open)| {
+            let shape = shape_of(operation.member)?;
+            let function = open.function(operation.function, shape);
+            Some(Entered { operation, open, shape, function, began: open.began(function)? })
+        })
+    }
+
+    pub(crate) fn activity(
+        &self,
+        rank: LocalRank,
+        slice: (i64, i64),
+        shape_of: impl Fn(journal::Member) -> Option<Shape>,
+    ) -> Option<Activity> {
+        let mut unsettled = Vec::new();
+        for Entered { open, shape, function, began, .. } in self.entered(shape_of) {
+            if began < slice.1 && !open.has_exact_start(function, shape) {
+                return None;
+            }
+            unsettled.push((began, open.ended().filter(|_| open.is_over()).unwrap_or(i64::MAX)));
+        }
+        self.rhythm.activity(rank, slice, unsettled)
+    }
+
+    /// The oldest operation of each membership that has held the rank up for a while.
+    pub(crate) fn waits(&self, now: Now, shape_of: impl Fn(journal::Member) -> Option<Shape>) -> Vec<Wait> {
+        // A rank that goes on finishing other operations is not held up; this one's end was lost.
+        let is_waiting = |Entered { open, began, .. }: &Entered| {
+            let is_stuck = self.last_end.is_none_or(|end| now.nanos - end >= WAIT_WORTH_REPORTING);
+            !open.is_over() && now.nanos - began >= WAIT_WORTH_REPORTING && is_stuck
+        };
+        let mut waiting: Vec<_> = self.entered(shape_of).filter(is_waiting).collect();
+        waiting.sort_by_key(|entered| (entered.operation.member, entered.open.number));
+        waiting.dedup_by_key(|entered| entered.operation.member);
+        let wait = |Entered { operation, open, shape, function, began }: Entered| Wait {
+            member: member(operation.member),
+            function,
+            sequence: operation.sequence,
+            bytes: open.bytes(function, shape).unwrap_or(0),
+            since: began,
+            peers: if function == Function::AllToAll { Vec::new() } else { open.peers.clone() },
+        };
+        waiting.into_iter().map(wait).collect()
+    }
+
+    pub(crate) fn progress(
+        &self,
+        rank: LocalRank,
+        shape_of: impl Fn(journal::Member) -> Option<Shape>,
+    ) -> Progress {
+        let mut latest: BTreeMap<_, _> =
+            self.histories.iter().map(|(&member, past)| (member, past.entered.clone())).collect();
+        let (mut last_active, mut sees_kernels) = (self.last_end, self.sees_kernels);
+        for Entered { operation, open, function, began, .. } in self.entered(shape_of) {
+            note_entry(latest.entry(operation.member).or_default(), function, operation.sequence);
+            last_active = last_active.max(Some(began));
+            sees_kernels |= open.has_kernel_events();
+        }
+        let entered = latest.into_iter().flat_map(|(own, functions)| {
+            functions.into_iter().map(move |(function, sequence)| (member(own), function, sequence))
+        });
+        Progress { rank, last_active, entered: entered.collect(), ends: Vec::new(), sees_kernels }
+    }
+}
+
+struct Entered<'a> {
+    operation: Operation,
+    open: &'a Open,
+    shape: Shape,
+    function: Function,
+    began: i64,
+}
+
+fn note_entry(entered: &mut BTreeMap<Function, u32>, function: Function, sequence: u32) {
+    if !function.is_point_to_point() {
+        let latest = entered.entry(function).or_insert(sequence);
+        *latest = if is_later(sequence, *latest) { sequence } else { *latest };
+    }
+}

@@ -1,0 +1,177 @@
+//! One operation, pieced together from records that come in any order and may be missing.
+//!
+//! NCCL's kernel events are the best timing there is, except that under CUDA graphs and after a send to
+//! oneself they describe some earlier kernel. The network's events tell when that has happened.
+
+use ncclscope_journal::{self as journal, Algorithm, Record};
+use ncclscope_model::Function;
+
+use super::Shape;
+
+/// A kernel may finish on data whose arrival the proxy has yet to notice.
+const ARRIVAL_LAG: i64 = 50_000;
+const MOST_PEERS: usize = 16;
+
+#[derive(Default)]
+pub(super) struct Open {
+    /// Its place in the order in which the rank's operations were first seen.
+    pub(super) number: u64,
+    pub(super) first_seen: i64,
+    pub(super) last_seen: i64,
+    /// Its communicator or process is gone.
+    pub(super) is_abandoned: bool,
+    pub(super) peers: Vec<u32>,
+    is_described: bool,
+    is_ring: bool,
+    /// A collective's, or those of all the sends.
+    bytes: u64,
+    received_bytes: u64,
+    sends: u32,
+    receives: u32,
+    running_kernels: i32,
+    open_transfers: i32,
+    kernel: Bounds<i64>,
+    pub(super) gpu: Bounds<u64>,
+    sending_at: Option<i64>,
+    last_arrival: Option<i64>,
+    last_transfer: Option<i64>,
+}
+
+/// The first start and the last stop, over all channels.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Bounds<T> {
+    pub(super) start: Option<T>,
+    pub(super) stop: Option<T>,
+}
+
+impl<T: Ord + Copy> Bounds<T> {
+    fn started(&mut self, at: T) {
+        self.start = Some(self.start.map_or(at, |start| start.min(at)));
+    }
+
+    fn stopped(&mut self, at: T) {
+        self.stop = self.stop.max(Some(at));
+    }
+}
+
+impl Open {
+    pub(super) fn new(number: u64, now: i64) -> Self {
+        Self { number, first_seen: now, ..Self::default() }
+    }
+
+    pub(super) fn record(&mut self, own_rank: u32, record: &Record) {
+        match *record {
+            Record::Collective { bytes, algorithm, .. } => {
+                (self.is_described, self.is_ring, self.bytes) = (true, algorithm == Algorithm::Ring, bytes);
+            }
+            Record::Message { bytes, peer, sends, .. } => {
+                let (count, total) = if sends {
+                    (&mut self.sends, &mut self.bytes)
+                } else {
+                    (&mut self.receives, &mut self.received_bytes)
+                };
+                (*count, *total) =
+                    (count.saturating_add(u32::from(peer != own_rank)), total.saturating_add(bytes));
+                self.is_described = true;
+                if peer != own_rank && self.peers.len() < MOST_PEERS && !self.peers.contains(&peer) {
+                    self.peers.push(peer);
+                }
+            }
+            Record::KernelStarted { at, gpu_nanos, .. } => {
+                self.running_kernels = self.running_kernels.saturating_add(1);
+                self.kernel.started(at);
+                self.gpu.started(gpu_nanos);
+            }
+            Record::KernelStopped { at, gpu_nanos, .. } => {
+                self.running_kernels = self.running_kernels.saturating_sub(1);
+                self.kernel.stopped(at);
+                self.gpu.stopped(gpu_nanos);
+            }
+            Record::TransferOpened { .. } => self.open_transfers = self.open_transfers.saturating_add(1),
+            Record::TransferClosed { at, sends, .. } => {
+                self.open_transfers = self.open_transfers.saturating_sub(1);
+                self.last_transfer = self.last_transfer.max(Some(at));
+                self.last_arrival = self.last_arrival.max((!sends).then_some(at));
+            }
+            Record::Sending { at, .. } => self.sending_at = self.sending_at.or(Some(at)),
+            Record::Joined(_) | Record::Left(_) | Record::Step(_) | Record::Lost(_) => {}
+        }
+    }
+
+    pub(super) fn function(&self, recorded: journal::Function, shape: Shape) -> Function {
+        match recorded {
+            journal::Function::AllReduce => Function::AllReduce,
+            journal::Function::AllGather => Function::AllGather,
+            journal::Function::ReduceScatter => Function::ReduceScatter,
+            journal::Function::Broadcast => Function::Broadcast,
+            journal::Function::Reduce => Function::Reduce,
+            journal::Function::Other => Function::Other,
+            journal::Function::PointToPoint => match (self.sends, self.receives) {
+                (_, 0) => Function::Send,
+                (0, _) => Function::Recv,
+                // A middle stage of a three-stage pipeline looks the same, but all-to-all is the likelier.
+                (sends, receives) if sends.min(receives) >= shape.ranks.saturating_sub(1).max(2) => {
+                    Function::AllToAll
+                }
+                _ => Function::SendRecv,
+            },
+        }
+    }
+
+    /// As nccl-tests counts them; `None` if the record that says so was lost.
+    pub(super) fn bytes(&self, function: Function, shape: Shape) -> Option<u64> {
+        self.is_described.then(|| match function {
+            Function::AllGather | Function::ReduceScatter => self.bytes.saturating_mul(shape.ranks.into()),
+            Function::Recv => self.received_bytes,
+            _ => self.bytes,
+        })
+    }
+
+    pub(super) fn is_over(&self) -> bool {
+        let has_run = self.kernel.stop.is_some() || self.last_transfer.is_some();
+        has_run && self.running_kernels <= 0 && self.open_transfers <= 0
+    }
+
+    /// Whether its kernel events are its own, as far as the network can tell.
+    pub(super) fn has_true_kernel(&self) -> bool {
+        let Some(stop) = self.kernel.stop.filter(|_| self.running_kernels <= 0) else {
+            return self.kernel.start.is_some();
+        };
+        let is_before_its_data =
+            self.open_transfers > 0 && self.sending_at.is_none() && self.last_transfer.is_none();
+        let is_too_early =
+            self.sending_at.max(self.last_arrival).is_some_and(|data| data > stop + ARRIVAL_LAG);
+        self.kernel.start.is_some() && !is_before_its_data && !is_too_early
+    }
+
+    /// When the rank entered it, if it has. With nothing to send and no kernel, that can only be guessed.
+    pub(super) fn began(&self, function: Function) -> Option<i64> {
+        if self.has_true_kernel() {
+            return self.kernel.start;
+        }
+        let may_only_receive = matches!(function, Function::Recv | Function::Broadcast | Function::Reduce);
+        let has_transfers = self.open_transfers > 0 || self.last_transfer.is_some();
+        let guess = self.last_transfer.map_or(self.first_seen, |last| last.min(self.first_seen));
+        self.sending_at.or((may_only_receive && has_transfers).then_some(guess))
+    }
+
+    /// Whether `began` is when the rank entered, and not when data first reached it through other ranks.
+    pub(super) fn has_exact_start(&self, function: Function, shape: Shape) -> bool {
+        let sends_at_once = function.is_point_to_point() || (self.is_ring && shape.nodes == shape.ranks);
+        self.has_true_kernel() || (sends_at_once && self.sending_at.is_some())
+    }
+
+    /// The latest end that is known.
+    pub(super) fn ended(&self) -> Option<i64> {
+        if self.has_true_kernel() { self.kernel.stop } else { self.last_transfer }
+    }
+
+    pub(super) fn has_kernel_events(&self) -> bool {
+        self.kernel.start.is_some()
+    }
+
+    /// Whether it has done anything that could be timed.
+    pub(super) fn has_stirred(&self) -> bool {
+        self.has_kernel_events() || self.last_transfer.is_some()
+    }
+}

@@ -1,0 +1,161 @@
+//! One GPU of one process: its communicators, its operations and the connections that its NIC carries.
+
+use std::hash::{BuildHasher, Hash};
+
+use ncclscope_journal::{self as journal, Communicator, ConnectionState};
+use ncclscope_model::observation::{
+    self, CommId, Hardware, LocalRank, Member, Membership, Progress, Reply, Request,
+};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::SECOND;
+use crate::flows::Flows;
+use crate::gated::{NicId, Timings};
+use crate::metrics::Metrics;
+use crate::operations::{Operations, Shape, Summaries};
+use crate::rounds::Now;
+
+/// How long a destroyed communicator is still reported, for the sake of its last steps.
+const LEFT_STAYS_FOR: i64 = 5 * SECOND;
+
+pub(crate) struct Rank {
+    pub(crate) id: LocalRank,
+    pub(crate) hardware: Hardware,
+    pub(crate) nic: NicId,
+    pub(crate) operations: Operations,
+    /// Its number in metrics: the launcher's, else its rank in its first communicator.
+    label: u32,
+    has_exited: bool,
+    seats: FxHashMap<u64, Seat>,
+    flows: Flows,
+}
+
+/// A place in a communicator.
+struct Seat {
+    member: journal::Member,
+    shape: Shape,
+    left_at: Option<i64>,
+}
+
+impl Rank {
+    pub(crate) fn new(
+        id: LocalRank,
+        process: &journal::Process,
+        first: &Communicator,
+        is_only_gpu: bool,
+    ) -> Self {
+        let mut rank = Self {
+            id,
+            hardware: Hardware { uses_rdma: process.uses_rdma, ..Hardware::default() },
+            nic: NicId::default(),
+            operations: Operations::default(),
+            label: process.job_rank.filter(|_| is_only_gpu).unwrap_or(first.member.rank),
+            has_exited: false,
+            seats: FxHashMap::default(),
+            flows: Flows::default(),
+        };
+        rank.find_nic();
+        rank
+    }
+
+    /// Ranks that are nearest to the same RDMA devices share them. With none known, each has its own.
+    pub(crate) fn find_nic(&mut self) {
+        fn hash(value: impl Hash) -> NicId {
+            NicId(FxBuildHasher.hash_one(value))
+        }
+        let names: Vec<_> = self.hardware.nics.iter().map(|nic| &nic.name).collect();
+        self.nic = if names.is_empty() { hash(self.id) } else { hash(names) };
+    }
+
+    pub(crate) fn has(&self, member: journal::Member) -> bool {
+        self.seats.get(&member.communicator).is_some_and(|seat| seat.member == member)
+    }
+
+    /// Two ranks of one communicator are never the same GPU.
+    pub(crate) fn could_join(&self, communicator: &Communicator) -> bool {
+        self.seats
+            .get(&communicator.member.communicator)
+            .is_none_or(|seat| seat.member == communicator.member)
+    }
+
+    pub(crate) fn join(&mut self, &Communicator { member, ranks, nodes, .. }: &Communicator) {
+        self.seats.insert(member.communicator, Seat { member, shape: Shape { ranks, nodes }, left_at: None });
+    }
+
+    pub(crate) fn leave(&mut self, member: journal::Member, now: Now) {
+        self.seats.get_mut(&member.communicator).into_iter().for_each(|seat| seat.left_at = Some(now.nanos));
+        self.operations.abandon(|operation| operation.member == member);
+    }
+
+    pub(crate) fn exit(&mut self, now: Now, summaries: &mut Summaries, metrics: &Metrics) {
+        self.has_exited = true;
+        self.operations.abandon(|_| true);
+        self.settle(now, summaries, metrics);
+    }
+
+    pub(crate) fn settle(&mut self, now: Now, summaries: &mut Summaries, metrics: &Metrics) {
+        let Self { operations, seats, label, .. } = self;
+        let shape_of = |member: journal::Member| seats.get(&member.communicator).map(|seat| seat.shape);
+        operations.settle(now, shape_of, |done| {
+            summaries.add(&done);
+            metrics.operation(*label, &done);
+        });
+        for (_, seat) in
+            seats.extract_if(|_, seat| seat.left_at.is_some_and(|at| now.age_of(at) > LEFT_STAYS_FOR))
+        {
+            operations.forget(seat.member);
+        }
+    }
+
+    pub(crate) fn update_connections(&mut self, states: Vec<ConnectionState>, metrics: &Metrics) {
+        let (sent, received) =
+            self.flows.update(states, |communicator| self.seats.contains_key(&communicator));
+        metrics.network(self.label, sent, received);
+    }
+
+    pub(crate) fn describe(&self, process: &journal::Process) -> observation::Rank {
+        let membership = |seat: &Seat| Membership {
+            member: member(seat.member),
+            ranks: seat.shape.ranks,
+            has_left: seat.left_at.is_some(),
+        };
+        observation::Rank {
+            id: self.id,
+            pid: process.pid,
+            node: process.node.clone(),
+            job_rank: process.job_rank,
+            has_exited: self.has_exited,
+            memberships: self.seats.values().map(membership).collect(),
+            hardware: self.hardware.clone(),
+        }
+    }
+
+    pub(crate) fn report(&self, request: &Request, now: Now, timings: &Timings, reply: &mut Reply) {
+        self.flows.report(self.id, request, now, timings, reply);
+        if self.has_exited {
+            return;
+        }
+        let shape_of = |member: journal::Member| self.seats.get(&member.communicator).map(|seat| seat.shape);
+        reply
+            .activity
+            .extend(request.slice.and_then(|slice| self.operations.activity(self.id, slice, shape_of)));
+        reply.waits.extend(self.operations.waits(now, shape_of));
+        if let Some(progress) = &mut reply.progress {
+            progress
+                .push(Progress { ends: self.flows.ends(), ..self.operations.progress(self.id, shape_of) });
+        }
+    }
+}
+
+pub(crate) fn member(journal::Member { communicator, rank }: journal::Member) -> Member {
+    Member { communicator: CommId(communicator), rank }
+}
+
+/// A connection as both of its ends name it.
+pub(crate) fn connection(
+    journal::Connection { origin, route }: journal::Connection,
+) -> observation::Connection {
+    let (from, to) = if route.sends { (origin.rank, route.peer) } else { (route.peer, origin.rank) };
+    let (channel, point_to_point) = (route.channel, route.point_to_point);
+    observation::Connection { communicator: CommId(origin.communicator), from, to, channel, point_to_point }
+}

@@ -1,0 +1,53 @@
+//! The one binary: `ncclscope`.
+
+#![forbid(unsafe_code)]
+
+mod agent;
+mod duration;
+mod plugin;
+mod run;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Profiles NCCL across GPU jobs, and names the link, node or rank that slows one.
+#[derive(Parser)]
+#[command(name = "ncclscope", version)]
+enum Command {
+    /// Run a command with the profiler loaded, and show what slows it
+    Run(run::Arguments),
+    /// What the operator adds to a job's pods
+    #[command(subcommand)]
+    Agent(agent::Command),
+}
+
+/// As `env` and `timeout` do, so that our own failure is not taken for the job's.
+const OWN_FAILURE: u8 = 125;
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Run(arguments) => run::run(arguments),
+        Command::Agent(command) => agent::run(command).map(|()| ExitCode::SUCCESS),
+    };
+    outcome.unwrap_or_else(|error| {
+        say(format_args!("{error:#}"));
+        ExitCode::from(OWN_FAILURE)
+    })
+}
+
+/// One line on standard error. If that is closed, nobody is listening, and it is no reason to stop.
+fn say(message: impl std::fmt::Display) {
+    let _ = std::io::stderr().write_all(format!("ncclscope: {message}\n").as_bytes());
+}
+
+fn log_to_stderr(level: tracing::Level) {
+    let format =
+        tracing_subscriber::fmt().with_max_level(level).with_target(false).log_internal_errors(false);
+    format.with_writer(std::io::stderr).init();
+}
+
+fn single_thread_runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()
+}

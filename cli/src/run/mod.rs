@@ -1,0 +1,76 @@
+//! `ncclscope run`: an agent and a collector around one command.
+//!
+//! All that can go wrong on our side is tried before the command starts. After that, nothing of ours
+//! stops it or changes its exit status.
+
+mod job;
+mod journals;
+mod monitor;
+mod report_file;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use ncclscope_diagnosis::Settings;
+use ncclscope_report::Report;
+
+use crate::{duration, log_to_stderr, plugin, say};
+use monitor::Monitor;
+use report_file::ReportFile;
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// Write the job's report to this .json file
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// How long a link must stay slow, or a rank late, to be a finding
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration::parse)]
+    slow_for: Duration,
+    /// How long ranks must wait with nothing moving to be a finding
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration::parse)]
+    stall_after: Duration,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub(crate) fn run(Arguments { report, slow_for, stall_after, command }: Arguments) -> Result<ExitCode> {
+    log_to_stderr(tracing::Level::WARN);
+    let report_file = report.map(ReportFile::prepare).transpose()?;
+    let plugin = plugin::find()?;
+    let journals = journals::make_folder()?;
+    let monitor = Monitor::start(journals.path(), Settings { slow_for, stall_after, ..Settings::default() })?;
+
+    let status = job::run(&command, &plugin, journals.path())?;
+
+    let Some(report) = monitor.finish() else {
+        say("profiling failed, so there is no report; the command was not affected");
+        return Ok(status);
+    };
+    summarize(&report);
+    if let Some(Err(error)) = report_file.map(|file| file.write(&report)) {
+        say(format_args!("{error:#}"));
+    }
+    Ok(status)
+}
+
+fn summarize(report: &Report) {
+    if report.ranks == 0 {
+        return say(
+            "no process made an NCCL communicator with the plugin loaded. NCCL_DEBUG=INFO makes NCCL say why",
+        );
+    }
+    let count = |number: usize, noun: &str| format!("{number} {noun}{}", if number == 1 { "" } else { "s" });
+    let timed = report.links.iter().filter(|link| link.bits_per_second.is_some()).count();
+    say(format_args!(
+        "{} on {}, {} timed, {}",
+        count(report.ranks, "rank"),
+        count(report.nodes, "node"),
+        count(timed, "link"),
+        count(report.findings.len(), "finding")
+    ));
+    report.notes.iter().for_each(say);
+}

@@ -1,0 +1,133 @@
+//! Reads and diagnoses while the command runs, on a thread of its own so that even a panic leaves the command alone.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use ncclscope_agent::{Folder, READ_EVERY};
+use ncclscope_diagnosis::{COLLECT_EVERY, Diagnosis, Settings, Source};
+use ncclscope_model::FindingKind;
+use ncclscope_report::{Operation, Report, VERSION};
+
+use crate::say;
+
+/// Diagnosis stays a little behind the present, so the job's last moments need this long to count.
+const LAST_ROUND_AFTER: Duration = Duration::from_millis(200);
+
+pub(super) struct Monitor {
+    stop: Sender<()>,
+    thread: JoinHandle<Report>,
+}
+
+impl Monitor {
+    pub(super) fn start(journals: &Path, settings: Settings) -> Result<Self> {
+        let (stop, stopped) = mpsc::channel();
+        let folder = Folder::new(journals);
+        let thread = thread::Builder::new().name("monitor".into()).spawn(move || {
+            let started = (Timestamp::now(), Instant::now());
+            Collector { folder, diagnosis: Diagnosis::new(settings), started, shown: BTreeMap::new() }
+                .run(&stopped)
+        })?;
+        Ok(Self { stop, thread })
+    }
+
+    /// `None` if the thread failed.
+    pub(super) fn finish(self) -> Option<Report> {
+        drop(self.stop);
+        self.thread.join().ok()
+    }
+}
+
+struct Collector {
+    folder: Folder,
+    diagnosis: Diagnosis,
+    started: (Timestamp, Instant),
+    /// By id, the kind of each finding as last shown, and whether it was open.
+    shown: BTreeMap<String, (FindingKind, bool)>,
+}
+
+impl Collector {
+    fn run(mut self, stopped: &Receiver<()>) -> Report {
+        let mut next_round = Instant::now();
+        while stopped.recv_timeout(READ_EVERY.min(next_round.saturating_duration_since(Instant::now())))
+            == Err(RecvTimeoutError::Timeout)
+        {
+            if Instant::now() < next_round {
+                self.folder.read();
+            } else {
+                next_round = Instant::now() + COLLECT_EVERY;
+                self.round();
+            }
+        }
+        self.round();
+        if self.diagnosis.ranks() > 0 {
+            thread::sleep(LAST_ROUND_AFTER);
+            self.round();
+        }
+        self.report()
+    }
+
+    fn round(&mut self) {
+        let source = Source::default();
+        let request = self.diagnosis.request(&source);
+        let asked_at = self.now();
+        let reply = self.folder.answer(&request);
+        self.diagnosis.absorb(&source, asked_at, self.now(), reply);
+        self.diagnosis.conclude(self.now());
+        self.show_changes();
+    }
+
+    /// The wall clock, were it never set.
+    fn now(&self) -> Timestamp {
+        self.started.0 + self.started.1.elapsed()
+    }
+
+    fn show_changes(&mut self) {
+        let before = std::mem::take(&mut self.shown);
+        for finding in self.diagnosis.findings() {
+            let state = (finding.kind, finding.is_open());
+            match finding.until {
+                _ if before.get(&finding.id) == Some(&state) => {}
+                None => say(format_args!("{}: {}", finding.kind, finding.message)),
+                Some(until) => {
+                    let seconds = until.duration_since(finding.since).as_secs_f64();
+                    say(format_args!(
+                        "{} {} has cleared, after {seconds:.0} s",
+                        finding.kind,
+                        site(&finding)
+                    ));
+                }
+            }
+            self.shown.insert(finding.id, state);
+        }
+    }
+
+    fn report(&self) -> Report {
+        let operations = self.folder.agent().operations().into_iter().map(|summary| Operation {
+            name: summary.function.to_string(),
+            bytes: summary.bytes,
+            count: summary.count,
+            median_seconds: summary.median_seconds,
+        });
+        Report {
+            version: VERSION,
+            ranks: self.diagnosis.ranks(),
+            nodes: self.diagnosis.nodes(),
+            findings: self.diagnosis.findings(),
+            notes: self.diagnosis.notes(),
+            links: self.diagnosis.links(),
+            operations: operations.collect(),
+        }
+    }
+}
+
+fn site(finding: &ncclscope_model::Finding) -> String {
+    match (&finding.from, &finding.to, &finding.at) {
+        (Some(from), Some(to), _) => format!("from {} to {}", from.node, to.node),
+        (.., at) => at.iter().map(|at| format!("at {}", at.node)).collect(),
+    }
+}

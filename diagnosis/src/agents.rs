@@ -1,0 +1,96 @@
+//! The collector's dealings with each agent: its cursor, its clock, and whether it is still heard.
+
+use ncclscope_model::Reply;
+use ncclscope_model::observation::Cursor;
+use rustc_hash::FxHashMap;
+
+use crate::clock::Offset;
+use crate::{Nanos, SECOND, Source};
+
+/// After this long without an answer, nothing is known of an agent's ranks.
+const SILENT_AFTER: Nanos = 2 * SECOND;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct AgentId(pub(crate) u32);
+
+#[derive(Default)]
+pub(crate) struct Agents {
+    ids: std::collections::HashMap<String, AgentId>,
+    all: FxHashMap<AgentId, Agent>,
+    next_id: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct Agent {
+    pub(crate) cursor: Cursor,
+    pub(crate) offset: Option<Offset>,
+    /// Its replies cover the time until this.
+    pub(crate) heard_at: Option<Nanos>,
+    pub(crate) asked_slice: Option<(Nanos, Nanos)>,
+    pub(crate) has_seen_ranks: bool,
+}
+
+/// What to make of a reply.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Standing {
+    /// Late or repeated: what it says has been, or will be, heard in another.
+    Stale,
+    /// The agent's clock was set, so the times in it mean nothing.
+    ClockStepped,
+    Sound,
+}
+
+impl Agent {
+    pub(crate) fn hear(&mut self, (asked_at, answered_at): (Nanos, Nanos), reply: &Reply) -> Standing {
+        if reply.after != self.cursor || self.heard_at.is_some_and(|heard_at| asked_at < heard_at) {
+            return Standing::Stale;
+        }
+        let measured = Offset::of_round_trip((asked_at, answered_at), (reply.asked_at, reply.answered_at));
+        let narrowed = self.offset.map_or(Some(measured), |known| known.narrowed_by(measured));
+        (self.cursor, self.offset, self.heard_at) =
+            (reply.cursor, narrowed.or(Some(measured)), Some(asked_at));
+        if narrowed.is_some() { Standing::Sound } else { Standing::ClockStepped }
+    }
+
+    pub(crate) fn is_heard(&self, now: Nanos) -> bool {
+        self.heard_at.is_some_and(|at| now - at < SILENT_AFTER)
+    }
+}
+
+impl Agents {
+    pub(crate) fn enter(&mut self, source: &Source) -> (AgentId, &mut Agent) {
+        let id = self.ids.get(&source.id).copied().unwrap_or_else(|| {
+            self.next_id += 1;
+            self.ids.insert(source.id.clone(), AgentId(self.next_id));
+            AgentId(self.next_id)
+        });
+        (id, self.all.entry(id).or_default())
+    }
+
+    pub(crate) fn remove(&mut self, source: &Source) -> Option<AgentId> {
+        let id = self.ids.remove(&source.id)?;
+        self.all.remove(&id);
+        Some(id)
+    }
+
+    pub(crate) fn find(&self, source: &Source) -> Option<&Agent> {
+        self.get(*self.ids.get(&source.id)?)
+    }
+
+    pub(crate) fn get(&self, id: AgentId) -> Option<&Agent> {
+        self.all.get(&id)
+    }
+
+    pub(crate) fn is_heard(&self, id: AgentId, now: Nanos) -> bool {
+        self.get(id).is_some_and(|agent| agent.is_heard(now))
+    }
+
+    pub(crate) fn any_is_silent(&self, now: Nanos) -> bool {
+        self.all.values().any(|agent| agent.has_seen_ranks && !agent.is_heard(now))
+    }
+
+    /// The time until which every agent that is still heard has reported.
+    pub(crate) fn all_heard_until(&self, now: Nanos) -> Option<Nanos> {
+        self.all.values().filter(|agent| agent.is_heard(now)).filter_map(|agent| agent.heard_at).min()
+    }
+}

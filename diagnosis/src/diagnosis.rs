@@ -1,0 +1,164 @@
+//! One job's diagnosis: a round's steps, in order.
+
+use jiff::Timestamp;
+use ncclscope_model::observation::Keep;
+use ncclscope_model::{Finding, Link, Reply, Request};
+
+use crate::agents::{Agents, Standing};
+use crate::ledger::Ledger;
+use crate::links::Links;
+use crate::roster::Roster;
+use crate::sampling::Sampling;
+use crate::settings::nanos;
+use crate::stalls::Stalls;
+use crate::stragglers::Stragglers;
+use crate::{COLLECT_EVERY, MILLISECOND, Nanos, NodeFacts, Settings, Source, notes};
+
+/// An event this old is in its agent's reply, and so is the other end of a transfer.
+const SETTLING: Nanos = 150 * MILLISECOND;
+
+/// All that is known of one job. Every time given to it must come from one clock that never steps.
+pub struct Diagnosis {
+    settings: Settings,
+    epoch: Option<Timestamp>,
+    concluded_at: Option<Nanos>,
+    /// The span of time that this round's replies tell the ranks' activity for.
+    slice: Option<(Nanos, Nanos)>,
+    agents: Agents,
+    roster: Roster,
+    sampling: Sampling,
+    links: Links,
+    stragglers: Stragglers,
+    stalls: Stalls,
+    ledger: Ledger,
+}
+
+impl Diagnosis {
+    /// A job of which nothing is known yet.
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            settings,
+            epoch: None,
+            concluded_at: None,
+            slice: None,
+            agents: Agents::default(),
+            roster: Roster::default(),
+            sampling: Sampling::default(),
+            links: Links::default(),
+            stragglers: Stragglers::default(),
+            stalls: Stalls::default(),
+            ledger: Ledger::default(),
+        }
+    }
+
+    /// Changes the settings, and keeps what was learnt.
+    pub fn configure(&mut self, settings: Settings) {
+        self.settings = settings;
+    }
+
+    /// Says what is known of a node from outside the job.
+    pub fn describe_node(&mut self, node: &str, facts: NodeFacts) {
+        self.roster.describe_node(node, facts);
+    }
+
+    /// What to ask of an agent in this round.
+    pub fn request(&mut self, source: &Source) -> Request {
+        let (id, agent) = self.agents.enter(source);
+        agent.asked_slice = agent.offset.and(self.slice);
+        let to_agent = |time| agent.offset.map(|offset| offset.to_agent(time));
+        // An instant that every agent hears of in this round, before it comes.
+        let next_stretch = self.concluded_at.and_then(|at| to_agent(at + 2 * nanos(COLLECT_EVERY)));
+        Request {
+            after: agent.cursor,
+            keep: next_stretch.zip(self.sampling.steps(id)).map(|(from, steps)| Keep { from, steps }),
+            slice: self.slice.and_then(|(from, to)| to_agent(from).zip(to_agent(to))),
+            most_links: self.sampling.links_per_rank(),
+            watched: self.links.watched_by(id),
+            wants_progress: self.stalls.wants_progress(),
+        }
+    }
+
+    /// Takes an agent's reply, with the times at which its request left and at which it came.
+    pub fn absorb(&mut self, source: &Source, asked_at: Timestamp, answered_at: Timestamp, reply: Reply) {
+        let (asked_at, answered_at) = (self.since_epoch(asked_at), self.since_epoch(answered_at));
+        let (id, agent) = self.agents.enter(source);
+        let standing = agent.hear((asked_at, answered_at), &reply);
+        let Some(offset) = agent.offset.filter(|_| standing != Standing::Stale) else { return };
+        if let Some(ranks) = reply.roster {
+            agent.has_seen_ranks |= !ranks.is_empty();
+            self.roster.replace(id, source, ranks);
+        }
+        if standing == Standing::ClockStepped {
+            return self.links.distrust_times_of(id, answered_at);
+        }
+        self.links.take_steps(&self.roster, id, reply.steps);
+        self.links.take_flows(&self.roster, id, answered_at, reply.outflows, reply.inflows);
+        if agent.asked_slice.is_some() && agent.asked_slice == self.slice {
+            self.stragglers.take(&self.roster, id, reply.activity);
+        }
+        self.stalls.take(&self.roster, id, offset, reply.waits, reply.progress);
+    }
+
+    /// Says that an agent's pod is gone.
+    pub fn retire(&mut self, source: &Source) {
+        if let Some(id) = self.agents.remove(source) {
+            self.roster.retire(id);
+            self.stalls.retire(id);
+        }
+    }
+
+    /// Ends a round: weighs what has come, and opens and clears findings.
+    pub fn conclude(&mut self, time: Timestamp) {
+        let now = self.since_epoch(time);
+        let Self { settings, agents, roster, links, stragglers, stalls, ledger, .. } = self;
+        if roster.tidy(|| links.ports()) {
+            links.forget_departed(roster);
+        }
+        let horizon = agents.all_heard_until(now).unwrap_or(now) - SETTLING;
+        let mut verdicts = links.conclude(roster, agents, settings, horizon, ledger);
+        verdicts.extend(stragglers.conclude(roster, settings, self.slice));
+        verdicts.extend(stalls.conclude(roster, agents, settings, now, |ports| links.is_gated(ports)));
+        ledger.settle(verdicts, now, time);
+
+        self.sampling.plan(roster, links.are_all_gated(), links.ends());
+        self.slice = self
+            .concluded_at
+            .filter(|&before| before < now)
+            .map(|before| (before - SETTLING, now - SETTLING));
+        self.concluded_at = Some(now);
+    }
+
+    /// Open findings, the worst first, and then those that have cleared.
+    pub fn findings(&self) -> Vec<Finding> {
+        self.ledger.findings()
+    }
+
+    /// Advice that blames no place.
+    pub fn notes(&self) -> Vec<String> {
+        notes::about(&self.roster, &self.links())
+    }
+
+    /// The links seen to carry traffic, by sender and receiver.
+    pub fn links(&self) -> Vec<Link> {
+        self.links.list(&self.roster)
+    }
+
+    /// The most ranks that the job has had at one time.
+    pub fn ranks(&self) -> usize {
+        self.roster.size().0
+    }
+
+    /// The nodes that they were on.
+    pub fn nodes(&self) -> usize {
+        self.roster.size().1
+    }
+
+    /// Whether this agent has seen a process that loaded the plugin.
+    pub fn is_reporting(&self, source: &Source) -> bool {
+        self.agents.find(source).is_some_and(|agent| agent.has_seen_ranks)
+    }
+
+    fn since_epoch(&mut self, time: Timestamp) -> Nanos {
+        time.duration_since(*self.epoch.get_or_insert(time)).as_nanos() as Nanos
+    }
+}

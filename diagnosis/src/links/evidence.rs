@@ -1,0 +1,76 @@
+//! Whether something has been slow for long enough, and whether it has recovered.
+//!
+//! A fault is a ceiling: a slow link is never fast, whereas a healthy one is often slow for a moment.
+//! So samples are summed with a floor of zero (a CUSUM), and one fast sample undoes several slow ones.
+
+use crate::settings::nanos;
+use crate::{Nanos, SECOND, Settings};
+
+/// The most that one round can count for. Samples of one moment share its accidents.
+pub(super) const WEIGHT_OF_A_ROUND: f64 = 8.0;
+const SUSPECT_FROM: f64 = 3.0;
+/// More than one round can give.
+const CONVINCING: f64 = 12.0;
+/// So that a long run of slow samples does not outweigh the present.
+const MOST: f64 = 24.0;
+
+/// What one sample adds to the case for a fault, and to the case that it is over.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Vote {
+    pub(super) slow: f64,
+    pub(super) recovered: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Evidence {
+    slow: Run,
+    recovered: Run,
+    is_confirmed: bool,
+    ended_at: Option<Nanos>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Run {
+    score: f64,
+    since: Nanos,
+}
+
+impl Run {
+    /// Returns whether the run is convincing, and has lasted.
+    fn add(&mut self, amount: f64, (began, ended): (Nanos, Nanos), lasts: Nanos) -> bool {
+        if self.score == 0.0 {
+            self.since = began;
+        }
+        self.score = (self.score + amount).clamp(0.0, MOST);
+        amount > 0.0 && self.score >= CONVINCING && ended - self.since >= lasts
+    }
+}
+
+impl Evidence {
+    pub(super) fn add(&mut self, vote: Vote, weight: f64, span: (Nanos, Nanos), settings: &Settings) {
+        let slow_for = nanos(settings.slow_for);
+        if !self.is_confirmed {
+            self.is_confirmed = self.slow.add(vote.slow * weight, span, slow_for);
+        } else if self.recovered.add(
+            vote.recovered * weight,
+            span,
+            (slow_for / 2).clamp(SECOND * 3 / 2, 5 * SECOND),
+        ) {
+            *self = Self { ended_at: Some(self.recovered.since), ..Self::default() };
+        }
+    }
+
+    pub(super) fn is_confirmed(&self) -> bool {
+        self.is_confirmed
+    }
+
+    /// Since when it has looked slow, if it does.
+    pub(super) fn suspect_since(&self) -> Option<Nanos> {
+        (self.is_confirmed || self.slow.score >= SUSPECT_FROM).then_some(self.slow.since)
+    }
+
+    /// When a confirmed fault ended, told once.
+    pub(super) fn take_end(&mut self) -> Option<Nanos> {
+        self.ended_at.take()
+    }
+}

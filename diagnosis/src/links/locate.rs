@@ -1,0 +1,215 @@
+//! Traces slow links to the smallest cause that explains them and that no healthy link contradicts:
+//! something that many share, else a port, else the link itself.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ncclscope_model::timing::quantile;
+
+use super::evidence::Evidence;
+use super::link::Link;
+use super::reference::Reference;
+use super::{Ports, claims};
+use crate::ledger::{Cause, Claim, Ledger, Verdict};
+use crate::roster::{PortId, Roster};
+use crate::{Nanos, SECOND};
+
+/// A link that was last weighed longer ago neither supports a cause nor contradicts it.
+const COUNTS_FOR: Nanos = 30 * SECOND;
+/// Links that one port holds back run at about one rate.
+const ALIKE_WITHIN: f64 = 1.3;
+const FABRIC: &str = "the whole fabric";
+
+/// A link under suspicion, as a witness for some cause.
+#[derive(Clone, Copy)]
+pub(super) struct Witness {
+    pub(super) ports: Ports,
+    pub(super) since: Nanos,
+    is_confirmed: bool,
+    pub(super) rate: f64,
+    pub(super) nic_rate: f64,
+    pub(super) reference: Reference,
+}
+
+impl Witness {
+    fn of(ports: Ports, link: &Link, evidence: &[Evidence]) -> Option<Self> {
+        let shortfall = link.shortfall.as_ref()?;
+        Some(Self {
+            ports,
+            since: evidence.iter().filter_map(Evidence::suspect_since).min()?,
+            is_confirmed: evidence.iter().any(Evidence::is_confirmed),
+            rate: shortfall.rate.median()?,
+            nic_rate: shortfall.nic_rate.median()?,
+            reference: shortfall.reference,
+        })
+    }
+
+    pub(super) fn share(&self) -> f64 {
+        self.rate / self.reference.rate
+    }
+}
+
+pub(super) fn verdicts(
+    links: &mut BTreeMap<Ports, Link>,
+    roster: &Roster,
+    now: Nanos,
+    ledger: &Ledger,
+) -> Vec<Verdict> {
+    let mut verdicts = Vec::new();
+    for (&(from, to), link) in links.iter_mut() {
+        let ends = [link.itself.take_end(), link.sender.take_end(), link.receiver.take_end()];
+        if let Some(at) = ends.into_iter().flatten().max() {
+            let causes = [Cause::slow_link((from, to)), Cause::SlowNode(from), Cause::SlowNode(to)];
+            verdicts.extend(causes.map(|cause| Verdict::Ended(cause, at)));
+        }
+    }
+    let is_confirmed =
+        |link: &Link| [link.itself, link.sender, link.receiver].iter().any(Evidence::is_confirmed);
+    if links.values().any(is_confirmed) {
+        let counts =
+            |link: &Link| is_confirmed(link) || link.weighed_at.is_some_and(|at| now - at < COUNTS_FOR);
+        let unexplained =
+            links.iter().filter(|(_, link)| counts(link)).map(|(&ports, link)| (ports, link)).collect();
+        let mut search = Search { roster, ledger, unexplained, claims: Vec::new() };
+        search.shared_causes();
+        search.slow_ports();
+        search.slow_links();
+        verdicts.extend(search.claims.into_iter().map(Verdict::from));
+    }
+    verdicts
+}
+
+struct Search<'a> {
+    roster: &'a Roster,
+    ledger: &'a Ledger,
+    unexplained: BTreeMap<Ports, &'a Link>,
+    claims: Vec<Claim>,
+}
+
+impl Search<'_> {
+    fn shared_causes(&mut self) {
+        let slow = |(&ports, link): (&Ports, &&Link)| Witness::of(ports, link, &[link.itself]);
+        if self.unexplained.iter().filter_map(slow).count() < 2 && !self.ledger.has_open_shared() {
+            return;
+        }
+        // The links within a group and those that leave it cross different cables.
+        let mut sets = BTreeMap::<(String, bool), Vec<Ports>>::new();
+        for &(from, to) in self.unexplained.keys() {
+            let (near, far) = (self.groups(from), self.groups(to));
+            for group in near.union(&far) {
+                sets.entry((group.clone(), near.contains(group) && far.contains(group)))
+                    .or_default()
+                    .push((from, to));
+            }
+        }
+        let mut sets: Vec<_> = sets.into_iter().collect();
+        sets.sort_by_key(|(_, members)| std::cmp::Reverse(members.len()));
+        for ((name, _), members) in sets {
+            let witnesses: Vec<_> =
+                members.iter().filter_map(|ports| slow(self.unexplained.get_key_value(ports)?)).collect();
+            let Some(first) = witnesses.first() else { continue };
+            let meet_in = |port: PortId| witnesses.iter().all(|of| of.ports.0 == port || of.ports.1 == port);
+            let is_wide = witnesses.len() * 10 >= members.len() * 9
+                && !meet_in(first.ports.0)
+                && !meet_in(first.ports.1);
+            // While it recovers, its last slow links are still its own.
+            let is_known = self.ledger.is_open(&Cause::Shared(name.clone()));
+            if is_wide || is_known {
+                let claim = claims::shared(self.roster, name, &witnesses);
+                self.explain(&witnesses, claim);
+            }
+        }
+    }
+
+    /// What a port has in common with others.
+    fn groups(&self, port: PortId) -> BTreeSet<String> {
+        let Some(port) = self.roster.port(port) else { return BTreeSet::new() };
+        let rail = (!port.place.nics.is_empty()).then(|| format!("rail {}", port.place.nics.join("+")));
+        let topology = self.roster.facts(port).into_iter().flat_map(|facts| facts.topology.iter().cloned());
+        topology.chain(rail).chain([FABRIC.to_owned()]).collect()
+    }
+
+    fn slow_ports(&mut self) {
+        let mut touching = BTreeMap::<PortId, Vec<Ports>>::new();
+        for (&(from, to), _) in self.unexplained.iter().filter(|(_, link)| link.is_suspect()) {
+            touching.extend([(from, Vec::new()), (to, Vec::new())]);
+        }
+        for &ports in self.unexplained.keys() {
+            for port in [ports.0, ports.1] {
+                touching.entry(port).and_modify(|links| links.push(ports));
+            }
+        }
+        // A port that is already blamed comes first, and then the one that explains most.
+        let mut candidates: Vec<_> =
+            touching.iter().map(|(&port, links)| (port, links, self.against(port, links).len())).collect();
+        candidates.retain(|&(_, _, explained)| explained > 0);
+        candidates.sort_by_cached_key(|&(port, _, explained)| {
+            std::cmp::Reverse((self.ledger.is_open(&Cause::SlowNode(port)), explained))
+        });
+        for (port, links, _) in candidates {
+            let witnesses = self.against(port, links);
+            let claim = claims::port(self.roster, port, &witnesses);
+            self.explain(&witnesses, claim);
+        }
+    }
+
+    /// The slow links that a port explains. A NIC can be slow in one direction only.
+    fn against(&self, port: PortId, links: &[Ports]) -> Vec<Witness> {
+        let seen = links.iter().filter_map(|&ports| {
+            let link = self.unexplained.get(&ports)?;
+            let side = if ports.0 == port { link.sender } else { link.receiver };
+            Some((ports.0 == port, Witness::of(ports, link, &[link.itself, side])))
+        });
+        let seen: Vec<_> = seen.collect();
+        let witnesses = |side: Option<bool>| {
+            let of_side: Vec<_> =
+                seen.iter().filter(|(sends, _)| side.is_none_or(|side| side == *sends)).collect();
+            let slow: Vec<_> = of_side.iter().filter_map(|(_, witness)| *witness).collect();
+            let typical = median(slow.iter().map(|witness| witness.nic_rate))?;
+            let alike =
+                slow.iter().filter(|of| of.nic_rate.max(typical) <= of.nic_rate.min(typical) * ALIKE_WITHIN);
+            let peers: BTreeSet<_> =
+                alike.clone().map(|of| if of.ports.0 == port { of.ports.1 } else { of.ports.0 }).collect();
+            let is_convincing = peers.len() >= 2 && alike.count() * 3 >= of_side.len() * 2;
+            (is_convincing || self.ledger.is_open(&Cause::SlowNode(port))).then_some(slow)
+        };
+        [None, Some(true), Some(false)].into_iter().find_map(witnesses).unwrap_or_default()
+    }
+
+    fn slow_links(&mut self) {
+        let witness = |ports: Ports| {
+            self.unexplained.get(&ports).and_then(|link| Witness::of(ports, link, &[link.itself]))
+        };
+        let mut found = Vec::new();
+        for forth in
+            self.unexplained.keys().filter_map(|&ports| witness(ports)).filter(|forth| forth.is_confirmed)
+        {
+            // A slow direction delays the other's acknowledgements, and a bad cable slows both: blame the slower.
+            let back = witness((forth.ports.1, forth.ports.0));
+            let standing = |of: &Witness| of.share() * if of.ports.0 < of.ports.1 { 1.0 } else { 1.1 };
+            let is_known = self.ledger.is_open(&Cause::slow_link(forth.ports));
+            if back.is_none_or(|back| standing(&forth) <= standing(&back) || (is_known && !back.is_confirmed))
+            {
+                found.extend(claims::link(self.roster, &forth, back.as_ref()));
+            }
+        }
+        self.claims.append(&mut found);
+    }
+
+    /// Its witnesses are explained even while the claim is not ripe, so that none is blamed by itself meanwhile.
+    fn explain(&mut self, witnesses: &[Witness], claim: Option<Claim>) {
+        for witness in witnesses {
+            self.unexplained.remove(&witness.ports);
+        }
+        if let Some(claim) = claim.filter(|_| witnesses.iter().any(|witness| witness.is_confirmed)) {
+            let ports = witnesses.iter().flat_map(|of| [of.ports.0, of.ports.1]).map(Cause::SlowNode);
+            let ports = ports.filter(|_| matches!(claim.cause, Cause::Shared(_)));
+            let explains =
+                witnesses.iter().map(|witness| Cause::slow_link(witness.ports)).chain(ports).collect();
+            self.claims.push(Claim { explains, ..claim });
+        }
+    }
+}
+
+pub(super) fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
+    quantile(&mut values.collect::<Vec<_>>(), 0.5)
+}

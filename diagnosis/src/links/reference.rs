@@ -1,0 +1,167 @@
+//! What a link should be able to do: by its own past, by the job's like links, or by the profile's word.
+
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
+
+use ncclscope_model::timing::{LARGE_STEP_BYTES, Sample, quantile};
+use rustc_hash::FxBuildHasher;
+
+use super::Ports;
+use super::link::Link;
+use crate::roster::{Port, Roster};
+
+/// What NCCL gets of a link's nominal rate, at least.
+const DELIVERED_SHARE: f64 = 0.9;
+/// Above the median, so that the standard holds while up to two thirds of the links are slow.
+const STANDARD_QUANTILE: f64 = 2.0 / 3.0;
+/// Smaller steps say nothing of the wire.
+const LEAST_STEP_BYTES: u32 = 4 << 10;
+
+/// Samples are compared within a class.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Class {
+    /// The transport, and the models of NIC at the two ends.
+    hardware: u64,
+    pub(super) is_small: bool,
+    /// Where a node has several NICs that we cannot tell apart, more ranks may get more through.
+    senders_log2: u8,
+}
+
+impl Class {
+    pub(super) fn hardware(from: &Port, to: &Port) -> u64 {
+        let kind = |Port { hardware, .. }: &Port| {
+            let models: Vec<_> =
+                hardware.nics.iter().filter(|_| hardware.uses_rdma).map(|nic| &nic.model).collect();
+            FxBuildHasher.hash_one((hardware.uses_rdma, models))
+        };
+        kind(from).wrapping_add(kind(to))
+    }
+
+    pub(super) fn of(sample: &Sample, hardware: u64) -> Option<Self> {
+        let senders_log2 = sample.senders.max(1).ilog2() as u8;
+        (sample.step_bytes >= LEAST_STEP_BYTES).then_some(Self {
+            hardware,
+            is_small: sample.step_bytes < LARGE_STEP_BYTES,
+            senders_log2,
+        })
+    }
+}
+
+/// The last few values of something, for their median.
+#[derive(Clone, Debug)]
+pub(super) struct Latest<const N: usize> {
+    values: [f32; N],
+    count: usize,
+}
+
+impl<const N: usize> Default for Latest<N> {
+    fn default() -> Self {
+        Self { values: [0.0; N], count: 0 }
+    }
+}
+
+impl<const N: usize> Latest<N> {
+    pub(super) fn push(&mut self, value: f64) {
+        self.values[self.count % N] = value as f32;
+        self.count += 1;
+    }
+
+    pub(super) fn median(&self) -> Option<f64> {
+        quantile(&mut self.values.map(f64::from)[..self.count.min(N)], 0.5)
+    }
+}
+
+/// What one link has shown its NICs to carry, in one class.
+pub(super) struct History {
+    pub(super) class: Class,
+    lately: Latest<9>,
+    sustained: Latest<15>,
+    /// The best that `sustained` has been.
+    past: Option<f64>,
+}
+
+impl History {
+    pub(super) fn new(class: Class) -> Self {
+        Self { class, lately: Latest::default(), sustained: Latest::default(), past: None }
+    }
+
+    /// Takes one round's samples of its class.
+    pub(super) fn learn<'a>(&mut self, samples: impl Iterator<Item = &'a Sample> + Clone, is_suspect: bool) {
+        /// Undoes the luck in a maximum, over minutes: far slower than a fault is found.
+        const FADE: f64 = 0.001;
+        let proven = |only_sustained: bool, share| {
+            let fitting = samples.clone().filter(|sample| sample.is_sustained || !only_sustained);
+            quantile(&mut fitting.map(|sample| sample.nic_at_least).collect::<Vec<_>>(), share)
+        };
+        // An upper quantile, because a late receiver drags the lower bound down.
+        proven(false, STANDARD_QUANTILE).into_iter().for_each(|rate| self.lately.push(rate));
+        // Small steps move at the pace of the processors, which comes and goes: they have no past to fall short of.
+        let Some(rate) = proven(true, 0.5).filter(|_| !self.class.is_small && !is_suspect) else { return };
+        self.sustained.push(rate);
+        if let Some(median) = self.sustained.median().filter(|_| self.sustained.count >= 5) {
+            self.past = Some(self.past.map_or(median, |past| median.max(past - (past - median) * FADE)));
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Reference {
+    pub(super) rate: f64,
+    pub(super) basis: Basis,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Basis {
+    OwnPast,
+    LikeLinks,
+    Declared,
+}
+
+/// The standard that the job's links set, by class.
+pub(super) struct References(BTreeMap<Class, f64>);
+
+impl References {
+    pub(super) fn of<'a>(links: impl Iterator<Item = &'a Link>) -> Self {
+        let mut by_class = BTreeMap::<Class, (Vec<f64>, Vec<f64>)>::new();
+        for history in links.flat_map(Link::histories) {
+            let (lately, sustained) = by_class.entry(history.class).or_default();
+            lately.extend(history.lately.median());
+            sustained.extend(history.past.or_else(|| history.sustained.median()));
+        }
+        let standard = |class: Class| {
+            // What fewer senders get through, more can.
+            let like = by_class.range(Class { senders_log2: 0, ..class }..=class).map(|(_, rates)| rates);
+            let lately = like.clone().flat_map(|(lately, _)| lately).copied().collect();
+            standard(lately, like.flat_map(|(_, sustained)| sustained).copied().collect())
+        };
+        Self(by_class.keys().filter_map(|&class| Some((class, standard(class)?))).collect())
+    }
+
+    pub(super) fn for_link(
+        &self,
+        roster: &Roster,
+        (from, to): Ports,
+        history: &History,
+    ) -> Option<Reference> {
+        let nominal = |port| roster.facts(roster.port(port)?)?.bits_per_second_per_gpu;
+        let declared = nominal(from).zip(nominal(to)).filter(|_| !history.class.is_small);
+        let outside = match declared {
+            Some((from, to)) => {
+                Some(Reference { rate: from.min(to) as f64 * DELIVERED_SHARE, basis: Basis::Declared })
+            }
+            None => self.0.get(&history.class).map(|&rate| Reference { rate, basis: Basis::LikeLinks }),
+        };
+        let own = history.past.map(|rate| Reference { rate, basis: Basis::OwnPast });
+        outside.into_iter().chain(own).max_by(|a, b| a.rate.total_cmp(&b.rate))
+    }
+}
+
+/// Short bursts read low by latency or high by buffers, so sustained rates are the better standard.
+/// But a slow link is the one most likely to be sustained: they count only if enough links agree, within reason.
+fn standard(mut lately: Vec<f64>, mut sustained: Vec<f64>) -> Option<f64> {
+    let overall = quantile(&mut lately, STANDARD_QUANTILE).filter(|_| lately.len() > 1)?;
+    let are_enough = sustained.len() >= lately.len().min(3);
+    let agreed =
+        quantile(&mut sustained, STANDARD_QUANTILE).filter(|&rate| are_enough && rate >= overall * 2.0 / 3.0);
+    Some(agreed.unwrap_or(overall))
+}

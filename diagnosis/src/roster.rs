@@ -1,0 +1,262 @@
+//! Who is in the job: ranks, their communicators, and the network ports that they send through.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use ncclscope_model::Place;
+use ncclscope_model::observation::{self, CommId, Hardware, LocalRank, Member, Membership};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::agents::AgentId;
+use crate::{NodeFacts, Source};
+
+/// Beyond this, a rank's further communicators are not followed.
+const MOST_MEMBERSHIPS: usize = 2048;
+
+/// Stays the same when the agent restarts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct RankId {
+    pub(crate) agent: AgentId,
+    pid: u32,
+    /// Which of the process's GPUs.
+    seat: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct PortId(u32);
+
+pub(crate) struct Rank {
+    pub(crate) place: Place,
+    pub(crate) port: PortId,
+    pub(crate) hardware: Hardware,
+    /// Counts up in the order that ranks were seen to exit.
+    pub(crate) exit: Option<u64>,
+    /// Whether its agent still reports on it.
+    pub(crate) is_listed: bool,
+    job_rank: Option<u32>,
+    memberships: Vec<Membership>,
+}
+
+/// Where traffic enters and leaves the network. With RDMA each GPU has its own; sockets share the node's.
+pub(crate) struct Port {
+    pub(crate) place: Place,
+    pub(crate) hardware: Hardware,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Nic {
+    OfTheNode,
+    Named(Vec<String>),
+    OfRank(RankId),
+}
+
+#[derive(Default)]
+pub(crate) struct Communicator {
+    pub(crate) ranks: u32,
+    /// With whether each has destroyed it.
+    pub(crate) members: FxHashMap<u32, (RankId, bool)>,
+}
+
+#[derive(Default)]
+pub(crate) struct Roster {
+    ranks: FxHashMap<RankId, Rank>,
+    local: FxHashMap<AgentId, BTreeMap<LocalRank, RankId>>,
+    communicators: FxHashMap<CommId, Communicator>,
+    ports: FxHashMap<PortId, Port>,
+    port_ids: HashMap<(String, Nic), PortId>,
+    facts: HashMap<String, NodeFacts>,
+    serial: u64,
+    has_changed: bool,
+    most_ranks: usize,
+    most_nodes: usize,
+    largest_communicator: usize,
+}
+
+impl Roster {
+    /// Takes an agent's whole list of ranks.
+    pub(crate) fn replace(&mut self, agent: AgentId, source: &Source, listed: Vec<observation::Rank>) {
+        self.unlist(agent);
+        let mut local = BTreeMap::new();
+        let mut seats = FxHashMap::<u32, u32>::default();
+        for rank in listed {
+            let seat = seats.entry(rank.pid).or_default();
+            let id = RankId { agent, pid: rank.pid, seat: *seat };
+            *seat += 1;
+            local.insert(rank.id, id);
+            self.enter(id, source, rank);
+        }
+        self.local.insert(agent, local);
+    }
+
+    /// Its pod is gone, and so are its processes.
+    pub(crate) fn retire(&mut self, agent: AgentId) {
+        self.serial += 1;
+        for id in self.unlist(agent) {
+            self.ranks.entry(id).and_modify(|rank| rank.exit = rank.exit.or(Some(self.serial)));
+        }
+    }
+
+    fn unlist(&mut self, agent: AgentId) -> Vec<RankId> {
+        self.has_changed = true;
+        let ids: Vec<_> = self.local.remove(&agent).unwrap_or_default().into_values().collect();
+        for &id in &ids {
+            self.ranks.entry(id).and_modify(|rank| rank.is_listed = false);
+        }
+        ids
+    }
+
+    fn enter(&mut self, id: RankId, source: &Source, rank: observation::Rank) {
+        let observation::Rank { node, job_rank, has_exited, mut memberships, hardware, .. } = rank;
+        memberships.truncate(MOST_MEMBERSHIPS);
+        for &Membership { member, ranks, has_left } in &memberships {
+            let communicator = self.communicators.entry(member.communicator).or_default();
+            communicator.ranks = ranks;
+            self.largest_communicator = self.largest_communicator.max(ranks as usize);
+            communicator.members.insert(member.rank, (id, has_left));
+        }
+        let nics = hardware.nics.iter().filter(|_| hardware.uses_rdma).map(|nic| nic.name.clone());
+        let place = Place {
+            rank: None,
+            node: source.node.clone().unwrap_or(node),
+            pod: source.pod.clone(),
+            gpu: hardware.gpu.clone(),
+            gpu_uuid: hardware.gpu_uuid.clone(),
+            nics: nics.collect(),
+        };
+        self.serial += 1;
+        let exit =
+            has_exited.then(|| self.ranks.get(&id).and_then(|known| known.exit).unwrap_or(self.serial));
+        let port = self.port_of(id, &place, &hardware);
+        self.ranks.insert(id, Rank { place, port, hardware, exit, is_listed: true, job_rank, memberships });
+    }
+
+    fn port_of(&mut self, rank: RankId, place: &Place, hardware: &Hardware) -> PortId {
+        let nic = match &place.gpu {
+            _ if !hardware.uses_rdma => Nic::OfTheNode,
+            _ if !place.nics.is_empty() => Nic::Named(place.nics.clone()),
+            Some(gpu) => Nic::Named(vec![gpu.clone()]),
+            None => Nic::OfRank(rank),
+        };
+        let id = *self.port_ids.entry((place.node.clone(), nic)).or_insert(PortId(self.serial as u32));
+        self.ports.insert(id, Port { place: place.clone(), hardware: hardware.clone() });
+        id
+    }
+
+    /// After a change: forgets what nobody can refer to any more, and numbers the ranks again.
+    /// Returns whether there was one.
+    pub(crate) fn tidy(&mut self, ports_in_use: impl FnOnce() -> FxHashSet<PortId>) -> bool {
+        if !std::mem::take(&mut self.has_changed) {
+            return false;
+        }
+        let listed = self.ranks.values().filter(|rank| rank.is_listed);
+        let live: FxHashSet<_> =
+            listed.flat_map(|rank| &rank.memberships).map(|of| of.member.communicator).collect();
+        self.communicators.retain(|id, _| live.contains(id));
+        self.ranks.retain(|_, rank| {
+            rank.is_listed || rank.memberships.iter().any(|of| live.contains(&of.member.communicator))
+        });
+        let mut used = ports_in_use();
+        used.extend(self.ranks.values().map(|rank| rank.port));
+        self.ports.retain(|id, _| used.contains(id));
+        self.port_ids.retain(|_, id| used.contains(id));
+        self.number_ranks();
+        self.place_ports();
+        self.count();
+        true
+    }
+
+    /// The launcher's numbers where they are unique, else each rank's place in its largest communicator.
+    fn number_ranks(&mut self) {
+        let mut seen = FxHashSet::default();
+        let mut running = self.ranks.values().filter(|rank| rank.is_listed && rank.exit.is_none());
+        let are_unique = running.all(|rank| rank.job_rank.is_some_and(|number| seen.insert(number)));
+        for rank in self.ranks.values_mut() {
+            let largest = rank.memberships.iter().max_by_key(|of| (of.ranks, of.member.communicator));
+            let in_largest = largest.map(|of| of.member.rank);
+            rank.place.rank = if are_unique { rank.job_rank.or(in_largest) } else { in_largest };
+        }
+    }
+
+    /// A port's place is what the ranks that use it have in common. Running ranks count before ended ones.
+    fn place_ports(&mut self) {
+        let mut placed = FxHashMap::<PortId, (bool, Place)>::default();
+        for rank in self.ranks.values() {
+            let is_running = rank.is_listed && rank.exit.is_none();
+            match placed.get_mut(&rank.port) {
+                Some((true, _)) if !is_running => {}
+                Some((was_running, place)) if *was_running == is_running => {
+                    let pod = place.pod.take().filter(|pod| Some(pod) == rank.place.pod.as_ref());
+                    *place = Place { rank: None, gpu: None, gpu_uuid: None, pod, ..rank.place.clone() };
+                }
+                _ => drop(placed.insert(rank.port, (is_running, rank.place.clone()))),
+            }
+        }
+        for (id, (_, place)) in placed {
+            self.ports.entry(id).and_modify(|port| port.place = place);
+        }
+    }
+
+    /// The most at one time, so that workers that restart are not counted again.
+    fn count(&mut self) {
+        let running = self.ranks.values().filter(|rank| rank.is_listed && rank.exit.is_none()).count();
+        let largest = self.communicators.values().map(|communicator| communicator.members.len()).max();
+        self.most_ranks = self.most_ranks.max(running).max(largest.unwrap_or(0));
+        let nodes: BTreeSet<_> = self.ranks.values().map(|rank| &rank.place.node).collect();
+        self.most_nodes = self.most_nodes.max(nodes.len()).min(self.most_ranks);
+    }
+
+    pub(crate) fn describe_node(&mut self, node: &str, facts: NodeFacts) {
+        self.facts.insert(node.to_owned(), facts);
+    }
+
+    pub(crate) fn facts(&self, port: &Port) -> Option<&NodeFacts> {
+        self.facts.get(&port.place.node)
+    }
+
+    /// The most ranks, and nodes, that the job has had.
+    pub(crate) fn size(&self) -> (usize, usize) {
+        (self.most_ranks, self.most_nodes)
+    }
+
+    /// By NCCL's word, whether or not all of its ranks were seen.
+    pub(crate) fn largest_communicator(&self) -> usize {
+        self.largest_communicator
+    }
+
+    pub(crate) fn local(&self, agent: AgentId, rank: LocalRank) -> Option<RankId> {
+        self.local.get(&agent)?.get(&rank).copied()
+    }
+
+    pub(crate) fn ranks_of(&self, agent: AgentId) -> usize {
+        self.local.get(&agent).map_or(0, BTreeMap::len)
+    }
+
+    pub(crate) fn agents(&self) -> impl Iterator<Item = AgentId> {
+        self.local.keys().copied()
+    }
+
+    pub(crate) fn member(&self, member: Member) -> Option<RankId> {
+        self.communicators.get(&member.communicator)?.members.get(&member.rank).map(|&(rank, _)| rank)
+    }
+
+    pub(crate) fn communicator(&self, id: CommId) -> Option<&Communicator> {
+        self.communicators.get(&id)
+    }
+
+    pub(crate) fn rank(&self, id: RankId) -> Option<&Rank> {
+        self.ranks.get(&id)
+    }
+
+    pub(crate) fn ranks(&self) -> impl Iterator<Item = &Rank> {
+        self.ranks.values()
+    }
+
+    pub(crate) fn port(&self, id: PortId) -> Option<&Port> {
+        self.ports.get(&id)
+    }
+
+    /// The ports that two ranks talk through; `None` within a node, where there is no cable.
+    pub(crate) fn between(&self, from: RankId, to: RankId) -> Option<(PortId, PortId)> {
+        let (from, to) = (self.rank(from)?, self.rank(to)?);
+        (from.place.node != to.place.node).then_some((from.port, to.port))
+    }
+}

@@ -1,0 +1,197 @@
+//! The rank that the others wait for. A rank that is itself waiting, in whatever communicator, is a
+//! victim; so the cause is a rank that is waited for and waits for nobody. If there is none, ranks disagree.
+
+use std::collections::BTreeMap;
+
+use ncclscope_model::Function;
+use ncclscope_model::observation::{CommId, Member, Wait, is_later};
+use rustc_hash::FxHashMap;
+
+use super::Scene;
+use crate::ledger::{Cause, Claim, Figure, Site};
+use crate::roster::{Communicator, RankId};
+use crate::{Nanos, words};
+
+const MOST_CLAIMS: usize = 8;
+
+/// The ranks that wait in one operation.
+struct Queue<'a> {
+    wait: &'a Wait,
+    ranks: usize,
+    since: Nanos,
+    lasted: Nanos,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Absence {
+    /// In the order that they were seen to: the first takes its siblings with it.
+    Exited(u64),
+    Left,
+    NeverEntered,
+}
+
+pub(super) fn claims(scene: &Scene, any_is_silent: bool) -> Vec<Claim> {
+    let waiting: FxHashMap<RankId, (&Wait, Nanos)> =
+        scene.waits.iter().map(|&(rank, wait, age)| (rank, (wait, age))).collect();
+    let queues = queues(scene);
+    let mut absent = BTreeMap::<RankId, (Absence, &Queue)>::new();
+    for queue in &queues {
+        let Some(communicator) = scene.roster.communicator(queue.wait.member.communicator) else { continue };
+        let awaited = awaited(queue.wait, communicator).filter(|(_, rank, _)| !waiting.contains_key(rank));
+        for (member, rank, has_left) in awaited {
+            if let Some(absence) = absence(scene, queue, communicator, (member, rank, has_left)) {
+                absent.entry(rank).or_insert((absence, queue));
+            }
+        }
+    }
+    if absent.is_empty() && !any_is_silent {
+        return queues.iter().find_map(|queue| disagreement(scene, queue, &waiting)).into_iter().collect();
+    }
+    blame(scene, absent)
+}
+
+/// Those that have lasted, the longest queue first.
+fn queues<'a>(scene: &Scene<'a>) -> Vec<Queue<'a>> {
+    let mut queues = BTreeMap::<(CommId, Function, u32, u64, &[u32]), Queue>::new();
+    for &(_, wait, lasted) in &scene.waits {
+        let (sequence, bytes) =
+            if wait.function.is_point_to_point() { (0, 0) } else { (wait.sequence, wait.bytes) };
+        let key = (wait.member.communicator, wait.function, sequence, bytes, &wait.peers[..]);
+        let queue = queues.entry(key).or_insert(Queue { wait, ranks: 0, since: wait.since, lasted });
+        (queue.ranks, queue.since, queue.lasted) =
+            (queue.ranks + 1, queue.since.min(wait.since), queue.lasted.max(lasted));
+    }
+    let mut queues: Vec<_> = queues.into_values().filter(|queue| queue.lasted >= scene.stall_after).collect();
+    queues.sort_by_key(|queue| std::cmp::Reverse(queue.ranks));
+    queues
+}
+
+/// The members that an operation needs, with whether each has destroyed the communicator.
+fn awaited<'a>(
+    wait: &'a Wait,
+    communicator: &'a Communicator,
+) -> impl Iterator<Item = (Member, RankId, bool)> + 'a {
+    let everyone = communicator.members.keys().take(if wait.peers.is_empty() { usize::MAX } else { 0 });
+    everyone.chain(&wait.peers).filter_map(|&rank| {
+        let &(id, has_left) = communicator.members.get(&rank)?;
+        Some((Member { rank, ..wait.member }, id, has_left))
+    })
+}
+
+/// Why a member that is not waiting holds the queue up; `None` if it does not, or if we cannot see.
+fn absence(
+    scene: &Scene,
+    queue: &Queue,
+    communicator: &Communicator,
+    (member, id, has_left): (Member, RankId, bool),
+) -> Option<Absence> {
+    if let Some(order) = scene.roster.rank(id)?.exit {
+        return Some(Absence::Exited(order));
+    }
+    let (progress, wait) = (scene.progress.get(&id)?, queue.wait);
+    if has_left {
+        return Some(Absence::Left);
+    }
+    let is_idle = progress.last_active.is_none_or(|at| scene.now - at >= scene.stall_after / 2);
+    let mut entered =
+        progress.entered.iter().filter(|&&(of, function, _)| (of, function) == (member, wait.function));
+    let has_entered = entered.any(|&(_, _, latest)| !is_later(wait.sequence, latest));
+    // Without kernel events only ranks with something to send are seen to enter, so it takes all the rest waiting.
+    let would_be_seen =
+        progress.sees_kernels || !wait.peers.is_empty() || queue.ranks + 1 == communicator.ranks as usize;
+    (is_idle && !has_entered && would_be_seen).then_some(Absence::NeverEntered)
+}
+
+/// One claim for each node with absent ranks, or one in all where they are too many to be separate faults.
+fn blame(scene: &Scene, absent: BTreeMap<RankId, (Absence, &Queue)>) -> Vec<Claim> {
+    let mut absent: Vec<_> = absent
+        .into_iter()
+        .filter_map(|(id, (why, queue))| Some((why, &scene.roster.rank(id)?.place, id, queue)))
+        .collect();
+    absent.sort_by_key(|&(why, place, ..)| (why, place));
+    let are_most = absent.len() > scene.waits.len();
+    let mut claims = Vec::new();
+    while let Some(&(why, place, id, queue)) = absent.first().filter(|_| claims.len() < MOST_CLAIMS) {
+        let alike = absent.extract_if(.., |&mut (_, other, ..)| are_most || other.node == place.node);
+        let explains: Vec<_> = alike.map(|(_, _, id, _)| Cause::Hang(id)).collect();
+        let (what, advice) = match why {
+            Absence::Exited(_) => {
+                ("has exited", "Read the end of its log, and check for an out-of-memory kill.")
+            }
+            Absence::Left => {
+                ("has destroyed the communicator", "Check whether it ran out of data before the others.")
+            }
+            Absence::NeverEntered => {
+                ("never entered it", "Take its stack (py-spy dump), and check its GPU and data loading.")
+            }
+        };
+        let more = if explains.len() > 1 {
+            format!(" {} more are missing too.", explains.len() - 1)
+        } else {
+            String::new()
+        };
+        let message = format!("{}. {} {what}.{more} {advice}", describe(queue), words::rank(place));
+        let (cause, site) = (Cause::Hang(id), Site::At(place.clone()));
+        claims.push(Claim { cause, site, figure: Figure::None, message, since: queue.since, explains });
+    }
+    claims
+}
+
+/// Every member waits, and a few of them in something else: a deadlock that those few began.
+fn disagreement(scene: &Scene, queue: &Queue, waiting: &FxHashMap<RankId, (&Wait, Nanos)>) -> Option<Claim> {
+    let communicator = scene.roster.communicator(queue.wait.member.communicator)?;
+    if queue.wait.function.is_point_to_point() || queue.ranks * 2 < communicator.ranks as usize {
+        return None;
+    }
+    let call = |wait: &Wait| (wait.member.communicator, wait.function, wait.sequence, wait.bytes);
+    let in_queue = scene.waits.iter().filter(|(_, wait, _)| call(wait) == call(queue.wait));
+    let in_queue: rustc_hash::FxHashSet<_> = in_queue.map(|&(rank, ..)| rank).collect();
+    let mut odd = Vec::new();
+    for (_, rank, _) in awaited(queue.wait, communicator).filter(|(_, rank, _)| !in_queue.contains(rank)) {
+        let &(wait, lasted) = waiting.get(&rank)?;
+        // A long operation elsewhere that is still moving data is no deadlock.
+        let is_quiet = scene
+            .progress
+            .get(&rank)?
+            .ends
+            .iter()
+            .all(|end| scene.now - end.quiet_since >= scene.stall_after / 2);
+        odd.push((is_quiet && lasted >= scene.stall_after).then_some((rank, wait))?);
+    }
+    // One that differs within this communicator is a cause. One that waits elsewhere may be a victim of that.
+    let (id, wait) = odd
+        .into_iter()
+        .min_by_key(|&(rank, wait)| (wait.member.communicator != queue.wait.member.communicator, rank))?;
+    let place = scene.roster.rank(id)?.place.clone();
+    let elsewhere = if wait.member.communicator == queue.wait.member.communicator {
+        ""
+    } else {
+        " of another communicator"
+    };
+    let message = format!(
+        "{}. {} called {}{elsewhere} instead. Look for code that runs on some ranks only, or for sizes that differ between ranks.",
+        describe(queue),
+        words::rank(&place),
+        operation(wait),
+    );
+    Some(Claim {
+        cause: Cause::Hang(id),
+        site: Site::At(place),
+        figure: Figure::None,
+        message,
+        since: queue.since,
+        explains: Vec::new(),
+    })
+}
+
+fn describe(queue: &Queue) -> String {
+    let who =
+        if queue.ranks == 1 { "A rank waits".to_owned() } else { format!("{} ranks wait", queue.ranks) };
+    format!("{who} in {}", operation(queue.wait))
+}
+
+fn operation(wait: &Wait) -> String {
+    let number =
+        if wait.function.is_point_to_point() { String::new() } else { format!(" #{}", wait.sequence) };
+    format!("{}{number} ({} bytes)", wait.function, wait.bytes)
+}

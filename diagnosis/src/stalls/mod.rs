@@ -1,0 +1,116 @@
+//! Jobs in which nothing moves: a link that delivers nothing (`transfers`), or a rank that the others
+//! wait for (`hangs`). Only what agents say now counts, so a silent agent is never blamed.
+
+mod hangs;
+mod transfers;
+
+use std::collections::BTreeMap;
+
+use ncclscope_model::FindingKind;
+use ncclscope_model::observation::{Progress, Wait};
+use rustc_hash::FxHashMap;
+
+use crate::agents::{AgentId, Agents};
+use crate::clock::Offset;
+use crate::ledger::Verdict;
+use crate::links::Ports;
+use crate::roster::{RankId, Roster};
+use crate::settings::nanos;
+use crate::{Nanos, SECOND, Settings};
+
+/// Once a rank has waited this long, all are asked where they stand.
+const WORTH_ASKING_AFTER: Nanos = 2 * SECOND;
+/// How much older than our first sight of it a wait is believed to be. Any more may be a clock that was set.
+const UNSEEN_START: Nanos = 2 * SECOND;
+
+#[derive(Default)]
+pub(crate) struct Stalls {
+    reports: BTreeMap<AgentId, Report>,
+    /// When each wait was first seen.
+    first_seen: FxHashMap<(RankId, u64, u32), Nanos>,
+    transfers: transfers::Watch,
+    wants_progress: bool,
+}
+
+/// An agent's latest word, on the collector's clock.
+struct Report {
+    waits: Vec<(RankId, Wait)>,
+    progress: Vec<(RankId, Progress)>,
+}
+
+/// Where the job stands, by the agents that are heard.
+struct Scene<'a> {
+    roster: &'a Roster,
+    now: Nanos,
+    stall_after: Nanos,
+    /// With how long each has lasted.
+    waits: Vec<(RankId, &'a Wait, Nanos)>,
+    progress: FxHashMap<RankId, &'a Progress>,
+}
+
+impl Stalls {
+    pub(crate) fn take(
+        &mut self,
+        roster: &Roster,
+        agent: AgentId,
+        offset: Offset,
+        waits: Vec<Wait>,
+        progress: Option<Vec<Progress>>,
+    ) {
+        let waits = waits.into_iter().filter_map(|wait| {
+            let rank = roster.member(wait.member).filter(|rank| rank.agent == agent)?;
+            Some((rank, Wait { since: offset.to_collector(wait.since), ..wait }))
+        });
+        let progress = progress.into_iter().flatten().filter_map(|mut progress| {
+            progress.last_active = progress.last_active.map(|at| offset.to_collector(at));
+            progress.ends.iter_mut().for_each(|end| end.quiet_since = offset.to_collector(end.quiet_since));
+            Some((roster.local(agent, progress.rank)?, progress))
+        });
+        self.reports.insert(agent, Report { waits: waits.collect(), progress: progress.collect() });
+    }
+
+    pub(crate) fn retire(&mut self, agent: AgentId) {
+        self.reports.remove(&agent);
+    }
+
+    pub(crate) fn wants_progress(&self) -> bool {
+        self.wants_progress
+    }
+
+    pub(crate) fn conclude(
+        &mut self,
+        roster: &Roster,
+        agents: &Agents,
+        settings: &Settings,
+        now: Nanos,
+        is_gated: impl Fn(Ports) -> bool,
+    ) -> Vec<Verdict> {
+        let stall_after = nanos(settings.stall_after);
+        let mut scene = Scene { roster, now, stall_after, waits: Vec::new(), progress: FxHashMap::default() };
+        let seen_before = std::mem::take(&mut self.first_seen);
+        for (&agent, report) in &self.reports {
+            for (rank, wait) in &report.waits {
+                let key = (*rank, wait.member.communicator.0, wait.sequence);
+                let first_seen = seen_before.get(&key).copied().unwrap_or(now);
+                self.first_seen.insert(key, first_seen);
+                if agents.is_heard(agent, now) {
+                    scene.waits.push((*rank, wait, now - wait.since.max(first_seen - UNSEEN_START)));
+                }
+            }
+            let heard = report.progress.iter().filter(|_| agents.is_heard(agent, now));
+            scene.progress.extend(heard.map(|(rank, progress)| (*rank, progress)));
+        }
+        self.wants_progress =
+            scene.waits.iter().any(|&(_, _, age)| age >= WORTH_ASKING_AFTER.min(stall_after / 2));
+
+        let any_is_silent = agents.any_is_silent(now);
+        let (mut claims, any_is_stuck) = self.transfers.claims(&scene, is_gated);
+        // A stalled link leaves ranks waiting and others idle, and is the cause of both.
+        if !any_is_stuck {
+            claims.extend(hangs::claims(&scene, any_is_silent));
+        }
+        let unknown = [FindingKind::Hang, FindingKind::StalledLink].into_iter();
+        let unknown = unknown.filter(|_| any_is_silent && (self.wants_progress || scene.progress.is_empty()));
+        claims.into_iter().map(Verdict::from).chain(unknown.map(Verdict::NoData)).collect()
+    }
+}

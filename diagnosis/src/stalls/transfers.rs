@@ -1,0 +1,179 @@
+//! Transfers that both ends are ready for, and that do not arrive.
+
+use std::collections::BTreeMap;
+
+use ncclscope_model::observation::{Connection, End};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Scene;
+use crate::ledger::{Cause, Claim, Figure, Site};
+use crate::links::Ports;
+use crate::roster::{RankId, Roster};
+use crate::{Nanos, SECOND, words};
+
+/// How long a transfer can have been stuck before we first see it: ranks are asked only once some have waited.
+const UNSEEN_START: Nanos = 3 * SECOND + SECOND / 2;
+/// RDMA gives up after about 30 s and the job dies, sooner than a stall is due. This long will do then.
+const STUCK_WHEN_A_JOB_DIES: Nanos = 10 * SECOND;
+const MOST_CLAIMS: usize = 16;
+const FATAL_STALL_STAYS_FOR: Nanos = 600 * SECOND;
+
+#[derive(Default)]
+pub(super) struct Watch {
+    stuck: BTreeMap<Connection, Stuck>,
+    /// Stalls that their jobs did not outlive, with when that was.
+    fatal: Vec<(Claim, Nanos)>,
+}
+
+#[derive(Clone, Copy)]
+struct Stuck {
+    ends: (RankId, RankId),
+    /// How many steps had arrived.
+    arrived: u64,
+    since: Nanos,
+    first_seen: Nanos,
+    last_seen: Nanos,
+    /// The sender's NIC says that all it was given has been acknowledged.
+    is_all_sent: bool,
+}
+
+impl Stuck {
+    /// Nothing at first sight: the two ends were not asked at the same instant.
+    fn lasted(&self) -> Nanos {
+        if self.first_seen == self.last_seen {
+            0
+        } else {
+            self.last_seen - self.since.max(self.first_seen - UNSEEN_START)
+        }
+    }
+}
+
+impl Watch {
+    /// Also says whether any transfer looks stuck, if not yet for long enough.
+    pub(super) fn claims(&mut self, scene: &Scene, is_gated: impl Fn(Ports) -> bool) -> (Vec<Claim>, bool) {
+        let before = std::mem::replace(&mut self.stuck, stuck(scene));
+        let has_exited = |rank| scene.roster.rank(rank).is_none_or(|rank| rank.exit.is_some());
+        let is_heard =
+            |(sender, receiver)| [sender, receiver].iter().all(|rank| scene.progress.contains_key(rank));
+        let mut died = Vec::new();
+        for (connection, earlier) in before {
+            match self.stuck.get_mut(&connection) {
+                Some(stuck) if stuck.arrived == earlier.arrived => stuck.first_seen = earlier.first_seen,
+                Some(_) => {}
+                None if has_exited(earlier.ends.0) || has_exited(earlier.ends.1) => died.push(earlier),
+                // One end has not been heard this round.
+                None if scene.now - earlier.last_seen < 5 * SECOND && !is_heard(earlier.ends) => {
+                    self.stuck.insert(connection, earlier);
+                }
+                None => {}
+            }
+        }
+        died.retain(|stuck| stuck.lasted() >= STUCK_WHEN_A_JOB_DIES.min(scene.stall_after));
+        if self.fatal.is_empty() {
+            let claims = describe(died, scene.roster, &is_gated, " The job died while it waited.");
+            self.fatal.extend(claims.into_iter().map(|claim| (claim, scene.now)));
+        }
+        self.fatal.retain(|(_, at)| scene.now - at < FATAL_STALL_STAYS_FOR);
+
+        let ripe = self.stuck.values().filter(|stuck| stuck.lasted() >= scene.stall_after).copied().collect();
+        let mut claims: Vec<_> = self.fatal.iter().map(|(claim, _)| claim.clone()).collect();
+        if claims.is_empty() {
+            claims = describe(ripe, scene.roster, &is_gated, "");
+        }
+        (
+            claims,
+            !self.fatal.is_empty()
+                || self.stuck.values().any(|stuck| stuck.lasted() >= scene.stall_after / 2),
+        )
+    }
+}
+
+fn stuck(scene: &Scene) -> BTreeMap<Connection, Stuck> {
+    let ends = || {
+        scene.progress.iter().flat_map(|(&rank, progress)| progress.ends.iter().map(move |end| (rank, end)))
+    };
+    let sends: FxHashMap<Connection, (RankId, &End)> =
+        ends().filter(|(_, end)| end.sends).map(|(rank, end)| (end.connection, (rank, end))).collect();
+    let posted = ends().filter(|(_, end)| !end.sends && end.begun > end.finished);
+    let stuck = posted.filter_map(|(receiver, receive)| {
+        let &(sender, send) = sends.get(&receive.connection)?;
+        let is_ready = send.begun > receive.finished || (send.is_held && send.begun == receive.finished);
+        let stuck = Stuck {
+            ends: (sender, receiver),
+            arrived: receive.finished,
+            since: receive.quiet_since,
+            first_seen: scene.now,
+            last_seen: scene.now,
+            is_all_sent: send.finished > receive.finished,
+        };
+        is_ready.then_some((receive.connection, stuck))
+    });
+    stuck.collect()
+}
+
+/// One claim for each cause: stalled links that meet in a port are one cable.
+fn describe(
+    mut stuck: Vec<Stuck>,
+    roster: &Roster,
+    is_gated: impl Fn(Ports) -> bool,
+    ending: &str,
+) -> Vec<Claim> {
+    stuck.sort_by_key(|stuck| stuck.since);
+    let (mut links, mut seen) = (Vec::<(Ports, Stuck)>::new(), FxHashSet::default());
+    for stuck in stuck {
+        let ports = roster.between(stuck.ends.0, stuck.ends.1);
+        links.extend(ports.filter(|&ports| seen.insert(ports)).map(|ports| (ports, stuck)));
+    }
+    // RDMA completes a send only once the far NIC has it. Then the data is there, and the process is not taking it.
+    let frozen: Vec<_> =
+        links.iter().filter(|(ports, stuck)| stuck.is_all_sent && is_gated(*ports)).copied().collect();
+    let mut claims = Vec::new();
+    for (ports, stuck) in frozen {
+        if links.extract_if(.., |(other, _)| other.0 == ports.1 || other.1 == ports.1).count() > 0 {
+            claims.extend(frozen_claim(&stuck, roster));
+        }
+    }
+    while let Some(&(ports, first)) = links.first().filter(|_| claims.len() < MOST_CLAIMS) {
+        let at = |port| links.iter().filter(|(other, _)| other.0 == port || other.1 == port).count();
+        let (hub, count) =
+            if at(ports.0) >= at(ports.1) { (ports.0, at(ports.0)) } else { (ports.1, at(ports.1)) };
+        let explained = links.extract_if(.., |(other, _)| other.0 == hub || other.1 == hub);
+        let explains = explained.map(|((from, to), _)| Cause::StalledLink(from, to)).collect();
+        let Some(((from, to), hub)) = roster.port(ports.0).zip(roster.port(ports.1)).zip(roster.port(hub))
+        else {
+            continue;
+        };
+        let others =
+            format!(" In all, {count} links of {} are stalled, so start there.", words::port(&hub.place));
+        let message = format!(
+            "Nothing has arrived from {} to {} although both ends are ready.{}{ending} Check the cable, the ports and any \
+             firewall between them, and that neither process is frozen.{}{}",
+            words::port(&from.place),
+            words::port(&to.place),
+            if count > 1 { &others } else { "" },
+            words::nic_reports(&from.place, &from.hardware),
+            words::nic_reports(&to.place, &to.hardware),
+        );
+        let (cause, site) =
+            (Cause::StalledLink(ports.0, ports.1), Site::Between(from.place.clone(), to.place.clone()));
+        claims.push(Claim { cause, site, figure: Figure::None, message, since: first.since, explains });
+    }
+    claims
+}
+
+fn frozen_claim(stuck: &Stuck, roster: &Roster) -> Option<Claim> {
+    let place = roster.rank(stuck.ends.1)?.place.clone();
+    let message = format!(
+        "{} does not take data that its NIC has received. Check whether its process is stopped or its NCCL thread is blocked.",
+        words::rank(&place)
+    );
+    let cause = Cause::Hang(stuck.ends.1);
+    Some(Claim {
+        cause,
+        site: Site::At(place),
+        figure: Figure::None,
+        message,
+        since: stuck.since,
+        explains: Vec::new(),
+    })
+}

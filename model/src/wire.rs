@@ -1,0 +1,135 @@
+//! Requests and replies as CBOR. Either side may be a stranger, so decoding also checks the values.
+
+use crate::observation::{Keep, Rank, Reply, Request};
+
+/// The agent's route. Its `v1` is the version of the messages.
+pub const OBSERVATIONS_PATH: &str = "/v1/observations";
+/// An agent keeps its replies below this, and a collector reads no more.
+pub const MAX_REPLY_BYTES: usize = 4 << 20;
+/// Likewise for requests.
+pub const MAX_REQUEST_BYTES: usize = 64 << 10;
+
+const MOST_RANKS: usize = 1024;
+const MOST_NICS: usize = 32;
+const MOST_NAME_BYTES: usize = 1024;
+/// 36 years, so that sums of a few times cannot overflow.
+const LATEST_TIME: i64 = 1 << 60;
+
+/// Why a request or reply was refused.
+#[derive(Debug, thiserror::Error)]
+pub enum DecodeError {
+    /// It is over its limit.
+    #[error("the message has {0} bytes, and at most {1} are allowed")]
+    TooLarge(usize, usize),
+    /// It is not what an ncclscope agent or collector sends.
+    #[error("not an ncclscope message: {0}")]
+    Malformed(#[from] minicbor::decode::Error),
+    /// It holds a value that no agent or collector would send.
+    #[error("the message has {0}")]
+    Implausible(&'static str),
+}
+
+impl Request {
+    /// The body to post to [`OBSERVATIONS_PATH`].
+    pub fn encode(&self) -> Vec<u8> {
+        encode(self)
+    }
+
+    /// The reverse of [`Self::encode`].
+    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+        let request: Self = decode(bytes, MAX_REQUEST_BYTES)?;
+        let slice = request.slice.into_iter().flat_map(|(from, to)| [from, to]);
+        check_times(slice.chain(request.keep.map(|Keep { from, .. }| from)))?;
+        Ok(request)
+    }
+}
+
+impl Reply {
+    /// The body of the agent's answer.
+    pub fn encode(&self) -> Vec<u8> {
+        encode(self)
+    }
+
+    /// The reverse of [`Self::encode`].
+    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+        let reply: Self = decode(bytes, MAX_REPLY_BYTES)?;
+        check_times([reply.asked_at, reply.answered_at])?;
+        check_times(reply.steps.iter().flat_map(|run| &run.steps).flat_map(|step| [step.began, step.ended]))?;
+        check_times(reply.waits.iter().map(|wait| wait.since))?;
+        for progress in reply.progress.iter().flatten() {
+            check_times(progress.ends.iter().map(|end| end.quiet_since).chain(progress.last_active))?;
+        }
+        check_roster(reply.roster.as_deref().unwrap_or_default())?;
+        Ok(reply)
+    }
+}
+
+fn encode(message: impl minicbor::Encode<()>) -> Vec<u8> {
+    minicbor::to_vec(message).expect("a Vec takes any write")
+}
+
+fn decode<T: for<'b> minicbor::Decode<'b, ()>>(bytes: &[u8], most: usize) -> Result<T, DecodeError> {
+    if bytes.len() > most {
+        Err(DecodeError::TooLarge(bytes.len(), most))
+    } else {
+        Ok(minicbor::decode(bytes)?)
+    }
+}
+
+fn check_times(times: impl IntoIterator<Item = i64>) -> Result<(), DecodeError> {
+    let are_plausible = times.into_iter().all(|time| (-LATEST_TIME..=LATEST_TIME).contains(&time));
+    are_plausible.then_some(()).ok_or(DecodeError::Implausible("a time out of range"))
+}
+
+fn check_roster(roster: &[Rank]) -> Result<(), DecodeError> {
+    if roster.len() > MOST_RANKS || roster.iter().any(|rank| rank.hardware.nics.len() > MOST_NICS) {
+        return Err(DecodeError::Implausible("more ranks or NICs than a pod can have"));
+    }
+    let mut names = roster.iter().flat_map(|Rank { node, hardware, .. }| {
+        let of_nics = hardware.nics.iter().flat_map(|nic| [&nic.name].into_iter().chain(&nic.model));
+        [node].into_iter().chain(&hardware.gpu).chain(&hardware.gpu_uuid).chain(of_nics)
+    });
+    let are_plain = names.all(|name| name.len() <= MOST_NAME_BYTES && !name.contains(char::is_control));
+    are_plain.then_some(()).ok_or(DecodeError::Implausible("a name that is too long or not plain text"))
+}
+
+/// Steps as differences from the step before, which makes each about ten bytes.
+pub(crate) mod differences {
+    use minicbor::decode::{self, Decoder};
+    use minicbor::encode::{self, Encoder};
+
+    use crate::observation::Step;
+
+    const FIELDS: u64 = 4;
+
+    pub(crate) fn encode<C, W: encode::Write>(
+        steps: &[Step],
+        out: &mut Encoder<W>,
+        _: &mut C,
+    ) -> Result<(), encode::Error<W::Error>> {
+        out.array(steps.len() as u64 * FIELDS)?;
+        let mut last = Step::default();
+        for &step in steps {
+            out.u32(step.ordinal.wrapping_sub(last.ordinal))?
+                .i32(step.bytes.wrapping_sub(last.bytes) as i32)?;
+            out.i64(step.began.wrapping_sub(last.began))?.i64(step.ended.wrapping_sub(last.ended))?;
+            last = step;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn decode<C>(input: &mut Decoder<'_>, _: &mut C) -> Result<Vec<Step>, decode::Error> {
+        let numbers = input.array()?.filter(|numbers| numbers.is_multiple_of(FIELDS));
+        let numbers = numbers.ok_or_else(|| decode::Error::message("steps are four numbers each"))?;
+        let mut step = Step::default();
+        (0..numbers / FIELDS)
+            .map(|_| {
+                step.ordinal = step.ordinal.wrapping_add(input.u32()?);
+                step.bytes = step.bytes.wrapping_add_signed(input.i32()?);
+                step.began = step.began.wrapping_add(input.i64()?);
+                step.ended = step.ended.wrapping_add(input.i64()?);
+                Ok(step)
+            })
+            .collect()
+    }
+}
