@@ -4,6 +4,7 @@
 
 mod agent;
 mod duration;
+mod operator;
 mod plugin;
 mod run;
 
@@ -21,6 +22,8 @@ enum Command {
     /// What the operator adds to a job's pods
     #[command(subcommand)]
     Agent(agent::Command),
+    /// Run the Kubernetes operator, as the Helm chart does
+    Operator(ncclscope_operator::Config),
 }
 
 /// As `env` and `timeout` do, so that our own failure is not taken for the job's.
@@ -30,6 +33,7 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(arguments) => run::run(arguments),
         Command::Agent(command) => agent::run(command).map(|()| ExitCode::SUCCESS),
+        Command::Operator(config) => operator::run(config).map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| {
         say(format_args!("{error:#}"));

@@ -347,6 +347,11 @@ spec:
                           description: The GPU's UUID.
                           nullable: true
                           type: string
+                        nics:
+                          description: The RDMA devices nearest to the GPU.
+                          items:
+                            type: string
+                          type: array
                         node:
                           description: The node's name.
                           type: string
@@ -393,6 +398,11 @@ spec:
                           description: The GPU's UUID.
                           nullable: true
                           type: string
+                        nics:
+                          description: The RDMA devices nearest to the GPU.
+                          items:
+                            type: string
+                          type: array
                         node:
                           description: The node's name.
                           type: string
@@ -445,6 +455,10 @@ spec:
                     message:
                       description: What is wrong, by how much, and what to check.
                       type: string
+                    shared:
+                      description: What several slow links have in common, such as a rail. `from` and `to` are then the worst of them.
+                      nullable: true
+                      type: string
                     since:
                       description: When it began.
                       format: date-time
@@ -461,6 +475,11 @@ spec:
                           description: The GPU's UUID.
                           nullable: true
                           type: string
+                        nics:
+                          description: The RDMA devices nearest to the GPU.
+                          items:
+                            type: string
+                          type: array
                         node:
                           description: The node's name.
                           type: string
@@ -507,6 +526,11 @@ spec:
                           description: The GPU's UUID.
                           nullable: true
                           type: string
+                        nics:
+                          description: The RDMA devices nearest to the GPU.
+                          items:
+                            type: string
+                          type: array
                         node:
                           description: The node's name.
                           type: string
@@ -553,6 +577,11 @@ spec:
                           description: The GPU's UUID.
                           nullable: true
                           type: string
+                        nics:
+                          description: The RDMA devices nearest to the GPU.
+                          items:
+                            type: string
+                          type: array
                         node:
                           description: The node's name.
                           type: string
@@ -605,6 +634,10 @@ spec:
                     message:
                       description: What is wrong, by how much, and what to check.
                       type: string
+                    shared:
+                      description: What several slow links have in common, such as a rail. `from` and `to` are then the worst of them.
+                      nullable: true
+                      type: string
                     since:
                       description: When it began.
                       format: date-time
@@ -621,6 +654,11 @@ spec:
                           description: The GPU's UUID.
                           nullable: true
                           type: string
+                        nics:
+                          description: The RDMA devices nearest to the GPU.
+                          items:
+                            type: string
+                          type: array
                         node:
                           description: The node's name.
                           type: string

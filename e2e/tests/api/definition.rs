@@ -1,0 +1,66 @@
+//! What the API server makes of an NcclProfile.
+
+use anyhow::Result;
+use ncclscope_e2e::{Run, in_checkout};
+use serde_json::{Value, json};
+
+use crate::installation::shared;
+use crate::tenant::{Tenant, condition, profile};
+
+#[test]
+fn a_profile_needs_no_spec_and_shows_its_defaults() -> Result<()> {
+    let mut bare = profile(Value::Null);
+    bare.as_object_mut().unwrap().remove("spec");
+    let stored = Tenant::new(shared(), "defaults")?.create(&bare, &[])?;
+    let detection = json!({"links": {"slowBelowPercent": 80, "slowFor": "10s"}, "stalls": {"after": "1m"}});
+    assert_eq!(stored["spec"]["detection"], detection);
+    assert_eq!(stored["spec"]["keepFinishedJobs"], "24h");
+    assert_eq!(stored["status"], json!({"observedGeneration": -1}), "kstatus would take it for done");
+    Ok(())
+}
+
+#[test]
+fn the_manuals_example_is_accepted_without_a_warning_and_is_ready() -> Result<()> {
+    let manual = std::fs::read_to_string(in_checkout("docs/profile.md"))?;
+    let example = manual.split("```yaml\n").nth(1).and_then(|rest| rest.split("```").next()).unwrap();
+    let tenant = Tenant::new(shared(), "example")?;
+    tenant.kubectl(&["apply", "--filename=-", "--warnings-as-errors"]).run_with(example)?;
+    tenant.status_when("it is ready", |status| condition(status, "Ready")["status"] == "True").map(drop)
+}
+
+#[test]
+fn a_bad_value_is_refused_with_its_field_and_the_fix() -> Result<()> {
+    let tenant = Tenant::new(shared(), "bad-values")?;
+    let slow_for = |text| json!({"detection": {"links": {"slowFor": text}}});
+    let variable = |name| json!({"env": [{"name": name, "value": "x"}]});
+    let in_nothing = json!({"podSelector": {"matchExpressions": [{"key": "team", "operator": "In"}]}});
+    for (spec, field, fix) in [
+        (slow_for("0s"), "spec.detection.links.slowFor", "must be from 1s to 1h"),
+        (slow_for("ten"), "spec.detection.links.slowFor", "as in 1m30s"),
+        (json!({"keepFinishedJobs": "7d"}), "spec.keepFinishedJobs", "in whole hours"),
+        (json!({"detection": {"links": {"slowBelowPercent": 100}}}), "slowBelowPercent", "99"),
+        (json!({"detail": "links"}), "spec.detail", r#""Links", "Operations""#),
+        (variable("LD_PRELOAD"), "spec.env[0].name", "set it in the pod"),
+        (variable("NCCL_PROFILER_PLUGIN"), "spec.env[0].name", "remove it"),
+        (in_nothing, "spec.podSelector.matchExpressions[0]", "need values"),
+        (json!({"grafana": {"folder": "../etc"}}), "spec.grafana.folder", "no slash"),
+        (json!({"grafana": {"folder": r"a\b"}}), "spec.grafana.folder", "no slash"),
+    ] {
+        let error = tenant.try_out(&profile(spec)).unwrap_err().to_string();
+        assert!(error.contains(field) && error.contains(fix), "{error}");
+    }
+    Ok(())
+}
+
+#[test]
+fn what_the_api_server_accepts_the_operator_can_read() -> Result<()> {
+    let status = Tenant::new(shared(), "edge-values")?.apply_profile(json!({
+        "priority": i32::MIN,
+        "keepFinishedJobs": "0h0m7776000s",
+        "detection": {"links": {"slowFor": "0059m60s"}},
+        "agent": {"resources": {"limits": {"cpu": 1, "memory": "129e6"}, "requests": {"cpu": ".5"}}},
+        "grafana": {"folder": "Équipe 7: GPU"},
+    }))?;
+    assert_eq!(condition(&status, "Ready")["status"], "True", "{status:#}");
+    Ok(())
+}

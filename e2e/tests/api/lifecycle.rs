@@ -1,0 +1,77 @@
+//! The operator stops, restarts and is uninstalled. Each test has an installation to itself.
+
+use anyhow::{Result, ensure};
+use ncclscope_e2e::{Run, wait_for};
+use serde_json::{Value, json};
+
+use crate::installation::{Installation, NAME};
+use crate::tenant::{Tenant, condition, gpu_pod, is_injected, worker};
+
+fn authority(installation: &Installation) -> Result<Value> {
+    let configuration = installation.kube().get(&["mutatingwebhookconfiguration", NAME])?;
+    Ok(configuration["webhooks"][0]["clientConfig"]["caBundle"].clone())
+}
+
+#[test]
+fn pods_start_while_the_operator_is_down_and_findings_outlive_it() -> Result<()> {
+    let mut installation = Installation::start(&[])?;
+    let tenant = Tenant::with_profile(&installation, "restart", json!({}))?;
+    tenant.create(&worker("llama", "p"), &[])?;
+    tenant.status_when("the job is listed", |status| status["totals"]["jobs"] == 1)?;
+    let (dashboard, trusted) = (tenant.provisioned("configmaps", 1)?, authority(&installation)?);
+
+    installation.stop_operator();
+    let finding = json!({
+        "job": {"kind": "Job", "name": "llama", "uid": "1234", "attempt": 0},
+        "id": "1", "kind": "SlowLink", "from": {"node": "node3"}, "to": {"node": "node0"}, "message": "slow",
+        "bitsPerSecond": 958_000_000, "expectedBitsPerSecond": 400_000_000_000_u64,
+        "since": "2026-01-01T00:00:00Z", "detectedAt": "2026-01-01T00:00:10.123456789Z",
+    });
+    tenant.set_status("ncclprofile/all", json!({"findings": [finding]}))?;
+    tenant.delete("pod/p")?;
+    assert!(!is_injected(&tenant.create(&gpu_pod("missed"), &[])?));
+
+    installation.start_operator()?;
+    let status = tenant.status_when("the job is over", |status| status["jobs"][0]["phase"] == "Finished")?;
+    assert_eq!(status["pods"]["gaps"][0]["reason"], "MissedByWebhook");
+    assert_eq!(status["degradedLinks"][0]["detectedAt"], finding["detectedAt"]);
+    let table = tenant.kubectl(&["get", "ncclprofile"]).run()?;
+    assert!(
+        table.contains("WORST LINK") && table.contains("node3→node0 958 Mbit/s of 400 Gbit/s"),
+        "{table}"
+    );
+    assert_eq!((tenant.provisioned("configmaps", 1)?, authority(&installation)?), (dashboard, trusted));
+    tenant.wait_until_injecting(true)
+}
+
+#[test]
+fn a_lost_certificate_is_replaced_and_uninstalling_leaves_nothing_in_the_way() -> Result<()> {
+    let installation = Installation::start(&[])?;
+    let tenant = Tenant::with_profile(&installation, "certificates", json!({}))?;
+    let first = authority(&installation)?;
+    let authority_that = |what, holds: &dyn Fn(&Value) -> bool| {
+        wait_for(what, || {
+            ensure!(holds(&authority(&installation)?), "not yet");
+            tenant.wait_until_injecting(true)
+        })
+    };
+
+    let wiped = json!({"webhooks": [{"name": "inject.ncclscope.dev", "clientConfig": {"caBundle": null}}]});
+    installation.patch(&["mutatingwebhookconfiguration", NAME], &wiped)?;
+    authority_that("the caBundle to be put back", &|now| *now == first)?;
+    installation
+        .patch(&["secret", NAME, "--namespace", NAME], &json!({"data": {"tls.key": "bm9uc2Vuc2U="}}))?;
+    authority_that("a new certificate", &|now| now.is_string() && *now != first)?;
+
+    let second = authority(&installation)?;
+    installation.helm_upgrade(&["--force-conflicts"])?;
+    assert_eq!(authority(&installation)?, second, "an upgrade must leave the certificate alone");
+
+    installation.kube().kubectl(&["delete", "mutatingwebhookconfiguration", NAME]).run()?;
+    tenant
+        .status_when("it says so", |status| condition(status, "Ready")["reason"] == "WebhookUnavailable")?;
+
+    installation.kube().helm(&["uninstall", NAME, "--namespace", NAME]).run()?;
+    tenant.wait_until_injecting(false)?;
+    tenant.kubectl(&["delete", "ncclprofile/all", "--timeout=2m"]).run().map(drop)
+}

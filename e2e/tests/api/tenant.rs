@@ -1,0 +1,170 @@
+//! A team's namespace, and what the team and the kubelet would do in it.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::process::Command;
+use std::sync::atomic::{AtomicU8, Ordering};
+
+use anyhow::{Context, Result, ensure};
+use ncclscope_e2e::{Kube, Run, wait_for};
+use serde_json::{Value, json};
+
+use crate::installation::{Installation, restricted_namespace};
+
+pub(crate) struct Tenant {
+    kube: Kube,
+    pub namespace: &'static str,
+}
+
+/// A pod that asks for a GPU and passes Pod Security's "restricted" level.
+pub(crate) fn gpu_pod(name: &str) -> Value {
+    let security = json!({
+        "allowPrivilegeEscalation": false,
+        "capabilities": {"drop": ["ALL"]},
+        "runAsNonRoot": true,
+        "seccompProfile": {"type": "RuntimeDefault"},
+    });
+    let resources = json!({"limits": {"nvidia.com/gpu": 1, "cpu": 2, "memory": "1Gi"}});
+    let trainer =
+        json!({"name": "trainer", "image": "torch", "resources": resources, "securityContext": security});
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name},
+        "spec": {"nodeName": "node0", "restartPolicy": "Never", "containers": [trainer]},
+    })
+}
+
+/// A pod of the batch Job `job`.
+pub(crate) fn worker(job: &str, name: &str) -> Value {
+    let mut pod = gpu_pod(name);
+    let owner =
+        json!({"apiVersion": "batch/v1", "kind": "Job", "name": job, "uid": "1234", "controller": true});
+    pod["metadata"]["ownerReferences"] = json!([owner]);
+    pod
+}
+
+pub(crate) fn profile(spec: Value) -> Value {
+    json!({"apiVersion": "ncclscope.dev/v1alpha1", "kind": "NcclProfile", "metadata": {"name": "all"}, "spec": spec})
+}
+
+pub(crate) fn is_injected(pod: &Value) -> bool {
+    items(&pod["spec"]["initContainers"]).iter().any(|container| container["name"] == "ncclscope-agent")
+}
+
+pub(crate) fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub(crate) fn condition<'a>(status: &'a Value, name: &str) -> &'a Value {
+    items(&status["conditions"]).iter().find(|condition| condition["type"] == name).unwrap_or(&Value::Null)
+}
+
+impl Tenant {
+    /// Makes a namespace that enforces Pod Security's "restricted" level.
+    pub(crate) fn new(installation: &Installation, namespace: &'static str) -> Result<Self> {
+        installation.kube().apply(&restricted_namespace(namespace).to_string())?;
+        Ok(Self { kube: installation.kube().clone(), namespace })
+    }
+
+    pub(crate) fn with_profile(
+        installation: &Installation,
+        namespace: &'static str,
+        spec: Value,
+    ) -> Result<Self> {
+        let tenant = Self::new(installation, namespace)?;
+        tenant.apply_profile(spec)?;
+        tenant.wait_until_injecting(true)?;
+        Ok(tenant)
+    }
+
+    pub(crate) fn kubectl(&self, arguments: &[&str]) -> Command {
+        let mut kubectl = self.kube.kubectl(&["--namespace", self.namespace]);
+        kubectl.args(arguments);
+        kubectl
+    }
+
+    pub(crate) fn get(&self, arguments: &[&str]) -> Result<Value> {
+        self.kubectl(&["get", "--output=json"]).args(arguments).json()
+    }
+
+    /// Returns the object as it was stored.
+    pub(crate) fn create(&self, object: &Value, flags: &[&str]) -> Result<Value> {
+        let stored = self
+            .kubectl(&["create", "--filename=-", "--output=json"])
+            .args(flags)
+            .run_with(&object.to_string())?;
+        Ok(serde_json::from_str(&stored)?)
+    }
+
+    /// What would be stored, after admission and validation.
+    pub(crate) fn try_out(&self, object: &Value) -> Result<Value> {
+        self.create(object, &["--dry-run=server"])
+    }
+
+    /// Returns once the operator has seen it.
+    pub(crate) fn apply_profile(&self, spec: Value) -> Result<Value> {
+        let generation = self
+            .kubectl(&["apply", "--filename=-", "--output=jsonpath={.metadata.generation}"])
+            .run_with(&profile(spec).to_string())?;
+        self.status_when("the spec is seen", |status| {
+            status["observedGeneration"].as_i64() == generation.parse().ok()
+        })
+    }
+
+    /// The API server takes a moment to notice a change to a webhook.
+    pub(crate) fn wait_until_injecting(&self, expected: bool) -> Result<()> {
+        wait_for("the webhook", || {
+            ensure!(
+                is_injected(&self.try_out(&gpu_pod("trial"))?) == expected,
+                "injecting is not {expected}"
+            );
+            Ok(())
+        })
+    }
+
+    pub(crate) fn status_when(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Result<Value> {
+        wait_for(&format!("a status in which {what}"), || {
+            let status = self.get(&["ncclprofile/all"])?["status"].take();
+            ensure!(holds(&status), "{status:#}");
+            Ok(status)
+        })
+    }
+
+    /// Waits until there are exactly `count` objects of ours of a kind.
+    pub(crate) fn provisioned(&self, kind: &str, count: usize) -> Result<Vec<Value>> {
+        wait_for(&format!("{count} {kind}"), || {
+            let list = self.get(&[kind, "--selector=app.kubernetes.io/managed-by=ncclscope"])?;
+            ensure!(items(&list["items"]).len() == count, "{list:#}");
+            Ok(items(&list["items"]).to_vec())
+        })
+    }
+
+    /// Creates a pod and says that it runs, at a loopback address of its own. The listener holds the place
+    /// of its agent, and answers nothing.
+    pub(crate) fn run_pod(&self, pod: &Value) -> Result<TcpListener> {
+        static PODS: AtomicU8 = AtomicU8::new(1);
+        let pod = self.create(pod, &[])?;
+        let port =
+            pod["metadata"]["annotations"]["ncclscope.dev/agent-port"].as_str().context("not injected")?;
+        let [.., high, low] = std::process::id().to_be_bytes();
+        let ip = Ipv4Addr::new(127, high | 0x80, low, PODS.fetch_add(1, Ordering::Relaxed));
+        let listener = TcpListener::bind(SocketAddr::from((ip, port.parse()?)))?;
+        let name = pod["metadata"]["name"].as_str().context("no name")?;
+        self.set_status(
+            &format!("pod/{name}"),
+            json!({"phase": "Running", "podIP": ip, "podIPs": [{"ip": ip}]}),
+        )?;
+        Ok(listener)
+    }
+
+    pub(crate) fn set_status(&self, object: &str, status: Value) -> Result<()> {
+        let patch = json!({"status": status}).to_string();
+        self.kubectl(&["patch", object, "--subresource=status", "--type=merge", "--patch", &patch])
+            .run()
+            .map(drop)
+    }
+
+    pub(crate) fn delete(&self, object: &str) -> Result<()> {
+        self.kubectl(&["delete", object, "--force"]).run().map(drop)
+    }
+}

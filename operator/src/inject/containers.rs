@@ -1,0 +1,107 @@
+//! The volume and the two containers that we add: one puts the plugin in place, the other is the agent.
+
+use std::net::{IpAddr, SocketAddr};
+
+use serde_json::{Value, json};
+
+use crate::config::Image;
+use crate::names::{
+    AGENT_CONTAINER, AGENT_PORTS, INSTALL_CONTAINER, JOURNALS_PATH, MOUNT_PATH, VOLUME, hash,
+};
+use crate::pod::{Container, Pod};
+use crate::profile::Spec;
+use crate::quantity::Quantity;
+
+/// Only for pods that run as root, where the image's own user is overridden.
+const NON_ROOT_UID: i64 = 65532;
+const PORT_NAME: &str = "ncclscope";
+
+/// In memory, since writing to a page that a disk backs can block the job's thread.
+pub(super) fn volume() -> Value {
+    json!({"name": VOLUME, "emptyDir": {"medium": "Memory", "sizeLimit": "256Mi"}})
+}
+
+pub(super) fn mount() -> Value {
+    json!({"name": VOLUME, "mountPath": MOUNT_PATH})
+}
+
+/// What both containers have in common.
+pub(super) struct Template(Value);
+
+impl Template {
+    pub(super) fn new(pod: &Pod, workload: &Container, spec: &Spec, image: &Image) -> Result<Self, String> {
+        let mut container = json!({
+            "image": image.reference,
+            "imagePullPolicy": image.pull_policy,
+            "volumeMounts": [mount()],
+            "securityContext": security_context(pod, workload),
+        });
+        // A pod with a budget of its own may have none to spare, so there we share it.
+        if pod.spec.resources.requests.is_empty() && pod.spec.resources.limits.is_empty() {
+            container["resources"] = spec.agent.resources.resolve(is_guaranteed(pod))?;
+        }
+        Ok(Self(container))
+    }
+
+    pub(super) fn install(&self) -> Value {
+        self.running(INSTALL_CONTAINER, &["agent", "install", MOUNT_PATH])
+    }
+
+    /// It has no probes: they would hold up the job's start, or count toward its readiness.
+    pub(super) fn agent(&self, pod: &Pod, listen: IpAddr, port: u16) -> Value {
+        let address = SocketAddr::new(listen, port).to_string();
+        let mut agent =
+            self.running(AGENT_CONTAINER, &["agent", "serve", "--dir", JOURNALS_PATH, "--listen", &address]);
+        agent["restartPolicy"] = json!("Always");
+        // On the host's network a declared port is a host port, which the scheduler would have to find free.
+        let name_is_taken = pod.all_containers().flat_map(|c| &c.ports).any(|port| port.name == PORT_NAME);
+        if !pod.spec.host_network && !name_is_taken {
+            agent["ports"] = json!([{"name": PORT_NAME, "containerPort": port}]);
+        }
+        agent
+    }
+
+    fn running(&self, name: &str, args: &[&str]) -> Value {
+        let mut container = self.0.clone();
+        container["name"] = json!(name);
+        container["args"] = json!(args);
+        container
+    }
+}
+
+/// The first port that the pod does not declare. Pods on the host's network share its ports, so there
+/// the search starts at a place that `seed` picks.
+pub(super) fn free_port(pod: &Pod, seed: &str) -> Option<u16> {
+    let taken: std::collections::HashSet<_> =
+        pod.all_containers().flat_map(|container| &container.ports).map(|port| port.container_port).collect();
+    let start = if pod.spec.host_network { hash(&[seed]) as usize % AGENT_PORTS.len() } else { 0 };
+    AGENT_PORTS.cycle().skip(start).take(AGENT_PORTS.len()).find(|&port| !taken.contains(&port.into()))
+}
+
+/// What Pod Security's "restricted" level asks for, with a UID only where one is needed.
+fn security_context(pod: &Pod, workload: &Container) -> Value {
+    let mut context = json!({
+        "allowPrivilegeEscalation": false,
+        "capabilities": {"drop": ["ALL"]},
+        "readOnlyRootFilesystem": true,
+        "runAsNonRoot": true,
+        "seccompProfile": {"type": "RuntimeDefault"},
+    });
+    let workloads = workload.security_context.run_as_user.filter(|&uid| uid != 0);
+    let instead_of_root = (pod.spec.security_context.run_as_user == Some(0)).then_some(NON_ROOT_UID);
+    if let Some(uid) = workloads.or(instead_of_root) {
+        context["runAsUser"] = json!(uid);
+    }
+    context
+}
+
+/// A Guaranteed pod can have CPUs to itself, and one container of ours could take that away.
+fn is_guaranteed(pod: &Pod) -> bool {
+    pod.all_containers().all(|container| {
+        ["cpu", "memory"].into_iter().all(|resource| {
+            let limit = container.resources.limits.get(resource).and_then(Quantity::amount);
+            let request = container.resources.requests.get(resource).map_or(limit, Quantity::amount);
+            limit > Some(0.0) && request == limit
+        })
+    })
+}

@@ -1,0 +1,162 @@
+//! Pod in, patch out. Each thing we add is looked for by itself, because the API server may call again
+//! after other webhooks have added containers, and a copied pod may carry any part of our work.
+
+mod containers;
+mod obstacle;
+mod patch;
+#[cfg(test)]
+mod properties;
+#[cfg(test)]
+mod tests;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use json_patch::Patch;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+pub(crate) use obstacle::Obstacle;
+
+use self::containers::Template;
+use self::patch::Additions;
+use crate::config::Image;
+use crate::names::*;
+use crate::pod::{Container, Pod};
+use crate::profile::{Detail, Policy, Profile, Run, Spec};
+
+/// The installer's part in injection, which no profile can change.
+#[derive(Clone, Debug)]
+pub(crate) struct Injector {
+    pub image: Image,
+    /// The address that agents bind: the unspecified one of the cluster's IP family.
+    pub listen: IpAddr,
+}
+
+/// A pod that is about to be created.
+pub(crate) struct Arrival<'a> {
+    pub pod: &'a Value,
+    pub namespace: &'a str,
+    /// Differs from pod to pod, even where the pods are alike.
+    pub seed: &'a str,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Decision {
+    Unmatched,
+    Skip(Obstacle),
+    /// The patch is empty if the pod has everything already.
+    Inject {
+        patch: Patch,
+        warnings: Vec<String>,
+    },
+}
+
+impl Injector {
+    /// `profiles` are those of the pod's namespace. After an error the pod must be admitted as it is.
+    pub(crate) fn decide(
+        &self,
+        arrival: &Arrival<'_>,
+        profiles: &[Arc<Profile>],
+    ) -> anyhow::Result<Decision> {
+        if profiles.is_empty() {
+            return Ok(Decision::Unmatched);
+        }
+        let pod = Pod::deserialize(arrival.pod)?;
+        let Some(policy) = Policy::for_pod(profiles, &pod) else {
+            return Ok(Decision::Unmatched);
+        };
+        if let Some(obstacle) = Obstacle::find(&pod, policy) {
+            return Ok(Decision::Skip(obstacle));
+        }
+
+        let mut additions = Additions::to(arrival.pod);
+        let mut warnings = Vec::new();
+        mark_job(&mut additions, &pod, arrival.namespace)?;
+        self.add_containers(&mut additions, &pod, policy, arrival.seed)?;
+        for (index, container) in obstacle::targets(&pod, policy) {
+            warnings.extend(load_plugin(&mut additions, index, container, policy.spec)?);
+        }
+        Ok(Decision::Inject { patch: additions.finish(), warnings })
+    }
+
+    fn add_containers(
+        &self,
+        additions: &mut Additions,
+        pod: &Pod,
+        policy: Policy<'_>,
+        seed: &str,
+    ) -> anyhow::Result<()> {
+        let (_, workload) = obstacle::targets(pod, policy).next().expect("none would be an obstacle");
+        let template = Template::new(pod, workload, policy.spec, &self.image).map_err(anyhow::Error::msg)?;
+        let position = |name| pod.spec.init_containers.iter().position(|container| container.name == name);
+
+        if !pod.spec.volumes.iter().any(|volume| volume.name == VOLUME) {
+            additions.append(&["spec", "volumes"], containers::volume())?;
+        }
+        if position(INSTALL_CONTAINER).is_none() {
+            additions.append(&["spec", "initContainers"], template.install())?;
+        }
+        match position(AGENT_CONTAINER) {
+            None => {
+                let port = containers::free_port(pod, seed).ok_or(anyhow::anyhow!("no port is free"))?;
+                additions.append(&["spec", "initContainers"], template.agent(pod, self.listen, port))?;
+                additions.set(
+                    &["metadata", "annotations"],
+                    AGENT_PORT_ANNOTATION,
+                    json!(port.to_string()),
+                )?;
+            }
+            // A webhook older than native sidecars drops this field, and the pod then never starts.
+            Some(index) if pod.spec.init_containers[index].restart_policy.is_none() => {
+                let agent = ["spec", "initContainers", &index.to_string()];
+                additions.set(&agent, "restartPolicy", json!("Always"))?;
+            }
+            Some(_) => {}
+        }
+        Ok(())
+    }
+}
+
+/// A PodMonitor selects by the label, and copies the annotations to the job's series.
+fn mark_job(additions: &mut Additions, pod: &Pod, namespace: &str) -> anyhow::Result<()> {
+    let run = Run::of(pod);
+    additions.set(&["metadata", "labels"], JOB_ID_LABEL, json!(run.job_id(namespace)))?;
+    additions.set(&["metadata", "annotations"], JOB_KIND_ANNOTATION, json!(run.kind))?;
+    additions.set(&["metadata", "annotations"], JOB_NAME_ANNOTATION, json!(run.name))?;
+    Ok(())
+}
+
+/// Returns a warning if some of the profile's variables were held back.
+fn load_plugin(
+    additions: &mut Additions,
+    index: usize,
+    container: &Container,
+    spec: &Spec,
+) -> anyhow::Result<Option<String>> {
+    let index = index.to_string();
+    if !container.volume_mounts.iter().any(|mount| mount.path == MOUNT_PATH) {
+        additions.append(&["spec", "containers", &index, "volumeMounts"], containers::mount())?;
+    }
+
+    let mut variables = vec![(PLUGIN_VARIABLE, PLUGIN_PATH), ("NCCL_SCOPE_DIR", JOURNALS_PATH)];
+    if spec.detail == Detail::Operations {
+        variables.push(("NCCL_SCOPE_DETAIL", "operations"));
+    }
+    let mut held_back = Vec::new();
+    for extra in spec.env.iter().filter(|extra| container.variable(&extra.name).is_none()) {
+        // `env` beats `envFrom`, whose contents we cannot see.
+        if container.env_from.iter().any(|source| extra.name.starts_with(&source.prefix)) {
+            held_back.push(extra.name.as_str());
+        } else if !variables.iter().any(|(name, _)| *name == extra.name) {
+            variables.push((&extra.name, &extra.value));
+        }
+    }
+    for (name, value) in variables.into_iter().filter(|(name, _)| container.variable(name).is_none()) {
+        additions.append(&["spec", "containers", &index, "env"], json!({"name": name, "value": value}))?;
+    }
+
+    Ok((!held_back.is_empty()).then(|| {
+        format!("container {} has envFrom, which may set {}: not added", container.name, held_back.join(", "))
+    }))
+}

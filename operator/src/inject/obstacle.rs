@@ -1,0 +1,78 @@
+//! Why a pod that matches a profile is left alone.
+
+use crate::names::{AGENT_CONTAINER, INSTALL_CONTAINER, MOUNT_PATH, PLUGIN_PATH, PLUGIN_VARIABLE, VOLUME};
+use crate::pod::{Container, Pod};
+use crate::profile::Policy;
+
+/// The API server's limit on a pod's annotations, less room for ours.
+const MOST_ANNOTATION_BYTES: usize = 255 * 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Obstacle {
+    InvalidProfile,
+    OtherProfiler,
+    NameInUse,
+    UnsupportedPod,
+}
+
+impl Obstacle {
+    pub(crate) fn find(pod: &Pod, policy: Policy<'_>) -> Option<Self> {
+        if policy.profile.problem().is_some() {
+            Some(Self::InvalidProfile)
+        } else if targets(pod, policy).next().is_none() {
+            Some(Self::OtherProfiler)
+        } else if uses_our_names(pod) || targets(pod, policy).any(|(_, target)| uses_our_path(target)) {
+            Some(Self::NameInUse)
+        } else if is_unsupported(pod) {
+            Some(Self::UnsupportedPod)
+        } else {
+            None
+        }
+    }
+
+    pub(crate) fn message(self) -> &'static str {
+        match self {
+            Self::InvalidProfile => "the profile's spec needs an edit: see its Ready condition",
+            Self::OtherProfiler => {
+                "the pod sets NCCL_PROFILER_PLUGIN itself, and NCCL loads only one profiler"
+            }
+            Self::NameInUse => {
+                "the pod uses /ncclscope, or a name of ours for a volume or container: rename it"
+            }
+            Self::UnsupportedPod => {
+                "a static pod, a Windows pod or one with full annotations cannot be changed"
+            }
+        }
+    }
+}
+
+/// The containers to profile, with their indices.
+pub(super) fn targets<'a>(pod: &'a Pod, policy: Policy<'a>) -> impl Iterator<Item = (usize, &'a Container)> {
+    pod.spec.containers.iter().enumerate().filter(move |(_, container)| {
+        policy.covers(container)
+            && container.variable(PLUGIN_VARIABLE).is_none_or(|variable| variable.value == PLUGIN_PATH)
+    })
+}
+
+fn uses_our_names(pod: &Pod) -> bool {
+    let is_ours = |container: &&Container| [INSTALL_CONTAINER, AGENT_CONTAINER].contains(&&*container.name);
+    let mounts_ours =
+        |container: &Container| container.volume_mounts.iter().any(|mount| mount.name == VOLUME);
+    pod.spec.containers.iter().any(|container| is_ours(&container))
+        || !pod.spec.init_containers.iter().filter(is_ours).all(mounts_ours)
+        || pod.spec.volumes.iter().any(|volume| volume.name == VOLUME && volume.empty_dir.medium != "Memory")
+}
+
+fn uses_our_path(container: &Container) -> bool {
+    container.volume_mounts.iter().chain(&container.volume_devices).any(|mount| {
+        let top = mount.path.split('/').find(|part| !["", "."].contains(part));
+        top == MOUNT_PATH.strip_prefix('/') && (mount.name != VOLUME || mount.path != MOUNT_PATH)
+    })
+}
+
+fn is_unsupported(pod: &Pod) -> bool {
+    let annotations = pod.metadata.annotations.iter().flatten();
+    pod.spec.os.name == "windows"
+        || pod.annotation("kubernetes.io/config.mirror").is_some()
+        || annotations.map(|(key, value)| key.len() + value.len()).sum::<usize>() > MOST_ANNOTATION_BYTES
+}

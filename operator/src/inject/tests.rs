@@ -1,0 +1,161 @@
+use serde_json::{Value, json};
+
+use super::{Decision, Obstacle};
+use crate::fixtures::{RawPod, gpu_pod};
+
+fn agent(pod: &RawPod) -> &Value {
+    let containers = pod.0["spec"]["initContainers"].as_array().unwrap();
+    containers.iter().find(|container| container["name"] == "ncclscope-agent").unwrap()
+}
+
+fn variables(pod: &RawPod, index: usize) -> Vec<String> {
+    pod.view().spec.containers[index].env.iter().map(|env| format!("{}={}", env.name, env.value)).collect()
+}
+
+#[test]
+fn a_gpu_pod_gets_the_plugin_its_variables_and_the_agent() {
+    let pod = gpu_pod("p").with("/spec/containers/1", json!({"name": "proxy"})).admitted(json!({}));
+    let spec = &pod.0["spec"];
+    assert_eq!(
+        variables(&pod, 0),
+        ["NCCL_PROFILER_PLUGIN=/ncclscope/libnccl-profiler-scope.so", "NCCL_SCOPE_DIR=/ncclscope/journals"]
+    );
+    assert_eq!(
+        spec["containers"][0]["volumeMounts"],
+        json!([{"name": "ncclscope", "mountPath": "/ncclscope"}])
+    );
+    assert_eq!(spec["containers"][1], json!({"name": "proxy"}));
+    assert_eq!(spec["volumes"][0]["emptyDir"]["medium"], "Memory");
+    assert_eq!(spec["initContainers"][0]["args"], json!(["agent", "install", "/ncclscope"]));
+    let serve = json!(["agent", "serve", "--dir", "/ncclscope/journals", "--listen", "0.0.0.0:61000"]);
+    assert_eq!(agent(&pod)["args"], serve);
+    assert_eq!(agent(&pod)["restartPolicy"], "Always");
+    assert_eq!(pod.running().view().agent_address(), "10.0.0.5:61000".parse().ok());
+}
+
+#[test]
+fn only_a_real_request_for_a_gpu_matches() {
+    for (resources, matches) in [
+        (json!({"requests": {"nvidia.com/gpu": 1}}), true),
+        (json!({"limits": {"nvidia.com/mig-1g.10gb": "1"}}), true),
+        (json!({"limits": {"nvidia.com/gpu.shared": "1"}}), true),
+        (json!({"limits": {"nvidia.com/gpu": "0"}}), false),
+        (json!({"limits": {"nvidia.com/hostdev": "1"}}), false),
+        (json!({}), false),
+    ] {
+        let pod = gpu_pod("p").with("/spec/containers/0/resources", resources.clone());
+        assert_eq!(pod.decision(json!({})) != Decision::Unmatched, matches, "{resources}");
+        assert!(pod.admitted(json!({"containers": ["trainer"]})).view().is_injected());
+    }
+}
+
+#[test]
+fn a_pod_can_opt_out() {
+    for value in ["false", "False"] {
+        assert_eq!(
+            gpu_pod("p").label("ncclscope.dev/inject", value).decision(json!({})),
+            Decision::Unmatched
+        );
+    }
+}
+
+#[test]
+fn the_users_variables_win() {
+    let spec = json!({
+        "detail": "Operations",
+        "env": [{"name": "NCCL_DEBUG", "value": "WARN"}, {"name": "NCCL_ALGO", "value": "Ring"}],
+    });
+    let own = json!([{"name": "NCCL_DEBUG", "valueFrom": {"configMapKeyRef": {"name": "c", "key": "k"}}}]);
+    let pod = gpu_pod("p").with("/spec/containers/0/env", own.clone()).admitted(spec);
+    assert_eq!(pod.0["spec"]["containers"][0]["env"][0], own[0]);
+    assert_eq!(variables(&pod, 0)[3..], ["NCCL_SCOPE_DETAIL=operations", "NCCL_ALGO=Ring"]);
+}
+
+#[test]
+fn the_profiles_variables_do_not_hide_those_from_env_from() {
+    let spec = json!({"env": [{"name": "NCCL_DEBUG", "value": "WARN"}]});
+    let pod = |prefix| gpu_pod("p").with("/spec/containers/0/envFrom", json!([{"prefix": prefix}]));
+    let Decision::Inject { warnings, .. } = pod("").decision(spec.clone()) else { panic!("not injected") };
+    assert_eq!(warnings, ["container trainer has envFrom, which may set NCCL_DEBUG: not added"]);
+    assert_eq!(variables(&pod("").admitted(spec.clone()), 0).len(), 2);
+    assert_eq!(variables(&pod("AWS_").admitted(spec), 0)[2], "NCCL_DEBUG=WARN");
+}
+
+#[test]
+fn a_pod_that_we_could_break_is_left_alone() {
+    let with = |pointer, value| gpu_pod("p").with(pointer, value);
+    let mount = |path| with("/spec/containers/0/volumeMounts", json!([{"name": "data", "mountPath": path}]));
+    let plugin = json!([{"name": "NCCL_PROFILER_PLUGIN", "value": "none"}]);
+    for (pod, obstacle) in [
+        (with("/spec/containers/0/env", plugin), Obstacle::OtherProfiler),
+        (mount("/ncclscope/"), Obstacle::NameInUse),
+        (mount("/ncclscope/data"), Obstacle::NameInUse),
+        (with("/spec/volumes", json!([{"name": "ncclscope", "secret": {}}])), Obstacle::NameInUse),
+        (with("/spec/containers/1", json!({"name": "ncclscope-agent"})), Obstacle::NameInUse),
+        (with("/spec/initContainers", json!([{"name": "ncclscope-agent"}])), Obstacle::NameInUse),
+        (with("/spec/os", json!({"name": "windows"})), Obstacle::UnsupportedPod),
+        (gpu_pod("p").annotation("kubernetes.io/config.mirror", "x"), Obstacle::UnsupportedPod),
+        (gpu_pod("p").annotation("big", &"x".repeat(262_100)), Obstacle::UnsupportedPod),
+    ] {
+        assert_eq!(pod.decision(json!({})), Decision::Skip(obstacle), "{}", pod.0["spec"]);
+    }
+    assert!(mount("/ncclscope-data").admitted(json!({})).view().is_injected());
+    let starved = json!({"agent": {"resources": {"limits": {"memory": "1Mi"}}}});
+    assert_eq!(gpu_pod("p").decision(starved), Decision::Skip(Obstacle::InvalidProfile));
+}
+
+#[test]
+fn a_uid_is_set_only_to_follow_the_workload_or_to_avoid_root() {
+    for (pods, containers, expected) in [
+        (None, None, None),
+        (Some(1000), None, None),
+        (None, Some(1_000_680_000), Some(1_000_680_000)),
+        (None, Some(0), None),
+        (Some(0), None, Some(65532)),
+    ] {
+        let pod = gpu_pod("p")
+            .with("/spec/securityContext/runAsUser", json!(pods))
+            .with("/spec/containers/0/securityContext/runAsUser", json!(containers))
+            .admitted(json!({}));
+        assert_eq!(agent(&pod)["securityContext"]["runAsUser"].as_i64(), expected, "{pods:?} {containers:?}");
+    }
+}
+
+#[test]
+fn pods_on_the_hosts_network_declare_no_port_and_listen_on_different_ones() {
+    let [a, b] =
+        ["a", "b"].map(|name| gpu_pod(name).with("/spec/hostNetwork", json!(true)).admitted(json!({})));
+    assert_eq!(agent(&a).get("ports"), None);
+    assert_ne!(a.running().view().agent_address().unwrap(), b.running().view().agent_address().unwrap());
+}
+
+#[test]
+fn the_agent_avoids_the_users_ports() {
+    let pod = gpu_pod("p").with("/spec/containers/0/ports", json!([{"containerPort": 61000}]));
+    assert_eq!(agent(&pod.admitted(json!({})))["ports"][0]["containerPort"], 61001);
+}
+
+#[test]
+fn a_pod_cannot_send_the_operator_to_another_service_on_its_address() {
+    let pod = gpu_pod("p").admitted(json!({})).running().annotation("ncclscope.dev/agent-port", "10250");
+    assert_eq!(pod.view().agent_address(), None);
+}
+
+#[test]
+fn a_pod_with_its_own_budget_is_asked_for_no_more() {
+    let pod = gpu_pod("p").with("/spec/resources/limits/cpu", json!("4")).admitted(json!({}));
+    assert_eq!(agent(&pod).get("resources"), None);
+}
+
+#[test]
+fn a_second_pass_mends_what_other_webhooks_did() {
+    let first = gpu_pod("p").admitted(json!({}));
+    let late = gpu_pod("p").with("/spec/containers/0/name", json!("late")).0["spec"]["containers"][0].take();
+    let second = first
+        .clone()
+        .with("/spec/containers/1", late)
+        .with("/spec/initContainers/1/restartPolicy", Value::Null)
+        .admitted(json!({}));
+    assert_eq!(variables(&second, 1), variables(&first, 0));
+    assert_eq!(second.0["spec"]["initContainers"], first.0["spec"]["initContainers"]);
+}

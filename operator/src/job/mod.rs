@@ -1,0 +1,57 @@
+//! Which job a pod belongs to. The answer comes from the pod's metadata alone, so that the webhook,
+//! which sees no name or UID yet, and the reconciler agree.
+
+mod kinds;
+
+use crate::names::{clip, digest};
+use crate::pod::Pod;
+use crate::profile::Run;
+
+const LONGEST_KIND: usize = 63;
+const LONGEST_NAME: usize = 253;
+
+impl Run {
+    pub(crate) fn of(pod: &Pod) -> Self {
+        let run =
+            kinds::KINDS.iter().find_map(|kind| kind.identify(pod)).unwrap_or_else(|| kinds::other(pod));
+        Self {
+            kind: shorten(&run.kind, LONGEST_KIND),
+            name: shorten(&run.name, LONGEST_NAME),
+            uid: run.uid.map(|uid| shorten(&uid, LONGEST_KIND)),
+            attempt: run.attempt,
+        }
+    }
+
+    /// Stands for the job in labels and names. Every run of a job has the same.
+    pub(crate) fn job_id(&self, namespace: &str) -> String {
+        digest(&[namespace, &self.kind, &self.name])
+    }
+}
+
+/// Annotations and owner references can hold text of any length.
+fn shorten(text: &str, bytes: usize) -> String {
+    if text.len() <= bytes {
+        return text.to_owned();
+    }
+    let digest = digest(&[text]);
+    format!("{}-{digest}", clip(text, bytes - digest.len() - 1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::gpu_pod;
+
+    #[test]
+    fn long_names_are_shortened_and_stay_apart() {
+        let run = |last| Run::of(&gpu_pod("p").owner("Thing", &format!("{}{last}", "é".repeat(500))).view());
+        assert!(run('a').name.len() <= LONGEST_NAME);
+        assert_ne!(run('a').name, run('b').name);
+    }
+
+    #[test]
+    fn a_jobs_id_is_the_same_in_every_release() {
+        let run = Run::of(&gpu_pod("p").owner("Job", "train").view());
+        assert_eq!(run.job_id("team"), "1528cae334f0c73b");
+    }
+}

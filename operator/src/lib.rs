@@ -1,0 +1,37 @@
+//! The Kubernetes operator.
+//!
+//! ```text
+//! new pod -> webhook -> inject                           profiles come from one watch of the cluster
+//! pods -> survey -> collect (a task per job) -> ledger -> status, Events
+//!                                                      -> provision: dashboards, PodMonitors, targets
+//! ```
+//!
+//! The second line runs once for each namespace that has a profile, so other namespaces cost nothing and
+//! no tenant waits for another. `inject`, `survey`, `ledger` and `status` are pure.
+
+#![forbid(unsafe_code)]
+
+mod board;
+mod collect;
+mod config;
+#[cfg(test)]
+mod fixtures;
+mod inject;
+mod job;
+mod ledger;
+mod metrics;
+mod mirror;
+mod names;
+mod operator;
+mod pod;
+mod profile;
+mod provision;
+mod quantity;
+mod reconcile;
+mod status;
+mod survey;
+mod task;
+mod webhook;
+
+pub use config::Config;
+pub use operator::run;

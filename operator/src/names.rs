@@ -1,0 +1,50 @@
+//! The names that we leave on pods and other objects. Running pods carry them, so none may change.
+
+use std::ops::Range;
+
+/// The label by which a pod opts out, with the value `false`.
+pub(crate) const INJECT_LABEL: &str = "ncclscope.dev/inject";
+/// The label by which a user names a pod's job.
+pub(crate) const JOB_LABEL: &str = "ncclscope.dev/job";
+/// The label that ties injected pods, a dashboard and a PodMonitor to their job.
+pub(crate) const JOB_ID_LABEL: &str = "ncclscope.dev/job-id";
+
+pub(crate) const JOB_KIND_ANNOTATION: &str = "ncclscope.dev/job-kind";
+pub(crate) const JOB_NAME_ANNOTATION: &str = "ncclscope.dev/job-name";
+pub(crate) const AGENT_PORT_ANNOTATION: &str = "ncclscope.dev/agent-port";
+
+pub(crate) const INSTALL_CONTAINER: &str = "ncclscope-install";
+pub(crate) const AGENT_CONTAINER: &str = "ncclscope-agent";
+pub(crate) const VOLUME: &str = "ncclscope";
+
+/// At the root, because a mount point cannot be made inside a read-only volume of the user's.
+pub(crate) const MOUNT_PATH: &str = "/ncclscope";
+pub(crate) const PLUGIN_PATH: &str = "/ncclscope/libnccl-profiler-scope.so";
+pub(crate) const JOURNALS_PATH: &str = "/ncclscope/journals";
+pub(crate) const PLUGIN_VARIABLE: &str = "NCCL_PROFILER_PLUGIN";
+
+/// The agent binds before the job starts, so it keeps above node ports, Ray's workers and the ports
+/// that Linux hands out.
+pub(crate) const AGENT_PORTS: Range<u16> = 61000..65000;
+
+/// How we sign what we write to the API server.
+pub(crate) const MANAGER: &str = "ncclscope";
+
+/// Sixteen hexadecimal digits that stand for these parts, in every release.
+pub(crate) fn digest(parts: &[&str]) -> String {
+    format!("{:016x}", hash(parts))
+}
+
+pub(crate) fn hash(parts: &[&str]) -> u64 {
+    let mut context = ring::digest::Context::new(&ring::digest::SHA256);
+    for part in parts {
+        context.update(&(part.len() as u64).to_be_bytes());
+        context.update(part.as_bytes());
+    }
+    u64::from_be_bytes(*context.finish().as_ref().first_chunk().expect("SHA-256 has 32 bytes"))
+}
+
+/// The start of `text`, of at most `bytes`.
+pub(crate) fn clip(text: &str, bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes)]
+}

@@ -1,0 +1,93 @@
+//! The CustomResourceDefinition, made from the Rust types. This is the one module that writes YAML.
+
+use kube::CustomResourceExt;
+use serde_json::{Value, json};
+
+use super::NcclProfile;
+
+/// The NcclProfile CustomResourceDefinition, as a YAML document.
+fn crd_yaml() -> String {
+    let yaml = serde_yaml::to_string(&definition()).expect("JSON is YAML");
+    format!("# Generated from operator/src/profile. Do not edit.\n{yaml}")
+}
+
+fn definition() -> Value {
+    let mut crd = json!(NcclProfile::crd());
+    // Otherwise `helm uninstall` would delete every profile, and the findings in them.
+    crd["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
+    let version = &mut crd["spec"]["versions"][0];
+    version["additionalPrinterColumns"] = columns();
+    let schema = &mut version["schema"]["openAPIV3Schema"];
+    schema["properties"]["spec"]["default"] = json!({});
+    // kstatus takes an object with no status for done.
+    schema["properties"]["status"]["default"] = json!({"observedGeneration": -1});
+    schema.as_object_mut().expect("a schema is an object").remove("required");
+    tidy(&mut crd);
+    crd
+}
+
+fn columns() -> Value {
+    let column = |name, kind, path| json!({"name": name, "type": kind, "jsonPath": path});
+    json!([
+        column("Ready", "string", r#".status.conditions[?(@.type=="Ready")].status"#),
+        column("Jobs", "integer", ".status.totals.jobs"),
+        column("Matched", "integer", ".status.pods.matched"),
+        column("Reporting", "integer", ".status.pods.reporting"),
+        column("Findings", "integer", ".status.totals.openFindings"),
+        column("Worst Link", "string", ".status.worstLink"),
+        column("Age", "date", ".metadata.creationTimestamp"),
+    ])
+}
+
+/// Removes what would make the API server warn or a GitOps tool see drift, and unwraps comments,
+/// since `kubectl explain` wraps them itself.
+fn tidy(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(tidy),
+        Value::Object(fields) => {
+            fields.retain(|key, value| match key.as_str() {
+                "format" => !value.as_str().is_some_and(|format| format.starts_with("uint")),
+                "categories" | "shortNames" => *value != json!([]),
+                _ => true,
+            });
+            if let Some(Value::String(description)) = fields.get_mut("description") {
+                *description = description.replace('\n', " ");
+            }
+            fields.values_mut().for_each(tidy);
+        }
+        _ => {}
+    }
+}
+
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+
+    #[test]
+    fn the_committed_definitions_match_the_types() {
+        for copy in ["../crds/ncclprofiles.yaml", "../charts/ncclscope/files/ncclprofiles.yaml"] {
+            let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(copy);
+            if std::env::var_os("REGENERATE").is_some() {
+                std::fs::write(&path, crd_yaml()).unwrap();
+            }
+            assert!(
+                std::fs::read_to_string(&path).is_ok_and(|committed| committed == crd_yaml()),
+                "{copy} is out of date. Run: REGENERATE=1 cargo test -p ncclscope-operator definition"
+            );
+        }
+    }
+
+    #[test]
+    fn every_field_is_explained() {
+        fn check(path: &str, schema: &Value) {
+            for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+                let path = format!("{path}.{name}");
+                assert!(field["description"].is_string(), "{path} has no description");
+                check(&path, field);
+                check(&path, &field["items"]);
+            }
+        }
+        check("ncclprofile", &definition()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]);
+    }
+}

@@ -1,0 +1,136 @@
+//! The NcclProfile resource: its types, its definition, and which profile a pod belongs to.
+
+#[cfg(test)]
+mod definition;
+mod period;
+mod resources;
+mod selector;
+mod spec;
+mod status;
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use kube::api::ObjectMeta;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+
+pub(crate) use period::Period;
+pub(crate) use spec::{Detail, Detection, NcclProfile, Spec};
+pub(crate) use status::*;
+
+use crate::pod::{Container, Pod};
+
+/// An NcclProfile as the API server holds it. One that cannot be read must not end the watch that
+/// every tenant shares, so the error is kept as a value.
+#[derive(Clone, Debug, Deserialize, kube::Resource)]
+#[resource(inherit = NcclProfile)]
+pub(crate) struct Profile {
+    pub metadata: ObjectMeta,
+    #[serde(default = "empty_spec", deserialize_with = "or_error")]
+    pub spec: Result<Spec, String>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub status: Status,
+}
+
+impl Profile {
+    pub(crate) fn name(&self) -> &str {
+        self.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn uid(&self) -> &str {
+        self.metadata.uid.as_deref().unwrap_or_default()
+    }
+
+    /// What its author must mend before it injects anything.
+    pub(crate) fn problem(&self) -> Option<String> {
+        match &self.spec {
+            Ok(spec) => spec.agent.resources.resolve(false).err(),
+            Err(error) => Some(format!("spec: {error}")),
+        }
+    }
+}
+
+/// A profile whose spec could be read.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Policy<'a> {
+    pub profile: &'a Profile,
+    pub spec: &'a Spec,
+}
+
+impl<'a> Policy<'a> {
+    pub(crate) fn of(profile: &'a Profile) -> Option<Self> {
+        Some(Self { profile, spec: profile.spec.as_ref().ok()? })
+    }
+
+    /// Of the profiles of the pod's namespace, the one that it belongs to.
+    pub(crate) fn for_pod(profiles: &'a [Arc<Profile>], pod: &Pod) -> Option<Self> {
+        if pod.has_opted_out() {
+            return None;
+        }
+        profiles
+            .iter()
+            .filter_map(|profile| Self::of(profile))
+            .filter(|policy| policy.spec.pod_selector.matches(|key| pod.label(key)))
+            .filter(|policy| pod.spec.containers.iter().any(|container| policy.covers(container)))
+            .min_by_key(|policy| policy.precedence())
+    }
+
+    /// The least of these wins.
+    pub(crate) fn precedence(self) -> (Reverse<i32>, &'a str) {
+        (Reverse(self.spec.priority), self.profile.name())
+    }
+
+    pub(crate) fn covers(self, container: &Container) -> bool {
+        match self.spec.containers.as_slice() {
+            [] => container.asks_for_gpu(),
+            names => names.contains(&container.name),
+        }
+    }
+}
+
+fn empty_spec() -> Result<Spec, String> {
+    Ok(Spec::default())
+}
+
+fn or_error<'de, D: Deserializer<'de>, T: DeserializeOwned>(from: D) -> Result<Result<T, String>, D::Error> {
+    Ok(serde_json::from_value(serde_json::Value::deserialize(from)?).map_err(|error| error.to_string()))
+}
+
+fn or_default<'de, D: Deserializer<'de>>(from: D) -> Result<Status, D::Error> {
+    Ok(or_error(from)?.unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{gpu_pod, profile};
+
+    fn winner(profiles: &[Arc<Profile>], pod: &Pod) -> Option<String> {
+        Policy::for_pod(profiles, pod).map(|policy| policy.profile.name().to_owned())
+    }
+
+    #[test]
+    fn the_highest_priority_wins_then_the_first_name() {
+        let pod = gpu_pod("p").view();
+        let mut profiles = vec![profile("b", json!({})), profile("a", json!({}))];
+        assert_eq!(winner(&profiles, &pod).as_deref(), Some("a"));
+        profiles.push(profile("c", json!({"priority": 1})));
+        assert_eq!(winner(&profiles, &pod).as_deref(), Some("c"));
+    }
+
+    #[test]
+    fn a_profile_that_covers_no_container_does_not_shadow_one_that_does() {
+        let profiles = [profile("a", json!({"containers": ["other"]})), profile("b", json!({}))];
+        assert_eq!(winner(&profiles, &gpu_pod("p").view()).as_deref(), Some("b"));
+    }
+
+    #[test]
+    fn an_unreadable_profile_matches_nothing_and_says_why() {
+        let profiles = [profile("a", json!({"detail": "Everything"}))];
+        assert_eq!(winner(&profiles, &gpu_pod("p").view()), None);
+        assert!(profiles[0].problem().unwrap().contains("Everything"));
+    }
+}

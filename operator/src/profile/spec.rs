@@ -1,0 +1,193 @@
+//! What a user asks for. The comments on these fields are what `kubectl explain` shows.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::period::Period;
+use super::resources::Resources;
+use super::selector::Selector;
+use super::status::Status;
+
+/// Which pods to profile, and how. Every field is optional: an empty spec profiles each GPU pod of the
+/// namespace. Pods are changed only as they are created.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, kube::CustomResource)]
+#[kube(
+    group = "ncclscope.dev",
+    version = "v1alpha1",
+    kind = "NcclProfile",
+    namespaced,
+    status = "Status",
+    doc = "Profiles NCCL in the matching pods of its namespace, and names degraded links in its status."
+)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Spec {
+    /// The labels that a pod must have. Defaults to every pod. A pod labelled
+    /// ncclscope.dev/inject=false is never profiled.
+    pub pod_selector: Selector,
+    /// Of several profiles that match a pod, the highest priority wins, then the first by name.
+    /// Defaults to 0.
+    pub priority: i32,
+    /// The names of the containers to profile. Defaults to those that ask for an NVIDIA GPU. Name them
+    /// if they get their GPUs in another way, such as a resource claim.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32), inner(length(min = 1, max = 63)))]
+    pub containers: Vec<String>,
+    /// How much to record. Links, the default, times operations and links. Operations is cheaper, but
+    /// times no links and so finds no slow ones.
+    pub detail: Detail,
+    /// More variables for the profiled containers. A container's own value wins, and a container with
+    /// envFrom gets none of these, since they could hide its values.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub env: Vec<Variable>,
+    /// The sidecar that reads what the plugin records.
+    pub agent: Agent,
+    /// When to report a finding. A change applies to running jobs too.
+    pub detection: Detection,
+    /// Each job's scrape configuration.
+    pub prometheus: Prometheus,
+    /// Each job's dashboard.
+    pub grafana: Grafana,
+    /// How long a finished job keeps its findings, its place in the status and its dashboard.
+    /// Defaults to 24h. At most 2160h, which is 90 days.
+    #[schemars(transform = Period::between("0s", "2160h"))]
+    pub keep_finished_jobs: Period,
+}
+
+impl Default for Spec {
+    fn default() -> Self {
+        Self {
+            pod_selector: Selector::default(),
+            priority: 0,
+            containers: Vec::new(),
+            detail: Detail::Links,
+            env: Vec::new(),
+            agent: Agent::default(),
+            detection: Detection::default(),
+            prometheus: Prometheus::default(),
+            grafana: Grafana::default(),
+            keep_finished_jobs: Period::seconds(24 * 3600),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) enum Detail {
+    Links,
+    Operations,
+}
+
+/// An environment variable.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Variable {
+    /// Its name. Search paths, the loader's variables and the two that place the plugin are refused.
+    #[schemars(length(max = 128), regex(pattern = "^[A-Za-z_][A-Za-z0-9_]*$"))]
+    #[schemars(extend("x-kubernetes-validations" = [
+        json!({
+            "rule": "!self.startsWith('LD_') && !(self in ['PATH', 'PYTHONPATH'])",
+            "message": "this would replace the image's own value and could stop the job: set it in the pod",
+        }),
+        json!({
+            "rule": "!(self in ['NCCL_PROFILER_PLUGIN', 'NCCL_SCOPE_DIR'])",
+            "message": "ncclscope sets this variable itself: remove it",
+        }),
+    ]))]
+    pub name: String,
+    /// Its value.
+    #[serde(default)]
+    #[schemars(length(max = 4096), regex(pattern = r"^[^\x00]*$"))]
+    pub value: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct Agent {
+    /// The agent's CPU and memory. Requests and limits default to 200m and 128Mi. In a Guaranteed pod
+    /// the requests are raised to the limits, so that it stays Guaranteed.
+    pub resources: Resources,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct Detection {
+    /// When a link counts as slow.
+    pub links: Links,
+    /// When a job counts as stalled.
+    pub stalls: Stalls,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Links {
+    /// A link is slow below this share of the rate that it should have. From 1 to 99; defaults to 80.
+    #[schemars(range(min = 1, max = 99))]
+    pub slow_below_percent: u8,
+    /// How long a link must stay slow before it is reported. From 1s to 1h; defaults to 10s.
+    #[schemars(transform = Period::between("1s", "1h"))]
+    pub slow_for: Period,
+}
+
+impl Default for Links {
+    fn default() -> Self {
+        Self { slow_below_percent: 80, slow_for: Period::seconds(10) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct Stalls {
+    /// How long nothing may move before it is reported. From 1s to 24h; defaults to 1m.
+    #[schemars(transform = Period::between("1s", "24h"))]
+    pub after: Period,
+}
+
+impl Default for Stalls {
+    fn default() -> Self {
+        Self { after: Period::seconds(60) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Prometheus {
+    /// Whether Prometheus is told of the job's agents. Defaults to true. Findings do not depend on it.
+    pub enabled: bool,
+    /// How often the agents are scraped. From 1s to 2m; defaults to 15s.
+    #[schemars(transform = Period::between("1s", "2m"))]
+    pub interval: Period,
+    /// Labels for each job's PodMonitor, added to those set at installation. kube-prometheus-stack
+    /// ignores a PodMonitor unless its "release" label names that stack's Helm release.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 16))]
+    pub monitor_labels: BTreeMap<String, String>,
+}
+
+impl Default for Prometheus {
+    fn default() -> Self {
+        Self { enabled: true, interval: Period::seconds(15), monitor_labels: BTreeMap::new() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct Grafana {
+    /// Whether each job gets a ConfigMap that Grafana's dashboard sidecar loads. Defaults to true.
+    pub enabled: bool,
+    /// The folder to put the dashboards in. Defaults to NCCL.
+    #[schemars(length(min = 1, max = 63))]
+    #[schemars(extend("x-kubernetes-validations" = [json!({
+        "rule": r"self.matches('^[^./\\\\[:cntrl:]][^/\\\\[:cntrl:]]*$')",
+        "message": "must be one folder's name: no slash, and no dot at the start",
+    })]))]
+    pub folder: String,
+}
+
+impl Default for Grafana {
+    fn default() -> Self {
+        Self { enabled: true, folder: "NCCL".into() }
+    }
+}

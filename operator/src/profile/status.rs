@@ -1,0 +1,151 @@
+//! What the operator reports. The comments on these fields are what `kubectl explain` shows.
+
+use jiff::Timestamp;
+use ncclscope_model::Finding;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// What the operator sees. Lists are capped, worst first; the totals are not.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Status {
+    /// The generation of the spec that this status describes.
+    pub observed_generation: i64,
+    /// Ready: new pods are injected. Degraded: a running job has an open finding. Provisioned: each job
+    /// has its dashboard and scrape configuration. Stalled: the spec needs an edit.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// The unfinished pods that belong to this profile.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pods: Option<Pods>,
+    /// How long the lists would be without their caps.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub totals: Option<Totals>,
+    /// The first of degradedLinks in a few words, for people to read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worst_link: Option<String>,
+    /// Up to 50 jobs: those that run, then those that finished within keepFinishedJobs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub jobs: Vec<JobStatus>,
+    /// Up to 50 findings: the open ones, then those lately closed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<JobFinding>,
+    /// Up to 20 open findings that blame the network. One that was still open when its job finished
+    /// stays here for keepFinishedJobs, after those of running jobs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub degraded_links: Vec<JobFinding>,
+}
+
+/// One aspect of the profile's state.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Condition {
+    /// Which aspect.
+    pub r#type: String,
+    /// Whether it holds.
+    pub status: Truth,
+    /// Why, in one word.
+    pub reason: String,
+    /// Why, and what to do.
+    pub message: String,
+    /// When status last changed.
+    pub last_transition_time: Timestamp,
+    /// The generation of the spec that it describes.
+    pub observed_generation: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) enum Truth {
+    True,
+    False,
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Pods {
+    /// Pods that match this profile, and none that takes precedence.
+    pub matched: usize,
+    /// Of those, the pods that have the plugin and the agent.
+    pub injected: usize,
+    /// Of those, the pods in which NCCL has loaded the plugin.
+    pub reporting: usize,
+    /// Why matched pods are not reporting.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gaps: Vec<Gap>,
+}
+
+/// Pods that are not reporting, for one reason.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Gap {
+    /// The reason, in one word.
+    pub reason: String,
+    /// The reason, and what to do.
+    pub message: String,
+    /// How many pods.
+    pub count: usize,
+    /// The name of one of them.
+    pub example: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Totals {
+    /// Jobs that run or lately finished.
+    pub jobs: usize,
+    /// Open findings that blame the network.
+    pub degraded_links: usize,
+    /// Findings that were not seen to end.
+    pub open_findings: usize,
+}
+
+/// One run of a job.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Run {
+    /// What launched it, such as PyTorchJob or Job.
+    pub kind: String,
+    /// The job's name.
+    pub name: String,
+    /// The job's UID, where its pods tell it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uid: Option<String>,
+    /// How often it was restarted, where its pods tell it.
+    #[serde(default)]
+    pub attempt: u32,
+}
+
+/// A job that has injected pods.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct JobStatus {
+    #[serde(flatten)]
+    pub run: Run,
+    /// Pending until a pod runs; Finished once all have ended or are gone, however the job went.
+    pub phase: Phase,
+    /// Ranks seen.
+    pub ranks: usize,
+    /// Nodes that those ranks are on.
+    pub nodes: usize,
+    /// The UID of its Grafana dashboard, which is at /d/UID.
+    #[serde(default, rename = "dashboardUID", skip_serializing_if = "Option::is_none")]
+    pub dashboard_uid: Option<String>,
+    /// When its last pod ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finished_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub(crate) enum Phase {
+    Running,
+    Pending,
+    Finished,
+}
+
+/// One fault, named at its cause.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct JobFinding {
+    /// The job in which it was found.
+    pub job: Run,
+    #[serde(flatten)]
+    pub finding: Finding,
+}

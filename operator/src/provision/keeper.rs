@@ -1,0 +1,148 @@
+//! Makes one kind of object in a namespace match what was ordered: it creates, mends and removes them.
+//! It works in the background, so that a thousand dashboards delay no finding.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams};
+use kube::runtime::watcher;
+use kube::{Api, Client, Resource, ResourceExt};
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use super::object_name;
+use crate::mirror::Mirror;
+use crate::names::{JOB_ID_LABEL, MANAGER, digest};
+use crate::profile::NcclProfile;
+use crate::task::{Task, call, is_not_found};
+
+/// Shows that a field was removed from an order, which comparing the remaining fields would not.
+const DIGEST_ANNOTATION: &str = "ncclscope.dev/digest";
+const PAUSE: Duration = Duration::from_secs(1);
+const RETRY_AFTER: Duration = Duration::from_secs(30);
+
+/// A small description of a job's object.
+pub(super) trait Order: Clone + PartialEq + Send + Sync + 'static {
+    fn resource() -> ApiResource;
+    fn job_name(&self) -> &str;
+    /// The object, without what all kinds share: type, name, owner and our own labels.
+    fn contents(&self, id: &str) -> Value;
+}
+
+/// By job id.
+pub(super) type Orders<O> = BTreeMap<String, (OwnerReference, O)>;
+type Refusals = BTreeMap<String, String>;
+
+pub(super) struct Keeper<O> {
+    /// `None` until the first order, so that nothing is removed before the jobs are known.
+    orders: watch::Sender<Option<Arc<Orders<O>>>>,
+    refusals: watch::Receiver<Refusals>,
+    _task: Task,
+}
+
+impl<O: Order> Keeper<O> {
+    pub(super) fn start(client: &Client, namespace: &str) -> Self {
+        let api = Api::namespaced_with(client.clone(), namespace, &O::resource());
+        let (orders, mut ordered) = watch::channel(None::<Arc<Orders<O>>>);
+        let (report, refusals) = watch::channel(Refusals::new());
+        let task = Task::spawn(async move {
+            let ours = watcher::Config::default().labels(JOB_ID_LABEL);
+            let mut existing = Mirror::start(api.clone(), O::resource(), ours, |_| {});
+            existing.filled().await;
+            loop {
+                let orders = ordered.borrow_and_update().clone();
+                let mut settled = true;
+                if let Some(orders) = orders {
+                    let refusals = fulfil(&api, &orders, &existing.all()).await;
+                    settled = refusals.is_empty();
+                    report.send_replace(refusals);
+                }
+                sleep(PAUSE).await;
+                tokio::select! {
+                    () = existing.changed() => {}
+                    Ok(()) = ordered.changed() => {}
+                    () = sleep(RETRY_AFTER), if !settled => {}
+                }
+            }
+        });
+        Self { orders, refusals, _task: task }
+    }
+
+    /// Replaces the orders, and returns why earlier ones were refused, by job id.
+    pub(super) fn order(&self, orders: Orders<O>) -> Refusals {
+        if self.orders.borrow().as_deref() != Some(&orders) {
+            self.orders.send_replace(Some(Arc::new(orders)));
+        }
+        self.refusals.borrow().clone()
+    }
+}
+
+async fn fulfil<O: Order>(
+    api: &Api<DynamicObject>,
+    orders: &Orders<O>,
+    existing: &[Arc<DynamicObject>],
+) -> Refusals {
+    let mut existing: BTreeMap<_, _> = existing.iter().map(|object| (object.name_any(), object)).collect();
+    let mut refusals = Refusals::new();
+    let mut refuse = |id: &str, verb: &str, name: &str, error: anyhow::Error| {
+        let refusal = format!("cannot {verb} the {} {name}: {error:#}", O::resource().kind);
+        tracing::warn!(namespace = api.namespace(), "{refusal}");
+        refusals.insert(id.into(), refusal);
+    };
+
+    for (id, (owner, order)) in orders {
+        let name = object_name(order.job_name(), id);
+        let wanted = render(id, owner, order);
+        if existing.remove(&name).is_some_and(|object| covers(&json!(**object), &wanted)) {
+            continue;
+        }
+        let patch = Patch::Apply(typed::<O>(wanted));
+        if let Err(error) = call(api.patch(&name, &PatchParams::apply(MANAGER).force(), &patch)).await {
+            refuse(id, "write", &name, error);
+        }
+    }
+
+    // Others' controllers copy a pod's labels to their own objects, so the label alone proves nothing.
+    let is_ours = |owner: &OwnerReference| owner.kind == NcclProfile::kind(&());
+    for (name, _) in existing.iter().filter(|(_, object)| object.owner_references().iter().any(is_ours)) {
+        match call(api.delete(name, &DeleteParams::default())).await {
+            Err(error) if !is_not_found(&error) => refuse(name, "delete", name, error),
+            _ => {}
+        }
+    }
+    refusals
+}
+
+fn render<O: Order>(id: &str, owner: &OwnerReference, order: &O) -> Value {
+    let mut object = order.contents(id);
+    let digest = digest(&[&object.to_string()]);
+    let metadata = &mut object["metadata"];
+    metadata["name"] = json!(object_name(order.job_name(), id));
+    metadata["ownerReferences"] = json!([owner]);
+    metadata["labels"][JOB_ID_LABEL] = json!(id);
+    metadata["labels"]["app.kubernetes.io/managed-by"] = json!(MANAGER);
+    metadata["annotations"][DIGEST_ANNOTATION] = json!(digest);
+    object
+}
+
+/// Left until after comparing, since the items of a list come without their type.
+fn typed<O: Order>(mut object: Value) -> Value {
+    let resource = O::resource();
+    (object["apiVersion"], object["kind"]) = (json!(resource.api_version), json!(resource.kind));
+    object
+}
+
+/// Whether `actual` has all of `wanted`. The API server adds defaults, and others may add labels.
+fn covers(actual: &Value, wanted: &Value) -> bool {
+    match (actual, wanted) {
+        (_, Value::Object(fields)) => fields.iter().all(|(key, wanted)| covers(&actual[key], wanted)),
+        (Value::Array(actual), Value::Array(wanted)) => {
+            actual.len() == wanted.len()
+                && actual.iter().zip(wanted).all(|(actual, wanted)| covers(actual, wanted))
+        }
+        _ => actual == wanted,
+    }
+}

@@ -1,0 +1,96 @@
+//! Gives each job a dashboard and a way to be scraped. The objects belong to the job's profile, so
+//! Kubernetes removes them with it, and no finalizer is needed.
+
+mod dashboard;
+pub(crate) mod discovery;
+mod keeper;
+mod monitor;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::Resource;
+
+pub(crate) use dashboard::dashboard_uid;
+pub(crate) use monitor::MonitorSupport;
+
+use self::dashboard::Dashboard;
+use self::discovery::Target;
+use self::keeper::{Keeper, Orders};
+use self::monitor::Monitor;
+use crate::ledger::Ledger;
+use crate::operator::Context;
+use crate::profile::{Policy, Profile};
+use crate::survey::Survey;
+
+/// What the API server refused, by job id.
+#[derive(Debug, Default)]
+pub(crate) struct Failures {
+    pub dashboards: BTreeMap<String, String>,
+    pub monitors: BTreeMap<String, String>,
+}
+
+/// One namespace's dashboards and monitors.
+pub(crate) struct Provisioner {
+    context: Arc<Context>,
+    namespace: String,
+    dashboards: Keeper<Dashboard>,
+    /// Only while the cluster has their CRD.
+    monitors: Option<Keeper<Monitor>>,
+}
+
+impl Provisioner {
+    pub(crate) fn new(context: Arc<Context>, namespace: &str) -> Self {
+        let dashboards = Keeper::start(&context.client, namespace);
+        Self { context, namespace: namespace.into(), dashboards, monitors: None }
+    }
+
+    /// Asks for the objects that the ledger's jobs need, and returns what has been refused so far.
+    pub(crate) fn provide(&mut self, profiles: &[Arc<Profile>], ledger: &Ledger) -> Failures {
+        let config = &self.context.config;
+        let (mut dashboards, mut monitors) = (Orders::new(), Orders::new());
+        let mut policies: Vec<_> = profiles.iter().filter_map(|profile| Policy::of(profile)).collect();
+        policies.sort_by_key(|policy| policy.precedence());
+        for Policy { profile, spec } in policies {
+            let owner: OwnerReference = profile.controller_owner_ref(&()).expect("a stored object has a UID");
+            let owner = OwnerReference { block_owner_deletion: None, ..owner };
+            for (run, _) in ledger.jobs_of(profile) {
+                let id = run.job_id(&self.namespace);
+                if spec.grafana.enabled {
+                    let dashboard = Dashboard::new(&self.namespace, run, &spec.grafana.folder);
+                    dashboards.entry(id.clone()).or_insert((owner.clone(), dashboard));
+                }
+                if spec.prometheus.enabled && !config.no_pod_monitors {
+                    let mut labels: BTreeMap<_, _> = config.monitor_labels.iter().cloned().collect();
+                    labels.extend(spec.prometheus.monitor_labels.clone());
+                    let monitor =
+                        Monitor { name: run.name.clone(), interval: spec.prometheus.interval, labels };
+                    monitors.entry(id).or_insert((owner.clone(), monitor));
+                }
+            }
+        }
+
+        if self.context.monitors.is_installed() != self.monitors.is_some() {
+            self.monitors =
+                self.monitors.is_none().then(|| Keeper::start(&self.context.client, &self.namespace));
+        }
+        Failures {
+            dashboards: self.dashboards.order(dashboards),
+            monitors: self.monitors.as_ref().map(|keeper| keeper.order(monitors)).unwrap_or_default(),
+        }
+    }
+
+    pub(crate) fn targets(&self, survey: &Survey<'_>, failures: &Failures) -> Vec<Target> {
+        let makes_monitors = self.monitors.is_some() && !self.context.config.no_pod_monitors;
+        discovery::targets(&self.namespace, survey, |id| {
+            makes_monitors && !failures.monitors.contains_key(id)
+        })
+    }
+}
+
+/// A valid name for a job's object. The id keeps it unique; the rest is for people.
+fn object_name(job_name: &str, id: &str) -> String {
+    let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
+    format!("ncclscope-{}-{id}", job_name.chars().take(36).map(plain).collect::<String>())
+}

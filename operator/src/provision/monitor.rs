@@ -1,0 +1,107 @@
+//! A job's PodMonitor, for clusters that run prometheus-operator.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use kube::Client;
+use kube::api::{ApiResource, GroupVersionKind};
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use super::keeper::Order;
+use crate::names::*;
+use crate::profile::Period;
+use crate::task::{Task, call, is_not_found};
+
+const LOOK_EVERY: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Monitor {
+    pub name: String,
+    pub interval: Period,
+    pub labels: BTreeMap<String, String>,
+}
+
+impl Order for Monitor {
+    fn resource() -> ApiResource {
+        ApiResource::from_gvk(&GroupVersionKind::gvk("monitoring.coreos.com", "v1", "PodMonitor"))
+    }
+
+    fn job_name(&self) -> &str {
+        &self.name
+    }
+
+    fn contents(&self, id: &str) -> Value {
+        json!({
+            "metadata": {"labels": self.labels},
+            "spec": {
+                "selector": {"matchLabels": {JOB_ID_LABEL: id}},
+                "podMetricsEndpoints": [{"interval": self.interval, "relabelings": relabelings()}],
+            },
+        })
+    }
+}
+
+/// The agent is found by its container's name, since on the host's network it declares no port. The
+/// job's name is copied from the pod: written here, a `$` in it would be expanded.
+fn relabelings() -> Value {
+    let annotation =
+        |key: &str| format!("__meta_kubernetes_pod_annotation_{}", key.replace(['.', '/', '-'], "_"));
+    let address = |ip: &str, replacement: &str| {
+        json!({
+            "sourceLabels": ["__meta_kubernetes_pod_ip", annotation(AGENT_PORT_ANNOTATION)],
+            "regex": format!("({ip});([0-9]+)"),
+            "replacement": replacement,
+            "targetLabel": "__address__",
+        })
+    };
+    // Before Prometheus 3, the default pattern does not match a line break.
+    let copy =
+        |key, label| json!({"sourceLabels": [annotation(key)], "regex": "((?s).*)", "targetLabel": label});
+    json!([
+        {"action": "keep", "sourceLabels": ["__meta_kubernetes_pod_container_name"], "regex": AGENT_CONTAINER},
+        address("[0-9.]+", "$1:$2"),
+        address(".*:.*", "[$1]:$2"),
+        {"targetLabel": "job", "replacement": AGENT_CONTAINER},
+        copy(JOB_KIND_ANNOTATION, "job_kind"),
+        copy(JOB_NAME_ANNOTATION, "job_name"),
+        {"targetLabel": "node", "sourceLabels": ["__meta_kubernetes_pod_node_name"]},
+    ])
+}
+
+/// Whether the cluster has the PodMonitor CRD, which can come and go while we run.
+pub(crate) struct MonitorSupport {
+    installed: watch::Receiver<Option<bool>>,
+    _task: Task,
+}
+
+impl MonitorSupport {
+    pub(crate) fn start(client: &Client) -> Self {
+        let (announce, installed) = watch::channel(None);
+        let (client, monitors) = (client.clone(), Monitor::resource());
+        let task = Task::spawn(async move {
+            loop {
+                let installed = match call(client.list_api_group_resources(&monitors.api_version)).await {
+                    Ok(list) => list.resources.iter().any(|resource| resource.name == monitors.plural),
+                    Err(error) if is_not_found(&error) => false,
+                    Err(error) => {
+                        tracing::warn!("cannot tell whether PodMonitors exist: {error:#}");
+                        announce.borrow().unwrap_or(false)
+                    }
+                };
+                announce.send_replace(Some(installed));
+                tokio::time::sleep(LOOK_EVERY).await;
+            }
+        });
+        Self { installed, _task: task }
+    }
+
+    /// Waits for the first look.
+    pub(crate) async fn settled(&self) {
+        let _ = self.installed.clone().wait_for(Option::is_some).await;
+    }
+
+    pub(super) fn is_installed(&self) -> bool {
+        *self.installed.borrow() == Some(true)
+    }
+}

@@ -1,0 +1,86 @@
+//! Kubernetes' resource quantities, such as `200m` and `128Mi`.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Deserializer, Serialize};
+
+/// A quantity as it was written.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(crate) struct Quantity(String);
+
+impl Quantity {
+    /// In cores, bytes or devices. `None` unless Kubernetes would read it as zero or more.
+    pub(crate) fn amount(&self) -> Option<f64> {
+        let digits = self.0.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(self.0.len());
+        let (number, suffix) = self.0.split_at(digits);
+        let number: f64 = number.parse().ok()?;
+        let power = |units: [&str; 6]| (1..).zip(units).find(|(_, unit)| *unit == suffix).map(|(n, _)| n);
+        if let Some(power) = power(["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]) {
+            return Some(number * 1024_f64.powi(power));
+        }
+        let exponent = match suffix {
+            "" => 0,
+            "m" => -3,
+            _ => match power(["k", "M", "G", "T", "P", "E"]) {
+                Some(power) => 3 * power,
+                None => suffix.strip_prefix(['e', 'E'])?.parse().ok()?,
+            },
+        };
+        // Parsed and not multiplied, so that 0.3 and 300m are the same number.
+        format!("{number}e{exponent}").parse().ok()
+    }
+}
+
+impl From<&str> for Quantity {
+    fn from(text: &str) -> Self {
+        Self(text.into())
+    }
+}
+
+impl fmt::Display for Quantity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl<'de> Deserialize<'de> for Quantity {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        match serde_json::Value::deserialize(from)? {
+            serde_json::Value::String(text) => Ok(Self(text)),
+            serde_json::Value::Number(number) => Ok(Self(number.to_string())),
+            other => Err(serde::de::Error::custom(format!("{other} is not a quantity such as 200m"))),
+        }
+    }
+}
+
+impl JsonSchema for Quantity {
+    fn schema_name() -> Cow<'static, str> {
+        "Quantity".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "x-kubernetes-int-or-string": true,
+            "maxLength": 24,
+            "pattern": r"^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGT]i|[mkMGT]|[eE][-+]?[0-9]{1,2})?$",
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quantities_are_read_as_kubernetes_reads_them() {
+        let good = [("0", 0.0), ("300m", 0.3), (".3", 0.3), ("1.5Ki", 1536.0), ("2M", 2e6), ("12e3", 12e3)];
+        for (text, amount) in good {
+            assert_eq!(Quantity::from(text).amount(), Some(amount), "{text}");
+        }
+        for text in ["", "Mi", "-1", "1 Gi", "128MB", "1K", "1.2.3", "inf"] {
+            assert_eq!(Quantity::from(text).amount(), None, "{text}");
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The conditions, as kstatus reads them. A finding never makes Ready false: that would hold up a rollout.
+
+use jiff::Timestamp;
+
+use super::{Entry, LONGEST_MESSAGE, Seen, words};
+use crate::ledger::Record;
+use crate::names::clip;
+use crate::profile::Truth::{False, True, Unknown};
+use crate::profile::{Condition, Phase, Profile, Run, Truth};
+
+type Verdict = (Truth, String, String);
+
+/// `live` are the open findings of unfinished jobs, worst first.
+pub(super) fn all(
+    profile: &Profile,
+    seen: &Seen<'_>,
+    jobs: &[(&Run, &Record)],
+    live: &[&Entry<'_>],
+    now: Timestamp,
+) -> Vec<Condition> {
+    let verdicts = [
+        ("Ready", Some(ready(profile, seen))),
+        ("Degraded", Some(degraded(seen, jobs, live))),
+        ("Provisioned", Some(provisioned(seen, jobs))),
+        ("Stalled", profile.problem().map(|problem| verdict(True, "InvalidSpec", problem))),
+    ];
+    let condition = |(name, verdict): (&str, Option<Verdict>)| {
+        let (status, reason, message) = verdict?;
+        let unchanged =
+            profile.status.conditions.iter().find(|old| old.r#type == name && old.status == status);
+        Some(Condition {
+            r#type: name.into(),
+            status,
+            reason,
+            message: clip(&message, LONGEST_MESSAGE).into(),
+            last_transition_time: unchanged.map_or(whole_seconds(now), |old| old.last_transition_time),
+            observed_generation: profile.metadata.generation.unwrap_or_default(),
+        })
+    };
+    verdicts.into_iter().filter_map(condition).collect()
+}
+
+fn ready(profile: &Profile, seen: &Seen<'_>) -> Verdict {
+    if let Some(problem) = profile.problem() {
+        verdict(False, "InvalidSpec", problem)
+    } else if seen.is_excluded {
+        verdict(
+            False,
+            "NamespaceExcluded",
+            "ncclscope changes no pod in this namespace: run the job in another",
+        )
+    } else if let Some(problem) = &seen.webhook_problem {
+        verdict(False, "WebhookUnavailable", problem)
+    } else {
+        verdict(True, "Injecting", "matching pods are profiled as they are created")
+    }
+}
+
+fn degraded(seen: &Seen<'_>, jobs: &[(&Run, &Record)], live: &[&Entry<'_>]) -> Verdict {
+    if let Some(Entry { run, finding, .. }) = live.first() {
+        let message = format!("{} {}: {} at {}", run.kind, run.name, finding.kind, words::place(finding));
+        return verdict(True, &finding.kind.to_string(), message);
+    }
+    let mut running = jobs.iter().filter(|(_, record)| record.phase == Phase::Running).peekable();
+    if running.peek().is_none() {
+        return verdict(False, "NoRunningJobs", "no profiled job is running");
+    }
+    match running.find(|(run, _)| !seen.outlooks.get(run).is_some_and(|outlook| outlook.has_data())) {
+        Some((run, _)) => {
+            verdict(Unknown, "NoData", format!("{} {} is not reporting: see pods.gaps", run.kind, run.name))
+        }
+        None => verdict(False, "NoFindings", "no running job has an open finding"),
+    }
+}
+
+fn provisioned(seen: &Seen<'_>, jobs: &[(&Run, &Record)]) -> Verdict {
+    let failure = jobs.iter().find_map(|(run, _)| {
+        let id = run.job_id(seen.namespace);
+        seen.failures.dashboards.get(&id).or(seen.failures.monitors.get(&id))
+    });
+    match failure {
+        Some(failure) => verdict(False, "Refused", failure),
+        None => verdict(True, "Provisioned", "no dashboard or scrape configuration was refused"),
+    }
+}
+
+fn verdict(status: Truth, reason: &str, message: impl Into<String>) -> Verdict {
+    (status, reason.into(), message.into())
+}
+
+fn whole_seconds(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second()).unwrap_or(time)
+}

@@ -1,0 +1,47 @@
+//! The Events that a change of status calls for. They come from comparing two statuses, so an operator
+//! that restarts repeats none.
+
+use jiff::Timestamp;
+use k8s_openapi::api::events::v1::Event;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::Resource;
+use kube::api::ObjectMeta;
+
+use super::{LONGEST_MESSAGE, words};
+use crate::names::clip;
+use crate::profile::{JobFinding, Profile, Status};
+
+/// For one write. A failed switch can open many findings at once.
+const MOST_EVENTS: usize = 10;
+
+/// For the change from the profile's stored status to `current`.
+pub(crate) fn announce(profile: &Profile, current: &Status, now: Timestamp) -> Vec<Event> {
+    let news = current.findings.iter().filter_map(|JobFinding { job, finding }| {
+        let stored = profile.status.findings.iter().find(|stored| {
+            (&stored.job, &stored.finding.id, stored.finding.detected_at)
+                == (job, &finding.id, finding.detected_at)
+        });
+        let (severity, reason, what) =
+            match (stored.map(|stored| stored.finding.is_open()), finding.is_open()) {
+                (None | Some(false), true) => ("Warning", finding.kind.to_string(), finding.message.clone()),
+                (Some(true), false) => {
+                    let what = format!("the {} at {} is closed", finding.kind, words::place(finding));
+                    ("Normal", "FindingClosed".into(), what)
+                }
+                _ => return None,
+            };
+        Some(Event {
+            metadata: ObjectMeta { generate_name: Some("ncclscope-".into()), ..ObjectMeta::default() },
+            regarding: Some(profile.object_ref(&())),
+            type_: Some(severity.into()),
+            reason: Some(reason),
+            note: Some(clip(&format!("{} {}: {what}", job.kind, job.name), LONGEST_MESSAGE).into()),
+            action: Some("Diagnose".into()),
+            event_time: Some(MicroTime(now)),
+            reporting_controller: Some("ncclscope.dev/operator".into()),
+            reporting_instance: Some("operator".into()),
+            ..Event::default()
+        })
+    });
+    news.take(MOST_EVENTS).collect()
+}

@@ -1,0 +1,187 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use ncclscope_model::Finding;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::collect::{Contact, Outlook};
+use crate::fixtures::{NAMESPACE, RawPod, at, gpu_pod, profile, slow_link};
+use crate::profile::Truth;
+
+/// A profile, with one job whose pods are as a test leaves them.
+struct Scene {
+    profile: Profile,
+    pods: Vec<RawPod>,
+    outlook: Option<Outlook>,
+}
+
+fn worker(name: &str) -> RawPod {
+    gpu_pod(name).owner("Job", "llama").admitted(json!({})).running()
+}
+
+fn scene(spec: Value, findings: Vec<Finding>) -> Scene {
+    let contacts = [("uid-a".into(), Contact::Reporting)].into();
+    let outlook = Outlook { began_at: at(0), ranks: 4, nodes: 4, findings, contacts, links: Vec::new() };
+    Scene {
+        profile: Arc::unwrap_or_clone(profile("all", spec)),
+        pods: vec![worker("a")],
+        outlook: Some(outlook),
+    }
+}
+
+fn with(findings: Vec<Finding>) -> Scene {
+    scene(json!({}), findings)
+}
+
+fn closed(finding: Finding) -> Finding {
+    Finding { until: Some(at(50)), ..finding }
+}
+
+impl Scene {
+    fn after(mut self, stored: &Status) -> Self {
+        self.profile.status = serde_json::from_value(json!(stored)).unwrap();
+        self
+    }
+
+    fn status(&self, now: i64) -> Status {
+        let profiles = [Arc::new(self.profile.clone())];
+        let pods: Vec<_> = self.pods.iter().map(RawPod::view).collect();
+        let outlook = self.outlook.clone().map(|outlook| (Run::of(&worker("a").view()), Arc::new(outlook)));
+        let (survey, outlooks) = (Survey::of(&profiles, &pods), outlook.into_iter().collect());
+        let mut ledger = Ledger::restore(&profiles);
+        ledger.update(&profiles, &survey, &outlooks, at(now));
+        let seen = Seen {
+            namespace: NAMESPACE,
+            survey: &survey,
+            ledger: &ledger,
+            outlooks: &outlooks,
+            failures: &Failures::default(),
+            is_excluded: false,
+            webhook_problem: None,
+        };
+        describe(&self.profile, &seen, at(now))
+    }
+}
+
+fn condition<'a>(status: &'a Status, name: &str) -> (Truth, &'a str) {
+    let condition = status.conditions.iter().find(|condition| condition.r#type == name).unwrap();
+    (condition.status, &condition.reason)
+}
+
+fn ids(findings: &[JobFinding]) -> Vec<&str> {
+    findings.iter().map(|listed| listed.finding.id.as_str()).collect()
+}
+
+#[test]
+fn a_slow_link_degrades_the_profile_and_leaves_it_ready() {
+    let status =
+        with(vec![closed(slow_link(0, 1, 10)), slow_link(1, 2, 1500), slow_link(3, 0, 958)]).status(60);
+    assert_eq!(condition(&status, "Ready"), (Truth::True, "Injecting"));
+    assert_eq!(condition(&status, "Degraded"), (Truth::True, "SlowLink"));
+    assert_eq!(status.worst_link.as_deref(), Some("node3→node0 958 Mbit/s of 2.00 Gbit/s"));
+    assert_eq!(ids(&status.degraded_links), ["slow-3-0", "slow-1-2"]);
+    assert_eq!(ids(&status.findings), ["slow-3-0", "slow-1-2", "slow-0-1"]);
+    assert_eq!(status.totals, Some(Totals { jobs: 1, degraded_links: 2, open_findings: 2 }));
+}
+
+#[test]
+fn a_job_that_sends_no_data_is_not_called_healthy() {
+    assert_eq!(condition(&with(vec![]).status(60), "Degraded"), (Truth::False, "NoFindings"));
+    let silent = Scene { outlook: Some(Outlook::default()), ..with(vec![]) };
+    assert_eq!(condition(&silent.status(60), "Degraded"), (Truth::Unknown, "NoData"));
+}
+
+#[test]
+fn a_finished_jobs_slow_link_outlives_its_pods_and_the_operator() {
+    let stored = with(vec![slow_link(3, 0, 958)]).status(60);
+    let status = Scene { pods: vec![], outlook: None, ..with(vec![]) }.after(&stored).status(70);
+    assert_eq!(status.degraded_links, stored.degraded_links);
+    assert_eq!(status.worst_link.as_deref(), Some("node3→node0 958 Mbit/s of 2.00 Gbit/s (job finished)"));
+    assert_eq!((status.jobs[0].phase, status.jobs[0].ranks), (Phase::Finished, 4));
+    assert_eq!(condition(&status, "Degraded"), (Truth::False, "NoRunningJobs"));
+}
+
+#[test]
+fn each_pod_that_is_not_reporting_has_a_reason() {
+    let mut scene = with(vec![]);
+    let contacts = &mut scene.outlook.as_mut().unwrap().contacts;
+    contacts.extend([("uid-idle".into(), Contact::Idle), ("uid-cut".into(), Contact::Unreachable)]);
+    scene.pods.extend([
+        worker("idle"),
+        worker("cut"),
+        worker("queued").with("/status", json!({"phase": "Pending"})),
+        worker("done").finished(5),
+        gpu_pod("old").with("/metadata/creationTimestamp", json!(at(-5))),
+        gpu_pod("missed-2"),
+        gpu_pod("missed-1"),
+        gpu_pod("own")
+            .with("/spec/containers/0/env", json!([{"name": "NCCL_PROFILER_PLUGIN", "value": "x"}])),
+        gpu_pod("out").label("ncclscope.dev/inject", "false"),
+    ]);
+    let pods = scene.status(60).pods.unwrap();
+    assert_eq!((pods.matched, pods.injected, pods.reporting), (8, 4, 1));
+    let gaps: Vec<_> = pods.gaps.iter().map(|gap| (&*gap.reason, gap.count, &*gap.example)).collect();
+    let expected = [
+        ("OtherProfiler", 1, "own"),
+        ("StartedBeforeProfile", 1, "old"),
+        ("MissedByWebhook", 2, "missed-1"),
+        ("Starting", 1, "queued"),
+        ("AgentUnreachable", 1, "cut"),
+        ("NcclNotStarted", 1, "idle"),
+    ];
+    assert_eq!(gaps, expected);
+}
+
+#[test]
+fn an_invalid_spec_stalls_the_profile_but_running_jobs_are_still_followed() {
+    let spec = json!({"agent": {"resources": {"limits": {"memory": "128m"}}}});
+    let status = scene(spec, vec![slow_link(3, 0, 958)]).status(60);
+    assert_eq!(condition(&status, "Ready"), (Truth::False, "InvalidSpec"));
+    assert_eq!(condition(&status, "Stalled"), (Truth::True, "InvalidSpec"));
+    assert_eq!(ids(&status.degraded_links), ["slow-3-0"]);
+}
+
+#[test]
+fn lists_are_capped_and_totals_are_not() {
+    let long = |n| Finding { message: "é".repeat(9000), ..slow_link(n, n + 1, 1500 - u64::from(n)) };
+    let mut scene = with((0..500).map(long).collect());
+    scene.pods.extend((0..99).map(|n| gpu_pod(&format!("bare-{n}")).admitted(json!({})).running()));
+    let status = scene.status(60);
+    assert_eq!((status.jobs.len(), status.findings.len(), status.degraded_links.len()), (50, 50, 20));
+    assert_eq!(status.totals, Some(Totals { jobs: 100, degraded_links: 500, open_findings: 500 }));
+    assert_eq!(status.jobs[0].run.name, "llama");
+    assert!(json!(status).to_string().len() < 128 * 1024);
+}
+
+#[test]
+fn news_is_written_at_once_figures_seldom_and_no_change_never() {
+    let stored = with(vec![slow_link(3, 0, 958), slow_link(1, 2, 1000)]).status(60);
+    let due = |findings, age: i64| {
+        pacing::is_due(
+            &stored,
+            &with(findings).after(&stored).status(60 + age),
+            Duration::from_secs(age as u64),
+        )
+    };
+    assert!(!due(vec![slow_link(3, 0, 958), slow_link(1, 2, 1000)], 3600));
+    assert!(!due(vec![slow_link(3, 0, 1100), slow_link(1, 2, 900)], 29));
+    assert!(due(vec![slow_link(3, 0, 1100), slow_link(1, 2, 900)], 30));
+    assert!(due(vec![closed(slow_link(3, 0, 958)), slow_link(1, 2, 1000)], 1));
+    assert!(due(vec![slow_link(3, 0, 958), slow_link(1, 2, 1000), slow_link(2, 3, 1000)], 1));
+}
+
+#[test]
+fn a_finding_is_announced_once_as_it_opens_and_once_as_it_closes() {
+    let mut stored = Status::default();
+    let mut announced = |finding| {
+        let scene = with(vec![finding]).after(&stored);
+        stored = scene.status(60);
+        let events = events::announce(&scene.profile, &stored, at(60));
+        events.into_iter().map(|event| event.note.unwrap()).collect::<Vec<_>>()
+    };
+    assert_eq!(announced(slow_link(3, 0, 958)), ["Job llama: it runs at 958 Mbit/s"]);
+    assert!(announced(slow_link(3, 0, 900)).is_empty());
+    assert_eq!(announced(closed(slow_link(3, 0, 900))), ["Job llama: the SlowLink at node3→node0 is closed"]);
+    assert!(announced(closed(slow_link(3, 0, 900))).is_empty());
+}

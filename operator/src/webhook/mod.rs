@@ -1,0 +1,107 @@
+//! The admission webhook. It answers from memory, and its answer is always yes: a pod that it cannot
+//! instrument is admitted as it is, with a warning.
+
+mod certificate;
+mod registration;
+mod tls;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use anyhow::anyhow;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::routing::post;
+use axum::{Json, Router};
+use k8s_openapi::ByteString;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+
+pub(crate) use registration::Registration;
+
+use crate::inject::{Arrival, Decision, Injector};
+use crate::operator::Context;
+
+/// The API server takes objects of up to 3 MiB.
+const MOST_BODY_BYTES: usize = 4 << 20;
+
+#[derive(Deserialize)]
+struct Review {
+    request: Request,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Request {
+    uid: String,
+    namespace: String,
+    operation: String,
+    object: Value,
+}
+
+pub(crate) async fn serve(listener: TcpListener, context: Arc<Context>) {
+    let listener = tls::Listener::new(listener, context.clone());
+    let routes = Router::new()
+        .route("/v1/inject", post(admit))
+        .layer(DefaultBodyLimit::max(MOST_BODY_BYTES))
+        .with_state(context);
+    axum::serve(listener, routes).await.expect("serving never ends");
+}
+
+async fn admit(State(context): State<Arc<Context>>, Json(Review { request }): Json<Review>) -> Json<Value> {
+    let decision = catch_unwind(AssertUnwindSafe(|| decide(&context, &request)))
+        .unwrap_or_else(|_| Err(anyhow!("the operator has a bug; its log has more")));
+    if let Err(error) = &decision {
+        tracing::warn!(namespace = request.namespace, "admitted a pod unchanged: {error:#}");
+    }
+    context.admissions.count(&decision);
+    Json(answer(&request.uid, decision))
+}
+
+fn decide(context: &Context, request: &Request) -> anyhow::Result<Decision> {
+    // A pod's containers cannot change later, so a patch to an update would have it refused.
+    if request.operation != "CREATE" || request.object["kind"] != "Pod" {
+        return Ok(Decision::Unmatched);
+    }
+    let injector = Injector { image: context.config.image.clone(), listen: context.config.any_address() };
+    let arrival = Arrival { pod: &request.object, namespace: &request.namespace, seed: &request.uid };
+    injector.decide(&arrival, &context.profiles.in_namespace(&request.namespace))
+}
+
+fn answer(uid: &str, decision: anyhow::Result<Decision>) -> Value {
+    let mut response = json!({"uid": uid, "allowed": true});
+    let warnings = match decision {
+        Ok(Decision::Unmatched) => Vec::new(),
+        Ok(Decision::Skip(obstacle)) => vec![format!("not profiled: {}", obstacle.message())],
+        Err(error) => vec![format!("not profiled: {error:#}")],
+        Ok(Decision::Inject { patch, warnings }) => {
+            if !patch.0.is_empty() {
+                response["patchType"] = json!("JSONPatch");
+                response["patch"] = json!(ByteString(json!(patch).to_string().into_bytes()));
+            }
+            warnings
+        }
+    };
+    if !warnings.is_empty() {
+        response["warnings"] = warnings.iter().map(|warning| format!("ncclscope: {warning}")).collect();
+    }
+    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::gpu_pod;
+
+    #[test]
+    fn a_failure_admits_the_pod_with_a_warning() {
+        let expected = json!({"uid": "u", "allowed": true, "warnings": ["ncclscope: not profiled: odd pod"]});
+        assert_eq!(answer("u", Err(anyhow!("odd pod")))["response"], expected);
+    }
+
+    #[test]
+    fn an_empty_patch_is_left_out_with_its_type() {
+        let second_pass = gpu_pod("p").admitted(json!({})).decision(json!({}));
+        assert_eq!(answer("u", Ok(second_pass))["response"], json!({"uid": "u", "allowed": true}));
+    }
+}
