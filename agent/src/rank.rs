@@ -71,14 +71,21 @@ impl Rank {
         self.seats.get(&member.communicator).is_some_and(|seat| seat.member == member)
     }
 
-    /// Two ranks of one communicator are never the same GPU.
+    /// Two ranks of one communicator are never the same rank here, even where they share a GPU.
     pub(crate) fn could_join(&self, communicator: &Communicator) -> bool {
-        self.seats
-            .get(&communicator.member.communicator)
-            .is_none_or(|seat| seat.member == communicator.member)
+        let gpus = self.hardware.gpu_uuid.as_ref().zip(communicator.gpu.as_ref());
+        gpus.is_none_or(|(own, its)| *own == its.uuid)
+            && self
+                .seats
+                .get(&communicator.member.communicator)
+                .is_none_or(|seat| seat.member == communicator.member)
     }
 
-    pub(crate) fn join(&mut self, &Communicator { member, ranks, nodes, .. }: &Communicator) {
+    pub(crate) fn join(&mut self, &Communicator { member, ranks, nodes, ref gpu, .. }: &Communicator) {
+        if let Some(gpu) = gpu {
+            self.hardware.gpu = Some(gpu.bus_id.clone());
+            self.hardware.gpu_uuid = Some(gpu.uuid.clone());
+        }
         self.seats.insert(member.communicator, Seat { member, shape: Shape { ranks, nodes }, left_at: None });
     }
 

@@ -59,6 +59,10 @@ pub(crate) mod member {
     pub(crate) const NAME_WORDS: usize = 7;
     /// Per function, the last operation that had data to send.
     pub(crate) const SENDING: usize = 16;
+    pub(crate) const BUS_ID: usize = 24;
+    pub(crate) const BUS_ID_WORDS: usize = 2;
+    pub(crate) const UUID: usize = 26;
+    pub(crate) const UUID_WORDS: usize = 5;
 }
 
 /// A connection is one direction of one channel between two members.

@@ -14,7 +14,7 @@ mod write;
 pub use clock::{Clock, monotonic_nanos};
 pub use ids::{Algorithm, ConnectionSlot, Context, Function, Member, OperationId, Protocol, Route};
 pub use read::{OpenError, Reader};
-pub use record::{Communicator, Connection, ConnectionState, Operation, Process, Record, Step};
+pub use record::{Communicator, Connection, ConnectionState, Gpu, Operation, Process, Record, Step};
 pub use write::Writer;
 
 /// What the name of every journal ends with.

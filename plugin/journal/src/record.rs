@@ -28,6 +28,17 @@ pub struct Communicator {
     pub ranks: u32,
     /// How many nodes it spans.
     pub nodes: u32,
+    /// The GPU that this rank drives, if CUDA said.
+    pub gpu: Option<Gpu>,
+}
+
+/// A GPU, by the names that `nvidia-smi` and sysfs know.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Gpu {
+    /// As in sysfs: `0000:3b:00.0`.
+    pub bus_id: String,
+    /// `GPU-` and 36 characters.
+    pub uuid: String,
 }
 
 /// One rank's part in one operation.

@@ -51,7 +51,7 @@ unsafe fn init<H: Host>(
     let (joined, events) = guarded::<H, _>((Context::INERT, 0), |recorder| {
         // SAFETY: the caller's promise.
         let name = unsafe { text(name) };
-        (recorder.journal.join(id, name, rank as u32, ranks as u32, nodes as u32), recorder.mask)
+        (recorder.journal.join(id, name, (rank as u32, ranks as u32), nodes as u32, None), recorder.mask)
     });
     // SAFETY: the caller's promise. Other threads read the mask, atomically.
     unsafe {

@@ -5,7 +5,7 @@ use std::io;
 
 use super::file::{WordFile, text};
 use crate::layout::member;
-use crate::{Communicator, Context, Function, Member, Operation, OperationId, Record};
+use crate::{Communicator, Context, Function, Gpu, Member, Operation, OperationId, Record};
 
 #[derive(Default)]
 pub(super) struct Members {
@@ -84,6 +84,16 @@ impl Members {
             take(Record::Left(replaced.member));
         }
         let name = text(&words[member::NAME..][..member::NAME_WORDS]);
-        take(Record::Joined(Communicator { member, id, name, ranks, nodes: words[member::NODES] as u32 }));
+        let nodes = words[member::NODES] as u32;
+        take(Record::Joined(Communicator { member, id, name, ranks, nodes, gpu: gpu(words) }));
     }
+}
+
+/// The agent looks the bus id up in sysfs, so it may hold nothing that a path could.
+fn gpu(words: &[u64; member::WORDS]) -> Option<Gpu> {
+    let bus_id = text(&words[member::BUS_ID..][..member::BUS_ID_WORDS]);
+    let uuid = text(&words[member::UUID..][..member::UUID_WORDS]);
+    let is_address =
+        bus_id.contains(':') && bus_id.chars().all(|c| c.is_ascii_hexdigit() || matches!(c, ':' | '.'));
+    (is_address && !uuid.is_empty()).then_some(Gpu { bus_id, uuid })
 }

@@ -4,14 +4,21 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::Writer;
 use crate::layout::{header, member};
-use crate::{Context, OperationId};
+use crate::{Context, Gpu, OperationId};
 
 /// Holds a slot while its other words are written. No context is this small.
 const CLAIMED: u64 = 2;
 
 impl Writer {
     /// Enters a new communicator. One that does not fit is counted, and gets [`Context::INERT`].
-    pub fn join(&self, id: u64, name: &[u8], rank: u32, ranks: u32, nodes: u32) -> Context {
+    pub fn join(
+        &self,
+        id: u64,
+        name: &[u8],
+        (rank, ranks): (u32, u32),
+        nodes: u32,
+        gpu: Option<&Gpu>,
+    ) -> Context {
         let fits = rank < ranks && ranks <= Context::MOST_RANKS;
         let Some(slot) = fits.then(|| self.claim_member_slot()).flatten() else {
             self.count_dropped();
@@ -25,6 +32,9 @@ impl Writer {
         self.set(first + member::RANKS, ranks.into());
         self.set(first + member::NODES, nodes.into());
         self.set_text(first + member::NAME, member::NAME_WORDS, name);
+        let (bus_id, uuid) = gpu.map_or(("", ""), |gpu| (&gpu.bus_id, &gpu.uuid));
+        self.set_text(first + member::BUS_ID, member::BUS_ID_WORDS, bus_id.as_bytes());
+        self.set_text(first + member::UUID, member::UUID_WORDS, uuid.as_bytes());
         self.word(first + member::CONTEXT).store(context.0, Release);
         self.word(first + member::LIVE).store(context.0, Release);
         self.word(header::MEMBER_CHANGES).fetch_add(1, Release);
