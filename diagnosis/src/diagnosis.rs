@@ -116,8 +116,16 @@ impl Diagnosis {
         }
         let horizon = agents.all_heard_until(now).unwrap_or(now) - SETTLING;
         let mut verdicts = links.conclude(roster, agents, settings, horizon, ledger);
-        verdicts.extend(stragglers.conclude(roster, settings, self.slice));
-        verdicts.extend(stalls.conclude(roster, agents, settings, now, |ports| links.is_gated(ports)));
+        if settings.stragglers {
+            verdicts.extend(stragglers.conclude(roster, settings, self.slice));
+        } else {
+            *stragglers = Stragglers::default();
+        }
+        if settings.stalls {
+            verdicts.extend(stalls.conclude(roster, agents, settings, now, |ports| links.is_gated(ports)));
+        } else {
+            *stalls = Stalls::default();
+        }
         ledger.settle(verdicts, now, time);
 
         self.sampling.plan(roster, links.are_all_gated(), links.ends());

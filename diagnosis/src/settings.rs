@@ -10,12 +10,18 @@ pub const COLLECT_EVERY: Duration = Duration::from_millis(500);
 /// When something counts as a fault. Build it with `..Settings::default()`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
-    /// How long a link must stay slow, or a rank late.
+    /// How long a link must stay slow.
     pub slow_for: Duration,
     /// A link is slow below this share of the rate that it should have.
     pub slow_below_percent: u8,
+    /// Whether to look for hangs and stalled links.
+    pub stalls: bool,
     /// How long ranks must wait with nothing moving.
     pub stall_after: Duration,
+    /// Whether to look for stragglers.
+    pub stragglers: bool,
+    /// How long a rank must stay late.
+    pub late_for: Duration,
     /// A rank is late by this share of a training step.
     pub late_by_percent: u8,
 }
@@ -26,6 +32,9 @@ impl Default for Settings {
             slow_for: Duration::from_secs(10),
             slow_below_percent: 80,
             stall_after: Duration::from_secs(60),
+            stalls: true,
+            stragglers: true,
+            late_for: Duration::from_secs(10),
             late_by_percent: 5,
         }
     }

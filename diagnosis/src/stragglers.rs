@@ -171,7 +171,7 @@ impl Run {
         self.block.excess += excess;
         (self.period, self.updated_at) = (Nanos::from(activity.period_micros) * 1000, to);
         // A little short will do, or a length just over a whole number of slices would cost one more.
-        let is_long_enough = self.block.nanos >= self.period.max(nanos(settings.slow_for) / 4) * 9 / 10;
+        let is_long_enough = self.block.nanos >= self.period.max(nanos(settings.late_for) / 4) * 9 / 10;
         (is_long_enough && activity.has_advanced).then(|| std::mem::take(&mut self.block))
     }
 
@@ -207,7 +207,7 @@ impl Run {
         self.score += share.min(MOST_EXCESS_AS_NOISE) - tolerated;
         let is_steady =
             self.tally.late_blocks >= proof.1 && self.tally.late_blocks * 3.0 >= self.tally.blocks * 2.0;
-        let has_lasted = now - self.first.began >= nanos(settings.slow_for);
+        let has_lasted = now - self.first.began >= nanos(settings.late_for);
         self.is_confirmed |= share >= tolerated && self.score >= proof.0 && is_steady && has_lasted;
 
         let has_petered_out = self.tally.late_blocks * 2.0 < self.tally.blocks;

@@ -42,7 +42,10 @@ pub(crate) fn run(Arguments { report, slow_for, stall_after, command }: Argument
     let report_file = report.map(ReportFile::prepare).transpose()?;
     let plugin = plugin::find()?;
     let journals = journals::make_folder()?;
-    let monitor = Monitor::start(journals.path(), Settings { slow_for, stall_after, ..Settings::default() })?;
+    let monitor = Monitor::start(
+        journals.path(),
+        Settings { slow_for, late_for: slow_for, stall_after, ..Settings::default() },
+    )?;
 
     let status = job::run(&command, &plugin, journals.path())?;
 
