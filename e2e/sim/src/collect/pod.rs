@@ -1,0 +1,117 @@
+//! One pod's agent, fed as a folder of journals would feed it.
+
+use ncclscope_agent::{Agent, ProcessId};
+use ncclscope_diagnosis::Source;
+use ncclscope_journal::{Communicator, Process, Record};
+use ncclscope_model::Request;
+
+use super::troubles::Clock;
+use super::{Event, Job};
+use crate::{Nanos, SECOND};
+
+const RESTART_TAKES: Nanos = SECOND;
+
+pub(super) struct Pod {
+    pub source: Source,
+    index: usize,
+    clock: Clock,
+    agent: Agent,
+    journals: Vec<Option<Journal>>,
+    is_described: bool,
+    dies_at: Option<Nanos>,
+    /// What is written while there is no agent.
+    backlog: Option<Vec<(usize, Event)>>,
+}
+
+/// A running process, with the tables that a new agent would read.
+struct Journal {
+    id: ProcessId,
+    process: Process,
+    communicators: Vec<Communicator>,
+}
+
+impl Pod {
+    pub(super) fn new(index: usize, source: Source, clock: Clock, dies_at: Option<Nanos>) -> Self {
+        let agent = Agent::new(1);
+        Self { source, index, clock, agent, journals: Vec::new(), is_described: true, dies_at, backlog: None }
+    }
+
+    pub(super) fn advance(&mut self, now: Nanos, job: &mut impl Job) {
+        match self.dies_at {
+            Some(at) if now >= at + RESTART_TAKES => self.restart(now, job),
+            Some(at) if now >= at => _ = self.backlog.get_or_insert_default(),
+            _ => self.agent.advance(self.clock.read(now)),
+        }
+        if !std::mem::replace(&mut self.is_described, true) {
+            self.agent.describe_hardware(|id, hardware| {
+                let process = self.journals.iter().position(|it| it.as_ref().is_some_and(|it| it.id == id));
+                process.into_iter().for_each(|process| job.describe(self.index, process, hardware));
+            });
+        }
+    }
+
+    pub(super) fn take(&mut self, number: usize, event: Event, job: &mut impl Job) {
+        if let Some(backlog) = &mut self.backlog {
+            return backlog.push((number, event));
+        }
+        if self.journals.len() <= number {
+            self.journals.resize_with(number + 1, || None);
+        }
+        match (event, &mut self.journals[number]) {
+            (Event::Started(process), slot) => {
+                *slot = Some(Journal {
+                    id: self.agent.started(process.clone()),
+                    process,
+                    communicators: Vec::new(),
+                });
+            }
+            (Event::Wrote(mut record), Some(journal)) => {
+                match &record {
+                    Record::Joined(communicator) => {
+                        journal.communicators.push(communicator.clone());
+                        self.is_described = false;
+                    }
+                    Record::Left(member) => journal.communicators.retain(|it| it.member != *member),
+                    _ => self.clock.restamp(&mut record),
+                }
+                self.agent.record(journal.id, record);
+            }
+            (Event::Exited, _) => {
+                self.read_connections(number, job);
+                self.journals[number].take().into_iter().for_each(|journal| self.agent.exited(journal.id));
+            }
+            (Event::Wrote(_), None) => {}
+        }
+    }
+
+    pub(super) fn answer(&mut self, request: &[u8], now: Nanos, job: &mut impl Job) -> Option<Vec<u8>> {
+        if self.dies_at.is_some_and(|at| now >= at) {
+            return None;
+        }
+        (0..self.journals.len()).for_each(|number| self.read_connections(number, job));
+        let request = Request::decode(request).expect("an agent takes what a collector sends");
+        Some(self.agent.answer(&request).encode())
+    }
+
+    fn read_connections(&mut self, number: usize, job: &mut impl Job) {
+        let Some(journal) = &self.journals[number] else { return };
+        let mut states = job.connections(self.index, number);
+        states.iter_mut().for_each(|state| state.quiet_since = self.clock.read(state.quiet_since));
+        self.agent.connections(journal.id, states);
+    }
+
+    /// The new agent finds the tables, and of the records only those that the old one never read.
+    fn restart(&mut self, now: Nanos, job: &mut impl Job) {
+        (self.agent, self.dies_at, self.is_described) = (Agent::new(2), None, false);
+        self.agent.advance(self.clock.read(now));
+        for journal in self.journals.iter_mut().flatten() {
+            journal.id = self.agent.started(journal.process.clone());
+            for communicator in &journal.communicators {
+                self.agent.record(journal.id, Record::Joined(communicator.clone()));
+            }
+        }
+        for (number, event) in self.backlog.take().unwrap_or_default() {
+            self.take(number, event, job);
+        }
+    }
+}

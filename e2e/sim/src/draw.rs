@@ -1,0 +1,227 @@
+//! Cases from seeds. Most are small, since a job's cost is its number of transfers.
+
+use std::collections::BTreeSet;
+
+use ncclscope_diagnosis::Settings;
+
+use crate::collect::Troubles;
+use crate::dice::Dice;
+use crate::scenario::{
+    Cluster, Course, Defect, Fault, Hang, Noise, Pauses, Scenario, Training, Transport, Workload,
+};
+use crate::world::Plan;
+use crate::{Case, MILLISECOND, Nanos, SECOND, nanos, scaled};
+
+/// A job with more transfers in a training step is made simpler, as far as it can be.
+const MANY_STEPS: u64 = 4_000;
+/// A healthy job is watched for about this many transfers, within the two times below.
+const HEALTHY_STEPS: f64 = 400_000.0;
+const HEALTHY_FOR: (Nanos, Nanos) = (30 * SECOND, 1800 * SECOND);
+/// A path that carries less in a training step has only small messages.
+const BULK_BYTES: u64 = 64 << 10;
+
+impl Case {
+    /// A job with nothing wrong, and much that looks as if there were.
+    pub fn healthy(seed: u64, settings: &Settings) -> Self {
+        let (mut case, plan) = draw_job(seed, settings);
+        let load = plan.steps() + plan.programs.iter().map(|program| 2 * program.len() as u64).sum::<u64>();
+        case.watched_for = scaled(case.scenario.training.compute, HEALTHY_STEPS / load as f64)
+            .clamp(HEALTHY_FOR.0, HEALTHY_FOR.1);
+        case.troubles = draw_troubles(case.watched_for, &mut Dice::new(seed, "troubles"));
+        case
+    }
+
+    /// A job with one fault, or now and then two.
+    pub fn faulty(seed: u64, settings: &Settings) -> Self {
+        let (mut case, plan) = draw_job(seed, settings);
+        let dice = &mut Dice::new(seed, "faults");
+        let Scenario { training, noise, faults, .. } = &mut case.scenario;
+        let settled_at = noise.warm_up + 4 * training.compute + 2 * SECOND;
+        let spell = nanos(settings.slow_for) + (6 * training.compute).max(4 * SECOND);
+
+        faults.push(time_fault(draw_defect(&plan, dice), settled_at, spell, dice));
+        let second = time_fault(draw_defect(&plan, dice), settled_at, spell, dice);
+        if dice.chance(0.4) && can_coincide(&plan.cluster, &faults[0], &second) {
+            faults.push(second);
+        }
+        // Nothing else can tell of a fabric that was never any faster.
+        case.declares_rate |= matches!(faults[0], Fault { defect: Defect::SlowFabric { .. }, from: 0, .. });
+        case.troubles = draw_troubles(settled_at + spell, &mut Dice::new(seed, "troubles"));
+        case
+    }
+}
+
+fn draw_job(seed: u64, settings: &Settings) -> (Case, Plan) {
+    let dice = &mut Dice::new(seed, "job");
+    let cluster = draw_cluster(dice);
+    let mut training = draw_training(&cluster, dice);
+    let mut plan = Plan::new(&cluster, &training);
+    if plan.steps() > MANY_STEPS {
+        training.repeats = if training.workload == Workload::Sharded { 2 } else { 1 };
+        training.compute = training.compute.max(SECOND);
+        plan = Plan::new(&cluster, &training);
+    }
+    let scenario =
+        Scenario { seed, cluster, training, noise: draw_noise(settings, dice), faults: Vec::new() };
+    let (settings, troubles) = (settings.clone(), Troubles::default());
+    (Case { scenario, settings, declares_rate: dice.chance(0.2), troubles, watched_for: 0 }, plan)
+}
+
+fn draw_cluster(dice: &mut Dice) -> Cluster {
+    let gpus_per_node = dice.weighted(&[(3, 1), (2, 8)]);
+    let nodes = dice.weighted(match gpus_per_node {
+        1 => &[(24, 2), (20, 3), (60, 4), (30, 6), (44, 8), (12, 16), (5, 32), (3, 64), (1, 128), (1, 512)],
+        _ => &[(24, 1), (44, 2), (44, 3), (60, 4), (18, 8), (6, 16), (2, 32), (2, 64)],
+    });
+    let (transport, gigabits) = dice.weighted(&[
+        (9, (Transport::InfiniBand, 400.0)),
+        (3, (Transport::EfaRdma, 400.0)),
+        (2, (Transport::EfaSendRecv, 100.0)),
+        (3, (Transport::Sockets, 25.0)),
+        (2, (Transport::Sockets, 10.0)),
+        (1, (Transport::Sockets, 2.0)),
+    ]);
+    // Only an RDMA device tells its model, without which an older NIC is just a slow one.
+    let is_mixed = transport.uses_rdma() && nodes > 2 && dice.chance(0.12);
+    let older_nodes =
+        if is_mixed { (nodes - 1 - dice.below(nodes / 2)..nodes).collect() } else { Vec::new() };
+    let gigabits = if gpus_per_node > 1 { f64::max(gigabits, 10.0) } else { gigabits };
+    Cluster { nodes, gpus_per_node, transport, gigabits, older_nodes, burst_bytes: 0 }
+}
+
+fn draw_training(cluster: &Cluster, dice: &mut Dice) -> Training {
+    let (ranks, nodes, width) = (cluster.ranks(), cluster.nodes, cluster.gpus_per_node);
+    let replicas = match (width, nodes) {
+        (1, 32..) => nodes / 8,
+        (1, 8..) => dice.pick(&[2, 4]),
+        (1, _) | (_, 1) => 2,
+        (_, 8..) => width * nodes / 4,
+        _ => width,
+    };
+    // NCCL itself leaves rings for trees as jobs grow.
+    let rings = usize::from(ranks <= 64);
+    let workload = dice.weighted(&[
+        (4 * rings, Workload::Ring),
+        (2 * rings, Workload::Sharded),
+        (rings * usize::from(nodes > 1), Workload::Graph),
+        (3 * usize::from(nodes > 1), Workload::Tree),
+        (3 * usize::from(ranks <= 32 && nodes <= 16), Workload::AllToAll),
+        (3 * usize::from(ranks >= 4 && ranks <= 128 * width), Workload::Pipeline { replicas }),
+        (5 * usize::from(width > 1 && nodes > 1), Workload::TensorAndData),
+    ]);
+    let channels = dice.pick(&[2, 2, 4]).min(if ranks > 32 { 2 } else { 4 });
+    let lanes = channels.max(cluster.nics_per_node()) as u64;
+    let slice =
+        dice.pick(&[128, 256, 394, 512, 1024]).min(if cluster.gigabits < 100.0 { 394 } else { 1024 }) << 10;
+    let bytes = match workload {
+        Workload::Graph if dice.chance(0.3) => 32 << 10,
+        Workload::Ring | Workload::Sharded | Workload::Graph => 2 * slice * lanes * ranks as u64,
+        Workload::TensorAndData => 2 * slice * (channels * nodes) as u64,
+        Workload::Tree => dice.pick(&[2, 4, 8]) * (lanes << 20),
+        Workload::AllToAll if width > 1 => dice.pick(&[256, 512]) << 10,
+        Workload::AllToAll => dice.pick(&[1, 2, 4]) << 20,
+        Workload::Pipeline { .. } => dice.pick(&[2, 4, 8]).min(if ranks > 16 { 2 } else { 8 }) << 20,
+    };
+    Training {
+        workload,
+        repeats: dice.pick(&[2, 2, 3, 4]),
+        bytes,
+        channels,
+        compute: dice.time_of_any_order(200 * MILLISECOND, 1200 * MILLISECOND),
+        host_lead: dice.pick(&[0.0, 0.3, 0.9]),
+        reduces_loss: dice.chance(0.5),
+        has_incast: dice.chance(0.15),
+    }
+}
+
+fn draw_noise(settings: &Settings, dice: &mut Dice) -> Noise {
+    let mut pauses = |probability, every: (Nanos, Nanos), up_to: (Nanos, Nanos)| {
+        let pauses = Pauses { every: dice.time(every.0, every.1), up_to: dice.time(up_to.0, up_to.1) };
+        dice.chance(probability).then_some(pauses)
+    };
+    // A longer wait for one rank is a hang, by the user's own word.
+    let harmless = nanos(settings.stall_after) / 2;
+    Noise {
+        descheduling: pauses(0.7, (100 * MILLISECOND, 2 * SECOND), (MILLISECOND, 20 * MILLISECOND)),
+        garbage_collection: pauses(0.5, (20 * SECOND, 120 * SECOND), (50 * MILLISECOND, 400 * MILLISECOND)),
+        lost_records: pauses(0.25, (10 * SECOND, 120 * SECOND), (50 * MILLISECOND, 500 * MILLISECOND)),
+        checkpoints: pauses(0.5, (60 * SECOND, 300 * SECOND), (harmless / 5, harmless)),
+        one_rank_saves: dice.chance(0.5),
+        jitter: dice.between(0.005, 0.04),
+        uneven_batches: dice.pick(&[0.0, 0.01, 0.03, 0.08]),
+        warm_up: dice.time(200 * MILLISECOND, harmless.clamp(200 * MILLISECOND, 13 * SECOND)),
+    }
+}
+
+fn draw_troubles(within: Nanos, dice: &mut Dice) -> Troubles {
+    let share = if dice.chance(0.2) { 0.03 } else { 0.0 };
+    let step = dice.time_of_any_order(MILLISECOND, 60 * SECOND) * dice.pick(&[-1, 1]);
+    Troubles {
+        clock_offset: 60 * SECOND,
+        drift_ppm: dice.pick(&[5.0, 20.0, 100.0]),
+        clock_step: dice.chance(0.05).then(|| (dice.time(0, within), step)),
+        late_replies: share,
+        lost_replies: share,
+        repeated_replies: share,
+        agent_restarts_at: dice.chance(0.05).then(|| dice.time(0, within)),
+    }
+}
+
+fn draw_defect(plan: &Plan, dice: &mut Dice) -> Defect {
+    let cluster = &plan.cluster;
+    let bulk = plan.wires.iter().filter(|wire| wire.bytes >= BULK_BYTES);
+    let paths: Vec<_> = bulk.map(|wire| plan.nics_of(wire)).collect::<BTreeSet<_>>().into_iter().collect();
+    let (from, to) = if paths.is_empty() { (0, 0) } else { dice.pick(&paths) };
+    let (rank, left) = (dice.below(cluster.ranks()), dice.pick(&[0.7, 0.7, 0.6, 0.5, 0.5, 0.35, 0.25, 0.1]));
+    let by = dice.pick(&[0.1, 0.1, 0.15, 0.25, 0.5, 1.0]);
+    let hangs = [Hang::HostStuck, Hang::GpuStuck, Hang::Exited, Hang::OtherFunction, Hang::OtherSize];
+    let how = dice.pick(&hangs[..if cluster.ranks() > 2 { 5 } else { 3 }]);
+    let (networked, wide) =
+        (usize::from(!paths.is_empty()), usize::from(!paths.is_empty() && cluster.nodes > 2));
+    let defects = [
+        (26 * networked, Defect::SlowLink { from, to, left }),
+        (18 * networked, Defect::SlowNic { nic: from, left }),
+        (10 * networked, Defect::CutLink { from, to }),
+        (
+            8 * wide * usize::from(cluster.nics_per_node() > 1),
+            Defect::SlowRail { slot: from % cluster.nics_per_node(), left },
+        ),
+        (3 * wide, Defect::SlowFabric { left }),
+        (22, Defect::Straggler { rank, by, is_spread: dice.chance(0.5) }),
+        (18, Defect::Hang { rank, how }),
+    ];
+    dice.weighted(&defects)
+}
+
+/// `spell` is long enough for a fault to be found in.
+fn time_fault(defect: Defect, settled_at: Nanos, spell: Nanos, dice: &mut Dice) -> Fault {
+    let (recovers, flaps) =
+        (Course::Recovers { after: 2 * spell }, Course::Flaps { bad_for: spell, good_for: spell });
+    let (course, at_once) = match defect {
+        Defect::Hang { .. } | Defect::CutLink { .. } => (Course::Lasts, 0.0),
+        Defect::Straggler { .. } => (dice.weighted(&[(9, Course::Lasts), (1, recovers)]), 0.25),
+        _ => (dice.weighted(&[(16, Course::Lasts), (2, recovers), (1, flaps)]), 0.3),
+    };
+    let is_from_the_start = course == Course::Lasts && dice.chance(at_once);
+    Fault { defect, from: if is_from_the_start { 0 } else { settled_at + dice.time(0, 2 * SECOND) }, course }
+}
+
+/// Two faults must leave the job running, lie on different nodes, and leave some of those healthy.
+fn can_coincide(cluster: &Cluster, first: &Fault, second: &Fault) -> bool {
+    let nodes = |fault: &Fault| match fault.defect {
+        _ if fault.course != Course::Lasts => None,
+        Defect::SlowLink { from, to, .. } => Some([from, to].map(|nic| cluster.node_of_nic(nic))),
+        Defect::SlowNic { nic, .. } => Some([cluster.node_of_nic(nic); 2]),
+        Defect::Straggler { rank, .. } => Some([cluster.node_of(rank); 2]),
+        _ => None,
+    };
+    // Two slow NICs may share a path, and the later of two stragglers hides the other.
+    let are_alike = matches!(
+        (first.defect, second.defect),
+        (Defect::SlowNic { .. }, Defect::SlowNic { .. })
+            | (Defect::Straggler { .. }, Defect::Straggler { .. })
+    );
+    let are_apart =
+        nodes(first).zip(nodes(second)).is_some_and(|(a, b)| !a.iter().any(|node| b.contains(node)));
+    cluster.nodes >= 4 && are_apart && !are_alike
+}
