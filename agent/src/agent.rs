@@ -1,11 +1,12 @@
 //! Sorts records to the ranks that they are about, and puts answers together.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ncclscope_journal::{self as journal, Communicator, ConnectionState, Record};
 use ncclscope_model::observation::{Cursor, Hardware, LocalRank, Reply, Request};
 
 use crate::SECOND;
+use crate::blind_spot::BlindSpot;
 use crate::gated::Gated;
 use crate::kept::KeptSteps;
 use crate::metrics::Metrics;
@@ -34,6 +35,7 @@ pub struct Agent {
     gated: Gated,
     summaries: Summaries,
     metrics: Metrics,
+    blind_spots: BTreeSet<BlindSpot>,
 }
 
 struct Process {
@@ -72,6 +74,7 @@ impl Agent {
             gated: Gated::default(),
             summaries: Summaries::default(),
             metrics: Metrics::default(),
+            blind_spots: BTreeSet::new(),
         }
     }
 
@@ -226,6 +229,18 @@ impl Agent {
     /// The metrics, as OpenMetrics text.
     pub fn metrics(&self) -> String {
         self.metrics.encode()
+    }
+
+    /// A sentence for each reason why some process has gone unrecorded.
+    pub fn blind_spots(&self) -> Vec<String> {
+        self.blind_spots.iter().map(BlindSpot::to_string).collect()
+    }
+
+    pub(crate) fn note_blind_spot(&mut self, reason: BlindSpot) {
+        if self.blind_spots.insert(reason) {
+            tracing::warn!("{reason}");
+            self.metrics.blind_spot(reason);
+        }
     }
 
     fn join(&mut self, process: ProcessId, communicator: &Communicator) {

@@ -5,12 +5,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use ncclscope_journal::{FILE_SUFFIX, Reader, monotonic_nanos};
+use ncclscope_journal::{Excuse, FILE_SUFFIX, Reader, SWITCH_FILE, is_abandoned, monotonic_nanos};
 use ncclscope_model::{Reply, Request};
 use tracing::warn;
 
 use crate::SECOND;
 use crate::agent::{Agent, ProcessId};
+use crate::blind_spot::BlindSpot;
 use crate::nics::Devices;
 
 /// How often to call [`Folder::read`]. A journal holds ten times this of the busiest rank.
@@ -27,6 +28,7 @@ pub struct Folder {
     /// Files that were complained of once, or could not be removed.
     ignored: BTreeSet<PathBuf>,
     described_at: Option<i64>,
+    is_switched_off: bool,
 }
 
 impl Folder {
@@ -40,6 +42,7 @@ impl Folder {
             journals: BTreeMap::new(),
             ignored: BTreeSet::new(),
             described_at: None,
+            is_switched_off: false,
         }
     }
 
@@ -56,9 +59,10 @@ impl Folder {
         self.discover();
         let has_news = self.journals.len() > journals_before;
 
-        let agent = &mut self.agent;
-        for (path, _) in self.journals.extract_if(.., |path, (id, reader)| !follow(agent, path, *id, reader))
-        {
+        let is_over = |path: &PathBuf, (id, reader): &mut (ProcessId, Reader)| {
+            !follow(&mut self.agent, path, *id, reader, self.is_switched_off)
+        };
+        for (path, _) in self.journals.extract_if(.., is_over) {
             if fs::remove_file(&path).is_err() {
                 self.ignored.insert(path);
             }
@@ -90,27 +94,38 @@ impl Folder {
 
     fn discover(&mut self) {
         let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
-        let is_journal =
-            |entry: &fs::DirEntry| entry.file_name().as_encoded_bytes().ends_with(FILE_SUFFIX.as_bytes());
-        let paths: BTreeSet<_> =
-            entries.filter(is_journal).map(|entry| entry.path()).take(16 * MOST_JOURNALS).collect();
+        let paths: BTreeSet<_> = entries.map(|entry| entry.path()).take(16 * MOST_JOURNALS).collect();
         self.ignored.retain(|path| paths.contains(path));
+        self.is_switched_off = paths.contains(&self.path.join(SWITCH_FILE));
+        if self.is_switched_off {
+            self.agent.note_blind_spot(BlindSpot::SwitchedOff);
+        }
         for path in paths {
-            if self.journals.len() >= MOST_JOURNALS
-                || self.journals.contains_key(&path)
-                || self.ignored.contains(&path)
-            {
-                continue;
+            let is_journal = path.as_os_str().as_encoded_bytes().ends_with(FILE_SUFFIX.as_bytes());
+            if let Some(excuse) = Excuse::of(&path) {
+                self.agent.note_blind_spot(excuse.into());
+            } else if is_journal && !self.ignored.contains(&path) {
+                self.open(path);
+            } else if is_abandoned(&path) {
+                // Nobody will ever read it, and it fills the volume like any other.
+                let _ = fs::remove_file(&path);
             }
-            match Reader::open(&path) {
-                Ok(reader) => {
-                    let id = self.agent.started(reader.process().clone());
-                    self.journals.insert(path, (id, reader));
-                }
-                Err(error) => {
-                    warn!("ignoring {path:?}: {error}");
-                    self.ignored.insert(path);
-                }
+        }
+    }
+
+    fn open(&mut self, path: PathBuf) {
+        if self.journals.len() >= MOST_JOURNALS || self.journals.contains_key(&path) {
+            return;
+        }
+        match Reader::open(&path) {
+            Ok(reader) => {
+                let id = self.agent.started(reader.process().clone());
+                self.journals.insert(path, (id, reader));
+            }
+            Err(error) => {
+                warn!("ignoring {path:?}: {error}");
+                self.agent.note_blind_spot(BlindSpot::UnreadableJournal);
+                self.ignored.insert(path);
             }
         }
     }
@@ -128,21 +143,23 @@ impl Folder {
 }
 
 /// Reads one journal, and says whether there may be more to come.
-fn follow(agent: &mut Agent, path: &Path, id: ProcessId, reader: &mut Reader) -> bool {
+fn follow(agent: &mut Agent, path: &Path, id: ProcessId, reader: &mut Reader, is_switched_off: bool) -> bool {
     // Asked first, so that whatever it wrote before it ended is read below.
     let is_alive = reader.writer_is_alive();
-    let panics_before = reader.panics();
-    let outcome = reader.drain(|record| agent.record(id, record));
-    if let Err(error) = &outcome {
-        warn!("giving up on {path:?}: {error}");
-    }
-    if reader.panics() > panics_before {
-        warn!(
-            "the plugin in process {} failed and has stopped recording; the job goes on",
-            reader.process().pid
-        );
-    }
-    if outcome.is_err() || reader.panics() > 0 {
+    let blind_spot = match reader.drain(|record| agent.record(id, record)) {
+        Err(error) => {
+            warn!("giving up on {path:?}: {error}");
+            Some(BlindSpot::UnreadableJournal)
+        }
+        Ok(()) if reader.panics() > 0 => Some(BlindSpot::PluginFailed),
+        Ok(()) => (is_switched_off || reader.is_switched_off()).then_some(BlindSpot::SwitchedOff),
+    };
+    if let Some(blind_spot) = blind_spot {
+        // Nobody reads on, so the job need not pay for recording.
+        if let Err(error) = reader.switch_off() {
+            warn!("cannot tell process {} to stop recording: {error}", reader.process().pid);
+        }
+        agent.note_blind_spot(blind_spot);
         agent.lost_sight_of(id);
         return false;
     }

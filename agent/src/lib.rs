@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod agent;
+mod blind_spot;
 mod flows;
 mod folder;
 mod gated;

@@ -8,6 +8,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
+use crate::blind_spot::BlindSpot;
 use crate::operations::Done;
 
 pub(crate) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -23,6 +24,7 @@ pub(crate) struct Metrics {
     received_bytes: Family<[(&'static str, u32); 1], Counter>,
     lost_records: Counter,
     processes: Gauge,
+    blind_spots: Family<[(&'static str, &'static str); 1], Gauge>,
 }
 
 impl Default for Metrics {
@@ -50,6 +52,7 @@ impl Default for Metrics {
                 "Records that were dropped, or overwritten before the agent read them",
             ),
             processes: add(r, "processes", "Running processes that have loaded the plugin"),
+            blind_spots: add(r, "blind_spot", "1 once a process has gone unrecorded for the reason"),
             registry,
         }
     }
@@ -74,6 +77,10 @@ impl Metrics {
 
     pub(crate) fn processes(&self, running: usize) {
         self.processes.set(running as i64);
+    }
+
+    pub(crate) fn blind_spot(&self, reason: BlindSpot) {
+        self.blind_spots.get_or_create(&[("reason", reason.label())]).set(1);
     }
 
     pub(crate) fn encode(&self) -> String {

@@ -1,39 +1,67 @@
-//! What the plugin learns once, at the first communicator: its settings, and who and where it is.
+//! What the plugin learns when a communicator is made: its settings, and who and where it is.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use ncclscope_journal::{Clock, Process, Writer};
+use ncclscope_journal::{Clock, Excuse, Process, SWITCH_FILE, Writer};
 
 use crate::event::kind;
 use crate::recorder::Recorder;
+use crate::settings;
 
 /// The variables in which launchers give a rank its number.
 const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
 
 /// Kernel events make NCCL take about 33 MiB of /dev/shm for each rank of each communicator, and
 /// crash if it cannot. This is room for eight ranks with a few communicators each.
-const SHARED_MEMORY_FOR_KERNELS: u64 = 1 << 30;
+pub(crate) const SHARED_MEMORY_TO_BEGIN: u64 = 1 << 30;
+/// Room for those ranks to make one more, twice over.
+pub(crate) const SHARED_MEMORY_TO_GO_ON: u64 = 1 << 29;
 
 pub(crate) fn recorder(clock: Clock, say: &dyn Fn(&str)) -> Option<Recorder> {
-    let folder = env::var_os("NCCL_SCOPE_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+    let (detail, mask) = (setting("NCCL_SCOPE_DETAIL"), setting("NCCL_PROFILE_EVENT_MASK"));
+    let events = settings::events(detail.as_deref(), mask.as_deref(), say);
+    if events == 0 {
+        say("not recording: NCCL_SCOPE_DETAIL or NCCL_PROFILE_EVENT_MASK leaves nothing to record");
+        return None;
+    }
+    let folder = folder();
+    if let Some(switch) = folder.as_ref().map(|folder| folder.join(SWITCH_FILE)).filter(|file| file.exists())
+    {
+        say(&format!("not recording: {} exists", switch.display()));
+        return None;
+    }
     let place =
         folder.as_deref().map_or("private memory (NCCL_SCOPE_DIR is not set)".into(), Path::to_string_lossy);
-    let journal = Writer::create(folder.as_deref(), &this_process(), clock);
-    let journal = journal
-        .inspect_err(|error| say(&format!("not recording: cannot make a journal in {place}: {error}")));
-    let mut recorder = Recorder::new(journal.ok()?);
-    match setting("NCCL_SCOPE_DETAIL").map(|detail| detail.to_ascii_lowercase()).as_deref() {
-        None | Some("links") => {}
-        Some("operations") => recorder.mask &= !kind::PROXY_STEP,
-        Some(other) => say(&format!("NCCL_SCOPE_DETAIL is {other:?}, not links or operations: using links")),
-    }
-    if free_shared_memory() < SHARED_MEMORY_FOR_KERNELS {
-        recorder.mask &= !kind::KERNEL_CH;
-        say("not timing kernels, which NCCL does in /dev/shm: give it 1 GiB or more");
-    }
+    let journal = Writer::create(folder.as_deref(), &this_process(), clock).inspect_err(|error| {
+        say(&format!("not recording: cannot make a journal in {place}: {error}"));
+        excuse(Excuse::NoJournal);
+    });
+    let recorder = Recorder::new(journal.ok()?);
+    recorder.leave_out(!events);
     say(&format!("recording into {place}"));
     Some(recorder)
+}
+
+/// Leaves kernel events out from now on, unless /dev/shm has `needed` bytes free.
+pub(crate) fn spare_shared_memory(recorder: &Recorder, needed: u64, say: &dyn Fn(&str)) {
+    let free = free_shared_memory();
+    if free < needed && recorder.leave_out(kind::KERNEL_CH) {
+        say(&format!(
+            "not timing kernels, for which NCCL needs room in /dev/shm: {} MiB are free, not {}",
+            free >> 20,
+            needed >> 20
+        ));
+    }
+}
+
+/// Tells the agent why this process has no journal, if the folder takes even that.
+pub(crate) fn excuse(excuse: Excuse) {
+    let _ = folder().map(|folder| excuse.leave(&folder));
+}
+
+fn folder() -> Option<PathBuf> {
+    env::var_os("NCCL_SCOPE_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from)
 }
 
 fn this_process() -> Process {
@@ -46,9 +74,11 @@ fn this_process() -> Process {
     }
 }
 
+/// NCCL passes on the quotes and spaces of a line in `nccl.conf`.
 fn setting(name: &str) -> Option<String> {
     let value = env::var_os(name)?;
-    Some(value.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
+    Some(value.to_string_lossy().trim().trim_matches(['"', '\'']).to_owned())
+        .filter(|value| !value.is_empty())
 }
 
 /// NCCL has opened its network devices by the time it starts a profiler.

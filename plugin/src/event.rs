@@ -12,6 +12,8 @@ pub(crate) mod kind {
     pub(crate) const PROXY_OP: u64 = 8;
     pub(crate) const PROXY_STEP: u64 = 16;
     pub(crate) const KERNEL_CH: u64 = 64;
+    /// All that we ask for. Groups come with them.
+    pub(crate) const USED: u64 = COLL | P2P | PROXY_OP | PROXY_STEP | KERNEL_CH;
 }
 
 /// NCCL's numbers for the states that we use.

@@ -5,9 +5,10 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 
-use ncclscope_journal::Clock;
+use ncclscope_journal::{Clock, Gpu};
 
-use crate::environment;
+use crate::environment::{self, SHARED_MEMORY_TO_BEGIN, SHARED_MEMORY_TO_GO_ON};
+use crate::gpu;
 use crate::recorder::Recorder;
 
 /// What the callbacks need from their surroundings. Tests supply their own, to run on a virtual clock.
@@ -20,6 +21,10 @@ pub trait Host {
     fn now() -> u64;
     /// Stops recording for good.
     fn give_up();
+    /// The GPU of the communicator that this thread is making.
+    fn gpu() -> Option<Gpu> {
+        None
+    }
 }
 
 pub(crate) struct ThisProcess;
@@ -35,10 +40,14 @@ impl Host for ThisProcess {
             let clock = Clock::cheapest();
             COUNTS_CYCLES.store(clock == Clock::Cycles, Relaxed);
             let Some(recorder) = environment::recorder(clock, say) else { return };
+            environment::spare_shared_memory(&recorder, SHARED_MEMORY_TO_BEGIN, say);
             // SAFETY: the handler only stores to an atomic, and the library is never unloaded.
             unsafe { libc::pthread_atfork(None, None, Some(forget_in_child)) };
             RECORDER.store(Box::into_raw(Box::new(recorder)), Release);
         });
+        if let Some(recorder) = Self::recorder() {
+            environment::spare_shared_memory(recorder, SHARED_MEMORY_TO_GO_ON, say);
+        }
     }
 
     #[inline(always)]
@@ -54,6 +63,10 @@ impl Host for ThisProcess {
 
     fn give_up() {
         RECORDER.store(ptr::null_mut(), Release);
+    }
+
+    fn gpu() -> Option<Gpu> {
+        gpu::current()
     }
 }
 

@@ -6,15 +6,30 @@
 mod abi;
 mod environment;
 mod event;
+mod gpu;
 mod handle;
 mod host;
 mod names;
 mod recorder;
+mod settings;
 
+use abi::{v1, v4};
+use host::ThisProcess;
 #[doc(hidden)]
 pub use {abi::v5, host::Host, recorder::Recorder};
 
-/// What NCCL 2.28 and later look for.
-#[unsafe(no_mangle)]
-#[allow(non_upper_case_globals)]
-static ncclProfiler_v5: v5::Profiler = v5::Profiler::of::<host::ThisProcess>();
+/// What NCCL 2.23 to 2.26 fall back to. It only tells the agent that they are too old.
+#[unsafe(export_name = "ncclProfiler_v1")]
+static V1: v1::Profiler = v1::Profiler::TOO_OLD;
+
+/// What NCCL 2.27 looks for.
+#[unsafe(export_name = "ncclProfiler_v4")]
+static V4: v4::Profiler = v4::Profiler::of::<ThisProcess>();
+
+/// What NCCL 2.28 looks for.
+#[unsafe(export_name = "ncclProfiler_v5")]
+static V5: v5::Profiler = v5::Profiler::of::<ThisProcess>();
+
+/// What NCCL 2.29 and later look for. It is version 5 with more types of event, which we do not ask for.
+#[unsafe(export_name = "ncclProfiler_v6")]
+static V6: v5::Profiler = v5::Profiler::of::<ThisProcess>();

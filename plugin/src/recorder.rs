@@ -1,5 +1,8 @@
 //! What each event leaves in the journal. The clock is passed in, since reading it is most of our cost.
 
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU64};
+
 use ncclscope_journal::{Context, OperationId, Route, Writer};
 
 use crate::event::{self, Event, state};
@@ -8,14 +11,25 @@ use crate::handle::{Handle, kind};
 /// One process's journal, and the events that go into it.
 pub struct Recorder {
     pub(crate) journal: Writer,
-    pub(crate) mask: u64,
+    events: AtomicU64,
+    /// Where NCCL looks for the events that we want, once it has told us.
+    pub(crate) nccls_mask: AtomicPtr<AtomicI32>,
 }
 
 impl Recorder {
     /// Records everything: operations, kernels and the steps that time links.
     pub fn new(journal: Writer) -> Self {
-        use event::kind::*;
-        Self { journal, mask: COLL | P2P | PROXY_OP | PROXY_STEP | KERNEL_CH }
+        Self { journal, events: event::kind::USED.into(), nccls_mask: AtomicPtr::default() }
+    }
+
+    /// The kinds of event to ask NCCL for.
+    pub(crate) fn events(&self) -> u64 {
+        self.events.load(Relaxed)
+    }
+
+    /// Stops asking for some kinds, and says whether that is a change.
+    pub(crate) fn leave_out(&self, kinds: u64) -> bool {
+        self.events.fetch_and(!kinds, Relaxed) & kinds != 0
     }
 
     #[inline(always)]

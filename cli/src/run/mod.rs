@@ -61,9 +61,11 @@ pub(crate) fn run(Arguments { report, slow_for, stall_after, command }: Argument
 }
 
 fn summarize(report: &Report) {
-    if report.ranks == 0 {
+    if report.ranks == 0 && report.notes.is_empty() {
         return say(
-            "no process made an NCCL communicator with the plugin loaded. NCCL_DEBUG=INFO makes NCCL say why",
+            "no process made an NCCL communicator with the plugin loaded. If the command uses NCCL, that may \
+             be older than 2.23, or 2.27.3, or may not have been given our variables. NCCL_DEBUG=INFO makes \
+             NCCL say why",
         );
     }
     let count = |number: usize, noun: &str| format!("{number} {noun}{}", if number == 1 { "" } else { "s" });

@@ -118,7 +118,7 @@ impl Collector {
             ranks: self.diagnosis.ranks(),
             nodes: self.diagnosis.nodes(),
             findings: self.diagnosis.findings(),
-            notes: self.diagnosis.notes(),
+            notes: [self.folder.agent().blind_spots(), self.diagnosis.notes()].concat(),
             links: self.diagnosis.links(),
             operations: operations.collect(),
         }

@@ -23,6 +23,8 @@ pub(crate) mod header {
     /// Events that found no room in a table.
     pub(crate) const DROPPED: usize = 9;
     pub(crate) const PANICS: usize = 10;
+    /// The one word that a reader may write: anything but 0 stops recording for good.
+    pub(crate) const SWITCHED_OFF: usize = 11;
     /// The next chunk of the ring to hand out. It has a cache line to itself.
     pub(crate) const NEXT_CHUNK: usize = 16;
     pub(crate) const NODE: usize = 32;
@@ -36,15 +38,16 @@ pub(crate) mod lane {
     pub(crate) const COUNT: usize = 256;
     pub(crate) const WORDS: usize = 8;
     pub(crate) const OWNER: usize = 0;
-    /// The position of the thread's next record.
+    /// The position of the thread's next record, under a signature of the thread that stored it.
     pub(crate) const NEXT: usize = 1;
+    pub(crate) const POSITION: u64 = (1 << 52) - 1;
 }
 
 /// A member is one rank of one communicator.
 pub(crate) mod member {
     pub(crate) const START: usize = super::lane::START + super::lane::COUNT * super::lane::WORDS;
     pub(crate) const COUNT: usize = 1024;
-    pub(crate) const WORDS: usize = 32;
+    pub(crate) const WORDS: usize = 40;
     /// The context while the communicator lives, else 0.
     pub(crate) const LIVE: usize = 0;
     /// The context, which stays until the slot is used again.
@@ -63,6 +66,8 @@ pub(crate) mod member {
     pub(crate) const BUS_ID_WORDS: usize = 2;
     pub(crate) const UUID: usize = 26;
     pub(crate) const UUID_WORDS: usize = 5;
+    /// Per function, the least number that the next collective may have.
+    pub(crate) const NEXT_SEQUENCE: usize = 32;
 }
 
 /// A connection is one direction of one channel between two members.
@@ -99,6 +104,18 @@ pub(crate) mod ring {
     pub(crate) const CHUNK_RECORDS: u64 = 64;
     pub(crate) const CHUNKS: u64 = 2048;
     pub(crate) const RECORDS: usize = (CHUNKS * CHUNK_RECORDS) as usize;
+
+    /// The ring's dimensions, which only the model checker makes smaller.
+    pub(crate) trait Size {
+        const LANES: usize = super::lane::COUNT;
+        const CHUNKS: u64 = CHUNKS;
+        const CHUNK_RECORDS: u64 = CHUNK_RECORDS;
+
+        #[inline(always)]
+        fn first_word_of(position: u64) -> usize {
+            START + (position % (Self::CHUNKS * Self::CHUNK_RECORDS)) as usize * RECORD_WORDS
+        }
+    }
 
     /// A record's last word: its tag, under a checksum of the record and of its position.
     ///

@@ -5,17 +5,18 @@
 //! right when the reader falls behind. The writer never waits for the reader, or knows of it.
 
 mod clock;
+mod folder;
 mod ids;
 mod layout;
 mod read;
 mod record;
+#[cfg(test)]
+mod tests;
 mod write;
 
 pub use clock::{Clock, monotonic_nanos};
+pub use folder::{Excuse, FILE_SUFFIX, SWITCH_FILE, is_abandoned};
 pub use ids::{Algorithm, ConnectionSlot, Context, Function, Member, OperationId, Protocol, Route};
 pub use read::{OpenError, Reader};
 pub use record::{Communicator, Connection, ConnectionState, Gpu, Operation, Process, Record, Step};
 pub use write::Writer;
-
-/// What the name of every journal ends with.
-pub const FILE_SUFFIX: &str = ".journal";

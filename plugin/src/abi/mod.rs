@@ -1,17 +1,26 @@
 //! The C boundary: the callbacks that all versions of NCCL's interface share. Each goes through
 //! [`guarded`] and reports success, so that a fault of ours costs telemetry and never the job.
+//! Contexts and handles are pointers to NCCL and integers to us.
 
+mod descriptor;
+#[cfg(test)]
+mod tests;
+pub(crate) mod v1;
+pub(crate) mod v4;
 pub mod v5;
 
 use std::ffi::{CStr, CString, c_char, c_int, c_ulong};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ncclscope_journal::Context;
 
+use crate::event::{Event, kind};
 use crate::handle::Handle;
 use crate::host::Host;
 use crate::recorder::Recorder;
+use descriptor::{Descriptor, Version};
 
 const SUCCESS: c_int = 0;
 
@@ -27,41 +36,137 @@ struct Communicator {
     rank: c_int,
 }
 
+/// What a plugin exports. Only the type of `init` differs between versions.
+#[repr(C)]
+struct Table<Init> {
+    name: &'static u8,
+    init: Init,
+    start_event: unsafe extern "C" fn(u64, *mut Handle, *const Descriptor) -> c_int,
+    stop_event: extern "C" fn(Handle) -> c_int,
+    record_state: unsafe extern "C" fn(Handle, c_int, *const u64) -> c_int,
+    finalize: extern "C" fn(u64) -> c_int,
+}
+
+impl<Init> Table<Init> {
+    const fn of<H: Host, V: Version>(init: Init) -> Self {
+        Self {
+            name: &c"ncclscope".to_bytes_with_nul()[0],
+            init,
+            start_event: start_event::<H, V>,
+            stop_event: stop_event::<H>,
+            record_state: record_state::<H>,
+            finalize: finalize::<H>,
+        }
+    }
+}
+
 /// Runs `work` if we are recording. A panic is counted, and ends recording.
 #[inline(always)]
 fn guarded<H: Host, T>(otherwise: T, work: impl FnOnce(&Recorder) -> T) -> T {
     let Some(recorder) = H::recorder() else { return otherwise };
     catch_unwind(AssertUnwindSafe(|| work(recorder))).unwrap_or_else(|_| {
         recorder.journal.count_panic();
-        H::give_up();
+        stop_recording::<H>(recorder);
         otherwise
     })
 }
 
+/// For good: after a pause, the two ends of a connection would number its steps differently.
+#[cold]
+fn stop_recording<H: Host>(recorder: &Recorder) {
+    H::give_up();
+    // SAFETY: NCCL's mask is a static, which it lets a plugin store to at any time.
+    if let Some(mask) = unsafe { recorder.nccls_mask.load(Relaxed).as_ref() } {
+        mask.store(0, Relaxed);
+    }
+}
+
 /// # Safety
-/// Each pointer is null or valid, and the name is a C string.
+/// Each pointer is null or valid, the mask for as long as callbacks come, and the name is a C string.
 unsafe fn init<H: Host>(
     context: *mut u64,
     mask: *mut c_int,
     communicator: Communicator,
     logger: Logger,
 ) -> c_int {
-    let _ = catch_unwind(|| H::prepare(&|message| log(logger, message)));
+    let say = |message: &str| log(logger, message);
+    let _ = catch_unwind(|| H::prepare(&say));
     let Communicator { id, name, nodes, ranks, rank } = communicator;
     let (joined, events) = guarded::<H, _>((Context::INERT, 0), |recorder| {
+        recorder.nccls_mask.store(mask.cast(), Relaxed);
         // SAFETY: the caller's promise.
-        let name = unsafe { text(name) };
-        (recorder.journal.join(id, name, (rank as u32, ranks as u32), nodes as u32, None), recorder.mask)
+        let (name, gpu) = (unsafe { text(name) }, H::gpu());
+        let joined = recorder.journal.join(id, name, (rank as u32, ranks as u32), nodes as u32, gpu.as_ref());
+        let gpu = gpu.map_or("an unknown GPU".into(), |gpu| format!("{} at {}", gpu.uuid, gpu.bus_id));
+        let outcome = match joined {
+            Context::INERT => "is beyond the journal's limits, and not recorded".into(),
+            _ => format!("is recorded with event mask {}", recorder.events()),
+        };
+        say(&format!("rank {rank} of {ranks} in communicator {id:#x}, on {gpu}, {outcome}"));
+        (joined, recorder.events())
     });
+    // SAFETY: the caller's promise.
+    unsafe { answer((context, joined), (mask, events)) };
+    SUCCESS
+}
+
+/// Fills in what `init` must.
+///
+/// # Safety
+/// Each pointer is null or valid.
+unsafe fn answer((place, context): (*mut u64, Context), (mask, events): (*mut c_int, u64)) {
     // SAFETY: the caller's promise. Other threads read the mask, atomically.
     unsafe {
-        if !context.is_null() {
-            context.write(joined.0);
+        if !place.is_null() {
+            place.write(context.0);
         }
         if !mask.is_null() {
-            AtomicI32::from_ptr(mask).store(events as c_int, Ordering::Relaxed);
+            AtomicI32::from_ptr(mask).store(events as c_int, Relaxed);
         }
     }
+}
+
+unsafe extern "C" fn start_event<H: Host, V: Version>(
+    context: u64,
+    handle: *mut Handle,
+    descriptor: *const Descriptor,
+) -> c_int {
+    if handle.is_null() {
+        return SUCCESS;
+    }
+    // SAFETY: NCCL passes a descriptor of the type it names, and a slot that it will read whatever we do.
+    unsafe {
+        if descriptor.is_null() {
+            handle.write(Handle::NONE);
+        } else if V::kind(descriptor) == kind::PROXY_STEP {
+            // Most events are steps, and starting one is plain arithmetic.
+            handle.write((*descriptor).parent.step((*descriptor).of.proxy_step as u32));
+        } else {
+            return start_other::<H, V>(context, handle, descriptor);
+        }
+    }
+    SUCCESS
+}
+
+/// Apart from `start_event`, so that a step does not pay for saving the registers that this needs.
+#[inline(never)]
+unsafe extern "C" fn start_other<H: Host, V: Version>(
+    context: u64,
+    handle: *mut Handle,
+    descriptor: *const Descriptor,
+) -> c_int {
+    let started = guarded::<H, _>(Handle::NONE, |recorder| {
+        // SAFETY: as in `start_event`, which has ruled out null.
+        let event = unsafe { descriptor::event::<V>(descriptor) };
+        // Once a launch is often enough, and spares the thread that moves the data.
+        if matches!(event, Some(Event::Launch)) && recorder.journal.is_switched_off() {
+            stop_recording::<H>(recorder);
+            return Handle::NONE;
+        }
+        event.map_or(Handle::NONE, |event| recorder.start(Context(context), event, H::now))
+    });
+    // SAFETY: likewise.
+    unsafe { handle.write(started) };
     SUCCESS
 }
 

@@ -5,8 +5,11 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
+use std::sync::atomic::{Ordering, fence};
 
+use super::ring::Source;
 use crate::layout::WORD_BYTES;
+use crate::layout::ring::Size;
 
 pub(super) struct WordFile(File);
 
@@ -14,12 +17,6 @@ impl WordFile {
     /// Follows no link, and does not wait on a pipe that has a journal's name.
     pub(super) fn open(path: &Path) -> io::Result<Self> {
         OpenOptions::new().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path).map(Self)
-    }
-
-    pub(super) fn read(&self, first: usize, words: &mut [u64]) -> io::Result<()> {
-        // SAFETY: the same memory, borrowed exclusively, and any bytes are valid words.
-        let bytes = unsafe { std::slice::from_raw_parts_mut(words.as_mut_ptr().cast(), size_of_val(words)) };
-        self.0.read_exact_at(bytes, (first * WORD_BYTES) as u64)
     }
 
     pub(super) fn array<const N: usize>(&self, first: usize) -> io::Result<[u64; N]> {
@@ -42,10 +39,29 @@ impl WordFile {
         Ok(())
     }
 
+    /// Opens the file again, through its descriptor, so that nothing else can have taken its name.
+    pub(super) fn write(&self, index: usize, word: u64) -> io::Result<()> {
+        let file = OpenOptions::new().write(true).open(format!("/proc/self/fd/{}", self.0.as_raw_fd()))?;
+        file.write_all_at(&word.to_ne_bytes(), (index * WORD_BYTES) as u64)
+    }
+
     /// In doubt, it is: a living process's journal must not be removed.
     pub(super) fn is_locked(&self) -> bool {
         // SAFETY: the descriptor is open, and testing a lock changes nothing.
         unsafe { libc::lockf(self.0.as_raw_fd(), libc::F_TEST, 0) != 0 }
+    }
+}
+
+impl Size for WordFile {}
+
+impl Source for WordFile {
+    fn read(&self, first: usize, words: &mut [u64]) -> io::Result<()> {
+        // SAFETY: the same memory, borrowed exclusively, and any bytes are valid words.
+        let bytes = unsafe { std::slice::from_raw_parts_mut(words.as_mut_ptr().cast(), size_of_val(words)) };
+        let outcome = self.0.read_exact_at(bytes, (first * WORD_BYTES) as u64);
+        // On arm64 a system call does not order one copy before the next.
+        fence(Ordering::Acquire);
+        outcome
     }
 }
 

@@ -4,7 +4,7 @@
 mod connections;
 mod file;
 mod members;
-mod ring;
+pub(crate) mod ring;
 
 use std::path::Path;
 use std::{fmt, io};
@@ -44,7 +44,7 @@ impl fmt::Display for OpenError {
 
 impl std::error::Error for OpenError {}
 
-/// Follows one journal. It changes nothing, so a second reader sees all that is still there.
+/// Follows one journal. Reading changes nothing, so a second reader sees all that is still there.
 pub struct Reader {
     file: WordFile,
     process: Process,
@@ -55,6 +55,7 @@ pub struct Reader {
     connections: Connections,
     dropped: u64,
     panics: u64,
+    is_switched_off: bool,
 }
 
 impl Reader {
@@ -82,6 +83,7 @@ impl Reader {
             connections: Connections::default(),
             dropped: 0,
             panics: 0,
+            is_switched_off: false,
         })
     }
 
@@ -100,17 +102,28 @@ impl Reader {
         self.panics
     }
 
+    /// Tells the plugin to stop recording, which it does at its next launch, and for good.
+    pub fn switch_off(&self) -> io::Result<()> {
+        self.file.write(header::SWITCHED_OFF, 1)
+    }
+
+    /// Whether any reader had done so, as of the last drain.
+    pub fn is_switched_off(&self) -> bool {
+        self.is_switched_off
+    }
+
     /// Hands over what was written since the last call.
     pub fn drain(&mut self, mut take: impl FnMut(Record)) -> io::Result<()> {
         let Self { file, cursor, members, connections, .. } = self;
-        let words: [u64; header::NEXT_CHUNK + 1] = file.array(0)?;
+        let words: [u64; header::NEXT_CHUNK] = file.array(0)?;
         let left = members.refresh(file, words[header::MEMBER_CHANGES], &mut take)?;
         let time = Conversion::now(self.clock, self.anchor);
         let mut lost = words[header::DROPPED].saturating_sub(self.dropped).min(u32::MAX.into());
         (self.dropped, self.panics) = (words[header::DROPPED], words[header::PANICS]);
+        self.is_switched_off = words[header::SWITCHED_OFF] != 0;
 
         let mut unknown = 0;
-        lost += cursor.advance(file, words[header::NEXT_CHUNK], |Sealed { tag, payload }| {
+        lost += cursor.advance(file, |Sealed { tag, payload }| {
             let record = if tag & 0xff == kind::STEP {
                 connections.step(file, tag >> 8, payload, time).map(Record::Step)
             } else {
@@ -130,6 +143,11 @@ impl Reader {
     pub fn connections(&self) -> io::Result<Vec<ConnectionState>> {
         connections::states(&self.file, Conversion::now(self.clock, self.anchor))
     }
+}
+
+/// Whether a file can be opened, and no living process holds it as its journal.
+pub(crate) fn is_unlocked(path: &Path) -> bool {
+    WordFile::open(path).is_ok_and(|file| !file.is_locked())
 }
 
 fn about(operation: crate::Operation, tag: u32, [_, b, c]: [u64; 3], time: Conversion) -> Option<Record> {

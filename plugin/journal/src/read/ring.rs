@@ -3,68 +3,66 @@
 
 use std::io;
 
-use super::file::WordFile;
-use crate::layout::ring::{CHUNK_RECORDS, CHUNKS, RECORD_WORDS};
-use crate::layout::{lane, ring};
+use crate::layout::ring::{self, CHUNK_RECORDS, RECORD_WORDS, Size};
+use crate::layout::{header, lane};
 
-/// How many drains a chunk may stay empty. Its thread is between two instructions, or dead.
-const PATIENCE: u8 = 100;
+/// A journal's words, or the model checker's. The words of one read may be copied in any order.
+pub(crate) trait Source: Size {
+    fn read(&self, first: usize, words: &mut [u64]) -> io::Result<()>;
+
+    /// How many chunks have been handed out.
+    fn chunks(&self) -> io::Result<u64> {
+        let mut word = [0];
+        self.read(header::NEXT_CHUNK, &mut word).map(|()| word[0].min(lane::POSITION / Self::CHUNK_RECORDS))
+    }
+}
 
 /// A record whose checksum holds.
-pub(super) struct Sealed {
-    pub(super) tag: u32,
-    pub(super) payload: [u64; 3],
+#[derive(Clone, Copy)]
+pub(crate) struct Sealed {
+    pub(crate) tag: u32,
+    pub(crate) payload: [u64; 3],
 }
 
 #[derive(Default)]
-pub(super) struct Cursor {
+pub(crate) struct Cursor {
     next_chunk: u64,
     unfinished: Vec<Chunk>,
 }
 
 struct Chunk {
     number: u64,
+    /// How many of its records were handed over or counted as lost.
     taken: u64,
-    empty_drains: u8,
 }
 
 impl Cursor {
-    /// Hands over each new record in the chunks before `end`, and returns how many were lost.
-    pub(super) fn advance(
-        &mut self,
-        file: &WordFile,
-        end: u64,
-        mut take: impl FnMut(Sealed),
-    ) -> io::Result<u64> {
-        let end = end.min(u64::MAX / CHUNK_RECORDS / 2);
-        let oldest = end.saturating_sub(CHUNKS);
-        let mut lost = oldest.saturating_sub(self.next_chunk).min(u32::MAX.into()) * CHUNK_RECORDS;
-        let fresh =
-            (self.next_chunk.max(oldest)..end).map(|number| Chunk { number, taken: 0, empty_drains: 0 });
-        self.unfinished.extend(fresh);
+    /// Hands over each new record, and returns how many were lost. An overwritten chunk counts as full.
+    pub(crate) fn advance<S: Source>(&mut self, source: &S, mut take: impl FnMut(Sealed)) -> io::Result<u64> {
+        let end = source.chunks()?;
+        let oldest = end.saturating_sub(S::CHUNKS);
+        let mut lost = oldest.saturating_sub(self.next_chunk).min(u32::MAX.into()) * S::CHUNK_RECORDS;
+        self.unfinished.retain(|chunk| chunk.number < end);
+        self.unfinished.extend((self.next_chunk.max(oldest)..end).map(|number| Chunk { number, taken: 0 }));
         self.next_chunk = end;
 
-        let mut writing = Vec::new();
-        file.rows(lane::START, lane::COUNT, |_, words: &[u64; lane::WORDS]| {
-            writing.extend(Some(words[lane::NEXT]).filter(|next| !next.is_multiple_of(CHUNK_RECORDS)));
-        })?;
-
+        let latest = latest_positions(source)?;
         for mut chunk in std::mem::take(&mut self.unfinished) {
-            let promised = writing.iter().find(|&next| next / CHUNK_RECORDS == chunk.number);
-            let promised = promised.map(|next| next % CHUNK_RECORDS);
-            if !(oldest..end).contains(&chunk.number) {
-                lost += promised.unwrap_or(chunk.taken).saturating_sub(chunk.taken);
+            // A lane moves before its record is written, so all but the last that it promises are there.
+            let promised = latest.iter().find(|&position| position / S::CHUNK_RECORDS == chunk.number);
+            let promised = promised.map(|position| position % S::CHUNK_RECORDS + 1);
+            let is_left = promised.is_none() && chunk.taken > 0;
+            if chunk.number >= oldest && promised != Some(chunk.taken) {
+                lost += chunk.read(source, &mut take)?;
+            }
+            // Its thread gave it up at half a lap.
+            let is_retired = promised == Some(chunk.taken) && end - chunk.number > S::CHUNKS * 3 / 4;
+            if chunk.taken == S::CHUNK_RECORDS || is_retired {
                 continue;
             }
-            // A lane moves before its record is written, so a chunk seen in use and now in no lane is done with.
-            let is_left = promised.is_none() && (chunk.taken > 0 || chunk.empty_drains >= PATIENCE);
-            if promised != Some(chunk.taken) {
-                lost += chunk.read(file, is_left, &mut take)?;
-            }
-            if chunk.taken == 0 {
-                chunk.empty_drains = chunk.empty_drains.saturating_add(1);
-            }
-            if chunk.taken < CHUNK_RECORDS && !is_left {
+            if chunk.number < oldest || (is_left && source.chunks()? > chunk.number + S::CHUNKS) {
+                lost += promised.unwrap_or(S::CHUNK_RECORDS).saturating_sub(chunk.taken);
+            } else if !is_left {
                 self.unfinished.push(chunk);
             }
         }
@@ -72,24 +70,40 @@ impl Cursor {
     }
 }
 
+/// The position that each lane in use gave out last.
+fn latest_positions<S: Source>(source: &S) -> io::Result<Vec<u64>> {
+    let mut lanes = [[0; lane::WORDS]; lane::COUNT];
+    source.read(lane::START, lanes[..S::LANES].as_flattened_mut())?;
+    Ok(lanes.iter().filter_map(|words| (words[lane::NEXT] & lane::POSITION).checked_sub(1)).collect())
+}
+
 impl Chunk {
-    /// Stops at a record that is not whole, unless the chunk is left and it never will be. Returns how many of those it passed.
-    fn read(&mut self, file: &WordFile, is_left: bool, take: &mut impl FnMut(Sealed)) -> io::Result<u64> {
-        let mut records = [[0; RECORD_WORDS]; CHUNK_RECORDS as usize];
-        let first = ring::START + (self.number % CHUNKS * CHUNK_RECORDS) as usize * RECORD_WORDS;
-        file.read(first, records.as_flattened_mut())?;
-        let mut lost = 0;
-        for index in self.taken..CHUNK_RECORDS {
-            let [a, b, c, seal] = records[index as usize];
-            let (tag, payload) = (seal as u32, [a, b, c]);
-            if tag != 0 && seal == ring::seal(self.number * CHUNK_RECORDS + index, tag, payload) {
-                take(Sealed { tag, payload });
-                lost += index - self.taken;
-                self.taken = index + 1;
-            } else if !is_left {
-                break;
-            }
+    /// Takes all up to the last whole record, and returns how many before that were not whole.
+    fn read<S: Source>(&mut self, source: &S, take: &mut impl FnMut(Sealed)) -> io::Result<u64> {
+        let mut records = self.copy(source)?;
+        let from = self.taken as usize;
+        let Some(last) = records.iter().rposition(Option::is_some).filter(|&last| last >= from) else {
+            return Ok(0);
+        };
+        // A gap may only have been copied too early. One that is still there now will stay.
+        if records[from..last].iter().any(Option::is_none) {
+            records = self.copy(source)?;
         }
-        Ok(lost)
+        self.taken = last as u64 + 1;
+        let records = &records[from..=last];
+        records.iter().flatten().copied().for_each(take);
+        Ok(records.iter().filter(|record| record.is_none()).count() as u64)
+    }
+
+    fn copy<S: Source>(&self, source: &S) -> io::Result<[Option<Sealed>; CHUNK_RECORDS as usize]> {
+        let (mut words, start) =
+            ([[0; RECORD_WORDS]; CHUNK_RECORDS as usize], self.number * S::CHUNK_RECORDS);
+        source.read(S::first_word_of(start), words[..S::CHUNK_RECORDS as usize].as_flattened_mut())?;
+        Ok(std::array::from_fn(|index| {
+            let [a, b, c, seal] = words[index];
+            let (tag, payload) = (seal as u32, [a, b, c]);
+            let is_whole = tag != 0 && seal == ring::seal(start + index as u64, tag, payload);
+            is_whole.then_some(Sealed { tag, payload })
+        }))
     }
 }

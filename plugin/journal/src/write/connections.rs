@@ -18,7 +18,7 @@ impl Writer {
     /// Finds or enters a connection. `origin` may be another process's.
     #[inline(always)]
     pub fn connection(&self, origin: Context, route: Route) -> Option<ConnectionSlot> {
-        let key = scatter(scatter(origin.0).rotate_left(32) ^ u64::from(route.bits())) | 1;
+        let key = key(origin, route.bits());
         let home = ConnectionSlot::from_bits(key >> (64 - ConnectionSlot::BITS));
         if self.get(home.first_word() + word::KEY) == key {
             return Some(home);
@@ -42,8 +42,9 @@ impl Writer {
         if let Some(slot) = nearby().find(|slot| key_of(slot).load(Relaxed) == key) {
             return Some(slot);
         }
-        let Some(slot) =
-            nearby().find(|slot| key_of(slot).compare_exchange(0, key, Acquire, Relaxed).is_ok())
+        // A locked instruction on a busy slot would take its cache line from the thread that drives it.
+        let mut free = nearby().filter(|slot| key_of(slot).load(Relaxed) == 0);
+        let Some(slot) = free.find(|slot| key_of(slot).compare_exchange(0, key, Acquire, Relaxed).is_ok())
         else {
             self.count_dropped();
             return None;
@@ -62,8 +63,11 @@ impl Writer {
     /// Their totals stay for the reader until the slots are used again.
     pub(super) fn close_connections(&self, communicator: u64) {
         for first in (0..COUNT as u64).map(|slot| ConnectionSlot::from_bits(slot).first_word()) {
-            if Context(self.get(first + word::ORIGIN)).member().communicator == communicator {
-                self.word(first + word::KEY).store(0, Release);
+            let origin = Context(self.get(first + word::ORIGIN));
+            if origin.member().communicator == communicator {
+                // Another thread may have closed it, and a third claimed it since.
+                let key = key(origin, self.get(first + word::ROUTE) as u32);
+                let _ = self.word(first + word::KEY).compare_exchange(key, 0, Release, Relaxed);
             }
         }
     }
@@ -107,6 +111,11 @@ impl Writer {
     pub fn last_step_end(&self, slot: ConnectionSlot) -> Option<u64> {
         Some(self.get(slot.first_word() + word::LAST_END)).filter(|&end| end != 0)
     }
+}
+
+#[inline(always)]
+fn key(origin: Context, route: u32) -> u64 {
+    scatter(scatter(origin.0).rotate_left(32) ^ u64::from(route)) | 1
 }
 
 #[inline(always)]

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicU64;
 
+use crate::folder::{self, FILE_SUFFIX};
 use crate::layout::{BYTES, WORDS};
-use crate::{FILE_SUFFIX, monotonic_nanos};
 
 pub(super) struct Mapping {
     words: NonNull<[AtomicU64; WORDS]>,
@@ -30,8 +30,8 @@ impl Mapping {
             Some(folder) => Draft::create(folder).map(|(file, draft)| (file, Some(draft)))?,
             None => (anonymous_file()?, None),
         };
-        allocate(&file)?;
         lock(&file)?;
+        allocate(&file)?;
         let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_POPULATE);
         // SAFETY: a new mapping, at an address of the kernel's choosing, of a file of this length.
         let address = unsafe { libc::mmap(ptr::null_mut(), BYTES, access, flags, file.as_raw_fd(), 0) };
@@ -66,12 +66,10 @@ struct Draft(PathBuf);
 
 impl Draft {
     fn create(folder: &Path) -> io::Result<(File, Self)> {
-        // Containers that share the folder repeat each other's pids.
-        let path = folder.join(format!("{}-{}.draft", std::process::id(), monotonic_nanos()));
+        let path = folder::new_draft(folder);
         let file = OpenOptions::new().read(true).write(true).create_new(true).open(&path)?;
         let draft = Self(path);
-        // The agent may be another user, and the job's umask may be strict.
-        file.set_permissions(Permissions::from_mode(0o644))?;
+        file.set_permissions(Permissions::from_mode(mode_in(fs::metadata(folder)?.permissions().mode())))?;
         Ok((file, draft))
     }
 }
@@ -80,6 +78,12 @@ impl Drop for Draft {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.0);
     }
+}
+
+/// The agent may be another user, and the job's umask may be strict. Whoever may remove the file may
+/// also write its switch; in a sticky folder, such as /dev/shm itself, that is nobody else.
+fn mode_in(folder_mode: u32) -> u32 {
+    if folder_mode & libc::S_ISVTX == 0 { 0o644 | folder_mode & 0o022 } else { 0o644 }
 }
 
 fn anonymous_file() -> io::Result<File> {

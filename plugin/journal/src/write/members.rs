@@ -35,6 +35,7 @@ impl Writer {
         let (bus_id, uuid) = gpu.map_or(("", ""), |gpu| (&gpu.bus_id, &gpu.uuid));
         self.set_text(first + member::BUS_ID, member::BUS_ID_WORDS, bus_id.as_bytes());
         self.set_text(first + member::UUID, member::UUID_WORDS, uuid.as_bytes());
+        (member::NEXT_SEQUENCE..member::WORDS).for_each(|index| self.set(first + index, 0));
         self.word(first + member::CONTEXT).store(context.0, Release);
         self.word(first + member::LIVE).store(context.0, Release);
         self.word(header::MEMBER_CHANGES).fetch_add(1, Release);

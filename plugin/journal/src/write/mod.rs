@@ -5,7 +5,7 @@ mod connections;
 mod mapping;
 mod members;
 mod operations;
-mod ring;
+pub(crate) mod ring;
 
 use std::io;
 use std::path::Path;
@@ -43,6 +43,12 @@ impl Writer {
     /// Tells the reader that the plugin failed and has stopped recording.
     pub fn count_panic(&self) {
         self.word(header::PANICS).fetch_add(1, Relaxed);
+    }
+
+    /// Whether a reader has asked for recording to stop.
+    #[inline(always)]
+    pub fn is_switched_off(&self) -> bool {
+        self.get(header::SWITCHED_OFF) != 0
     }
 
     #[cold]

@@ -13,7 +13,8 @@ impl Writer {
         self.owns(context).then(|| self.operation(context, Function::PointToPoint, self.add(groups, 1)))
     }
 
-    /// Records that a collective was enqueued.
+    /// Records that a collective was enqueued. Without kernel events NCCL gives every replay of a CUDA
+    /// graph the same number, so the numbering is carried on here as NCCL would have with them.
     #[inline(always)]
     pub fn collective(
         &self,
@@ -23,6 +24,9 @@ impl Writer {
         (algorithm, protocol): (Algorithm, Protocol),
     ) -> Option<OperationId> {
         self.owns(context).then(|| {
+            let next = first_word(context.slot()) + member::NEXT_SEQUENCE + function as usize;
+            let sequence = sequence.max(self.get(next));
+            self.set(next, sequence.wrapping_add(1));
             let operation = self.operation(context, function, sequence);
             self.append(
                 kind::COLLECTIVE,

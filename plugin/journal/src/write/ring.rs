@@ -3,72 +3,115 @@
 //!
 //! A thread finds its place through a lane, by its id, since thread-local storage in a loaded library
 //! can allocate. Lanes are never given back; one is taken over when needed. That is safe even from a
-//! thread in mid-write, because a position is stored in a lane only for its owner's next record.
+//! thread in mid-write, because a position is signed by the thread that stored it and suits no other.
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{self, Relaxed, Release};
+use std::sync::atomic::fence;
 
 use super::Writer;
-use crate::layout::ring::{CHUNK_RECORDS, CHUNKS, RECORD_WORDS, RECORDS};
-use crate::layout::{header, lane, ring, scatter};
+use crate::layout::ring::{self, Size};
+use crate::layout::{header, lane, scatter};
 
 /// How many lanes, from the one that its id hashes to, a thread may use.
 const PROBES: usize = 8;
 
-impl Writer {
+/// The ring's algorithm, over a journal's words or the model checker's.
+pub(crate) trait Ring: Size {
+    fn load(&self, index: usize) -> u64;
+    fn store(&self, index: usize, value: u64, order: Ordering);
+    /// Counts a chunk as handed out. A reader that finds the chunk overwritten must find it counted.
+    fn take_chunk(&self) -> u64;
+
     #[inline(always)]
-    pub(super) fn append(&self, tag: u32, payload: [u64; 3]) {
-        let thread = thread_id();
-        let home = (scatter(thread) >> (64 - lane::COUNT.ilog2())) as usize;
-        let position = self.advance(home, thread).unwrap_or_else(|| self.advance_elsewhere(home, thread));
-        let first = ring::START + position as usize % RECORDS * RECORD_WORDS;
+    fn append_as(&self, thread: u64, tag: u32, payload: [u64; 3]) {
+        let position =
+            self.advance(Self::home(thread), thread).unwrap_or_else(|| self.advance_elsewhere(thread));
+        let first = Self::first_word_of(position);
         for (index, word) in payload.into_iter().enumerate() {
-            self.set(first + index, word);
+            self.store(first + index, word, Relaxed);
         }
-        self.set(first + 3, ring::seal(position, tag, payload));
+        // Whoever sees a record can see the thread's earlier ones.
+        self.store(first + 3, ring::seal(position, tag, payload), Release);
     }
 
     /// The next position in the lane's chunk, if the lane is this thread's and the chunk can take it.
     #[inline(always)]
     fn advance(&self, lane: usize, thread: u64) -> Option<u64> {
-        let first = first_word(lane);
-        // In this order, so that a position is never one that a later owner stored.
-        let position = self.word(first + lane::NEXT).load(Acquire);
-        let owner = self.word(first + lane::OWNER).load(Acquire);
+        let first = Self::first_word_of_lane(lane);
+        let signed = self.load(first + lane::NEXT);
+        // Under another's signature this is far in the future, and so not recent.
+        let position = signed ^ signature(thread);
         // An idle thread leaves its chunk long before busy ones come round to it again.
-        let is_recent = self.get(header::NEXT_CHUNK).wrapping_sub(position / CHUNK_RECORDS) < CHUNKS / 2;
-        (owner == thread && !position.is_multiple_of(CHUNK_RECORDS) && is_recent).then(|| {
-            self.word(first + lane::NEXT).store(position.wrapping_add(1), Release);
+        let age = self.load(header::NEXT_CHUNK).wrapping_sub(position / Self::CHUNK_RECORDS);
+        let has_room = !position.is_multiple_of(Self::CHUNK_RECORDS) && age < Self::CHUNKS / 2;
+        (self.load(first + lane::OWNER) == thread && has_room).then(|| {
+            self.store(first + lane::NEXT, signed.wrapping_add(1), Release);
             position
         })
     }
 
     #[inline(never)]
-    fn advance_elsewhere(&self, home: usize, thread: u64) -> u64 {
-        let mut nearby = home..home + PROBES;
-        let lane = match nearby.find(|&lane| self.get(first_word(lane) + lane::OWNER) == thread) {
-            Some(lane) => match self.advance(lane, thread) {
-                Some(position) => return position,
-                None => lane,
-            },
-            None => self.take_idlest_lane(home, thread),
-        };
-        let position = self.word(header::NEXT_CHUNK).fetch_add(1, Relaxed).wrapping_mul(CHUNK_RECORDS);
-        self.word(first_word(lane) + lane::NEXT).store(position + 1, Release);
+    fn advance_elsewhere(&self, thread: u64) -> u64 {
+        let nearby = || (0..PROBES.min(Self::LANES)).map(|step| Self::home(thread) + step);
+        let word = |lane, which| Self::first_word_of_lane(lane) + which;
+        let own = nearby().find(|&lane| self.load(word(lane, lane::OWNER)) == thread);
+        if let Some(position) = own.and_then(|lane| self.advance(lane, thread)) {
+            return position;
+        }
+        let lane = own.unwrap_or_else(|| {
+            let idlest = nearby().min_by_key(|&lane| self.load(word(lane, lane::NEXT)) & lane::POSITION);
+            let idlest = idlest.unwrap_or(0);
+            self.store(word(idlest, lane::OWNER), thread, Relaxed);
+            idlest
+        });
+        let position = self.take_chunk().wrapping_mul(Self::CHUNK_RECORDS);
+        self.store(word(lane, lane::NEXT), (position + 1) ^ signature(thread), Release);
         position
     }
 
-    #[cold]
-    fn take_idlest_lane(&self, home: usize, thread: u64) -> usize {
-        let idlest = (home..home + PROBES).min_by_key(|&lane| self.get(first_word(lane) + lane::NEXT));
-        let lane = idlest.unwrap_or(home);
-        self.word(first_word(lane) + lane::OWNER).swap(thread, AcqRel);
-        lane
+    #[inline(always)]
+    fn home(thread: u64) -> usize {
+        (scatter(thread) >> (64 - lane::COUNT.ilog2())) as usize
+    }
+
+    #[inline(always)]
+    fn first_word_of_lane(lane: usize) -> usize {
+        lane::START + lane % Self::LANES * lane::WORDS
     }
 }
 
+/// Made of other bits than the home lane is, since threads that meet have those in common.
 #[inline(always)]
-fn first_word(lane: usize) -> usize {
-    lane::START + lane % lane::COUNT * lane::WORDS
+fn signature(thread: u64) -> u64 {
+    scatter(thread) << lane::COUNT.ilog2() & !lane::POSITION
+}
+
+impl Size for Writer {}
+
+impl Ring for Writer {
+    #[inline(always)]
+    fn load(&self, index: usize) -> u64 {
+        self.get(index)
+    }
+
+    #[inline(always)]
+    fn store(&self, index: usize, value: u64, order: Ordering) {
+        self.word(index).store(value, order);
+    }
+
+    #[inline(always)]
+    fn take_chunk(&self) -> u64 {
+        let chunk = self.word(header::NEXT_CHUNK).fetch_add(1, Relaxed);
+        fence(Release);
+        chunk
+    }
+}
+
+impl Writer {
+    #[inline(always)]
+    pub(super) fn append(&self, tag: u32, payload: [u64; 3]) {
+        self.append_as(thread_id(), tag, payload);
+    }
 }
 
 /// The thread pointer: unique among living threads, and read with no call.

@@ -1,0 +1,115 @@
+//! NCCL's description of an event. It fills in only the fields of the event's type, so a descriptor
+//! is read field by field through a pointer, and never borrowed whole.
+
+use std::ffi::{c_char, c_int, c_void};
+
+use super::text;
+use crate::event::{Event, kind};
+use crate::handle::Handle;
+use crate::names;
+
+/// The two things that versions put in different places. Each needs a descriptor from NCCL.
+pub(super) trait Version {
+    unsafe fn kind(descriptor: *const Descriptor) -> u64;
+    unsafe fn launch_of_message(descriptor: *const Descriptor) -> Handle;
+}
+
+/// `ncclProfilerEventDescr_v5_t`. In version 4, `kind` is one byte and there are no `group` fields.
+#[repr(C)]
+pub(super) struct Descriptor {
+    pub(super) kind: u64,
+    pub(super) parent: Handle,
+    rank: c_int,
+    pub(super) of: Details,
+}
+
+#[repr(C)]
+pub(super) union Details {
+    coll: Coll,
+    pub(super) p2p: P2p,
+    proxy_op: ProxyOp,
+    pub(super) proxy_step: c_int,
+    kernel_ch: KernelCh,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Coll {
+    sequence: u64,
+    function: *const c_char,
+    send_buffer: *const c_void,
+    receive_buffer: *const c_void,
+    count: usize,
+    root: c_int,
+    datatype: *const c_char,
+    channels: u8,
+    warps: u8,
+    algorithm: *const c_char,
+    protocol: *const c_char,
+    group: Handle,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct P2p {
+    function: *const c_char,
+    buffer: *const c_void,
+    datatype: *const c_char,
+    count: usize,
+    peer: c_int,
+    channels: u8,
+    pub(super) group: Handle,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct ProxyOp {
+    pid: c_int,
+    channel: u8,
+    peer: c_int,
+    steps: c_int,
+    chunk_size: c_int,
+    is_send: c_int,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct KernelCh {
+    channel: u8,
+    gpu_nanos: u64,
+}
+
+/// # Safety
+/// The fields of the descriptor's own type are set.
+#[inline(always)]
+pub(super) unsafe fn event<V: Version>(d: *const Descriptor) -> Option<Event> {
+    // SAFETY: the caller's promise; each arm reads only its type's fields.
+    unsafe {
+        Some(match V::kind(d) {
+            kind::GROUP => Event::Launch,
+            kind::COLL => Event::Collective {
+                function: names::function(text((*d).of.coll.function)),
+                sequence: (*d).of.coll.sequence,
+                bytes: names::bytes((*d).of.coll.count, text((*d).of.coll.datatype)),
+                algorithm: names::algorithm(text((*d).of.coll.algorithm)),
+                protocol: names::protocol(text((*d).of.coll.protocol)),
+            },
+            kind::P2P => Event::Message {
+                launch: V::launch_of_message(d),
+                bytes: names::bytes((*d).of.p2p.count, text((*d).of.p2p.datatype)),
+                peer: (*d).of.p2p.peer as u32,
+                sends: text((*d).of.p2p.function) == b"Send",
+            },
+            kind::PROXY_OP => Event::Transfer {
+                operation: (*d).parent,
+                peer: (*d).of.proxy_op.peer as u32,
+                channel: (*d).of.proxy_op.channel,
+                sends: (*d).of.proxy_op.is_send != 0,
+            },
+            kind::KERNEL_CH => {
+                Event::Kernel { operation: (*d).parent, gpu_nanos: (*d).of.kernel_ch.gpu_nanos }
+            }
+            _ => return None,
+        })
+    }
+}

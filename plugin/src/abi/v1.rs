@@ -1,0 +1,43 @@
+//! Version 1 of NCCL's profiler interface. Before version 4 a plugin is not told its rank or the size
+//! of a step, so this one asks for no events, and exists to say why nothing is recorded.
+
+use std::ffi::c_int;
+use std::panic::catch_unwind;
+
+use ncclscope_journal::{Context, Excuse};
+
+use super::{SUCCESS, Table, answer, v4};
+use crate::environment;
+use crate::host::Host;
+use crate::recorder::Recorder;
+
+/// `ncclProfiler_v1_t`.
+#[repr(transparent)]
+pub(crate) struct Profiler(Table<unsafe extern "C" fn(*mut u64, *mut c_int) -> c_int>);
+
+impl Profiler {
+    pub(crate) const TOO_OLD: Self = Self(Table::of::<Nowhere, v4::Profiler>(init));
+}
+
+struct Nowhere;
+
+impl Host for Nowhere {
+    fn prepare(_: &dyn Fn(&str)) {}
+
+    fn recorder() -> Option<&'static Recorder> {
+        None
+    }
+
+    fn now() -> u64 {
+        0
+    }
+
+    fn give_up() {}
+}
+
+unsafe extern "C" fn init(context: *mut u64, mask: *mut c_int) -> c_int {
+    let _ = catch_unwind(|| environment::excuse(Excuse::NcclTooOld));
+    // SAFETY: NCCL passes its own variables.
+    unsafe { answer((context, Context::INERT), (mask, 0)) };
+    SUCCESS
+}

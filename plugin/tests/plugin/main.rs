@@ -1,0 +1,9 @@
+//! The built library, loaded by C programs that call it as NCCL does, and as NCCL never should.
+
+mod agent;
+mod events;
+mod footprint;
+mod fuzz;
+mod job;
+mod settings;
+mod survival;

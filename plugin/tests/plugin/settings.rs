@@ -1,0 +1,89 @@
+//! What the plugin makes of its variables and its surroundings.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use crate::job::{COLL, Job, KERNEL_CH, P2P, PROXY_OP, PROXY_STEP, files};
+
+const OPERATIONS: u64 = COLL | P2P | PROXY_OP;
+const LINKS: u64 = OPERATIONS | PROXY_STEP;
+const DETAIL: &str = "NCCL_SCOPE_DETAIL";
+const MASK: &str = "NCCL_PROFILE_EVENT_MASK";
+
+#[test]
+fn the_variables_choose_the_events() {
+    let cases: &[(&[(&str, &str)], u64)] = &[
+        (&[], LINKS),
+        (&[(DETAIL, ""), (MASK, " ")], LINKS),
+        (&[(DETAIL, "Links")], LINKS),
+        (&[(DETAIL, " \"Operations\"\r")], OPERATIONS),
+        (&[(DETAIL, "OFF")], 0),
+        (&[(MASK, "0")], 0),
+        (&[(MASK, "32")], 0),
+        (&[(MASK, "2")], COLL),
+        (&[(MASK, "64")], COLL | P2P),
+        (&[(MASK, "0X10")], LINKS),
+        (&[(MASK, "4095")], LINKS),
+        (&[(MASK, "-1"), (DETAIL, "operations")], OPERATIONS),
+    ];
+    for &(variables, expected) in cases {
+        let mut job = Job::new(5, variables);
+        job.init(1, 0);
+        // Kernel events depend on this machine's /dev/shm too.
+        assert_eq!(job.call("mask") & !KERNEL_CH, expected, "{variables:?}");
+        assert_eq!(files(&job.folder).len(), usize::from(expected != 0), "{variables:?}");
+        assert_eq!(job.times_said("not recording"), usize::from(expected == 0), "{variables:?}");
+    }
+}
+
+#[test]
+fn a_value_that_makes_no_sense_is_named_and_ignored() {
+    let mut job = Job::new(4, &[(DETAIL, "%s%n"), (MASK, "all")]);
+    job.init(1, 0);
+    assert_eq!(job.call("mask") & !KERNEL_CH, LINKS);
+    assert_eq!(job.times_said(r#"NCCL_SCOPE_DETAIL is "%s%n""#), 1, "{:?}", job.log);
+    assert_eq!(job.times_said(r#"NCCL_PROFILE_EVENT_MASK is "all""#), 1);
+}
+
+#[test]
+fn a_small_dev_shm_keeps_kernel_events_off_even_when_asked_for_and_says_so_once() {
+    let mut job = Job::in_folder(Path::new(""), 5, &[(MASK, "4095")]);
+    if job.can_mount(Path::new("/dev/shm"), "size=64m") {
+        job.init(1, 0);
+        job.init(2, 0);
+        assert_eq!((job.call("mask"), job.times_said("not timing kernels")), (LINKS, 1));
+    }
+}
+
+#[test]
+fn kernel_events_end_when_communicators_have_used_up_dev_shm() {
+    let (mut job, shm) = (Job::in_folder(Path::new(""), 5, &[]), Path::new("/dev/shm"));
+    for (id, (size, expected)) in
+        (1..).zip([("2g", LINKS | KERNEL_CH), ("600m", LINKS | KERNEL_CH), ("400m", LINKS), ("2g", LINKS)])
+    {
+        if job.can_mount(shm, &format!("size={size}")) {
+            job.init(id, 0);
+            assert_eq!(job.call("mask"), expected, "communicator {id}");
+        }
+    }
+}
+
+#[test]
+fn the_journal_names_the_node_and_the_launchers_rank() {
+    let mut job = Job::new(5, &[("NCCL_HOSTID", "gpu-17"), ("RANK", "worker"), ("SLURM_PROCID", "12")]);
+    job.init(1, 0);
+    let reader = job.reader();
+    assert_eq!((&*reader.process().node, reader.process().job_rank), ("gpu-17", Some(12)));
+}
+
+#[test]
+fn another_user_can_read_a_journal_and_write_it_only_if_they_could_remove_it() {
+    for (folder, journal) in [(0o755, 0o644), (0o777, 0o666), (0o1777, 0o644)] {
+        let mut job = Job::new(5, &[]);
+        fs::set_permissions(&job.folder, Permissions::from_mode(folder)).unwrap();
+        job.call("umask 077");
+        job.init(1, 0);
+        assert_eq!(fs::metadata(job.journal()).unwrap().permissions().mode() & 0o777, journal, "{folder:o}");
+    }
+}
