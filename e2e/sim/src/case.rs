@@ -1,6 +1,7 @@
 //! One scenario, played until its verdict is in.
 
 use std::fmt;
+use std::time::Duration;
 
 use ncclscope_diagnosis::{NodeFacts, Settings};
 
@@ -39,6 +40,12 @@ pub struct Played {
     pub verdicts: Vec<Verdict>,
 }
 
+/// The settings that the recordings are scored with, which bring a verdict sooner than the defaults.
+pub fn impatient() -> Settings {
+    let (slow_for, stall_after) = (Duration::from_secs(2), Duration::from_secs(5));
+    Settings { slow_for, late_for: slow_for, stall_after, ..Settings::default() }
+}
+
 impl Case {
     /// Plays it until every fault has been named for a while, or is overdue.
     pub fn play(&self) -> Played {
@@ -69,6 +76,7 @@ impl Case {
     fn watch_until(&self, fault: &Fault, felt_at: Nanos, verdict: &Verdict, step: Nanos) -> Nanos {
         let patience = nanos(match fault.defect {
             Defect::Hang { .. } | Defect::CutLink { .. } => self.settings.stall_after,
+            Defect::Straggler { .. } => self.settings.late_for,
             _ => self.settings.slow_for,
         });
         let allowed = patience + GRACE.max(GRACE_STEPS * step);

@@ -37,7 +37,7 @@ impl Case {
         let dice = &mut Dice::new(seed, "faults");
         let Scenario { training, noise, faults, .. } = &mut case.scenario;
         let settled_at = noise.warm_up + 4 * training.compute + 2 * SECOND;
-        let spell = nanos(settings.slow_for) + (6 * training.compute).max(4 * SECOND);
+        let spell = nanos(settings.slow_for.max(settings.late_for)) + (6 * training.compute).max(4 * SECOND);
 
         faults.push(time_fault(draw_defect(&plan, dice), settled_at, spell, dice));
         let second = time_fault(draw_defect(&plan, dice), settled_at, spell, dice);
@@ -86,7 +86,9 @@ fn draw_cluster(dice: &mut Dice) -> Cluster {
     let older_nodes =
         if is_mixed { (nodes - 1 - dice.below(nodes / 2)..nodes).collect() } else { Vec::new() };
     let gigabits = if gpus_per_node > 1 { f64::max(gigabits, 10.0) } else { gigabits };
-    Cluster { nodes, gpus_per_node, transport, gigabits, older_nodes, burst_bytes: 0 }
+    let usual = Cluster::new(nodes, gpus_per_node, (transport, gigabits));
+    let socket_window_bytes = usual.socket_window_bytes * dice.pick(&[1, 1, 4]);
+    Cluster { older_nodes, socket_window_bytes, ..usual }
 }
 
 fn draw_training(cluster: &Cluster, dice: &mut Dice) -> Training {

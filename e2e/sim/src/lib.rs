@@ -13,10 +13,11 @@ pub mod collect;
 mod dice;
 mod draw;
 pub mod judge;
+pub mod periodic;
 pub mod scenario;
 mod world;
 
-pub use case::{Case, Played};
+pub use case::{Case, Played, impatient};
 pub use world::World;
 
 /// A time on the true clock, counted from the job's start; or a length of time.

@@ -32,9 +32,24 @@ pub struct Cluster {
     pub older_nodes: Vec<usize>,
     /// What a traffic shaper lets through at once after a pause. Real wires have none.
     pub burst_bytes: u32,
+    /// How much a socket takes in before it is read. The recordings fit the default; tuned hosts have more.
+    pub socket_window_bytes: u32,
 }
 
 impl Cluster {
+    /// Nodes that are all alike, with the transport's nominal rate in Gbit/s.
+    pub fn new(nodes: usize, gpus_per_node: usize, (transport, gigabits): (Transport, f64)) -> Self {
+        Self {
+            nodes,
+            gpus_per_node,
+            transport,
+            gigabits,
+            older_nodes: Vec::new(),
+            burst_bytes: 0,
+            socket_window_bytes: 800 << 10,
+        }
+    }
+
     /// One for each GPU.
     pub fn ranks(&self) -> usize {
         self.nodes * self.gpus_per_node
@@ -60,6 +75,17 @@ impl Cluster {
 
     pub(crate) fn gigabits_of(&self, node: usize) -> f64 {
         if self.older_nodes.contains(&node) { self.gigabits / 2.0 } else { self.gigabits }
+    }
+
+    pub(crate) fn manners(&self) -> Manners {
+        let (micros, efficiency, gated_from, receive_buffer, send_buffer) = match self.transport {
+            Transport::InfiniBand => (2, 0.975, 0, 0, None),
+            Transport::EfaRdma => (12, 0.93, (8 << 10) + 1, 64 << 10, None),
+            Transport::EfaSendRecv => (18, 0.9, u32::MAX, 64 << 10, None),
+            // TCP carries 1,448 bytes in a frame of 1,514.
+            Transport::Sockets => (40, 1448.0 / 1514.0, u32::MAX, self.socket_window_bytes, Some(4 << 20)),
+        };
+        Manners { latency: micros * MICROSECOND, efficiency, gated_from, receive_buffer, send_buffer }
     }
 }
 
@@ -95,17 +121,6 @@ impl Transport {
     /// Whether a process has an RDMA device open.
     pub fn uses_rdma(self) -> bool {
         self != Self::Sockets
-    }
-
-    pub(crate) fn manners(self) -> Manners {
-        let (micros, efficiency, gated_from, receive_buffer, send_buffer) = match self {
-            Self::InfiniBand => (2, 0.975, 0, 0, None),
-            Self::EfaRdma => (12, 0.93, (8 << 10) + 1, 64 << 10, None),
-            Self::EfaSendRecv => (18, 0.9, u32::MAX, 64 << 10, None),
-            // TCP carries 1,448 bytes in a frame of 1,514.
-            Self::Sockets => (40, 1448.0 / 1514.0, u32::MAX, 3 << 20, Some(3 << 20)),
-        };
-        Manners { latency: micros * MICROSECOND, efficiency, gated_from, receive_buffer, send_buffer }
     }
 }
 

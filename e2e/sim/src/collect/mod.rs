@@ -135,6 +135,11 @@ impl<J: Job> Collector<J> {
         findings
     }
 
+    /// Drops the agents, so that a benchmark can see what memory they held.
+    pub fn stop_agents(&mut self) {
+        self.pods = Vec::new();
+    }
+
     /// Makes rounds until this time has come.
     pub fn run_until(&mut self, time: Nanos) {
         while self.now < time {

@@ -70,7 +70,7 @@ impl Path {
 
 impl Fabric {
     pub(super) fn new(plan: &Plan, faults: usize, dice: &mut Dice) -> Self {
-        let (cluster, manners) = (&plan.cluster, plan.cluster.transport.manners());
+        let (cluster, manners) = (&plan.cluster, plan.cluster.manners());
         let port = |index: usize| {
             let nominal = cluster.gigabits_of(cluster.node_of_nic(index / 2)) / 8.0;
             let healthy = nominal * manners.efficiency * dice.between(1.0 - SPREAD, 1.0 + SPREAD);
@@ -183,7 +183,7 @@ impl Fabric {
         if let Some(exposure) = path.fault.map(|fault| &mut self.exposures[fault]) {
             exposure.first_felt.get_or_insert(now);
             exposure.took += elapsed;
-            exposure.needed += elapsed * path.rate / path.healthy_rate;
+            exposure.needed += if path.rate > 0.0 { elapsed * path.rate / path.healthy_rate } else { 0.0 };
         }
     }
 

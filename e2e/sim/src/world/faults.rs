@@ -32,11 +32,15 @@ impl World {
             next_change.into_iter().for_each(|at| self.agenda.wake(Actor::Faults, at));
             let Some(left) = share_left(fault.defect) else { continue };
             let left = if is_on { left } else { 1.0 };
-            if let Defect::SlowNic { nic, .. } = fault.defect {
-                self.fabric.throttle_nic(nic, left);
-            }
+            let nics = self.nics_of(fault.defect);
+            nics.iter().for_each(|&nic| self.fabric.throttle_nic(nic, left));
             for path in self.paths_of(fault.defect) {
-                self.fabric.throttle(path, left, is_on.then_some(index), &mut self.agenda);
+                self.fabric.throttle(
+                    path,
+                    if nics.is_empty() { left } else { 1.0 },
+                    is_on.then_some(index),
+                    &mut self.agenda,
+                );
             }
             if is_on && left == 0.0 && self.plan.cluster.transport.uses_rdma() {
                 let gives_up_at = fault.from + RDMA_GIVES_UP_AFTER;
@@ -141,16 +145,24 @@ impl World {
         Truth { cause, from: began.unwrap_or(fault.from), until, figure, is_felt }
     }
 
-    fn paths_of(&self, defect: Defect) -> Vec<usize> {
+    fn nics_of(&self, defect: Defect) -> Vec<usize> {
         let slots = self.plan.cluster.nics_per_node();
+        let all = 0..slots * self.plan.cluster.nodes;
+        match defect {
+            Defect::SlowNic { nic, .. } => vec![nic],
+            Defect::SlowRail { slot, .. } => all.skip(slot).step_by(slots).collect(),
+            Defect::SlowFabric { .. } => all.collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    fn paths_of(&self, defect: Defect) -> Vec<usize> {
+        let nics = self.nics_of(defect);
         let is_hit = |(sender, receiver): (usize, usize)| match defect {
             Defect::SlowLink { from, to, .. } | Defect::CutLink { from, to } => {
                 (sender, receiver) == (from, to)
             }
-            Defect::SlowNic { nic, .. } => sender == nic || receiver == nic,
-            Defect::SlowRail { slot, .. } => sender % slots == slot || receiver % slots == slot,
-            Defect::SlowFabric { .. } => true,
-            Defect::Straggler { .. } | Defect::Hang { .. } => false,
+            _ => nics.contains(&sender) || nics.contains(&receiver),
         };
         (0..self.fabric.paths.len()).filter(|&path| is_hit(self.fabric.paths[path].nics)).collect()
     }

@@ -7,6 +7,7 @@ mod journals;
 mod kernels;
 mod noise;
 mod patterns;
+mod pipe;
 mod plan;
 mod proxy;
 mod ranks;
@@ -22,9 +23,9 @@ use self::faults::Effect;
 use self::journals::Journals;
 use self::kernels::{LaneState, MeetingState};
 use self::noise::Checkpoint;
+use self::pipe::{End, Pipe};
 pub(crate) use self::plan::Plan;
 use self::plan::{Wire, WireName};
-use self::proxy::{End, Pipe};
 use self::ranks::Rank;
 use crate::Nanos;
 use crate::collect::{Entry, Event, Job};
@@ -78,7 +79,7 @@ impl World {
             checkpoint: Checkpoint::default(),
             effects: vec![Effect::default(); faults.len()],
             step_starts: Vec::new(),
-            manners: cluster.transport.manners(),
+            manners: cluster.manners(),
             seed,
             training,
             noise,

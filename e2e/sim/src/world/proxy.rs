@@ -1,11 +1,8 @@
 //! NCCL's proxy threads, which take each step from a GPU's buffer through the network to another's.
 
-use std::collections::VecDeque;
-
-use ncclscope_journal::{Connection, ConnectionState, Operation, Record, Step};
-
 use super::World;
 use super::agenda::Actor;
+use super::pipe::Parcel;
 use crate::{MICROSECOND, NEVER, Nanos, scaled};
 
 /// Into or out of a socket's buffer, in bytes a nanosecond.
@@ -15,162 +12,6 @@ const POLL: Nanos = 2 * MICROSECOND;
 /// A connection's first steps pay for registration and slow start.
 const COLD_STEPS: u64 = 8;
 const COLD_FACTOR: f64 = 4.0;
-
-/// A wire's two ends, and the steps between them. Each count is of the steps that have got that far.
-pub(super) struct Pipe {
-    pub sender: End,
-    pub receiver: End,
-    parcels: VecDeque<Parcel>,
-    forgotten: u64,
-    pub filled: u64,
-    buffered: u64,
-    departed: u64,
-    landed: u64,
-    pub consumed: u64,
-    freed: u64,
-    is_held: bool,
-    in_send_buffer: u32,
-    copying_until: Nanos,
-    posted_at: [Nanos; 8],
-}
-
-pub(super) struct End {
-    connection: Connection,
-    /// The rank whose proxy drives it.
-    proxy: usize,
-    /// The lane that is at work on it.
-    pub lane: Option<usize>,
-    transfers: VecDeque<Transfer>,
-    promised: u64,
-    begun: u64,
-    pub finished: u64,
-    bytes: u64,
-    last_end: Nanos,
-}
-
-/// One operation's steps on a connection.
-struct Transfer {
-    /// None under PXN, where the operation is another process's.
-    operation: Option<Operation>,
-    first: u64,
-    end: u64,
-    depth: u64,
-}
-
-struct Parcel {
-    bytes: u32,
-    was_held: bool,
-    ready_at: Nanos,
-    taken_at: Nanos,
-    completes_at: Nanos,
-    arrives_at: Nanos,
-    consumed_at: Nanos,
-}
-
-impl End {
-    pub(super) fn new(connection: Connection, proxy: usize) -> Self {
-        let transfers = VecDeque::new();
-        Self {
-            connection,
-            proxy,
-            lane: None,
-            transfers,
-            promised: 0,
-            begun: 0,
-            finished: 0,
-            bytes: 0,
-            last_end: 0,
-        }
-    }
-
-    pub(super) fn open(&mut self, operation: Option<Operation>, steps: u64, depth: u64) {
-        self.transfers.push_back(Transfer {
-            operation,
-            first: self.promised,
-            end: self.promised + steps,
-            depth,
-        });
-        self.promised += steps;
-    }
-
-    fn finish(&mut self, bytes: u32, began: Nanos, ended: Nanos, was_held: bool) -> Record {
-        let ordinal = self.finished as u32;
-        (self.finished, self.bytes, self.last_end) =
-            (self.finished + 1, self.bytes + u64::from(bytes), ended);
-        Record::Step(Step { connection: self.connection, ordinal, bytes, began, ended, was_held })
-    }
-
-    fn close(&mut self, steps: u64) -> Option<Record> {
-        let operation = self.transfers.pop_front_if(|transfer| transfer.end == steps)?.operation?;
-        Some(Record::TransferClosed { operation, at: self.last_end, sends: self.connection.route.sends })
-    }
-}
-
-impl Pipe {
-    pub(super) fn new(sender: End, receiver: End) -> Self {
-        Self {
-            sender,
-            receiver,
-            parcels: VecDeque::new(),
-            forgotten: 0,
-            filled: 0,
-            buffered: 0,
-            departed: 0,
-            landed: 0,
-            consumed: 0,
-            freed: 0,
-            is_held: false,
-            in_send_buffer: 0,
-            copying_until: 0,
-            posted_at: [0; 8],
-        }
-    }
-
-    pub(super) fn fill(&mut self, bytes: u32, ready_at: Nanos) {
-        let (taken_at, completes_at, arrives_at, consumed_at) = (NEVER, NEVER, NEVER, NEVER);
-        self.parcels.push_back(Parcel {
-            bytes,
-            was_held: false,
-            ready_at,
-            taken_at,
-            completes_at,
-            arrives_at,
-            consumed_at,
-        });
-        self.filled += 1;
-    }
-
-    pub(super) fn consume(&mut self, at: Nanos) {
-        self.parcel_mut(self.consumed).consumed_at = at;
-        self.consumed += 1;
-    }
-
-    /// None until an operation has used it.
-    pub(super) fn state(&self, sends: bool) -> Option<ConnectionState> {
-        let end = if sends { &self.sender } else { &self.receiver };
-        let oldest = match end.finished {
-            next if next == end.begun => 0,
-            next if sends => self.parcel(next).taken_at,
-            next => self.posted_at[next as usize % 8],
-        };
-        (end.promised > 0).then_some(ConnectionState {
-            connection: end.connection,
-            begun: end.begun,
-            finished: end.finished,
-            bytes: end.bytes,
-            is_held: sends && self.is_held,
-            quiet_since: end.last_end.max(oldest),
-        })
-    }
-
-    fn parcel(&self, ordinal: u64) -> &Parcel {
-        &self.parcels[(ordinal - self.forgotten) as usize]
-    }
-
-    fn parcel_mut(&mut self, ordinal: u64) -> &mut Parcel {
-        &mut self.parcels[(ordinal - self.forgotten) as usize]
-    }
-}
 
 impl World {
     pub(super) fn drive_sender(&mut self, wire: usize) {
@@ -244,9 +85,9 @@ impl World {
             && pipe.in_send_buffer + pipe.parcel(pipe.buffered).bytes <= room
         {
             let bytes = pipe.parcel(pipe.buffered).bytes;
-            let copied_at = pipe.copying_until.max(self.agenda.now) + POLL + copy_time(bytes);
+            let copied_at = copy(&mut self.ranks[pipe.sender.proxy].writing_until, self.agenda.now, bytes);
             pipe.parcel_mut(pipe.buffered).completes_at = copied_at;
-            (pipe.buffered, pipe.copying_until) = (pipe.buffered + 1, copied_at);
+            pipe.buffered += 1;
             pipe.in_send_buffer += bytes;
             self.agenda.wake(Actor::Sender(wire), copied_at);
         }
@@ -326,14 +167,18 @@ impl World {
         while pipe.receiver.finished < pipe.receiver.begun.min(pipe.landed) {
             let &Parcel { bytes, arrives_at, .. } = pipe.parcel(pipe.receiver.finished);
             let posted_at = pipe.posted_at[pipe.receiver.finished as usize % 8];
-            let read_at = match self.manners.send_buffer {
-                Some(_) => posted_at.max(pipe.receiver.last_end) + POLL + copy_time(bytes),
-                None => posted_at + POLL,
-            };
+            let read_at = *pipe.read_at.get_or_insert_with(|| match self.manners.send_buffer {
+                // What comes later is read as it comes.
+                Some(_) if arrives_at < posted_at + copy_time(bytes) => {
+                    copy(&mut self.ranks[proxy].reading_until, posted_at, bytes)
+                }
+                _ => posted_at + POLL,
+            });
             if arrives_at.max(read_at) > now {
                 self.agenda.wake(Actor::Receiver(wire), arrives_at.max(read_at));
                 break;
             }
+            pipe.read_at = None;
             self.journals.write(proxy, now, pipe.receiver.finish(bytes, posted_at, now, false));
         }
         if pipe.freed < pipe.consumed {
@@ -357,6 +202,12 @@ impl World {
         back_at.into_iter().for_each(|at| self.agenda.wake(actor, at));
         back_at.is_none() && !rank.has_exited
     }
+}
+
+/// One thread copies for all its connections, a step at a time. Says when this one is done.
+fn copy(busy_until: &mut Nanos, from: Nanos, bytes: u32) -> Nanos {
+    *busy_until = from.max(*busy_until) + POLL + copy_time(bytes);
+    *busy_until
 }
 
 fn copy_time(bytes: u32) -> Nanos {

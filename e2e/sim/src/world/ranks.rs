@@ -19,6 +19,9 @@ const TIMER_SLOTS: u32 = 64;
 pub(super) struct Rank {
     pub has_exited: bool,
     pub descheduled: Spells,
+    /// When its proxy will have copied all it has begun to, into sockets and out of them.
+    pub writing_until: Nanos,
+    pub reading_until: Nanos,
     pub next_collection: Nanos,
     /// Training steps begun.
     pub steps: u64,
@@ -43,6 +46,8 @@ impl Rank {
     pub(super) fn new(noise: &Noise, dice: &mut Dice) -> Self {
         Self {
             has_exited: false,
+            writing_until: 0,
+            reading_until: 0,
             descheduled: Spells::new(noise.descheduling, dice),
             next_collection: noise.garbage_collection.map_or(0, |pauses| dice.wait(pauses.every)),
             steps: 0,

@@ -1,15 +1,16 @@
 //! Campaigns of simulated jobs. Each exits with 1 if diagnosis falls short of its goal.
 
+mod scale;
+mod smallest;
 mod tally;
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::{Parser, Subcommand, ValueEnum};
 use cpu_time::ProcessTime;
 use ncclscope_diagnosis::Settings;
 use ncclscope_sim::judge::Outcome;
-use ncclscope_sim::{Case, Played, seconds};
+use ncclscope_sim::{Case, Played, impatient, seconds};
 
 use crate::tally::Tally;
 
@@ -52,6 +53,23 @@ enum Command {
         #[arg(long)]
         healthy: bool,
     },
+    /// Plays the same jobs with ever smaller faults, and shows how many are still found
+    Smallest {
+        /// How many jobs for each kind of fault
+        #[arg(long, default_value_t = 20)]
+        jobs: usize,
+    },
+    /// Measures the CPU, memory and traffic of the collector and of an agent
+    Scale {
+        /// Only this benchmark
+        part: Option<scale::Part>,
+        /// The largest job
+        #[arg(long, default_value_t = 16_384)]
+        ranks: usize,
+        /// How long the longest job runs
+        #[arg(long, default_value_t = 7.0)]
+        days: f64,
+    },
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -67,11 +85,7 @@ fn main() -> ExitCode {
     let is_healthy = matches!(command, Command::Healthy { .. } | Command::Case { healthy: true, .. });
     let settings = match patience.unwrap_or(if is_healthy { Patience::Usual } else { Patience::Short }) {
         Patience::Usual => Settings::default(),
-        Patience::Short => Settings {
-            slow_for: Duration::from_secs(2),
-            stall_after: Duration::from_secs(5),
-            ..Settings::default()
-        },
+        Patience::Short => impatient(),
     };
     let draw = |seed| if is_healthy { Case::healthy(seed, &settings) } else { Case::faulty(seed, &settings) };
     let has_passed = match command {
@@ -86,6 +100,11 @@ fn main() -> ExitCode {
             campaign((seed..).map(draw), |tally| tally.hours() >= hours).count(Outcome::FalseAlarm) == 0
         }
         Command::Case { seed, .. } => show(&draw(seed)),
+        Command::Smallest { jobs } => {
+            smallest::print(jobs, &settings);
+            true
+        }
+        Command::Scale { part, ranks, days } => scale::measure(part, ranks, days),
     };
     if has_passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -1,0 +1,142 @@
+//! What the collector and an agent cost. CPU is the thread's own time, and memory the heap between rounds.
+
+use std::iter::successors;
+
+use clap::ValueEnum;
+use ncclscope_diagnosis::{Diagnosis, Settings};
+use ncclscope_sim::collect::{Collector, Costs, Troubles};
+use ncclscope_sim::periodic::{Periodic, Rhythm};
+use ncclscope_sim::scenario::{Cluster, Transport};
+use ncclscope_sim::{MILLISECOND, Nanos, SECOND, impatient, seconds};
+use peak_alloc::PeakAlloc;
+
+#[global_allocator]
+static HEAP: PeakAlloc = PeakAlloc;
+
+/// Not measured, since the roster is sent then.
+const SETTLING: Nanos = 4 * SECOND;
+const MEASURED: Nanos = 16 * SECOND;
+const FABRICS: [(Transport, f64); 2] = [(Transport::InfiniBand, 400.0), (Transport::Sockets, 25.0)];
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Part {
+    /// One job of 1,024 ranks and more: at most a core and 512 MB, and its slow link is found
+    Collector,
+    /// 8 ranks of 100,000 steps a second each: at most a quarter of a core and 64 MB
+    Agent,
+    /// Days of communicators coming and going: memory stays flat
+    Memory,
+}
+
+/// Says whether every goal was met.
+pub(crate) fn measure(only: Option<Part>, most_ranks: usize, days: f64) -> bool {
+    let parts = Part::value_variants().iter().filter(|&&part| only.is_none_or(|only| only == part));
+    let misses = parts.filter(|part| match part {
+        Part::Collector => !collector(most_ranks),
+        Part::Agent => !agent(),
+        Part::Memory => !memory((days * 86_400e9) as Nanos),
+    });
+    misses.count() == 0
+}
+
+fn collector(most_ranks: usize) -> bool {
+    println!("transport    ranks  cores  cores/16384 ranks     MB  reply B/s/rank  findings (1 is right)");
+    let mut has_passed = true;
+    for fabric in FABRICS {
+        for ranks in successors(Some(1024), |ranks| Some(ranks * 4)).take_while(|&ranks| ranks <= most_ranks)
+        {
+            let slow_from = Some(SETTLING + MEASURED / 2);
+            let usage = Usage::of(Rhythm { slow_from, ..rhythm(ranks / 8, 8, fabric) });
+            let cores = usage.costs.collector.as_secs_f64() / seconds(MEASURED);
+            let traffic = usage.costs.reply_bytes as f64 / seconds(MEASURED) / ranks as f64;
+            println!(
+                "{:11} {ranks:6} {cores:6.3} {:18.3} {:6.1} {traffic:15.0}  {}",
+                format!("{:?}", fabric.0),
+                cores * 16_384.0 / ranks as f64,
+                usage.collector_megabytes,
+                usage.findings,
+            );
+            has_passed &= cores <= 1.0 && usage.collector_megabytes <= 512.0 && usage.findings == 1;
+        }
+    }
+    has_passed
+}
+
+fn agent() -> bool {
+    const NODES: f64 = 2.0;
+    // 100,000 sends and as many receives a second.
+    let usage =
+        Usage::of(Rhythm { period: 10 * MILLISECOND, steps: 1000, ..rhythm(NODES as usize, 8, FABRICS[0]) });
+    let cores = usage.costs.agents.as_secs_f64() / seconds(MEASURED) / NODES;
+    let megabytes = usage.agents_megabytes / NODES;
+    let traffic = usage.costs.reply_bytes as f64 / seconds(MEASURED) / NODES;
+    println!(
+        "an agent, reading of files aside: {cores:.3} cores, {megabytes:.1} MB, replies of {traffic:.0} B/s"
+    );
+    cores <= 0.25 && megabytes <= 64.0
+}
+
+fn memory(duration: Nanos) -> bool {
+    let mut has_passed = true;
+    for fabric in FABRICS {
+        let rhythm =
+            Rhythm { period: 2 * SECOND, steps: 8, operations_per_communicator: 30, ..rhythm(2, 1, fabric) };
+        let before = HEAP.current_usage();
+        let mut collector = watch(rhythm, Settings::default());
+        let peaks = [1, 2, 3, 4, 5, 6, 7].map(|seventh| {
+            HEAP.reset_peak_usage();
+            collector.run_until(duration / 7 * seventh);
+            (HEAP.peak_usage() - before) / 1000
+        });
+        println!(
+            "{:?}, a new communicator each minute: peak kB in each seventh of the run {peaks:?}",
+            fabric.0
+        );
+        has_passed &= 10 * peaks[6] <= 11 * peaks[1];
+    }
+    has_passed
+}
+
+fn rhythm(nodes: usize, gpus_per_node: usize, fabric: (Transport, f64)) -> Rhythm {
+    let cluster = Cluster::new(nodes, gpus_per_node, fabric);
+    Rhythm {
+        cluster,
+        period: 500 * MILLISECOND,
+        steps: 32,
+        operations_per_communicator: 1 << 20,
+        slow_from: None,
+    }
+}
+
+fn watch(rhythm: Rhythm, settings: Settings) -> Collector<Periodic> {
+    let troubles = Troubles { clock_offset: 60 * SECOND, drift_ppm: 20.0, ..Troubles::default() };
+    Collector::new(Periodic::new(rhythm), settings, troubles, 0)
+}
+
+struct Usage {
+    costs: Costs,
+    collector_megabytes: f64,
+    agents_megabytes: f64,
+    findings: usize,
+}
+
+impl Usage {
+    fn of(rhythm: Rhythm) -> Self {
+        let mut collector = watch(rhythm, impatient());
+        collector.run_until(SETTLING);
+        collector.costs = Some(Costs::default());
+        collector.run_until(SETTLING + MEASURED);
+        Self {
+            costs: collector.costs.unwrap_or_default(),
+            findings: collector.findings().len(),
+            collector_megabytes: freed_by(|| collector.diagnosis = Diagnosis::new(Settings::default())),
+            agents_megabytes: freed_by(|| collector.stop_agents()),
+        }
+    }
+}
+
+fn freed_by(work: impl FnOnce()) -> f64 {
+    let before = HEAP.current_usage();
+    work();
+    before.saturating_sub(HEAP.current_usage()) as f64 / 1e6
+}

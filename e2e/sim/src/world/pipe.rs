@@ -1,0 +1,164 @@
+//! The state of one connection, as its two proxies and the network hold it.
+
+use std::collections::VecDeque;
+
+use ncclscope_journal::{Connection, ConnectionState, Operation, Record, Step};
+
+use crate::{NEVER, Nanos};
+
+/// A wire's two ends, and the steps between them. Each count is of the steps that have got that far.
+pub(super) struct Pipe {
+    pub sender: End,
+    pub receiver: End,
+    pub parcels: VecDeque<Parcel>,
+    pub forgotten: u64,
+    pub filled: u64,
+    pub buffered: u64,
+    pub departed: u64,
+    pub landed: u64,
+    pub consumed: u64,
+    pub freed: u64,
+    pub is_held: bool,
+    pub in_send_buffer: u32,
+    /// When the next step to arrive will have been read from its socket, once that is known.
+    pub read_at: Option<Nanos>,
+    pub posted_at: [Nanos; 8],
+}
+
+pub(super) struct End {
+    pub connection: Connection,
+    /// The rank whose proxy drives it.
+    pub proxy: usize,
+    /// The lane that is at work on it.
+    pub lane: Option<usize>,
+    pub transfers: VecDeque<Transfer>,
+    pub promised: u64,
+    pub begun: u64,
+    pub finished: u64,
+    pub bytes: u64,
+    pub last_end: Nanos,
+}
+
+/// One operation's steps on a connection.
+pub(super) struct Transfer {
+    /// None under PXN, where the operation is another process's.
+    pub operation: Option<Operation>,
+    pub first: u64,
+    pub end: u64,
+    pub depth: u64,
+}
+
+pub(super) struct Parcel {
+    pub bytes: u32,
+    pub was_held: bool,
+    pub ready_at: Nanos,
+    pub taken_at: Nanos,
+    pub completes_at: Nanos,
+    pub arrives_at: Nanos,
+    pub consumed_at: Nanos,
+}
+
+impl End {
+    pub(super) fn new(connection: Connection, proxy: usize) -> Self {
+        let transfers = VecDeque::new();
+        Self {
+            connection,
+            proxy,
+            lane: None,
+            transfers,
+            promised: 0,
+            begun: 0,
+            finished: 0,
+            bytes: 0,
+            last_end: 0,
+        }
+    }
+
+    pub(super) fn open(&mut self, operation: Option<Operation>, steps: u64, depth: u64) {
+        self.transfers.push_back(Transfer {
+            operation,
+            first: self.promised,
+            end: self.promised + steps,
+            depth,
+        });
+        self.promised += steps;
+    }
+
+    pub(super) fn finish(&mut self, bytes: u32, began: Nanos, ended: Nanos, was_held: bool) -> Record {
+        let ordinal = self.finished as u32;
+        (self.finished, self.bytes, self.last_end) =
+            (self.finished + 1, self.bytes + u64::from(bytes), ended);
+        Record::Step(Step { connection: self.connection, ordinal, bytes, began, ended, was_held })
+    }
+
+    pub(super) fn close(&mut self, steps: u64) -> Option<Record> {
+        let operation = self.transfers.pop_front_if(|transfer| transfer.end == steps)?.operation?;
+        Some(Record::TransferClosed { operation, at: self.last_end, sends: self.connection.route.sends })
+    }
+}
+
+impl Pipe {
+    pub(super) fn new(sender: End, receiver: End) -> Self {
+        Self {
+            sender,
+            receiver,
+            parcels: VecDeque::new(),
+            forgotten: 0,
+            filled: 0,
+            buffered: 0,
+            departed: 0,
+            landed: 0,
+            consumed: 0,
+            freed: 0,
+            is_held: false,
+            in_send_buffer: 0,
+            read_at: None,
+            posted_at: [0; 8],
+        }
+    }
+
+    pub(super) fn fill(&mut self, bytes: u32, ready_at: Nanos) {
+        let (taken_at, completes_at, arrives_at, consumed_at) = (NEVER, NEVER, NEVER, NEVER);
+        self.parcels.push_back(Parcel {
+            bytes,
+            was_held: false,
+            ready_at,
+            taken_at,
+            completes_at,
+            arrives_at,
+            consumed_at,
+        });
+        self.filled += 1;
+    }
+
+    pub(super) fn consume(&mut self, at: Nanos) {
+        self.parcel_mut(self.consumed).consumed_at = at;
+        self.consumed += 1;
+    }
+
+    /// None until an operation has used it.
+    pub(super) fn state(&self, sends: bool) -> Option<ConnectionState> {
+        let end = if sends { &self.sender } else { &self.receiver };
+        let oldest = match end.finished {
+            next if next == end.begun => 0,
+            next if sends => self.parcel(next).taken_at,
+            next => self.posted_at[next as usize % 8],
+        };
+        (end.promised > 0).then_some(ConnectionState {
+            connection: end.connection,
+            begun: end.begun,
+            finished: end.finished,
+            bytes: end.bytes,
+            is_held: sends && self.is_held,
+            quiet_since: end.last_end.max(oldest),
+        })
+    }
+
+    pub(super) fn parcel(&self, ordinal: u64) -> &Parcel {
+        &self.parcels[(ordinal - self.forgotten) as usize]
+    }
+
+    pub(super) fn parcel_mut(&mut self, ordinal: u64) -> &mut Parcel {
+        &mut self.parcels[(ordinal - self.forgotten) as usize]
+    }
+}
