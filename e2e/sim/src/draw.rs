@@ -44,8 +44,12 @@ impl Case {
         if dice.chance(0.4) && can_coincide(&plan.cluster, &faults[0], &second) {
             faults.push(second);
         }
-        // Nothing else can tell of a fabric that was never any faster.
-        case.declares_rate |= matches!(faults[0], Fault { defect: Defect::SlowFabric { .. }, from: 0, .. });
+        // Nothing else can tell of a job whose links were all slow from the start.
+        let slows_all = match faults[0].defect {
+            Defect::SlowNic { .. } => plan.cluster.nodes * plan.cluster.nics_per_node() == 2,
+            defect => matches!(defect, Defect::SlowFabric { .. }),
+        };
+        case.declares_rate |= slows_all && faults[0].from == 0;
         case.troubles = draw_troubles(settled_at + spell, &mut Dice::new(seed, "troubles"));
         case
     }
