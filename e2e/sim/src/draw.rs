@@ -15,7 +15,7 @@ use crate::{Case, MILLISECOND, Nanos, SECOND, nanos, scaled};
 /// A job with more transfers in a training step is made simpler, as far as it can be.
 const MANY_STEPS: u64 = 4_000;
 /// A healthy job is watched for about this many transfers, within the two times below.
-const HEALTHY_STEPS: f64 = 400_000.0;
+const HEALTHY_STEPS: f64 = 120_000.0;
 const HEALTHY_FOR: (Nanos, Nanos) = (30 * SECOND, 1800 * SECOND);
 /// A path that carries less in a training step has only small messages.
 const BULK_BYTES: u64 = 64 << 10;
