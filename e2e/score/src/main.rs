@@ -1,0 +1,40 @@
+//! `score RECORDING...` plays each under every trouble and several seeds, and exits with 1 if any verdict is wrong.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use ncclscope_replay::Recording;
+use ncclscope_score::Tape;
+use ncclscope_sim::seconds;
+
+const SEEDS: u64 = 3;
+
+fn main() -> Result<ExitCode> {
+    let folders: Vec<_> = std::env::args().skip(1).collect();
+    ensure!(!folders.is_empty(), "usage: score RECORDING...");
+    let mut wrong = 0;
+    for folder in folders {
+        let tape = Tape::load(Recording::open(&folder)?).with_context(|| format!("cannot read {folder}"))?;
+        let (mut playings, mut right, mut delays) = (0, 0, Vec::new());
+        for ((trouble, troubles), seed) in
+            tape.troubles().into_iter().flat_map(|it| (0..SEEDS).map(move |seed| (it, seed)))
+        {
+            let score = tape.play(troubles, seed)?;
+            playings += 1;
+            right += usize::from(score.is_right());
+            delays.extend(score.verdicts.iter().filter_map(|verdict| verdict.detected_after));
+            for verdict in score.verdicts.iter().filter(|_| !score.is_right()) {
+                println!("  {trouble}, seed {seed}: {:?}: {}", verdict.outcome, verdict.account);
+            }
+        }
+        delays.sort_unstable();
+        let [median, most] =
+            [delays.get(delays.len() / 2), delays.last()].map(|delay| delay.copied().map(seconds));
+        let found = median
+            .zip(most)
+            .map(|(median, most)| format!("; found after {median:.1} s, at worst {most:.1} s"));
+        println!("{folder}: {right} of {playings} right{}", found.unwrap_or_default());
+        wrong += playings - right;
+    }
+    Ok(if wrong == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
