@@ -105,18 +105,10 @@ impl Gated {
         self.crowding.expire(now);
     }
 
-    fn time_sends(&mut self, now: Now, mut sends: Vec<(LocalRank, Step)>, window: i64, is_whole: bool) {
-        start_groups_together(&mut sends);
+    fn time_sends(&mut self, now: Now, sends: Vec<(LocalRank, Step)>, window: i64, is_whole: bool) {
         let mut by_link = BTreeMap::<LinkKey, (u32, Vec<Transfer>)>::new();
         for (carrier, Step { connection: end, bytes, began, ended, .. }) in sends {
-            let transfer = Transfer {
-                earliest: began,
-                latest: began,
-                arrived: ended,
-                bytes,
-                channel: end.route.channel,
-                sender: 0,
-            };
+            let transfer = Transfer::new(connection(end), bytes, (began, began), ended);
             let key = (carrier, connection(end).receiver());
             by_link.entry(key).or_insert((end.origin.rank, Vec::new())).1.push(transfer);
         }
@@ -126,6 +118,7 @@ impl Gated {
             if link.whole_through != Some(window - 1) && !began_here {
                 link.sampler.interrupt();
             }
+            timing::start_groups_together(transfers);
             timing::take_turns(transfers, Some(link.last_arrival.min(window * WINDOW)));
         }
         let load = Load::of(by_link.values().flat_map(|(_, transfers)| transfers));
@@ -183,26 +176,6 @@ impl Gated {
             *busiest = megabits(rate).max(*busiest);
         }
         timings
-    }
-}
-
-/// Under PXN, several ranks' sends to one peer are posted together, once the last of them is ready.
-fn start_groups_together(sends: &mut [(LocalRank, Step)]) {
-    /// `NCCL_NET_IB_MAX_RECVS`.
-    const MOST_IN_A_GROUP: usize = 8;
-    for index in 0..sends.len() {
-        let Step { connection: own, ended, .. } = sends[index].1;
-        let near =
-            &sends[index.saturating_sub(MOST_IN_A_GROUP - 1)..sends.len().min(index + MOST_IN_A_GROUP)];
-        let group = near.iter().map(|(_, step)| step).filter(|Step { connection: other, began, .. }| {
-            own.route.point_to_point
-                && other.route == own.route
-                && other.origin != own.origin
-                && *began < ended
-        });
-        let last_ready =
-            group.filter(|step| (step.ended - ended).abs() < RDMA_LATENCY).map(|step| step.began).max();
-        sends[index].1.began = sends[index].1.began.max(last_ready.unwrap_or(i64::MIN));
     }
 }
 

@@ -164,7 +164,8 @@ impl Run {
         excess: Nanos,
         settings: &Settings,
     ) -> Option<Block> {
-        if self.block.nanos == 0 {
+        // Lateness is dated from the first slice that shows it.
+        if self.block.nanos == 0 || (excess > 0 && self.block.share() < tolerated(settings) / 5.0) {
             self.block.began = from;
         }
         self.block.nanos += to - from;

@@ -4,18 +4,26 @@
 //! When a transfer's time on the wire began is seldom known exactly, so a rate has two bounds. Only
 //! the upper one may accuse a link, and only the lower one may vouch for it or set the standard for others.
 
+use crate::observation::Connection;
+
 /// Steps below this say more about latency than about the wire.
 pub const LARGE_STEP_BYTES: u32 = 64 << 10;
 /// What starting a burst may cost over RDMA, in nanoseconds, with no fault.
-pub const RDMA_LATENCY: i64 = 20_000;
+pub const RDMA_LATENCY: i64 = 12_000;
 /// Likewise over sockets.
 pub const SOCKET_LATENCY: i64 = 200_000;
 
 const SAMPLE_STEPS: u32 = 16;
 /// A sample with this much time on the wire may have fewer steps.
 const SAMPLE_NANOS: i64 = 25_000_000;
-/// Channels share the wire and finish in clumps, so a sample spans several turns of each.
-const TURNS_PER_CHANNEL: u32 = 4;
+/// Connections share the wire and finish in clumps, so a sample spans several turns of each.
+const TURNS_PER_CONNECTION: u32 = 4;
+/// A sample is lumpy if a third of its steps took less than this share of the mean.
+const LUMPY_BELOW: f64 = 0.6;
+/// How many samples back a burst's rate is remembered.
+const BURST_MEMORY: u32 = 16;
+/// `NCCL_NET_IB_MAX_RECVS`.
+const MOST_IN_A_GROUP: usize = 8;
 
 /// One step's passage over a link, in nanoseconds on any one clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,13 +36,26 @@ pub struct Transfer {
     pub arrived: i64,
     /// Its size on the wire.
     pub bytes: u32,
-    /// Its channel.
-    pub channel: u8,
-    /// Tells apart the ranks that send over one link.
-    pub sender: u8,
+    /// Which connection of the link carried it.
+    pub connection: Connection,
+    /// Its time on that connection, which [`take_turns`] works out.
+    own_nanos: i64,
 }
 
 impl Transfer {
+    /// One that began within `(earliest, latest)`.
+    pub fn new(connection: Connection, bytes: u32, (earliest, latest): (i64, i64), arrived: i64) -> Self {
+        Self { earliest, latest, arrived, bytes, connection, own_nanos: 0 }
+    }
+
+    /// A number below 64 that mostly differs between a link's connections.
+    fn lane(&self) -> usize {
+        let Connection { communicator, from, to, channel, point_to_point } = self.connection;
+        let others =
+            (communicator.0 as usize).wrapping_add(usize::from(point_to_point) * 29 + to as usize * 32);
+        others.wrapping_add(from as usize * 8 + usize::from(channel)) % 64
+    }
+
     /// How much of it crossed while it was certainly under way, if it crossed evenly.
     fn certain_bytes(&self) -> f64 {
         f64::from(self.bytes) * (self.arrived - self.latest) as f64
@@ -42,10 +63,37 @@ impl Transfer {
     }
 }
 
+/// Under PXN, several ranks' point-to-point sends to one peer are posted together, once the last of
+/// them is ready. Call this on an RDMA link's transfers before [`take_turns`].
+pub fn start_groups_together(transfers: &mut [Transfer]) {
+    let group = |transfer: &Transfer| Connection { from: 0, ..transfer.connection };
+    transfers.sort_by_key(|transfer| (group(transfer), transfer.arrived));
+    let chunks = transfers.chunk_by_mut(|a, b| group(a) == group(b));
+    for sends in chunks.filter(|sends| sends[0].connection.point_to_point) {
+        let taken: Vec<_> = sends.iter().map(|send| (send.connection.from, send.latest)).collect();
+        for (index, send) in sends.iter_mut().enumerate() {
+            // Its group is the nearest send of each other rank, before or after it.
+            let mut ranks = vec![send.connection.from];
+            let nearby = (1..MOST_IN_A_GROUP).flat_map(|away| [index.wrapping_sub(away), index + away]);
+            for &(rank, at) in nearby.filter_map(|other| taken.get(other)) {
+                if !ranks.contains(&rank) && at < send.arrived {
+                    ranks.push(rank);
+                    send.latest = send.latest.max(at);
+                }
+            }
+        }
+    }
+}
+
 /// Puts one link's transfers in order of arrival, and gives each the link's busy time since the arrival
 /// before it. Their spans then never overlap, and add up to the union of the original ones.
 pub fn take_turns(transfers: &mut [Transfer], previous_arrival: Option<i64>) {
     transfers.sort_by_key(|transfer| transfer.arrived);
+    let mut arrivals = [previous_arrival.unwrap_or(i64::MIN); 64];
+    for transfer in transfers.iter_mut() {
+        let before = std::mem::replace(&mut arrivals[transfer.lane()], transfer.arrived);
+        transfer.own_nanos = (transfer.arrived - transfer.latest.max(before)).max(0);
+    }
     let (mut earliest, mut latest) = (i64::MAX, i64::MAX);
     for index in (0..transfers.len()).rev() {
         let before = index.checked_sub(1).map(|before| transfers[before].arrived).or(previous_arrival);
@@ -119,7 +167,7 @@ pub struct Sample {
     pub began: i64,
     /// When its last transfer arrived.
     pub ended: i64,
-    /// What the link itself carried, at least.
+    /// What the link itself carried.
     pub rate: f64,
     /// What the busier of its two NICs carried meanwhile, at least.
     pub nic_at_least: f64,
@@ -142,6 +190,28 @@ pub struct Sample {
 pub struct Sampler {
     previous_arrival: Option<i64>,
     sum: Sum,
+    burst: Burst,
+}
+
+/// A link's samples since it was last idle. Data that piled up in a buffer while the receiver was away
+/// arrives faster than any wire, so only a rate over the whole burst is proof of what the wire can do.
+#[derive(Clone, Copy, Debug, Default)]
+struct Burst {
+    samples: u32,
+    bits: f64,
+    seconds: f64,
+}
+
+impl Burst {
+    fn rate_with(&mut self, bits: f64, seconds: f64) -> f64 {
+        let kept = if self.samples >= BURST_MEMORY { 1.0 - 1.0 / f64::from(BURST_MEMORY) } else { 1.0 };
+        *self = Self {
+            samples: self.samples.saturating_add(1),
+            bits: self.bits * kept + bits,
+            seconds: self.seconds * kept + seconds,
+        };
+        self.bits / self.seconds
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -153,7 +223,11 @@ struct Sum {
     longest_nanos: i64,
     shortest_nanos: i64,
     rivals: Rivals,
-    channels: u64,
+    /// Each step's nanoseconds a byte on its own connection.
+    paces: Vec<f64>,
+    /// Whether the link was certainly idle at some time within it.
+    has_idled: bool,
+    lanes: u64,
     senders: u64,
 }
 
@@ -182,37 +256,64 @@ impl Sampler {
         sum.rivals.at_receiver += rivals.at_receiver;
         sum.rivals.opposing += rivals.opposing;
         sum.rivals.returning += rivals.returning;
-        sum.channels |= 1 << (transfer.channel % 64);
-        sum.senders |= 1 << (transfer.sender % 64);
+        sum.paces.push(transfer.own_nanos as f64 / f64::from(transfer.bytes.max(1)));
+        sum.has_idled |= transfer.earliest > previous_arrival;
+        sum.lanes |= 1 << transfer.lane();
+        sum.senders |= 1 << (transfer.connection.from % 64);
 
-        let has_turns = sum.steps >= TURNS_PER_CHANNEL * sum.channels.count_ones() * sum.senders.count_ones();
+        let has_turns = sum.steps >= TURNS_PER_CONNECTION * sum.lanes.count_ones();
         let is_enough = sum.steps >= SAMPLE_STEPS || sum.shortest_nanos >= SAMPLE_NANOS;
-        (has_turns && is_enough).then(|| std::mem::take(sum).sample(began, transfer.arrived, latency))
+        if !(has_turns && is_enough) {
+            return None;
+        }
+        Some(std::mem::take(sum).sample((began, transfer.arrived), latency, &mut self.burst))
     }
 }
 
 impl Sum {
-    fn sample(&self, began: i64, ended: i64, latency: i64) -> Sample {
+    fn sample(&mut self, (began, ended): (i64, i64), latency: i64, burst: &mut Burst) -> Sample {
         /// Healthy TCP loses up to a third of its rate when the same two hosts also send the other way.
         const DUPLEX_ALLOWANCE: f64 = 0.25;
-        let rate = |rivals: f64, nanos: i64| (self.bytes + rivals) * 8e9 / nanos.max(1) as f64;
-        let shortest = self.shortest_nanos - i64::from(self.bursts) * latency;
+        /// And about as much when its acknowledgements queue behind other traffic.
+        const MOST_LOST_TO_ACKNOWLEDGEMENTS: f64 = 1.5;
+        let evenness = self.evenness();
         let Rivals { at_sender, at_receiver, opposing, returning } = self.rivals;
-        let busier = at_sender.max(at_receiver);
-        let duplex = busier + DUPLEX_ALLOWANCE * returning;
+        let busier = self.bytes + at_sender.max(at_receiver);
+        let longest = self.longest_nanos.max(1) as f64 / 1e9;
+        let shortest =
+            ((self.shortest_nanos - i64::from(self.bursts) * latency) as f64 * evenness).max(1.0) / 1e9;
+        let opposed =
+            (busier + DUPLEX_ALLOWANCE * returning).max(opposing.min(busier * MOST_LOST_TO_ACKNOWLEDGEMENTS));
+
+        let nic_rate = busier * 8.0 / longest;
+        let over_burst = burst.rate_with(busier * 8.0, longest);
+        if self.has_idled {
+            *burst = Burst { samples: 1, bits: busier * 8.0, seconds: longest };
+        }
+        let is_queued =
+            self.bursts <= 1 && self.longest_nanos - self.shortest_nanos <= self.shortest_nanos / 10;
         Sample {
             began,
             ended,
-            rate: rate(0.0, self.longest_nanos),
-            nic_at_least: rate(busier, self.longest_nanos),
-            sender_at_most: rate(at_sender, shortest),
-            receiver_at_most: rate(at_receiver, shortest),
-            opposed_at_most: rate(duplex.max(opposing - self.bytes), shortest),
-            is_sustained: self.bursts <= 1
-                && self.longest_nanos - self.shortest_nanos <= self.shortest_nanos / 10,
+            rate: self.bytes * 8.0 / longest,
+            nic_at_least: nic_rate.min(over_burst),
+            sender_at_most: (self.bytes + at_sender) * 8.0 / shortest,
+            receiver_at_most: (self.bytes + at_receiver) * 8.0 / shortest,
+            opposed_at_most: opposed * 8.0 / shortest,
+            is_sustained: is_queued && evenness == 1.0 && nic_rate < over_burst * 1.25,
             step_bytes: (self.bytes / f64::from(self.steps)) as u32,
             senders: self.senders.count_ones(),
         }
+    }
+
+    /// A slow wire slows every step. A descheduled thread stalls a few, and then the wire's pace is
+    /// that of the quicker ones: this is their share of the mean, or 1 if the steps are much alike.
+    fn evenness(&mut self) -> f64 {
+        let mean = self.paces.iter().sum::<f64>() / self.paces.len() as f64;
+        quantile(&mut self.paces, 1.0 / 3.0)
+            .map(|quick| quick / mean)
+            .filter(|&share| share < LUMPY_BELOW)
+            .unwrap_or(1.0)
     }
 }
 

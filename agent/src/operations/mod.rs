@@ -112,6 +112,8 @@ impl Operations {
                 .into_iter()
                 .for_each(&mut take);
         }
+        // In case the clock was set back.
+        self.last_end = self.last_end.min(Some(now.nanos));
         self.rhythm.expire(now);
     }
 

@@ -129,8 +129,9 @@ impl Rhythm {
         let ends: Vec<_> =
             self.pauses.iter().rev().filter(|(_, nanos)| *nanos >= long).take(STEPS + 1).collect();
         let mut spacings: Vec<_> = ends.windows(2).map(|pair| (pair[0].0 - pair[1].0) as f64).collect();
-        // The lower of two, since the first spacing of a job includes its start-up.
-        quantile(&mut spacings, if ends.len() <= 3 { 0.0 } else { 0.5 }).map(|nanos| nanos as i64)
+        // The last two overrule the rest if they are shorter, as when start-up gives way to training.
+        let latest = spacings.iter().take(2).copied().reduce(f64::max)?;
+        Some(quantile(&mut spacings, 0.5)?.min(latest) as i64)
     }
 
     /// Near the third longest, so that a checkpoint or two does not set the standard.

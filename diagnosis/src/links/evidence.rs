@@ -14,6 +14,10 @@ const CONVINCING: f64 = 12.0;
 /// So that a long run of slow samples does not outweigh the present.
 const MOST: f64 = 24.0;
 
+/// Two bursts far apart span much time, and are still only two.
+const LEAST_MOMENTS: u32 = 3;
+const MOMENT: Nanos = SECOND / 4;
+
 /// What one sample adds to the case for a fault, and to the case that it is over.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Vote {
@@ -33,16 +37,24 @@ pub(super) struct Evidence {
 struct Run {
     score: f64,
     since: Nanos,
+    latest: Nanos,
+    /// How many separate moments have added to it.
+    moments: u32,
 }
 
 impl Run {
     /// Returns whether the run is convincing, and has lasted.
     fn add(&mut self, amount: f64, (began, ended): (Nanos, Nanos), lasts: Nanos) -> bool {
         if self.score == 0.0 {
-            self.since = began;
+            *self = Self { since: began, latest: ended, moments: 1, score: 0.0 };
+        } else if amount > 0.0 && ended - self.latest >= MOMENT {
+            (self.latest, self.moments) = (ended, self.moments + 1);
         }
         self.score = (self.score + amount).clamp(0.0, MOST);
-        amount > 0.0 && self.score >= CONVINCING && ended - self.since >= lasts
+        amount > 0.0
+            && self.score >= CONVINCING
+            && self.moments >= LEAST_MOMENTS
+            && ended - self.since >= lasts
     }
 }
 
@@ -57,6 +69,12 @@ impl Evidence {
             (slow_for / 2).clamp(SECOND * 3 / 2, 5 * SECOND),
         ) {
             *self = Self { ended_at: Some(self.recovered.since), ..Self::default() };
+        }
+    }
+
+    pub(super) fn drop_suspicion(&mut self) {
+        if !self.is_confirmed {
+            self.slow = Run::default();
         }
     }
 

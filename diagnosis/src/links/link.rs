@@ -14,6 +14,8 @@ use crate::{MILLISECOND, Nanos, Settings};
 const RECOVERY_MARGIN: f64 = 1.05;
 /// Small steps are noisy, and count as slow only this much further down.
 const SMALL_STEP_LENIENCE: f64 = 0.5;
+/// A sample this far below the threshold counts double.
+const GRAVE_BELOW: f64 = 0.6;
 const MOST_PACES: usize = 64;
 const MOST_FLOWS: usize = 256;
 
@@ -190,6 +192,14 @@ impl Link {
         let references: Vec<_> =
             self.histories.iter().filter_map(|of| Some((of.class, reference_for(of)?))).collect();
         let scale = (WEIGHT_OF_A_ROUND / readings.iter().map(|reading| reading.weight).sum::<f64>()).min(1.0);
+        // What was held against it is void if the standard has since come down.
+        let standard = references.iter().map(|(_, reference)| reference.rate).reduce(f64::max);
+        if self.shortfall.as_ref().zip(standard).is_some_and(|(known, now)| now < known.reference.rate * 0.85)
+        {
+            [&mut self.itself, &mut self.sender, &mut self.receiver]
+                .into_iter()
+                .for_each(Evidence::drop_suspicion);
+        }
         let mut awaits_receiver = false;
         for Reading { sample, weight, class, lacks_receiver } in readings {
             let Some(&(class, reference)) = references.iter().find(|(known, _)| Some(*known) == class) else {
@@ -197,8 +207,7 @@ impl Link {
             };
             let lenience = if class.is_small { SMALL_STEP_LENIENCE } else { 1.0 };
             let threshold = reference.rate * f64::from(settings.slow_below_percent) / 100.0 * lenience;
-            let is_slow =
-                sample.sender_at_most.max(sample.receiver_at_most).max(sample.opposed_at_most) < threshold;
+            let is_slow = at_most(&sample) < threshold;
             if is_slow && lacks_receiver.is_some() {
                 awaits_receiver = true;
                 continue;
@@ -251,22 +260,29 @@ impl Link {
     }
 }
 
+/// The most that the link could have been held to by anything but a fault.
+fn at_most(sample: &Sample) -> f64 {
+    sample.sender_at_most.max(sample.receiver_at_most).max(sample.opposed_at_most)
+}
+
 /// What a sample says of the link itself, of its sender's NIC, and of its receiver's.
 fn votes(sample: &Sample, threshold: f64, is_slow: bool) -> [Vote; 3] {
     let recovered_at = threshold * RECOVERY_MARGIN;
     let vote = |slow, recovered| Vote { slow, recovered };
-    let itself = match sample {
-        _ if is_slow => vote(1.0, -2.0),
-        Sample { rate, .. } if *rate >= recovered_at => vote(-4.0, 3.0),
-        Sample { rate, .. } if *rate >= threshold => vote(-4.0, 0.0),
+    let own_rate = sample.rate.min(sample.nic_at_least);
+    let slow = if at_most(sample) < threshold * GRAVE_BELOW { 2.0 } else { 1.0 };
+    let itself = match own_rate {
+        _ if is_slow => vote(slow, -2.0),
+        _ if own_rate >= recovered_at => vote(-4.0, 3.0),
+        _ if own_rate >= threshold => vote(-4.0, 0.0),
         // A busy NIC explains it, or a late receiver or the clocks leave it open.
-        Sample { nic_at_least, .. } => vote(-1.0, if *nic_at_least >= recovered_at { 1.0 } else { 0.0 }),
+        _ => vote(-1.0, if sample.nic_at_least >= recovered_at { 1.0 } else { 0.0 }),
     };
     let nic = |at_most: f64| match at_most {
-        _ if is_slow => vote(1.0, -1.0),
+        _ if is_slow => vote(slow, -1.0),
         _ if at_most >= recovered_at => vote(-4.0, 3.0),
         _ if at_most >= threshold => vote(-4.0, 0.0),
-        _ => vote(0.0, 0.0),
+        _ => vote(-0.25, 0.0),
     };
     [itself, nic(sample.sender_at_most), nic(sample.receiver_at_most)]
 }

@@ -69,7 +69,8 @@ pub(super) fn verdicts(
             |link: &Link| is_confirmed(link) || link.weighed_at.is_some_and(|at| now - at < COUNTS_FOR);
         let unexplained =
             links.iter().filter(|(_, link)| counts(link)).map(|(&ports, link)| (ports, link)).collect();
-        let mut search = Search { roster, ledger, unexplained, claims: Vec::new() };
+        let mut search =
+            Search { roster, ledger, unexplained, troubled: BTreeSet::new(), claims: Vec::new() };
         search.shared_causes();
         search.slow_ports();
         search.slow_links();
@@ -82,6 +83,8 @@ struct Search<'a> {
     roster: &'a Roster,
     ledger: &'a Ledger,
     unexplained: BTreeMap<Ports, &'a Link>,
+    /// The ends of the links that have been explained.
+    troubled: BTreeSet<PortId>,
     claims: Vec<Claim>,
 }
 
@@ -106,11 +109,18 @@ impl Search<'_> {
         for ((name, _), members) in sets {
             let witnesses: Vec<_> =
                 members.iter().filter_map(|ports| slow(self.unexplained.get_key_value(ports)?)).collect();
-            let Some(first) = witnesses.first() else { continue };
-            let meet_in = |port: PortId| witnesses.iter().all(|of| of.ports.0 == port || of.ports.1 == port);
-            let is_wide = witnesses.len() * 10 >= members.len() * 9
-                && !meet_in(first.ports.0)
-                && !meet_in(first.ports.1);
+            let mut meeting = BTreeMap::<PortId, usize>::new();
+            witnesses
+                .iter()
+                .flat_map(|of| [of.ports.0, of.ports.1])
+                .for_each(|port| *meeting.entry(port).or_default() += 1);
+            let is_spread =
+                witnesses.len() >= 3 && meeting.values().all(|&links| links * 3 <= witnesses.len() * 2);
+            let rates = || witnesses.iter().map(|of| of.nic_rate / of.reference.rate);
+            let agree = median(rates()).is_some_and(|typical| {
+                rates().filter(|&rate| are_alike(rate, typical)).count() * 4 >= witnesses.len() * 3
+            });
+            let is_wide = witnesses.len() * 4 >= members.len() * 3 && is_spread && agree;
             // While it recovers, its last slow links are still its own.
             let is_known = self.ledger.is_open(&Cause::Shared(name.clone()));
             if is_wide || is_known {
@@ -165,8 +175,7 @@ impl Search<'_> {
                 seen.iter().filter(|(sends, _)| side.is_none_or(|side| side == *sends)).collect();
             let slow: Vec<_> = of_side.iter().filter_map(|(_, witness)| *witness).collect();
             let typical = median(slow.iter().map(|witness| witness.nic_rate))?;
-            let alike =
-                slow.iter().filter(|of| of.nic_rate.max(typical) <= of.nic_rate.min(typical) * ALIKE_WITHIN);
+            let alike = slow.iter().filter(|of| are_alike(of.nic_rate, typical));
             let peers: BTreeSet<_> =
                 alike.clone().map(|of| if of.ports.0 == port { of.ports.1 } else { of.ports.0 }).collect();
             let is_convincing = peers.len() >= 2 && alike.count() * 3 >= of_side.len() * 2;
@@ -183,6 +192,9 @@ impl Search<'_> {
         for forth in
             self.unexplained.keys().filter_map(|&ports| witness(ports)).filter(|forth| forth.is_confirmed)
         {
+            if self.is_bystander(&forth) {
+                continue;
+            }
             // A slow direction delays the other's acknowledgements, and a bad cable slows both: blame the slower.
             let back = witness((forth.ports.1, forth.ports.0));
             let standing = |of: &Witness| of.share() * if of.ports.0 < of.ports.1 { 1.0 } else { 1.1 };
@@ -195,10 +207,18 @@ impl Search<'_> {
         self.claims.append(&mut found);
     }
 
+    /// Traffic to a slow place loads a NIC earlier than it seems to, so its neighbours there can read somewhat low.
+    fn is_bystander(&self, witness: &Witness) -> bool {
+        let has_company =
+            witness.nic_rate > witness.rate * 1.25 && witness.nic_rate > witness.reference.rate / 2.0;
+        has_company && [witness.ports.0, witness.ports.1].iter().any(|port| self.troubled.contains(port))
+    }
+
     /// Its witnesses are explained even while the claim is not ripe, so that none is blamed by itself meanwhile.
     fn explain(&mut self, witnesses: &[Witness], claim: Option<Claim>) {
         for witness in witnesses {
             self.unexplained.remove(&witness.ports);
+            self.troubled.extend([witness.ports.0, witness.ports.1]);
         }
         if let Some(claim) = claim.filter(|_| witnesses.iter().any(|witness| witness.is_confirmed)) {
             let ports = witnesses.iter().flat_map(|of| [of.ports.0, of.ports.1]).map(Cause::SlowNode);
@@ -208,6 +228,10 @@ impl Search<'_> {
             self.claims.push(Claim { explains, ..claim });
         }
     }
+}
+
+fn are_alike(a: f64, b: f64) -> bool {
+    a.max(b) <= a.min(b) * ALIKE_WITHIN
 }
 
 pub(super) fn median(values: impl Iterator<Item = f64>) -> Option<f64> {

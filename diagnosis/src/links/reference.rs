@@ -17,6 +17,8 @@ const STANDARD_QUANTILE: f64 = 2.0 / 3.0;
 /// Smaller steps say nothing of the wire.
 const LEAST_STEP_BYTES: u32 = 4 << 10;
 
+const SAMPLES_TO_SET_A_STANDARD: usize = 4;
+
 /// Samples are compared within a class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Class {
@@ -74,6 +76,7 @@ impl<const N: usize> Latest<N> {
 /// What one link has shown its NICs to carry, in one class.
 pub(super) struct History {
     pub(super) class: Class,
+    samples: usize,
     lately: Latest<9>,
     sustained: Latest<15>,
     /// The best that `sustained` has been.
@@ -82,7 +85,7 @@ pub(super) struct History {
 
 impl History {
     pub(super) fn new(class: Class) -> Self {
-        Self { class, lately: Latest::default(), sustained: Latest::default(), past: None }
+        Self { class, samples: 0, lately: Latest::default(), sustained: Latest::default(), past: None }
     }
 
     /// Takes one round's samples of its class.
@@ -93,6 +96,7 @@ impl History {
             let fitting = samples.clone().filter(|sample| sample.is_sustained || !only_sustained);
             quantile(&mut fitting.map(|sample| sample.nic_at_least).collect::<Vec<_>>(), share)
         };
+        self.samples += samples.clone().count();
         // An upper quantile, because a late receiver drags the lower bound down.
         proven(false, STANDARD_QUANTILE).into_iter().for_each(|rate| self.lately.push(rate));
         // Small steps move at the pace of the processors, which comes and goes: they have no past to fall short of.
@@ -123,7 +127,9 @@ pub(super) struct References(BTreeMap<Class, f64>);
 impl References {
     pub(super) fn of<'a>(links: impl Iterator<Item = &'a Link>) -> Self {
         let mut by_class = BTreeMap::<Class, (Vec<f64>, Vec<f64>)>::new();
-        for history in links.flat_map(Link::histories) {
+        for history in
+            links.flat_map(Link::histories).filter(|history| history.samples >= SAMPLES_TO_SET_A_STANDARD)
+        {
             let (lately, sustained) = by_class.entry(history.class).or_default();
             lately.extend(history.lately.median());
             sustained.extend(history.past.or_else(|| history.sustained.median()));

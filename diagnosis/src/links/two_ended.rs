@@ -39,6 +39,7 @@ impl Gating {
 /// One link's traffic, ready to be timed.
 struct Timed {
     ports: Ports,
+    is_rdma: bool,
     /// Seen at both ends, after `take_turns`.
     whole: Vec<Transfer>,
     /// Seen at one end. They only load the NICs.
@@ -63,16 +64,16 @@ pub(super) fn sample(
             link.stop_trusting_sender();
         }
         if !link.is_gated() {
-            all.push(timed(ports, &traffic, link.sampler.previous_arrival()));
+            let is_rdma = roster.port(ports.0).is_some_and(|port| port.hardware.uses_rdma);
+            all.push(timed(ports, is_rdma, &traffic, link.sampler.previous_arrival()));
         }
     }
     let leaving = loads(&all, |(from, _)| from);
     let entering = loads(&all, |(_, to)| to);
     let by_ports: FxHashMap<_, _> = all.iter().map(|timed| (timed.ports, timed)).collect();
     let idle = Load::default();
-    for Timed { ports: (from, to), whole, breaks, .. } in &all {
+    for Timed { ports: (from, to), is_rdma, whole, breaks, .. } in &all {
         let Some(link) = links.get_mut(&(*from, *to)) else { continue };
-        let is_rdma = roster.port(*from).is_some_and(|port| port.hardware.uses_rdma);
         let returning = Load::of(by_ports.get(&(*to, *from)).into_iter().flat_map(|back| back.transfers()));
         let opposing = [leaving.get(to).unwrap_or(&idle), entering.get(from).unwrap_or(&idle)];
         let mut breaks = breaks.iter().peekable();
@@ -90,7 +91,7 @@ pub(super) fn sample(
                 rivals.returning = returning.during(transfer);
             }
             let sample =
-                link.sampler.add(transfer, rivals, if is_rdma { RDMA_LATENCY } else { SOCKET_LATENCY });
+                link.sampler.add(transfer, rivals, if *is_rdma { RDMA_LATENCY } else { SOCKET_LATENCY });
             sample.into_iter().for_each(|sample| link.take_sample(sample));
         }
         if breaks.next().is_some() {
@@ -114,18 +115,12 @@ fn loads(all: &[Timed], port: fn(Ports) -> PortId) -> FxHashMap<PortId, Load> {
         .collect()
 }
 
-fn timed(ports: Ports, traffic: &Traffic, previous_arrival: Option<Nanos>) -> Timed {
-    let mut timed = Timed { ports, whole: Vec::new(), partial: Vec::new(), breaks: Vec::new() };
+fn timed(ports: Ports, is_rdma: bool, traffic: &Traffic, previous_arrival: Option<Nanos>) -> Timed {
+    let mut timed = Timed { ports, is_rdma, whole: Vec::new(), partial: Vec::new(), breaks: Vec::new() };
     let latest_shift = latest_shift(traffic);
     for &Passage { connection, bytes, sent, received, follows_gap } in &traffic.passages {
-        let transfer = |earliest, latest, arrived| Transfer {
-            earliest,
-            latest,
-            arrived,
-            bytes,
-            channel: connection.channel,
-            sender: connection.from as u8,
-        };
+        let transfer =
+            |earliest, latest, arrived| Transfer::new(connection, bytes, (earliest, latest), arrived);
         match (sent, received, latest_shift) {
             (Some((taken, _)), Some((posted, arrived)), Some(shift)) => {
                 timed.whole.push(transfer(taken - traffic.uncertainty, posted.max(taken + shift), arrived));
@@ -138,6 +133,9 @@ fn timed(ports: Ports, traffic: &Traffic, previous_arrival: Option<Nanos>) -> Ti
             (Some((taken, completed)), None, _) => timed.partial.push(transfer(taken, taken, completed)),
             (None, None, _) => {}
         }
+    }
+    if is_rdma {
+        timing::start_groups_together(&mut timed.whole);
     }
     timing::take_turns(&mut timed.whole, previous_arrival);
     timed.breaks.sort_unstable();

@@ -13,6 +13,8 @@ use crate::roster::{Communicator, RankId};
 use crate::{Nanos, words};
 
 const MOST_CLAIMS: usize = 8;
+/// Comparing queues takes the square of their number.
+const MOST_QUEUES: usize = 2048;
 
 /// The ranks that wait in one operation.
 struct Queue<'a> {
@@ -44,8 +46,18 @@ pub(super) fn claims(scene: &Scene, any_is_silent: bool) -> Vec<Claim> {
             }
         }
     }
-    if absent.is_empty() && !any_is_silent {
-        return queues.iter().find_map(|queue| disagreement(scene, queue, &waiting)).into_iter().collect();
+    // Ranks in one operation of two sizes are at fault whoever else is missing. Ranks in two operations may
+    // only be held up in different places, unless nobody is missing, or so many that they cannot be the cause.
+    let has_suspect = !absent.is_empty() && absent.len() <= scene.waits.len();
+    let mismatched = queues
+        .iter()
+        .take(MOST_QUEUES)
+        .find_map(|queue| mismatch(queue, &queues, scene, has_suspect || any_is_silent));
+    if mismatched.is_some() || (absent.is_empty() && !any_is_silent) {
+        return mismatched
+            .or_else(|| queues.iter().take(MOST_CLAIMS).find_map(|queue| deadlock(scene, queue, &waiting)))
+            .into_iter()
+            .collect();
     }
     blame(scene, absent)
 }
@@ -137,8 +149,28 @@ fn blame(scene: &Scene, absent: BTreeMap<RankId, (Absence, &Queue)>) -> Vec<Clai
     claims
 }
 
+/// A shorter queue in the same communicator, for another call.
+fn mismatch(queue: &Queue, queues: &[Queue], scene: &Scene, only_by_size: bool) -> Option<Claim> {
+    let wait = queue.wait;
+    let differs = |odd: &&Queue| {
+        let is_same_call = (odd.wait.function, odd.wait.sequence) == (wait.function, wait.sequence);
+        let are_collectives = !odd.wait.function.is_point_to_point() && !wait.function.is_point_to_point();
+        let conflicts = if is_same_call {
+            odd.wait.bytes != wait.bytes
+        } else {
+            !only_by_size && odd.wait.function != wait.function
+        };
+        odd.wait.member.communicator == wait.member.communicator
+            && are_collectives
+            && odd.ranks <= queue.ranks
+            && conflicts
+    };
+    let odd = queues.iter().take(MOST_QUEUES).rfind(differs)?;
+    odd_one_out(scene, queue, scene.roster.member(odd.wait.member)?, odd.wait)
+}
+
 /// Every member waits, and a few of them in something else: a deadlock that those few began.
-fn disagreement(scene: &Scene, queue: &Queue, waiting: &FxHashMap<RankId, (&Wait, Nanos)>) -> Option<Claim> {
+fn deadlock(scene: &Scene, queue: &Queue, waiting: &FxHashMap<RankId, (&Wait, Nanos)>) -> Option<Claim> {
     let communicator = scene.roster.communicator(queue.wait.member.communicator)?;
     if queue.wait.function.is_point_to_point() || queue.ranks * 2 < communicator.ranks as usize {
         return None;
@@ -158,10 +190,11 @@ fn disagreement(scene: &Scene, queue: &Queue, waiting: &FxHashMap<RankId, (&Wait
             .all(|end| scene.now - end.quiet_since >= scene.stall_after / 2);
         odd.push((is_quiet && lasted >= scene.stall_after).then_some((rank, wait))?);
     }
-    // One that differs within this communicator is a cause. One that waits elsewhere may be a victim of that.
-    let (id, wait) = odd
-        .into_iter()
-        .min_by_key(|&(rank, wait)| (wait.member.communicator != queue.wait.member.communicator, rank))?;
+    let (id, wait) = odd.into_iter().min_by_key(|&(rank, _)| rank)?;
+    odd_one_out(scene, queue, id, wait)
+}
+
+fn odd_one_out(scene: &Scene, queue: &Queue, id: RankId, wait: &Wait) -> Option<Claim> {
     let place = scene.roster.rank(id)?.place.clone();
     let elsewhere = if wait.member.communicator == queue.wait.member.communicator {
         ""

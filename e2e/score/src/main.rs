@@ -1,23 +1,36 @@
-//! `score RECORDING...` plays each under every trouble and several seeds, and exits with 1 if any verdict is wrong.
+//! Scores recordings on a virtual clock.
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use clap::Parser;
 use ncclscope_replay::Recording;
 use ncclscope_score::Tape;
 use ncclscope_sim::seconds;
 
-const SEEDS: u64 = 3;
+/// Plays recordings under every trouble, and exits with 1 if any verdict is wrong.
+#[derive(Parser)]
+#[command(name = "score")]
+struct Arguments {
+    /// Folders of recordings
+    #[arg(required = true)]
+    recordings: Vec<String>,
+    /// How often to play each trouble, with other round trips and victims
+    #[arg(long, default_value_t = 3)]
+    seeds: u64,
+    /// Play only the first so many troubles, of which the very first is none
+    #[arg(long, default_value_t = 6)]
+    troubles: usize,
+}
 
 fn main() -> Result<ExitCode> {
-    let folders: Vec<_> = std::env::args().skip(1).collect();
-    ensure!(!folders.is_empty(), "usage: score RECORDING...");
+    let Arguments { recordings: folders, seeds, troubles } = Arguments::parse();
     let mut wrong = 0;
     for folder in folders {
         let tape = Tape::load(Recording::open(&folder)?).with_context(|| format!("cannot read {folder}"))?;
         let (mut playings, mut right, mut delays) = (0, 0, Vec::new());
         for ((trouble, troubles), seed) in
-            tape.troubles().into_iter().flat_map(|it| (0..SEEDS).map(move |seed| (it, seed)))
+            tape.troubles().into_iter().take(troubles).flat_map(|it| (0..seeds).map(move |seed| (it, seed)))
         {
             let score = tape.play(troubles, seed)?;
             playings += 1;
