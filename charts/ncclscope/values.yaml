@@ -10,6 +10,14 @@ image:
 # Namespaces whose pods are never sent to the webhook, besides kube-system and the release's own.
 excludedNamespaces: []
 
+nodes:
+  # Let the operator watch Nodes, of which it asks only for the metadata. A profile needs this to expect
+  # different rates of different nodes.
+  readLabels: false
+  # Node labels that say what nodes share, such as a switch or a rack. Slow links that share one are one
+  # finding, which names it. Needs readLabels.
+  topologyLabels: []
+
 prometheus:
   # Make PodMonitors where their CRD exists. HTTP service discovery lists whatever has none.
   podMonitors: true

@@ -34,6 +34,12 @@ pub struct Config {
     /// Leave the operator out of service discovery, because a PodMonitor covers it
     #[arg(long)]
     pub(crate) has_own_monitor: bool,
+    /// Watch the Nodes' labels, so that a profile can expect different rates of different nodes
+    #[arg(long)]
+    pub(crate) read_node_labels: bool,
+    /// A Node label that says what a node shares with others, such as its switch
+    #[arg(long = "topology-label", value_name = "NAME", requires = "read_node_labels")]
+    pub(crate) topology_labels: Vec<String>,
 }
 
 #[derive(Clone, Debug, clap::Args)]

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::config::Image;
-use crate::inject::{Arrival, Decision, Injector};
+use crate::inject::{Arrival, Decision, Injector, Surroundings};
 use crate::pod::Pod;
 use crate::profile::Profile;
 
@@ -96,9 +96,13 @@ impl RawPod {
     }
 
     pub(crate) fn decision(&self, spec: Value) -> Decision {
+        self.decision_in(spec, &Surroundings::default())
+    }
+
+    pub(crate) fn decision_in(&self, spec: Value, surroundings: &Surroundings) -> Decision {
         let seed = self.0["metadata"]["name"].as_str().unwrap_or_default();
         let arrival = Arrival { pod: &self.0, namespace: NAMESPACE, seed };
-        injector().decide(&arrival, &[profile("all", spec)]).unwrap()
+        injector().decide(&arrival, &[profile("all", spec)], surroundings).unwrap()
     }
 
     /// The pod as the webhook leaves it.

@@ -10,7 +10,7 @@ use ncclscope_model::Finding;
 
 use crate::collect::{Outlook, Outlooks};
 use crate::pod::Pod;
-use crate::profile::{Phase, Policy, Profile, Run};
+use crate::profile::{Coverage, Phase, Policy, Profile, Run};
 use crate::survey::Survey;
 
 /// For each profile. A CronJob could otherwise leave thousands of dashboards.
@@ -29,6 +29,7 @@ pub(crate) struct Record {
     pub finished_at: Option<Timestamp>,
     pub ranks: usize,
     pub nodes: usize,
+    pub coverage: Coverage,
     pub findings: Vec<Finding>,
 }
 
@@ -44,6 +45,7 @@ impl Ledger {
                     finished_at: job.finished_at,
                     ranks: job.ranks,
                     nodes: job.nodes,
+                    coverage: job.coverage.clone(),
                     findings: findings.map(|listed| listed.finding.clone()).collect(),
                 };
                 records.insert(job.run.clone(), record);
@@ -109,7 +111,15 @@ impl Ledger {
 
 impl Record {
     fn new(phase: Phase, finished_at: Option<Timestamp>) -> Self {
-        Self { profile_uid: String::new(), phase, finished_at, ranks: 0, nodes: 0, findings: Vec::new() }
+        Self {
+            profile_uid: String::new(),
+            phase,
+            finished_at,
+            ranks: 0,
+            nodes: 0,
+            coverage: Coverage::default(),
+            findings: Vec::new(),
+        }
     }
 
     fn enter(&mut self, phase: Phase, at: Timestamp) {
@@ -122,6 +132,10 @@ impl Record {
     fn take_in(&mut self, outlook: &Outlook) {
         self.ranks = self.ranks.max(outlook.ranks);
         self.nodes = self.nodes.max(outlook.nodes);
+        // Diagnosis forgets a job's links as its pods go.
+        if outlook.has_data() && self.phase == Phase::Running {
+            self.coverage.clone_from(&outlook.figures.coverage);
+        }
         let earlier = std::mem::replace(&mut self.findings, outlook.findings.clone());
         let earlier = earlier.into_iter().filter(|finding| finding.detected_at < outlook.began_at);
         self.findings.extend(earlier.take(MOST_EARLIER_FINDINGS).map(|mut finding| {

@@ -14,14 +14,13 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use crate::board::Posting;
-use crate::collect::Outlook;
+use crate::collect::{Figures, Outlook};
 use crate::inject::Decision;
 use crate::operator::Context;
 use crate::status::words;
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-/// For each job. A thousand ranks can have a million links, so only the slowest get a series.
-const MOST_LINKS: usize = 256;
+/// For each job.
 const MOST_FINDINGS: usize = 50;
 
 type Labels = Vec<(&'static str, String)>;
@@ -37,7 +36,7 @@ impl Admissions {
             Ok(Decision::Inject { patch, .. }) if patch.0.is_empty() => "already_injected",
             Ok(Decision::Inject { .. }) => "injected",
             Ok(Decision::Unmatched) => "unmatched",
-            Ok(Decision::Skip(_)) => "skipped",
+            Ok(Decision::Skip { .. }) => "skipped",
             Err(_) => "failed",
         };
         self.0.get_or_create(&[("outcome", outcome)]).inc();
@@ -107,13 +106,17 @@ impl JobGauges {
             set(&self.finding, &[("kind", finding.kind.to_string()), ("place", words::place(finding))], 1.0);
         }
 
-        let mut rates: Vec<_> =
-            outlook.links.iter().filter_map(|link| Some((link.bits_per_second?, link))).collect();
-        set(&self.links, &[("state", "measured".into())], rates.len() as f64);
-        set(&self.links, &[("state", "unmeasured".into())], (outlook.links.len() - rates.len()) as f64);
-        rates.sort_by_key(|&(rate, _)| rate);
+        let Figures { coverage, slowest } = &*outlook.figures;
+        set(
+            &self.links,
+            &[("state", "measured".into())],
+            (coverage.links - coverage.unmeasured_links) as f64,
+        );
+        set(&self.links, &[("state", "unmeasured".into())], coverage.unmeasured_links as f64);
         // The slowest go last, so that they win where ranks have no numbers to tell two links apart.
-        for &(bits_per_second, link) in rates.iter().take(MOST_LINKS).rev() {
+        for (bits_per_second, link) in
+            slowest.iter().rev().filter_map(|link| Some((link.bits_per_second?, link)))
+        {
             let rank = |place: &Place| place.rank.map(|rank| rank.to_string()).unwrap_or_default();
             let ends = [
                 ("from_node", link.from.node.clone()),
@@ -143,7 +146,7 @@ mod tests {
         };
         let outlook = Outlook {
             findings: vec![slow_link(3, 0, 958)],
-            links: (0..links).map(link).collect(),
+            figures: Arc::new(Figures::new((0..links).map(link).collect(), &[])),
             contacts: [("uid".into(), Contact::Reporting)].into(),
             ..Outlook::default()
         };
@@ -159,8 +162,8 @@ mod tests {
         let text = metrics("llama", 1000);
         let rates = text.lines().filter(|line| line.starts_with("ncclscope_link_rate_bytes_per_second{"));
         let rates: Vec<f64> = rates.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect();
-        assert_eq!(rates.len(), MOST_LINKS);
-        assert!(rates.iter().all(|rate| (1.0..=MOST_LINKS as f64).contains(rate)));
+        assert_eq!(rates.len(), 256);
+        assert!(rates.iter().all(|rate| (1.0..=256.0).contains(rate)));
         assert!(text.contains(r#"job_name="llama",state="measured"} 1000"#), "{text}");
     }
 

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use kube::runtime::WatchStreamExt;
-use kube::runtime::reflector::Store;
 use kube::runtime::reflector::store::Writer;
+use kube::runtime::reflector::{ObjectRef, Store};
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
@@ -75,6 +75,14 @@ where
 
     pub(crate) fn all(&self) -> Vec<Arc<K>> {
         self.store.state()
+    }
+
+    /// For a kind that has no namespace.
+    pub(crate) fn named(&self, name: &str) -> Option<Arc<K>>
+    where
+        K::DynamicType: Default,
+    {
+        self.store.get(&ObjectRef::new(name))
     }
 
     pub(crate) fn in_namespace(&self, namespace: &str) -> Vec<Arc<K>> {

@@ -12,6 +12,8 @@ pub(crate) const JOB_ID_LABEL: &str = "ncclscope.dev/job-id";
 pub(crate) const JOB_KIND_ANNOTATION: &str = "ncclscope.dev/job-kind";
 pub(crate) const JOB_NAME_ANNOTATION: &str = "ncclscope.dev/job-name";
 pub(crate) const AGENT_PORT_ANNOTATION: &str = "ncclscope.dev/agent-port";
+/// Why the webhook left a pod alone, where the pod itself does not show it.
+pub(crate) const SKIPPED_ANNOTATION: &str = "ncclscope.dev/skipped";
 
 pub(crate) const INSTALL_CONTAINER: &str = "ncclscope-install";
 pub(crate) const AGENT_CONTAINER: &str = "ncclscope-agent";

@@ -17,19 +17,22 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
 use crate::board::Board;
-use crate::collect::{Claims, Clock};
+use crate::clock::Clock;
+use crate::collect::Claims;
 use crate::config::Config;
 use crate::metrics::Admissions;
 use crate::mirror::Mirror;
+use crate::nodes::Nodes;
 use crate::profile::Profile;
 use crate::provision::{MonitorSupport, discovery};
 use crate::reconcile::Reconciler;
 use crate::task::Task;
-use crate::webhook::Registration;
+use crate::webhook::{Lookout, Registration};
 use crate::{metrics, webhook};
 
 /// A Service goes on sending to a pod for a moment after it is told to stop.
 const DRAIN: Duration = Duration::from_secs(3);
+const FIRST_LISTS: Duration = Duration::from_secs(10);
 
 /// What the operator's tasks share.
 pub(crate) struct Context {
@@ -38,10 +41,19 @@ pub(crate) struct Context {
     pub clock: Clock,
     pub claims: Claims,
     pub profiles: Mirror<Profile>,
+    pub nodes: Nodes,
+    pub lookout: Lookout,
     pub registration: Registration,
     pub monitors: MonitorSupport,
     pub board: Board,
     pub admissions: Admissions,
+}
+
+impl Context {
+    /// Why no pod can be injected, as far as we can tell.
+    pub(crate) fn webhook_problem(&self) -> Option<String> {
+        self.registration.problem().or_else(|| self.lookout.problem())
+    }
 }
 
 /// Runs the operator until SIGTERM or SIGINT. It needs a multi-threaded runtime.
@@ -55,6 +67,8 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         clock: Clock::start(),
         claims: Claims::default(),
         profiles: Mirror::start(Api::all(client.clone()), (), watcher::Config::default(), |_| {}),
+        nodes: Nodes::start(&client, &config),
+        lookout: Lookout::start(&client),
         registration: Registration::start(&client, &config),
         monitors: MonitorSupport::start(&client),
         board: Board::default(),
@@ -88,7 +102,7 @@ async fn listen(config: &Config, flag: &str, port: u16) -> anyhow::Result<TcpLis
 
 async fn readiness(State(context): State<Arc<Context>>) -> (StatusCode, String) {
     let problem = match context.profiles.is_filled() {
-        true => context.registration.problem(),
+        true => context.webhook_problem(),
         false => Some("the NcclProfiles have not been listed yet".into()),
     };
     problem
@@ -99,6 +113,9 @@ async fn readiness(State(context): State<Arc<Context>>) -> (StatusCode, String) 
 async fn reconcile_namespaces(context: &Arc<Context>) {
     let mut profiles = context.profiles.clone();
     tokio::join!(profiles.filled(), context.registration.settled(), context.monitors.settled());
+    // So that a restart does not flip conditions. If these cannot be listed, the statuses will say so.
+    let _ =
+        timeout(FIRST_LISTS, async { tokio::join!(context.lookout.filled(), context.nodes.filled()) }).await;
     let mut reconcilers: BTreeMap<String, Task> = BTreeMap::new();
     loop {
         let namespaces: BTreeSet<_> =

@@ -29,6 +29,9 @@ pub(crate) struct PodSpec {
     pub node_name: Option<String>,
     pub host_network: bool,
     pub os: Named,
+    pub priority_class_name: String,
+    pub active_deadline_seconds: Option<i64>,
+    pub overhead: BTreeMap<String, Quantity>,
     pub resources: Resources,
     pub security_context: SecurityContext,
 }
@@ -61,9 +64,10 @@ pub(crate) struct Variable {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct EnvFrom {
     pub prefix: String,
+    pub config_map_ref: Option<Named>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

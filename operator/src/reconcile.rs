@@ -37,8 +37,14 @@ pub(crate) struct Reconciler {
     collectors: Collectors,
     ledger: Ledger,
     provisioner: Provisioner,
-    /// When each profile's status was last sent, by UID.
-    written_at: BTreeMap<String, Instant>,
+    /// By the profile's UID.
+    writes: BTreeMap<String, Write>,
+}
+
+/// The last attempt to write a status.
+struct Write {
+    at: Instant,
+    status: Status,
 }
 
 impl Reconciler {
@@ -51,7 +57,7 @@ impl Reconciler {
             collectors: Collectors::new(namespace, context.clock, context.claims.clone()),
             ledger: Ledger::restore(&context.profiles.in_namespace(namespace)),
             provisioner: Provisioner::new(context.clone(), namespace),
-            written_at: BTreeMap::new(),
+            writes: BTreeMap::new(),
             context,
         }
     }
@@ -77,7 +83,7 @@ impl Reconciler {
         let now = self.context.clock.now();
 
         let survey = Survey::of(&profiles, &pods);
-        let outlooks = self.collectors.follow(&survey);
+        let outlooks = self.collectors.follow(&survey, &self.context.nodes);
         self.ledger.update(&profiles, &survey, &outlooks, now);
         let failures = self.provisioner.provide(&profiles, &self.ledger);
         self.context.board.post(Posting {
@@ -93,19 +99,20 @@ impl Reconciler {
             outlooks: &outlooks,
             failures: &failures,
             is_excluded: self.context.config.excluded_namespaces.contains(&self.namespace),
-            webhook_problem: self.context.registration.problem(),
+            webhook_problem: self.context.webhook_problem(),
+            node_access: self.context.nodes.access(),
         };
-        self.written_at.retain(|uid, _| profiles.iter().any(|profile| profile.uid() == uid));
+        self.writes.retain(|uid, _| profiles.iter().any(|profile| profile.uid() == uid));
         let due = profiles.iter().filter_map(|profile| {
             let status = status::describe(profile, &seen, now);
-            let age = self.written_at.get(profile.uid()).map_or(Duration::MAX, Instant::elapsed);
-            pacing::is_due(&profile.status, &status, age).then(|| (profile.clone(), status))
+            let last = self.writes.get(profile.uid()).map(|write| (&write.status, write.at.elapsed()));
+            pacing::is_due(&profile.status, &status, last).then(|| (profile.clone(), status))
         });
         due.collect()
     }
 
     async fn write(&mut self, profile: &Profile, status: Status) {
-        self.written_at.insert(profile.uid().into(), Instant::now());
+        self.writes.insert(profile.uid().into(), Write { at: Instant::now(), status: status.clone() });
         let client = &self.context.client;
         let signed = PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() };
         let warn = |what, error| {
@@ -126,7 +133,11 @@ impl Reconciler {
         let profiles: Api<Profile> = Api::namespaced(client.clone(), &self.namespace);
         match call(profiles.replace_subresource("status", profile.name(), &signed, &object)).await {
             Ok(_) => {}
-            Err(error) if is_conflict(&error) || is_not_found(&error) => return,
+            Err(error) if is_conflict(&error) || is_not_found(&error) => {
+                // Nothing was wrong with it, so it is still news.
+                self.writes.entry(profile.uid().into()).and_modify(|write| write.status = Status::default());
+                return;
+            }
             Err(error) => return warn("the status", error),
         }
 

@@ -111,6 +111,11 @@ spec:
                     slowFor: 10s
                   stalls:
                     after: 1m
+                    enabled: true
+                  stragglers:
+                    enabled: true
+                    lateByPercent: 5
+                    slowFor: 10s
                 description: When to report a finding. A change applies to running jobs too.
                 properties:
                   links:
@@ -119,6 +124,69 @@ spec:
                       slowFor: 10s
                     description: When a link counts as slow.
                     properties:
+                      expected:
+                        description: The rates that nodes are built for; a node takes the first entry that selects it. Without one, a link is compared only with the job's other links and its own past, so a fabric that is slow everywhere from the start goes unnoticed.
+                        items:
+                          description: The rate of some nodes' links.
+                          properties:
+                            nodeSelector:
+                              default: {}
+                              description: 'The labels that a node must have. Defaults to every node. Any other selector needs the chart''s nodes.readLabels: see the RatesApplied condition.'
+                              properties:
+                                matchExpressions:
+                                  description: Requirements that must all hold.
+                                  items:
+                                    description: A requirement on one label.
+                                    properties:
+                                      key:
+                                        description: The label's key.
+                                        maxLength: 317
+                                        minLength: 1
+                                        type: string
+                                      operator:
+                                        description: How the label must relate to the values.
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        type: string
+                                      values:
+                                        description: The values for In and NotIn.
+                                        items:
+                                          maxLength: 63
+                                          type: string
+                                        maxItems: 256
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: In and NotIn need values, and Exists and DoesNotExist take none
+                                      rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                                  maxItems: 32
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    type: string
+                                  description: Labels that must all have these values.
+                                  maxProperties: 32
+                                  type: object
+                              type: object
+                              x-kubernetes-map-type: atomic
+                            ratePerGPU:
+                              description: The nominal rate of each GPU's link, such as 400G, 400Gbps, 400 Gbit/s or 50GB/s.
+                              maxLength: 24
+                              type: string
+                              x-kubernetes-validations:
+                              - message: 'must be above zero, in a unit that tells bits from bytes: write 400G, 400Gbps or 400 Gbit/s for bits, or 50GB/s for bytes'
+                                rule: self.matches('^ *[0-9]{1,6}([.][0-9]{1,3})? *(M|Mb|Mbps|Mb/s|Mbit|Mbit/s|Mbits/s|G|Gb|Gbps|Gb/s|Gbit|Gbit/s|Gbits/s|T|Tb|Tbps|Tb/s|Tbit|Tbit/s|Tbits/s|g|gbps|gbit|gbit/s|gbits/s|MB/s|GB/s|TB/s|MiB/s|GiB/s) *$') && self.matches('[1-9]')
+                          required:
+                          - ratePerGPU
+                          type: object
+                        maxItems: 16
+                        type: array
                       slowBelowPercent:
                         default: 80
                         description: A link is slow below this share of the rate that it should have. From 1 to 99; defaults to 80.
@@ -137,16 +205,47 @@ spec:
                   stalls:
                     default:
                       after: 1m
-                    description: When a job counts as stalled.
+                      enabled: true
+                    description: When a job counts as hung, or a link as stalled.
                     properties:
                       after:
                         default: 1m
-                        description: How long nothing may move before it is reported. From 1s to 24h; defaults to 1m.
+                        description: How long nothing may move before it is reported. From 1s to 24h; defaults to 1m. Raise it if ranks wait longer than that for a checkpoint.
                         maxLength: 24
                         type: string
                         x-kubernetes-validations:
                         - message: must be from 1s to 24h, in whole hours, minutes and seconds, as in 1m30s
                           rule: self != '' && self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$') && duration(self) >= duration('1s') && duration(self) <= duration('24h')
+                      enabled:
+                        default: true
+                        description: Whether to report hangs and stalled links. Defaults to true.
+                        type: boolean
+                    type: object
+                  stragglers:
+                    default:
+                      enabled: true
+                      lateByPercent: 5
+                      slowFor: 10s
+                    description: When a rank counts as a straggler.
+                    properties:
+                      enabled:
+                        default: true
+                        description: Whether to report a rank that the others keep waiting for. Defaults to true.
+                        type: boolean
+                      lateByPercent:
+                        default: 5
+                        description: A rank is late by this share of a training step or more. From 1 to 99; defaults to 5.
+                        maximum: 99.0
+                        minimum: 1.0
+                        type: integer
+                      slowFor:
+                        default: 10s
+                        description: How long a rank must stay late before it is reported. From 1s to 1h; defaults to 10s.
+                        maxLength: 24
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be from 1s to 1h, in whole hours, minutes and seconds, as in 1m30s
+                          rule: self != '' && self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$') && duration(self) >= duration('1s') && duration(self) <= duration('1h')
                     type: object
                 type: object
               env:
@@ -290,7 +389,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: 'Ready: new pods are injected. Degraded: a running job has an open finding. Provisioned: each job has its dashboard and scrape configuration. Stalled: the spec needs an edit.'
+                description: 'Ready: new pods are injected. Degraded: a running job has an open finding. Provisioned: no dashboard or scrape configuration was refused. RatesApplied: detection.links.expected is in force. Stalled: the spec needs an edit.'
                 items:
                   description: One aspect of the profile's state.
                   properties:
@@ -331,7 +430,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               degradedLinks:
-                description: Up to 20 open findings that blame the network. One that was still open when its job finished stays here for keepFinishedJobs, after those of running jobs.
+                description: Up to 20 open findings that blame the network. A finding is open until it ends or its job does.
                 items:
                   description: One fault, named at its cause.
                   properties:
@@ -510,7 +609,7 @@ spec:
                   type: object
                 type: array
               findings:
-                description: 'Up to 50 findings: the open ones, then those lately closed.'
+                description: 'Up to 50 findings: the open ones, then those that their job''s end cut short, then the closed.'
                 items:
                   description: One fault, named at its cause.
                   properties:
@@ -710,6 +809,11 @@ spec:
                     kind:
                       description: What launched it, such as PyTorchJob or Job.
                       type: string
+                    links:
+                      default: 0
+                      description: Links between nodes that were seen to carry its traffic, counting each direction.
+                      minimum: 0.0
+                      type: integer
                     name:
                       description: The job's name.
                       type: string
@@ -717,8 +821,13 @@ spec:
                       description: Nodes that those ranks are on.
                       minimum: 0.0
                       type: integer
+                    notes:
+                      description: Up to 4 pieces of advice that blame no place, such as sockets in use beside an idle RDMA device.
+                      items:
+                        type: string
+                      type: array
                     phase:
-                      description: Pending until a pod runs; Finished once all have ended or are gone, however the job went.
+                      description: Pending until a pod runs; Finished once all have ended, are gone or no longer match.
                       enum:
                       - Running
                       - Pending
@@ -732,6 +841,11 @@ spec:
                       description: The job's UID, where its pods tell it.
                       nullable: true
                       type: string
+                    unmeasuredLinks:
+                      default: 0
+                      description: Of those, the links whose rate cannot be told. They are not known to be healthy.
+                      minimum: 0.0
+                      type: integer
                   required:
                   - kind
                   - name
@@ -803,7 +917,7 @@ spec:
                     minimum: 0.0
                     type: integer
                   openFindings:
-                    description: Findings that were not seen to end.
+                    description: Findings that have not ended, in jobs that have not finished.
                     minimum: 0.0
                     type: integer
                 required:

@@ -31,6 +31,14 @@ spec:
             {{- range include "ncclscope.excludedNamespaces" . | fromJsonArray }}
             - {{ print "--excluded-namespace=" . | quote }}
             {{- end }}
+            {{- if .Values.nodes.readLabels }}
+            - --read-node-labels
+            {{- else if .Values.nodes.topologyLabels }}
+            {{- fail "nodes.topologyLabels needs the right to read Nodes: set nodes.readLabels=true" }}
+            {{- end }}
+            {{- range .Values.nodes.topologyLabels }}
+            - {{ print "--topology-label=" . | quote }}
+            {{- end }}
             {{- range $key, $value := .Values.prometheus.monitorLabels }}
             - {{ print "--monitor-label=" $key "=" (toString $value) | quote }}
             {{- end }}

@@ -20,10 +20,21 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
+  # To leave a pod alone if the agent would have it refused.
+  - apiGroups: [""]
+    resources: [limitranges, resourcequotas]
+    verbs: [list, watch]
+  {{- if .Values.nodes.readLabels }}
+  # For their labels. RBAC cannot narrow this to metadata, which is all that we ask for.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  {{- end }}
   # Each job's dashboard. RBAC cannot narrow this to the ones with our label, which are all that we watch.
+  # `get` is to see whether a pod's envFrom names another profiler.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [list, watch, create, patch, delete]
+    verbs: [get, list, watch, create, patch, delete]
   # Each job's PodMonitor. With prometheus.podMonitors off, only to remove those made before.
   - apiGroups: [monitoring.coreos.com]
     resources: [podmonitors]

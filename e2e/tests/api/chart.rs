@@ -12,6 +12,7 @@ use crate::tenant::{Tenant, items};
 const EVERY_VALUE: &[&str] = &[
     "--set=image.tag=20260101,image.pullPolicy=Never,excludedNamespaces={infra,2026}",
     "--set=prometheus.monitorLabels.release=monitoring,prometheus.monitorLabels.scrape=true",
+    "--set=nodes.readLabels=true,nodes.topologyLabels={example.com/switch,rack}",
     "--set=nodeSelector.pool=system,tolerations[0].operator=Exists",
 ];
 
@@ -39,6 +40,12 @@ fn rendering_gives_the_same_bytes_every_time_and_no_certificate() -> Result<()> 
 fn the_image_must_be_named() {
     let error = template(NAME, &[]).unwrap_err().to_string();
     assert!(error.contains("set image.repository"), "{error}");
+}
+
+#[test]
+fn naming_topology_labels_does_not_grant_the_right_to_read_nodes() {
+    let error = template(NAME, &[IMAGE, "--set=nodes.topologyLabels={rack}"]).unwrap_err().to_string();
+    assert!(error.contains("set nodes.readLabels=true"), "{error}");
 }
 
 #[test]

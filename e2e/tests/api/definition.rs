@@ -12,7 +12,11 @@ fn a_profile_needs_no_spec_and_shows_its_defaults() -> Result<()> {
     let mut bare = profile(Value::Null);
     bare.as_object_mut().unwrap().remove("spec");
     let stored = Tenant::new(shared(), "defaults")?.create(&bare, &[])?;
-    let detection = json!({"links": {"slowBelowPercent": 80, "slowFor": "10s"}, "stalls": {"after": "1m"}});
+    let detection = json!({
+        "links": {"slowBelowPercent": 80, "slowFor": "10s"},
+        "stragglers": {"enabled": true, "lateByPercent": 5, "slowFor": "10s"},
+        "stalls": {"enabled": true, "after": "1m"},
+    });
     assert_eq!(stored["spec"]["detection"], detection);
     assert_eq!(stored["spec"]["keepFinishedJobs"], "24h");
     assert_eq!(stored["status"], json!({"observedGeneration": -1}), "kstatus would take it for done");
@@ -32,11 +36,15 @@ fn the_manuals_example_is_accepted_without_a_warning_and_is_ready() -> Result<()
 fn a_bad_value_is_refused_with_its_field_and_the_fix() -> Result<()> {
     let tenant = Tenant::new(shared(), "bad-values")?;
     let slow_for = |text| json!({"detection": {"links": {"slowFor": text}}});
+    let rate = |text| json!({"detection": {"links": {"expected": [{"ratePerGPU": text}]}}});
     let variable = |name| json!({"env": [{"name": name, "value": "x"}]});
     let in_nothing = json!({"podSelector": {"matchExpressions": [{"key": "team", "operator": "In"}]}});
     for (spec, field, fix) in [
         (slow_for("0s"), "spec.detection.links.slowFor", "must be from 1s to 1h"),
         (slow_for("ten"), "spec.detection.links.slowFor", "as in 1m30s"),
+        (rate("400"), "expected[0].ratePerGPU", "tells bits from bytes"),
+        (rate("50GB"), "expected[0].ratePerGPU", "50GB/s for bytes"),
+        (rate("0.0G"), "expected[0].ratePerGPU", "above zero"),
         (json!({"keepFinishedJobs": "7d"}), "spec.keepFinishedJobs", "in whole hours"),
         (json!({"detection": {"links": {"slowBelowPercent": 100}}}), "slowBelowPercent", "99"),
         (json!({"detail": "links"}), "spec.detail", r#""Links", "Operations""#),
@@ -54,13 +62,18 @@ fn a_bad_value_is_refused_with_its_field_and_the_fix() -> Result<()> {
 
 #[test]
 fn what_the_api_server_accepts_the_operator_can_read() -> Result<()> {
+    let rates =
+        ["400G", "400Gbps", "400 Gbit/s", "50GB/s", " 0.001 M ", "999999TB/s", "46.5GiB/s", "100gbps"];
+    let mut expected = rates.map(|rate| json!({"ratePerGPU": rate}));
+    expected[0]["nodeSelector"] = json!({"matchLabels": {"pool": "new"}});
     let status = Tenant::new(shared(), "edge-values")?.apply_profile(json!({
         "priority": i32::MIN,
         "keepFinishedJobs": "0h0m7776000s",
-        "detection": {"links": {"slowFor": "0059m60s"}},
+        "detection": {"links": {"slowFor": "0059m60s", "expected": expected}},
         "agent": {"resources": {"limits": {"cpu": 1, "memory": "129e6"}, "requests": {"cpu": ".5"}}},
         "grafana": {"folder": "Équipe 7: GPU"},
     }))?;
     assert_eq!(condition(&status, "Ready")["status"], "True", "{status:#}");
+    assert_eq!(condition(&status, "RatesApplied")["reason"], "NodesNotAllowed");
     Ok(())
 }

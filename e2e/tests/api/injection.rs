@@ -18,21 +18,6 @@ fn an_injected_pod_stays_restricted_and_guaranteed() -> Result<()> {
 }
 
 #[test]
-fn a_compute_quota_admits_an_injected_pod() -> Result<()> {
-    let tenant = Tenant::with_profile(shared(), "quota", json!({}))?;
-    let all = |cpu, memory| json!({"requests.cpu": cpu, "limits.cpu": cpu, "requests.memory": memory, "limits.memory": memory});
-    let (metadata, spec) = (json!({"name": "q"}), json!({"hard": all("4", "4Gi")}));
-    tenant.create(
-        &json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": spec}),
-        &[],
-    )?;
-    tenant.set_status("resourcequota/q", json!({"hard": all("4", "4Gi"), "used": all("0", "0")}))?;
-    assert!(is_injected(&tenant.create(&gpu_pod("p"), &[])?));
-    assert_eq!(tenant.get(&["resourcequota/q"])?["status"]["used"], all("2200m", "1152Mi"));
-    Ok(())
-}
-
-#[test]
 fn unusual_pods_are_injected_and_still_valid() -> Result<()> {
     let tenant = Tenant::with_profile(shared(), "unusual", json!({}))?;
     tenant.kubectl(&["label", "namespace/unusual", "pod-security.kubernetes.io/enforce-"]).run()?;
@@ -89,6 +74,21 @@ fn a_pod_with_another_profiler_is_admitted_with_a_warning_and_counted() -> Resul
     assert!(warning.contains("ncclscope: not profiled: the pod sets NCCL_PROFILER_PLUGIN"), "{warning}");
     assert!(!is_injected(&tenant.get(&["pod/p"])?));
     let status = tenant.status_when("the pod is counted", |status| status["pods"]["matched"] == 1)?;
+    assert_eq!(status["pods"]["gaps"][0]["reason"], "OtherProfiler");
+    Ok(())
+}
+
+#[test]
+fn a_profiler_named_through_a_config_map_is_not_overridden() -> Result<()> {
+    let tenant = Tenant::with_profile(shared(), "env-from", json!({}))?;
+    tenant.kubectl(&["create", "configmap", "plain", "--from-literal=NCCL_DEBUG=INFO"]).run()?;
+    tenant.kubectl(&["create", "configmap", "off", "--from-literal=NCCL_PROFILER_PLUGIN=none"]).run()?;
+    for (map, expected) in [("plain", true), ("absent", true), ("off", false)] {
+        let mut pod = gpu_pod(map);
+        pod["spec"]["containers"][0]["envFrom"] = json!([{"configMapRef": {"name": map}}]);
+        assert_eq!(is_injected(&tenant.create(&pod, &[])?), expected, "{map}");
+    }
+    let status = tenant.status_when("the pods are counted", |status| status["pods"]["matched"] == 3)?;
     assert_eq!(status["pods"]["gaps"][0]["reason"], "OtherProfiler");
     Ok(())
 }

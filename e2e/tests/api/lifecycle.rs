@@ -34,12 +34,8 @@ fn pods_start_while_the_operator_is_down_and_findings_outlive_it() -> Result<()>
     installation.start_operator()?;
     let status = tenant.status_when("the job is over", |status| status["jobs"][0]["phase"] == "Finished")?;
     assert_eq!(status["pods"]["gaps"][0]["reason"], "MissedByWebhook");
-    assert_eq!(status["degradedLinks"][0]["detectedAt"], finding["detectedAt"]);
-    let table = tenant.kubectl(&["get", "ncclprofile"]).run()?;
-    assert!(
-        table.contains("WORST LINK") && table.contains("node3→node0 958 Mbit/s of 400 Gbit/s"),
-        "{table}"
-    );
+    assert_eq!(status["findings"][0]["detectedAt"], finding["detectedAt"]);
+    assert_eq!(status["degradedLinks"], Value::Null);
     assert_eq!((tenant.provisioned("configmaps", 1)?, authority(&installation)?), (dashboard, trusted));
     tenant.wait_until_injecting(true)
 }

@@ -5,9 +5,11 @@
 
 mod chart;
 mod definition;
+mod findings;
 mod injection;
 mod installation;
 mod lifecycle;
 mod provisioning;
+mod room;
 mod status;
 mod tenant;

@@ -17,8 +17,8 @@ use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::Clock;
 use super::claims::Claim;
+use crate::clock::Clock;
 use crate::task::Task;
 
 /// For connecting, and again for answering.

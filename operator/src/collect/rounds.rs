@@ -6,15 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use ncclscope_diagnosis::{COLLECT_EVERY, Diagnosis, Settings, Source};
+use ncclscope_diagnosis::{COLLECT_EVERY, Diagnosis, NodeFacts, Settings, Source};
 use ncclscope_model::Reply;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::{JoinSet, block_in_place};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::exchange::{Answer, Line};
-use super::{Assignment, Claims, Clock, Contact, Outlook};
-use crate::profile::Detection;
+use super::{Assignment, Claims, Contact, Figures, Outlook};
+use crate::clock::Clock;
 
 /// Bounds the memory that one job's replies take while they are read.
 const MOST_EXCHANGES: usize = 64;
@@ -27,7 +27,7 @@ pub(super) async fn run(
     assigned: watch::Receiver<Assignment>,
     publish: watch::Sender<Option<Arc<Outlook>>>,
 ) {
-    let mut rounds = Rounds::new(clock, claims, assigned.borrow().detection);
+    let mut rounds = Rounds::new(clock, claims, assigned.borrow().settings.clone());
     loop {
         let next = Instant::now() + COLLECT_EVERY;
         let assignment = assigned.borrow().clone();
@@ -38,7 +38,7 @@ pub(super) async fn run(
             // Diagnosis can take a while, and the webhook shares our threads.
             block_in_place(|| rounds.hear(&uid, line, answer));
         }
-        publish.send_replace(Some(Arc::new(block_in_place(|| rounds.conclude()))));
+        publish.send_replace(Some(Arc::new(block_in_place(|| rounds.conclude(assignment.figures_every)))));
         if assignment.is_over && rounds.peers.is_empty() {
             return;
         }
@@ -55,10 +55,15 @@ struct Rounds {
     peers: BTreeMap<String, Peer>,
     exchanges: JoinSet<(String, Line, anyhow::Result<Answer>)>,
     turns: Arc<Semaphore>,
+    figures: Arc<Figures>,
+    /// When they were made, and how many ranks and open findings there were.
+    figured: (Instant, (usize, usize)),
 }
 
 struct Peer {
     source: Source,
+    /// What diagnosis was last told of its node.
+    node_facts: Option<NodeFacts>,
     /// `None` while an exchange has it.
     line: Option<Line>,
     /// When it was last heard, or else first known.
@@ -67,20 +72,22 @@ struct Peer {
 }
 
 impl Rounds {
-    fn new(clock: Clock, claims: Claims, detection: Detection) -> Self {
+    fn new(clock: Clock, claims: Claims, settings: Settings) -> Self {
         Self {
             clock,
             claims,
             began_at: clock.now(),
-            diagnosis: Diagnosis::new(settings(detection)),
+            diagnosis: Diagnosis::new(settings),
             peers: BTreeMap::new(),
             exchanges: JoinSet::new(),
             turns: Arc::new(Semaphore::new(MOST_EXCHANGES)),
+            figures: Arc::default(),
+            figured: (Instant::now(), (0, 0)),
         }
     }
 
     fn assign(&mut self, assignment: &Assignment) {
-        self.diagnosis.configure(settings(assignment.detection));
+        self.diagnosis.configure(assignment.settings.clone());
         // An answer that is on its way holds the pod's last seconds, so it is waited for.
         let is_gone =
             |uid: &String, peer: &mut Peer| peer.line.is_some() && !assignment.agents.contains_key(uid);
@@ -89,11 +96,20 @@ impl Rounds {
         }
         for (uid, agent) in &assignment.agents {
             let peer = self.peers.entry(uid.clone()).or_insert_with(|| Peer {
-                source: Source { id: uid.clone(), pod: Some(agent.pod.clone()), node: agent.node.clone() },
+                source: Source {
+                    id: uid.clone(),
+                    pod: Some(agent.pod.clone()),
+                    node: Some(agent.node.clone()),
+                },
+                node_facts: None,
                 line: Some(Line::to(self.claims.claim(agent.address))),
                 heard: Instant::now(),
                 contact: None,
             });
+            if peer.node_facts.as_ref() != Some(&agent.node_facts) {
+                peer.node_facts = Some(agent.node_facts.clone());
+                self.diagnosis.describe_node(&agent.node, agent.node_facts.clone());
+            }
             // A pod whose sandbox is made again gets a new address.
             if let Some(line) = peer.line.as_mut().filter(|line| line.address() != agent.address) {
                 *line = Line::to(self.claims.claim(agent.address));
@@ -132,28 +148,26 @@ impl Rounds {
         }
     }
 
-    fn conclude(&mut self) -> Outlook {
+    fn conclude(&mut self, figures_every: Duration) -> Outlook {
         self.diagnosis.conclude(self.clock.now());
+        let (ranks, findings) = (self.diagnosis.ranks(), self.diagnosis.findings());
+        // News has the status written at once, and the figures beside it should be as fresh.
+        let news = (ranks, findings.iter().filter(|finding| finding.is_open()).count());
+        if self.figured.0.elapsed() >= figures_every || self.figured.1 != news {
+            self.figures = Arc::new(Figures::new(self.diagnosis.links(), &self.diagnosis.notes()));
+            self.figured = (Instant::now(), news);
+        }
         Outlook {
             began_at: self.began_at,
-            ranks: self.diagnosis.ranks(),
+            ranks,
             nodes: self.diagnosis.nodes(),
-            findings: self.diagnosis.findings(),
-            links: self.diagnosis.links(),
+            findings,
+            figures: self.figures.clone(),
             contacts: self
                 .peers
                 .iter()
                 .filter_map(|(uid, peer)| Some((uid.clone(), peer.contact?)))
                 .collect(),
         }
-    }
-}
-
-fn settings(Detection { links, stalls }: Detection) -> Settings {
-    Settings {
-        slow_for: links.slow_for.duration(),
-        slow_below_percent: links.slow_below_percent,
-        stall_after: stalls.after.duration(),
-        ..Settings::default()
     }
 }

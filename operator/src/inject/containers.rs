@@ -29,18 +29,17 @@ pub(super) fn mount() -> Value {
 pub(super) struct Template(Value);
 
 impl Template {
-    pub(super) fn new(pod: &Pod, workload: &Container, spec: &Spec, image: &Image) -> Result<Self, String> {
+    pub(super) fn new(pod: &Pod, workload: &Container, image: &Image, resources: Value) -> Self {
         let mut container = json!({
             "image": image.reference,
             "imagePullPolicy": image.pull_policy,
             "volumeMounts": [mount()],
             "securityContext": security_context(pod, workload),
         });
-        // A pod with a budget of its own may have none to spare, so there we share it.
-        if pod.spec.resources.requests.is_empty() && pod.spec.resources.limits.is_empty() {
-            container["resources"] = spec.agent.resources.resolve(is_guaranteed(pod))?;
+        if !resources.is_null() {
+            container["resources"] = resources;
         }
-        Ok(Self(container))
+        Self(container)
     }
 
     pub(super) fn install(&self) -> Value {
@@ -67,6 +66,20 @@ impl Template {
         container["args"] = json!(args);
         container
     }
+}
+
+/// What each of our containers could ask for, the best first.
+pub(super) fn resource_choices(pod: &Pod, spec: &Spec) -> Result<Vec<Value>, String> {
+    // A pod with a budget of its own may have none to spare, so there we share it.
+    if !(pod.spec.resources.requests.is_empty() && pod.spec.resources.limits.is_empty()) {
+        return Ok(vec![Value::Null]);
+    }
+    if is_guaranteed(pod) {
+        return Ok(vec![spec.agent.resources.resolve(true)?]);
+    }
+    let full = spec.agent.resources.resolve(false)?;
+    let unreserved = json!({"requests": {"cpu": "0", "memory": "0"}, "limits": full["limits"]});
+    Ok(vec![full, unreserved])
 }
 
 /// The first port that the pod does not declare. Pods on the host's network share its ports, so there

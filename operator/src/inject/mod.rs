@@ -6,9 +6,12 @@ mod obstacle;
 mod patch;
 #[cfg(test)]
 mod properties;
+mod room;
 #[cfg(test)]
 mod tests;
+mod variables;
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -17,13 +20,14 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 pub(crate) use obstacle::Obstacle;
+pub(crate) use room::{LimitRange, Quota, Room};
 
 use self::containers::Template;
 use self::patch::Additions;
 use crate::config::Image;
 use crate::names::*;
 use crate::pod::{Container, Pod};
-use crate::profile::{Detail, Policy, Profile, Run, Spec};
+use crate::profile::{Policy, Profile, Run, Spec};
 
 /// The installer's part in injection, which no profile can change.
 #[derive(Clone, Debug)]
@@ -41,10 +45,34 @@ pub(crate) struct Arrival<'a> {
     pub seed: &'a str,
 }
 
+/// What the pod's namespace holds that bears on it.
+#[derive(Debug, Default)]
+pub(crate) struct Surroundings {
+    pub room: Room,
+    /// Those that [`Arrival::config_maps`] names.
+    pub config_maps: variables::ConfigMaps,
+}
+
+impl Arrival<'_> {
+    /// The ConfigMaps that could name another profiler, or `None` if no profile matches the pod.
+    pub(crate) fn config_maps(&self, profiles: &[Arc<Profile>]) -> anyhow::Result<Option<BTreeSet<String>>> {
+        let pod = Pod::deserialize(self.pod)?;
+        Ok(Policy::for_pod(profiles, &pod).map(|policy| {
+            let sources =
+                obstacle::targets(&pod, policy).flat_map(|(_, target)| variables::profiler_sources(target));
+            sources.map(|(name, _)| name.clone()).collect()
+        }))
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub(crate) enum Decision {
     Unmatched,
-    Skip(Obstacle),
+    /// The patch at most notes the obstacle, for the status.
+    Skip {
+        obstacle: Obstacle,
+        patch: Patch,
+    },
     /// The patch is empty if the pod has everything already.
     Inject {
         patch: Patch,
@@ -58,37 +86,60 @@ impl Injector {
         &self,
         arrival: &Arrival<'_>,
         profiles: &[Arc<Profile>],
+        Surroundings { room, config_maps }: &Surroundings,
     ) -> anyhow::Result<Decision> {
-        if profiles.is_empty() {
-            return Ok(Decision::Unmatched);
-        }
         let pod = Pod::deserialize(arrival.pod)?;
         let Some(policy) = Policy::for_pod(profiles, &pod) else {
             return Ok(Decision::Unmatched);
         };
         if let Some(obstacle) = Obstacle::find(&pod, policy) {
-            return Ok(Decision::Skip(obstacle));
+            return Ok(Decision::Skip { obstacle, patch: Patch::default() });
+        }
+        if obstacle::targets(&pod, policy)
+            .any(|(_, target)| variables::takes_another_profiler(target, config_maps))
+        {
+            return skip_and_note(arrival, Obstacle::OtherProfiler);
         }
 
+        let mut first_obstacle = None;
+        for mut resources in containers::resource_choices(&pod, policy.spec).map_err(anyhow::Error::msg)? {
+            room.decline_defaults(&mut resources);
+            let (additions, warnings) = self.add_all(arrival, &pod, policy, resources)?;
+            // An agent that is there already cannot be taken back.
+            match room.obstacle(&pod, &Pod::deserialize(additions.result())?).filter(|_| !pod.is_injected()) {
+                None => return Ok(Decision::Inject { patch: additions.finish(), warnings }),
+                obstacle => first_obstacle = first_obstacle.or(obstacle),
+            }
+        }
+        skip_and_note(arrival, first_obstacle.expect("there is always a choice"))
+    }
+
+    fn add_all(
+        &self,
+        arrival: &Arrival<'_>,
+        pod: &Pod,
+        policy: Policy<'_>,
+        resources: Value,
+    ) -> anyhow::Result<(Additions, Vec<String>)> {
+        let (_, workload) = obstacle::targets(pod, policy).next().expect("none would be an obstacle");
+        let template = Template::new(pod, workload, &self.image, resources);
         let mut additions = Additions::to(arrival.pod);
         let mut warnings = Vec::new();
-        mark_job(&mut additions, &pod, arrival.namespace)?;
-        self.add_containers(&mut additions, &pod, policy, arrival.seed)?;
-        for (index, container) in obstacle::targets(&pod, policy) {
+        mark_job(&mut additions, pod, arrival.namespace)?;
+        self.add_containers(&mut additions, pod, &template, arrival.seed)?;
+        for (index, container) in obstacle::targets(pod, policy) {
             warnings.extend(load_plugin(&mut additions, index, container, policy.spec)?);
         }
-        Ok(Decision::Inject { patch: additions.finish(), warnings })
+        Ok((additions, warnings))
     }
 
     fn add_containers(
         &self,
         additions: &mut Additions,
         pod: &Pod,
-        policy: Policy<'_>,
+        template: &Template,
         seed: &str,
     ) -> anyhow::Result<()> {
-        let (_, workload) = obstacle::targets(pod, policy).next().expect("none would be an obstacle");
-        let template = Template::new(pod, workload, policy.spec, &self.image).map_err(anyhow::Error::msg)?;
         let position = |name| pod.spec.init_containers.iter().position(|container| container.name == name);
 
         if !pod.spec.volumes.iter().any(|volume| volume.name == VOLUME) {
@@ -118,6 +169,12 @@ impl Injector {
     }
 }
 
+fn skip_and_note(arrival: &Arrival<'_>, obstacle: Obstacle) -> anyhow::Result<Decision> {
+    let mut additions = Additions::to(arrival.pod);
+    additions.set(&["metadata", "annotations"], SKIPPED_ANNOTATION, json!(obstacle.name()))?;
+    Ok(Decision::Skip { obstacle, patch: additions.finish() })
+}
+
 /// A PodMonitor selects by the label, and copies the annotations to the job's series.
 fn mark_job(additions: &mut Additions, pod: &Pod, namespace: &str) -> anyhow::Result<()> {
     let run = Run::of(pod);
@@ -139,20 +196,8 @@ fn load_plugin(
         additions.append(&["spec", "containers", &index, "volumeMounts"], containers::mount())?;
     }
 
-    let mut variables = vec![(PLUGIN_VARIABLE, PLUGIN_PATH), ("NCCL_SCOPE_DIR", JOURNALS_PATH)];
-    if spec.detail == Detail::Operations {
-        variables.push(("NCCL_SCOPE_DETAIL", "operations"));
-    }
-    let mut held_back = Vec::new();
-    for extra in spec.env.iter().filter(|extra| container.variable(&extra.name).is_none()) {
-        // `env` beats `envFrom`, whose contents we cannot see.
-        if container.env_from.iter().any(|source| extra.name.starts_with(&source.prefix)) {
-            held_back.push(extra.name.as_str());
-        } else if !variables.iter().any(|(name, _)| *name == extra.name) {
-            variables.push((&extra.name, &extra.value));
-        }
-    }
-    for (name, value) in variables.into_iter().filter(|(name, _)| container.variable(name).is_none()) {
+    let (missing, held_back) = variables::missing(container, spec);
+    for (name, value) in missing {
         additions.append(&["spec", "containers", &index, "env"], json!({"name": name, "value": value}))?;
     }
 

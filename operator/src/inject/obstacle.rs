@@ -1,6 +1,8 @@
 //! Why a pod that matches a profile is left alone.
 
-use crate::names::{AGENT_CONTAINER, INSTALL_CONTAINER, MOUNT_PATH, PLUGIN_PATH, PLUGIN_VARIABLE, VOLUME};
+use crate::names::{
+    AGENT_CONTAINER, INSTALL_CONTAINER, MOUNT_PATH, PLUGIN_PATH, PLUGIN_VARIABLE, SKIPPED_ANNOTATION, VOLUME,
+};
 use crate::pod::{Container, Pod};
 use crate::profile::Policy;
 
@@ -13,9 +15,12 @@ pub(crate) enum Obstacle {
     OtherProfiler,
     NameInUse,
     UnsupportedPod,
+    LimitRange,
+    ResourceQuota,
 }
 
 impl Obstacle {
+    /// Of those that the pod and the profile alone show.
     pub(crate) fn find(pod: &Pod, policy: Policy<'_>) -> Option<Self> {
         if policy.profile.problem().is_some() {
             Some(Self::InvalidProfile)
@@ -30,6 +35,16 @@ impl Obstacle {
         }
     }
 
+    /// Of those that the webhook found in the pod's surroundings, which may have changed since.
+    pub(crate) fn noted_on(pod: &Pod) -> Option<Self> {
+        let noted = pod.annotation(SKIPPED_ANNOTATION)?;
+        [Self::OtherProfiler, Self::LimitRange, Self::ResourceQuota].into_iter().find(|it| it.name() == noted)
+    }
+
+    pub(crate) fn name(self) -> String {
+        format!("{self:?}")
+    }
+
     pub(crate) fn message(self) -> &'static str {
         match self {
             Self::InvalidProfile => "the profile's spec needs an edit: see its Ready condition",
@@ -41,6 +56,12 @@ impl Obstacle {
             }
             Self::UnsupportedPod => {
                 "a static pod, a Windows pod or one with full annotations cannot be changed"
+            }
+            Self::LimitRange => {
+                "a LimitRange would refuse the pod with its agent: fit spec.agent.resources to it"
+            }
+            Self::ResourceQuota => {
+                "agents could take quota that the job's own pods need: leave room for one in each pod"
             }
         }
     }

@@ -32,6 +32,11 @@ impl Additions {
         }
     }
 
+    /// The object as the patch would leave it.
+    pub(super) fn result(&self) -> &Value {
+        &self.copy
+    }
+
     pub(super) fn finish(self) -> Patch {
         Patch(self.operations)
     }

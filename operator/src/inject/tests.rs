@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::{Decision, Obstacle};
+use super::{Decision, Obstacle, Surroundings};
 use crate::fixtures::{RawPod, gpu_pod};
 
 fn agent(pod: &RawPod) -> &Value {
@@ -82,7 +82,24 @@ fn the_profiles_variables_do_not_hide_those_from_env_from() {
 }
 
 #[test]
+fn a_profiler_named_in_a_config_map_wins() {
+    let maps = json!({"full": {"NCCL_PROFILER_PLUGIN": "none"}, "short": {"PROFILER_PLUGIN": "inspector"}});
+    let surroundings =
+        Surroundings { config_maps: serde_json::from_value(maps).unwrap(), ..Surroundings::default() };
+    for (name, prefix, wins) in
+        [("full", "", true), ("short", "NCCL_", true), ("full", "A_", false), ("short", "", false)]
+    {
+        let source = json!([{"prefix": prefix, "configMapRef": {"name": name}}]);
+        let decision =
+            gpu_pod("p").with("/spec/containers/0/envFrom", source).decision_in(json!({}), &surroundings);
+        let is_skipped = matches!(decision, Decision::Skip { obstacle: Obstacle::OtherProfiler, .. });
+        assert_eq!(is_skipped, wins, "{name} {prefix}");
+    }
+}
+
+#[test]
 fn a_pod_that_we_could_break_is_left_alone() {
+    let left_alone = |obstacle| Decision::Skip { obstacle, patch: Default::default() };
     let with = |pointer, value| gpu_pod("p").with(pointer, value);
     let mount = |path| with("/spec/containers/0/volumeMounts", json!([{"name": "data", "mountPath": path}]));
     let plugin = json!([{"name": "NCCL_PROFILER_PLUGIN", "value": "none"}]);
@@ -97,11 +114,11 @@ fn a_pod_that_we_could_break_is_left_alone() {
         (gpu_pod("p").annotation("kubernetes.io/config.mirror", "x"), Obstacle::UnsupportedPod),
         (gpu_pod("p").annotation("big", &"x".repeat(262_100)), Obstacle::UnsupportedPod),
     ] {
-        assert_eq!(pod.decision(json!({})), Decision::Skip(obstacle), "{}", pod.0["spec"]);
+        assert_eq!(pod.decision(json!({})), left_alone(obstacle), "{}", pod.0["spec"]);
     }
     assert!(mount("/ncclscope-data").admitted(json!({})).view().is_injected());
     let starved = json!({"agent": {"resources": {"limits": {"memory": "1Mi"}}}});
-    assert_eq!(gpu_pod("p").decision(starved), Decision::Skip(Obstacle::InvalidProfile));
+    assert_eq!(gpu_pod("p").decision(starved), left_alone(Obstacle::InvalidProfile));
 }
 
 #[test]

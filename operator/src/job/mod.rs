@@ -22,6 +22,11 @@ impl Run {
         }
     }
 
+    /// Whether no other pod can belong to this one's job.
+    pub(crate) fn is_whole_job(pod: &Pod) -> bool {
+        Self::of(pod).kind == "Pod" && pod.controller().is_none() && pod.metadata.generate_name.is_none()
+    }
+
     /// Stands for the job in labels and names. Every run of a job has the same.
     pub(crate) fn job_id(&self, namespace: &str) -> String {
         digest(&[namespace, &self.kind, &self.name])

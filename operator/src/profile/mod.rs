@@ -2,7 +2,9 @@
 
 #[cfg(test)]
 mod definition;
+mod detection;
 mod period;
+mod rate;
 mod resources;
 mod selector;
 mod spec;
@@ -15,8 +17,9 @@ use kube::api::ObjectMeta;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 
+pub(crate) use detection::Expected;
 pub(crate) use period::Period;
-pub(crate) use spec::{Detail, Detection, NcclProfile, Spec};
+pub(crate) use spec::{Detail, NcclProfile, Spec};
 pub(crate) use status::*;
 
 use crate::pod::{Container, Pod};

@@ -44,6 +44,9 @@ impl Resources {
         let limits = self.limits.clone().unwrap_or_default();
         let (cpu_request, cpu) = CPU.resolve(requests.cpu, limits.cpu)?;
         let (memory_request, memory) = MEMORY.resolve(requests.memory, limits.memory)?;
+        // A whole CPU there is one that the agent has to itself, and a kubelet can refuse a pod over an odd one.
+        let whole = cpu.amount().filter(|cpus| guaranteed && cpus.fract() == 0.0);
+        let cpu = whole.map_or(cpu, |cpus| format!("{}m", cpus * 1e3 - 1.0).as_str().into());
         let limits = json!({"cpu": cpu, "memory": memory});
         let requests =
             if guaranteed { limits.clone() } else { json!({"cpu": cpu_request, "memory": memory_request}) };
@@ -92,6 +95,11 @@ mod tests {
             Ok(json!({"requests": asked["requests"], "limits": limits}))
         );
         assert_eq!(resolve(asked, true), Ok(json!({"requests": limits, "limits": limits})));
+    }
+
+    #[test]
+    fn the_agent_of_a_guaranteed_pod_takes_no_core_for_itself() {
+        assert_eq!(resolve(json!({"limits": {"cpu": 1}}), true).unwrap()["requests"]["cpu"], "999m");
     }
 
     #[test]

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::detection::Detection;
 use super::period::Period;
 use super::resources::Resources;
 use super::selector::Selector;
@@ -109,46 +110,6 @@ pub(crate) struct Agent {
     /// The agent's CPU and memory. Requests and limits default to 200m and 128Mi. In a Guaranteed pod
     /// the requests are raised to the limits, so that it stays Guaranteed.
     pub resources: Resources,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub(crate) struct Detection {
-    /// When a link counts as slow.
-    pub links: Links,
-    /// When a job counts as stalled.
-    pub stalls: Stalls,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Links {
-    /// A link is slow below this share of the rate that it should have. From 1 to 99; defaults to 80.
-    #[schemars(range(min = 1, max = 99))]
-    pub slow_below_percent: u8,
-    /// How long a link must stay slow before it is reported. From 1s to 1h; defaults to 10s.
-    #[schemars(transform = Period::between("1s", "1h"))]
-    pub slow_for: Period,
-}
-
-impl Default for Links {
-    fn default() -> Self {
-        Self { slow_below_percent: 80, slow_for: Period::seconds(10) }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub(crate) struct Stalls {
-    /// How long nothing may move before it is reported. From 1s to 24h; defaults to 1m.
-    #[schemars(transform = Period::between("1s", "24h"))]
-    pub after: Period,
-}
-
-impl Default for Stalls {
-    fn default() -> Self {
-        Self { after: Period::seconds(60) }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

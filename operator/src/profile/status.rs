@@ -11,8 +11,9 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Status {
     /// The generation of the spec that this status describes.
     pub observed_generation: i64,
-    /// Ready: new pods are injected. Degraded: a running job has an open finding. Provisioned: each job
-    /// has its dashboard and scrape configuration. Stalled: the spec needs an edit.
+    /// Ready: new pods are injected. Degraded: a running job has an open finding. Provisioned: no
+    /// dashboard or scrape configuration was refused. RatesApplied: detection.links.expected is in force.
+    /// Stalled: the spec needs an edit.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -28,11 +29,10 @@ pub(crate) struct Status {
     /// Up to 50 jobs: those that run, then those that finished within keepFinishedJobs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub jobs: Vec<JobStatus>,
-    /// Up to 50 findings: the open ones, then those lately closed.
+    /// Up to 50 findings: the open ones, then those that their job's end cut short, then the closed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<JobFinding>,
-    /// Up to 20 open findings that blame the network. One that was still open when its job finished
-    /// stays here for keepFinishedJobs, after those of running jobs.
+    /// Up to 20 open findings that blame the network. A finding is open until it ends or its job does.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub degraded_links: Vec<JobFinding>,
 }
@@ -95,7 +95,7 @@ pub(crate) struct Totals {
     pub jobs: usize,
     /// Open findings that blame the network.
     pub degraded_links: usize,
-    /// Findings that were not seen to end.
+    /// Findings that have not ended, in jobs that have not finished.
     pub open_findings: usize,
 }
 
@@ -120,18 +120,33 @@ pub(crate) struct Run {
 pub(crate) struct JobStatus {
     #[serde(flatten)]
     pub run: Run,
-    /// Pending until a pod runs; Finished once all have ended or are gone, however the job went.
+    /// Pending until a pod runs; Finished once all have ended, are gone or no longer match.
     pub phase: Phase,
     /// Ranks seen.
     pub ranks: usize,
     /// Nodes that those ranks are on.
     pub nodes: usize,
+    #[serde(flatten)]
+    pub coverage: Coverage,
     /// The UID of its Grafana dashboard, which is at /d/UID.
     #[serde(default, rename = "dashboardUID", skip_serializing_if = "Option::is_none")]
     pub dashboard_uid: Option<String>,
     /// When its last pod ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub finished_at: Option<Timestamp>,
+}
+
+/// How much of a job could be judged.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Coverage {
+    /// Links between nodes that were seen to carry its traffic, counting each direction.
+    pub links: usize,
+    /// Of those, the links whose rate cannot be told. They are not known to be healthy.
+    pub unmeasured_links: usize,
+    /// Up to 4 pieces of advice that blame no place, such as sockets in use beside an idle RDMA device.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]

@@ -2,11 +2,12 @@
 
 use jiff::Timestamp;
 
-use super::{Entry, LONGEST_MESSAGE, Seen, words};
+use super::{Entry, LONGEST_MESSAGE, Seen, gaps, words};
 use crate::ledger::Record;
 use crate::names::clip;
+use crate::nodes::NodeAccess;
 use crate::profile::Truth::{False, True, Unknown};
-use crate::profile::{Condition, Phase, Profile, Run, Truth};
+use crate::profile::{Condition, Phase, Pods, Profile, Run, Truth};
 
 type Verdict = (Truth, String, String);
 
@@ -15,13 +16,15 @@ pub(super) fn all(
     profile: &Profile,
     seen: &Seen<'_>,
     jobs: &[(&Run, &Record)],
+    pods: &Pods,
     live: &[&Entry<'_>],
     now: Timestamp,
 ) -> Vec<Condition> {
     let verdicts = [
         ("Ready", Some(ready(profile, seen))),
-        ("Degraded", Some(degraded(seen, jobs, live))),
+        ("Degraded", Some(degraded(seen, jobs, pods, live))),
         ("Provisioned", Some(provisioned(seen, jobs))),
+        ("RatesApplied", rates_applied(profile, seen.node_access)),
         ("Stalled", profile.problem().map(|problem| verdict(True, "InvalidSpec", problem))),
     ];
     let condition = |(name, verdict): (&str, Option<Verdict>)| {
@@ -56,7 +59,7 @@ fn ready(profile: &Profile, seen: &Seen<'_>) -> Verdict {
     }
 }
 
-fn degraded(seen: &Seen<'_>, jobs: &[(&Run, &Record)], live: &[&Entry<'_>]) -> Verdict {
+fn degraded(seen: &Seen<'_>, jobs: &[(&Run, &Record)], pods: &Pods, live: &[&Entry<'_>]) -> Verdict {
     if let Some(Entry { run, finding, .. }) = live.first() {
         let message = format!("{} {}: {} at {}", run.kind, run.name, finding.kind, words::place(finding));
         return verdict(True, &finding.kind.to_string(), message);
@@ -68,6 +71,9 @@ fn degraded(seen: &Seen<'_>, jobs: &[(&Run, &Record)], live: &[&Entry<'_>]) -> V
     match running.find(|(run, _)| !seen.outlooks.get(run).is_some_and(|outlook| outlook.has_data())) {
         Some((run, _)) => {
             verdict(Unknown, "NoData", format!("{} {} is not reporting: see pods.gaps", run.kind, run.name))
+        }
+        None if gaps::has_unreachable(pods) => {
+            verdict(Unknown, "NoData", "some agents cannot be read: see pods.gaps")
         }
         None => verdict(False, "NoFindings", "no running job has an open finding"),
     }
@@ -82,6 +88,24 @@ fn provisioned(seen: &Seen<'_>, jobs: &[(&Run, &Record)]) -> Verdict {
         Some(failure) => verdict(False, "Refused", failure),
         None => verdict(True, "Provisioned", "no dashboard or scrape configuration was refused"),
     }
+}
+
+fn rates_applied(profile: &Profile, nodes: NodeAccess) -> Option<Verdict> {
+    // A first entry that selects every node leaves nothing to the others.
+    let needs_nodes = !profile.spec.as_ref().ok()?.detection.links.expected.first()?.node_selector.is_empty();
+    let unapplied = |reason, fix| {
+        verdict(False, reason, format!("detection.links.expected selects nodes, so it is not applied {fix}"))
+    };
+    Some(match nodes {
+        NodeAccess::NotAllowed if needs_nodes => unapplied(
+            "NodesNotAllowed",
+            "until the chart is installed with nodes.readLabels=true. One entry with no nodeSelector needs no such right",
+        ),
+        NodeAccess::NotListed if needs_nodes => {
+            unapplied("NodesNotListed", "until the operator can list them: see its log")
+        }
+        _ => verdict(True, "Applied", "links are compared with detection.links.expected"),
+    })
 }
 
 fn verdict(status: Truth, reason: &str, message: impl Into<String>) -> Verdict {

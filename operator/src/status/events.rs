@@ -16,6 +16,9 @@ const MOST_EVENTS: usize = 10;
 
 /// For the change from the profile's stored status to `current`.
 pub(crate) fn announce(profile: &Profile, current: &Status, now: Timestamp) -> Vec<Event> {
+    // An older finding that a full list had no place for is not new when it gets one.
+    let listed = profile.status.findings.iter().map(|stored| stored.finding.detected_at);
+    let new_after = listed.max().filter(|_| super::omits_open_findings(&profile.status));
     let news = current.findings.iter().filter_map(|JobFinding { job, finding }| {
         let stored = profile.status.findings.iter().find(|stored| {
             (&stored.job, &stored.finding.id, stored.finding.detected_at)
@@ -23,6 +26,7 @@ pub(crate) fn announce(profile: &Profile, current: &Status, now: Timestamp) -> V
         });
         let (severity, reason, what) =
             match (stored.map(|stored| stored.finding.is_open()), finding.is_open()) {
+                (None, true) if Some(finding.detected_at) <= new_after => return None,
                 (None | Some(false), true) => ("Warning", finding.kind.to_string(), finding.message.clone()),
                 (Some(true), false) => {
                     let what = format!("the {} at {} is closed", finding.kind, words::place(finding));

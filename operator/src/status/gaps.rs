@@ -36,17 +36,23 @@ pub(super) fn count(profile: &Profile, seen: &Seen<'_>) -> Pods {
     pods
 }
 
+pub(super) fn has_unreachable(pods: &Pods) -> bool {
+    pods.gaps.iter().any(|gap| gap.reason == Reason::AgentUnreachable.name())
+}
+
 impl Reason {
     fn of(Member { pod, policy, run }: &Member<'_>, seen: &Seen<'_>) -> Option<Self> {
         if !pod.is_injected() {
             let is_older = pod.metadata.creation_timestamp < policy.profile.metadata.creation_timestamp;
             let otherwise = if is_older { Self::StartedBeforeProfile } else { Self::MissedByWebhook };
-            return Some(Obstacle::find(pod, *policy).map_or(otherwise, Self::Skipped));
+            let obstacle = Obstacle::noted_on(pod).or_else(|| Obstacle::find(pod, *policy));
+            return Some(obstacle.map_or(otherwise, Self::Skipped));
         }
         match seen.outlooks.get(run).and_then(|outlook| outlook.contacts.get(pod.uid())) {
             Some(Contact::Reporting) => None,
             Some(Contact::Idle) if pod.is_running() => Some(Self::NcclNotStarted),
             Some(Contact::Unreachable) if pod.is_running() => Some(Self::AgentUnreachable),
+            None if pod.is_running() && pod.agent_address().is_none() => Some(Self::AgentUnreachable),
             _ => Some(Self::Starting),
         }
     }
@@ -58,16 +64,19 @@ impl Reason {
             Self::MissedByWebhook => {
                 "the pod did not match when it was created, or the operator did not answer: create it again"
             }
-            Self::Starting => "the pod is not running yet",
+            Self::Starting => "the pod is not running yet, or has only just started",
             Self::AgentUnreachable => {
                 "the operator cannot read the pod's agent: see the operator's log, and any NetworkPolicy"
             }
             Self::NcclNotStarted => "no process has loaded the plugin: NCCL has not started, or is too old",
         };
-        let reason = match self {
-            Self::Skipped(obstacle) => format!("{obstacle:?}"),
+        Gap { reason: self.name(), message: message.into(), count, example: example.into() }
+    }
+
+    fn name(self) -> String {
+        match self {
+            Self::Skipped(obstacle) => obstacle.name(),
             other => format!("{other:?}"),
-        };
-        Gap { reason, message: message.into(), count, example: example.into() }
+        }
     }
 }

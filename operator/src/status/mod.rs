@@ -11,11 +11,12 @@ pub(crate) mod words;
 use std::cmp::Reverse;
 
 use jiff::Timestamp;
-use ncclscope_model::Finding;
+use ncclscope_model::{Finding, Place};
 
 use crate::collect::Outlooks;
 use crate::ledger::{Ledger, Record};
 use crate::names::clip;
+use crate::nodes::NodeAccess;
 use crate::profile::{JobFinding, JobStatus, Phase, Profile, Run, Status, Totals};
 use crate::provision::{Failures, dashboard_uid};
 use crate::survey::Survey;
@@ -24,6 +25,8 @@ const MOST_JOBS: usize = 50;
 const MOST_FINDINGS: usize = 50;
 const MOST_DEGRADED_LINKS: usize = 20;
 const LONGEST_MESSAGE: usize = 1024;
+const LONGEST_DEVICE_NAME: usize = 64;
+const MOST_NICS: usize = 8;
 
 /// What is known of a namespace.
 pub(crate) struct Seen<'a> {
@@ -35,6 +38,7 @@ pub(crate) struct Seen<'a> {
     /// Whether the installer keeps the webhook out of this namespace.
     pub is_excluded: bool,
     pub webhook_problem: Option<String>,
+    pub node_access: NodeAccess,
 }
 
 /// A finding, with its job.
@@ -47,22 +51,16 @@ struct Entry<'a> {
 pub(crate) fn describe(profile: &Profile, seen: &Seen<'_>, now: Timestamp) -> Status {
     let jobs = seen.ledger.jobs_of(profile);
     let findings = worst_first(&jobs);
-    let open = || findings.iter().filter(|entry| entry.finding.is_open());
-    let links = || open().filter(|entry| entry.finding.kind.blames_network());
+    let open: Vec<_> =
+        findings.iter().filter(|entry| entry.finding.is_open() && !entry.job_has_finished).collect();
+    let links = || open.iter().copied().filter(|entry| entry.finding.kind.blames_network());
     let pods = gaps::count(profile, seen);
-    let live: Vec<_> = open().filter(|entry| !entry.job_has_finished).collect();
     Status {
         observed_generation: profile.metadata.generation.unwrap_or_default(),
-        conditions: conditions::all(profile, seen, &jobs, &live, now),
+        conditions: conditions::all(profile, seen, &jobs, &pods, &open, now),
         pods: Some(pods),
-        totals: Some(Totals {
-            jobs: jobs.len(),
-            degraded_links: links().count(),
-            open_findings: open().count(),
-        }),
-        worst_link: links().next().map(|entry| {
-            words::gist(entry.finding) + if entry.job_has_finished { " (job finished)" } else { "" }
-        }),
+        totals: Some(Totals { jobs: jobs.len(), degraded_links: links().count(), open_findings: open.len() }),
+        worst_link: links().next().map(|entry| words::gist(entry.finding)),
         jobs: jobs
             .iter()
             .take(MOST_JOBS)
@@ -73,7 +71,11 @@ pub(crate) fn describe(profile: &Profile, seen: &Seen<'_>, now: Timestamp) -> St
     }
 }
 
-/// Open ones first, those of running jobs before the others, by the share of its rate that a link has
+fn omits_open_findings(status: &Status) -> bool {
+    status.totals.as_ref().is_some_and(|totals| totals.open_findings > MOST_FINDINGS)
+}
+
+/// Those not seen to end first, those of running jobs before the others, by the share of its rate that a link has
 /// left. What stops a job has none left.
 fn worst_first<'a>(jobs: &[(&'a Run, &'a Record)]) -> Vec<Entry<'a>> {
     let entries = jobs.iter().flat_map(|&(run, record)| {
@@ -96,9 +98,19 @@ impl Entry<'_> {
     fn listed(&self) -> JobFinding {
         let mut finding = self.finding.clone();
         finding.message = clip(&finding.message, LONGEST_MESSAGE).into();
+        finding.shared = finding.shared.map(|shared| clip(&shared, words::LONGEST_SHARED).into());
+        [&mut finding.from, &mut finding.to, &mut finding.at].into_iter().flatten().for_each(shorten);
         // A short number comes back from the API server as it was sent, and so is not seen as a change.
         finding.delay_seconds = finding.delay_seconds.map(|seconds| (seconds * 1e4).round() / 1e4);
         JobFinding { job: self.run.clone(), finding }
+    }
+}
+
+/// Devices are named by the agent, and long names could make a status too large to store.
+fn shorten(place: &mut Place) {
+    place.nics.truncate(MOST_NICS);
+    for name in place.nics.iter_mut().chain(&mut place.gpu).chain(&mut place.gpu_uuid) {
+        name.truncate(name.floor_char_boundary(LONGEST_DEVICE_NAME));
     }
 }
 
@@ -111,6 +123,7 @@ fn job_status(profile: &Profile, seen: &Seen<'_>, run: &Run, record: &Record) ->
         phase: record.phase,
         ranks: record.ranks,
         nodes: record.nodes,
+        coverage: record.coverage.clone(),
         dashboard_uid: has_dashboard.then(|| dashboard_uid(&id)),
         finished_at: record.finished_at,
     }

@@ -2,30 +2,45 @@
 
 use std::time::Duration;
 
-use crate::profile::Status;
+use crate::profile::{Coverage, Status};
 
 const NEWS_EVERY: Duration = Duration::from_secs(1);
-const FIGURES_EVERY: Duration = Duration::from_secs(30);
+/// For news that was sent and did not stay: the write failed, or an old CRD pruned it.
+const RETRY_EVERY: Duration = Duration::from_secs(10);
+pub(crate) const FIGURES_EVERY: Duration = Duration::from_secs(30);
 
-/// `age` is the time since we last tried to write it.
-pub(crate) fn is_due(stored: &Status, current: &Status, age: Duration) -> bool {
+/// `last` is what we last tried to write, and how long ago.
+pub(crate) fn is_due(stored: &Status, current: &Status, last: Option<(&Status, Duration)>) -> bool {
+    let is_news_to = |other| without_figures(other) != without_figures(current);
     stored != current
-        && (age >= FIGURES_EVERY
-            || (age >= NEWS_EVERY && without_figures(stored) != without_figures(current)))
+        && last.is_none_or(|(sent, age)| match is_news_to(stored) {
+            true if is_news_to(sent) => age >= NEWS_EVERY,
+            true => age >= RETRY_EVERY,
+            false => age >= FIGURES_EVERY,
+        })
 }
 
-/// Leaves out all that a moving rate moves: the figures, the words that quote them, and the order.
+/// Leaves out all that a moving rate moves: the figures, the words that quote them, the order, and which
+/// findings get into a list that is full.
 fn without_figures(status: &Status) -> Status {
-    let mut status = Status { worst_link: None, ..status.clone() };
+    let mut status = Status { worst_link: None, degraded_links: Vec::new(), ..status.clone() };
     for condition in status.conditions.iter_mut().filter(|condition| condition.r#type == "Degraded") {
         condition.message.clear();
     }
-    for list in [&mut status.findings, &mut status.degraded_links] {
-        list.sort_by_cached_key(|listed| (listed.job.clone(), listed.finding.id.clone()));
-        for finding in list.iter_mut().map(|listed| &mut listed.finding) {
-            (finding.bits_per_second, finding.expected_bits_per_second, finding.delay_seconds) =
-                (None, None, None);
-            finding.message.clear();
+    for job in &mut status.jobs {
+        job.coverage = Coverage::default();
+    }
+    if super::omits_open_findings(&status) {
+        status.findings.clear();
+    }
+    status.findings.sort_by_cached_key(|listed| (listed.job.clone(), listed.finding.id.clone()));
+    for finding in status.findings.iter_mut().map(|listed| &mut listed.finding) {
+        (finding.bits_per_second, finding.expected_bits_per_second, finding.delay_seconds) =
+            (None, None, None);
+        finding.message.clear();
+        // These are then the worst of several links.
+        if finding.shared.is_some() {
+            (finding.from, finding.to) = (None, None);
         }
     }
     status

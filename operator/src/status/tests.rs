@@ -1,11 +1,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ncclscope_model::Finding;
+use ncclscope_model::{Finding, Link, Place};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::collect::{Contact, Outlook};
+use crate::collect::{Contact, Figures, Outlook};
 use crate::fixtures::{NAMESPACE, RawPod, at, gpu_pod, profile, slow_link};
 use crate::profile::Truth;
 
@@ -22,7 +22,7 @@ fn worker(name: &str) -> RawPod {
 
 fn scene(spec: Value, findings: Vec<Finding>) -> Scene {
     let contacts = [("uid-a".into(), Contact::Reporting)].into();
-    let outlook = Outlook { began_at: at(0), ranks: 4, nodes: 4, findings, contacts, links: Vec::new() };
+    let outlook = Outlook { began_at: at(0), ranks: 4, nodes: 4, findings, contacts, ..Outlook::default() };
     Scene {
         profile: Arc::unwrap_or_clone(profile("all", spec)),
         pods: vec![worker("a")],
@@ -59,6 +59,7 @@ impl Scene {
             failures: &Failures::default(),
             is_excluded: false,
             webhook_problem: None,
+            node_access: NodeAccess::NotAllowed,
         };
         describe(&self.profile, &seen, at(now))
     }
@@ -90,14 +91,19 @@ fn a_job_that_sends_no_data_is_not_called_healthy() {
     assert_eq!(condition(&with(vec![]).status(60), "Degraded"), (Truth::False, "NoFindings"));
     let silent = Scene { outlook: Some(Outlook::default()), ..with(vec![]) };
     assert_eq!(condition(&silent.status(60), "Degraded"), (Truth::Unknown, "NoData"));
+    let mut half_silent = with(vec![]);
+    half_silent.pods.push(worker("cut"));
+    half_silent.outlook.as_mut().unwrap().contacts.insert("uid-cut".into(), Contact::Unreachable);
+    assert_eq!(condition(&half_silent.status(60), "Degraded"), (Truth::Unknown, "NoData"));
 }
 
 #[test]
-fn a_finished_jobs_slow_link_outlives_its_pods_and_the_operator() {
+fn a_finished_jobs_slow_link_stays_as_evidence_but_is_no_longer_open() {
     let stored = with(vec![slow_link(3, 0, 958)]).status(60);
     let status = Scene { pods: vec![], outlook: None, ..with(vec![]) }.after(&stored).status(70);
-    assert_eq!(status.degraded_links, stored.degraded_links);
-    assert_eq!(status.worst_link.as_deref(), Some("node3→node0 958 Mbit/s of 2.00 Gbit/s (job finished)"));
+    assert_eq!(status.findings, stored.findings);
+    assert_eq!((ids(&status.degraded_links), &status.worst_link), (vec![], &None));
+    assert_eq!(status.totals, Some(Totals { jobs: 1, degraded_links: 0, open_findings: 0 }));
     assert_eq!((status.jobs[0].phase, status.jobs[0].ranks), (Phase::Finished, 4));
     assert_eq!(condition(&status, "Degraded"), (Truth::False, "NoRunningJobs"));
 }
@@ -144,14 +150,20 @@ fn an_invalid_spec_stalls_the_profile_but_running_jobs_are_still_followed() {
 
 #[test]
 fn lists_are_capped_and_totals_are_not() {
-    let long = |n| Finding { message: "é".repeat(9000), ..slow_link(n, n + 1, 1500 - u64::from(n)) };
+    let text = || "é".repeat(512);
+    let long = |n| Finding {
+        message: text().repeat(9),
+        shared: Some(text()),
+        to: Some(Place { gpu: Some(text()), nics: vec![text(); 32], ..Place::default() }),
+        ..slow_link(n, n + 1, 1500 - u64::from(n))
+    };
     let mut scene = with((0..500).map(long).collect());
     scene.pods.extend((0..99).map(|n| gpu_pod(&format!("bare-{n}")).admitted(json!({})).running()));
     let status = scene.status(60);
     assert_eq!((status.jobs.len(), status.findings.len(), status.degraded_links.len()), (50, 50, 20));
     assert_eq!(status.totals, Some(Totals { jobs: 100, degraded_links: 500, open_findings: 500 }));
     assert_eq!(status.jobs[0].run.name, "llama");
-    assert!(json!(status).to_string().len() < 128 * 1024);
+    assert!(json!(status).to_string().len() < 192 * 1024);
 }
 
 #[test]
@@ -161,7 +173,7 @@ fn news_is_written_at_once_figures_seldom_and_no_change_never() {
         pacing::is_due(
             &stored,
             &with(findings).after(&stored).status(60 + age),
-            Duration::from_secs(age as u64),
+            Some((&stored, Duration::from_secs(age as u64))),
         )
     };
     assert!(!due(vec![slow_link(3, 0, 958), slow_link(1, 2, 1000)], 3600));
@@ -169,6 +181,67 @@ fn news_is_written_at_once_figures_seldom_and_no_change_never() {
     assert!(due(vec![slow_link(3, 0, 1100), slow_link(1, 2, 900)], 30));
     assert!(due(vec![closed(slow_link(3, 0, 958)), slow_link(1, 2, 1000)], 1));
     assert!(due(vec![slow_link(3, 0, 958), slow_link(1, 2, 1000), slow_link(2, 3, 1000)], 1));
+}
+
+#[test]
+fn findings_that_trade_places_in_a_full_list_are_no_news() {
+    for count in [30, 80] {
+        let links = |rate: fn(u64) -> u64| (0..count).map(|n| slow_link(n, n + 1, rate(n.into()))).collect();
+        let stored = with(links(|n| 100 + 20 * n)).status(60);
+        let scene = with(links(|n| 1700 - 20 * n)).after(&stored);
+        let current = scene.status(65);
+        assert_ne!(ids(&current.degraded_links), ids(&stored.degraded_links));
+        assert!(!pacing::is_due(&stored, &current, Some((&stored, Duration::from_secs(29)))));
+        assert_eq!(events::announce(&scene.profile, &current, at(65)), []);
+    }
+}
+
+#[test]
+fn a_write_that_did_not_stay_is_not_repeated_each_second() {
+    let current = with(vec![]).status(60);
+    let due = |age| pacing::is_due(&Status::default(), &current, Some((&current, Duration::from_secs(age))));
+    assert_eq!([due(9), due(10)], [false, true]);
+}
+
+#[test]
+fn the_worst_link_names_what_it_shares_with_others() {
+    let status =
+        with(vec![Finding { shared: Some("switch=leaf-7".into()), ..slow_link(3, 0, 958) }]).status(60);
+    assert_eq!(status.worst_link.as_deref(), Some("switch=leaf-7: node3→node0 958 Mbit/s of 2.00 Gbit/s"));
+}
+
+#[test]
+fn a_jobs_notes_and_unmeasured_links_are_capped_figures_that_outlive_it() {
+    let link = |bits_per_second| Link {
+        from: Default::default(),
+        to: Default::default(),
+        bytes: 1,
+        bits_per_second,
+    };
+    let mut scene = with(vec![]);
+    let before = scene.status(60);
+    let figures = Figures::new(vec![link(None), link(Some(1)), link(None)], &vec!["é".repeat(9000); 9]);
+    scene.outlook.as_mut().unwrap().figures = Arc::new(figures);
+    let stored = scene.status(60);
+    let coverage = &stored.jobs[0].coverage;
+    assert_eq!((coverage.links, coverage.unmeasured_links), (3, 2));
+    assert_eq!(coverage.notes, vec!["é".repeat(256); 4]);
+    assert!(!pacing::is_due(&before, &stored, Some((&before, Duration::from_secs(29)))));
+    let finished =
+        Scene { pods: vec![], outlook: Some(Outlook::default()), ..scene }.after(&stored).status(70);
+    assert_eq!(&finished.jobs[0].coverage, coverage);
+}
+
+#[test]
+fn rates_that_need_nodes_we_may_not_read_are_said_not_to_apply() {
+    let status = |selector| {
+        let expected = json!([{"nodeSelector": selector, "ratePerGPU": "400G"}]);
+        scene(json!({"detection": {"links": {"expected": expected}}}), vec![]).status(60)
+    };
+    assert_eq!(condition(&status(json!({})), "RatesApplied"), (Truth::True, "Applied"));
+    let selective = status(json!({"matchLabels": {"pool": "new"}}));
+    assert_eq!(condition(&selective, "RatesApplied"), (Truth::False, "NodesNotAllowed"));
+    assert_eq!(condition(&selective, "Ready").0, Truth::True);
 }
 
 #[test]

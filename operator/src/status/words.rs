@@ -2,8 +2,21 @@
 
 use ncclscope_model::Finding;
 
-/// Such as `node3→node0`, or `node6`.
+use crate::names::clip;
+
+/// Room for any label and its value. A rail is named by the agent, and could be longer.
+pub(super) const LONGEST_SHARED: usize = 384;
+
+/// Such as `node3→node0`, `node6` or `switch=leaf-7`.
 pub(crate) fn place(finding: &Finding) -> String {
+    shared(finding).map_or_else(|| nodes(finding), Into::into)
+}
+
+fn shared(finding: &Finding) -> Option<&str> {
+    Some(clip(finding.shared.as_ref()?, LONGEST_SHARED))
+}
+
+fn nodes(finding: &Finding) -> String {
     match (&finding.from, &finding.to, &finding.at) {
         (Some(from), Some(to), _) => format!("{}→{}", from.node, to.node),
         (.., Some(at)) => at.node.clone(),
@@ -11,14 +24,15 @@ pub(crate) fn place(finding: &Finding) -> String {
     }
 }
 
-/// Such as `node3→node0 958 Mbit/s of 1.95 Gbit/s`.
+/// Such as `node3→node0 958 Mbit/s of 1.95 Gbit/s`, after what that link shares with other slow ones.
 pub(super) fn gist(finding: &Finding) -> String {
     let figure = match (finding.bits_per_second, finding.expected_bits_per_second) {
         (Some(actual), Some(expected)) => format!("{} of {}", rate(actual), rate(expected)),
         (Some(actual), None) => rate(actual),
         (None, _) => "stalled".into(),
     };
-    format!("{} {figure}", place(finding))
+    let shared = shared(finding).map(|shared| format!("{shared}: ")).unwrap_or_default();
+    format!("{shared}{} {figure}", nodes(finding))
 }
 
 /// To three figures.

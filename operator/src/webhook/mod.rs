@@ -1,22 +1,26 @@
-//! The admission webhook. It answers from memory, and its answer is always yes: a pod that it cannot
-//! instrument is admitted as it is, with a warning.
+//! The admission webhook. Its answer is always yes: a pod that it cannot instrument is admitted without,
+//! with a warning.
 
 mod certificate;
+mod lookout;
 mod registration;
 mod tls;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use anyhow::anyhow;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::routing::post;
 use axum::{Json, Router};
+use futures_util::FutureExt;
+use json_patch::Patch;
 use k8s_openapi::ByteString;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
+pub(crate) use lookout::Lookout;
 pub(crate) use registration::Registration;
 
 use crate::inject::{Arrival, Decision, Injector};
@@ -49,7 +53,9 @@ pub(crate) async fn serve(listener: TcpListener, context: Arc<Context>) {
 }
 
 async fn admit(State(context): State<Arc<Context>>, Json(Review { request }): Json<Review>) -> Json<Value> {
-    let decision = catch_unwind(AssertUnwindSafe(|| decide(&context, &request)))
+    let decision = AssertUnwindSafe(decide(&context, &request))
+        .catch_unwind()
+        .await
         .unwrap_or_else(|_| Err(anyhow!("the operator has a bug; its log has more")));
     if let Err(error) = &decision {
         tracing::warn!(namespace = request.namespace, "admitted a pod unchanged: {error:#}");
@@ -58,30 +64,33 @@ async fn admit(State(context): State<Arc<Context>>, Json(Review { request }): Js
     Json(answer(&request.uid, decision))
 }
 
-fn decide(context: &Context, request: &Request) -> anyhow::Result<Decision> {
+async fn decide(context: &Context, request: &Request) -> anyhow::Result<Decision> {
+    let profiles = context.profiles.in_namespace(&request.namespace);
     // A pod's containers cannot change later, so a patch to an update would have it refused.
-    if request.operation != "CREATE" || request.object["kind"] != "Pod" {
+    if request.operation != "CREATE" || request.object["kind"] != "Pod" || profiles.is_empty() {
         return Ok(Decision::Unmatched);
     }
     let injector = Injector { image: context.config.image.clone(), listen: context.config.any_address() };
     let arrival = Arrival { pod: &request.object, namespace: &request.namespace, seed: &request.uid };
-    injector.decide(&arrival, &context.profiles.in_namespace(&request.namespace))
+    let Some(config_maps) = arrival.config_maps(&profiles)? else { return Ok(Decision::Unmatched) };
+    let surroundings = context.lookout.look(&request.namespace, &config_maps).await?;
+    injector.decide(&arrival, &profiles, &surroundings)
 }
 
 fn answer(uid: &str, decision: anyhow::Result<Decision>) -> Value {
     let mut response = json!({"uid": uid, "allowed": true});
-    let warnings = match decision {
-        Ok(Decision::Unmatched) => Vec::new(),
-        Ok(Decision::Skip(obstacle)) => vec![format!("not profiled: {}", obstacle.message())],
-        Err(error) => vec![format!("not profiled: {error:#}")],
-        Ok(Decision::Inject { patch, warnings }) => {
-            if !patch.0.is_empty() {
-                response["patchType"] = json!("JSONPatch");
-                response["patch"] = json!(ByteString(json!(patch).to_string().into_bytes()));
-            }
-            warnings
+    let (patch, warnings) = match decision {
+        Ok(Decision::Unmatched) => Default::default(),
+        Ok(Decision::Skip { obstacle, patch }) => {
+            (patch, vec![format!("not profiled: {}", obstacle.message())])
         }
+        Ok(Decision::Inject { patch, warnings }) => (patch, warnings),
+        Err(error) => (Patch::default(), vec![format!("not profiled: {error:#}")]),
     };
+    if !patch.0.is_empty() {
+        response["patchType"] = json!("JSONPatch");
+        response["patch"] = json!(ByteString(json!(patch).to_string().into_bytes()));
+    }
     if !warnings.is_empty() {
         response["warnings"] = warnings.iter().map(|warning| format!("ncclscope: {warning}")).collect();
     }

@@ -1,0 +1,65 @@
+//! What a job's task tells the rest of the operator.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use ncclscope_model::{Finding, Link};
+
+use crate::names::clip;
+use crate::profile::{Coverage, Run};
+
+/// A thousand ranks can have a million links.
+const MOST_LINKS: usize = 256;
+const MOST_NOTES: usize = 4;
+const LONGEST_NOTE: usize = 512;
+
+/// What a job's diagnosis last concluded.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Outlook {
+    /// When this diagnosis began.
+    pub began_at: Timestamp,
+    pub ranks: usize,
+    pub nodes: usize,
+    pub findings: Vec<Finding>,
+    pub figures: Arc<Figures>,
+    /// By pod UID. A pod that has only just been tried has none.
+    pub contacts: BTreeMap<String, Contact>,
+}
+
+pub(crate) type Outlooks = BTreeMap<Run, Arc<Outlook>>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Contact {
+    Reporting,
+    /// The agent answers, but has seen no process load the plugin.
+    Idle,
+    Unreachable,
+}
+
+impl Outlook {
+    pub(crate) fn has_data(&self) -> bool {
+        self.contacts.values().any(|contact| *contact == Contact::Reporting)
+    }
+}
+
+/// What takes a pass over the whole job, and so is not made anew in each round.
+#[derive(Debug, Default)]
+pub(crate) struct Figures {
+    pub coverage: Coverage,
+    /// Measured links, the slowest first.
+    pub slowest: Vec<Link>,
+}
+
+impl Figures {
+    pub(crate) fn new(mut links: Vec<Link>, notes: &[String]) -> Self {
+        let all = links.len();
+        links.retain(|link| link.bits_per_second.is_some());
+        let notes = notes.iter().take(MOST_NOTES).map(|note| clip(note, LONGEST_NOTE).into()).collect();
+        let coverage = Coverage { links: all, unmeasured_links: all - links.len(), notes };
+        links.sort_by_key(|link| link.bits_per_second);
+        links.truncate(MOST_LINKS);
+        links.shrink_to_fit();
+        Self { coverage, slowest: links }
+    }
+}

@@ -1,0 +1,104 @@
+//! What diagnosis is told of a node: the rate that the profile expects of it, and what it shares with others.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{ObjectMeta, PartialObjectMeta};
+use kube::runtime::watcher;
+use kube::{Api, Client, ResourceExt};
+use ncclscope_diagnosis::NodeFacts;
+
+use crate::config::Config;
+use crate::mirror::Mirror;
+use crate::profile::Expected;
+
+type Labels = BTreeMap<String, String>;
+
+/// The Nodes' labels, if the installer lets us read them.
+pub(crate) struct Nodes {
+    mirror: Option<Mirror<PartialObjectMeta<Node>>>,
+    topology_labels: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum NodeAccess {
+    NotAllowed,
+    NotListed,
+    Listed,
+}
+
+impl Nodes {
+    pub(crate) fn start(client: &Client, config: &Config) -> Self {
+        let keep_labels = |node: &mut PartialObjectMeta<Node>| {
+            let ObjectMeta { name, labels, .. } = std::mem::take(&mut node.metadata);
+            node.metadata = ObjectMeta { name, labels, ..ObjectMeta::default() };
+        };
+        let watch = || Mirror::start(Api::all(client.clone()), (), watcher::Config::default(), keep_labels);
+        Self { mirror: config.read_node_labels.then(watch), topology_labels: config.topology_labels.clone() }
+    }
+
+    pub(crate) async fn filled(&self) {
+        if let Some(mut mirror) = self.mirror.clone() {
+            mirror.filled().await;
+        }
+    }
+
+    pub(crate) fn access(&self) -> NodeAccess {
+        match &self.mirror {
+            None => NodeAccess::NotAllowed,
+            Some(mirror) if mirror.is_filled() => NodeAccess::Listed,
+            Some(_) => NodeAccess::NotListed,
+        }
+    }
+
+    pub(crate) fn facts(&self, name: &str, expected: &[Expected]) -> NodeFacts {
+        let node = self.mirror.as_ref().and_then(|mirror| mirror.named(name));
+        facts(node.as_deref().map(ResourceExt::labels), expected, &self.topology_labels)
+    }
+}
+
+/// `labels` is `None` for a node that we cannot see.
+fn facts(labels: Option<&Labels>, expected: &[Expected], topology_labels: &[String]) -> NodeFacts {
+    let label = |key: &str| labels?.get(key).map(String::as_str);
+    let entry = match labels {
+        Some(_) => expected.iter().find(|entry| entry.node_selector.matches(label)),
+        // A later entry may be meant for faster nodes, and would have this one's links accused.
+        None => expected.first().filter(|entry| entry.node_selector.is_empty()),
+    };
+    let shared = |name: &String| Some(format!("{name}={}", label(name).filter(|value| !value.is_empty())?));
+    NodeFacts {
+        bits_per_second_per_gpu: entry.map(|entry| entry.rate_per_gpu.bits_per_second),
+        topology: topology_labels.iter().filter_map(shared).collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn gigabits(labels: Value, expected: Value) -> Option<u64> {
+        let labels: Option<Labels> = serde_json::from_value(labels).unwrap();
+        let expected: Vec<Expected> = serde_json::from_value(expected).unwrap();
+        Some(facts(labels.as_ref(), &expected, &[]).bits_per_second_per_gpu? / 1_000_000_000)
+    }
+
+    #[test]
+    fn a_node_takes_the_first_rate_that_selects_it_and_an_unseen_one_is_not_guessed_at() {
+        let old = json!({"nodeSelector": {"matchLabels": {"pool": "old"}}, "ratePerGPU": "100G"});
+        let any = json!({"ratePerGPU": "400G"});
+        assert_eq!(gigabits(json!({"pool": "old"}), json!([old, any])), Some(100));
+        assert_eq!(gigabits(json!({}), json!([old, any])), Some(400));
+        assert_eq!(gigabits(json!({}), json!([old])), None);
+        assert_eq!(gigabits(Value::Null, json!([old, any])), None);
+        assert_eq!(gigabits(Value::Null, json!([any])), Some(400));
+    }
+
+    #[test]
+    fn only_the_installers_labels_are_topology() {
+        let labels = [("switch", "leaf-7"), ("rack", ""), ("owner", "x")].map(|(k, v)| (k.into(), v.into()));
+        let names = ["rack", "switch", "zone"].map(String::from);
+        assert_eq!(facts(Some(&labels.into()), &[], &names).topology, ["switch=leaf-7"]);
+    }
+}

@@ -1,0 +1,89 @@
+//! Gathers what injection must know of a pod's namespace.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use futures_util::future::try_join_all;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::GetParams;
+use kube::runtime::watcher;
+use kube::{Api, Client};
+use tokio::time::timeout;
+
+use crate::inject::{LimitRange, Quota, Room, Surroundings};
+use crate::mirror::Mirror;
+use crate::task::{call, is_not_found};
+
+/// Well within the time that the API server gives the webhook.
+const DEADLINE: Duration = Duration::from_secs(1);
+const MOST_CONFIG_MAPS: usize = 16;
+
+pub(crate) struct Lookout {
+    client: Client,
+    limit_ranges: Mirror<LimitRange>,
+    quotas: Mirror<Quota>,
+}
+
+impl Lookout {
+    pub(crate) fn start(client: &Client) -> Self {
+        Self {
+            client: client.clone(),
+            limit_ranges: Mirror::start(Api::all(client.clone()), (), watcher::Config::default(), |_| {}),
+            quotas: Mirror::start(Api::all(client.clone()), (), watcher::Config::default(), |_| {}),
+        }
+    }
+
+    pub(crate) async fn filled(&self) {
+        self.limit_ranges.clone().filled().await;
+        self.quotas.clone().filled().await;
+    }
+
+    /// Why no pod can be injected yet.
+    pub(crate) fn problem(&self) -> Option<String> {
+        (!self.limit_ranges.is_filled() || !self.quotas.is_filled())
+            .then(|| "LimitRanges and ResourceQuotas have not been listed: see the operator's log".into())
+    }
+
+    /// ConfigMaps are fetched and not watched: they are many and large, and few pods name one.
+    pub(super) async fn look(
+        &self,
+        namespace: &str,
+        maps: &BTreeSet<String>,
+    ) -> anyhow::Result<Surroundings> {
+        self.problem().map_or(Ok(()), |problem| Err(anyhow::Error::msg(problem)))?;
+        ensure!(maps.len() <= MOST_CONFIG_MAPS, "envFrom names more than {MOST_CONFIG_MAPS} ConfigMaps");
+        let api: Api<ConfigMap> = Api::namespaced(self.client.clone(), namespace);
+        let fetch = async |name: &String| match call(api.get_with(name, &GetParams::any())).await {
+            Ok(map) => Ok((name.clone(), map.data.unwrap_or_default())),
+            Err(error) if is_not_found(&error) => Ok((name.clone(), Default::default())),
+            Err(error) => Err(error.context(format!("cannot read the ConfigMap {name}"))),
+        };
+        let fetches: Vec<_> = maps.iter().filter(|name| is_a_name(name)).map(&fetch).collect();
+        let fetched = timeout(DEADLINE, try_join_all(fetches)).await;
+        Ok(Surroundings {
+            config_maps: fetched.context("the ConfigMaps in envFrom took too long")??.into_iter().collect(),
+            room: Room {
+                limit_ranges: self.limit_ranges.in_namespace(namespace),
+                quotas: self.quotas.in_namespace(namespace),
+            },
+        })
+    }
+}
+
+/// The pod has not been validated yet, and this text goes into a URL.
+fn is_a_name(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '.')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_objects_name_is_looked_up() {
+        assert!(is_a_name("nccl-env.v2"));
+        assert!(!["", "..", "a/b", "a?watch=1", "a%2f"].into_iter().any(is_a_name));
+    }
+}
