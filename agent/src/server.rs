@@ -43,6 +43,7 @@ pub async fn serve(folder: Folder, address: SocketAddr, stop: impl Future<Output
     let reading = tokio::spawn(keep_reading(shared.clone()));
     let answering = tokio::spawn(answer(shared.clone(), address));
     stop.await;
+    info!("stopping after one last collection");
     if timeout(LAST_COLLECTION_WITHIN, shared.collected.notified()).await.is_ok() {
         // The reply is made, and still has to be sent.
         sleep(Duration::from_millis(100)).await;

@@ -43,10 +43,16 @@ fn install(volume: &Path) -> Result<()> {
     let (journals, target) = (volume.join("journals"), volume.join(plugin::FILE_NAME));
     fs::create_dir_all(&journals).with_context(|| format!("cannot make {}", journals.display()))?;
     // The job may be any user, and the agent removes its files: so not sticky.
-    fs::set_permissions(&journals, Permissions::from_mode(0o777))?;
-    // Half a library would crash the process that loads it, so it gets its name only when whole.
+    fs::set_permissions(&journals, Permissions::from_mode(0o777))
+        .with_context(|| format!("cannot let the job write in {}", journals.display()))?;
+    let plugin = plugin::find()?;
+    copy_whole(&plugin, volume, &target).with_context(|| format!("cannot write {}", target.display()))
+}
+
+/// Half a library would crash the process that loads it, so it gets its name only when whole.
+fn copy_whole(library: &Path, volume: &Path, target: &Path) -> std::io::Result<()> {
     let draft = tempfile::NamedTempFile::new_in(volume)?;
-    fs::copy(plugin::find()?, draft.path()).with_context(|| format!("cannot write {}", target.display()))?;
+    fs::copy(library, draft.path())?;
     fs::set_permissions(draft.path(), Permissions::from_mode(0o755))?;
     draft.persist(target)?;
     Ok(())

@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 
 pub(crate) fn parse(text: &str) -> Result<Duration, String> {
     let text = text.trim();
-    if text.parse::<f64>().is_ok() {
+    if text.parse::<f64>().is_ok_and(|number| number.is_finite() && number > 0.0) {
         return Err(format!("give a unit, as in {text}s"));
     }
     let duration = text.to_ascii_lowercase().parse::<SignedDuration>();
@@ -31,7 +31,9 @@ mod tests {
     #[test]
     fn rejects_the_rest_and_says_what_to_write() {
         assert_eq!(parse("10"), Err("give a unit, as in 10s".into()));
-        assert_eq!(parse("soon"), Err("write a time such as 500ms, 10s, 1m30s or 2h".into()));
+        for text in ["soon", "", "0", "-5", "inf", "nan"] {
+            assert_eq!(parse(text), Err("write a time such as 500ms, 10s, 1m30s or 2h".into()), "{text}");
+        }
         assert_eq!(parse("-5s"), Err("it must be more than zero".into()));
         assert_eq!(parse("0s"), Err("it must be more than zero".into()));
     }

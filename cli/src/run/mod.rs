@@ -47,7 +47,10 @@ pub(crate) fn run(Arguments { report, slow_for, stall_after, command }: Argument
         Settings { slow_for, late_for: slow_for, stall_after, ..Settings::default() },
     )?;
 
-    let status = job::run(&command, &plugin, journals.path())?;
+    let status = match job::run(&command, &plugin, journals.path())? {
+        job::Outcome::Ended(status) => status,
+        job::Outcome::NeverStarted(status) => return Ok(status),
+    };
 
     let Some(report) = monitor.finish() else {
         say("profiling failed, so there is no report; the command was not affected");
@@ -63,9 +66,9 @@ pub(crate) fn run(Arguments { report, slow_for, stall_after, command }: Argument
 fn summarize(report: &Report) {
     if report.ranks == 0 && report.notes.is_empty() {
         return say(
-            "no process made an NCCL communicator with the plugin loaded. If the command uses NCCL, that may \
-             be older than 2.23, or 2.27.3, or may not have been given our variables. NCCL_DEBUG=INFO makes \
-             NCCL say why",
+            "no process made an NCCL communicator with the plugin loaded. If the command uses NCCL, check \
+             that it is 2.27.5 or later and that its ranks inherit our variables. NCCL_DEBUG=INFO makes NCCL \
+             say what it loaded",
         );
     }
     let count = |number: usize, noun: &str| format!("{number} {noun}{}", if number == 1 { "" } else { "s" });

@@ -1,0 +1,125 @@
+//! `ncclscope run` leaves the command as it would be without us.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::BufReader;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use rustix::process::Signal;
+
+use crate::{Dist, PLUGIN, Running, assert_says, ends_with, next_line};
+
+#[test]
+fn exit_status_is_the_commands() {
+    let dist = Dist::new();
+    for (script, status) in [("true", 0), ("exit 3", 3), ("exit 255", 255), ("kill -KILL $$", 137)] {
+        ends_with(status, &mut dist.run(&[], script));
+    }
+}
+
+#[test]
+fn input_and_output_pass_through_byte_for_byte() {
+    let (dist, bytes) = (Dist::new(), b"no text: \xff\0\r\nand no last newline");
+    fs::write(dist.path("input"), bytes).unwrap();
+    let input = File::open(dist.path("input")).unwrap();
+    let output = dist.run(&[], "cat; echo its own >&2").stdin(input).output().unwrap();
+    assert_eq!(output.stdout, bytes);
+    assert!(String::from_utf8(output.stderr).unwrap().lines().any(|line| line == "its own"));
+}
+
+#[test]
+fn arguments_are_the_commands_even_if_they_look_like_ours() {
+    let dist = Dist::new();
+    let mut command = dist.ncclscope(&["run", "printf", "%s|", "--report", "a b", "--", "--help"]);
+    let output = command.arg(OsStr::from_bytes(b"\xff")).output().unwrap();
+    assert_eq!(output.stdout, b"--report|a b|--|--help|\xff|");
+}
+
+#[test]
+fn command_gets_our_plugin_and_a_folder_that_goes_when_it_ends() {
+    let dist = Dist::new();
+    let script = r#"test -w "$NCCL_SCOPE_DIR" && printf '%s\n' "$NCCL_PROFILER_PLUGIN" "$NCCL_SCOPE_DIR""#;
+    let output = dist.run(&[], script).env("NCCL_PROFILER_PLUGIN", "other.so").output().unwrap();
+    let printed = String::from_utf8(output.stdout).unwrap();
+    let (plugin, journals) = printed.trim_end().split_once('\n').unwrap();
+    assert_eq!(Path::new(plugin), dist.path(PLUGIN));
+    assert!(!Path::new(journals).exists());
+    assert_says(&String::from_utf8(output.stderr).unwrap(), "replaces NCCL_PROFILER_PLUGIN=other.so");
+}
+
+#[test]
+fn signals_reach_the_command_which_decides_what_follows() {
+    let dist = Dist::new();
+    for signal in [Signal::INT, Signal::QUIT, Signal::TERM, Signal::HUP, Signal::USR1, Signal::USR2] {
+        // A shell cannot trap what it inherits as ignored, and tests may be run under nohup or with `&`.
+        let script = format!("trap 'exit 42' {}; echo ready; read -r never", signal.as_raw());
+        let mut command = dist.ncclscope(&["run", "env", "--default-signal", "sh", "-c", &script]);
+        // In a group of its own it is not in the foreground, where Ctrl-C needs no passing on.
+        command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut running = Running(command.spawn().unwrap());
+        let _open = running.0.stdin.take();
+        assert_eq!(next_line(&mut BufReader::new(running.0.stdout.take().unwrap())), "ready");
+        running.signal(signal);
+        assert_eq!(running.status(), Some(42), "{signal:?}");
+    }
+}
+
+#[test]
+fn command_inherits_an_ignored_signal_as_under_nohup() {
+    let dist = Dist::new();
+    let script = r#"trap '' HUP; exec "$0" run sh -c 'kill -HUP $$; exit 42'"#;
+    ends_with(42, Command::new("sh").args(["-c", script]).arg(dist.path("ncclscope")));
+}
+
+#[test]
+fn standard_error_that_is_closed_or_unread_costs_neither_status_nor_report() {
+    let dist = Dist::new();
+    let script = r#"cd "$0"; exec ./ncclscope run --report closed.json sh -c 'exit 3' 2>&-"#;
+    ends_with(3, Command::new("sh").args(["-c", script]).arg(dist.path("")));
+    let (_, unread) = std::io::pipe().unwrap();
+    ends_with(3, dist.run(&["--report", "unread.json"], "exit 3").stderr(unread));
+    assert!(dist.path("closed.json").exists() && dist.path("unread.json").exists());
+}
+
+#[test]
+fn command_that_cannot_run_gets_the_status_that_a_shell_gives() {
+    let dist = Dist::new();
+    fs::write(dist.path("train.py"), "").unwrap();
+    for (command, status) in [("./no-such-command", 127), ("./train.py", 126)] {
+        let said = ends_with(status, &mut dist.ncclscope(&["run", command]));
+        assert_says(&said, &format!("cannot run {command}"));
+        assert!(!said.contains("NCCL"), "{said}");
+    }
+    assert_says(&ends_with(2, &mut dist.ncclscope(&["run", "--"])), "<COMMAND>");
+}
+
+#[test]
+fn command_that_cannot_run_leaves_an_earlier_report_alone() {
+    let dist = Dist::new();
+    fs::write(dist.path("report.json"), "earlier").unwrap();
+    ends_with(127, &mut dist.ncclscope(&["run", "--report", "report.json", "./no-such-command"]));
+    assert_eq!(fs::read_to_string(dist.path("report.json")).unwrap(), "earlier");
+}
+
+#[test]
+fn bad_durations_are_refused_before_the_job() {
+    let dist = Dist::new();
+    for (flag, advice) in [
+        ("--slow-for=10", "give a unit, as in 10s"),
+        ("--slow-for=0s", "more than zero"),
+        ("--stall-after=-1m", "more than zero"),
+        ("--stall-after=soon", "write a time such as"),
+    ] {
+        assert_says(&dist.refusal(&[flag], 2), advice);
+    }
+}
+
+#[test]
+fn missing_plugin_is_found_out_before_the_job() {
+    let dist = Dist::new();
+    fs::remove_file(dist.path(PLUGIN)).unwrap();
+    assert_says(&dist.refusal(&[], 125), "keep the two files together");
+}
