@@ -23,6 +23,10 @@ demo: debug
 test: debug
 	@e2e/test.sh $(TIERS)
 
+.PHONY: image
+image: build
+	@image/build.sh dist
+
 # To cargo, "all targets" leaves out the tests that a plain `cargo test` does not run.
 lint:
 	cargo fmt --all --check
