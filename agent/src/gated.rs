@@ -53,6 +53,7 @@ struct Window {
 struct Link {
     sampler: Sampler,
     last_arrival: i64,
+    latency: Option<i64>,
     /// The last window through which all of its steps were seen.
     whole_through: Option<i64>,
 }
@@ -119,6 +120,13 @@ impl Gated {
                 link.sampler.interrupt();
             }
             timing::start_groups_together(transfers);
+            // The least of late, since a link that has a queue shows only more.
+            let seen =
+                timing::latency(transfers.iter().map(|it| (it.bytes, it.arrived - it.earliest))).unwrap_or(0);
+            let latency =
+                link.latency.map_or(seen, |known| seen.min(known + known / 64 + 1)).clamp(0, RDMA_LATENCY);
+            link.latency = Some(latency);
+            transfers.iter_mut().for_each(|transfer| transfer.latest += latency + latency / 4);
             timing::take_turns(transfers, Some(link.last_arrival.min(window * WINDOW)));
         }
         let load = Load::of(by_link.values().flat_map(|(_, transfers)| transfers));
@@ -128,7 +136,7 @@ impl Gated {
             for transfer in &transfers {
                 link.last_arrival = transfer.arrived;
                 let rivals = Rivals { at_sender: load.beside(transfer), ..Rivals::default() };
-                let sample = link.sampler.add(transfer, rivals, RDMA_LATENCY);
+                let sample = link.sampler.add(transfer, rivals);
                 // EFA sends small steps eagerly, so their time is not the wire's.
                 if let Some(sample) = sample.filter(|sample| sample.step_bytes >= LARGE_STEP_BYTES) {
                     self.samples.push(now, (key, origin, sample));

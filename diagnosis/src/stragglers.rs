@@ -18,6 +18,10 @@ const LEAST_LATE_BLOCKS: u32 = 3;
 const SURPRISE: f64 = 15.0;
 /// One long pause must not make a job look noisy for good.
 const MOST_EXCESS_AS_NOISE: f64 = 0.3;
+/// Until a job has shown how steady it is, it is presumed to be noisy.
+const PRESUMED_SQUARES: f64 = 0.02;
+/// Nor must one long pause convict.
+const MOST_EXCESS_AS_PROOF: f64 = 0.5;
 const FORGOTTEN_AFTER: Nanos = 600 * SECOND;
 
 #[derive(Default)]
@@ -87,7 +91,7 @@ impl Noise {
     fn proof(&self, runs: usize, tolerated: f64) -> (f64, f64) {
         let surprise = SURPRISE + (runs.max(1) as f64).ln();
         // Only lateness was counted, which is half of the variance.
-        let variance = 2.0 * self.squares / self.blocks.max(1.0);
+        let variance = (2.0 * self.squares + PRESUMED_SQUARES) / (self.blocks + 1.0);
         let chance = ((self.late_blocks - 1.0) / self.blocks.max(1.0)).clamp(f64::MIN_POSITIVE, 0.5);
         (surprise * variance / (2.0 * tolerated), (surprise / -chance.ln()).max(LEAST_LATE_BLOCKS.into()))
     }
@@ -205,7 +209,7 @@ impl Run {
             late_blocks,
             squares: share.clamp(0.0, MOST_EXCESS_AS_NOISE).powi(2),
         });
-        self.score += share.min(MOST_EXCESS_AS_NOISE) - tolerated;
+        self.score += share.min(MOST_EXCESS_AS_PROOF) - tolerated;
         let is_steady =
             self.tally.late_blocks >= proof.1 && self.tally.late_blocks * 3.0 >= self.tally.blocks * 2.0;
         let has_lasted = now - self.first.began >= nanos(settings.late_for);

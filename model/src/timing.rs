@@ -8,10 +8,12 @@ use crate::observation::Connection;
 
 /// Steps below this say more about latency than about the wire.
 pub const LARGE_STEP_BYTES: u32 = 64 << 10;
-/// What starting a burst may cost over RDMA, in nanoseconds, with no fault.
-pub const RDMA_LATENCY: i64 = 12_000;
+/// The most of a step's time, in nanoseconds, that is put down to latency over RDMA.
+pub const RDMA_LATENCY: i64 = 60_000;
 /// Likewise over sockets.
-pub const SOCKET_LATENCY: i64 = 200_000;
+pub const SOCKET_LATENCY: i64 = 300_000;
+/// 800 Gbit/s. No wire takes less time for a step than this one.
+const FASTEST_BYTES_PER_NANO: i64 = 100;
 
 const SAMPLE_STEPS: u32 = 16;
 /// A sample with this much time on the wire may have fewer steps.
@@ -63,6 +65,15 @@ impl Transfer {
     }
 }
 
+/// An upper estimate of a link's latency, from the sizes and times of its steps. Steps that trickle over
+/// a healthy link overlap by their latency, and would pass for a queue unless each starts this much later.
+pub fn latency(steps: impl Iterator<Item = (u32, i64)>) -> Option<i64> {
+    let beyond_the_wire =
+        steps.map(|(bytes, nanos)| (nanos - i64::from(bytes) / FASTEST_BYTES_PER_NANO) as f64);
+    // Not the very quickest: a sender that is descheduled stamps its send late.
+    quantile(&mut beyond_the_wire.collect::<Vec<_>>(), 0.02).map(|nanos| nanos as i64)
+}
+
 /// Under PXN, several ranks' point-to-point sends to one peer are posted together, once the last of
 /// them is ready. Call this on an RDMA link's transfers before [`take_turns`].
 pub fn start_groups_together(transfers: &mut [Transfer]) {
@@ -70,16 +81,21 @@ pub fn start_groups_together(transfers: &mut [Transfer]) {
     transfers.sort_by_key(|transfer| (group(transfer), transfer.arrived));
     let chunks = transfers.chunk_by_mut(|a, b| group(a) == group(b));
     for sends in chunks.filter(|sends| sends[0].connection.point_to_point) {
-        let taken: Vec<_> = sends.iter().map(|send| (send.connection.from, send.latest)).collect();
+        if sends.iter().all(|send| send.connection.from == sends[0].connection.from) {
+            continue;
+        }
+        let originals = sends.to_vec();
         for (index, send) in sends.iter_mut().enumerate() {
-            // Its group is the nearest send of each other rank, before or after it.
-            let mut ranks = vec![send.connection.from];
-            let nearby = (1..MOST_IN_A_GROUP).flat_map(|away| [index.wrapping_sub(away), index + away]);
-            for &(rank, at) in nearby.filter_map(|other| taken.get(other)) {
-                if !ranks.contains(&rank) && at < send.arrived {
-                    ranks.push(rank);
-                    send.latest = send.latest.max(at);
-                }
+            // A group completes as one, so it is the send of each rank that arrived closest to this one.
+            let nearby =
+                index.saturating_sub(MOST_IN_A_GROUP - 1)..originals.len().min(index + MOST_IN_A_GROUP);
+            let mut group: Vec<_> =
+                originals[nearby].iter().filter(|other| other.earliest < send.arrived).collect();
+            group.sort_by_key(|other| (other.connection.from, (other.arrived - send.arrived).abs()));
+            group.dedup_by_key(|other| other.connection.from);
+            for other in group {
+                (send.earliest, send.latest) =
+                    (send.earliest.max(other.earliest), send.latest.max(other.latest));
             }
         }
     }
@@ -223,8 +239,8 @@ struct Sum {
     longest_nanos: i64,
     shortest_nanos: i64,
     rivals: Rivals,
-    /// Each step's nanoseconds a byte on its own connection.
-    paces: Vec<f64>,
+    /// Each step's nanoseconds a byte, on its own connection and on the link.
+    paces: [Vec<f64>; 2],
     /// Whether the link was certainly idle at some time within it.
     has_idled: bool,
     lanes: u64,
@@ -242,8 +258,8 @@ impl Sampler {
         self.previous_arrival = None;
     }
 
-    /// Adds a transfer, and returns a sample if that completes one. Each burst is forgiven `latency`.
-    pub fn add(&mut self, transfer: &Transfer, rivals: Rivals, latency: i64) -> Option<Sample> {
+    /// Adds a transfer, and returns a sample if that completes one.
+    pub fn add(&mut self, transfer: &Transfer, rivals: Rivals) -> Option<Sample> {
         let previous_arrival = self.previous_arrival.replace(transfer.arrived)?;
         let sum = &mut self.sum;
         let began = *sum.began.get_or_insert(transfer.latest);
@@ -256,7 +272,11 @@ impl Sampler {
         sum.rivals.at_receiver += rivals.at_receiver;
         sum.rivals.opposing += rivals.opposing;
         sum.rivals.returning += rivals.returning;
-        sum.paces.push(transfer.own_nanos as f64 / f64::from(transfer.bytes.max(1)));
+        for (paces, nanos) in
+            sum.paces.iter_mut().zip([transfer.own_nanos, transfer.arrived - transfer.latest])
+        {
+            paces.push(nanos as f64 / f64::from(transfer.bytes.max(1)));
+        }
         sum.has_idled |= transfer.earliest > previous_arrival;
         sum.lanes |= 1 << transfer.lane();
         sum.senders |= 1 << (transfer.connection.from % 64);
@@ -266,12 +286,12 @@ impl Sampler {
         if !(has_turns && is_enough) {
             return None;
         }
-        Some(std::mem::take(sum).sample((began, transfer.arrived), latency, &mut self.burst))
+        Some(std::mem::take(sum).sample((began, transfer.arrived), &mut self.burst))
     }
 }
 
 impl Sum {
-    fn sample(&mut self, (began, ended): (i64, i64), latency: i64, burst: &mut Burst) -> Sample {
+    fn sample(&mut self, (began, ended): (i64, i64), burst: &mut Burst) -> Sample {
         /// Healthy TCP loses up to a third of its rate when the same two hosts also send the other way.
         const DUPLEX_ALLOWANCE: f64 = 0.25;
         /// And about as much when its acknowledgements queue behind other traffic.
@@ -280,8 +300,7 @@ impl Sum {
         let Rivals { at_sender, at_receiver, opposing, returning } = self.rivals;
         let busier = self.bytes + at_sender.max(at_receiver);
         let longest = self.longest_nanos.max(1) as f64 / 1e9;
-        let shortest =
-            ((self.shortest_nanos - i64::from(self.bursts) * latency) as f64 * evenness).max(1.0) / 1e9;
+        let shortest = (self.shortest_nanos as f64 * evenness).max(1.0) / 1e9;
         let opposed =
             (busier + DUPLEX_ALLOWANCE * returning).max(opposing.min(busier * MOST_LOST_TO_ACKNOWLEDGEMENTS));
 
@@ -291,7 +310,7 @@ impl Sum {
             *burst = Burst { samples: 1, bits: busier * 8.0, seconds: longest };
         }
         let is_queued =
-            self.bursts <= 1 && self.longest_nanos - self.shortest_nanos <= self.shortest_nanos / 10;
+            self.bursts <= 1 && self.longest_nanos - self.shortest_nanos <= self.shortest_nanos / 5;
         Sample {
             began,
             ended,
@@ -308,12 +327,16 @@ impl Sum {
 
     /// A slow wire slows every step. A descheduled thread stalls a few, and then the wire's pace is
     /// that of the quicker ones: this is their share of the mean, or 1 if the steps are much alike.
+    /// Connections may take turns or interleave, so it is enough that they are alike in either view.
     fn evenness(&mut self) -> f64 {
-        let mean = self.paces.iter().sum::<f64>() / self.paces.len() as f64;
-        quantile(&mut self.paces, 1.0 / 3.0)
-            .map(|quick| quick / mean)
-            .filter(|&share| share < LUMPY_BELOW)
-            .unwrap_or(1.0)
+        let share = |paces: &mut Vec<f64>| {
+            let mean = paces.iter().sum::<f64>() / paces.len() as f64;
+            quantile(paces, 1.0 / 3.0)
+                .map(|quick| quick / mean)
+                .filter(|&share| share < LUMPY_BELOW)
+                .unwrap_or(1.0)
+        };
+        self.paces.iter_mut().map(share).fold(0.0, f64::max)
     }
 }
 

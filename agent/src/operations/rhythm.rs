@@ -29,6 +29,7 @@ pub(super) struct Rhythm {
     last_end: Option<i64>,
     /// The longer times outside NCCL: when each ended, and its length.
     pauses: Vec<(i64, i64)>,
+    has_new_pauses: bool,
     /// By communicator, the bytes of operations in which all members do alike.
     work: BTreeMap<u64, (Shape, f64)>,
     work_halved_at: i64,
@@ -47,9 +48,10 @@ impl Rhythm {
         self.last_end = self.last_end.max(Some(ended));
     }
 
-    /// When full, the short pauses within steps go first, and then the old ones.
     fn add_pause(&mut self, ended: i64, nanos: i64) {
         self.pauses.push((ended, nanos));
+        self.has_new_pauses = true;
+        // When full, the short pauses within steps go first, and then the old ones.
         if self.pauses.len() >= MOST_PAUSES {
             let long = self.long_pause().unwrap_or(0);
             self.pauses.retain(|&(_, nanos)| nanos >= long);
@@ -84,9 +86,22 @@ impl Rhythm {
         self.blind.retain(|&(_, to)| now.age_of(to) <= SPANS_KEPT_FOR);
         self.pauses.retain(|&(ended, _)| ended <= now.nanos && now.age_of(ended) <= PAUSES_KEPT_FOR);
         self.last_end = self.last_end.min(Some(now.nanos));
+        if std::mem::take(&mut self.has_new_pauses) {
+            self.drop_lapsed_rhythm();
+        }
         if now.age_of(self.work_halved_at) > WORK_HALVES_IN {
             self.work_halved_at = now.nanos;
             self.work.values_mut().for_each(|(_, bytes)| *bytes /= 2.0);
+        }
+    }
+
+    /// Long pauses that have stopped coming, while the job goes on, were its start-up and not its steps.
+    fn drop_lapsed_rhythm(&mut self) {
+        let Some((long, period)) = self.long_pause().zip(self.period()) else { return };
+        let since_long = self.pauses.iter().rev().take_while(|&&(_, nanos)| nanos < long);
+        let last_long = self.pauses.iter().rfind(|&&(_, nanos)| nanos >= long).map_or(0, |&(ended, _)| ended);
+        if since_long.filter(|&&(ended, _)| ended - last_long > period * 3 / 2).count() >= 2 {
+            self.pauses.retain(|&(_, nanos)| nanos < long);
         }
     }
 

@@ -150,10 +150,14 @@ impl Link {
         else {
             return;
         };
-        let hardware = Class::hardware(from, to);
+        let (hardware, are_ends_alike) = Class::hardware(from, to);
         self.readings.sort_by_key(|reading| reading.sample.ended);
         for reading in &mut self.readings {
             reading.class = Class::of(&reading.sample, hardware);
+            if !are_ends_alike {
+                // What the faster NIC carries is no standard for a link that the slower one bounds.
+                reading.sample.nic_at_least = reading.sample.nic_at_least.min(reading.sample.rate);
+            }
             if let Some(crowded) =
                 reading.lacks_receiver.and_then(|(receiver, origin)| crowding(receiver, origin))
             {

@@ -30,13 +30,13 @@ pub(super) struct Class {
 }
 
 impl Class {
-    pub(super) fn hardware(from: &Port, to: &Port) -> u64 {
-        let kind = |Port { hardware, .. }: &Port| {
-            let models: Vec<_> =
-                hardware.nics.iter().filter(|_| hardware.uses_rdma).map(|nic| &nic.model).collect();
-            FxBuildHasher.hash_one((hardware.uses_rdma, models))
-        };
-        kind(from).wrapping_add(kind(to))
+    /// Also says whether the two ends are alike.
+    pub(super) fn hardware(from: &Port, to: &Port) -> (u64, bool) {
+        let [from, to] = [from, to].map(|Port { hardware, .. }| {
+            let nics = hardware.nics.iter().filter(|_| hardware.uses_rdma);
+            FxBuildHasher.hash_one((hardware.uses_rdma, nics.map(|nic| &nic.model).collect::<Vec<_>>()))
+        });
+        (from.wrapping_add(to), from == to)
     }
 
     pub(super) fn of(sample: &Sample, hardware: u64) -> Option<Self> {
@@ -68,6 +68,14 @@ impl<const N: usize> Latest<N> {
         self.count += 1;
     }
 
+    /// The best that the median has been, given what it had been.
+    fn best_since(&self, best: Option<f64>) -> Option<f64> {
+        /// Undoes the luck in a maximum, over minutes: far slower than a fault is found.
+        const FADE: f64 = 0.001;
+        let median = self.median().filter(|_| self.count >= 4)?;
+        Some(best.map_or(median, |best| median.max(best - (best - median) * FADE)))
+    }
+
     pub(super) fn median(&self) -> Option<f64> {
         quantile(&mut self.values.map(f64::from)[..self.count.min(N)], 0.5)
     }
@@ -81,17 +89,24 @@ pub(super) struct History {
     sustained: Latest<15>,
     /// The best that `sustained` has been.
     past: Option<f64>,
+    /// The best that `lately` has been, for a link that is never sustained.
+    past_in_bursts: Option<f64>,
 }
 
 impl History {
     pub(super) fn new(class: Class) -> Self {
-        Self { class, samples: 0, lately: Latest::default(), sustained: Latest::default(), past: None }
+        Self {
+            class,
+            samples: 0,
+            lately: Latest::default(),
+            sustained: Latest::default(),
+            past: None,
+            past_in_bursts: None,
+        }
     }
 
     /// Takes one round's samples of its class.
     pub(super) fn learn<'a>(&mut self, samples: impl Iterator<Item = &'a Sample> + Clone, is_suspect: bool) {
-        /// Undoes the luck in a maximum, over minutes: far slower than a fault is found.
-        const FADE: f64 = 0.001;
         let proven = |only_sustained: bool, share| {
             let fitting = samples.clone().filter(|sample| sample.is_sustained || !only_sustained);
             quantile(&mut fitting.map(|sample| sample.nic_at_least).collect::<Vec<_>>(), share)
@@ -100,11 +115,17 @@ impl History {
         // An upper quantile, because a late receiver drags the lower bound down.
         proven(false, STANDARD_QUANTILE).into_iter().for_each(|rate| self.lately.push(rate));
         // Small steps move at the pace of the processors, which comes and goes: they have no past to fall short of.
-        let Some(rate) = proven(true, 0.5).filter(|_| !self.class.is_small && !is_suspect) else { return };
-        self.sustained.push(rate);
-        if let Some(median) = self.sustained.median().filter(|_| self.sustained.count >= 5) {
-            self.past = Some(self.past.map_or(median, |past| median.max(past - (past - median) * FADE)));
+        if !self.class.is_small && !is_suspect {
+            proven(true, 0.5).into_iter().for_each(|rate| self.sustained.push(rate));
+            self.past = self.sustained.best_since(self.past);
+            self.past_in_bursts = self.lately.best_since(self.past_in_bursts);
         }
+    }
+
+    fn own_standard(&self) -> Option<f64> {
+        /// A shaper or a buffer can flatter short bursts.
+        const OF_BURSTS: f64 = 0.85;
+        self.past.or(self.past_in_bursts.map(|rate| rate * OF_BURSTS))
     }
 }
 
@@ -157,7 +178,7 @@ impl References {
             }
             None => self.0.get(&history.class).map(|&rate| Reference { rate, basis: Basis::LikeLinks }),
         };
-        let own = history.past.map(|rate| Reference { rate, basis: Basis::OwnPast });
+        let own = history.own_standard().map(|rate| Reference { rate, basis: Basis::OwnPast });
         outside.into_iter().chain(own).max_by(|a, b| a.rate.total_cmp(&b.rate))
     }
 }

@@ -30,7 +30,7 @@ impl Gating {
         for passage in traffic.passages.iter().filter(|passage| passage.bytes >= LARGE_STEP_BYTES) {
             if let Some(((taken, _), (posted, _))) = passage.sent.zip(passage.received) {
                 self.large_steps += 1;
-                self.sent_before_posted += u64::from(taken + traffic.uncertainty + RDMA_LATENCY < posted);
+                self.sent_before_posted += u64::from(taken + traffic.uncertainty < posted);
             }
         }
     }
@@ -90,8 +90,7 @@ pub(super) fn sample(
                 rivals.opposing = opposing[0].during(transfer).max(opposing[1].during(transfer));
                 rivals.returning = returning.during(transfer);
             }
-            let sample =
-                link.sampler.add(transfer, rivals, if *is_rdma { RDMA_LATENCY } else { SOCKET_LATENCY });
+            let sample = link.sampler.add(transfer, rivals);
             sample.into_iter().for_each(|sample| link.take_sample(sample));
         }
         if breaks.next().is_some() {
@@ -117,7 +116,7 @@ fn loads(all: &[Timed], port: fn(Ports) -> PortId) -> FxHashMap<PortId, Load> {
 
 fn timed(ports: Ports, is_rdma: bool, traffic: &Traffic, previous_arrival: Option<Nanos>) -> Timed {
     let mut timed = Timed { ports, is_rdma, whole: Vec::new(), partial: Vec::new(), breaks: Vec::new() };
-    let latest_shift = latest_shift(traffic);
+    let latest_shift = latest_shift(traffic, if is_rdma { RDMA_LATENCY } else { SOCKET_LATENCY });
     for &Passage { connection, bytes, sent, received, follows_gap } in &traffic.passages {
         let transfer =
             |earliest, latest, arrived| Transfer::new(connection, bytes, (earliest, latest), arrived);
@@ -142,14 +141,12 @@ fn timed(ports: Ports, is_rdma: bool, traffic: &Traffic, previous_arrival: Optio
     timed
 }
 
-/// How much later than it seems a send can really have been. The clocks' uncertainty bounds that, and so
-/// does causality: nothing arrives before it is sent. `None` if the steps do just that, and so are mismatched.
-fn latest_shift(traffic: &Traffic) -> Option<Nanos> {
-    let delays =
-        traffic.passages.iter().filter_map(|passage| Some((passage.received?.1 - passage.sent?.0) as f64));
-    let mut delays: Vec<_> = delays.collect();
-    let typical = timing::quantile(&mut delays, 0.5)? as Nanos;
-    // Not the very quickest: a sender that is descheduled stamps its send late.
-    let quickest = timing::quantile(&mut delays, 0.02)? as Nanos;
-    (typical >= -traffic.uncertainty).then(|| quickest.clamp(-traffic.uncertainty, traffic.uncertainty))
+/// How much later than it seems a send can have begun to arrive. The clocks' uncertainty and the latency bound
+/// that, and so does the quickest step. `None` if steps arrive before they are sent, and so are mismatched.
+fn latest_shift(traffic: &Traffic, most_latency: Nanos) -> Option<Nanos> {
+    let delays = || traffic.passages.iter().filter_map(|it| Some((it.bytes, it.received?.1 - it.sent?.0)));
+    let typical =
+        timing::quantile(&mut delays().map(|(_, delay)| delay as f64).collect::<Vec<_>>(), 0.5)? as Nanos;
+    let shift = timing::latency(delays())?.clamp(-traffic.uncertainty, traffic.uncertainty + most_latency);
+    (typical >= -traffic.uncertainty).then_some(shift)
 }

@@ -95,9 +95,22 @@ fn stuck(scene: &Scene) -> BTreeMap<Connection, Stuck> {
     let sends: FxHashMap<Connection, (RankId, &End)> =
         ends().filter(|(_, end)| end.sends).map(|(rank, end)| (end.connection, (rank, end))).collect();
     let posted = ends().filter(|(_, end)| !end.sends && end.begun > end.finished);
-    let stuck = posted.filter_map(|(receiver, receive)| {
+    let ready = |receive: &End| {
         let &(sender, send) = sends.get(&receive.connection)?;
         let is_ready = send.begun > receive.finished || (send.is_held && send.begun == receive.finished);
+        is_ready.then_some((sender, send))
+    };
+    // Under PXN a node's sends to one peer leave together, so none is ready until all are.
+    let group = |receive: &End| {
+        let sender = scene.roster.rank(scene.roster.member(receive.connection.sender())?)?;
+        let is_grouped = receive.connection.point_to_point && sender.hardware.uses_rdma;
+        is_grouped.then_some((Connection { from: 0, ..receive.connection }, &sender.place.node))
+    };
+    let unready = posted.clone().filter(|(_, receive)| ready(receive).is_none());
+    let incomplete: FxHashSet<_> = unready.filter_map(|(_, receive)| group(receive)).collect();
+    let stuck = posted.filter_map(|(receiver, receive)| {
+        let (sender, send) =
+            ready(receive).filter(|_| group(receive).is_none_or(|group| !incomplete.contains(&group)))?;
         let stuck = Stuck {
             ends: (sender, receiver),
             arrived: receive.finished,
@@ -106,7 +119,7 @@ fn stuck(scene: &Scene) -> BTreeMap<Connection, Stuck> {
             last_seen: scene.now,
             is_all_sent: send.finished > receive.finished,
         };
-        is_ready.then_some((receive.connection, stuck))
+        Some((receive.connection, stuck))
     });
     stuck.collect()
 }
