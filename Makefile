@@ -6,12 +6,17 @@ TIERS := pure api cluster
 # files PATTERN: the checkout's own files of one kind.
 files = $$(find * -path target -prune -o -name '$(1)' -print)
 
-.PHONY: build debug demo test lint
+.PHONY: build plugin bench debug demo test lint
 
-build:
-	cargo build --locked --release --package ncclscope --package ncclscope-plugin
+build: plugin
+	cargo build --locked --release --package ncclscope
 	install -D $(TARGET_DIR)/release/ncclscope dist/ncclscope
-	install -m 644 $(TARGET_DIR)/release/libnccl_profiler_scope.so dist/libnccl-profiler-scope.so
+
+plugin:
+	plugin/build.sh dist/libnccl-profiler-scope.so
+
+bench: build
+	@plugin/bench/run.sh dist
 
 # Asking for examples resolves features as the tests do, so that each dependency is compiled once for both.
 debug:

@@ -4,6 +4,7 @@
 #   fetch.sh api       Kubernetes, etcd and Helm
 #   fetch.sh cluster   what nodes need besides, and Prometheus
 #   fetch.sh lint      the linters for shell and Python
+#   fetch.sh glibc     glibc 2.17 and an unwinder built for it, to link the plugin against
 #
 # A set's folder is named after its recipe, and counts only once it is marked complete. So an interrupted run is
 # redone, a second run waits for the first, and checkouts that want different versions can share the cache.
@@ -23,7 +24,11 @@ case ${1:-} in
     debian=(containerd runc containernetworking-plugins busybox-static nftables iproute2)
     ;;
   lint) conda=(shellcheck=0.11 ruff=0.16 mypy=2) ;;
-  *) die "usage: fetch.sh api|cluster|lint" ;;
+  glibc)
+    platform=linux-$(uname -m | sed s/x86_64/64/)
+    conda=("sysroot_$platform=2.17" "libgcc-devel_$platform=14")
+    ;;
+  *) die "usage: fetch.sh api|cluster|lint|glibc" ;;
 esac
 
 # create_with_rattler PREFIX SPEC...: for a machine with no conda client, borrows one from PyPI.

@@ -1,12 +1,11 @@
-// The callbacks of one all-reduce across nodes, in NCCL's order. An includer may define CALL to wrap each of them.
-#pragma once
+// The callbacks of one all-reduce across nodes, in NCCL's order. To wrap each of them, redefine CALL
+// and all_reduce, and include this again.
 #include "nccl.h"
 
 #ifndef CALL
 #define CALL(call) call
-#endif
-
 enum { CHANNELS = 2, STEPS_EACH_WAY = 8, STEP_BYTES = 512 << 10 };
+#endif
 
 // Each send is offered to the network `offers` times: once on sockets, and over RDMA until the receiver is ready.
 static inline void all_reduce(const Profiler *p, void *context, uint64_t sequence, int offers) {
