@@ -6,7 +6,7 @@ TIERS := pure api cluster
 # files PATTERN: the checkout's own files of one kind.
 files = $$(find * -path target -prune -o -name '$(1)' -print)
 
-.PHONY: build plugin bench debug demo test lint
+.PHONY: build plugin image bench debug demo test lint
 
 build: plugin
 	cargo build --locked --release --package ncclscope
@@ -28,7 +28,6 @@ demo: debug
 test: debug
 	@e2e/test.sh $(TIERS)
 
-.PHONY: image
 image: build
 	@image/build.sh dist
 

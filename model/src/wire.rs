@@ -1,5 +1,7 @@
 //! Requests and replies as CBOR. Either side may be a stranger, so decoding also checks the values.
 
+use minicbor::{Decode, Decoder};
+
 use crate::observation::{Keep, Rank, Reply, Request};
 
 /// The agent's route. Its `v1` is the version of the messages.
@@ -37,7 +39,8 @@ impl Request {
 
     /// The reverse of [`Self::encode`].
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
-        let request: Self = decode(bytes, MAX_REQUEST_BYTES)?;
+        check_size(bytes, MAX_REQUEST_BYTES)?;
+        let request: Self = minicbor::decode(bytes)?;
         let slice = request.slice.into_iter().flat_map(|(from, to)| [from, to]);
         check_times(slice.chain(request.keep.map(|Keep { from, .. }| from)))?;
         Ok(request)
@@ -52,14 +55,16 @@ impl Reply {
 
     /// The reverse of [`Self::encode`].
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
-        let reply: Self = decode(bytes, MAX_REPLY_BYTES)?;
+        check_size(bytes, MAX_REPLY_BYTES)?;
+        check_counts(bytes)?;
+        let reply: Self = minicbor::decode(bytes)?;
         check_times([reply.asked_at, reply.answered_at])?;
         check_times(reply.steps.iter().flat_map(|run| &run.steps).flat_map(|step| [step.began, step.ended]))?;
         check_times(reply.waits.iter().map(|wait| wait.since))?;
         for progress in reply.progress.iter().flatten() {
             check_times(progress.ends.iter().map(|end| end.quiet_since).chain(progress.last_active))?;
         }
-        check_roster(reply.roster.as_deref().unwrap_or_default())?;
+        check_names(reply.roster.as_deref().unwrap_or_default())?;
         Ok(reply)
     }
 }
@@ -68,12 +73,27 @@ fn encode(message: impl minicbor::Encode<()>) -> Vec<u8> {
     minicbor::to_vec(message).expect("a Vec takes any write")
 }
 
-fn decode<T: for<'b> minicbor::Decode<'b, ()>>(bytes: &[u8], most: usize) -> Result<T, DecodeError> {
-    if bytes.len() > most {
-        Err(DecodeError::TooLarge(bytes.len(), most))
-    } else {
-        Ok(minicbor::decode(bytes)?)
-    }
+fn check_size(bytes: &[u8], most: usize) -> Result<(), DecodeError> {
+    (bytes.len() <= most).then_some(()).ok_or(DecodeError::TooLarge(bytes.len(), most))
+}
+
+/// Counts a reply's ranks and NICs without building them: two bytes of a message can make a NIC of a hundred.
+fn check_counts(reply: &[u8]) -> Result<(), DecodeError> {
+    const FIELDS_BEFORE_ROSTER: usize = 4;
+    #[derive(Decode)]
+    struct RankOutline(#[n(6)] HardwareOutline);
+    #[derive(Decode)]
+    struct HardwareOutline(#[n(3)] Vec<Skipped>);
+    #[derive(Decode)]
+    struct Skipped;
+
+    let mut input = Decoder::new(reply);
+    input.array()?;
+    (0..FIELDS_BEFORE_ROSTER).try_for_each(|_| input.skip())?;
+    let roster = input.decode::<Option<Vec<RankOutline>>>()?.unwrap_or_default();
+    let fits = roster.len() <= MOST_RANKS
+        && roster.iter().all(|RankOutline(HardwareOutline(nics))| nics.len() <= MOST_NICS);
+    fits.then_some(()).ok_or(DecodeError::Implausible("more ranks or NICs than a pod can have"))
 }
 
 fn check_times(times: impl IntoIterator<Item = i64>) -> Result<(), DecodeError> {
@@ -81,10 +101,7 @@ fn check_times(times: impl IntoIterator<Item = i64>) -> Result<(), DecodeError> 
     are_plausible.then_some(()).ok_or(DecodeError::Implausible("a time out of range"))
 }
 
-fn check_roster(roster: &[Rank]) -> Result<(), DecodeError> {
-    if roster.len() > MOST_RANKS || roster.iter().any(|rank| rank.hardware.nics.len() > MOST_NICS) {
-        return Err(DecodeError::Implausible("more ranks or NICs than a pod can have"));
-    }
+fn check_names(roster: &[Rank]) -> Result<(), DecodeError> {
     let mut names = roster.iter().flat_map(|Rank { node, hardware, .. }| {
         let of_nics = hardware.nics.iter().flat_map(|nic| [&nic.name].into_iter().chain(&nic.model));
         [node].into_iter().chain(&hardware.gpu).chain(&hardware.gpu_uuid).chain(of_nics)

@@ -130,6 +130,14 @@ fn implausible_replies_are_refused() {
 }
 
 #[test]
+fn millions_of_nics_are_refused_before_any_is_built() {
+    // One rank, whose hardware has 2²¹ NICs. They are empty, so building one would fail as malformed.
+    let start = b"\x8b\x82\0\0\x82\0\0\0\0\x81\x87\0\0\x60\xf6\xf4\x80\x84\xf4\xf6\xf6\x9a\0\x20\0\0";
+    let bytes = [&start[..], &vec![0x80; 1 << 21]].concat();
+    assert!(matches!(Reply::decode(&bytes), Err(DecodeError::Implausible(_))));
+}
+
+#[test]
 fn messages_that_are_too_large_or_cut_short_are_refused() {
     assert!(matches!(Reply::decode(&vec![0; MAX_REPLY_BYTES + 1]), Err(DecodeError::TooLarge(..))));
     assert!(matches!(Request::decode(&[0; MAX_REQUEST_BYTES + 1]), Err(DecodeError::TooLarge(..))));
