@@ -4,13 +4,12 @@
 //! The work is bounded at any rate: of each window of time, only the first steps are looked at.
 
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 
 use ncclscope_journal::Step;
-use ncclscope_model::observation::{Inflow, LocalRank, Member, Pace};
-use ncclscope_model::timing::{
-    self, LARGE_STEP_BYTES, Load, RDMA_LATENCY, Rivals, Sample, Sampler, Transfer,
-};
-use rustc_hash::FxHashMap;
+use ncclscope_model::observation::{Hardware, Inflow, LocalRank, Member, Pace};
+use ncclscope_model::timing::{self, LARGE_STEP_BYTES, Load, Rivals, Sample, Sampler, Transfer};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::rank::connection;
 use crate::rounds::{Now, Recent};
@@ -25,8 +24,25 @@ const CROWD: usize = 8;
 const IDLE_LINK_STAYS_FOR: i64 = 60 * SECOND;
 
 /// Equal for ranks that share a NIC.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct NicId(pub(crate) u64);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct SharedNic {
+    id: u64,
+    /// Otherwise it takes held sends to show that.
+    is_known_to_gate: bool,
+    most_latency: i64,
+}
+
+impl SharedNic {
+    /// Ranks that are nearest to the same RDMA devices share them. With none known, each has its own.
+    pub(crate) fn of(rank: LocalRank, hardware: &Hardware) -> Self {
+        let names: Vec<_> = hardware.nics.iter().map(|nic| &nic.name).collect();
+        Self {
+            id: FxBuildHasher.hash_one((names.is_empty().then_some(rank), names)),
+            is_known_to_gate: hardware.is_infiniband_or_roce(),
+            most_latency: timing::most_latency(hardware),
+        }
+    }
+}
 
 /// A rank's NIC, and the member at the other end.
 type LinkKey = (LocalRank, Member);
@@ -34,7 +50,7 @@ type LinkKey = (LocalRank, Member);
 #[derive(Default)]
 pub(crate) struct Gated {
     held_sends: u32,
-    windows: BTreeMap<(i64, NicId), Window>,
+    windows: BTreeMap<(i64, SharedNic), Window>,
     links: FxHashMap<LinkKey, Link>,
     swept_at: Option<i64>,
     /// With a rank whose data the link carried.
@@ -59,7 +75,7 @@ struct Link {
 }
 
 impl Gated {
-    pub(crate) fn offer(&mut self, carrier: LocalRank, nic: NicId, step: &Step) {
+    pub(crate) fn offer(&mut self, carrier: LocalRank, nic: SharedNic, step: &Step) {
         self.held_sends = self.held_sends.saturating_add(step.was_held.into());
         let window = self.windows.entry((step.ended.div_euclid(WINDOW), nic));
         let window =
@@ -87,14 +103,14 @@ impl Gated {
     pub(crate) fn advance(&mut self, now: Now) {
         let settled = (now.nanos - 100 * MILLISECOND).div_euclid(WINDOW);
         let over: Vec<_> = self.windows.extract_if(.., |&(number, _), _| number < settled).collect();
-        for ((number, _), Window { mut steps, whole_until, .. }) in over {
+        for ((number, nic), Window { mut steps, whole_until, .. }) in over {
             steps.retain(|(_, step)| step.ended <= whole_until);
             steps.sort_by_key(|(_, step)| step.ended);
             let (sends, receives): (Vec<_>, Vec<_>) =
                 steps.into_iter().partition(|(_, step)| step.connection.route.sends);
             self.time_receives(now, &receives);
-            if self.held_sends >= HELD_SENDS_THAT_PROVE_GATING {
-                self.time_sends(now, sends, number, whole_until == i64::MAX);
+            if nic.is_known_to_gate || self.held_sends >= HELD_SENDS_THAT_PROVE_GATING {
+                self.time_sends(now, nic, sends, number, whole_until == i64::MAX);
             }
         }
         self.windows.retain(|&(number, _), _| number * WINDOW < now.nanos + SECOND);
@@ -106,7 +122,14 @@ impl Gated {
         self.crowding.expire(now);
     }
 
-    fn time_sends(&mut self, now: Now, sends: Vec<(LocalRank, Step)>, window: i64, is_whole: bool) {
+    fn time_sends(
+        &mut self,
+        now: Now,
+        nic: SharedNic,
+        sends: Vec<(LocalRank, Step)>,
+        window: i64,
+        is_whole: bool,
+    ) {
         let mut by_link = BTreeMap::<LinkKey, (u32, Vec<Transfer>)>::new();
         for (carrier, Step { connection: end, bytes, began, ended, .. }) in sends {
             let transfer = Transfer::new(connection(end), bytes, (began, began), ended);
@@ -123,9 +146,13 @@ impl Gated {
             // The least of late, since a link that has a queue shows only more.
             let seen =
                 timing::latency(transfers.iter().map(|it| (it.bytes, it.arrived - it.earliest))).unwrap_or(0);
-            let latency =
-                link.latency.map_or(seen, |known| seen.min(known + known / 64 + 1)).clamp(0, RDMA_LATENCY);
+            let latency = link
+                .latency
+                .map_or(seen, |known| seen.min(known + known / 64 + 1))
+                .clamp(0, nic.most_latency);
             link.latency = Some(latency);
+            // EFA sends small steps eagerly, so their time may include waiting for the receiver.
+            transfers.retain(|transfer| transfer.bytes >= LARGE_STEP_BYTES);
             transfers.iter_mut().for_each(|transfer| transfer.latest += latency + latency / 4);
             timing::take_turns(transfers, Some(link.last_arrival.min(window * WINDOW)));
         }
@@ -136,9 +163,7 @@ impl Gated {
             for transfer in &transfers {
                 link.last_arrival = transfer.arrived;
                 let rivals = Rivals { at_sender: load.beside(transfer), ..Rivals::default() };
-                let sample = link.sampler.add(transfer, rivals);
-                // EFA sends small steps eagerly, so their time is not the wire's.
-                if let Some(sample) = sample.filter(|sample| sample.step_bytes >= LARGE_STEP_BYTES) {
+                if let Some(sample) = link.sampler.add(transfer, rivals) {
                     self.samples.push(now, (key, origin, sample));
                 }
             }

@@ -1,16 +1,14 @@
 //! One GPU of one process: its communicators, its operations and the connections that its NIC carries.
 
-use std::hash::{BuildHasher, Hash};
-
 use ncclscope_journal::{self as journal, Communicator, ConnectionState};
 use ncclscope_model::observation::{
     self, CommId, Hardware, LocalRank, Member, Membership, Progress, Reply, Request,
 };
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxHashMap;
 
 use crate::SECOND;
 use crate::flows::Flows;
-use crate::gated::{NicId, Timings};
+use crate::gated::{SharedNic, Timings};
 use crate::metrics::Metrics;
 use crate::operations::{Operations, Shape, Summaries};
 use crate::rounds::Now;
@@ -21,7 +19,7 @@ const LEFT_STAYS_FOR: i64 = 5 * SECOND;
 pub(crate) struct Rank {
     pub(crate) id: LocalRank,
     pub(crate) hardware: Hardware,
-    pub(crate) nic: NicId,
+    pub(crate) nic: SharedNic,
     pub(crate) operations: Operations,
     /// Its number in metrics: the launcher's, else its rank in its first communicator.
     label: u32,
@@ -47,7 +45,7 @@ impl Rank {
         let mut rank = Self {
             id,
             hardware: Hardware { uses_rdma: process.uses_rdma, ..Hardware::default() },
-            nic: NicId::default(),
+            nic: SharedNic::default(),
             operations: Operations::default(),
             label: process.job_rank.filter(|_| is_only_gpu).unwrap_or(first.member.rank),
             has_exited: false,
@@ -58,13 +56,8 @@ impl Rank {
         rank
     }
 
-    /// Ranks that are nearest to the same RDMA devices share them. With none known, each has its own.
     pub(crate) fn find_nic(&mut self) {
-        fn hash(value: impl Hash) -> NicId {
-            NicId(FxBuildHasher.hash_one(value))
-        }
-        let names: Vec<_> = self.hardware.nics.iter().map(|nic| &nic.name).collect();
-        self.nic = if names.is_empty() { hash(self.id) } else { hash(names) };
+        self.nic = SharedNic::of(self.id, &self.hardware);
     }
 
     pub(crate) fn has(&self, member: journal::Member) -> bool {

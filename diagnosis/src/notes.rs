@@ -6,6 +6,9 @@ use ncclscope_model::Link;
 
 use crate::roster::Roster;
 
+/// Start-up leaves links that carried a few bytes once.
+const WORTH_A_NOTE_FROM_BYTES: u64 = 1 << 20;
+
 pub(crate) fn about(roster: &Roster, links: &[Link]) -> Vec<String> {
     [unseen_ranks(roster), idle_rdma(roster, links), unmeasured(links)].into_iter().flatten().collect()
 }
@@ -30,10 +33,11 @@ fn idle_rdma(roster: &Roster, links: &[Link]) -> Option<String> {
 }
 
 fn unmeasured(links: &[Link]) -> Option<String> {
+    let links: Vec<_> = links.iter().filter(|link| link.bytes >= WORTH_A_NOTE_FROM_BYTES).collect();
     let count = links.iter().filter(|link| link.bits_per_second.is_none()).count();
     (count > 0).then(|| {
         format!(
-            "{count} of {} links are unmeasured: they carried too little, or too small steps, to be timed. \
+            "{count} of {} busy links are unmeasured: they carried too little, or too small steps, to be timed. \
              That does not show them to be healthy.",
             links.len()
         )

@@ -19,7 +19,7 @@ const SURPRISE: f64 = 15.0;
 /// One long pause must not make a job look noisy for good.
 const MOST_EXCESS_AS_NOISE: f64 = 0.3;
 /// Until a job has shown how steady it is, it is presumed to be noisy.
-const PRESUMED_SQUARES: f64 = 0.02;
+const PRESUMED_SQUARES: f64 = 0.04;
 /// Nor must one long pause convict.
 const MOST_EXCESS_AS_PROOF: f64 = 0.5;
 const FORGOTTEN_AFTER: Nanos = 600 * SECOND;

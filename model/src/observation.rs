@@ -103,6 +103,16 @@ pub struct Hardware {
     #[n(3)] pub nics: Vec<Nic>,
 }
 
+impl Hardware {
+    /// Whether it is known to use an RDMA device other than Amazon's EFA.
+    pub fn is_infiniband_or_roce(&self) -> bool {
+        const AMAZON: &str = "1d0f:";
+        let is_other =
+            |nic: &Nic| nic.model.as_ref().is_some_and(|model| !model.replace("0x", "").starts_with(AMAZON));
+        self.uses_rdma && !self.nics.is_empty() && self.nics.iter().all(is_other)
+    }
+}
+
 /// An RDMA device, and what its port says of itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
 #[rustfmt::skip]

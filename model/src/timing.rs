@@ -4,14 +4,10 @@
 //! When a transfer's time on the wire began is seldom known exactly, so a rate has two bounds. Only
 //! the upper one may accuse a link, and only the lower one may vouch for it or set the standard for others.
 
-use crate::observation::Connection;
+use crate::observation::{Connection, Hardware};
 
 /// Steps below this say more about latency than about the wire.
 pub const LARGE_STEP_BYTES: u32 = 64 << 10;
-/// The most of a step's time, in nanoseconds, that is put down to latency over RDMA.
-pub const RDMA_LATENCY: i64 = 60_000;
-/// Likewise over sockets.
-pub const SOCKET_LATENCY: i64 = 300_000;
 /// 800 Gbit/s. No wire takes less time for a step than this one.
 const FASTEST_BYTES_PER_NANO: i64 = 100;
 
@@ -22,6 +18,8 @@ const SAMPLE_NANOS: i64 = 25_000_000;
 const TURNS_PER_CONNECTION: u32 = 4;
 /// A sample is lumpy if a third of its steps took less than this share of the mean.
 const LUMPY_BELOW: f64 = 0.6;
+/// Lumps excuse no more than this, or a wire could be as slow as it liked beside a busy processor.
+const LEAST_EVENNESS: f64 = 0.45;
 /// How many samples back a burst's rate is remembered.
 const BURST_MEMORY: u32 = 16;
 /// `NCCL_NET_IB_MAX_RECVS`.
@@ -62,6 +60,15 @@ impl Transfer {
     fn certain_bytes(&self) -> f64 {
         f64::from(self.bytes) * (self.arrived - self.latest) as f64
             / (self.arrived - self.earliest).max(1) as f64
+    }
+}
+
+/// The most of a step's time, in nanoseconds, that is put down to latency.
+pub fn most_latency(hardware: &Hardware) -> i64 {
+    match hardware.uses_rdma {
+        true if hardware.is_infiniband_or_roce() => 15_000,
+        true => 100_000,
+        false => 300_000,
     }
 }
 
@@ -260,7 +267,12 @@ impl Sampler {
 
     /// Adds a transfer, and returns a sample if that completes one.
     pub fn add(&mut self, transfer: &Transfer, rivals: Rivals) -> Option<Sample> {
-        let previous_arrival = self.previous_arrival.replace(transfer.arrived)?;
+        let Some(previous_arrival) = self.previous_arrival.replace(transfer.arrived) else {
+            // Its wait may be what lets the next ones arrive so fast.
+            let seconds = (transfer.arrived - transfer.earliest) as f64 / 1e9;
+            self.burst = Burst { samples: 1, bits: f64::from(transfer.bytes) * 8.0, seconds };
+            return None;
+        };
         let sum = &mut self.sum;
         let began = *sum.began.get_or_insert(transfer.latest);
         sum.steps += 1;
@@ -294,13 +306,14 @@ impl Sum {
     fn sample(&mut self, (began, ended): (i64, i64), burst: &mut Burst) -> Sample {
         /// Healthy TCP loses up to a third of its rate when the same two hosts also send the other way.
         const DUPLEX_ALLOWANCE: f64 = 0.25;
-        /// And about as much when its acknowledgements queue behind other traffic.
+        /// And about as much on a shared NIC, when its acknowledgements queue behind other traffic.
         const MOST_LOST_TO_ACKNOWLEDGEMENTS: f64 = 1.5;
         let evenness = self.evenness();
         let Rivals { at_sender, at_receiver, opposing, returning } = self.rivals;
         let busier = self.bytes + at_sender.max(at_receiver);
         let longest = self.longest_nanos.max(1) as f64 / 1e9;
         let shortest = (self.shortest_nanos as f64 * evenness).max(1.0) / 1e9;
+        let opposing = if busier > self.bytes * 1.25 { opposing } else { 0.0 };
         let opposed =
             (busier + DUPLEX_ALLOWANCE * returning).max(opposing.min(busier * MOST_LOST_TO_ACKNOWLEDGEMENTS));
 
@@ -336,7 +349,7 @@ impl Sum {
                 .filter(|&share| share < LUMPY_BELOW)
                 .unwrap_or(1.0)
         };
-        self.paces.iter_mut().map(share).fold(0.0, f64::max)
+        self.paces.iter_mut().map(share).fold(LEAST_EVENNESS, f64::max)
     }
 }
 

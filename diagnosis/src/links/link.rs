@@ -46,7 +46,8 @@ pub(super) struct Link {
 pub(super) struct Shortfall {
     pub(super) reference: Reference,
     pub(super) rate: Latest<48>,
-    pub(super) nic_rate: Latest<48>,
+    /// What the sender's NIC carried meanwhile, and the receiver's.
+    pub(super) nic_rates: [Latest<48>; 2],
 }
 
 /// A link that its sender times alone.
@@ -234,11 +235,15 @@ impl Link {
 
     fn note_shortfall(&mut self, sample: &Sample, reference: Reference) {
         let fresh =
-            || Box::new(Shortfall { reference, rate: Latest::default(), nic_rate: Latest::default() });
+            || Box::new(Shortfall { reference, rate: Latest::default(), nic_rates: Default::default() });
         let shortfall = self.shortfall.get_or_insert_with(fresh);
         shortfall.reference = reference;
         shortfall.rate.push(sample.rate);
-        shortfall.nic_rate.push(sample.nic_at_least);
+        for (rates, at_most) in
+            shortfall.nic_rates.iter_mut().zip([sample.sender_at_most, sample.receiver_at_most])
+        {
+            rates.push(at_most.min(sample.nic_at_least.max(sample.rate)));
+        }
     }
 
     pub(super) fn is_suspect(&self) -> bool {
@@ -286,7 +291,7 @@ fn votes(sample: &Sample, threshold: f64, is_slow: bool) -> [Vote; 3] {
         _ if is_slow => vote(slow, -1.0),
         _ if at_most >= recovered_at => vote(-4.0, 3.0),
         _ if at_most >= threshold => vote(-4.0, 0.0),
-        _ => vote(-0.25, 0.0),
+        _ => vote(-0.4, 0.0),
     };
     [itself, nic(sample.sender_at_most), nic(sample.receiver_at_most)]
 }

@@ -38,7 +38,7 @@ impl Witness {
             since: evidence.iter().filter_map(Evidence::suspect_since).min()?,
             is_confirmed: evidence.iter().any(Evidence::is_confirmed),
             rate: shortfall.rate.median()?,
-            nic_rate: shortfall.nic_rate.median()?,
+            nic_rate: shortfall.nic_rates.iter().filter_map(|rates| rates.median()).reduce(f64::max)?,
             reference: shortfall.reference,
         })
     }
@@ -105,7 +105,7 @@ impl Search<'_> {
             }
         }
         let mut sets: Vec<_> = sets.into_iter().collect();
-        sets.sort_by_key(|(_, members)| std::cmp::Reverse(members.len()));
+        sets.sort_by_key(|((name, _), members)| (std::cmp::Reverse(members.len()), name != FABRIC));
         for ((name, _), members) in sets {
             let witnesses: Vec<_> =
                 members.iter().filter_map(|ports| slow(self.unexplained.get_key_value(ports)?)).collect();
@@ -167,7 +167,10 @@ impl Search<'_> {
         let seen = links.iter().filter_map(|&ports| {
             let link = self.unexplained.get(&ports)?;
             let side = if ports.0 == port { link.sender } else { link.receiver };
-            Some((ports.0 == port, Witness::of(ports, link, &[link.itself, side])))
+            let nic_rate =
+                link.shortfall.as_ref().and_then(|of| of.nic_rates[usize::from(ports.0 != port)].median());
+            let witness = Witness::of(ports, link, &[link.itself, side]).zip(nic_rate);
+            Some((ports.0 == port, witness.map(|(witness, nic_rate)| Witness { nic_rate, ..witness })))
         });
         let seen: Vec<_> = seen.collect();
         let witnesses = |side: Option<bool>| {

@@ -3,7 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use ncclscope_model::timing::{self, LARGE_STEP_BYTES, Load, RDMA_LATENCY, Rivals, SOCKET_LATENCY, Transfer};
+use ncclscope_model::observation::Hardware;
+use ncclscope_model::timing::{self, LARGE_STEP_BYTES, Load, Rivals, Transfer};
 use rustc_hash::FxHashMap;
 
 use super::Ports;
@@ -63,9 +64,8 @@ pub(super) fn sample(
         if gating.is_disproved() {
             link.stop_trusting_sender();
         }
-        if !link.is_gated() {
-            let is_rdma = roster.port(ports.0).is_some_and(|port| port.hardware.uses_rdma);
-            all.push(timed(ports, is_rdma, &traffic, link.sampler.previous_arrival()));
+        if let Some(sender) = roster.port(ports.0).filter(|_| !link.is_gated()) {
+            all.push(timed(ports, &sender.hardware, &traffic, link.sampler.previous_arrival()));
         }
     }
     let leaving = loads(&all, |(from, _)| from);
@@ -114,9 +114,10 @@ fn loads(all: &[Timed], port: fn(Ports) -> PortId) -> FxHashMap<PortId, Load> {
         .collect()
 }
 
-fn timed(ports: Ports, is_rdma: bool, traffic: &Traffic, previous_arrival: Option<Nanos>) -> Timed {
+fn timed(ports: Ports, sender: &Hardware, traffic: &Traffic, previous_arrival: Option<Nanos>) -> Timed {
+    let is_rdma = sender.uses_rdma;
     let mut timed = Timed { ports, is_rdma, whole: Vec::new(), partial: Vec::new(), breaks: Vec::new() };
-    let latest_shift = latest_shift(traffic, if is_rdma { RDMA_LATENCY } else { SOCKET_LATENCY });
+    let latest_shift = latest_shift(traffic, timing::most_latency(sender));
     for &Passage { connection, bytes, sent, received, follows_gap } in &traffic.passages {
         let transfer =
             |earliest, latest, arrived| Transfer::new(connection, bytes, (earliest, latest), arrived);
