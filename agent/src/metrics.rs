@@ -19,6 +19,7 @@ pub(crate) struct Metrics {
     registry: Registry,
     operations: Family<ByOperation, Counter>,
     operation_bytes: Family<ByOperation, Counter>,
+    operation_bus_bytes: Family<ByOperation, Counter<f64, AtomicU64>>,
     operation_seconds: Family<ByOperation, Counter<f64, AtomicU64>>,
     sent_bytes: Family<[(&'static str, u32); 1], Counter>,
     received_bytes: Family<[(&'static str, u32); 1], Counter>,
@@ -43,6 +44,7 @@ impl Default for Metrics {
         Self {
             operations: add(r, "operations", "Operations that the rank finished"),
             operation_bytes: add(r, "operation_bytes", "Their size, as nccl-tests counts it"),
+            operation_bus_bytes: add(r, "operation_bus_bytes", "That size times the bus bandwidth factor"),
             operation_seconds: add(r, "operation_seconds", "Their time, including waits for other ranks"),
             sent_bytes: add(r, "network_sent_bytes", "Bytes that the rank's NIC sent for NCCL"),
             received_bytes: add(r, "network_received_bytes", "Bytes that the rank's NIC received for NCCL"),
@@ -63,6 +65,7 @@ impl Metrics {
         let labels = ([("rank", rank)], [("operation", done.function.name())]);
         self.operations.get_or_create(&labels).inc();
         self.operation_bytes.get_or_create(&labels).inc_by(done.bytes);
+        self.operation_bus_bytes.get_or_create(&labels).inc_by(done.bus_bytes());
         self.operation_seconds.get_or_create(&labels).inc_by(done.nanos.unwrap_or(0) as f64 / 1e9);
     }
 

@@ -38,6 +38,20 @@ pub(crate) struct Done {
     pub(crate) function: Function,
     pub(crate) bytes: u64,
     pub(crate) nanos: Option<i64>,
+    pub(crate) ranks: u32,
+}
+
+impl Done {
+    /// What nccl-tests divides by the time to get bus bandwidth.
+    pub(crate) fn bus_bytes(&self) -> f64 {
+        let others_share = 1.0 - 1.0 / f64::from(self.ranks.max(1));
+        let factor = match self.function {
+            Function::AllReduce => 2.0 * others_share,
+            Function::AllGather | Function::ReduceScatter | Function::AllToAll => others_share,
+            _ => 1.0,
+        };
+        self.bytes as f64 * factor
+    }
 }
 
 #[derive(Default)]
@@ -151,7 +165,7 @@ impl Operations {
                 self.rhythm.blind(began, ended);
             }
         }
-        Some(Done { function, bytes: bytes?, nanos })
+        Some(Done { function, bytes: bytes?, nanos, ranks: shape.ranks })
     }
 
     /// Each unsettled operation that the rank has entered, with its function and when it began.

@@ -34,7 +34,7 @@ struct Times {
 }
 
 impl Summaries {
-    pub(crate) fn add(&mut self, &Done { function, bytes, nanos }: &Done) {
+    pub(crate) fn add(&mut self, &Done { function, bytes, nanos, .. }: &Done) {
         let has_room = self.0.len() < MOST_SIZES || self.0.contains_key(&(function, bytes));
         let bytes = if has_room { bytes } else { bytes.checked_ilog2().map_or(0, |power| 1 << power) };
         let times = self.0.entry((function, bytes)).or_default();

@@ -11,7 +11,7 @@ use ncclscope_journal::{Reader, SWITCH_FILE};
 use ncclscope_model::Request;
 use ncclscope_model::observation::Rank;
 
-use crate::job::{Job, compile, drain, files, folder};
+use crate::job::{COLL, GROUP, Job, P2P, compile, drain, files, folder};
 
 fn roster(agent: &mut Folder) -> Vec<Rank> {
     agent.answer(&Request::default()).roster.unwrap()
@@ -56,6 +56,36 @@ fn an_agent_that_starts_late_or_again_has_the_running_totals() {
         job.work(context, sequence);
         let total = format!("ncclscope_network_sent_bytes_total{{rank=\"0\"}} {}", 512 * (sequence + 1));
         assert_exports(&mut Folder::new(&job.folder), &total);
+    }
+}
+
+#[test]
+fn sizes_and_bus_factors_are_those_of_nccl_tests() {
+    let mut job = Job::new(5, &[]);
+    let context = job.init(1, 0);
+    for function in ["AllReduce", "AllGather", "ReduceScatter", "Broadcast", "Reduce"] {
+        job.start(context, COLL, 0, &format!("{function} 0 100 ncclFloat32 RING LL"));
+    }
+    let (all_to_all, send) = (job.start(context, GROUP, 0, ""), job.start(context, GROUP, 0, ""));
+    for (function, peer) in (0..4).flat_map(|peer| [("Send", peer), ("Recv", peer)]) {
+        job.start(context, P2P, all_to_all, &format!("{function} {peer} 100 ncclFloat32"));
+    }
+    job.start(context, P2P, send, "Send 1 100 ncclFloat32");
+    job.kill();
+
+    let mut agent = Folder::new(&job.folder);
+    for (operation, bytes, bus_bytes) in [
+        ("AllReduce", 400, 600),
+        ("AllGather", 1600, 1200),
+        ("ReduceScatter", 1600, 1200),
+        ("AllToAll", 1600, 1200),
+        ("Broadcast", 400, 400),
+        ("Reduce", 400, 400),
+        ("Send", 400, 400),
+    ] {
+        let labels = format!("{{rank=\"0\",operation=\"{operation}\"}}");
+        assert_exports(&mut agent, &format!("ncclscope_operation_bytes_total{labels} {bytes}"));
+        assert_exports(&mut agent, &format!("ncclscope_operation_bus_bytes_total{labels} {bus_bytes}.0"));
     }
 }
 
