@@ -11,7 +11,8 @@ die() { echo "build.sh: $*" >&2; exit 1; }
 
 # build RUSTC_FLAG...
 build() {
-  cargo rustc --locked --release --package ncclscope-plugin --lib -- "$@"
+  CARGO_PROFILE_RELEASE_LTO=true CARGO_PROFILE_RELEASE_CODEGEN_UNITS=1 \
+    cargo rustc --locked --release --package ncclscope-plugin --crate-type cdylib -- "$@"
   install -D -m 644 "$target/release/libnccl_profiler_scope.so" "$output"
 }
 

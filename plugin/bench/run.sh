@@ -22,7 +22,7 @@ for threads in 1 8; do
 done
 
 exec 3<>"/dev/tcp/127.0.0.1/$(grep --only-matching --perl-regexp 'listening on 127.0.0.1:\K\d+' "$work/log")"
-printf 'GET /metrics HTTP/1.0\r\n\r\n' >&3
+env printf 'GET /metrics HTTP/1.0\r\n\r\n' >&3
 metrics=$(grep -E '^ncclscope_(operations|lost_records)_total' <&3)
 printf '\nThe agent has:\n%s\n' "$metrics"
 grep --quiet 'lost_records_total 0$' <<<"$metrics"

@@ -61,6 +61,11 @@ impl Handle {
     }
 
     #[inline(always)]
+    pub(crate) fn has_stop_to_record(self) -> bool {
+        matches!(self.kind(), kind::UNTRACKED | kind::SENDING | kind::RECEIVING | kind::SEND_STEP)
+    }
+
+    #[inline(always)]
     pub(crate) fn operation(self) -> OperationId {
         OperationId::from_bits(self.0 >> OPERATION_SHIFT)
     }

@@ -80,6 +80,12 @@ impl Recorder {
         (handle.kind() == kind::OPERATION && self.journal.owns(context)).then(|| handle.operation())
     }
 
+    /// Whether another offer of this send would add nothing.
+    #[inline(always)]
+    pub(crate) fn knows_is_held(&self, step: Handle) -> bool {
+        self.journal.step_is_held(step.connection())
+    }
+
     /// `argument` is read only for states that have one.
     #[inline(always)]
     pub(crate) fn state(

@@ -84,7 +84,7 @@ pub(crate) mod connection {
     pub(crate) const FINISHED: usize = 4;
     pub(crate) const BYTES: usize = 5;
     pub(crate) const LAST_END: usize = 6;
-    /// How often the next send has been offered to the network.
+    /// How often the next send has been offered to the network, up to twice.
     pub(crate) const OFFERS: usize = 7;
     /// Two words a step: when it began (0 if not in flight), and its `step_word`.
     pub(crate) const IN_FLIGHT: usize = 8;

@@ -16,6 +16,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ncclscope_journal::Context;
 
+use crate::event::state::{KERNEL_STOPPED, RECEIVE_ARRIVED, RECEIVE_POSTED, SEND_OFFERED, SEND_TAKEN};
 use crate::event::{Event, kind};
 use crate::handle::Handle;
 use crate::host::Host;
@@ -170,16 +171,42 @@ unsafe extern "C" fn start_other<H: Host, V: Version>(
     SUCCESS
 }
 
+/// Each state that we use has a function of its own, so that none saves the registers that another needs.
+///
 /// # Safety
 /// `argument` is null or points to eight readable bytes.
 unsafe extern "C" fn record_state<H: Host>(handle: Handle, state: c_int, argument: *const u64) -> c_int {
     // SAFETY: the caller's promise.
+    unsafe {
+        if state == SEND_OFFERED {
+            // RDMA sends this in a tight loop.
+            let is_news = guarded::<H, _>(false, |recorder| !recorder.knows_is_held(handle));
+            return if is_news { record::<H, SEND_OFFERED>(handle, argument) } else { SUCCESS };
+        }
+        match state {
+            SEND_TAKEN => record::<H, SEND_TAKEN>(handle, argument),
+            RECEIVE_POSTED => record::<H, RECEIVE_POSTED>(handle, argument),
+            RECEIVE_ARRIVED => record::<H, RECEIVE_ARRIVED>(handle, argument),
+            KERNEL_STOPPED => record::<H, KERNEL_STOPPED>(handle, argument),
+            _ => SUCCESS,
+        }
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn record<H: Host, const STATE: c_int>(handle: Handle, argument: *const u64) -> c_int {
+    // SAFETY: as in `record_state`.
     let argument = || unsafe { argument.as_ref() }.copied().unwrap_or(0);
-    guarded::<H, _>((), |recorder| recorder.state(handle, state, argument, H::now));
+    guarded::<H, _>((), |recorder| recorder.state(handle, STATE, argument, H::now));
     SUCCESS
 }
 
 extern "C" fn stop_event<H: Host>(handle: Handle) -> c_int {
+    if handle.has_stop_to_record() { record_stop::<H>(handle) } else { SUCCESS }
+}
+
+#[inline(never)]
+extern "C" fn record_stop<H: Host>(handle: Handle) -> c_int {
     guarded::<H, _>((), |recorder| recorder.stop(handle, H::now));
     SUCCESS
 }

@@ -78,12 +78,18 @@ impl Writer {
         self.add(slot.first_word() + word::OFFERS, 1) == 0
     }
 
+    /// Whether the next send has been offered more than once.
+    #[inline(always)]
+    pub fn step_is_held(&self, slot: ConnectionSlot) -> bool {
+        self.get(slot.first_word() + word::OFFERS) > 1
+    }
+
     /// Notes that the network took a send, or that a receive (of no bytes yet) was posted.
     #[inline(always)]
     pub fn step_began(&self, slot: ConnectionSlot, step: u64, bytes: u64, now: u64) {
         let (first, flight) = (slot.first_word(), in_flight(slot, step));
         let ordinal = self.add(first + word::BEGUN, 1);
-        let held = if self.get(first + word::OFFERS) > 1 { STEP_WAS_HELD } else { 0 };
+        let held = if self.step_is_held(slot) { STEP_WAS_HELD } else { 0 };
         self.set(first + word::OFFERS, 0);
         self.set(flight, now);
         self.set(flight + 1, ordinal << 32 | held | bytes.min(STEP_BYTES));

@@ -14,6 +14,8 @@ use crate::layout::{header, lane, scatter};
 
 /// How many lanes, from the one that its id hashes to, a thread may use.
 const PROBES: usize = 8;
+/// The ring is larger than a core's cache, so a record's line is asked for this many records early.
+const PREFETCH_AHEAD: u64 = 8;
 
 /// The ring's algorithm, over a journal's words or the model checker's.
 pub(crate) trait Ring: Size {
@@ -21,11 +23,13 @@ pub(crate) trait Ring: Size {
     fn store(&self, index: usize, value: u64, order: Ordering);
     /// Counts a chunk as handed out. A reader that finds the chunk overwritten must find it counted.
     fn take_chunk(&self) -> u64;
+    fn prefetch(&self, _index: usize) {}
 
     #[inline(always)]
     fn append_as(&self, thread: u64, tag: u32, payload: [u64; 3]) {
         let position =
             self.advance(Self::home(thread), thread).unwrap_or_else(|| self.advance_elsewhere(thread));
+        self.prefetch(Self::first_word_of(position.wrapping_add(PREFETCH_AHEAD)));
         let first = Self::first_word_of(position);
         for (index, word) in payload.into_iter().enumerate() {
             self.store(first + index, word, Relaxed);
@@ -104,6 +108,14 @@ impl Ring for Writer {
         let chunk = self.word(header::NEXT_CHUNK).fetch_add(1, Relaxed);
         fence(Release);
         chunk
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    fn prefetch(&self, index: usize) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every x86-64 processor has the instruction, and it is only a hint.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(self.word(index).as_ptr().cast()) }
     }
 }
 
