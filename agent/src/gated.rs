@@ -153,7 +153,9 @@ impl Gated {
             link.latency = Some(latency);
             // EFA sends small steps eagerly, so their time may include waiting for the receiver.
             transfers.retain(|transfer| transfer.bytes >= LARGE_STEP_BYTES);
-            transfers.iter_mut().for_each(|transfer| transfer.latest += latency + latency / 4);
+            // EFA sprays packets over many paths, so its latency varies more.
+            let jitter = if nic.is_known_to_gate { latency / 4 } else { latency * 3 / 4 };
+            transfers.iter_mut().for_each(|transfer| transfer.latest += latency + jitter);
             timing::take_turns(transfers, Some(link.last_arrival.min(window * WINDOW)));
         }
         let load = Load::of(by_link.values().flat_map(|(_, transfers)| transfers));

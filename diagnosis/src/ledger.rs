@@ -203,3 +203,52 @@ fn draft(claim: &Claim, since: Timestamp, detected_at: Timestamp) -> Finding {
         until: None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn claim(name: &str, since: Nanos, explains: &[&str]) -> Verdict {
+        let shared = |name: &str| Cause::Shared(name.into());
+        let explains = explains.iter().copied().map(shared).collect();
+        let site = Site::At(Place::default());
+        Claim { cause: shared(name), site, figure: Figure::None, message: "Slow.".into(), since, explains }
+            .into()
+    }
+
+    fn time(seconds: i64) -> Timestamp {
+        Timestamp::constant(seconds, 0)
+    }
+
+    fn round(ledger: &mut Ledger, seconds: i64, verdicts: Vec<Verdict>) -> Vec<Finding> {
+        ledger.settle(verdicts, seconds * SECOND, time(seconds));
+        ledger.findings()
+    }
+
+    #[test]
+    fn a_fault_that_returns_is_one_finding_that_says_it_flaps() {
+        let ledger = &mut Ledger::default();
+        let first = round(ledger, 10, vec![claim("a", 0, &[])]).remove(0);
+        let ended = Verdict::Ended(Cause::Shared("a".into()), 15 * SECOND);
+        assert_eq!(round(ledger, 20, vec![ended])[0].until, Some(time(15)));
+        let message = "Slow. It is flapping: it has come 2 times.".into();
+        assert_eq!(round(ledger, 40, vec![claim("a", 30 * SECOND, &[])]), [Finding { message, ..first }]);
+    }
+
+    #[test]
+    fn a_wider_cause_takes_over_the_finding_that_it_explains() {
+        let ledger = &mut Ledger::default();
+        let first = round(ledger, 10, vec![claim("a", 0, &[])]).remove(0);
+        assert_eq!(
+            round(ledger, 11, vec![claim("b", SECOND, &["a"])]),
+            [Finding { shared: Some("b".into()), ..first }]
+        );
+    }
+
+    #[test]
+    fn silence_clears_nothing() {
+        let ledger = &mut Ledger::default();
+        let open = round(ledger, 10, vec![claim("a", 0, &[])]);
+        assert_eq!(round(ledger, 11, vec![Verdict::NoData(FindingKind::SlowLink)]), open);
+    }
+}

@@ -92,3 +92,46 @@ impl Evidence {
         self.ended_at.take()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SLOW: Vote = Vote { slow: 1.0, recovered: -2.0 };
+    const FAST: Vote = Vote { slow: -4.0, recovered: 3.0 };
+
+    /// Ten samples a second.
+    fn watch(evidence: &mut Evidence, tenths: std::ops::Range<Nanos>, vote: impl Fn(Nanos) -> Vote) {
+        for tenth in tenths {
+            let at = tenth * SECOND / 10;
+            evidence.add(vote(tenth), 1.0, (at, at), &Settings::default());
+        }
+    }
+
+    #[test]
+    fn a_fault_is_confirmed_once_it_has_lasted_and_is_dated_from_its_start() {
+        let mut evidence = Evidence::default();
+        watch(&mut evidence, 0..149, |tenth| if tenth < 50 { FAST } else { SLOW });
+        assert_eq!((evidence.is_confirmed(), evidence.suspect_since()), (false, Some(5 * SECOND)));
+        watch(&mut evidence, 149..151, |_| SLOW);
+        assert!(evidence.is_confirmed());
+        watch(&mut evidence, 200..260, |_| FAST);
+        assert_eq!((evidence.is_confirmed(), evidence.take_end()), (false, Some(20 * SECOND)));
+    }
+
+    #[test]
+    fn a_link_that_is_fast_a_quarter_of_the_time_has_no_ceiling() {
+        let mut evidence = Evidence::default();
+        watch(&mut evidence, 0..10_000, |tenth| if tenth % 4 == 0 { FAST } else { SLOW });
+        assert!(!evidence.is_confirmed());
+    }
+
+    #[test]
+    fn two_slow_moments_far_apart_have_not_lasted() {
+        let mut evidence = Evidence::default();
+        for at in [0, 60 * SECOND] {
+            evidence.add(SLOW, WEIGHT_OF_A_ROUND, (at, at), &Settings::default());
+        }
+        assert!(!evidence.is_confirmed());
+    }
+}

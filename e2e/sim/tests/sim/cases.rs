@@ -70,3 +70,19 @@ fn the_first_healthy_jobs_raise_no_alarm() {
         assert_eq!(case.play().verdicts, [], "seed {seed}: {case}");
     }
 }
+
+/// Each of these once blamed a healthy place.
+#[test]
+fn victims_are_not_blamed() {
+    let cases = [
+        (20, "sends that wait for a hung rank's share of a PXN group"),
+        (55, "EFA links that trickle behind a slow NIC"),
+        (118, "the InfiniBand link after a slow one"),
+        (176, "links that are slower than a socket's buffer drains"),
+    ];
+    for (seed, victims) in cases {
+        let verdicts = Case::faulty(seed, &impatient()).play().verdicts;
+        let is_blameless = verdicts.iter().all(|verdict| verdict.outcome < Outcome::WrongPlace);
+        assert!(is_blameless, "{victims}: {verdicts:#?}");
+    }
+}

@@ -1,0 +1,61 @@
+//! Real jobs get the right verdict, however their clocks and replies misbehave.
+
+use ncclscope_model::Finding;
+use ncclscope_replay::Recording;
+use ncclscope_score::Tape;
+
+/// Returns the findings of the untroubled playing.
+fn right_under_every_trouble(name: &str) -> Vec<Finding> {
+    let tape = Tape::load(Recording::shipped(name).unwrap()).unwrap();
+    let scores = tape.troubles().map(|(trouble, troubles)| (trouble, tape.play(troubles, 0).unwrap()));
+    for (trouble, score) in &scores {
+        assert!(score.is_right(), "with {trouble}: {:#?}", score.verdicts);
+    }
+    scores[0].1.findings.clone()
+}
+
+#[test]
+fn a_slow_link_is_named_with_both_rates_and_then_cleared() {
+    let [finding] = &right_under_every_trouble("ddp-recovers")[..] else { panic!("not one finding") };
+    assert!(
+        (1_850_000_000..2_050_000_000).contains(&finding.expected_bits_per_second.unwrap()),
+        "{finding:?}"
+    );
+    assert!(
+        (9..=11).contains(&finding.until.unwrap().duration_since(finding.since).as_secs()),
+        "{finding:?}"
+    );
+}
+
+#[test]
+fn links_that_share_a_nic_are_not_accused() {
+    assert_eq!(right_under_every_trouble("moe-healthy"), []);
+}
+
+#[test]
+fn links_whose_threads_are_descheduled_are_not_accused() {
+    assert_eq!(right_under_every_trouble("pipeline-healthy"), []);
+}
+
+#[test]
+fn a_hang_says_where_the_others_wait_and_who_never_came() {
+    let message = &right_under_every_trouble("ddp-stall")[0].message;
+    let expected = "3 ranks wait in AllReduce #42 (12609536 bytes). Rank 1 on node1 never entered it.";
+    assert!(message.starts_with(expected), "{message}");
+}
+
+#[test]
+fn a_cut_link_is_named_and_no_rank_is_blamed_for_it() {
+    assert_eq!(right_under_every_trouble("ddp-cut-link").len(), 1);
+}
+
+#[test]
+fn a_nic_that_four_ranks_share_is_one_finding_about_the_node() {
+    let [finding] = &right_under_every_trouble("hybrid-slow-node")[..] else { panic!("not one finding") };
+    assert_eq!(finding.at.as_ref().map(|at| (at.node.as_str(), at.rank)), Some(("node1", None)));
+}
+
+#[test]
+fn a_straggler_is_found_with_no_network_at_all() {
+    assert_eq!(right_under_every_trouble("one-node-straggler").len(), 1);
+}
