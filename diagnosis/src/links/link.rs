@@ -213,6 +213,11 @@ impl Link {
             let lenience = if class.is_small { SMALL_STEP_LENIENCE } else { 1.0 };
             let threshold = reference.rate * f64::from(settings.slow_below_percent) / 100.0 * lenience;
             let is_slow = at_most(&sample) < threshold;
+            let is_like_other_bursts =
+                reference.in_bursts.is_none_or(|rate| at_most(&sample) >= threshold * rate / reference.rate);
+            if is_slow && !sample.is_sustained && is_like_other_bursts {
+                continue;
+            }
             if is_slow && lacks_receiver.is_some() {
                 awaits_receiver = true;
                 continue;

@@ -133,6 +133,8 @@ impl History {
 pub(super) struct Reference {
     pub(super) rate: f64,
     pub(super) basis: Basis,
+    /// The standard for short bursts, which reach no nominal rate: only what has been measured.
+    pub(super) in_bursts: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -172,14 +174,13 @@ impl References {
     ) -> Option<Reference> {
         let nominal = |port| roster.facts(roster.port(port)?)?.bits_per_second_per_gpu;
         let declared = nominal(from).zip(nominal(to)).filter(|_| !history.class.is_small);
-        let outside = match declared {
-            Some((from, to)) => {
-                Some(Reference { rate: from.min(to) as f64 * DELIVERED_SHARE, basis: Basis::Declared })
-            }
-            None => self.0.get(&history.class).map(|&rate| Reference { rate, basis: Basis::LikeLinks }),
-        };
-        let own = history.own_standard().map(|rate| Reference { rate, basis: Basis::OwnPast });
-        outside.into_iter().chain(own).max_by(|a, b| a.rate.total_cmp(&b.rate))
+        let like = self.0.get(&history.class).map(|&rate| (rate, Basis::LikeLinks));
+        let own = history.own_standard().map(|rate| (rate, Basis::OwnPast));
+        let outside =
+            declared.map(|(from, to)| (from.min(to) as f64 * DELIVERED_SHARE, Basis::Declared)).or(like);
+        let (rate, basis) = outside.into_iter().chain(own).max_by(|a, b| a.0.total_cmp(&b.0))?;
+        let in_bursts = like.into_iter().chain(own).map(|(rate, _)| rate).reduce(f64::max);
+        Some(Reference { rate, basis, in_bursts })
     }
 }
 
