@@ -4,18 +4,15 @@ use ncclscope_model::observation::{Member, Outflow, Pace};
 use ncclscope_model::timing::{LARGE_STEP_BYTES, Sample, Sampler, quantile};
 
 use super::Ports;
-use super::evidence::{Evidence, Vote, WEIGHT_OF_A_ROUND};
+use super::evidence::{Evidence, WEIGHT_OF_A_ROUND};
 use super::reference::{Class, History, Latest, Reference};
+use super::votes::{at_most, votes};
 use crate::agents::AgentId;
 use crate::roster::{RankId, Roster};
 use crate::{MILLISECOND, Nanos, Settings};
 
-/// To recover takes a little more than not to be slow, or a link at the threshold would flap.
-const RECOVERY_MARGIN: f64 = 1.05;
 /// Small steps are noisy, and count as slow only this much further down.
 const SMALL_STEP_LENIENCE: f64 = 0.5;
-/// A sample this far below the threshold counts double.
-const GRAVE_BELOW: f64 = 0.6;
 const MOST_PACES: usize = 64;
 const MOST_FLOWS: usize = 256;
 
@@ -272,33 +269,6 @@ impl Link {
         let gated = self.gated.iter().filter(|gated| gated.awaits_receiver || self.is_suspect());
         gated.flat_map(|gated| [(self.ends.0.agent, gated.peer), (self.ends.1.agent, gated.origin)])
     }
-}
-
-/// The most that the link could have been held to by anything but a fault.
-fn at_most(sample: &Sample) -> f64 {
-    sample.sender_at_most.max(sample.receiver_at_most).max(sample.opposed_at_most)
-}
-
-/// What a sample says of the link itself, of its sender's NIC, and of its receiver's.
-fn votes(sample: &Sample, threshold: f64, is_slow: bool) -> [Vote; 3] {
-    let recovered_at = threshold * RECOVERY_MARGIN;
-    let vote = |slow, recovered| Vote { slow, recovered };
-    let own_rate = sample.rate.min(sample.nic_at_least);
-    let slow = if at_most(sample) < threshold * GRAVE_BELOW { 2.0 } else { 1.0 };
-    let itself = match own_rate {
-        _ if is_slow => vote(slow, -2.0),
-        _ if own_rate >= recovered_at => vote(-4.0, 3.0),
-        _ if own_rate >= threshold => vote(-4.0, 0.0),
-        // A busy NIC explains it, or a late receiver or the clocks leave it open.
-        _ => vote(-1.0, if sample.nic_at_least >= recovered_at { 1.0 } else { 0.0 }),
-    };
-    let nic = |at_most: f64| match at_most {
-        _ if is_slow => vote(slow, -1.0),
-        _ if at_most >= recovered_at => vote(-4.0, 3.0),
-        _ if at_most >= threshold => vote(-4.0, 0.0),
-        _ => vote(-0.4, 0.0),
-    };
-    [itself, nic(sample.sender_at_most), nic(sample.receiver_at_most)]
 }
 
 fn sample_of(pace: Pace, replied_at: Nanos) -> Sample {

@@ -8,6 +8,7 @@ mod link;
 mod locate;
 mod reference;
 mod two_ended;
+mod votes;
 
 use std::collections::BTreeMap;
 

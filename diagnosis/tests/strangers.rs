@@ -1,0 +1,156 @@
+//! Pods belong to tenants. Whatever their agents say, diagnosis goes on, and names only places that the API gave it.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use jiff::{SignedDuration, Timestamp};
+use ncclscope_diagnosis::{Diagnosis, Settings, Source};
+use ncclscope_model::observation::*;
+use ncclscope_model::{Function, Reply};
+
+const PODS: u32 = 4;
+const ROUND: i64 = 500_000_000;
+
+/// Says mostly plausible things, so that they get far, and now and then the most extreme that decoding allows.
+struct Stranger {
+    dice: Rng,
+    pod: u32,
+    now: i64,
+}
+
+impl Stranger {
+    fn number(&mut self, usual: u32) -> u32 {
+        if self.dice.u8(..20) == 0 { [0, u32::MAX][self.dice.usize(..2)] } else { self.dice.u32(..usual) }
+    }
+
+    fn time(&mut self) -> i64 {
+        if self.dice.u8(..50) == 0 {
+            [-1 << 60, 1 << 60][self.dice.usize(..2)]
+        } else {
+            self.now - self.dice.i64(0..4 * ROUND)
+        }
+    }
+
+    fn some<T>(&mut self, most: usize, make: impl Fn(&mut Self) -> T) -> Vec<T> {
+        (0..self.dice.usize(..=most)).map(|_| make(self)).collect()
+    }
+
+    fn member(&mut self) -> Member {
+        Member { communicator: CommId(1), rank: self.number(PODS) }
+    }
+
+    fn connection(&mut self) -> Connection {
+        let (from, to) = (self.number(PODS), self.number(PODS));
+        Connection { communicator: CommId(1), from, to, channel: 0, point_to_point: from % 2 == 0 }
+    }
+
+    fn steps(&mut self) -> Steps {
+        let (connection, first) = (self.connection(), (self.now / ROUND * 40) as u32);
+        let sends = connection.from == self.pod;
+        let step = |index| {
+            let (began, ended) = (self.time(), self.time());
+            Step {
+                ordinal: first + index,
+                bytes: [1 << 20, u32::MAX][usize::from(index == 7)],
+                began: began.min(ended),
+                ended,
+            }
+        };
+        Steps { carrier: LocalRank(0), connection, sends, steps: (0..40).map(step).collect() }
+    }
+
+    fn pace(&mut self) -> Pace {
+        let [age_millis, weight, rate, nic_at_least, nic_at_most] =
+            [500, 9, 900, 900, 900].map(|usual| self.number(usual));
+        Pace { age_millis, weight, rate, nic_at_least, nic_at_most, is_sustained: self.dice.bool() }
+    }
+
+    fn end(&mut self) -> End {
+        let [begun, finished] = [3, 2].map(|usual| self.number(usual).into());
+        let (connection, quiet_since) = (self.connection(), self.time());
+        End { connection, sends: self.dice.bool(), begun, finished, is_held: self.dice.bool(), quiet_since }
+    }
+
+    fn reply(&mut self, after: Cursor) -> Reply {
+        let (own, carrier) = (Member { communicator: CommId(1), rank: self.pod }, LocalRank(0));
+        let rank = Rank {
+            id: carrier,
+            pid: 1,
+            node: "forged".into(),
+            job_rank: Some(self.number(PODS)),
+            has_exited: self.dice.u8(..30) == 0,
+            memberships: vec![Membership { member: own, ranks: self.number(PODS + 1), has_left: false }],
+            hardware: Hardware { uses_rdma: self.pod > 1, ..Hardware::default() },
+        };
+        let clock = if self.dice.u8(..40) == 0 { self.time() } else { self.now };
+        let (outside_nccl_micros, period_micros) =
+            (self.number(100_000 * (1 + self.pod)), self.number(500_000));
+        let progress = Progress {
+            rank: carrier,
+            last_active: Some(self.time()),
+            entered: vec![],
+            ends: self.some(9, Self::end),
+            sees_kernels: true,
+        };
+        Reply {
+            after,
+            cursor: Cursor { instance: 1, round: after.round + 1 },
+            asked_at: clock,
+            answered_at: clock,
+            roster: Some(vec![rank]),
+            steps: self.some(30, Self::steps),
+            outflows: self.some(3, |it| Outflow {
+                carrier,
+                peer: it.member(),
+                origin: own.rank,
+                bytes: it.dice.u64(..),
+                paces: it.some(usize::from(own.rank > 1) * 9, Self::pace),
+            }),
+            inflows: self.some(9, |it| Inflow { carrier, origin: it.member(), crowded_rate: it.number(100) }),
+            activity: vec![Activity {
+                rank: carrier,
+                outside_nccl_micros,
+                has_advanced: true,
+                period_micros,
+                teams: vec![CommId(1)],
+            }],
+            waits: self.some(2, |it| Wait {
+                member: own,
+                function: [Function::AllReduce, Function::Recv][it.dice.usize(..2)],
+                sequence: it.number(2),
+                bytes: it.number(2).into(),
+                since: it.time(),
+                peers: it.some(2, |it| it.number(PODS)),
+            }),
+            progress: Some(vec![progress]),
+        }
+    }
+}
+
+#[test]
+fn nonsense_from_agents_neither_panics_nor_forges_a_node() {
+    let (second, mut findings) = (Duration::from_secs(1), 0);
+    for seed in 0..30 {
+        let settings =
+            Settings { slow_for: second, late_for: second, stall_after: second, ..Settings::default() };
+        let mut diagnosis = Diagnosis::new(settings);
+        for round in 0..60 {
+            let time = Timestamp::UNIX_EPOCH + SignedDuration::from_nanos(round * ROUND);
+            for pod in 0..PODS {
+                let source = Source { id: pod.to_string(), pod: None, node: Some(format!("node{pod}")) };
+                let dice = Rng::with_seed((seed * 1000 + round as u64) * 10 + u64::from(pod));
+                let reply =
+                    Stranger { dice, pod, now: round * ROUND }.reply(diagnosis.request(&source).after);
+                diagnosis.absorb(&source, time, time, Reply::decode(&reply.encode()).unwrap());
+            }
+            diagnosis.conclude(time);
+        }
+        for finding in diagnosis.findings() {
+            findings += 1;
+            let mut places = [&finding.from, &finding.to, &finding.at].into_iter().flatten();
+            assert!(places.all(|place| place.node.starts_with("node")), "seed {seed}: {finding:?}");
+            assert!(finding.delay_seconds.is_none_or(f64::is_finite), "seed {seed}: {finding:?}");
+        }
+    }
+    assert!(findings > 30, "only {findings} findings: the nonsense no longer reaches the detectors");
+}

@@ -1,0 +1,22 @@
+//! How a link's transfers become samples of its rate. An agent does this where the sender alone can
+//! time a link, and the collector where it takes both ends.
+//!
+//! When a transfer's time on the wire began is seldom known exactly, so a rate has two bounds. Only
+//! the upper one may accuse a link, and only the lower one may vouch for it or set the standard for others.
+
+mod load;
+mod sampler;
+mod transfer;
+
+pub use load::Load;
+pub use sampler::{Rivals, Sample, Sampler};
+pub use transfer::{Transfer, latency, most_latency, start_groups_together, take_turns};
+
+/// Steps below this say more about latency than about the wire.
+pub const LARGE_STEP_BYTES: u32 = 64 << 10;
+
+/// The value that `share` of the others lie below, rounding up. It reorders them.
+pub fn quantile(values: &mut [f64], share: f64) -> Option<f64> {
+    let index = (values.len().checked_sub(1)? as f64 * share).ceil() as usize;
+    Some(*values.select_nth_unstable_by(index, f64::total_cmp).1)
+}
