@@ -56,6 +56,8 @@ pub(crate) struct Claim {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Site {
+    /// Better no place than a guess.
+    Unknown,
     At(Place),
     Between(Place, Place),
 }
@@ -179,6 +181,7 @@ fn percent_left(finding: &Finding) -> u64 {
 
 fn draft(claim: &Claim, since: Timestamp, detected_at: Timestamp) -> Finding {
     let (from, to, at) = match claim.site.clone() {
+        Site::Unknown => (None, None, None),
         Site::At(place) => (None, None, Some(place)),
         Site::Between(from, to) => (Some(from), Some(to), None),
     };

@@ -126,6 +126,9 @@ fn blame(scene: &Scene, absent: BTreeMap<RankId, (Absence, &Queue)>) -> Vec<Clai
     while let Some(&(why, place, id, queue)) = absent.first().filter(|_| claims.len() < MOST_CLAIMS) {
         let alike = absent.extract_if(.., |&mut (_, other, ..)| are_most || other.node == place.node);
         let explains: Vec<_> = alike.map(|(_, _, id, _)| Cause::Hang(id)).collect();
+        if are_most && why == Absence::NeverEntered && explains.len() > 1 {
+            return vec![Claim { explains, ..unplaced(scene, id, queue) }];
+        }
         let (what, advice) = match why {
             Absence::Exited(_) => {
                 ("has exited", "Read the end of its log, and check for an out-of-memory kill.")
@@ -147,6 +150,20 @@ fn blame(scene: &Scene, absent: BTreeMap<RankId, (Absence, &Queue)>) -> Vec<Clai
         claims.push(Claim { cause, site, figure: Figure::None, message, since: queue.since, explains });
     }
     claims
+}
+
+/// Either those that wait are the odd ones, or most ranks cannot be seen to enter, as under CUDA graphs.
+fn unplaced(scene: &Scene, absent: RankId, queue: &Queue) -> Claim {
+    let waiter = scene.roster.member(queue.wait.member).and_then(|id| scene.roster.rank(id));
+    let advice = waiter
+        .map(|rank| format!(" {} is waiting: compare its stack with the others'.", words::rank(&rank.place)));
+    let message = format!(
+        "{}, which most ranks were not seen to enter.{}",
+        describe(queue),
+        advice.unwrap_or_default()
+    );
+    let (cause, since) = (Cause::Hang(absent), queue.since);
+    Claim { cause, site: Site::Unknown, figure: Figure::None, message, since, explains: Vec::new() }
 }
 
 /// A shorter queue in the same communicator, for another call.

@@ -183,6 +183,7 @@ impl Cause {
             Self::SlowLinks(links) => {
                 blames_network && links.iter().any(|(from, to)| is_link(from, to) || from.is(&finding.at))
             }
+            Self::Hang(_) if finding.kind == FindingKind::Hang && finding.at.is_none() => true,
             Self::Straggler(at) | Self::Hang(at) => !blames_network && at.is(&finding.at),
         }
     }
