@@ -80,7 +80,7 @@ impl Operations {
         }
         let open = self.open.entry(operation).or_insert_with(|| {
             self.seen += 1;
-            Open::new(self.seen, now.nanos)
+            Open::new(self.seen, now.nanos, self.sees_kernels)
         });
         open.last_seen = now.nanos;
         open.record(operation.member.rank, record);
@@ -138,8 +138,9 @@ impl Operations {
         if open.has_stirred() {
             history.latest_number = history.latest_number.max(open.number);
             note_entry(&mut history.entered, function, operation.sequence);
+            // The plugin gives kernel events up if /dev/shm runs low.
+            self.sees_kernels = open.has_kernel_events();
         }
-        self.sees_kernels |= open.has_kernel_events();
 
         let span = open.began(function).zip(open.ended()).filter(|(began, ended)| began <= ended);
         let nanos = span.and_then(|(began, ended)| {

@@ -21,6 +21,8 @@ pub(super) struct Open {
     /// Its communicator or process is gone.
     pub(super) is_abandoned: bool,
     pub(super) peers: Vec<u32>,
+    /// The rank's kernels are being reported, so one that is not has not started.
+    expects_kernel: bool,
     is_described: bool,
     is_ring: bool,
     /// A collective's, or those of all the sends.
@@ -55,8 +57,8 @@ impl<T: Ord + Copy> Bounds<T> {
 }
 
 impl Open {
-    pub(super) fn new(number: u64, now: i64) -> Self {
-        Self { number, first_seen: now, ..Self::default() }
+    pub(super) fn new(number: u64, now: i64, expects_kernel: bool) -> Self {
+        Self { number, first_seen: now, expects_kernel, ..Self::default() }
     }
 
     pub(super) fn record(&mut self, own_rank: u32, record: &Record) {
@@ -151,8 +153,9 @@ impl Open {
         }
         let may_only_receive = matches!(function, Function::Recv | Function::Broadcast | Function::Reduce);
         let has_transfers = self.open_transfers > 0 || self.last_transfer.is_some();
+        let is_held_back = self.expects_kernel && !self.has_stirred();
         let guess = self.last_transfer.map_or(self.first_seen, |last| last.min(self.first_seen));
-        self.sending_at.or((may_only_receive && has_transfers).then_some(guess))
+        self.sending_at.or((may_only_receive && has_transfers && !is_held_back).then_some(guess))
     }
 
     /// Whether `began` is when the rank entered, and not when data first reached it through other ranks.

@@ -78,6 +78,7 @@ fn victims_are_not_blamed() {
         (20, "sends that wait for a hung rank's share of a PXN group"),
         (55, "EFA links that trickle behind a slow NIC"),
         (118, "the InfiniBand link after a slow one"),
+        (10513, "the stages that wait on a stuck GPU whose receive is posted"),
         (10308, "ranks that cannot be seen to enter a CUDA graph"),
         (176, "links that are slower than a socket's buffer drains"),
     ];
