@@ -134,6 +134,15 @@ impl Stragglers {
             self.noise.fade_to((self.runs.len() as f64 * 50.0).max(2000.0));
         }
         let mut confirmed: Vec<_> = self.runs.iter().filter(|(_, run)| run.is_confirmed).collect();
+        // A straggler's own team waits with it, and so falls behind its members' other teams.
+        let causes: BTreeMap<_, _> =
+            confirmed.iter().map(|&(&(rank, team), run)| (team, (rank, run.rest.share()))).collect();
+        confirmed.retain(|&(&(rank, team), run)| {
+            let teams =
+                self.runs.range((rank, CommId(0))..=(rank, CommId(u64::MAX))).map(|(&(_, team), _)| team);
+            let mut others = teams.filter(|&other| other != team).filter_map(|other| causes.get(&other));
+            !others.any(|&(cause, share)| cause != rank && share > run.rest.share())
+        });
         confirmed.dedup_by_key(|((rank, _), _)| *rank);
         verdicts.extend(confirmed.into_iter().map(|(&(rank, _), run)| run.verdict(rank, roster)));
         verdicts

@@ -149,5 +149,6 @@ fn latest_shift(traffic: &Traffic, most_latency: Nanos) -> Option<Nanos> {
     let typical =
         timing::quantile(&mut delays().map(|(_, delay)| delay as f64).collect::<Vec<_>>(), 0.5)? as Nanos;
     let shift = timing::latency(delays())?.clamp(-traffic.uncertainty, traffic.uncertainty + most_latency);
-    (typical >= -traffic.uncertainty).then_some(shift)
+    let jitter = most_latency / 4;
+    (typical >= -traffic.uncertainty).then_some(shift + jitter)
 }

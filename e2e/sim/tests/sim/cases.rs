@@ -79,6 +79,8 @@ fn victims_are_not_blamed() {
         (55, "EFA links that trickle behind a slow NIC"),
         (118, "the InfiniBand link after a slow one"),
         (10513, "the stages that wait on a stuck GPU whose receive is posted"),
+        (10863, "buffered EFA links that trickle behind a slow NIC"),
+        (11022, "the ranks on a straggler's node"),
         (10308, "ranks that cannot be seen to enter a CUDA graph"),
         (176, "links that are slower than a socket's buffer drains"),
     ];
