@@ -63,12 +63,13 @@ fn a_fabric_slower_than_expected_is_one_finding_with_events_as_it_opens_and_clos
         status["degradedLinks"][0]["shared"].is_string() && status["totals"]["degradedLinks"] == 1
     })?;
     let table = tenant.kubectl(&["get", "ncclprofile"]).run()?;
-    assert!(table.contains("pool=fast: node") && table.contains("of 360 Gbit/s"), "{table}");
+    // A label that every node has says no more than the fabric does.
+    assert!(table.contains("the whole fabric: node") && table.contains("of 360 Gbit/s"), "{table}");
     assert_eq!(condition(&status, "RatesApplied")["status"], "True");
-    // The ring's four links carry the gradients. Four others carry one operation each, too little to time.
+    // The ring's four links carry the gradients. Four others carry one operation each: too little to time, or for a note.
     let job = &status["jobs"][0];
     assert_eq!([&job["links"], &job["unmeasuredLinks"]], [8, 4], "{job:#}");
-    assert!(job["notes"].to_string().contains("4 of 8 links are unmeasured"), "{job:#}");
+    assert!(!job["notes"].to_string().contains("unmeasured"), "{job:#}");
     let opened = event(&tenant, "SlowLink")?;
     assert_eq!([&opened["type"], &opened["involvedObject"]["name"]], ["Warning", "all"]);
 

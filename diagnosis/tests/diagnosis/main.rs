@@ -1,0 +1,4 @@
+//! Diagnosis, given replies that are written out. Whole jobs are played in e2e/score and e2e/sim.
+
+mod ring;
+mod strangers;

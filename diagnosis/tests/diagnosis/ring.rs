@@ -1,0 +1,130 @@
+//! A ring of twelve nodes, four to a switch, whose senders time their own links.
+
+use jiff::{SignedDuration, Timestamp};
+use ncclscope_diagnosis::{Diagnosis, NodeFacts, Settings, Source};
+use ncclscope_model::observation::*;
+use ncclscope_model::{Finding, FindingKind, Function, Reply};
+
+const NODES: u32 = 12;
+const ROUND: i64 = 500_000_000;
+
+fn member(rank: u32) -> Member {
+    Member { communicator: CommId(1), rank: rank % NODES }
+}
+
+/// What a node says while it sends to the next at this rate.
+fn sending(node: u32, gigabits: u32) -> Reply {
+    let (carrier, rate) = (LocalRank(0), gigabits * 1000);
+    let pace =
+        Pace { age_millis: 0, weight: 8, rate, nic_at_least: rate, nic_at_most: rate, is_sustained: true };
+    Reply {
+        outflows: vec![Outflow {
+            carrier,
+            peer: member(node + 1),
+            origin: node,
+            bytes: 1,
+            paces: vec![pace],
+        }],
+        inflows: vec![Inflow { carrier, origin: member(node + NODES - 1), crowded_rate: 0 }],
+        ..Reply::default()
+    }
+}
+
+/// What a node says while it waits in an all-reduce, or idles without having entered it.
+fn stuck(is_waiting: bool) -> Reply {
+    let wait = Wait {
+        member: member(0),
+        function: Function::AllReduce,
+        sequence: 7,
+        bytes: 8,
+        since: 0,
+        peers: vec![],
+    };
+    let progress = Progress {
+        rank: LocalRank(0),
+        last_active: Some(0),
+        entered: vec![],
+        ends: vec![],
+        sees_kernels: true,
+    };
+    Reply {
+        waits: Vec::from_iter(is_waiting.then_some(wait)),
+        progress: Some(vec![progress]),
+        ..Reply::default()
+    }
+}
+
+/// Ninety seconds in which each node says the same every round, or nothing after its first.
+fn findings(says: impl Fn(u32) -> Option<Reply>) -> Vec<Finding> {
+    let mut diagnosis = Diagnosis::new(Settings::default());
+    for node in 0..NODES {
+        let facts = NodeFacts { topology: vec![format!("switch=leaf{}", node / 4)], ..NodeFacts::default() };
+        diagnosis.describe_node(&format!("node{node}"), facts);
+    }
+    for now in (0..180).map(|round| round * ROUND) {
+        let time = Timestamp::UNIX_EPOCH + SignedDuration::from_nanos(now);
+        for node in 0..NODES {
+            let source = Source { id: node.to_string(), pod: None, node: Some(format!("node{node}")) };
+            let after = diagnosis.request(&source).after;
+            let Some(mut reply) = says(node).or((now == 0).then(Reply::default)) else { continue };
+            reply.waits.iter_mut().for_each(|wait| wait.member = member(node));
+            let rank = Rank {
+                id: LocalRank(0),
+                pid: 1,
+                node: String::new(),
+                job_rank: Some(node),
+                has_exited: false,
+                memberships: vec![Membership { member: member(node), ranks: NODES, has_left: false }],
+                hardware: Hardware { uses_rdma: true, ..Hardware::default() },
+            };
+            let roster = (now == 0).then(|| vec![rank]);
+            diagnosis.absorb(
+                &source,
+                time,
+                time,
+                Reply { after, asked_at: now, answered_at: now, roster, ..reply },
+            );
+        }
+        diagnosis.conclude(time);
+    }
+    diagnosis.findings()
+}
+
+/// Each finding's kind, and the nodes or the shared thing that it names.
+fn named(findings: Vec<Finding>) -> Vec<(FindingKind, String)> {
+    let name = |finding: Finding| {
+        let nodes: Vec<_> =
+            [finding.from, finding.to, finding.at].into_iter().flatten().map(|it| it.node).collect();
+        (finding.kind, finding.shared.unwrap_or(nodes.join(" to ")))
+    };
+    findings.into_iter().map(name).collect()
+}
+
+fn with_rates(slow: &[(u32, u32)]) -> Vec<(FindingKind, String)> {
+    let rate = |node| slow.iter().find(|&&(sender, _)| sender == node).map_or(390, |&(_, rate)| rate);
+    named(findings(|node| Some(sending(node, rate(node)))))
+}
+
+#[test]
+fn a_link_is_slow_below_four_fifths_of_its_peers() {
+    assert_eq!(with_rates(&[(2, 320)]), []);
+    assert_eq!(with_rates(&[(2, 300)]), [(FindingKind::SlowLink, "node2 to node3".into())]);
+}
+
+#[test]
+fn links_that_meet_in_a_node_are_one_fault_only_if_their_rates_agree() {
+    assert_eq!(with_rates(&[(2, 200), (3, 195)]), [(FindingKind::SlowNode, "node3".into())]);
+    let both = ["node3 to node4", "node2 to node3"].map(|link| (FindingKind::SlowLink, link.into()));
+    assert_eq!(with_rates(&[(2, 200), (3, 50)]), both);
+}
+
+#[test]
+fn the_links_under_one_switch_are_one_finding_that_names_it() {
+    assert_eq!(with_rates(&[(4, 200), (5, 200), (6, 200)]), [(FindingKind::SlowLink, "switch=leaf1".into())]);
+}
+
+#[test]
+fn an_idle_rank_is_a_hang_but_a_silent_agent_is_not() {
+    assert_eq!(named(findings(|node| Some(stuck(node != 5)))), [(FindingKind::Hang, "node5".into())]);
+    assert_eq!(findings(|node| (node != 5).then(|| stuck(true))), []);
+}
