@@ -175,18 +175,30 @@ impl Gated {
     /// A sender cannot see that others send to the same NIC. The receiver can, by who arrives in between.
     fn time_receives(&mut self, now: Now, receives: &[(LocalRank, Step)]) {
         let key = |(carrier, step): &(LocalRank, Step)| (*carrier, connection(step.connection).sender());
-        let mut by_link = BTreeMap::<LinkKey, Vec<f64>>::new();
-        for (index, receive) in receives.iter().enumerate() {
-            let first = index.saturating_sub(CROWD / 2).min(receives.len().saturating_sub(CROWD + 1));
-            let crowd = &receives[first..receives.len().min(first + CROWD + 1)];
-            let is_shared = crowd.iter().any(|other| key(other) != key(receive));
-            let bytes: f64 = crowd[1..].iter().map(|(_, step)| f64::from(step.bytes)).sum();
-            let nanos = (crowd[crowd.len() - 1].1.ended - crowd[0].1.ended).max(1);
-            by_link.entry(key(receive)).or_default().push(if is_shared {
-                bytes * 8e9 / nanos as f64
-            } else {
+        let mut by_link: BTreeMap<LinkKey, Vec<f64>> =
+            receives.iter().map(|receive| (key(receive), Vec::new())).collect();
+        // Running totals of bytes, and of changes of sender, so that any crowd takes two look-ups.
+        let mut totals = vec![(0.0, 0)];
+        for (before, receive) in receives.iter().zip(receives.iter().skip(1)) {
+            let (bytes, changes) = totals[totals.len() - 1];
+            totals
+                .push((bytes + f64::from(receive.1.bytes), changes + u32::from(key(before) != key(receive))));
+        }
+        let rate_around = |index: usize, crowd: usize| {
+            let first = index.saturating_sub(crowd / 2).min(receives.len().saturating_sub(crowd + 1));
+            let last = (first + crowd).min(receives.len() - 1);
+            let nanos = (receives[last].1.ended - receives[first].1.ended).max(1);
+            if totals[last].1 == totals[first].1 {
                 0.0
-            });
+            } else {
+                (totals[last].0 - totals[first].0) * 8e9 / nanos as f64
+            }
+        };
+        // Senders that share the NIC evenly all finish together, so a crowd must also span a turn of each.
+        let crowds = [CROWD, CROWD.max(2 * by_link.len())];
+        for (index, receive) in receives.iter().enumerate() {
+            let rate = crowds.map(|crowd| rate_around(index, crowd)).into_iter().fold(0.0, f64::max);
+            by_link.entry(key(receive)).or_default().push(rate);
         }
         for (key, mut rates) in by_link {
             // An upper quantile, because a crowd that spans a pause reads low.

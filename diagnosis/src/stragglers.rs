@@ -169,7 +169,7 @@ fn excesses(mut members: Vec<(RankId, Activity)>) -> Vec<(RankId, Activity, Nano
 }
 
 impl Run {
-    /// Returns the block if this slice completes it. One long pause, such as a checkpoint, stays one block.
+    /// Returns the block if this slice completes it. One long pause, such as a checkpoint, is no step, and is left out.
     fn gather(
         &mut self,
         (from, to): (Nanos, Nanos),
@@ -184,9 +184,12 @@ impl Run {
         self.block.nanos += to - from;
         self.block.excess += excess;
         (self.period, self.updated_at) = (Nanos::from(activity.period_micros) * 1000, to);
+        let length = self.period.max(nanos(settings.late_for) / 4);
         // A little short will do, or a length just over a whole number of slices would cost one more.
-        let is_long_enough = self.block.nanos >= self.period.max(nanos(settings.late_for) / 4) * 9 / 10;
-        (is_long_enough && activity.has_advanced).then(|| std::mem::take(&mut self.block))
+        let is_complete = self.block.nanos >= length / 10 * 9 && activity.has_advanced;
+        is_complete
+            .then(|| std::mem::take(&mut self.block))
+            .filter(|block| block.nanos <= 2 * length + 2 * (to - from))
     }
 
     /// Returns when a confirmed run ended, if it has.

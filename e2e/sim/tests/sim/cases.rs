@@ -71,6 +71,16 @@ fn the_first_healthy_jobs_raise_no_alarm() {
     }
 }
 
+#[test]
+fn look_alikes_that_once_raised_an_alarm_raise_none() {
+    let cases =
+        [(61, "short EFA bursts, with a declared rate"), (20593, "incast"), (20707, "one rank's checkpoint")];
+    for (seed, look_alike) in cases {
+        let case = Case { watched_for: 60 * SECOND, ..Case::healthy(seed, &Settings::default()) };
+        assert_eq!(case.play().verdicts, [], "{look_alike}");
+    }
+}
+
 /// Each of these once blamed a healthy place.
 #[test]
 fn victims_are_not_blamed() {
