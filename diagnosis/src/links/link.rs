@@ -13,6 +13,8 @@ use crate::{MILLISECOND, Nanos, Settings};
 
 /// Small steps are noisy, and count as slow only this much further down.
 const SMALL_STEP_LENIENCE: f64 = 0.5;
+/// Suspicion is dropped if the standard falls below this share of the one that raised it.
+const STANDARD_HOLDS_TO: f64 = 0.85;
 const MOST_PACES: usize = 64;
 const MOST_FLOWS: usize = 256;
 
@@ -194,13 +196,10 @@ impl Link {
         let references: Vec<_> =
             self.histories.iter().filter_map(|of| Some((of.class, reference_for(of)?))).collect();
         let scale = (WEIGHT_OF_A_ROUND / readings.iter().map(|reading| reading.weight).sum::<f64>()).min(1.0);
-        // What was held against it is void if the standard has since come down.
         let standard = references.iter().map(|(_, reference)| reference.rate).reduce(f64::max);
-        if self.shortfall.as_ref().zip(standard).is_some_and(|(known, now)| now < known.reference.rate * 0.85)
-        {
-            [&mut self.itself, &mut self.sender, &mut self.receiver]
-                .into_iter()
-                .for_each(Evidence::drop_suspicion);
+        let held_to = self.shortfall.as_ref().map(|shortfall| shortfall.reference.rate);
+        if standard.zip(held_to).is_some_and(|(now, before)| now < before * STANDARD_HOLDS_TO) {
+            self.all_evidence_mut().into_iter().for_each(Evidence::drop_suspicion);
         }
         let mut awaits_receiver = false;
         for Reading { sample, weight, class, lacks_receiver } in readings {
@@ -219,11 +218,11 @@ impl Link {
                 awaits_receiver = true;
                 continue;
             }
-            let [itself, sender, receiver] = votes(&sample, threshold, is_slow);
-            let (weight, span) = (weight * scale, (sample.began, sample.ended));
-            self.itself.add(itself, weight, span, settings);
-            self.sender.add(sender, weight, span, settings);
-            self.receiver.add(receiver, weight, span, settings);
+            for (evidence, vote) in
+                self.all_evidence_mut().into_iter().zip(votes(&sample, threshold, is_slow))
+            {
+                evidence.add(vote, weight * scale, (sample.began, sample.ended), settings);
+            }
             self.weighed_at = Some(sample.ended);
             if is_slow {
                 self.note_shortfall(&sample, reference);
@@ -248,8 +247,26 @@ impl Link {
         }
     }
 
+    /// In the order of `votes`.
+    fn all_evidence(&self) -> [&Evidence; 3] {
+        [&self.itself, &self.sender, &self.receiver]
+    }
+
+    fn all_evidence_mut(&mut self) -> [&mut Evidence; 3] {
+        [&mut self.itself, &mut self.sender, &mut self.receiver]
+    }
+
     pub(super) fn is_suspect(&self) -> bool {
-        [self.itself, self.sender, self.receiver].iter().any(|evidence| evidence.suspect_since().is_some())
+        self.all_evidence().into_iter().any(|evidence| evidence.suspect_since().is_some())
+    }
+
+    pub(super) fn is_confirmed(&self) -> bool {
+        self.all_evidence().into_iter().any(Evidence::is_confirmed)
+    }
+
+    /// When a confirmed fault ended, told once.
+    pub(super) fn take_end(&mut self) -> Option<Nanos> {
+        self.all_evidence_mut().into_iter().filter_map(Evidence::take_end).max()
     }
 
     pub(super) fn is_gated(&self) -> bool {

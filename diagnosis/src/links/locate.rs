@@ -56,17 +56,14 @@ pub(super) fn verdicts(
 ) -> Vec<Verdict> {
     let mut verdicts = Vec::new();
     for (&(from, to), link) in links.iter_mut() {
-        let ends = [link.itself.take_end(), link.sender.take_end(), link.receiver.take_end()];
-        if let Some(at) = ends.into_iter().flatten().max() {
+        if let Some(at) = link.take_end() {
             let causes = [Cause::slow_link((from, to)), Cause::SlowNode(from), Cause::SlowNode(to)];
             verdicts.extend(causes.map(|cause| Verdict::Ended(cause, at)));
         }
     }
-    let is_confirmed =
-        |link: &Link| [link.itself, link.sender, link.receiver].iter().any(Evidence::is_confirmed);
-    if links.values().any(is_confirmed) {
+    if links.values().any(Link::is_confirmed) {
         let counts =
-            |link: &Link| is_confirmed(link) || link.weighed_at.is_some_and(|at| now - at < COUNTS_FOR);
+            |link: &Link| link.is_confirmed() || link.weighed_at.is_some_and(|at| now - at < COUNTS_FOR);
         let unexplained =
             links.iter().filter(|(_, link)| counts(link)).map(|(&ports, link)| (ports, link)).collect();
         let mut search =
