@@ -6,7 +6,7 @@ TIERS := pure api cluster
 # files PATTERN: the checkout's own files of one kind.
 files = $$(find * -path target -prune -o -name '$(1)' -print)
 
-.PHONY: build plugin image bench debug demo test lint
+.PHONY: build plugin image bench bench-operator bench-webhook debug demo test lint
 
 build: plugin
 	cargo build --locked --release --package ncclscope
@@ -17,6 +17,10 @@ plugin:
 
 bench: build
 	@plugin/bench/run.sh dist
+
+bench-operator bench-webhook: bench-%:
+	cargo build --locked --release --package ncclscope --package ncclscope-e2e --bin ncclscope --bin $*-bench
+	@$(TARGET_DIR)/release/$*-bench
 
 # Asking for examples resolves features as the tests do, so that each dependency is compiled once for both.
 debug:

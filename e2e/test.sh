@@ -12,7 +12,7 @@ cargo_test=(cargo test --locked --workspace --no-fail-fast)
 can_run() {
   case $1 in
     pure) ;;
-    api) e2e/tools/fetch.sh api ;;
+    api) e2e/tools/fetch.sh api && e2e/tools/fetch.sh gitops ;;
     cluster) e2e/cluster/preflight.sh && e2e/tools/fetch.sh api && e2e/tools/fetch.sh cluster ;;
     *) echo "test.sh: the tiers are pure, api and cluster, not '$1'" >&2 && exit 2 ;;
   esac >/dev/null
@@ -20,7 +20,8 @@ can_run() {
 
 run() {
   case $1 in
-    pure) "${cargo_test[@]}" && "${cargo_test[@]}" --test run ;;
+    pure) "${cargo_test[@]}" && "${cargo_test[@]}" --test run --test sidecar ;;
+    cluster) "${cargo_test[@]}" --test cluster --test pods ;;
     *) "${cargo_test[@]}" --test "$1" ;;
   esac
 }

@@ -1,12 +1,12 @@
 //! Sorts records to the ranks that they are about, and puts answers together.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use ncclscope_journal::{self as journal, Communicator, ConnectionState, Record};
 use ncclscope_model::observation::{Cursor, Hardware, LocalRank, Reply, Request};
+use ncclscope_model::{BlindSpot, BlindSpots};
 
 use crate::SECOND;
-use crate::blind_spot::BlindSpot;
 use crate::gated::Gated;
 use crate::kept::KeptSteps;
 use crate::metrics::Metrics;
@@ -35,7 +35,9 @@ pub struct Agent {
     gated: Gated,
     summaries: Summaries,
     metrics: Metrics,
-    blind_spots: BTreeSet<BlindSpot>,
+    blind_spots: BlindSpots,
+    /// Of those, the ones that still hold.
+    lasting_blind_spots: BlindSpots,
 }
 
 struct Process {
@@ -74,7 +76,8 @@ impl Agent {
             gated: Gated::default(),
             summaries: Summaries::default(),
             metrics: Metrics::default(),
-            blind_spots: BTreeSet::new(),
+            blind_spots: BlindSpots::default(),
+            lasting_blind_spots: BlindSpots::default(),
         }
     }
 
@@ -102,6 +105,7 @@ impl Agent {
 
     /// Starts following a process.
     pub fn started(&mut self, facts: journal::Process) -> ProcessId {
+        self.lasting_blind_spots.remove(BlindSpot::SwitchedOff);
         self.next_process += 1;
         let id = ProcessId(self.next_process);
         self.processes.insert(id, Process { facts, ranks: Vec::new(), exited_at: None });
@@ -144,6 +148,12 @@ impl Agent {
             Record::Left(member) => {
                 process.rank_of(member).into_iter().for_each(|rank| rank.leave(member, self.now));
                 self.roster_changed_in = self.now.round;
+            }
+            Record::Copies { member, function, bytes } => {
+                process
+                    .rank_of(member)
+                    .into_iter()
+                    .for_each(|rank| rank.operations.copied(member, function, bytes));
             }
             Record::Lost(records) => {
                 process.ranks.iter_mut().for_each(|rank| rank.operations.note_loss(self.now));
@@ -197,7 +207,11 @@ impl Agent {
     pub fn answer(&mut self, request: &Request) -> Reply {
         let now = self.now;
         let after = if request.after.instance == self.instance { request.after.round } else { 0 };
-        request.keep.into_iter().for_each(|keep| self.kept.plan(keep));
+        match request.keep {
+            Some(keep) => self.kept.plan(keep),
+            None if request.slice.is_some() => self.kept.end_first_stretch(now),
+            None => {}
+        }
         let mut reply = Reply {
             after: request.after,
             cursor: Cursor { instance: self.instance, round: now.round },
@@ -206,6 +220,7 @@ impl Agent {
             roster: (self.roster_changed_in > after).then(Vec::new),
             steps: self.kept.after(after),
             progress: request.wants_progress.then(Vec::new),
+            blind_spots: Some(self.lasting_blind_spots),
             ..Reply::default()
         };
         let timings = self.gated.after(after, now);
@@ -233,10 +248,11 @@ impl Agent {
 
     /// A sentence for each reason why some process has gone unrecorded.
     pub fn blind_spots(&self) -> Vec<String> {
-        self.blind_spots.iter().map(BlindSpot::to_string).collect()
+        self.blind_spots.iter().map(|reason| reason.to_string()).collect()
     }
 
     pub(crate) fn note_blind_spot(&mut self, reason: BlindSpot) {
+        self.lasting_blind_spots.insert(reason);
         if self.blind_spots.insert(reason) {
             tracing::warn!("{reason}");
             self.metrics.blind_spot(reason);

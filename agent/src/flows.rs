@@ -14,6 +14,7 @@ use crate::rounds::Now;
 /// Whatever a request asks for, so that a reply stays within its limit.
 const MOST_LINKS: usize = 256;
 const MOST_ENDS: usize = 512;
+const STUCK_AFTER: i64 = 2 * crate::SECOND;
 const PACES_OF_A_SUSPECT: usize = 8;
 const PACES_OTHERWISE: usize = 3;
 
@@ -55,6 +56,13 @@ impl Flows {
         let room = (request.most_links as usize).min(MOST_LINKS);
         let is_watched = |peer: &Member| request.watched.contains(peer);
 
+        let is_stuck = |state: &ConnectionState| {
+            state.connection.route.sends
+                && state.begun > state.finished
+                && now.nanos - state.quiet_since > STUCK_AFTER
+        };
+        reply.has_stuck_send = reply.has_stuck_send.or(self.current.iter().any(is_stuck).then_some(true));
+
         let mut outflows = self.outflows(carrier, now, timings);
         // The slowest lead. The rest take turns, and also fill any room that is left.
         let slowness =
@@ -87,7 +95,10 @@ impl Flows {
             let named = connection(state.connection);
             let (outflow, is_busy) = by_peer.entry(named.receiver()).or_insert_with_key(|&peer| {
                 let (origin, paces) = timings.paces(carrier, peer).unwrap_or((named.from, Vec::new()));
-                (Outflow { carrier, peer, origin, bytes: 0, paces }, false)
+                (
+                    Outflow { carrier, peer, origin, bytes: 0, paces, lines: timings.lines(carrier, peer) },
+                    false,
+                )
             });
             outflow.bytes = outflow.bytes.saturating_add(state.bytes);
             *is_busy |= now.age_of(state.quiet_since) < IDLE_AFTER;

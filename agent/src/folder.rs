@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use ncclscope_journal::{Excuse, FILE_SUFFIX, Reader, SWITCH_FILE, is_abandoned, monotonic_nanos};
-use ncclscope_model::{Reply, Request};
+use ncclscope_model::{BlindSpot, Reply, Request};
 use tracing::warn;
 
 use crate::SECOND;
 use crate::agent::{Agent, ProcessId};
-use crate::blind_spot::BlindSpot;
 use crate::nics::Devices;
+use crate::switch;
 
 /// How often to call [`Folder::read`]. A journal holds ten times this of the busiest rank.
 pub const READ_EVERY: Duration = Duration::from_millis(50);
@@ -87,6 +87,9 @@ impl Folder {
     /// Reads, and answers the collector.
     pub fn answer(&mut self, request: &Request) -> Reply {
         let asked_at = monotonic_nanos();
+        if let Some(is_off) = request.is_off.filter(|&is_off| is_off != self.is_switched_off) {
+            switch::turn(&self.path, is_off);
+        }
         self.read_with_totals();
         let reply = self.agent.answer(request);
         Reply { asked_at, answered_at: monotonic_nanos(), ..reply }
@@ -103,7 +106,10 @@ impl Folder {
         for path in paths {
             let is_journal = path.as_os_str().as_encoded_bytes().ends_with(FILE_SUFFIX.as_bytes());
             if let Some(excuse) = Excuse::of(&path) {
-                self.agent.note_blind_spot(excuse.into());
+                self.agent.note_blind_spot(match excuse {
+                    Excuse::NcclTooOld => BlindSpot::NcclTooOld,
+                    Excuse::NoJournal => BlindSpot::NoJournal,
+                });
             } else if is_journal && !self.ignored.contains(&path) {
                 self.open(path);
             } else if is_abandoned(&path) {

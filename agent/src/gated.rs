@@ -7,20 +7,22 @@ use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 
 use ncclscope_journal::Step;
-use ncclscope_model::observation::{Hardware, Inflow, LocalRank, Member, Pace};
-use ncclscope_model::timing::{self, LARGE_STEP_BYTES, Load, Rivals, Sample, Sampler, Transfer};
+use ncclscope_model::observation::{Hardware, Inflow, Lines, LocalRank, Member, Pace};
+use ncclscope_model::timing::{
+    self, COLD_STEPS, Fit, LARGE_STEP_BYTES, Latency, Load, Sample, Sampler, Slack, Surroundings, Transfer,
+};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::rank::connection;
 use crate::rounds::{Now, Recent};
-use crate::{MILLISECOND, SECOND};
+use crate::{MILLISECOND, SECOND, crowding};
 
 const WINDOW: i64 = 250 * MILLISECOND;
 const STEPS_PER_WINDOW: u32 = 2048;
 /// A network that is merely busy declines a send now and then. One that waits for the receiver does so all the time.
 const HELD_SENDS_THAT_PROVE_GATING: u32 = 16;
-/// How many arrivals a receiving NIC's rate is taken over.
-const CROWD: usize = 8;
+/// A fit changes slowly, so it is sent in one round of so many.
+const ROUNDS_A_FIT: u64 = 7;
 const IDLE_LINK_STAYS_FOR: i64 = 60 * SECOND;
 
 /// Equal for ranks that share a NIC.
@@ -29,7 +31,9 @@ pub(crate) struct SharedNic {
     id: u64,
     /// Otherwise it takes held sends to show that.
     is_known_to_gate: bool,
-    most_latency: i64,
+    slack: Slack,
+    /// What its ports negotiated, where they are known to say so truly.
+    gigabits: Option<u32>,
 }
 
 impl SharedNic {
@@ -39,7 +43,8 @@ impl SharedNic {
         Self {
             id: FxBuildHasher.hash_one((names.is_empty().then_some(rank), names)),
             is_known_to_gate: hardware.is_infiniband_or_roce(),
-            most_latency: timing::most_latency(hardware),
+            slack: Slack::of(hardware),
+            gigabits: hardware.negotiated_gigabits().filter(|_| hardware.is_infiniband_or_roce()),
         }
     }
 }
@@ -53,9 +58,27 @@ pub(crate) struct Gated {
     windows: BTreeMap<(i64, SharedNic), Window>,
     links: FxHashMap<LinkKey, Link>,
     swept_at: Option<i64>,
-    /// With a rank whose data the link carried.
-    samples: Recent<(LinkKey, u32, Sample), { 1 << 15 }>,
+    samples: Recent<(LinkKey, Origin, Sample), { 1 << 15 }>,
     crowding: Recent<(LinkKey, f64), { 1 << 15 }>,
+}
+
+/// One of the ranks whose data a link carried, by which the receiver knows the flow.
+#[derive(Clone, Copy)]
+struct Origin {
+    rank: u32,
+    percent: u32,
+}
+
+impl Origin {
+    fn of(transfers: &[Transfer]) -> Option<Self> {
+        let rank = transfers.iter().map(|transfer| transfer.connection.from).min()?;
+        let bytes = |transfer: &Transfer| u64::from(transfer.bytes);
+        let own: u64 = transfers.iter().filter(|transfer| transfer.connection.from == rank).map(bytes).sum();
+        Some(Self {
+            rank,
+            percent: (100 * own).div_ceil(transfers.iter().map(bytes).sum::<u64>().max(1)) as u32,
+        })
+    }
 }
 
 struct Window {
@@ -69,7 +92,8 @@ struct Window {
 struct Link {
     sampler: Sampler,
     last_arrival: i64,
-    latency: Option<i64>,
+    latency: Latency,
+    fit: Fit,
     /// The last window through which all of its steps were seen.
     whole_through: Option<i64>,
 }
@@ -108,9 +132,9 @@ impl Gated {
             steps.sort_by_key(|(_, step)| step.ended);
             let (sends, receives): (Vec<_>, Vec<_>) =
                 steps.into_iter().partition(|(_, step)| step.connection.route.sends);
-            self.time_receives(now, &receives);
+            self.time_receives(now, receives);
             if nic.is_known_to_gate || self.held_sends >= HELD_SENDS_THAT_PROVE_GATING {
-                self.time_sends(now, nic, sends, number, whole_until == i64::MAX);
+                self.time_sends(now, nic, sends, number, whole_until);
             }
         }
         self.windows.retain(|&(number, _), _| number * WINDOW < now.nanos + SECOND);
@@ -128,99 +152,83 @@ impl Gated {
         nic: SharedNic,
         sends: Vec<(LocalRank, Step)>,
         window: i64,
-        is_whole: bool,
+        whole_until: i64,
     ) {
-        let mut by_link = BTreeMap::<LinkKey, (u32, Vec<Transfer>)>::new();
-        for (carrier, Step { connection: end, bytes, began, ended, .. }) in sends {
-            let transfer = Transfer::new(connection(end), bytes, (began, began), ended);
+        let mut by_link = BTreeMap::<LinkKey, Vec<Transfer>>::new();
+        let warm = sends.into_iter().filter(|(_, step)| step.ordinal >= COLD_STEPS);
+        for (carrier, Step { connection: end, bytes, began, ended, .. }) in warm {
+            let transfer = Transfer::new(connection(end), bytes, began, ended);
             let key = (carrier, connection(end).receiver());
-            by_link.entry(key).or_insert((end.origin.rank, Vec::new())).1.push(transfer);
+            by_link.entry(key).or_default().push(transfer);
         }
-        for (key, (_, transfers)) in &mut by_link {
+        for (key, transfers) in &mut by_link {
             let link = self.links.entry(*key).or_default();
             let began_here = transfers.iter().all(|transfer| transfer.earliest >= window * WINDOW);
             if link.whole_through != Some(window - 1) && !began_here {
                 link.sampler.interrupt();
             }
             timing::start_groups_together(transfers);
-            // The least of late, since a link that has a queue shows only more.
-            let seen =
-                timing::latency(transfers.iter().map(|it| (it.bytes, it.arrived - it.earliest))).unwrap_or(0);
-            let latency = link
-                .latency
-                .map_or(seen, |known| seen.min(known + known / 64 + 1))
-                .clamp(0, nic.most_latency);
-            link.latency = Some(latency);
+            transfers.iter().for_each(|it| link.fit.add(it.bytes, it.arrived - it.earliest));
+            let latency =
+                link.latency.learn(transfers, nic.gigabits.map(|it| f64::from(it) * 1e9), nic.slack);
+            transfers.iter_mut().for_each(|transfer| transfer.allow_for(latency, nic.slack));
             // EFA sends small steps eagerly, so their time may include waiting for the receiver.
             transfers.retain(|transfer| transfer.bytes >= LARGE_STEP_BYTES);
-            // EFA sprays packets over many paths, so its latency varies more.
-            let jitter = if nic.is_known_to_gate { latency / 4 } else { latency * 3 / 4 };
-            transfers.iter_mut().for_each(|transfer| transfer.latest += latency + jitter);
             timing::take_turns(transfers, Some(link.last_arrival.min(window * WINDOW)));
         }
-        let load = Load::of(by_link.values().flat_map(|(_, transfers)| transfers));
-        for (key, (origin, transfers)) in by_link {
-            let link = self.links.entry(key).or_default();
-            link.whole_through = is_whole.then_some(window);
-            for transfer in &transfers {
+        let shared = (by_link.len() > 1).then(|| Load::of(by_link.values().flatten()));
+        let around = Surroundings { sender: shared.as_ref(), ..Surroundings::default() };
+        for (key, transfers) in &by_link {
+            let (link, own) = (self.links.entry(*key).or_default(), Load::of(transfers));
+            link.whole_through = (whole_until == i64::MAX).then_some(window);
+            for transfer in transfers {
                 link.last_arrival = transfer.arrived;
-                let rivals = Rivals { at_sender: load.beside(transfer), ..Rivals::default() };
-                if let Some(sample) = link.sampler.add(transfer, rivals) {
-                    self.samples.push(now, (key, origin, sample));
-                }
+                link.sampler.add(transfer, &own, &around, nic.slack);
+            }
+            let Some(mut origin) = Origin::of(transfers) else { continue };
+            if !nic.is_known_to_gate {
+                // Only where ranks' sends leave as a group are the others known to be among its company.
+                origin.percent = 100;
+            }
+            for sample in link.sampler.samples(whole_until.min((window + 1) * WINDOW), nic.slack) {
+                self.samples.push(now, (*key, origin, sample));
             }
         }
     }
 
-    /// A sender cannot see that others send to the same NIC. The receiver can, by who arrives in between.
-    fn time_receives(&mut self, now: Now, receives: &[(LocalRank, Step)]) {
-        let key = |(carrier, step): &(LocalRank, Step)| (*carrier, connection(step.connection).sender());
-        let mut by_link: BTreeMap<LinkKey, Vec<f64>> =
-            receives.iter().map(|receive| (key(receive), Vec::new())).collect();
-        // Running totals of bytes, and of changes of sender, so that any crowd takes two look-ups.
-        let mut totals = vec![(0.0, 0)];
-        for (before, receive) in receives.iter().zip(receives.iter().skip(1)) {
-            let (bytes, changes) = totals[totals.len() - 1];
-            totals
-                .push((bytes + f64::from(receive.1.bytes), changes + u32::from(key(before) != key(receive))));
+    fn time_receives(&mut self, now: Now, receives: Vec<(LocalRank, Step)>) {
+        let mut flows = BTreeMap::<LinkKey, Vec<Transfer>>::new();
+        let large = receives.into_iter().filter(|(_, step)| step.bytes >= LARGE_STEP_BYTES);
+        for (carrier, Step { connection: end, bytes, began, ended, .. }) in large {
+            let transfer = Transfer::new(connection(end), bytes, began, ended);
+            flows.entry((carrier, connection(end).sender())).or_default().push(transfer);
         }
-        let rate_around = |index: usize, crowd: usize| {
-            let first = index.saturating_sub(crowd / 2).min(receives.len().saturating_sub(crowd + 1));
-            let last = (first + crowd).min(receives.len() - 1);
-            let nanos = (receives[last].1.ended - receives[first].1.ended).max(1);
-            if totals[last].1 == totals[first].1 {
-                0.0
-            } else {
-                (totals[last].0 - totals[first].0) * 8e9 / nanos as f64
-            }
-        };
-        // Senders that share the NIC evenly all finish together, so a crowd must also span a turn of each.
-        let crowds = [CROWD, CROWD.max(2 * by_link.len())];
-        for (index, receive) in receives.iter().enumerate() {
-            let rate = crowds.map(|crowd| rate_around(index, crowd)).into_iter().fold(0.0, f64::max);
-            by_link.entry(key(receive)).or_default().push(rate);
-        }
-        for (key, mut rates) in by_link {
-            // An upper quantile, because a crowd that spans a pause reads low.
-            self.crowding.push(now, (key, timing::quantile(&mut rates, 2.0 / 3.0).unwrap_or(0.0)));
+        for flow in crowding::company(flows) {
+            self.crowding.push(now, flow);
         }
     }
 
     pub(crate) fn after(&self, round: u64, now: Now) -> Timings {
         let mut timings = Timings::default();
         for &(key, origin, sample) in self.samples.after(round) {
-            timings.paces.entry(key).or_insert((origin, Vec::new())).1.push(Pace {
+            timings.paces.entry(key).or_insert((origin.rank, Vec::new())).1.push(Pace {
                 age_millis: (now.age_of(sample.ended) / MILLISECOND) as u32,
                 weight: 1,
                 rate: megabits(sample.rate),
                 nic_at_least: megabits(sample.nic_at_least),
                 nic_at_most: megabits(sample.sender_at_most),
                 is_sustained: sample.is_sustained,
+                at_most: Some(megabits(sample.at_most)).filter(|&own| own < megabits(sample.sender_at_most)),
+                origin_percent: Some(origin.percent).filter(|&percent| percent < 100),
+                is_even: Some(sample.is_even),
             });
         }
-        for &(key, rate) in self.crowding.after(round) {
+        if now.round.is_multiple_of(ROUNDS_A_FIT) {
+            timings.lines = self.links.iter().map(|(&key, link)| (key, link.fit.lines())).collect();
+        }
+        for &(key, company) in self.crowding.after(round) {
             let busiest = timings.crowding.entry(key).or_default();
-            *busiest = megabits(rate).max(*busiest);
+            *busiest = ((company * 100.0).round() as u32).max(*busiest);
         }
         timings
     }
@@ -234,6 +242,7 @@ fn megabits(bits_per_second: f64) -> u32 {
 #[derive(Default)]
 pub(crate) struct Timings {
     paces: FxHashMap<LinkKey, (u32, Vec<Pace>)>,
+    lines: FxHashMap<LinkKey, Lines>,
     crowding: BTreeMap<LinkKey, u32>,
 }
 
@@ -243,8 +252,16 @@ impl Timings {
         self.paces.get(&(carrier, peer)).cloned()
     }
 
+    pub(crate) fn lines(&self, carrier: LocalRank, peer: Member) -> Option<Lines> {
+        self.lines.get(&(carrier, peer)).copied()
+    }
+
     pub(crate) fn inflows(&self, carrier: LocalRank) -> Vec<Inflow> {
         let its = self.crowding.iter().filter(|((rank, _), _)| *rank == carrier);
-        its.map(|(&(_, origin), &crowded_rate)| Inflow { carrier, origin, crowded_rate }).collect()
+        let inflow = |(&(_, origin), &percent): (&LinkKey, &u32)| {
+            let crowded_rate = if percent == 0 { 0 } else { u32::MAX };
+            Inflow { carrier, origin, crowded_rate, company_percent: Some(percent) }
+        };
+        its.map(inflow).collect()
     }
 }

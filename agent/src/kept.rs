@@ -46,6 +46,13 @@ impl Default for KeptSteps {
 }
 
 impl KeptSteps {
+    /// A collector that has met this agent before, and asks for no steps, wants none.
+    pub(crate) fn end_first_stretch(&mut self, now: Now) {
+        if let Some(first) = self.stretches.front_mut().filter(|first| first.keep.from == i64::MIN) {
+            first.until = first.until.min(now.nanos);
+        }
+    }
+
     pub(crate) fn plan(&mut self, keep: Keep) {
         while self.stretches.pop_back_if(|later| later.keep.from >= keep.from).is_some() {}
         if self.stretches.len() == MOST_STRETCHES {

@@ -6,7 +6,8 @@
 #![forbid(unsafe_code)]
 
 mod agent;
-mod blind_spot;
+mod audience;
+mod crowding;
 mod flows;
 mod folder;
 mod gated;
@@ -16,12 +17,15 @@ mod nics;
 mod operations;
 mod rank;
 mod rounds;
+mod seats;
 mod server;
+mod switch;
 
 pub use agent::{Agent, ProcessId};
+pub use audience::Audience;
 pub use folder::{Folder, READ_EVERY};
 pub use operations::OperationSummary;
-pub use server::serve;
+pub use server::{serve, serve_to};
 
 const MILLISECOND: i64 = 1_000_000;
 const SECOND: i64 = 1_000_000_000;

@@ -2,13 +2,13 @@
 
 use std::sync::atomic::AtomicU64;
 
+use ncclscope_model::BlindSpot;
 use prometheus_client::encoding::text;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use crate::blind_spot::BlindSpot;
 use crate::operations::Done;
 
 pub(crate) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -44,7 +44,11 @@ impl Default for Metrics {
         Self {
             operations: add(r, "operations", "Operations that the rank finished"),
             operation_bytes: add(r, "operation_bytes", "Their size, as nccl-tests counts it"),
-            operation_bus_bytes: add(r, "operation_bus_bytes", "That size times the bus bandwidth factor"),
+            operation_bus_bytes: add(
+                r,
+                "operation_bus_bytes",
+                "Of those timed, the size times the bus bandwidth factor",
+            ),
             operation_seconds: add(r, "operation_seconds", "Their time, including waits for other ranks"),
             sent_bytes: add(r, "network_sent_bytes", "Bytes that the rank's NIC sent for NCCL"),
             received_bytes: add(r, "network_received_bytes", "Bytes that the rank's NIC received for NCCL"),
@@ -65,7 +69,9 @@ impl Metrics {
         let labels = ([("rank", rank)], [("operation", done.function.name())]);
         self.operations.get_or_create(&labels).inc();
         self.operation_bytes.get_or_create(&labels).inc_by(done.bytes);
-        self.operation_bus_bytes.get_or_create(&labels).inc_by(done.bus_bytes());
+        // Bytes that came with no seconds would inflate the bandwidth.
+        let bus_bytes = done.nanos.map_or(0.0, |_| done.bytes as f64 * done.bus_factor());
+        self.operation_bus_bytes.get_or_create(&labels).inc_by(bus_bytes);
         self.operation_seconds.get_or_create(&labels).inc_by(done.nanos.unwrap_or(0) as f64 / 1e9);
     }
 

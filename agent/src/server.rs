@@ -3,32 +3,49 @@
 //! It shares a pod with the job, so it never exits for an error: a crash-looping sidecar would make the pod unready.
 
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use axum::Router;
 use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, State};
-use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use axum::serve::ListenerExt;
-use ncclscope_model::{MAX_REQUEST_BYTES, OBSERVATIONS_PATH, Request};
-use tokio::net::TcpListener;
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
+use ncclscope_model::{MAX_REPLY_BYTES, MAX_REQUEST_BYTES, OBSERVATIONS_PATH, Reply, Request};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
-use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until, timeout};
 use tracing::{info, warn};
 
+use crate::audience::{Admission, Audience, Standing};
 use crate::folder::{Folder, READ_EVERY};
 use crate::metrics;
+use crate::seats::{Seat, Seats};
 
 /// The kubelet may leave a sidecar only two seconds.
 const LAST_COLLECTION_WITHIN: Duration = Duration::from_millis(1500);
 const BIND_AGAIN_AFTER: Duration = Duration::from_secs(5);
+const MOST_HEADER_BYTES: usize = 32 << 10;
+/// Anyone may scrape, so scrapes together get at most one part in so many of our time.
+const SCRAPES_SHARE: u32 = 10;
 
 struct Shared {
     folder: Mutex<Folder>,
+    audience: Audience,
     collected: Notify,
+    next_scrape: tokio::sync::Mutex<Instant>,
+}
+
+/// One connection.
+struct Visit {
+    shared: Arc<Shared>,
+    standing: Mutex<Standing>,
+    collects: Arc<AtomicBool>,
 }
 
 impl Shared {
@@ -37,9 +54,24 @@ impl Shared {
     }
 }
 
-/// Serves until `stop`, and then a little longer if that lets the collector fetch the job's last seconds.
+/// [`serve_to`] anyone.
 pub async fn serve(folder: Folder, address: SocketAddr, stop: impl Future<Output = ()>) {
-    let shared = Arc::new(Shared { folder: Mutex::new(folder), collected: Notify::new() });
+    serve_to(Audience::Anyone, folder, address, stop).await;
+}
+
+/// Serves until `stop`, and then a little longer if that lets the collector fetch the job's last seconds.
+pub async fn serve_to(
+    audience: Audience,
+    folder: Folder,
+    address: SocketAddr,
+    stop: impl Future<Output = ()>,
+) {
+    let shared = Arc::new(Shared {
+        folder: Mutex::new(folder),
+        audience,
+        collected: Notify::new(),
+        next_scrape: Instant::now().into(),
+    });
     let reading = tokio::spawn(keep_reading(shared.clone()));
     let answering = tokio::spawn(answer(shared.clone(), address));
     stop.await;
@@ -62,16 +94,27 @@ async fn keep_reading(shared: Arc<Shared>) {
 }
 
 async fn answer(shared: Arc<Shared>, address: SocketAddr) {
+    let (mut listener, mut seats) = (bind(address).await, Seats::default());
+    loop {
+        let (stream, peer) = axum::serve::Listener::accept(&mut listener).await;
+        let collects = Arc::<AtomicBool>::default();
+        let visit = Visit { shared: shared.clone(), standing: Mutex::default(), collects: collects.clone() };
+        seats.add(Seat { peer: peer.ip(), collects, task: tokio::spawn(converse(stream, visit)) });
+    }
+}
+
+async fn converse(stream: TcpStream, visit: Visit) {
+    // Nagle's delay would widen the bounds on this host's clock.
+    let _ = stream.set_nodelay(true);
     let routes = Router::new()
         .route(OBSERVATIONS_PATH, post(observations))
         .route("/metrics", get(scrape))
         .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
-        .with_state(shared);
-    // Nagle's delay would widen the bounds on this host's clock.
-    let listener = bind(address).await.tap_io(|stream| drop(stream.set_nodelay(true)));
-    if let Err(error) = axum::serve(listener, routes).await {
-        warn!("no longer serving: {error}");
-    }
+        .with_state(Arc::new(visit));
+    let mut http = http1::Builder::new();
+    http.max_buf_size(MOST_HEADER_BYTES);
+    // What goes wrong on a connection is for its other end to report.
+    let _ = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes)).await;
 }
 
 async fn bind(address: SocketAddr) -> TcpListener {
@@ -91,18 +134,76 @@ async fn bind(address: SocketAddr) -> TcpListener {
     }
 }
 
-async fn observations(
-    State(shared): State<Arc<Shared>>,
-    body: Bytes,
-) -> Result<Vec<u8>, (StatusCode, String)> {
-    let request = Request::decode(&body).map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?;
-    let reply = shared.folder().answer(&request);
+async fn observations(State(visit): State<Arc<Visit>>, headers: HeaderMap, body: Bytes) -> Response {
+    const NOT_YOURS: &str = "observations are for the operator that injected this pod";
+    let Visit { shared, standing, collects } = &*visit;
+    let authorization = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+    match shared.audience.admit(&mut standing.lock().unwrap_or_else(PoisonError::into_inner), authorization) {
+        Admission::Granted => collects.store(true, Relaxed),
+        Admission::Challenged(challenge) => {
+            return (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, challenge)], NOT_YOURS)
+                .into_response();
+        }
+        Admission::Refused => {
+            return (StatusCode::FORBIDDEN, [(header::CONNECTION, "close")], NOT_YOURS).into_response();
+        }
+    }
+    let reply = match Request::decode(&body) {
+        Ok(request) => shared.folder().answer(&request),
+        Err(error) => return (StatusCode::BAD_REQUEST, error.to_string()).into_response(),
+    };
     shared.collected.notify_waiters();
-    Ok(reply.encode())
+    encode_within(MAX_REPLY_BYTES, reply)
+        .ok_or((StatusCode::INSUFFICIENT_STORAGE, "this pod's ranks do not fit in a reply"))
+        .into_response()
 }
 
-async fn scrape(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
-    let mut folder = shared.folder();
+/// Leaves out what times links, if it must: they are then unmeasured. Who waits and where each rank stands are
+/// given whole or not at all, since a rank that seemed not to wait could be blamed for a hang.
+fn encode_within(most_bytes: usize, mut reply: Reply) -> Option<Vec<u8>> {
+    let cuts: [fn(&mut Reply); 3] =
+        [|_| {}, |reply| reply.steps.clear(), |reply| (reply.outflows, reply.inflows) = Default::default()];
+    cuts.into_iter().find_map(|cut| {
+        cut(&mut reply);
+        Some(reply.encode()).filter(|bytes| bytes.len() <= most_bytes)
+    })
+}
+
+async fn scrape(State(visit): State<Arc<Visit>>) -> impl IntoResponse {
+    let mut next_scrape = visit.shared.next_scrape.lock().await;
+    sleep_until(*next_scrape).await;
+    let (began, mut folder) = (Instant::now(), visit.shared.folder());
     folder.read_with_totals();
-    ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], folder.agent().metrics())
+    let page = folder.agent().metrics();
+    *next_scrape = began + began.elapsed() * SCRAPES_SHARE;
+    ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], page)
+}
+
+#[cfg(test)]
+mod tests {
+    use ncclscope_model::observation::{CommId, Connection, Inflow, LocalRank, Member, Step, Steps};
+
+    use super::*;
+
+    #[test]
+    fn a_reply_over_the_limit_loses_its_steps_then_its_flows_and_nothing_else() {
+        let (carrier, communicator) = (LocalRank(1), CommId(7));
+        let connection = Connection { communicator, from: 0, to: 1, channel: 0, point_to_point: false };
+        let bare = Reply { roster: Some(Vec::new()), progress: Some(Vec::new()), ..Reply::default() };
+        let inflows = vec![Inflow {
+            carrier,
+            origin: Member { communicator, rank: 1 },
+            crowded_rate: 0,
+            company_percent: None,
+        }];
+        let with_flows = Reply { inflows, ..bare.clone() };
+        let steps = vec![Steps { carrier, connection, sends: true, steps: vec![Step::default(); 9] }];
+        let whole = Reply { steps, ..with_flows.clone() };
+
+        let within = |bytes| encode_within(bytes, whole.clone()).map(|bytes| Reply::decode(&bytes).unwrap());
+        assert_eq!(within(whole.encode().len()), Some(whole.clone()));
+        assert_eq!(within(whole.encode().len() - 1), Some(with_flows.clone()));
+        assert_eq!(within(with_flows.encode().len() - 1), Some(bare.clone()));
+        assert_eq!(within(bare.encode().len() - 1), None);
+    }
 }

@@ -1,14 +1,56 @@
-# One image serves as the operator and as the two containers added to each profiled pod, so every GPU node
-# must be able to pull it with no pull secret.
+# values.schema.json checks these, and refuses any other.
+
+# One image serves as the operator and as the two containers added to each profiled pod.
 image:
   # Required: where you pushed the image.
   repository: ""
+  # A mirror, which replaces the registry in the repository's name. Defaults to global.imageRegistry.
+  registry: ""
   # Defaults to the chart's appVersion.
   tag: ""
+  # Such as sha256:…, to pin the image.
+  digest: ""
   pullPolicy: IfNotPresent
 
-# Namespaces whose pods are never sent to the webhook, besides kube-system and the release's own.
+# Secrets in the release's namespace to pull the operator with, each a name or {name: NAME}.
+imagePullSecrets: []
+
+agent:
+  # Secrets that are added to each profiled pod's imagePullSecrets. Each profiled namespace must have them.
+  imagePullSecrets: []
+  # The ranges that pods' addresses are in, and nodes' if jobs use the host's network. The operator calls no agent
+  # outside them. By default it calls any address that a pod can have.
+  networks: []
+
+# The switch for the whole fleet: no profile acts more boldly than this. Active, DryRun or Off, as in a profile.
+mode: Active
+
+# An NcclProfile that the operator keeps in every namespace that the selector matches.
+defaultProfile:
+  enabled: false
+  # A label selector, with matchLabels or matchExpressions. By default, all that the release looks after.
+  namespaceSelector: {}
+  # Its priority defaults to -1000, so that a namespace's own profiles win.
+  spec: {}
+
+# Look after only these namespaces, which must exist, and have no rights in others. By default, all.
+watchNamespaces: []
+# Namespaces that another release looks after: this one changes neither their pods nor their profiles.
+ignoreNamespaces: []
+# Namespaces whose pods are never sent to the webhook, besides kube-system and the release's own. A profile there
+# says so.
 excludedNamespaces: []
+
+# Of several releases in a cluster, one has these on.
+installCRDs: true
+# Add NcclProfiles to the built-in view, edit and admin roles.
+aggregateRoles: true
+
+certManager:
+  # Have cert-manager issue the webhook's certificate, which the operator otherwise does itself.
+  enabled: false
+  # Such as {kind: ClusterIssuer, name: internal}. By default the chart adds an authority of its own.
+  issuerRef: {}
 
 nodes:
   # Let the operator watch Nodes, of which it asks only for the metadata. A profile needs this to expect
@@ -23,11 +65,25 @@ prometheus:
   podMonitors: true
   # Labels for every PodMonitor. kube-prometheus-stack needs `release: <its Helm release>`.
   monitorLabels: {}
+  # A Secret in the release's namespace. Its key `token` is then the bearer token that the operator's metrics and
+  # service discovery ask for. They name every namespace's jobs and findings.
+  tokenSecret: ""
 
-# The operator's own pod. The agents' resources are set in each NcclProfile.
+log:
+  # Or text.
+  format: json
+  level: info
+
+# The operator's own pods. The agents' resources are set in each NcclProfile.
+replicas: 2
 resources:
   requests:
     cpu: 100m
     memory: 128Mi
 nodeSelector: {}
 tolerations: []
+# By default replicas prefer different nodes.
+affinity: {}
+priorityClassName: ""
+podLabels: {}
+podAnnotations: {}

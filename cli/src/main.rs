@@ -4,11 +4,12 @@
 
 mod agent;
 mod duration;
+mod inject;
 mod operator;
 mod plugin;
 mod run;
 
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -19,11 +20,13 @@ use clap::Parser;
 enum Command {
     /// Run a command with the profiler loaded, and show what slows it
     Run(run::Arguments),
+    /// Print what the operator's webhook would make of a manifest
+    Inject(inject::Arguments),
     /// What the operator adds to a job's pods
     #[command(subcommand)]
     Agent(agent::Command),
     /// Run the Kubernetes operator, as the Helm chart does
-    Operator(ncclscope_operator::Config),
+    Operator(Box<operator::Arguments>),
 }
 
 /// As `env` and `timeout` do, so that our own failure is not taken for the job's.
@@ -32,8 +35,9 @@ const OWN_FAILURE: u8 = 125;
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(arguments) => run::run(arguments),
+        Command::Inject(arguments) => Ok(inject::run(arguments)),
         Command::Agent(command) => agent::run(command).map(|()| ExitCode::SUCCESS),
-        Command::Operator(config) => operator::run(config).map(|()| ExitCode::SUCCESS),
+        Command::Operator(arguments) => operator::run(*arguments).map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| {
         say(format_args!("{error:#}"));
@@ -49,6 +53,8 @@ fn say(message: impl std::fmt::Display) {
 fn log_to_stderr(level: tracing::Level) {
     let format =
         tracing_subscriber::fmt().with_max_level(level).with_target(false).log_internal_errors(false);
+    // On a terminal the default stands, which heeds NO_COLOR.
+    let format = if std::io::stderr().is_terminal() { format } else { format.with_ansi(false) };
     format.with_writer(std::io::stderr).init();
 }
 

@@ -85,8 +85,9 @@ impl Agents {
         self.get(id).is_some_and(|agent| agent.is_heard(now))
     }
 
-    pub(crate) fn any_is_silent(&self, now: Nanos) -> bool {
-        self.all.values().any(|agent| agent.has_seen_ranks && !agent.is_heard(now))
+    /// How many had ranks, and are no longer heard.
+    pub(crate) fn silent(&self, now: Nanos) -> usize {
+        self.all.values().filter(|agent| agent.has_seen_ranks && !agent.is_heard(now)).count()
     }
 
     /// The time until which every agent that is still heard has reported.

@@ -3,7 +3,7 @@
 use crate::Nanos;
 
 /// Two clocks drift apart by at most one part in this many: 200 ppm.
-const DRIFT: Nanos = 5_000;
+pub(crate) const DRIFT: Nanos = 5_000;
 
 /// The agent's clock minus the collector's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

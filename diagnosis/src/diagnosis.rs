@@ -2,17 +2,18 @@
 
 use jiff::Timestamp;
 use ncclscope_model::observation::Keep;
-use ncclscope_model::{Finding, Link, Reply, Request};
+use ncclscope_model::{Finding, FindingKind, Link, Reply, Request};
 
 use crate::agents::{Agents, Standing};
-use crate::ledger::Ledger;
+use crate::cadence::Cadence;
+use crate::ledger::{Ledger, Verdict};
 use crate::links::Links;
 use crate::roster::Roster;
 use crate::sampling::Sampling;
 use crate::settings::nanos;
 use crate::stalls::Stalls;
 use crate::stragglers::Stragglers;
-use crate::{COLLECT_EVERY, MILLISECOND, Nanos, NodeFacts, Settings, Source, notes};
+use crate::{Baselines, COLLECT_EVERY, MILLISECOND, Nanos, NodeFacts, Settings, Source, notes};
 
 /// An event this old is in its agent's reply, and so is the other end of a transfer.
 const SETTLING: Nanos = 150 * MILLISECOND;
@@ -27,6 +28,7 @@ pub struct Diagnosis {
     agents: Agents,
     roster: Roster,
     sampling: Sampling,
+    cadence: Cadence,
     links: Links,
     stragglers: Stragglers,
     stalls: Stalls,
@@ -44,11 +46,31 @@ impl Diagnosis {
             agents: Agents::default(),
             roster: Roster::default(),
             sampling: Sampling::default(),
+            cadence: Cadence::default(),
             links: Links::default(),
             stragglers: Stragglers::default(),
             stalls: Stalls::default(),
             ledger: Ledger::default(),
         }
+    }
+
+    /// Carries on from an earlier diagnosis of the job. Call it before the first round. Open findings
+    /// keep their ids, and stay open until they are seen to have ended.
+    pub fn resume(&mut self, findings: Vec<Finding>, baselines: Baselines) {
+        self.ledger.inherit(findings);
+        self.links.inherit(baselines);
+    }
+
+    /// What [`Self::resume`] needs beside the findings.
+    pub fn baselines(&self) -> Baselines {
+        self.links.baselines(&self.roster)
+    }
+
+    /// While a hang or a stalled link is open: what the ranks were last seen to do, a line for each group.
+    pub fn whereabouts(&self) -> Vec<String> {
+        let is_stall = |it: &Finding| matches!(it.kind, FindingKind::Hang | FindingKind::StalledLink);
+        let is_stalled = self.findings().iter().any(|finding| finding.is_open() && is_stall(finding));
+        if is_stalled { self.stalls.whereabouts().to_vec() } else { Vec::new() }
     }
 
     /// Changes the settings, and keeps what was learnt.
@@ -75,6 +97,7 @@ impl Diagnosis {
             most_links: self.sampling.links_per_rank(),
             watched: self.links.watched_by(id),
             wants_progress: self.stalls.wants_progress(),
+            is_off: None,
         }
     }
 
@@ -94,9 +117,17 @@ impl Diagnosis {
         self.links.take_steps(&self.roster, id, reply.steps);
         self.links.take_flows(&self.roster, id, answered_at, reply.outflows, reply.inflows);
         if agent.asked_slice.is_some() && agent.asked_slice == self.slice {
+            self.cadence.take(&reply.activity);
             self.stragglers.take(&self.roster, id, reply.activity);
         }
-        self.stalls.take(&self.roster, id, offset, reply.waits, reply.progress);
+        self.stalls.take(
+            &self.roster,
+            id,
+            offset,
+            reply.waits,
+            reply.progress,
+            reply.has_stuck_send == Some(true),
+        );
     }
 
     /// Says that an agent's pod is gone.
@@ -110,12 +141,18 @@ impl Diagnosis {
     /// Ends a round: weighs what has come, and opens and clears findings.
     pub fn conclude(&mut self, time: Timestamp) {
         let now = self.since_epoch(time);
-        let Self { settings, agents, roster, links, stragglers, stalls, ledger, .. } = self;
+        let Self { settings, agents, roster, cadence, links, stragglers, stalls, ledger, .. } = self;
         if roster.tidy(|| links.ports()) {
             links.forget_departed(roster);
         }
         let horizon = agents.all_heard_until(now).unwrap_or(now) - SETTLING;
         let mut verdicts = links.conclude(roster, agents, settings, horizon, ledger);
+        cadence.conclude(now, ledger.has_open());
+        for verdict in &mut verdicts {
+            if let Verdict::Claim(claim) = verdict {
+                claim.message.extend(cadence.cost_since(claim.since));
+            }
+        }
         if settings.stragglers {
             verdicts.extend(stragglers.conclude(roster, settings, self.slice));
         } else {
@@ -127,6 +164,16 @@ impl Diagnosis {
             *stalls = Stalls::default();
         }
         ledger.settle(verdicts, now, time);
+        ledger.clear_inherited(time, |finding| match finding.kind {
+            FindingKind::SlowLink | FindingKind::SlowNode => links.is_seen_well(roster, finding),
+            FindingKind::Straggler => {
+                let there = finding.at.as_ref().map(|at| (&at.node, at.rank));
+                let mut ranks =
+                    roster.ranks_by_id().filter(|(_, it)| there == Some((&it.place.node, it.place.rank)));
+                !settings.stragglers || ranks.any(|(id, _)| stragglers.is_seen_on_time(id))
+            }
+            FindingKind::Hang | FindingKind::StalledLink => !settings.stalls || stalls.is_seen_moving(now),
+        });
 
         self.sampling.plan(roster, links.are_all_gated(), links.ends());
         self.slice = self
@@ -143,7 +190,8 @@ impl Diagnosis {
 
     /// Advice that blames no place.
     pub fn notes(&self) -> Vec<String> {
-        notes::about(&self.roster, &self.links())
+        let silent = self.concluded_at.map_or(0, |now| self.agents.silent(now));
+        notes::about(&self.roster, &self.links(), silent)
     }
 
     /// The links seen to carry traffic, by sender and receiver.

@@ -14,6 +14,7 @@ use crate::{Nanos, SECOND};
 const SAME_FAULT_WITHIN: Nanos = 600 * SECOND;
 const MOST_OPEN: usize = 256;
 const MOST_CLEARED: usize = 64;
+const FLAPPING: &str = " It is flapping: it has come ";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Cause {
@@ -87,6 +88,8 @@ impl From<Claim> for Verdict {
 #[derive(Default)]
 pub(crate) struct Ledger {
     entries: Vec<Entry>,
+    /// An earlier diagnosis's findings, whose causes have not been met again.
+    inherited: Vec<Finding>,
     opened: u64,
 }
 
@@ -98,8 +101,29 @@ struct Entry {
 }
 
 impl Ledger {
+    pub(crate) fn inherit(&mut self, mut findings: Vec<Finding>) {
+        findings.truncate(MOST_OPEN + MOST_CLEARED);
+        self.inherited = findings;
+    }
+
+    /// An inherited finding stays open until it is claimed again, or seen to be over.
+    pub(crate) fn clear_inherited(&mut self, time: Timestamp, is_over: impl Fn(&Finding) -> bool) {
+        for finding in self.inherited.iter_mut().filter(|finding| finding.is_open() && is_over(finding)) {
+            finding.until = Some(time.round(Unit::Millisecond).unwrap_or(time).max(finding.since));
+        }
+    }
+
     pub(crate) fn is_open(&self, cause: &Cause) -> bool {
         self.entries.iter().any(|entry| entry.cause == *cause && entry.finding.is_open())
+    }
+
+    /// Whether it is open, or would reopen as the same fault.
+    pub(crate) fn is_recent(&self, cause: &Cause, now: Nanos) -> bool {
+        self.entries.iter().any(|entry| entry.cause == *cause && now - entry.claimed_at < SAME_FAULT_WITHIN)
+    }
+
+    pub(crate) fn has_open(&self) -> bool {
+        self.entries.iter().map(|entry| &entry.finding).chain(&self.inherited).any(Finding::is_open)
     }
 
     pub(crate) fn has_open_shared(&self) -> bool {
@@ -126,6 +150,9 @@ impl Ledger {
             }
         }
         let cleared = self.entries.iter().filter(|entry| !entry.finding.is_open()).count();
+        let mut room = MOST_CLEARED.saturating_sub(cleared);
+        self.inherited
+            .retain(|finding| finding.is_open() || room.checked_sub(1).map(|left| room = left).is_some());
         let mut excess = cleared.saturating_sub(MOST_CLEARED);
         self.entries.retain(|entry| {
             let goes = excess > 0 && !entry.finding.is_open();
@@ -141,14 +168,18 @@ impl Ledger {
         };
         let is_explained = |entry: &Entry| entry.finding.is_open() && claim.explains.contains(&entry.cause);
         let earlier = self.entries.extract_if(.., |entry| is_same(entry) || is_explained(entry));
-        let earlier = earlier.min_by_key(|entry| entry.finding.detected_at);
-
         let mut finding = draft(&claim, stamp(claim.since), stamp(now));
+        let is_recent = |old: &Finding| old.until.is_none_or(|until| until > stamp(now - SAME_FAULT_WITHIN));
+        let inherited = self.inherited.extract_if(.., |old| is_recent(old) && is_same_fault(old, &finding));
+        let earlier = earlier.map(|entry| (entry.episodes, entry.finding));
+        let earlier = earlier.chain(inherited.map(|old| (episodes_of(&old), old)));
+        let earlier = earlier.min_by_key(|(_, finding)| finding.detected_at);
+
         let mut episodes = 1;
-        if let Some(earlier) = earlier {
-            episodes = earlier.episodes + u32::from(!earlier.finding.is_open());
+        if let Some((so_far, earlier)) = earlier {
+            episodes = so_far.saturating_add(u32::from(!earlier.is_open()));
             (finding.id, finding.since, finding.detected_at) =
-                (earlier.finding.id, earlier.finding.since, earlier.finding.detected_at);
+                (earlier.id, earlier.since, earlier.detected_at);
         } else if self.entries.iter().filter(|entry| entry.finding.is_open()).count() < MOST_OPEN {
             self.opened += 1;
             finding.id = format!("{:012x}", FxBuildHasher.hash_one((self.opened, finding.detected_at)) >> 16);
@@ -156,18 +187,38 @@ impl Ledger {
             return;
         }
         if episodes > 1 {
-            finding.message += &format!(" It is flapping: it has come {episodes} times.");
+            finding.message += &format!("{FLAPPING}{episodes} times.");
         }
         self.entries.push(Entry { cause: claim.cause, finding, episodes, claimed_at: now });
     }
 
     pub(crate) fn findings(&self) -> Vec<Finding> {
-        let mut findings: Vec<_> = self.entries.iter().map(|entry| entry.finding.clone()).collect();
+        let mut findings: Vec<_> =
+            self.entries.iter().map(|entry| &entry.finding).chain(&self.inherited).cloned().collect();
         findings.sort_by_cached_key(|finding| {
             (finding.until.map(Reverse), percent_left(finding), finding.since, finding.id.clone())
         });
         findings
     }
+}
+
+/// By their places, since causes are numbered anew after a restart.
+fn is_same_fault(old: &Finding, new: &Finding) -> bool {
+    let is_same = |a: &Option<Place>, b: &Option<Place>| {
+        let port = |place: &Place| (place.node.clone(), place.nics.clone());
+        let rank = |place: &Place| place.rank.filter(|_| !new.kind.blames_network());
+        a.as_ref().map(|it| (port(it), rank(it))) == b.as_ref().map(|it| (port(it), rank(it)))
+    };
+    let is_same_way = is_same(&old.from, &new.from) && is_same(&old.to, &new.to) && is_same(&old.at, &new.at);
+    let is_turned = is_same(&old.from, &new.to) && is_same(&old.to, &new.from);
+    old.kind == new.kind
+        && old.shared == new.shared
+        && (old.shared.is_some() || is_same_way || (is_turned && old.kind == FindingKind::SlowLink))
+}
+
+fn episodes_of(finding: &Finding) -> u32 {
+    let count = finding.message.rsplit_once(FLAPPING).and_then(|(_, rest)| rest.split(' ').next());
+    count.and_then(|count| count.parse().ok()).unwrap_or(1)
 }
 
 /// Roughly how much of its speed the job keeps. A straggler's is not known here, and is seldom the worst.

@@ -7,6 +7,8 @@
 #![forbid(unsafe_code)]
 
 mod agents;
+mod baselines;
+mod cadence;
 mod clock;
 mod diagnosis;
 mod ledger;
@@ -19,6 +21,7 @@ mod stalls;
 mod stragglers;
 mod words;
 
+pub use baselines::Baselines;
 pub use diagnosis::Diagnosis;
 pub use settings::{COLLECT_EVERY, NodeFacts, Settings, Source};
 

@@ -9,8 +9,15 @@ use crate::roster::Roster;
 /// Start-up leaves links that carried a few bytes once.
 const WORTH_A_NOTE_FROM_BYTES: u64 = 1 << 20;
 
-pub(crate) fn about(roster: &Roster, links: &[Link]) -> Vec<String> {
-    [unseen_ranks(roster), idle_rdma(roster, links), unmeasured(links)].into_iter().flatten().collect()
+pub(crate) fn about(roster: &Roster, links: &[Link], silent_agents: usize) -> Vec<String> {
+    [silence(silent_agents), unseen_ranks(roster), idle_rdma(roster, links), unmeasured(links)]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+fn silence(agents: usize) -> Option<String> {
+    (agents > 0).then(|| format!("There is no data from {agents} of the job's agents, so nothing is known of their ranks and links."))
 }
 
 fn unseen_ranks(roster: &Roster) -> Option<String> {

@@ -40,6 +40,8 @@ pub(crate) struct Rank {
 pub(crate) struct Port {
     pub(crate) place: Place,
     pub(crate) hardware: Hardware,
+    /// How many running ranks send through it.
+    pub(crate) ranks: u32,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -137,7 +139,7 @@ impl Roster {
             None => Nic::OfRank(rank),
         };
         let id = *self.port_ids.entry((place.node.clone(), nic)).or_insert(PortId(self.serial as u32));
-        self.ports.insert(id, Port { place: place.clone(), hardware: hardware.clone() });
+        self.ports.insert(id, Port { place: place.clone(), hardware: hardware.clone(), ranks: 1 });
         id
     }
 
@@ -179,8 +181,10 @@ impl Roster {
     /// A port's place is what the ranks that use it have in common. Running ranks count before ended ones.
     fn place_ports(&mut self) {
         let mut placed = FxHashMap::<PortId, (bool, Place)>::default();
+        self.ports.values_mut().for_each(|port| port.ranks = 0);
         for rank in self.ranks.values() {
             let is_running = rank.is_listed && rank.exit.is_none();
+            self.ports.entry(rank.port).and_modify(|port| port.ranks += u32::from(is_running));
             match placed.get_mut(&rank.port) {
                 Some((true, _)) if !is_running => {}
                 Some((was_running, place)) if *was_running == is_running => {
@@ -248,6 +252,10 @@ impl Roster {
 
     pub(crate) fn ranks(&self) -> impl Iterator<Item = &Rank> {
         self.ranks.values()
+    }
+
+    pub(crate) fn ranks_by_id(&self) -> impl Iterator<Item = (RankId, &Rank)> {
+        self.ranks.iter().map(|(&id, rank)| (id, rank))
     }
 
     pub(crate) fn port(&self, id: PortId) -> Option<&Port> {

@@ -1,7 +1,7 @@
 //! How figures and places are put in messages.
 
 use ncclscope_model::Place;
-use ncclscope_model::observation::Hardware;
+use ncclscope_model::observation::{Hardware, Wait};
 
 use crate::Nanos;
 
@@ -41,6 +41,13 @@ pub(crate) fn rank(place: &Place) -> String {
     place
         .rank
         .map_or_else(|| format!("A rank on {}", place.node), |rank| format!("Rank {rank} on {}", place.node))
+}
+
+/// As in "AllReduce #7 (1024 bytes)".
+pub(crate) fn operation(wait: &Wait) -> String {
+    let number =
+        if wait.function.is_point_to_point() { String::new() } else { format!(" #{}", wait.sequence) };
+    format!("{}{number} ({} bytes)", wait.function, wait.bytes)
 }
 
 /// A sentence for each of a port's RDMA devices, on what it says of itself.

@@ -1,18 +1,20 @@
 """One of two ranks that time small all-reduces with any libnccl, through ctypes alone.
 
-    all_reduce.py LIBNCCL RANK ID_FILE BATCHES
+    all_reduce.py LIBNCCL RANK FOLDER
 
-It prints its figures as JSON, and fails if a sum is wrong.
+A turn's work is `eager`, `graph`, or `capture` for a graph that is never replayed.
+The ranks meet through the folder, and fail if a sum is wrong.
 """
 
 import ctypes
-import json
-import statistics
+import functools
 import sys
 import time
 from collections.abc import Callable
 from ctypes import byref, c_size_t, c_void_p
 from pathlib import Path
+
+from rank import Turn, take_turns
 
 FLOATS, BATCH = 256, 50
 FLOAT32, SUM, NON_BLOCKING, THREAD_LOCAL = 7, 0, 1, 1
@@ -32,60 +34,78 @@ def load(path: str) -> Callable[..., None]:
     return call
 
 
-def meet(nccl: Callable[..., None], rank: int, id_file: Path) -> c_void_p:
-    unique, communicator = UniqueId(), c_void_p()
-    if rank == 0:
-        nccl("ncclGetUniqueId", byref(unique))
-        id_file.with_suffix(".draft").write_bytes(bytes(unique))
-        id_file.with_suffix(".draft").rename(id_file)
-    while not id_file.exists():
-        time.sleep(0.005)
-    nccl("ncclCommInitRank", byref(communicator), 2, UniqueId.from_buffer_copy(id_file.read_bytes()), rank)
-    return communicator
+class Rank:
+    def __init__(self, library: str, rank: int, folder: Path) -> None:
+        self.cuda, self.nccl, self.rank, self.folder = load("libcuda.so.1"), load(library), rank, folder
+        context, self.stream, self.source, self.result = (c_void_p() for _ in range(4))
+        self.host, self.size = (ctypes.c_float * FLOATS)(*[rank + 1] * FLOATS), c_size_t(FLOATS * 4)
+        self.communicators: dict[str, c_void_p] = {}
+        self.graphs: dict[Turn, c_void_p] = {}
+        self.cuda("cuInit", 0)
+        self.cuda("cuDevicePrimaryCtxRetain", byref(context), 0)
+        self.cuda("cuCtxSetCurrent", context)
+        self.cuda("cuStreamCreate", byref(self.stream), NON_BLOCKING)
+        self.cuda("cuMemAlloc_v2", byref(self.source), self.size)
+        self.cuda("cuMemAlloc_v2", byref(self.result), self.size)
+        self.cuda("cuMemcpyHtoD_v2", self.source, self.host, self.size)
 
+    def meet(self, name: str) -> c_void_p:
+        unique, communicator, id_file = UniqueId(), c_void_p(), self.folder / f"{name}.id"
+        if self.rank == 0:
+            self.nccl("ncclGetUniqueId", byref(unique))
+            id_file.with_suffix(".draft").write_bytes(bytes(unique))
+            id_file.with_suffix(".draft").rename(id_file)
+        while not id_file.exists():
+            time.sleep(0.005)
+        unique = UniqueId.from_buffer_copy(id_file.read_bytes())
+        self.nccl("ncclCommInitRank", byref(communicator), 2, unique, self.rank)
+        return communicator
 
-def main(library: str, rank: int, id_file: Path, batches: int) -> None:
-    cuda, nccl = load("libcuda.so.1"), load(library)
-    context, stream, source, result, graph, replay = (c_void_p() for _ in range(6))
-    host, size = (ctypes.c_float * FLOATS)(*[rank + 1] * FLOATS), c_size_t(FLOATS * 4)
-    cuda("cuInit", 0)
-    cuda("cuDevicePrimaryCtxRetain", byref(context), 0)
-    cuda("cuCtxSetCurrent", context)
-    cuda("cuStreamCreate", byref(stream), NON_BLOCKING)
-    cuda("cuMemAlloc_v2", byref(source), size)
-    cuda("cuMemAlloc_v2", byref(result), size)
-    cuda("cuMemcpyHtoD_v2", source, host, size)
-    communicator = meet(nccl, rank, id_file)
-
-    def enqueue() -> None:
+    def enqueue(self, communicator: c_void_p) -> None:
+        arguments = (self.source, self.result, c_size_t(FLOATS), FLOAT32, SUM, communicator, self.stream)
         for _ in range(BATCH):
-            nccl("ncclAllReduce", source, result, c_size_t(FLOATS), FLOAT32, SUM, communicator, stream)
+            self.nccl("ncclAllReduce", *arguments)
 
-    def median_micros(batch: Callable[[], None]) -> float:
-        times = []
-        for _ in range(batches):
-            began = time.perf_counter()
-            batch()
-            cuda("cuStreamSynchronize", stream)
-            times.append(time.perf_counter() - began)
-        return statistics.median(times) / BATCH * 1e6
+    def capture(self, communicator: c_void_p) -> c_void_p:
+        graph, replay = c_void_p(), c_void_p()
+        self.cuda("cuStreamBeginCapture_v2", self.stream, THREAD_LOCAL)
+        self.enqueue(communicator)
+        self.cuda("cuStreamEndCapture", self.stream, byref(graph))
+        self.cuda("cuGraphInstantiateWithFlags", byref(replay), graph, ctypes.c_ulonglong(0))
+        self.cuda("cuGraphDestroy", graph)
+        return replay
 
-    eager = median_micros(enqueue)
-    cuda("cuStreamBeginCapture_v2", stream, THREAD_LOCAL)
-    enqueue()
-    cuda("cuStreamEndCapture", stream, byref(graph))
-    cuda("cuGraphInstantiateWithFlags", byref(replay), graph, ctypes.c_ulonglong(0))
-    in_graph = median_micros(lambda: cuda("cuGraphLaunch", replay, stream))
+    def seconds_of(self, turn: Turn) -> float:
+        """Of one all-reduce, in a batch of them."""
+        # NCCL's kernel events go wrong on a communicator that mixes graphs with eager calls.
+        name = "eager" if turn.work == "eager" else f"graph {turn.communicator}"
+        if name not in self.communicators:
+            self.communicators[name] = self.meet(name)
+        turn.switch()
+        batch = functools.partial(self.enqueue, self.communicators[name])
+        if turn.work != "eager":
+            if turn not in self.graphs:
+                self.graphs[turn] = self.capture(self.communicators[name])
+            batch = functools.partial(self.cuda, "cuGraphLaunch", self.graphs[turn], self.stream)
+        if turn.work == "capture":
+            return 0
+        began = time.perf_counter()
+        batch()
+        self.cuda("cuStreamSynchronize", self.stream)
+        return (time.perf_counter() - began) / BATCH
 
-    cuda("cuMemcpyDtoH_v2", host, result, size)
-    if set(host) != {3}:
-        sys.exit(f"the sum is {set(host)}, not 3")
-    # NCCL does not destroy a communicator while a graph refers to it.
-    cuda("cuGraphExecDestroy", replay)
-    cuda("cuGraphDestroy", graph)
-    nccl("ncclCommDestroy", communicator)
-    print(json.dumps({"eager all-reduce, us": eager, "all-reduce in a graph, us": in_graph}))
+    def close(self) -> None:
+        self.cuda("cuMemcpyDtoH_v2", self.host, self.result, self.size)
+        if set(self.host) != {3}:
+            sys.exit(f"the sum is {set(self.host)}, not 3")
+        # NCCL does not destroy a communicator while a graph refers to it.
+        for replay in self.graphs.values():
+            self.cuda("cuGraphExecDestroy", replay)
+        for communicator in self.communicators.values():
+            self.nccl("ncclCommDestroy", communicator)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]), int(sys.argv[4]))
+    this = Rank(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]))
+    take_turns(this.seconds_of)
+    this.close()

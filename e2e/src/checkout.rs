@@ -28,7 +28,7 @@ pub(crate) fn build_dir() -> Result<PathBuf> {
 }
 
 /// The bin folder of one of the sets in `e2e/tools/fetch.sh`, which installs it if need be.
-pub(crate) fn tools(set: &str) -> Result<PathBuf> {
+pub fn tools(set: &str) -> Result<PathBuf> {
     let printed = Command::new(in_checkout("e2e/tools/fetch.sh")).arg(set).stderr(Stdio::inherit()).run()?;
     Ok(printed.trim_end().into())
 }

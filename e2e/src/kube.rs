@@ -34,7 +34,10 @@ impl Kube {
         config["users"][0]["user"] = json!({ "token": token.trim_end() });
         config["contexts"][0]["context"]["namespace"] = namespace.into();
         let path = self.site.state().join(format!("kubeconfig_{namespace}_{service_account}"));
-        std::fs::write(&path, config.to_string())?;
+        // Another replica may be reading it.
+        let draft = tempfile::NamedTempFile::new_in(self.site.state())?;
+        std::fs::write(&draft, config.to_string())?;
+        draft.persist(&path)?;
         Ok(path)
     }
 
@@ -51,6 +54,11 @@ impl Kube {
     /// Applies a manifest in YAML or JSON.
     pub fn apply(&self, manifest: &str) -> Result<String> {
         self.kubectl(&["apply", "--filename=-"]).run_with(manifest)
+    }
+
+    /// Patches the object that `object` names to `kubectl`.
+    pub fn patch(&self, object: &[&str], patch: &Value) -> Result<()> {
+        self.kubectl(&["patch", "--patch", &patch.to_string()]).args(object).run().map(drop)
     }
 
     /// What `kubectl get` returns for `arguments`.

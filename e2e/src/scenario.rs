@@ -30,10 +30,15 @@ pub const OPERATOR_NAMESPACE: &str = "ncclscope";
 const JOB: &str = include_str!("../manifests/job.yaml");
 const JOBS_PODS: &str = "--selector=batch.kubernetes.io/job-name=train";
 
+/// The image that [`install_chart`] names.
+pub fn product_image() -> Result<Image> {
+    let product = Image::running("example.com/ncclscope:local", built("ncclscope")?);
+    Ok(product.with_library(built("libnccl_profiler_scope.so")?, "libnccl-profiler-scope.so"))
+}
+
 /// Gives every node the product's image, and the job's, which holds nothing of the product.
 pub fn load_images(cluster: &Cluster) -> Result<()> {
-    let product = Image::running("example.com/ncclscope:local", built("ncclscope")?);
-    cluster.load(&product.with_library(built("libnccl_profiler_scope.so")?, "libnccl-profiler-scope.so"))?;
+    cluster.load(&product_image()?)?;
     let trainer = Image::running("example.com/trainer:local", built("replay")?);
     cluster.load(&trainer.with_folder(Recording::shipped(RECORDING)?.dir(), "/recording"))
 }

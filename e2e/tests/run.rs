@@ -19,6 +19,19 @@ fn link_that_slows_and_recovers_is_reported_with_its_rate_and_times() -> Result<
 
     let report: Value = serde_json::from_slice(&std::fs::read(path)?)?;
     assert_eq!(json!([report["version"], report["ranks"], report["nodes"]]), json!([1, 4, 4]));
+    let commonest = report["operations"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|it| it["bytes"].as_u64() > Some(1 << 20))
+        .max_by_key(|it| it["count"].as_u64())
+        .unwrap();
+    assert_eq!(
+        [&commonest["name"], &commonest["algorithm"], &commonest["protocol"]],
+        ["AllReduce", "RING", "SIMPLE"]
+    );
+    let figure = |name: &str| commonest[name].as_f64().unwrap();
+    assert!((figure("busBytesPerSecond") - 1.5 * figure("bytes") / figure("medianSeconds")).abs() <= 1.0);
     let findings = &report["findings"];
     assert_eq!(findings.as_array().map(Vec::len), Some(1), "{findings:#}");
     let link = &findings[0];

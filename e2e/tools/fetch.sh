@@ -3,6 +3,7 @@
 #
 #   fetch.sh api       Kubernetes, etcd and Helm
 #   fetch.sh cluster   what nodes need besides, and Prometheus
+#   fetch.sh gitops    Kustomize and Lua, to try the examples
 #   fetch.sh lint      the linters for shell and Python
 #   fetch.sh glibc     glibc 2.17 and an unwinder built for it, to link the plugin against
 #
@@ -23,12 +24,13 @@ case ${1:-} in
     conda=(coredns=1.8 prometheus=2.34 jq=1)
     debian=(containerd runc containernetworking-plugins busybox-static nftables iproute2)
     ;;
+  gitops) conda=(kustomize=5.8 lua=5.1) ;;
   lint) conda=(shellcheck=0.11 ruff=0.16 mypy=2) ;;
   glibc)
     platform=linux-$(uname -m | sed s/x86_64/64/)
     conda=("sysroot_$platform=2.17" "libgcc-devel_$platform=14")
     ;;
-  *) die "usage: fetch.sh api|cluster|lint|glibc" ;;
+  *) die "usage: fetch.sh api|cluster|gitops|lint|glibc" ;;
 esac
 
 # create_with_rattler PREFIX SPEC...: for a machine with no conda client, borrows one from PyPI.

@@ -108,7 +108,7 @@ pub struct Place {
 }
 
 /// One direction of traffic between two ranks on different nodes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Link {
     /// The sender.
@@ -119,4 +119,20 @@ pub struct Link {
     pub bytes: u64,
     /// The rate lately measured. `None` if the link is unmeasured, which is not the same as healthy.
     pub bits_per_second: Option<u64>,
+    /// Through the fastest step of each size, which is near what the path itself can do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fit_of_fastest: Option<Fit>,
+    /// Through all steps, with the time that they queued and shared the wire.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fit_of_all: Option<Fit>,
+}
+
+/// A straight line through steps' times against their sizes.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Fit {
+    /// The time of an empty step. `None` where the two ends' clocks are too uncertain to tell it.
+    pub latency_seconds: Option<f64>,
+    /// By the line's slope.
+    pub bits_per_second: u64,
 }

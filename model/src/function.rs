@@ -20,6 +20,9 @@ pub enum Function {
     #[n(7)] SendRecv,
     #[n(8)] AllToAll,
     #[n(9)] Other,
+    // Only copy engines make these two. They are counted, and never travel.
+    #[n(10)] Gather,
+    #[n(11)] Scatter,
 }
 
 impl Function {
@@ -35,6 +38,8 @@ impl Function {
             Self::Recv => "Recv",
             Self::SendRecv => "SendRecv",
             Self::AllToAll => "AllToAll",
+            Self::Gather => "Gather",
+            Self::Scatter => "Scatter",
             Self::Other => "Other",
         }
     }

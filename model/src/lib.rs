@@ -2,13 +2,16 @@
 
 #![forbid(unsafe_code)]
 
+mod blind_spot;
 mod finding;
 mod function;
 pub mod observation;
+pub mod proof;
 pub mod timing;
 mod wire;
 
-pub use finding::{Finding, FindingKind, Link, Place};
+pub use blind_spot::{BlindSpot, BlindSpots};
+pub use finding::{Finding, FindingKind, Fit, Link, Place};
 pub use function::Function;
 pub use observation::{Reply, Request};
 pub use wire::{DecodeError, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, OBSERVATIONS_PATH};

@@ -7,7 +7,7 @@
 
 use minicbor::{Decode, Encode};
 
-use crate::Function;
+use crate::{BlindSpots, Function};
 
 /// A rank's number within its agent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
@@ -49,6 +49,8 @@ pub struct Request {
     #[n(4)] pub watched: Vec<Member>,
     /// Whether some rank of the job is waiting, so that [`Progress`] is needed.
     #[n(5)] pub wants_progress: bool,
+    /// Whether the pod is to record nothing. If the collector does not say, things stay as they are.
+    #[n(6)] pub is_off: Option<bool>,
 }
 
 /// Asks an agent to keep steps from an instant, until one of its ranks has had so many.
@@ -75,6 +77,10 @@ pub struct Reply {
     #[n(8)] pub activity: Vec<Activity>,
     #[n(9)] pub waits: Vec<Wait>,
     #[n(10)] pub progress: Option<Vec<Progress>>,
+    /// Why processes have gone unrecorded. The switch counts only until a process records again.
+    #[n(11)] pub blind_spots: Option<BlindSpots>,
+    /// Whether a send has long been unfinished. Under PXN or a CUDA graph no [`Wait`] may show that.
+    #[n(12)] pub has_stuck_send: Option<bool>,
 }
 
 /// One GPU of one process.
@@ -104,6 +110,12 @@ pub struct Hardware {
 }
 
 impl Hardware {
+    /// What its RDMA devices say that they negotiated, together.
+    pub fn negotiated_gigabits(&self) -> Option<u32> {
+        let each = self.nics.iter().map(|nic| nic.negotiated_gigabits.map(|gigabits| gigabits.min(1 << 16)));
+        each.sum::<Option<u32>>().filter(|&sum| sum > 0)
+    }
+
     /// Whether it is known to use an RDMA device other than Amazon's EFA.
     pub fn is_infiniband_or_roce(&self) -> bool {
         const AMAZON: &str = "1d0f:";
@@ -188,10 +200,27 @@ pub struct Outflow {
     #[n(3)] pub bytes: u64,
     /// Only where the sender's own timing is the wire's.
     #[n(4)] pub paces: Vec<Pace>,
+    /// Likewise, and only now and then.
+    #[n(5)] pub lines: Option<Lines>,
+}
+
+/// A link's time against size, through the fastest step of each size and through all steps.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+#[rustfmt::skip]
+pub struct Lines {
+    #[n(0)] pub fastest: Option<Line>,
+    #[n(1)] pub all: Option<Line>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[rustfmt::skip]
+pub struct Line {
+    #[n(0)] pub latency_nanos: u32,
+    #[n(1)] pub megabits: u32,
 }
 
 /// A sample of a link that the sender timed alone. Rates are in megabits a second.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
 #[rustfmt::skip]
 pub struct Pace {
     /// How long before the reply it ended.
@@ -202,6 +231,11 @@ pub struct Pace {
     #[n(3)] pub nic_at_least: u32,
     #[n(4)] pub nic_at_most: u32,
     #[n(5)] pub is_sustained: bool,
+    #[n(6)] pub is_even: Option<bool>,
+    /// What the link itself carried at most, if that is less than its NIC did.
+    #[n(7)] pub at_most: Option<u32>,
+    /// How much of that was the [`Outflow`]'s origin's, if not all.
+    #[n(8)] pub origin_percent: Option<u32>,
 }
 
 /// How busy a rank's NIC was with receiving while one peer's data came in.
@@ -210,8 +244,10 @@ pub struct Pace {
 pub struct Inflow {
     #[n(0)] pub carrier: LocalRank,
     #[n(1)] pub origin: Member,
-    /// Megabits a second; 0 if the peer mostly had the NIC to itself.
+    /// Megabits a second, at most; 0 if the peer mostly had the NIC to itself.
     #[n(2)] pub crowded_rate: u32,
+    /// The bytes of others that came with a hundred of its own.
+    #[n(3)] pub company_percent: Option<u32>,
 }
 
 /// How a rank spent the slice that was asked for.

@@ -1,7 +1,9 @@
 //! A link's samples, from transfers whose true rate is known.
 
-use ncclscope_model::observation::{CommId, Connection};
-use ncclscope_model::timing::{Load, Rivals, Sample, Sampler, Transfer, start_groups_together, take_turns};
+use ncclscope_model::observation::{CommId, Connection, Line};
+use ncclscope_model::timing::{
+    Fit, Latency, Load, Sample, Sampler, Slack, Surroundings, Transfer, start_groups_together, take_turns,
+};
 
 /// At 1 Gbit/s, a step of this size takes `STEP`.
 const BYTES: u32 = 12_500;
@@ -9,7 +11,7 @@ const STEP: i64 = 100_000;
 
 fn transfer(from: u32, channel: u8, ready: i64, arrived: i64) -> Transfer {
     let connection = Connection { communicator: CommId(1), from, to: 9, channel, point_to_point: true };
-    Transfer::new(connection, BYTES, (ready, ready), arrived)
+    Transfer::new(connection, BYTES, ready, arrived)
 }
 
 /// Steps that were all ready at the start, and arrive after each of these gaps.
@@ -24,10 +26,10 @@ fn queue(gaps: impl Iterator<Item = i64>) -> Vec<Transfer> {
 fn samples(mut own: Vec<Transfer>, mut others: Vec<Transfer>) -> Vec<Sample> {
     take_turns(&mut own, None);
     take_turns(&mut others, None);
-    let (load, mut sampler) = (Load::of(own.iter().chain(&others)), Sampler::default());
-    own.iter()
-        .filter_map(|it| sampler.add(it, Rivals { at_sender: load.beside(it), ..Rivals::default() }))
-        .collect()
+    let (link, nic, mut sampler) = (Load::of(&own), Load::of(own.iter().chain(&others)), Sampler::default());
+    let around = Surroundings { sender: Some(&nic), ..Surroundings::default() };
+    own.iter().for_each(|transfer| sampler.add(transfer, &link, &around, Slack::default()));
+    sampler.samples(i64::MAX / 2, Slack::default())
 }
 
 fn gigabits(rate: f64) -> f64 {
@@ -36,9 +38,10 @@ fn gigabits(rate: f64) -> f64 {
 
 #[test]
 fn channels_that_share_a_wire_add_up_to_its_rate() {
-    let steps = (0..129).map(|n| transfer(0, (n % 4) as u8, 0, (n + 3) / 4 * 4 * STEP));
-    let rates: Vec<_> = samples(steps.collect(), vec![]).iter().map(|sample| gigabits(sample.rate)).collect();
-    assert_eq!(rates, [1.0; 8]);
+    let steps = (0..128).map(|n| transfer(0, (n % 4) as u8, 0, (n / 4 + 1) * 4 * STEP));
+    let bounds: Vec<_> =
+        samples(steps.collect(), vec![]).iter().map(|it| [it.rate, it.at_most].map(gigabits)).collect();
+    assert_eq!(bounds, [[1.0; 2]; 8]);
 }
 
 #[test]
@@ -49,25 +52,73 @@ fn idle_time_is_not_held_against_a_link() {
 }
 
 #[test]
+fn a_short_queue_gives_the_wires_rate_whatever_the_latency() {
+    for (latency, allowed) in [(0, 0), (20 * STEP, 20 * STEP), (20 * STEP, 19 * STEP), (20 * STEP, 21 * STEP)]
+    {
+        let mut steps = queue((0..6).map(|n| if n == 0 { latency + STEP } else { STEP }));
+        steps.iter_mut().for_each(|step| step.allow_for(allowed, Slack::default()));
+        let sample = samples(steps, vec![])[0];
+        assert_eq!(([sample.rate, sample.at_most].map(gigabits), sample.is_sustained), ([1.0; 2], true));
+    }
+}
+
+#[test]
 fn a_link_with_half_of_a_nic_shows_the_whole_of_it() {
     let half = || queue(std::iter::repeat_n(2 * STEP, 17));
     let sample = samples(half(), half())[0];
-    assert_eq!([sample.rate, sample.nic_at_least, sample.sender_at_most].map(gigabits), [0.5, 0.97, 1.0]);
+    assert_eq!([sample.rate, sample.nic_at_least, sample.sender_at_most].map(gigabits), [0.5, 1.0, 1.0]);
 }
 
 #[test]
 fn a_slow_wire_is_accused_but_a_stalled_thread_at_the_same_mean_is_not() {
     let wire = samples(queue(std::iter::repeat_n(2 * STEP, 17)), vec![])[0];
     let thread = samples(queue((0..17).map(|n| if n % 8 == 4 { 9 * STEP } else { STEP })), vec![])[0];
-    assert_eq!([wire.rate, wire.sender_at_most].map(gigabits), [0.5, 0.5]);
-    assert_eq!([thread.rate, thread.sender_at_most].map(gigabits), [0.5, 1.0]);
+    assert_eq!(([wire.rate, wire.sender_at_most].map(gigabits), wire.is_even), ([0.5, 0.5], true));
+    assert_eq!((gigabits(thread.sender_at_most), thread.is_even), (1.0, false));
+}
+
+#[test]
+fn tiny_steps_among_large_ones_do_not_excuse_a_slow_wire() {
+    let mut steps = queue((0..32).map(|n| if n % 2 == 0 { 2 * STEP } else { 1 }));
+    steps.iter_mut().skip(1).step_by(2).for_each(|step| step.bytes = 8);
+    assert_eq!(gigabits(samples(steps, vec![])[0].sender_at_most), 0.5);
 }
 
 #[test]
 fn data_that_piled_up_in_a_buffer_proves_no_fast_wire() {
-    let drained = samples(queue((0..17).map(|n| if n == 0 { 17 * STEP } else { STEP / 100 })), vec![])[0];
-    assert_eq!([drained.rate, drained.nic_at_least].map(gigabits), [100.0, 0.99]);
-    assert!(!drained.is_sustained);
+    let mut steps = queue((0..64).map(|n| if n == 0 { 64 * STEP } else { STEP / 100 }));
+    steps.iter_mut().for_each(|step| (step.latest, step.is_prompt) = (64 * STEP, false));
+    let drained = samples(steps, vec![]);
+    assert_eq!(drained.len(), 4);
+    assert!(drained.iter().all(|sample| sample.nic_at_least <= 1e9 && !sample.is_sustained), "{drained:?}");
+}
+
+#[test]
+fn one_odd_batch_does_not_lower_the_latency_but_a_fault_does_not_raise_it() {
+    let slack = Slack { most_latency: 100 * STEP, ..Slack::default() };
+    let mut latency = Latency::default();
+    let mut learn =
+        |steps: i64| latency.learn(&[transfer(0, 0, 0, (steps + 1) * STEP)], Some(1e9), slack) / STEP;
+    assert_eq!([5, 5, 1, 5, 9, 9].map(&mut learn), [5; 6]);
+}
+
+#[test]
+fn the_fastest_steps_give_the_path_and_all_of_them_its_queues() {
+    let mut fit = Fit::default();
+    for bytes in [1_000, 500_000, 1_000_000] {
+        [5_000, 7_000].into_iter().for_each(|latency| fit.add(bytes, latency + i64::from(bytes) / 50));
+    }
+    let line = |latency_nanos| Some(Line { latency_nanos, megabits: 400_000 });
+    assert_eq!((fit.lines().fastest, fit.lines().all), (line(5_000), line(6_000)));
+}
+
+#[test]
+fn two_sizes_or_a_scatter_give_no_line() {
+    for steps in [&[(1_000, 10), (9_000, 90)][..], &[(1_000, 10), (5_000, 900), (9_000, 20)]] {
+        let mut fit = Fit::default();
+        steps.iter().for_each(|&(bytes, nanos)| fit.add(bytes, nanos));
+        assert_eq!((fit.lines().fastest, fit.lines().all), (None, None));
+    }
 }
 
 #[test]

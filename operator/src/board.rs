@@ -38,11 +38,16 @@ impl Board {
         let mut state = self.lock();
         if let Some(place) = state.postings.get_mut(&posting.namespace) {
             *place = Some(Arc::new(posting));
+            state.warm = state.warm || state.postings.values().all(Option::is_some);
         }
-        state.warm = state.warm || state.postings.values().all(Option::is_some);
     }
 
-    /// `None` just after the start, when a list would be mistaken for a complete one.
+    /// For a replica that no longer leads.
+    pub(crate) fn clear(&self) {
+        *self.lock() = State::default();
+    }
+
+    /// `None` on a replica that does not lead or has only begun to, when a list would be mistaken for a complete one.
     pub(crate) fn postings(&self) -> Option<Vec<Arc<Posting>>> {
         let state = self.lock();
         state.warm.then(|| state.postings.values().flatten().cloned().collect())
@@ -71,5 +76,8 @@ mod tests {
         board.cover(&["b".into(), "c".into()].into());
         post("a");
         assert_eq!(listed(), Some(1));
+        board.clear();
+        post("b");
+        assert_eq!(listed(), None);
     }
 }

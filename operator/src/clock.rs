@@ -18,3 +18,8 @@ impl Clock {
         self.started_at + self.started.elapsed()
     }
 }
+
+/// As Kubernetes keeps the times of conditions.
+pub(crate) fn whole_seconds(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second()).unwrap_or(time)
+}

@@ -1,6 +1,12 @@
 //! The installer's settings.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+
+use ipnet::IpNet;
+
+use crate::fleet::Fleet;
+use crate::scope::Scope;
 
 /// How the operator was installed. The Helm chart sets all of this.
 #[derive(Clone, Debug, clap::Args)]
@@ -8,9 +14,18 @@ pub struct Config {
     /// The namespace that the operator runs in
     #[arg(long, env = "POD_NAMESPACE")]
     pub(crate) namespace: String,
-    /// The name of its Service, of its certificate's Secret and of its MutatingWebhookConfiguration
+    /// The name of its Service, Secret, Lease and MutatingWebhookConfiguration
     #[arg(long, default_value = "ncclscope")]
     pub(crate) name: String,
+    /// Its pod's name, which the Lease shows while it leads
+    #[arg(long, env = "POD_NAME", default_value = "ncclscope")]
+    pub(crate) pod_name: String,
+    /// The labels of its replicas' pods, so that service discovery lists them all
+    #[arg(long, value_name = "SELECTOR")]
+    pub(crate) replica_selector: Option<String>,
+    /// A Secret in which another, such as cert-manager, keeps the webhook's certificate. It must set the caBundle too
+    #[arg(long, value_name = "NAME")]
+    pub(crate) certificate_secret: Option<String>,
     /// Its own address. Agents listen in the same IP family; given a loopback address, it listens only there
     #[arg(long, env = "POD_IP")]
     pub(crate) pod_ip: IpAddr,
@@ -20,8 +35,18 @@ pub struct Config {
     /// The port of its metrics, probes and Prometheus service discovery
     #[arg(long, default_value_t = 8080)]
     pub(crate) http_port: u16,
+    /// A file with the bearer token that metrics and service discovery ask for [default: they ask for none]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) metrics_token_file: Option<PathBuf>,
     #[command(flatten)]
     pub(crate) image: Image,
+    /// A range that pods' addresses are in. No agent outside these is called [default: any that a pod can have]
+    #[arg(long = "agent-network", value_name = "CIDR")]
+    pub(crate) agent_networks: Vec<IpNet>,
+    #[command(flatten)]
+    pub(crate) scope: Scope,
+    #[command(flatten)]
+    pub(crate) fleet: Fleet,
     /// A namespace that the webhook is not called for, so that a profile there can say so
     #[arg(long = "excluded-namespace", value_name = "NAMESPACE")]
     pub(crate) excluded_namespaces: Vec<String>,
@@ -51,12 +76,28 @@ pub(crate) struct Image {
     #[arg(long = "agent-pull-policy", value_name = "POLICY", default_value = "IfNotPresent")]
     #[arg(value_parser = ["Always", "IfNotPresent", "Never"])]
     pub pull_policy: String,
+    /// A Secret to pull that image with, which each profiled namespace must have
+    #[arg(long = "agent-pull-secret", value_name = "NAME", value_parser = secret_name)]
+    pub pull_secrets: Vec<String>,
+}
+
+impl Image {
+    /// With the defaults for all else.
+    pub(crate) fn named(reference: &str) -> anyhow::Result<Self> {
+        let reference = image(reference).map_err(anyhow::Error::msg)?;
+        Ok(Self { reference, pull_policy: "IfNotPresent".into(), pull_secrets: Vec::new() })
+    }
 }
 
 impl Config {
     /// Every address of the cluster's IP family.
     pub(crate) fn any_address(&self) -> IpAddr {
         if self.pod_ip.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() }
+    }
+
+    /// Where Prometheus and the other replicas reach this one.
+    pub(crate) fn http_address(&self) -> SocketAddr {
+        SocketAddr::new(self.pod_ip, self.http_port)
     }
 
     pub(crate) fn listen_address(&self) -> IpAddr {
@@ -67,6 +108,13 @@ impl Config {
 fn label(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE, such as release=monitoring")?;
     Ok((key.into(), value.into()))
+}
+
+fn secret_name(text: &str) -> Result<String, &'static str> {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
+    (!text.is_empty() && text.chars().all(is_plain))
+        .then(|| text.into())
+        .ok_or("a Secret's name has lower-case letters, digits, dots and dashes")
 }
 
 /// The API server would refuse every pod that we gave such an image.

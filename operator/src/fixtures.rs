@@ -30,8 +30,12 @@ pub(crate) fn profile(name: &str, spec: Value) -> Arc<Profile> {
 }
 
 pub(crate) fn injector() -> Injector {
-    let image = Image { reference: "ncclscope:test".into(), pull_policy: "IfNotPresent".into() };
-    Injector { image, listen: Ipv4Addr::UNSPECIFIED.into() }
+    let image = Image {
+        reference: "ncclscope:test".into(),
+        pull_policy: "IfNotPresent".into(),
+        pull_secrets: Vec::new(),
+    };
+    Injector { image, listen: Ipv4Addr::UNSPECIFIED.into(), operator_key: Some("key".into()) }
 }
 
 /// An open finding on the link from node `from` to node `to`, which should carry 2 Gbit/s.

@@ -6,20 +6,27 @@
 //!                                                      -> provision: dashboards, PodMonitors, targets
 //! ```
 //!
-//! The second line runs once for each namespace that has a profile, so others' pods cost nothing and
-//! no tenant waits for another. `inject`, `survey`, `ledger` and `status` are pure.
+//! The first line runs on every replica. The second runs on the leader, once for each namespace that has a
+//! profile, so others' pods cost nothing and no tenant waits for another.
+//! `inject`, `survey`, `ledger` and `status` are pure.
 
 #![forbid(unsafe_code)]
 
+mod admin;
 mod board;
 mod clock;
 mod collect;
 mod config;
+mod election;
 #[cfg(test)]
 mod fixtures;
+mod fleet;
+mod http;
 mod inject;
 mod job;
+mod keys;
 mod ledger;
+pub mod manifest;
 mod metrics;
 mod mirror;
 mod names;
@@ -29,11 +36,14 @@ mod pod;
 mod profile;
 mod provision;
 mod quantity;
+mod reach;
 mod reconcile;
+mod scope;
 mod status;
 mod survey;
 mod task;
 mod webhook;
+mod yaml;
 
 pub use config::Config;
 pub use operator::run;

@@ -12,8 +12,12 @@ pub(crate) const JOB_ID_LABEL: &str = "ncclscope.dev/job-id";
 pub(crate) const JOB_KIND_ANNOTATION: &str = "ncclscope.dev/job-kind";
 pub(crate) const JOB_NAME_ANNOTATION: &str = "ncclscope.dev/job-name";
 pub(crate) const AGENT_PORT_ANNOTATION: &str = "ncclscope.dev/agent-port";
+/// A digest of the image, pull policy and pull secrets that a pod was given. Other webhooks may change the image.
+pub(crate) const PULL_ANNOTATION: &str = "ncclscope.dev/pull-settings";
 /// Why the webhook left a pod alone, where the pod itself does not show it.
 pub(crate) const SKIPPED_ANNOTATION: &str = "ncclscope.dev/skipped";
+/// On a profile. A new value ends its pauses.
+pub(crate) const RETRY_ANNOTATION: &str = "ncclscope.dev/retry";
 
 pub(crate) const INSTALL_CONTAINER: &str = "ncclscope-install";
 pub(crate) const AGENT_CONTAINER: &str = "ncclscope-agent";
@@ -21,9 +25,11 @@ pub(crate) const VOLUME: &str = "ncclscope";
 
 /// At the root, because a mount point cannot be made inside a read-only volume of the user's.
 pub(crate) const MOUNT_PATH: &str = "/ncclscope";
+pub(crate) const PLUGIN_FILE: &str = "libnccl-profiler-scope.so";
 pub(crate) const PLUGIN_PATH: &str = "/ncclscope/libnccl-profiler-scope.so";
 pub(crate) const JOURNALS_PATH: &str = "/ncclscope/journals";
 pub(crate) const PLUGIN_VARIABLE: &str = "NCCL_PROFILER_PLUGIN";
+pub(crate) const DETAIL_VARIABLE: &str = "NCCL_SCOPE_DETAIL";
 
 /// The agent binds before the job starts, so it keeps above node ports, Ray's workers and the ports
 /// that Linux hands out.

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{ObjectMeta, PartialObjectMeta};
-use kube::runtime::watcher;
 use kube::{Api, Client, ResourceExt};
 use ncclscope_diagnosis::NodeFacts;
 
@@ -33,7 +32,7 @@ impl Nodes {
             let ObjectMeta { name, labels, .. } = std::mem::take(&mut node.metadata);
             node.metadata = ObjectMeta { name, labels, ..ObjectMeta::default() };
         };
-        let watch = || Mirror::start(Api::all(client.clone()), (), watcher::Config::default(), keep_labels);
+        let watch = || Mirror::start(Api::all(client.clone()), keep_labels);
         Self { mirror: config.read_node_labels.then(watch), topology_labels: config.topology_labels.clone() }
     }
 

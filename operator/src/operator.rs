@@ -6,32 +6,31 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
-use axum::Router;
-use axum::extract::State;
-use axum::http::StatusCode;
-use axum::routing::get;
-use kube::runtime::watcher;
-use kube::{Api, Client};
+use kube::Client;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{oneshot, watch};
 use tokio::time::{sleep, timeout};
 
 use crate::board::Board;
 use crate::clock::Clock;
 use crate::collect::Claims;
 use crate::config::Config;
-use crate::metrics::Admissions;
+use crate::election::{Election, Leader};
+use crate::metrics::{Admissions, OWN};
 use crate::mirror::Mirror;
 use crate::nodes::Nodes;
 use crate::profile::Profile;
-use crate::provision::{MonitorSupport, discovery};
+use crate::provision::{MonitorSupport, Replicas};
 use crate::reconcile::Reconciler;
 use crate::task::Task;
 use crate::webhook::{Lookout, Registration};
-use crate::{metrics, webhook};
+use crate::{admin, fleet, webhook};
 
 /// A Service goes on sending to a pod for a moment after it is told to stop.
 const DRAIN: Duration = Duration::from_secs(3);
+/// The API server waits no longer for the webhook.
+const LAST_CALLS: Duration = Duration::from_secs(3);
 const FIRST_LISTS: Duration = Duration::from_secs(10);
 
 /// What the operator's tasks share.
@@ -39,6 +38,8 @@ pub(crate) struct Context {
     pub config: Config,
     pub client: Client,
     pub clock: Clock,
+    pub leader: watch::Receiver<Leader>,
+    pub replicas: Replicas,
     pub claims: Claims,
     pub profiles: Mirror<Profile>,
     pub nodes: Nodes,
@@ -63,12 +64,17 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         Client::try_default().await.context("cannot find the cluster: run in a pod, or set KUBECONFIG")?;
     let https = listen(&config, "--webhook-port", config.webhook_port).await?;
     let http = listen(&config, "--http-port", config.http_port).await?;
+    let (announce, leader) = watch::channel(Leader::Unknown);
+    let mut election = Election::new(&client, &config, announce);
+    let mode = config.fleet.mode;
     let context = Arc::new(Context {
         clock: Clock::start(),
+        leader,
+        replicas: Replicas::start(&client, &config),
         claims: Claims::default(),
-        profiles: Mirror::start(Api::all(client.clone()), (), watcher::Config::default(), |_| {}),
+        profiles: config.scope.mirror(&client, move |profile: &mut Profile| profile.fleet_mode = mode),
         nodes: Nodes::start(&client, &config),
-        lookout: Lookout::start(&client),
+        lookout: Lookout::start(&client, &config.scope),
         registration: Registration::start(&client, &config),
         monitors: MonitorSupport::start(&client),
         board: Board::default(),
@@ -77,21 +83,27 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         client,
     });
 
-    let routes = Router::new()
-        .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(readiness))
-        .merge(metrics::routes())
-        .merge(discovery::routes())
-        .with_state(context.clone());
-    let _http = Task::spawn(async { axum::serve(http, routes).await.expect("serving never ends") });
-    let _webhook = Task::spawn(webhook::serve(https, context.clone()));
+    let _admin = Task::spawn(admin::serve(http, context.clone()));
+    let (keep_serving, stop) = oneshot::channel::<()>();
+    let webhook = tokio::spawn(webhook::serve(https, context.clone(), async { drop(stop.await) }));
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "started");
 
-    tokio::select! {
-        () = reconcile_namespaces(&context) => {}
-        _ = interrupt.recv() => {}
-        _ = terminate.recv() => sleep(DRAIN).await,
-    }
+    // A replica that cannot see the cluster yet leaves the lead to one that can.
+    let stand = async {
+        settled(&context).await;
+        election.stand(|| context.registration.secret()).await;
+    };
+    let drain = tokio::select! {
+        () = stand => Duration::ZERO,
+        () = lead_when_elected(&context) => Duration::ZERO,
+        _ = interrupt.recv() => Duration::ZERO,
+        _ = terminate.recv() => DRAIN,
+    };
+    tracing::info!("stopping");
+    step_down(&context);
+    tokio::join!(election.resign(), sleep(drain));
+    drop(keep_serving);
+    let _ = timeout(LAST_CALLS, webhook).await;
     Ok(())
 }
 
@@ -100,22 +112,36 @@ async fn listen(config: &Config, flag: &str, port: u16) -> anyhow::Result<TcpLis
     TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} ({flag})"))
 }
 
-async fn readiness(State(context): State<Arc<Context>>) -> (StatusCode, String) {
-    let problem = match context.profiles.is_filled() {
-        true => context.webhook_problem(),
-        false => Some("the NcclProfiles have not been listed yet".into()),
-    };
-    problem
-        .map_or((StatusCode::OK, "ok\n".into()), |problem| (StatusCode::SERVICE_UNAVAILABLE, problem + "\n"))
-}
-
-/// Keeps one reconciler for each namespace that has a profile.
-async fn reconcile_namespaces(context: &Arc<Context>) {
+async fn settled(context: &Context) {
     let mut profiles = context.profiles.clone();
     tokio::join!(profiles.filled(), context.registration.settled(), context.monitors.settled());
     // So that a restart does not flip conditions. If these cannot be listed, the statuses will say so.
     let _ =
         timeout(FIRST_LISTS, async { tokio::join!(context.lookout.filled(), context.nodes.filled()) }).await;
+}
+
+async fn lead_when_elected(context: &Arc<Context>) {
+    let mut leader = context.leader.clone();
+    while leader.wait_for(|leader| *leader == Leader::Us).await.is_ok() {
+        tracing::info!("leading");
+        OWN.leader.set(1);
+        tokio::select! {
+            () = reconcile_namespaces(context) => {}
+            () = fleet::keep_default_profiles(context) => {}
+            _ = leader.wait_for(|leader| *leader != Leader::Us) => tracing::warn!("no longer leading"),
+        }
+        step_down(context);
+    }
+}
+
+fn step_down(context: &Context) {
+    OWN.leader.set(0);
+    context.board.clear();
+}
+
+/// Keeps one reconciler for each namespace that has a profile.
+async fn reconcile_namespaces(context: &Arc<Context>) {
+    let mut profiles = context.profiles.clone();
     let mut reconcilers: BTreeMap<String, Task> = BTreeMap::new();
     loop {
         let namespaces: BTreeSet<_> =

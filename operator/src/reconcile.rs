@@ -9,31 +9,42 @@ use kube::api::PostParams;
 use kube::runtime::watcher;
 use kube::{Api, Resource};
 use serde_json::json;
-use tokio::time::{Instant, sleep};
+use tokio::task::block_in_place;
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::board::Posting;
-use crate::collect::Collectors;
+use crate::collect::{Collectors, Means};
+use crate::job::Attempts;
 use crate::ledger::Ledger;
+use crate::metrics::OWN;
 use crate::mirror::Mirror;
 use crate::names::MANAGER;
 use crate::operator::Context;
 use crate::pod::Pod;
-use crate::profile::{NcclProfile, Profile, Status};
-use crate::provision::Provisioner;
+use crate::profile::{NcclProfile, Policy, Profile, Status};
+use crate::provision::{Provisioner, read_records};
+use crate::reach::Reach;
 use crate::status::{self, Seen, events, pacing};
 use crate::survey::Survey;
 use crate::task::{call, is_conflict, is_not_found};
+use crate::webhook::Canary;
 
 /// A thousand pods that start together are looked at a few times, not a thousand.
 const LEAST_PAUSE: Duration = Duration::from_millis(200);
-/// What agents report, and the passing of time, are noticed this soon.
+/// What agents report, an edit of a profile, and the passing of time are noticed this soon.
 const MOST_PAUSE: Duration = Duration::from_secs(1);
+/// A new leader waits up to this long for agents' first answers, before it says that their jobs are not reporting.
+const FIRST_ANSWERS: Duration = Duration::from_secs(3);
+/// Of a profile against a pod or another profile. So many take a few milliseconds.
+const FEW_MATCHES: usize = 2000;
 
 pub(crate) struct Reconciler {
     context: Arc<Context>,
     namespace: String,
-    profiles: Mirror<Profile>,
-    pods: Mirror<Pod>,
+    /// Until the first status is due.
+    began: Option<Instant>,
+    attempts: Attempts,
+    canary: Canary,
     collectors: Collectors,
     ledger: Ledger,
     provisioner: Provisioner,
@@ -47,15 +58,41 @@ struct Write {
     status: Status,
 }
 
+/// The pods that concern some profile. Others take no memory, and so are listed again when a profile changes.
+struct Pods {
+    /// Each profile's UID and generation.
+    sifted_by: Vec<(String, Option<i64>)>,
+    mirror: Mirror<Pod>,
+}
+
+impl Pods {
+    async fn watch(api: Api<Pod>, profiles: &[Arc<Profile>]) -> Self {
+        let kept = profiles.to_vec();
+        let mut mirror = Mirror::sifting(vec![api], watcher::Config::default(), move |pod| {
+            pod.shrink();
+            // A copy has none of the spare room that its lists were read into.
+            *pod = pod.clone();
+            Policy::for_pod(&kept, pod).is_some()
+        });
+        mirror.filled().await;
+        Self { sifted_by: generations(profiles), mirror }
+    }
+}
+
+fn generations(profiles: &[Arc<Profile>]) -> Vec<(String, Option<i64>)> {
+    profiles.iter().map(|profile| (profile.uid().into(), profile.metadata.generation)).collect()
+}
+
 impl Reconciler {
     pub(crate) fn new(context: Arc<Context>, namespace: &str) -> Self {
-        let pods = Api::namespaced(context.client.clone(), namespace);
+        let means = Means::new(context.clock, context.claims.clone(), context.registration.keyring());
         Self {
             namespace: namespace.into(),
-            profiles: context.profiles.clone(),
-            pods: Mirror::start(pods, (), watcher::Config::default(), Pod::shrink),
-            collectors: Collectors::new(namespace, context.clock, context.claims.clone()),
-            ledger: Ledger::restore(&context.profiles.in_namespace(namespace)),
+            began: None,
+            attempts: Attempts::default(),
+            canary: Canary::start(&context, namespace),
+            collectors: Collectors::new(namespace, means, Reach::of(&context.config)),
+            ledger: Ledger::default(),
             provisioner: Provisioner::new(context.clone(), namespace),
             writes: BTreeMap::new(),
             context,
@@ -63,35 +100,50 @@ impl Reconciler {
     }
 
     pub(crate) async fn run(mut self) {
-        self.pods.filled().await;
+        let stored = read_records(&self.context.client, &self.namespace).await;
+        self.ledger = Ledger::restore(&self.context.profiles.in_namespace(&self.namespace), stored);
+        let api = Api::namespaced(self.context.client.clone(), &self.namespace);
+        let mut pods = Pods::watch(api.clone(), &self.context.profiles.in_namespace(&self.namespace)).await;
+        self.canary.settled().await;
+        self.began = Some(Instant::now());
         loop {
-            for (profile, status) in self.reconcile() {
-                self.write(&profile, status).await;
+            let profiles = self.context.profiles.in_namespace(&self.namespace);
+            if pods.sifted_by != generations(&profiles) {
+                pods = Pods::watch(api.clone(), &profiles).await;
+            }
+            let all = pods.mirror.all();
+            // A tenant decides how long this takes, and the webhook shares our threads.
+            let is_long = profiles.len() * (profiles.len() + all.len()) > FEW_MATCHES;
+            let mut reconcile = || self.reconcile(&profiles, &all);
+            for (profile, status) in if is_long { block_in_place(reconcile) } else { reconcile() } {
+                self.write(&profile, status, &all).await;
             }
             sleep(LEAST_PAUSE).await;
-            tokio::select! {
-                () = self.pods.changed() => {}
-                () = self.profiles.changed() => {}
-                () = sleep(MOST_PAUSE - LEAST_PAUSE) => {}
-            }
+            let _ = timeout(MOST_PAUSE - LEAST_PAUSE, pods.mirror.changed()).await;
         }
     }
 
     /// Directs the background tasks, and returns the statuses that are due to be written.
-    fn reconcile(&mut self) -> Vec<(Arc<Profile>, Status)> {
-        let (profiles, pods) = (self.profiles.in_namespace(&self.namespace), self.pods.all());
+    fn reconcile(&mut self, profiles: &[Arc<Profile>], pods: &[Arc<Pod>]) -> Vec<(Arc<Profile>, Status)> {
         let now = self.context.clock.now();
 
-        let survey = Survey::of(&profiles, &pods);
-        let outlooks = self.collectors.follow(&survey, &self.context.nodes);
-        self.ledger.update(&profiles, &survey, &outlooks, now);
-        let failures = self.provisioner.provide(&profiles, &self.ledger);
+        let recorded = profiles.iter().flat_map(|profile| self.ledger.jobs_of(profile));
+        self.attempts.update(pods, recorded.map(|(run, record)| (run, record.finished_at)));
+        let survey = Survey::new(profiles, pods, &self.attempts);
+        self.canary.heed(profiles, &survey);
+        let outlooks = self.collectors.follow(&survey, &self.context.nodes, &self.ledger);
+        self.ledger.update(profiles, &survey, &outlooks, now);
+        let failures = self.provisioner.provide(profiles, &self.ledger);
         self.context.board.post(Posting {
             namespace: self.namespace.clone(),
             targets: self.provisioner.targets(&survey, &failures),
             jobs: outlooks.clone().into_iter().collect(),
         });
 
+        self.began.take_if(|began| began.elapsed() >= FIRST_ANSWERS || self.collectors.have_all_reported());
+        if self.began.is_some() {
+            return Vec::new();
+        }
         let seen = Seen {
             namespace: &self.namespace,
             survey: &survey,
@@ -99,7 +151,9 @@ impl Reconciler {
             outlooks: &outlooks,
             failures: &failures,
             is_excluded: self.context.config.excluded_namespaces.contains(&self.namespace),
-            webhook_problem: self.context.webhook_problem(),
+            webhook_problem: self.context.webhook_problem().or(self.canary.problem()),
+            image: &self.context.config.image,
+            reach: Reach::of(&self.context.config),
             node_access: self.context.nodes.access(),
         };
         self.writes.retain(|uid, _| profiles.iter().any(|profile| profile.uid() == uid));
@@ -111,7 +165,7 @@ impl Reconciler {
         due.collect()
     }
 
-    async fn write(&mut self, profile: &Profile, status: Status) {
+    async fn write(&mut self, profile: &Profile, status: Status, pods: &[Arc<Pod>]) {
         self.writes.insert(profile.uid().into(), Write { at: Instant::now(), status: status.clone() });
         let client = &self.context.client;
         let signed = PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() };
@@ -131,7 +185,9 @@ impl Reconciler {
             "status": status,
         });
         let profiles: Api<Profile> = Api::namespaced(client.clone(), &self.namespace);
-        match call(profiles.replace_subresource("status", profile.name(), &signed, &object)).await {
+        let outcome = call(profiles.replace_subresource("status", profile.name(), &signed, &object)).await;
+        OWN.count_write("NcclProfile", &outcome);
+        match outcome {
             Ok(_) => {}
             Err(error) if is_conflict(&error) || is_not_found(&error) => {
                 // Nothing was wrong with it, so it is still news.
@@ -142,9 +198,10 @@ impl Reconciler {
         }
 
         let api: Api<Event> = Api::namespaced(client.clone(), &self.namespace);
-        for event in events::announce(profile, &status, self.context.clock.now()) {
-            tracing::info!(namespace = self.namespace, "{}", event.note.as_deref().unwrap_or_default());
-            if let Err(error) = call(api.create(&signed, &event)).await {
+        for event in events::announce(profile, &status, pods, self.context.clock.now()) {
+            let outcome = call(api.create(&signed, &event)).await;
+            OWN.count_write("Event", &outcome);
+            if let Err(error) = outcome {
                 return warn("an Event", error);
             }
         }

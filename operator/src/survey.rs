@@ -1,10 +1,12 @@
 //! Sorts a namespace's pods into profiles and jobs.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use crate::job::Attempts;
 use crate::pod::Pod;
 use crate::profile::{Phase, Policy, Profile, Run};
 
@@ -20,6 +22,8 @@ pub(crate) struct Survey<'a> {
 pub(crate) struct Member<'a> {
     pub pod: &'a Pod,
     pub policy: Policy<'a>,
+    /// The other profiles that match it.
+    pub outranked: Vec<Policy<'a>>,
     pub run: Run,
 }
 
@@ -31,18 +35,26 @@ pub(crate) struct Job<'a> {
 }
 
 impl<'a> Survey<'a> {
+    /// Takes each pod's word for its attempt.
+    #[cfg(test)]
     pub(crate) fn of(profiles: &'a [Arc<Profile>], pods: &'a [Arc<Pod>]) -> Self {
+        Self::new(profiles, pods, &Attempts::default())
+    }
+
+    pub(crate) fn new(profiles: &'a [Arc<Profile>], pods: &'a [Arc<Pod>], attempts: &Attempts) -> Self {
         let mut survey = Self::default();
         for pod in pods {
-            let Some(policy) = Policy::for_pod(profiles, pod) else { continue };
-            let run = Run::of(pod);
+            let mut outranked: Vec<_> = Policy::matching(profiles, pod).collect();
+            outranked.sort_by_key(|policy| Reverse(policy.precedence()));
+            let Some(policy) = outranked.pop() else { continue };
+            let run = attempts.run_of(pod);
             if pod.is_injected() {
                 let job = survey.jobs.entry(run.clone()).or_insert(Job { policy, pods: Vec::new() });
                 job.policy = std::cmp::min_by_key(job.policy, policy, |policy| policy.precedence());
                 job.pods.push(pod);
             }
             if !pod.has_finished() {
-                survey.members.push(Member { pod, policy, run });
+                survey.members.push(Member { pod, policy, outranked, run });
             }
         }
         survey

@@ -12,6 +12,9 @@ use crate::settings;
 /// The variables in which launchers give a rank its number.
 const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
 
+/// Where the operator mounts its volume. A rank that was started over ssh has no variables, and looks there.
+const POD_VOLUME: &str = "/ncclscope";
+
 /// Kernel events make NCCL take about 33 MiB of /dev/shm for each rank of each communicator, and
 /// crash if it cannot. This is room for eight ranks with a few communicators each.
 pub(crate) const SHARED_MEMORY_TO_BEGIN: u64 = 1 << 30;
@@ -19,8 +22,9 @@ pub(crate) const SHARED_MEMORY_TO_BEGIN: u64 = 1 << 30;
 pub(crate) const SHARED_MEMORY_TO_GO_ON: u64 = 1 << 29;
 
 pub(crate) fn recorder(clock: Clock, say: &dyn Fn(&str)) -> Option<Recorder> {
-    let (detail, mask) = (setting("NCCL_SCOPE_DETAIL"), setting("NCCL_PROFILE_EVENT_MASK"));
-    let events = settings::events(detail.as_deref(), mask.as_deref(), say);
+    let pods_detail = || fs::read_to_string(Path::new(POD_VOLUME).join("detail")).ok();
+    let or_pods = |name: &str| setting(name).or_else(|| (name == "NCCL_SCOPE_DETAIL").then(pods_detail)?);
+    let events = settings::events(or_pods, say);
     if events == 0 {
         say("not recording: NCCL_SCOPE_DETAIL or NCCL_PROFILE_EVENT_MASK leaves nothing to record");
         return None;
@@ -61,7 +65,8 @@ pub(crate) fn excuse(excuse: Excuse) {
 }
 
 fn folder() -> Option<PathBuf> {
-    env::var_os("NCCL_SCOPE_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from)
+    let pods = || Some(Path::new(POD_VOLUME).join("journals")).filter(|folder| folder.is_dir());
+    env::var_os("NCCL_SCOPE_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from).or_else(pods)
 }
 
 fn this_process() -> Process {

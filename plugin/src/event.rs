@@ -1,6 +1,6 @@
 //! NCCL's events, whatever the version of its interface.
 
-use ncclscope_journal::{Algorithm, Function, Protocol};
+use ncclscope_journal::{Algorithm, CopyFunction, Function, Protocol};
 
 use crate::handle::Handle;
 
@@ -12,7 +12,10 @@ pub(crate) mod kind {
     pub(crate) const PROXY_OP: u64 = 8;
     pub(crate) const PROXY_STEP: u64 = 16;
     pub(crate) const KERNEL_CH: u64 = 64;
-    /// All that we ask for. Groups come with them.
+    pub(crate) const GROUP_API: u64 = 256;
+    /// Asked for along with `COLL`, where NCCL has it.
+    pub(crate) const CE_COLL: u64 = 4096;
+    /// All else that we ask for. Groups come with them.
     pub(crate) const USED: u64 = COLL | P2P | PROXY_OP | PROXY_STEP | KERNEL_CH;
 }
 
@@ -25,9 +28,14 @@ pub(crate) mod state {
     /// A send is about to be offered to the network. RDMA repeats it until the receiver is ready.
     pub(crate) const SEND_OFFERED: i32 = 20;
     pub(crate) const KERNEL_STOPPED: i32 = 22;
+    /// These two are our own numbers, for the stops that matter.
+    pub(crate) const SEND_COMPLETED: i32 = -1;
+    pub(crate) const TRANSFER_ENDED: i32 = -2;
 }
 
 pub(crate) enum Event {
+    /// Operations are being captured into a CUDA graph.
+    Capture,
     /// The operations that one kernel will run.
     Launch,
     Collective {
@@ -36,6 +44,11 @@ pub(crate) enum Event {
         bytes: u64,
         algorithm: Algorithm,
         protocol: Protocol,
+    },
+    /// A collective that the copy engines carry out. NCCL says only that it was enqueued.
+    Copies {
+        function: CopyFunction,
+        bytes: u64,
     },
     Message {
         launch: Handle,

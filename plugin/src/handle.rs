@@ -61,8 +61,8 @@ impl Handle {
     }
 
     #[inline(always)]
-    pub(crate) fn has_stop_to_record(self) -> bool {
-        matches!(self.kind(), kind::UNTRACKED | kind::SENDING | kind::RECEIVING | kind::SEND_STEP)
+    pub(crate) fn is_any_transfer(self) -> bool {
+        self.is_transfer() || self.kind() == kind::UNTRACKED
     }
 
     #[inline(always)]

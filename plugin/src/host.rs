@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 
-use ncclscope_journal::{Clock, Gpu};
+use ncclscope_journal::{Clock, Gpu, Pages};
 
 use crate::environment::{self, SHARED_MEMORY_TO_BEGIN, SHARED_MEMORY_TO_GO_ON};
 use crate::gpu;
@@ -19,6 +19,10 @@ pub trait Host {
     fn recorder() -> Option<&'static Recorder>;
     /// Ticks of the journal's clock.
     fn now() -> u64;
+    /// The recorder's journal, if its clock is the cycle counter. That spares most callbacks a few steps.
+    fn journal_on_cycles() -> Option<&'static Pages> {
+        None
+    }
     /// Stops recording for good.
     fn give_up();
     /// The GPU of the communicator that this thread is making.
@@ -31,6 +35,8 @@ pub(crate) struct ThisProcess;
 
 /// Null, or a recorder that is never freed.
 static RECORDER: AtomicPtr<Recorder> = AtomicPtr::new(ptr::null_mut());
+/// Null, or that recorder's journal.
+static JOURNAL_ON_CYCLES: AtomicPtr<Pages> = AtomicPtr::new(ptr::null_mut());
 static COUNTS_CYCLES: AtomicBool = AtomicBool::new(false);
 
 impl Host for ThisProcess {
@@ -43,7 +49,12 @@ impl Host for ThisProcess {
             environment::spare_shared_memory(&recorder, SHARED_MEMORY_TO_BEGIN, say);
             // SAFETY: the handler only stores to an atomic, and the library is never unloaded.
             unsafe { libc::pthread_atfork(None, None, Some(forget_in_child)) };
-            RECORDER.store(Box::into_raw(Box::new(recorder)), Release);
+            let recorder: &Recorder = Box::leak(Box::new(recorder));
+            recorder.journal.survive_truncation();
+            if clock == Clock::Cycles {
+                JOURNAL_ON_CYCLES.store(ptr::from_ref::<Pages>(&recorder.journal).cast_mut(), Release);
+            }
+            RECORDER.store(ptr::from_ref(recorder).cast_mut(), Release);
         });
         if let Some(recorder) = Self::recorder() {
             environment::spare_shared_memory(recorder, SHARED_MEMORY_TO_GO_ON, say);
@@ -61,7 +72,14 @@ impl Host for ThisProcess {
         if COUNTS_CYCLES.load(Relaxed) { Clock::Cycles.ticks() } else { Clock::Monotonic.ticks() }
     }
 
+    #[inline(always)]
+    fn journal_on_cycles() -> Option<&'static Pages> {
+        // SAFETY: see `JOURNAL_ON_CYCLES`.
+        unsafe { JOURNAL_ON_CYCLES.load(Acquire).as_ref() }
+    }
+
     fn give_up() {
+        JOURNAL_ON_CYCLES.store(ptr::null_mut(), Release);
         RECORDER.store(ptr::null_mut(), Release);
     }
 

@@ -10,10 +10,11 @@ mod gpu;
 mod handle;
 mod host;
 mod names;
+mod progress;
 mod recorder;
 mod settings;
 
-use abi::{v1, v4};
+use abi::{v1, v4, v6};
 use host::ThisProcess;
 #[doc(hidden)]
 pub use {abi::v5, host::Host, recorder::Recorder};
@@ -30,6 +31,6 @@ static V4: v4::Profiler = v4::Profiler::of::<ThisProcess>();
 #[unsafe(export_name = "ncclProfiler_v5")]
 static V5: v5::Profiler = v5::Profiler::of::<ThisProcess>();
 
-/// What NCCL 2.29 and later look for. It is version 5 with more types of event, which we do not ask for.
+/// What NCCL 2.29 and later look for.
 #[unsafe(export_name = "ncclProfiler_v6")]
-static V6: v5::Profiler = v5::Profiler::of::<ThisProcess>();
+static V6: v6::Profiler = v6::Profiler::of::<ThisProcess>();

@@ -1,6 +1,6 @@
 //! NCCL's spellings of functions, datatypes, algorithms and protocols.
 
-use ncclscope_journal::{Algorithm, Function, Protocol};
+use ncclscope_journal::{Algorithm, CopyFunction, Function, Protocol};
 
 #[inline(always)]
 pub(crate) fn function(name: &[u8]) -> Function {
@@ -11,6 +11,17 @@ pub(crate) fn function(name: &[u8]) -> Function {
         b"Broadcast" => Function::Broadcast,
         b"Reduce" => Function::Reduce,
         _ => Function::Other,
+    }
+}
+
+#[inline(always)]
+pub(crate) fn copy_function(name: &[u8]) -> CopyFunction {
+    match name {
+        b"AllGather" => CopyFunction::AllGather,
+        b"AlltoAll" => CopyFunction::AllToAll,
+        b"Gather" => CopyFunction::Gather,
+        b"Scatter" => CopyFunction::Scatter,
+        _ => CopyFunction::Other,
     }
 }
 

@@ -1,17 +1,18 @@
-//! What each event leaves in the journal. The clock is passed in, since reading it is most of our cost.
+//! What the start of each event leaves in the journal. The clock is passed in, since reading it is most of our cost.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU64};
 
 use ncclscope_journal::{Context, OperationId, Route, Writer};
 
-use crate::event::{self, Event, state};
+use crate::event::{self, Event};
 use crate::handle::{Handle, kind};
 
 /// One process's journal, and the events that go into it.
 pub struct Recorder {
     pub(crate) journal: Writer,
     events: AtomicU64,
+    may_have_graphs: AtomicBool,
     /// Where NCCL looks for the events that we want, once it has told us.
     pub(crate) nccls_mask: AtomicPtr<AtomicI32>,
 }
@@ -19,7 +20,12 @@ pub struct Recorder {
 impl Recorder {
     /// Records everything: operations, kernels and the steps that time links.
     pub fn new(journal: Writer) -> Self {
-        Self { journal, events: event::kind::USED.into(), nccls_mask: AtomicPtr::default() }
+        Self {
+            journal,
+            events: event::kind::USED.into(),
+            may_have_graphs: false.into(),
+            nccls_mask: AtomicPtr::default(),
+        }
     }
 
     /// The kinds of event to ask NCCL for.
@@ -32,11 +38,30 @@ impl Recorder {
         self.events.fetch_and(!kinds, Relaxed) & kinds != 0
     }
 
+    pub(crate) fn expect_graphs(&self) {
+        self.may_have_graphs.store(true, Relaxed);
+    }
+
+    /// What NCCL must go on reporting when we stop listening. Once a graph has been captured with kernel
+    /// events, one without them puts NCCL's count of kernels out of step with the GPU's. It can then wait for
+    /// ever for the first graph's events, and never destroy the communicator.
+    pub(crate) fn lasting_events(&self) -> u64 {
+        if self.may_have_graphs.load(Relaxed) { self.events() & event::kind::KERNEL_CH } else { 0 }
+    }
+
     #[inline(always)]
     pub(crate) fn start(&self, context: Context, event: Event, now: impl FnOnce() -> u64) -> Handle {
         let of_operation =
             |operation: Option<_>| operation.map_or(Handle::NONE, |id| Handle::new(kind::OPERATION, id));
         match event {
+            Event::Capture => {
+                self.expect_graphs();
+                Handle::NONE
+            }
+            Event::Copies { function, bytes } => {
+                self.journal.copies(context, function, bytes);
+                Handle::NONE
+            }
             Event::Launch => of_operation(self.journal.launch(context)),
             Event::Collective { function, sequence, bytes, algorithm, protocol } => of_operation(
                 self.journal.collective(context, (function, sequence), bytes, (algorithm, protocol)),
@@ -78,52 +103,5 @@ impl Recorder {
     #[inline(always)]
     fn own(&self, context: Context, handle: Handle) -> Option<OperationId> {
         (handle.kind() == kind::OPERATION && self.journal.owns(context)).then(|| handle.operation())
-    }
-
-    /// Whether another offer of this send would add nothing.
-    #[inline(always)]
-    pub(crate) fn knows_is_held(&self, step: Handle) -> bool {
-        self.journal.step_is_held(step.connection())
-    }
-
-    /// `argument` is read only for states that have one.
-    #[inline(always)]
-    pub(crate) fn state(
-        &self,
-        handle: Handle,
-        state: i32,
-        argument: impl FnOnce() -> u64,
-        now: impl FnOnce() -> u64,
-    ) {
-        let (journal, slot, step) = (&self.journal, handle.connection(), handle.step_number());
-        match (state, handle.kind()) {
-            (state::SEND_OFFERED, kind::SEND_STEP) => {
-                let is_first_offer = journal.step_offered(slot);
-                if is_first_offer && handle.is_first_step() && handle.operation() != OperationId::NONE {
-                    journal.sending(handle.operation(), now);
-                }
-            }
-            (state::SEND_TAKEN, kind::SEND_STEP) => journal.step_began(slot, step, argument(), now()),
-            (state::RECEIVE_POSTED, kind::RECEIVE_STEP) => journal.step_began(slot, step, 0, now()),
-            (state::RECEIVE_ARRIVED, kind::RECEIVE_STEP) => journal.step_ended(slot, step, argument(), now()),
-            (state::KERNEL_STOPPED, kind::KERNEL) => {
-                journal.kernel_stopped(handle.operation(), now(), argument())
-            }
-            _ => {}
-        }
-    }
-
-    #[inline(always)]
-    pub(crate) fn stop(&self, handle: Handle, now: impl FnOnce() -> u64) {
-        match handle.kind() {
-            kind::SEND_STEP => self.journal.step_ended(handle.connection(), handle.step_number(), 0, now()),
-            kind::SENDING | kind::RECEIVING | kind::UNTRACKED if handle.operation() != OperationId::NONE => {
-                // A transfer ends with its last step, whose time we already have.
-                let last_step = handle.is_transfer().then(|| self.journal.last_step_end(handle.connection()));
-                let at = last_step.flatten().unwrap_or_else(now);
-                self.journal.transfer_closed(handle.operation(), at, handle.kind() == kind::SENDING);
-            }
-            _ => {}
-        }
     }
 }

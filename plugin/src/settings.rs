@@ -1,10 +1,11 @@
 //! Which events the user's variables ask for.
 
-use crate::event::kind::{COLL, KERNEL_CH, P2P, PROXY_OP, PROXY_STEP, USED};
+use crate::event::kind::{CE_COLL, COLL, KERNEL_CH, P2P, PROXY_OP, PROXY_STEP, USED};
 
-/// NCCL's mask, from `NCCL_SCOPE_DETAIL` and `NCCL_PROFILE_EVENT_MASK`. Each can only take events away.
-pub(crate) fn events(detail: Option<&str>, mask: Option<&str>, say: &dyn Fn(&str)) -> u64 {
-    let by_detail = match detail.map(str::to_ascii_lowercase).as_deref() {
+/// NCCL's mask, from the variables that `setting` looks up. Each can only take events away.
+pub(crate) fn events(setting: impl Fn(&str) -> Option<String>, say: &dyn Fn(&str)) -> u64 {
+    let word = |name| setting(name).map(|value| value.to_ascii_lowercase());
+    let by_detail = match word("NCCL_SCOPE_DETAIL").as_deref() {
         None | Some("links") => USED,
         Some("operations") => USED & !PROXY_STEP,
         Some("off") => 0,
@@ -13,13 +14,21 @@ pub(crate) fn events(detail: Option<&str>, mask: Option<&str>, say: &dyn Fn(&str
             USED
         }
     };
-    let by_mask = mask.map_or(USED, |text| {
-        number(text).map(with_parents).unwrap_or_else(|| {
+    let by_kernels = match word("NCCL_SCOPE_KERNELS").as_deref() {
+        None | Some("on" | "true" | "yes" | "1") => USED,
+        Some("off" | "false" | "no" | "0") => USED & !KERNEL_CH,
+        Some(other) => {
+            say(&format!("NCCL_SCOPE_KERNELS is {other:?}, not on or off: using on"));
+            USED
+        }
+    };
+    let by_mask = setting("NCCL_PROFILE_EVENT_MASK").map_or(USED, |text| {
+        number(&text).map(with_parents).unwrap_or_else(|| {
             say(&format!("NCCL_PROFILE_EVENT_MASK is {text:?}, not a number like 30 or 0x1e: ignoring it"));
             USED
         })
     });
-    by_detail & by_mask
+    by_detail & by_kernels & by_mask
 }
 
 /// -1 is a common way to ask for everything.
@@ -34,5 +43,6 @@ fn number(text: &str) -> Option<u64> {
 fn with_parents(mask: u64) -> u64 {
     let transfers = if mask & PROXY_STEP != 0 { PROXY_OP } else { 0 };
     let operations = if mask & (PROXY_STEP | PROXY_OP | KERNEL_CH) != 0 { COLL | P2P } else { 0 };
-    mask | transfers | operations
+    let collectives = if mask & CE_COLL != 0 { COLL } else { 0 };
+    mask | transfers | operations | collectives
 }

@@ -40,6 +40,18 @@ pub struct Operation {
     pub count: u64,
     /// `None` if none could be timed.
     pub median_seconds: Option<f64>,
+    /// What NCCL chose most often for them, such as `RING`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub algorithm: Option<String>,
+    /// The protocol that went with it, such as `LL128`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub protocol: Option<String>,
+    /// The size over the median time, which is nccl-tests' `algbw`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub algorithm_bytes_per_second: Option<u64>,
+    /// nccl-tests' `busbw`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bus_bytes_per_second: Option<u64>,
 }
 
 impl Report {

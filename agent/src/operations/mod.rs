@@ -1,12 +1,16 @@
 //! One rank's operations, from their records to what the collector needs to know of them.
 
+mod beat;
+mod done;
 mod open;
 mod rhythm;
 mod summaries;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 
-use ncclscope_journal::{self as journal, Operation, Record};
+use ncclscope_journal::{self as journal, CopyFunction, Operation, Record};
 use ncclscope_model::Function;
 use ncclscope_model::observation::{Activity, LocalRank, Progress, Wait, is_later};
 use rustc_hash::FxHashMap;
@@ -14,6 +18,8 @@ use rustc_hash::FxHashMap;
 use crate::rank::member;
 use crate::rounds::Now;
 use crate::{MILLISECOND, SECOND};
+pub(crate) use done::Done;
+use done::Method;
 use open::Open;
 use rhythm::Rhythm;
 pub use summaries::OperationSummary;
@@ -33,35 +39,18 @@ pub(crate) struct Shape {
     pub(crate) nodes: u32,
 }
 
-/// An operation that is over.
-pub(crate) struct Done {
-    pub(crate) function: Function,
-    pub(crate) bytes: u64,
-    pub(crate) nanos: Option<i64>,
-    pub(crate) ranks: u32,
-}
-
-impl Done {
-    /// What nccl-tests divides by the time to get bus bandwidth.
-    pub(crate) fn bus_bytes(&self) -> f64 {
-        let others_share = 1.0 - 1.0 / f64::from(self.ranks.max(1));
-        let factor = match self.function {
-            Function::AllReduce => 2.0 * others_share,
-            Function::AllGather | Function::ReduceScatter | Function::AllToAll => others_share,
-            _ => 1.0,
-        };
-        self.bytes as f64 * factor
-    }
-}
-
 #[derive(Default)]
 pub(crate) struct Operations {
     open: FxHashMap<Operation, Open>,
+    /// Collectives that were given to the copy engines since the last settling.
+    copies: Vec<(journal::Member, CopyFunction, u64)>,
     seen: u64,
     histories: FxHashMap<journal::Member, History>,
     rhythm: Rhythm,
     last_end: Option<i64>,
     sees_kernels: bool,
+    /// When records were last lost. What began or ended around then cannot be known.
+    lost_at: Option<i64>,
 }
 
 /// What one membership's settled operations leave behind.
@@ -86,7 +75,12 @@ impl Operations {
         open.record(operation.member.rank, record);
     }
 
+    pub(crate) fn copied(&mut self, member: journal::Member, function: CopyFunction, bytes: u64) {
+        self.copies.push((member, function, bytes));
+    }
+
     pub(crate) fn note_loss(&mut self, now: Now) {
+        self.lost_at = Some(now.nanos);
         self.rhythm.blind(now.nanos - SECOND, now.nanos + OVERTAKEN_FOR);
     }
 
@@ -109,6 +103,11 @@ impl Operations {
         shape_of: impl Fn(journal::Member) -> Option<Shape>,
         mut take: impl FnMut(Done),
     ) {
+        for (member, function, bytes) in self.copies.drain(..) {
+            shape_of(member)
+                .into_iter()
+                .for_each(|shape| take(Done::by_copy_engines(function, bytes, shape)));
+        }
         let is_full = self.open.len() >= MOST_OPEN;
         let is_settled = |operation: &Operation, open: &mut Open| {
             let quiet_for = now.age_of(open.last_seen);
@@ -166,7 +165,7 @@ impl Operations {
                 self.rhythm.blind(began, ended);
             }
         }
-        Some(Done { function, bytes: bytes?, nanos, ranks: shape.ranks })
+        Some(Done { function, bytes: bytes?, nanos, ranks: shape.ranks, method: Method::of(open.plan) })
     }
 
     /// Each unsettled operation that the rank has entered, with its function and when it began.
@@ -202,7 +201,8 @@ impl Operations {
         // A rank that goes on finishing other operations is not held up; this one's end was lost.
         let is_waiting = |Entered { open, began, .. }: &Entered| {
             let is_stuck = self.last_end.is_none_or(|end| now.nanos - end >= WAIT_WORTH_REPORTING);
-            !open.is_over() && now.nanos - began >= WAIT_WORTH_REPORTING && is_stuck
+            let may_have_ended = self.lost_at.is_some_and(|at| open.last_seen <= at && open.first_seen < at);
+            !open.is_over() && !may_have_ended && now.nanos - began >= WAIT_WORTH_REPORTING && is_stuck
         };
         let mut waiting: Vec<_> = self.entered(shape_of).filter(is_waiting).collect();
         waiting.sort_by_key(|entered| (entered.operation.member, entered.open.number));
@@ -231,6 +231,7 @@ impl Operations {
             last_active = last_active.max(Some(began));
             sees_kernels |= open.has_kernel_events();
         }
+        sees_kernels &= self.lost_at.is_none_or(|lost_at| last_active.is_some_and(|at| at > lost_at));
         let entered = latest.into_iter().flat_map(|(own, functions)| {
             functions.into_iter().map(move |(function, sequence)| (member(own), function, sequence))
         });

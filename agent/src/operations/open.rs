@@ -3,7 +3,7 @@
 //! NCCL's kernel events are the best timing there is, except that under CUDA graphs and after a send to
 //! oneself they describe some earlier kernel. The network's events tell when that has happened.
 
-use ncclscope_journal::{self as journal, Algorithm, Record};
+use ncclscope_journal::{self as journal, Algorithm, Protocol, Record};
 use ncclscope_model::Function;
 
 use super::Shape;
@@ -24,7 +24,9 @@ pub(super) struct Open {
     /// The rank's kernels are being reported, so one that is not has not started.
     expects_kernel: bool,
     is_described: bool,
-    is_ring: bool,
+    /// How NCCL chose to run a collective.
+    pub(super) plan: Option<(Algorithm, Protocol)>,
+    sends_to_itself: bool,
     /// A collective's, or those of all the sends.
     bytes: u64,
     received_bytes: u64,
@@ -63,8 +65,8 @@ impl Open {
 
     pub(super) fn record(&mut self, own_rank: u32, record: &Record) {
         match *record {
-            Record::Collective { bytes, algorithm, .. } => {
-                (self.is_described, self.is_ring, self.bytes) = (true, algorithm == Algorithm::Ring, bytes);
+            Record::Collective { bytes, algorithm, protocol, .. } => {
+                (self.is_described, self.plan, self.bytes) = (true, Some((algorithm, protocol)), bytes);
             }
             Record::Message { bytes, peer, sends, .. } => {
                 let (count, total) = if sends {
@@ -75,6 +77,7 @@ impl Open {
                 (*count, *total) =
                     (count.saturating_add(u32::from(peer != own_rank)), total.saturating_add(bytes));
                 self.is_described = true;
+                self.sends_to_itself |= peer == own_rank;
                 if peer != own_rank && self.peers.len() < MOST_PEERS && !self.peers.contains(&peer) {
                     self.peers.push(peer);
                 }
@@ -96,7 +99,11 @@ impl Open {
                 self.last_arrival = self.last_arrival.max((!sends).then_some(at));
             }
             Record::Sending { at, .. } => self.sending_at = self.sending_at.or(Some(at)),
-            Record::Joined(_) | Record::Left(_) | Record::Step(_) | Record::Lost(_) => {}
+            Record::Joined(_)
+            | Record::Left(_)
+            | Record::Copies { .. }
+            | Record::Step(_)
+            | Record::Lost(_) => {}
         }
     }
 
@@ -115,6 +122,7 @@ impl Open {
                 (sends, receives) if sends.min(receives) >= shape.ranks.saturating_sub(1).max(2) => {
                     Function::AllToAll
                 }
+                _ if shape.ranks == 2 && self.sends_to_itself => Function::AllToAll,
                 _ => Function::SendRecv,
             },
         }
@@ -160,7 +168,8 @@ impl Open {
 
     /// Whether `began` is when the rank entered, and not when data first reached it through other ranks.
     pub(super) fn has_exact_start(&self, function: Function, shape: Shape) -> bool {
-        let sends_at_once = function.is_point_to_point() || (self.is_ring && shape.nodes == shape.ranks);
+        let is_ring = matches!(self.plan, Some((Algorithm::Ring, _)));
+        let sends_at_once = function.is_point_to_point() || (is_ring && shape.nodes == shape.ranks);
         self.has_true_kernel() || (sends_at_once && self.sending_at.is_some())
     }
 

@@ -4,17 +4,20 @@ use std::collections::{BTreeMap, VecDeque};
 
 use ncclscope_model::Function;
 use ncclscope_model::observation::{Activity, CommId, LocalRank};
-use ncclscope_model::timing::quantile;
+use ncclscope_model::timing::LARGE_STEP_BYTES;
 
 use super::Shape;
+use super::beat::Beat;
 use crate::SECOND;
 use crate::rounds::Now;
 
 const SPANS_KEPT_FOR: i64 = 4 * SECOND;
 const MOST_SPANS: usize = 1 << 15;
-/// Several steps of even a large model.
-const PAUSES_KEPT_FOR: i64 = 300 * SECOND;
-const MOST_PAUSES: usize = 128;
+const MOST_KINDS: usize = 16;
+/// An operation with less of the bytes, such as for a log line or a checkpoint, may not come in every step.
+const LEAST_SHARE_OF_A_STEP: f64 = 0.002;
+/// Nor may one that comes so much more seldom than the longest pause.
+const MOST_PAUSES_IN_A_STEP: i64 = 256;
 /// How soon work stops counting toward the choice of teams: it halves this often.
 const WORK_HALVES_IN: i64 = 30 * SECOND;
 
@@ -26,10 +29,10 @@ pub(super) struct Rhythm {
     known_since: Option<i64>,
     /// Spans in which the rank's entries into operations were not seen.
     blind: VecDeque<(i64, i64)>,
-    last_end: Option<i64>,
-    /// The longer times outside NCCL: when each ended, and its length.
-    pauses: Vec<(i64, i64)>,
-    has_new_pauses: bool,
+    /// Of all operations together.
+    beat: Beat,
+    /// Of each kind of collective, with its bytes.
+    kinds: BTreeMap<(u64, Function), (Beat, f64)>,
     /// By communicator, the bytes of operations in which all members do alike.
     work: BTreeMap<u64, (Shape, f64)>,
     work_halved_at: i64,
@@ -42,27 +45,23 @@ impl Rhythm {
             self.drop_oldest_span();
         }
         self.spans.push_back((began, ended));
-        if let Some(last_end) = self.last_end.filter(|&last_end| last_end < began) {
-            self.add_pause(began, began - last_end);
-        }
-        self.last_end = self.last_end.max(Some(ended));
+        self.beat.add(began, ended);
     }
 
-    fn add_pause(&mut self, ended: i64, nanos: i64) {
-        self.pauses.push((ended, nanos));
-        self.has_new_pauses = true;
-        // When full, the short pauses within steps go first, and then the old ones.
-        if self.pauses.len() >= MOST_PAUSES {
-            let long = self.long_pause().unwrap_or(0);
-            self.pauses.retain(|&(_, nanos)| nanos >= long);
-            self.pauses.drain(..self.pauses.len().saturating_sub(MOST_PAUSES / 8));
-        }
-    }
-
+    /// Says what the latest span was for.
     pub(super) fn add_work(&mut self, communicator: u64, shape: Shape, function: Function, bytes: u64) {
         use Function::*;
         if matches!(function, AllReduce | AllGather | ReduceScatter | AllToAll) {
             self.work.entry(communicator).or_insert((shape, 0.0)).1 += bytes as f64;
+            let has_room =
+                self.kinds.len() < MOST_KINDS || self.kinds.contains_key(&(communicator, function));
+            if let Some(&(began, ended)) =
+                self.spans.back().filter(|_| has_room && bytes >= LARGE_STEP_BYTES.into())
+            {
+                let (beat, total) = self.kinds.entry((communicator, function)).or_default();
+                beat.add(began, ended);
+                *total += bytes as f64;
+            }
         }
     }
 
@@ -77,31 +76,27 @@ impl Rhythm {
 
     pub(super) fn forget(&mut self, communicator: u64) {
         self.work.remove(&communicator);
+        self.kinds.retain(|&(of, _), _| of != communicator);
     }
 
     pub(super) fn expire(&mut self, now: Now) {
+        // The clock was set back, so nothing is known until it has caught up.
+        if let Some(&(_, ended)) = self.spans.back().filter(|&&(_, ended)| ended > now.nanos + SECOND / 4) {
+            self.spans.clear();
+            self.known_since = Some(now.nanos);
+            self.blind(now.nanos, ended.min(now.nanos + SPANS_KEPT_FOR));
+        }
         while self.spans.front().is_some_and(|&(_, ended)| now.age_of(ended) > SPANS_KEPT_FOR) {
             self.drop_oldest_span();
         }
         self.blind.retain(|&(_, to)| now.age_of(to) <= SPANS_KEPT_FOR);
-        self.pauses.retain(|&(ended, _)| ended <= now.nanos && now.age_of(ended) <= PAUSES_KEPT_FOR);
-        self.last_end = self.last_end.min(Some(now.nanos));
-        if std::mem::take(&mut self.has_new_pauses) {
-            self.drop_lapsed_rhythm();
-        }
+        self.beat.expire(now);
+        self.kinds.values_mut().for_each(|(beat, _)| beat.expire(now));
         if now.age_of(self.work_halved_at) > WORK_HALVES_IN {
             self.work_halved_at = now.nanos;
             self.work.values_mut().for_each(|(_, bytes)| *bytes /= 2.0);
-        }
-    }
-
-    /// Long pauses that have stopped coming, while the job goes on, were its start-up and not its steps.
-    fn drop_lapsed_rhythm(&mut self) {
-        let Some((long, period)) = self.long_pause().zip(self.period()) else { return };
-        let since_long = self.pauses.iter().rev().take_while(|&&(_, nanos)| nanos < long);
-        let last_long = self.pauses.iter().rfind(|&&(_, nanos)| nanos >= long).map_or(0, |&(ended, _)| ended);
-        if since_long.filter(|&&(ended, _)| ended - last_long > period * 3 / 2).count() >= 2 {
-            self.pauses.retain(|&(_, nanos)| nanos < long);
+            self.kinds.values_mut().for_each(|(_, bytes)| *bytes /= 2.0);
+            self.kinds.retain(|_, (_, bytes)| *bytes >= 1.0);
         }
     }
 
@@ -137,23 +132,14 @@ impl Rhythm {
         })
     }
 
-    /// A training step has one pause that stands out: the optimizer, the next batch, the forward pass.
+    /// The length of a training step: the longest beat of any operation that matters.
     fn period(&self) -> Option<i64> {
-        const STEPS: usize = 5;
-        let long = self.long_pause()?;
-        let ends: Vec<_> =
-            self.pauses.iter().rev().filter(|(_, nanos)| *nanos >= long).take(STEPS + 1).collect();
-        let mut spacings: Vec<_> = ends.windows(2).map(|pair| (pair[0].0 - pair[1].0) as f64).collect();
-        // The last two overrule the rest if they are shorter, as when start-up gives way to training.
-        let latest = spacings.iter().take(2).copied().reduce(f64::max)?;
-        Some(quantile(&mut spacings, 0.5)?.min(latest) as i64)
-    }
-
-    /// Near the third longest, so that a checkpoint or two does not set the standard.
-    fn long_pause(&self) -> Option<i64> {
-        let mut lengths: Vec<_> = self.pauses.iter().map(|&(_, nanos)| nanos).collect();
-        let third_longest = lengths.len().checked_sub(3)?;
-        Some(*lengths.select_nth_unstable(third_longest).1 / 5 * 3)
+        let (overall, latest) = (self.beat.period()?, self.spans.back().map_or(i64::MIN / 2, |span| span.0));
+        let least_bytes = self.kinds.values().map(|(_, bytes)| bytes).sum::<f64>() * LEAST_SHARE_OF_A_STEP;
+        let heavy =
+            self.kinds.values().filter(|(beat, bytes)| *bytes >= least_bytes && !beat.has_lapsed(latest));
+        let periods = heavy.filter_map(|(beat, _)| beat.period());
+        periods.filter(|period| period / MOST_PAUSES_IN_A_STEP <= overall).max().or(Some(overall))
     }
 
     /// The heavy collectives run among ranks of one pipeline stage. Light ones also join unlike stages.

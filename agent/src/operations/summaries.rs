@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ncclscope_model::Function;
 
-use super::Done;
+use super::{Done, Method};
 
 /// Beyond this many exact sizes, a new one is rounded down to a power of two.
 const MOST_SIZES: usize = 512;
@@ -22,6 +22,28 @@ pub struct OperationSummary {
     pub count: u64,
     /// `None` if none could be timed.
     pub median_seconds: Option<f64>,
+    /// What NCCL chose most often, as it spells it. Sends and receives have none.
+    pub algorithm: Option<&'static str>,
+    /// The protocol that went with it.
+    pub protocol: Option<&'static str>,
+    /// nccl-tests' factor from algorithm bandwidth to bus bandwidth: the mean, if communicators differ in size.
+    pub bus_factor: f64,
+}
+
+impl OperationSummary {
+    /// The size over the median time, which is nccl-tests' `algbw`.
+    pub fn algorithm_bytes_per_second(&self) -> Option<u64> {
+        self.rate(1.0)
+    }
+
+    /// nccl-tests' `busbw`.
+    pub fn bus_bytes_per_second(&self) -> Option<u64> {
+        self.rate(self.bus_factor)
+    }
+
+    fn rate(&self, factor: f64) -> Option<u64> {
+        self.median_seconds.map(|seconds| (self.bytes as f64 * factor / seconds).round() as u64)
+    }
 }
 
 #[derive(Default)]
@@ -31,25 +53,37 @@ pub(crate) struct Summaries(BTreeMap<(Function, u64), Times>);
 struct Times {
     count: u64,
     buckets: BTreeMap<u16, u64>,
+    methods: BTreeMap<Method, u64>,
+    sum_of_bus_factors: f64,
 }
 
 impl Summaries {
-    pub(crate) fn add(&mut self, &Done { function, bytes, nanos, .. }: &Done) {
+    pub(crate) fn add(&mut self, done: &Done) {
+        let &Done { function, bytes, nanos, method, .. } = done;
         let has_room = self.0.len() < MOST_SIZES || self.0.contains_key(&(function, bytes));
         let bytes = if has_room { bytes } else { bytes.checked_ilog2().map_or(0, |power| 1 << power) };
         let times = self.0.entry((function, bytes)).or_default();
         times.count += 1;
+        times.sum_of_bus_factors += done.bus_factor();
+        *times.methods.entry(method).or_default() += 1;
         if let Some(nanos) = nanos {
             *times.buckets.entry((nanos as f64).log(BUCKET_RATIO).round() as u16).or_default() += 1;
         }
     }
 
     pub(crate) fn list(&self) -> Vec<OperationSummary> {
-        let summary = |(&(function, bytes), times): (_, &Times)| OperationSummary {
-            function,
-            bytes,
-            count: times.count,
-            median_seconds: times.median_nanos().map(|nanos| nanos.round() / 1e9),
+        let summary = |(&(function, bytes), times): (_, &Times)| {
+            let commonest = times.methods.iter().max_by_key(|(_, count)| **count);
+            let Method { algorithm, protocol } = commonest.map(|(method, _)| *method).unwrap_or_default();
+            OperationSummary {
+                function,
+                bytes,
+                count: times.count,
+                median_seconds: times.median_nanos().map(|nanos| nanos.round() / 1e9),
+                algorithm,
+                protocol,
+                bus_factor: times.sum_of_bus_factors / times.count as f64,
+            }
         };
         self.0.iter().map(summary).collect()
     }

@@ -90,7 +90,7 @@ spec:
                     type: object
                 type: object
               containers:
-                description: The names of the containers to profile. Defaults to those that ask for an NVIDIA GPU. Name them if they get their GPUs in another way, such as a resource claim.
+                description: The names of the containers to profile. Defaults to those that ask for an NVIDIA GPU, as a resource or by a claim. Name them if they get their GPUs in another way, such as privilege.
                 items:
                   maxLength: 63
                   minLength: 1
@@ -199,8 +199,8 @@ spec:
                         maxLength: 24
                         type: string
                         x-kubernetes-validations:
-                        - message: must be from 1s to 1h, in whole hours, minutes and seconds, as in 1m30s
-                          rule: self != '' && self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$') && duration(self) >= duration('1s') && duration(self) <= duration('1h')
+                        - message: must be from 1s to 1h, with units of d, h, m or s, as in 1m30s
+                          rule: '[self.replace('' '', '''')].all(t, t != '''' && t.matches(''^([0-9]{1,3}d)?([0-9]{1,5}([.][0-9]{1,2})?h)?([0-9]{1,6}([.][0-9])?m(in)?)?([0-9]{1,7}s(ec)?)?$'') && [(t.contains(''d'') ? int(t.split(''d'')[0]) * 86400 : 0) + duration(''0s'' + t.substring(t.indexOf(''d'') + 1).replace(''in'', '''').replace(''ec'', '''')).getSeconds()].all(s, s >= 1 && s <= 3600))'
                     type: object
                   stalls:
                     default:
@@ -214,8 +214,8 @@ spec:
                         maxLength: 24
                         type: string
                         x-kubernetes-validations:
-                        - message: must be from 1s to 24h, in whole hours, minutes and seconds, as in 1m30s
-                          rule: self != '' && self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$') && duration(self) >= duration('1s') && duration(self) <= duration('24h')
+                        - message: must be from 1s to 24h, with units of d, h, m or s, as in 1m30s
+                          rule: '[self.replace('' '', '''')].all(t, t != '''' && t.matches(''^([0-9]{1,3}d)?([0-9]{1,5}([.][0-9]{1,2})?h)?([0-9]{1,6}([.][0-9])?m(in)?)?([0-9]{1,7}s(ec)?)?$'') && [(t.contains(''d'') ? int(t.split(''d'')[0]) * 86400 : 0) + duration(''0s'' + t.substring(t.indexOf(''d'') + 1).replace(''in'', '''').replace(''ec'', '''')).getSeconds()].all(s, s >= 1 && s <= 86400))'
                       enabled:
                         default: true
                         description: Whether to report hangs and stalled links. Defaults to true.
@@ -244,12 +244,12 @@ spec:
                         maxLength: 24
                         type: string
                         x-kubernetes-validations:
-                        - message: must be from 1s to 1h, in whole hours, minutes and seconds, as in 1m30s
-                          rule: self != '' && self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$') && duration(self) >= duration('1s') && duration(self) <= duration('1h')
+                        - message: must be from 1s to 1h, with units of d, h, m or s, as in 1m30s
+                          rule: '[self.replace('' '', '''')].all(t, t != '''' && t.matches(''^([0-9]{1,3}d)?([0-9]{1,5}([.][0-9]{1,2})?h)?([0-9]{1,6}([.][0-9])?m(in)?)?([0-9]{1,7}s(ec)?)?$'') && [(t.contains(''d'') ? int(t.split(''d'')[0]) * 86400 : 0) + duration(''0s'' + t.substring(t.indexOf(''d'') + 1).replace(''in'', '''').replace(''ec'', '''')).getSeconds()].all(s, s >= 1 && s <= 3600))'
                     type: object
                 type: object
               env:
-                description: More variables for the profiled containers. A container's own value wins, and a container with envFrom gets none of these, since they could hide its values.
+                description: More variables for the profiled containers. A container's own value wins, and so does one that its envFrom may hold. A value in the image's ENV does not.
                 items:
                   description: An environment variable.
                   properties:
@@ -264,7 +264,7 @@ spec:
                       - message: 'ncclscope sets this variable itself: remove it'
                         rule: '!(self in [''NCCL_PROFILER_PLUGIN'', ''NCCL_SCOPE_DIR''])'
                     value:
-                      default: ''
+                      default: ""
                       description: Its value.
                       maxLength: 4096
                       pattern: ^[^\x00]*$
@@ -297,14 +297,38 @@ spec:
                     - message: 'must be one folder''s name: no slash, and no dot at the start'
                       rule: self.matches('^[^./\\\\[:cntrl:]][^/\\\\[:cntrl:]]*$')
                 type: object
+              jobPercent:
+                default: 100
+                description: The share of matching jobs to profile, for a canary. Whole jobs are chosen, by a hash of their namespace, kind and name, so raising it only adds jobs. From 0 to 100, the default.
+                format: int64
+                type: integer
+                x-kubernetes-validations:
+                - message: 'must be from 0 to 100: 10 profiles about one job in ten'
+                  rule: self >= 0 && self <= 100
               keepFinishedJobs:
                 default: 24h
                 description: How long a finished job keeps its findings, its place in the status and its dashboard. Defaults to 24h. At most 2160h, which is 90 days.
                 maxLength: 24
                 type: string
                 x-kubernetes-validations:
-                - message: must be from 0s to 2160h, in whole hours, minutes and seconds, as in 1m30s
-                  rule: self != '' && self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$') && duration(self) >= duration('0s') && duration(self) <= duration('2160h')
+                - message: must be from 0s to 2160h, with units of d, h, m or s, as in 1m30s
+                  rule: '[self.replace('' '', '''')].all(t, t != '''' && t.matches(''^([0-9]{1,3}d)?([0-9]{1,5}([.][0-9]{1,2})?h)?([0-9]{1,6}([.][0-9])?m(in)?)?([0-9]{1,7}s(ec)?)?$'') && [(t.contains(''d'') ? int(t.split(''d'')[0]) * 86400 : 0) + duration(''0s'' + t.substring(t.indexOf(''d'') + 1).replace(''in'', '''').replace(''ec'', '''')).getSeconds()].all(s, s >= 0 && s <= 7776000))'
+              loadBy:
+                default: Variable
+                description: 'How NCCL is led to the plugin. Variable, the default, sets NCCL_PROFILER_PLUGIN, which hides a value in the image''s ENV. DefaultName puts the plugin in /usr/lib under the name that NCCL tries when nothing names a profiler: it yields to the image, and works in NCCL 2.27.3.'
+                enum:
+                - Variable
+                - DefaultName
+                type: string
+              mode:
+                default: Active
+                description: Active, the default, profiles matching pods. DryRun changes no pod, and counts those that match. Off changes no pod either, and stops the recording in those that run, for the rest of their processes' lives.
+                enum:
+                - Active
+                - DryRun
+                - "Off"
+                - false
+                x-kubernetes-preserve-unknown-fields: true
               podSelector:
                 default: {}
                 description: The labels that a pod must have. Defaults to every pod. A pod labelled ncclscope.dev/inject=false is never profiled.
@@ -353,7 +377,7 @@ spec:
                 x-kubernetes-map-type: atomic
               priority:
                 default: 0
-                description: Of several profiles that match a pod, the highest priority wins, then the first by name. Defaults to 0.
+                description: Of several profiles that match a pod, the highest priority wins, then the first by name, whatever their modes. Defaults to 0.
                 format: int32
                 type: integer
               prometheus:
@@ -372,8 +396,8 @@ spec:
                     maxLength: 24
                     type: string
                     x-kubernetes-validations:
-                    - message: must be from 1s to 2m, in whole hours, minutes and seconds, as in 1m30s
-                      rule: self != '' && self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$') && duration(self) >= duration('1s') && duration(self) <= duration('2m')
+                    - message: must be from 1s to 2m, with units of d, h, m or s, as in 1m30s
+                      rule: '[self.replace('' '', '''')].all(t, t != '''' && t.matches(''^([0-9]{1,3}d)?([0-9]{1,5}([.][0-9]{1,2})?h)?([0-9]{1,6}([.][0-9])?m(in)?)?([0-9]{1,7}s(ec)?)?$'') && [(t.contains(''d'') ? int(t.split(''d'')[0]) * 86400 : 0) + duration(''0s'' + t.substring(t.indexOf(''d'') + 1).replace(''in'', '''').replace(''ec'', '''')).getSeconds()].all(s, s >= 1 && s <= 120))'
                   monitorLabels:
                     additionalProperties:
                       type: string
@@ -389,7 +413,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: 'Ready: new pods are injected. Degraded: a running job has an open finding. Provisioned: no dashboard or scrape configuration was refused. RatesApplied: detection.links.expected is in force. Stalled: the spec needs an edit.'
+                description: 'Ready: the policy is in force. Paused: pauses is not empty. Degraded: a running job has an open finding. Provisioned: no dashboard or scrape configuration was refused. RatesApplied: detection.links.expected is in force. Stalled: the spec needs an edit.'
                 items:
                   description: One aspect of the profile's state.
                   properties:
@@ -410,8 +434,8 @@ spec:
                     status:
                       description: Whether it holds.
                       enum:
-                      - 'True'
-                      - 'False'
+                      - "True"
+                      - "False"
                       - Unknown
                       type: string
                     type:
@@ -599,6 +623,11 @@ spec:
                       format: date-time
                       nullable: true
                       type: string
+                    whereabouts:
+                      description: 'Of a Hang or StalledLink: what the ranks were doing as it was found, the smallest group first. Only the first 5 such findings have it here, and the job''s record has it too.'
+                      items:
+                        type: string
+                      type: array
                   required:
                   - detectedAt
                   - id
@@ -778,6 +807,11 @@ spec:
                       format: date-time
                       nullable: true
                       type: string
+                    whereabouts:
+                      description: 'Of a Hang or StalledLink: what the ranks were doing as it was found, the smallest group first. Only the first 5 such findings have it here, and the job''s record has it too.'
+                      items:
+                        type: string
+                      type: array
                   required:
                   - detectedAt
                   - id
@@ -837,6 +871,10 @@ spec:
                       description: Ranks seen.
                       minimum: 0.0
                       type: integer
+                    record:
+                      description: The ConfigMap whose record.json has all its findings, and the rates that its links have reached.
+                      nullable: true
+                      type: string
                     uid:
                       description: The job's UID, where its pods tell it.
                       nullable: true
@@ -858,6 +896,76 @@ spec:
                 description: The generation of the spec that this status describes.
                 format: int64
                 type: integer
+              overlaps:
+                description: Up to 10 other profiles that match some of the same pods, and which of the two has those pods.
+                items:
+                  description: Pods that match this profile and another.
+                  properties:
+                    count:
+                      description: How many pods.
+                      minimum: 0.0
+                      type: integer
+                    example:
+                      description: The name of one of them.
+                      type: string
+                    message:
+                      description: Why it won.
+                      type: string
+                    profile:
+                      description: The other profile.
+                      type: string
+                    winner:
+                      description: The one of the two that has these pods.
+                      type: string
+                  required:
+                  - count
+                  - example
+                  - message
+                  - profile
+                  - winner
+                  type: object
+                type: array
+              pauses:
+                description: Up to 10 ways in which our containers have kept a pod from starting. Pods that could meet the same fate are not injected while it is listed.
+                items:
+                  description: One way in which our containers have kept a pod from starting.
+                  properties:
+                    message:
+                      description: What happened, and what to do.
+                      type: string
+                    pod:
+                      description: The pod that was kept from starting. The pause ends if it starts after all.
+                      type: string
+                    podUID:
+                      description: That pod's UID.
+                      type: string
+                    reason:
+                      description: ImagePullFailed and InstallFailed stop all injection in the namespace. AgentDoesNotFit stops it for pods that ask for the same resources.
+                      enum:
+                      - ImagePullFailed
+                      - InstallFailed
+                      - AgentDoesNotFit
+                      type: string
+                    requests:
+                      description: For AgentDoesNotFit, what the main container of such pods requests.
+                      nullable: true
+                      type: string
+                    settings:
+                      description: A digest of the settings that caused it, and of the profile's ncclscope.dev/retry annotation. The pause ends when they change.
+                      type: string
+                    since:
+                      description: When it was noticed.
+                      format: date-time
+                      type: string
+                  required:
+                  - message
+                  - pod
+                  - podUID
+                  - reason
+                  - settings
+                  - since
+                  type: object
+                type: array
               pods:
                 description: The unfinished pods that belong to this profile.
                 nullable: true

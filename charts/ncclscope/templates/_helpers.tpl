@@ -32,7 +32,16 @@ namespace: {{ .Release.Namespace | quote }}
 {{- if kindIs "float64" $tag }}
 {{- fail "put image.tag in quotes: YAML reads it as a number, and 1.10 would become 1.1" }}
 {{- end }}
-{{- print $repository ":" (toString $tag) }}
+{{- with .Values.image.registry | default (.Values.global | default dict).imageRegistry }}
+{{- /* As container runtimes read it, a first part with a dot or a port, or localhost, is a registry. */}}
+{{- $repository = print (trimSuffix "/" .) "/" (regexReplaceAll "^([^/]*[.:][^/]*|localhost)/" $repository "") }}
+{{- end }}
+{{- print $repository ":" (toString $tag) }}{{ with .Values.image.digest }}@{{ . }}{{ end }}
+{{- end }}
+
+{{/* Given an entry of imagePullSecrets, which people write both ways. */}}
+{{- define "ncclscope.secretName" -}}
+{{- if kindIs "map" . }}{{ .name }}{{ else }}{{ . }}{{ end }}
 {{- end }}
 
 {{- define "ncclscope.excludedNamespaces" -}}

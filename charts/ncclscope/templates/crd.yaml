@@ -1,2 +1,4 @@
 {{- /* Here and not in crds/, which Helm never upgrades. */ -}}
+{{- if .Values.installCRDs -}}
 {{ .Files.Get "files/ncclprofiles.yaml" }}
+{{- end }}

@@ -4,8 +4,8 @@ kind: Deployment
 metadata:
   {{- include "ncclscope.metadata" . | nindent 2 }}
 spec:
-  # There is no leader election: a second replica would write the same statuses.
-  replicas: 1
+  # Each answers the webhook, and the one that holds the Lease collects and writes.
+  replicas: {{ .Values.replicas }}
   strategy:
     # The new pod answers the webhook before the old one stops.
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
@@ -16,9 +16,24 @@ spec:
     metadata:
       labels:
         {{- include "ncclscope.labels" . | nindent 8 }}
+        {{- range $key, $value := .Values.podLabels }}
+        {{ quote $key }}: {{ toString $value | quote }}
+        {{- end }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- range $key, $value := . }}
+        {{ quote $key }}: {{ toString $value | quote }}
+        {{- end }}
+      {{- end }}
     spec:
       serviceAccountName: {{ $name }}
       enableServiceLinks: false
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ include "ncclscope.secretName" . | quote }}
+        {{- end }}
+      {{- end }}
       containers:
         - name: operator
           image: {{ include "ncclscope.image" . | quote }}
@@ -26,8 +41,31 @@ spec:
           args:
             - operator
             - --name={{ $name }}
+            - --replica-selector=app.kubernetes.io/name=ncclscope,app.kubernetes.io/instance={{ .Release.Name }}
+            - --log-format={{ .Values.log.format }}
+            - --log-level={{ .Values.log.level }}
             - {{ print "--agent-image=" (include "ncclscope.image" .) | quote }}
             - --agent-pull-policy={{ .Values.image.pullPolicy }}
+            - --mode={{ .Values.mode }}
+            {{- if .Values.defaultProfile.enabled }}
+            - {{ print "--default-profile=" (toJson .Values.defaultProfile.spec) | quote }}
+            - {{ print "--default-profile-namespaces=" (toJson .Values.defaultProfile.namespaceSelector) | quote }}
+            {{- end }}
+            {{- range .Values.agent.imagePullSecrets }}
+            - {{ print "--agent-pull-secret=" (include "ncclscope.secretName" .) | quote }}
+            {{- end }}
+            {{- range .Values.agent.networks }}
+            - {{ print "--agent-network=" . | quote }}
+            {{- end }}
+            {{- if and .Values.watchNamespaces .Values.ignoreNamespaces }}
+            {{- fail "set watchNamespaces or ignoreNamespaces, not both: a release ignores all that it does not watch" }}
+            {{- end }}
+            {{- range .Values.watchNamespaces }}
+            - {{ print "--watch-namespace=" . | quote }}
+            {{- end }}
+            {{- range .Values.ignoreNamespaces }}
+            - {{ print "--ignore-namespace=" . | quote }}
+            {{- end }}
             {{- range include "ncclscope.excludedNamespaces" . | fromJsonArray }}
             - {{ print "--excluded-namespace=" . | quote }}
             {{- end }}
@@ -48,7 +86,18 @@ spec:
             {{- if include "ncclscope.monitored" . }}
             - --has-own-monitor
             {{- end }}
+            {{- if .Values.prometheus.tokenSecret }}
+            - --metrics-token-file=/metrics-token/token
+            {{- end }}
+            {{- if .Values.certManager.enabled }}
+            - --certificate-secret={{ $name }}-tls
+            {{- end }}
           env:
+            # By default glibc keeps what each thread once needed, and large buffers after they are freed.
+            - {name: MALLOC_ARENA_MAX, value: "1"}
+            - {name: MALLOC_MMAP_THRESHOLD_, value: "65536"}
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
             - name: POD_IP
@@ -76,6 +125,30 @@ spec:
             readOnlyRootFilesystem: true
             runAsNonRoot: true
             seccompProfile: {type: RuntimeDefault}
+      {{- with .Values.prometheus.tokenSecret }}
+          volumeMounts:
+            - {name: metrics-token, mountPath: /metrics-token, readOnly: true}
+      volumes:
+        - name: metrics-token
+          # Without it the webhook still works, and metrics are refused.
+          secret: {secretName: {{ quote . }}, optional: true}
+      {{- end }}
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
+      affinity:
+        {{- if .Values.affinity }}
+        {{- toYaml .Values.affinity | nindent 8 }}
+        {{- else }}
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    {{- include "ncclscope.selector" . | nindent 20 }}
+        {{- end }}
       {{- with .Values.nodeSelector }}
       nodeSelector:
         {{- toYaml . | nindent 8 }}

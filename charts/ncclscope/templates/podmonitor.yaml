@@ -13,6 +13,10 @@ spec:
   podMetricsEndpoints:
     - port: http
       interval: 15s
+      {{- with .Values.prometheus.tokenSecret }}
+      authorization:
+        credentials: {name: {{ quote . }}, key: token}
+      {{- end }}
       # The namespace on the operator's series is the job's, not its own.
       honorLabels: true
       relabelings:

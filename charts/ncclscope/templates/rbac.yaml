@@ -1,3 +1,34 @@
+{{- define "ncclscope.rulesInProfiledNamespaces" -}}
+# Profiles say what to inject, and their status is where findings go.
+- apiGroups: [ncclscope.dev]
+  resources: [ncclprofiles]
+  verbs: [list, watch]
+- apiGroups: [ncclscope.dev]
+  resources: [ncclprofiles/status]
+  verbs: [update]
+# To group pods into jobs and find their agents. Only namespaces that have a profile are watched.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, watch]
+# To leave a pod alone if the agent would have it refused.
+- apiGroups: [""]
+  resources: [limitranges, resourcequotas]
+  verbs: [list, watch]
+# Each job's dashboard and record. RBAC cannot narrow this to the ones with our labels, which are all that we watch.
+# `get` is to see whether a pod's envFrom names another profiler.
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [get, list, watch, create, patch, delete]
+# Each job's PodMonitor. With prometheus.podMonitors off, only to remove those made before.
+- apiGroups: [monitoring.coreos.com]
+  resources: [podmonitors]
+  verbs: [list, watch, delete{{ if .Values.prometheus.podMonitors }}, create, patch{{ end }}]
+# An Event when a finding opens or closes.
+- apiGroups: [events.k8s.io]
+  resources: [events]
+  verbs: [create]
+{{- end }}
+
 {{- $name := include "ncclscope.name" . -}}
 apiVersion: v1
 kind: ServiceAccount
@@ -9,45 +40,20 @@ kind: ClusterRole
 metadata:
   {{- include "ncclscope.clusterMetadata" . | nindent 2 }}
 rules:
-  # Profiles say what to inject, and their status is where findings go.
-  - apiGroups: [ncclscope.dev]
-    resources: [ncclprofiles]
-    verbs: [list, watch]
-  - apiGroups: [ncclscope.dev]
-    resources: [ncclprofiles/status]
-    verbs: [update]
-  # To group pods into jobs and find their agents. Only namespaces that have a profile are watched.
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [list, watch]
-  # To leave a pod alone if the agent would have it refused.
-  - apiGroups: [""]
-    resources: [limitranges, resourcequotas]
-    verbs: [list, watch]
+  {{- if not .Values.watchNamespaces }}
+  {{- include "ncclscope.rulesInProfiledNamespaces" . | nindent 2 }}
+  {{- end }}
   {{- if .Values.nodes.readLabels }}
   # For their labels. RBAC cannot narrow this to metadata, which is all that we ask for.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
   {{- end }}
-  # Each job's dashboard. RBAC cannot narrow this to the ones with our label, which are all that we watch.
-  # `get` is to see whether a pod's envFrom names another profiler.
-  - apiGroups: [""]
-    resources: [configmaps]
-    verbs: [get, list, watch, create, patch, delete]
-  # Each job's PodMonitor. With prometheus.podMonitors off, only to remove those made before.
-  - apiGroups: [monitoring.coreos.com]
-    resources: [podmonitors]
-    verbs: [list, watch, delete{{ if .Values.prometheus.podMonitors }}, create, patch{{ end }}]
-  # An Event when a finding opens or closes.
-  - apiGroups: [events.k8s.io]
-    resources: [events]
-    verbs: [create]
-  # To have the API server trust the certificate that the operator makes.
+  # To have the API server trust the certificate that the operator makes, and to say when it does not.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [{{ $name }}]
-    verbs: [list, watch, patch]
+    verbs: [list, watch{{ if not .Values.certManager.enabled }}, patch{{ end }}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -62,11 +68,27 @@ kind: Role
 metadata:
   {{- include "ncclscope.metadata" . | nindent 2 }}
 rules:
-  # To keep that certificate. The operator can read no other Secret.
+  # To keep that certificate, and the key that agents know the operator by.
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [{{ $name }}]
     verbs: [list, watch, patch]
+  {{- if .Values.certManager.enabled }}
+  # To serve cert-manager's certificate.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ $name }}-tls]
+    verbs: [list, watch]
+  {{- end }}
+  # To elect a leader. The Lease is created by an update, which is why the name can narrow `create`.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ $name }}]
+    verbs: [get, create, update]
+  # To list its own replicas for Prometheus.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -75,3 +97,26 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
+{{- range .Values.watchNamespaces | toStrings | uniq }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  namespace: {{ quote . }}
+  name: {{ $name }}-profiling
+  labels:
+    {{- include "ncclscope.labels" $ | nindent 4 }}
+rules:
+  {{- include "ncclscope.rulesInProfiledNamespaces" $ | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  namespace: {{ quote . }}
+  name: {{ $name }}-profiling
+  labels:
+    {{- include "ncclscope.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-profiling}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.Release.Namespace | quote }}}
+{{- end }}

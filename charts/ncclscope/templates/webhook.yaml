@@ -1,4 +1,4 @@
-# The operator fills this with a certificate and sets the caBundle below. Neither is rendered, so the chart gives
+# The operator fills this with its keys and sets the caBundle below. Neither is rendered, so the chart gives
 # the same bytes every time.
 apiVersion: v1
 kind: Secret
@@ -10,6 +10,10 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   {{- include "ncclscope.clusterMetadata" . | nindent 2 }}
+  {{- if .Values.certManager.enabled }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ include "ncclscope.name" . }}
+  {{- end }}
 webhooks:
   - name: inject.ncclscope.dev
     admissionReviewVersions: [v1]
@@ -21,6 +25,10 @@ webhooks:
         port: 443
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+      # Only dry runs, by which the operator finds out whether the API server reaches it.
+      - {apiGroups: [ncclscope.dev], apiVersions: [v1alpha1], resources: [ncclprofiles/status], operations: [UPDATE], scope: Namespaced}
+    matchConditions:
+      - {name: pods-and-dry-runs, expression: "request.operation == 'CREATE' || request.dryRun"}
     # With the operator down or slow, pods start without profiling.
     failurePolicy: Ignore
     timeoutSeconds: 3
@@ -32,6 +40,12 @@ webhooks:
         - key: kubernetes.io/metadata.name
           operator: NotIn
           values: {{ include "ncclscope.excludedNamespaces" . }}
+        {{- with .Values.ignoreNamespaces }}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ toStrings . | toJson }}}
+        {{- end }}
+        {{- with .Values.watchNamespaces }}
+        - {key: kubernetes.io/metadata.name, operator: In, values: {{ toStrings . | toJson }}}
+        {{- end }}
     objectSelector:
       matchExpressions:
         - {key: ncclscope.dev/inject, operator: NotIn, values: ["false"]}

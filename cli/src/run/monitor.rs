@@ -112,6 +112,10 @@ impl Collector {
             bytes: summary.bytes,
             count: summary.count,
             median_seconds: summary.median_seconds,
+            algorithm: summary.algorithm.map(Into::into),
+            protocol: summary.protocol.map(Into::into),
+            algorithm_bytes_per_second: summary.algorithm_bytes_per_second(),
+            bus_bytes_per_second: summary.bus_bytes_per_second(),
         });
         Report {
             version: VERSION,

@@ -6,9 +6,10 @@ use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::{ChildStderr, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use ncclscope_model::{MAX_REQUEST_BYTES, OBSERVATIONS_PATH, Reply, Request};
-use rustix::process::{Signal, geteuid};
+use rustix::process::{Pid, Signal, geteuid, kill_process, test_kill_process};
 
 use crate::formats::REQUEST;
 use crate::{BINARY, Dist, PLUGIN, PLUGINS_BYTES, Running, assert_says, ends_with, next_line};
@@ -45,22 +46,38 @@ fn install_on_a_read_only_volume_says_so_and_lets_the_pod_start() {
 struct Sidecar {
     process: Running,
     log: BufReader<ChildStderr>,
-    _dist: Dist,
+    dist: Dist,
 }
 
 impl Sidecar {
     fn on(address: &str) -> Self {
         let dist = Dist::new();
         let mut command = dist.ncclscope(&["agent", "serve", "--dir", "journals", "--listen", address]);
-        let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
+        Self::start(&mut command, dist)
+    }
+
+    fn start(command: &mut Command, dist: Dist) -> Self {
+        let mut child = command.env_remove("NO_COLOR").stderr(Stdio::piped()).spawn().unwrap();
         let log = BufReader::new(child.stderr.take().unwrap());
-        Self { process: Running(child), log, _dist: dist }
+        Self { process: Running(child), log, dist }
     }
 
     /// Waits until it listens.
     fn address(&mut self) -> String {
         let line = next_line(&mut self.log);
         line.split_once("listening on ").expect(&line).1.to_owned()
+    }
+
+    /// The supervisor's, with those that it has yet to reap.
+    fn children(&self) -> Vec<Pid> {
+        let pids = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.process.0.id())).unwrap();
+        pids.split_whitespace().map(|pid| Pid::from_raw(pid.parse().unwrap()).unwrap()).collect()
+    }
+
+    /// Returns what the supervisor says of it.
+    fn kill_agent(&mut self, signal: Signal) -> String {
+        kill_process(self.children()[0], signal).unwrap();
+        std::iter::repeat_with(|| next_line(&mut self.log)).find(|line| line.contains("WARN")).unwrap()
     }
 }
 
@@ -105,6 +122,13 @@ fn serves_metrics_before_there_is_a_folder() {
 }
 
 #[test]
+fn its_log_has_no_colour_codes_in_a_pipe() {
+    let line = next_line(&mut Sidecar::on("127.0.0.1:0").log);
+    assert_says(&line, " INFO listening on ");
+    assert!(!line.contains('\x1b'), "{line:?}");
+}
+
+#[test]
 fn refuses_garbage_and_oversized_requests_and_goes_on() {
     let mut sidecar = Sidecar::on("127.0.0.1:0");
     let address = sidecar.address();
@@ -133,12 +157,13 @@ fn waits_for_a_port_that_is_taken() {
 #[test]
 fn answers_one_last_collection_after_sigterm() {
     let mut sidecar = Sidecar::on("127.0.0.1:0");
-    let address = sidecar.address();
+    let (address, agent) = (sidecar.address(), sidecar.children()[0]);
     assert_answers(&address);
     sidecar.process.signal(Signal::TERM);
     assert_says(&next_line(&mut sidecar.log), "stopping");
     assert_answers(&address);
     assert_eq!(sidecar.process.status(), Some(0));
+    assert!(test_kill_process(agent).is_err(), "the agent was not waited for");
 }
 
 #[test]
@@ -148,4 +173,65 @@ fn stops_on_sigterm_though_no_collector_comes_and_a_client_dawdles() {
     client.write_all(b"POST /v1/obs").unwrap();
     sidecar.process.signal(Signal::TERM);
     assert_eq!(sidecar.process.status(), Some(0));
+}
+
+#[test]
+fn an_agent_that_ends_is_replaced_under_the_same_supervisor() {
+    let mut sidecar = Sidecar::on("127.0.0.1:0");
+    sidecar.address();
+    for (signal, words) in [
+        (Signal::KILL, "(SIGKILL)), and starts again in 100ms"),
+        (Signal::TERM, "(exit status: 0), and starts again in 200ms"),
+    ] {
+        assert_says(&sidecar.kill_agent(signal), words);
+        assert_answers(&sidecar.address());
+        assert_eq!(sidecar.children().len(), 1);
+    }
+    assert_eq!(sidecar.process.0.try_wait().unwrap(), None);
+    let threads = fs::read_dir(format!("/proc/{}/task", sidecar.process.0.id())).unwrap();
+    assert_eq!(threads.count(), 1);
+}
+
+#[test]
+fn outlasts_an_agent_that_cannot_start_and_still_stops_on_sigterm() {
+    let mut sidecar = Sidecar::on("127.0.0.1:0");
+    sidecar.address();
+    fs::remove_file(sidecar.dist.path("ncclscope")).unwrap();
+    sidecar.kill_agent(Signal::KILL);
+    assert_says(&next_line(&mut sidecar.log), "cannot start the agent");
+    sidecar.process.signal(Signal::TERM);
+    assert_eq!(sidecar.process.status(), Some(0));
+}
+
+#[test]
+fn the_agent_dies_with_its_supervisor() {
+    let mut sidecar = Sidecar::on("127.0.0.1:0");
+    sidecar.address();
+    let agent = sidecar.children()[0];
+    sidecar.process.signal(Signal::KILL);
+    let status = || fs::read_to_string(format!("/proc/{}/status", agent.as_raw_pid()));
+    wait_until(|| status().ok().is_none_or(|status| status.contains("(zombie)")));
+}
+
+#[test]
+fn a_child_that_it_did_not_start_is_reaped_and_not_taken_for_the_agent() {
+    let (dist, mut command) = (Dist::new(), Command::new("sh"));
+    let script = r#"sleep 60 & exec "$0" agent serve --dir journals --listen 127.0.0.1:0"#;
+    command.args(["-c", script]).arg(dist.path("ncclscope")).current_dir(dist.path(""));
+    let mut sidecar = Sidecar::start(&mut command, dist);
+    sidecar.address();
+    let [orphan, agent] = sidecar.children()[..] else { panic!("not two children") };
+    kill_process(orphan, Signal::KILL).unwrap();
+    wait_until(|| sidecar.children() == [agent]);
+    sidecar.process.signal(Signal::TERM);
+    assert_says(&next_line(&mut sidecar.log), "stopping");
+}
+
+#[track_caller]
+fn wait_until(holds: impl Fn() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < Duration::from_secs(30), "it never happened");
+        std::thread::sleep(Duration::from_millis(5));
+    }
 }

@@ -2,6 +2,7 @@
 
 mod agent;
 mod formats;
+mod inject;
 mod report_file;
 mod run;
 

@@ -1,10 +1,10 @@
 //! How a slow link, port or shared cause is put to the person on call.
 
-use super::locate::{Witness, median};
+use super::locate::{Witness, median, onset};
 use super::reference::{Basis, Reference};
 use crate::ledger::{Cause, Claim, Figure, Site};
 use crate::roster::{PortId, Roster};
-use crate::{Nanos, words};
+use crate::words;
 
 pub(super) fn link(roster: &Roster, slow: &Witness, back: Option<&Witness>) -> Option<Claim> {
     let (from, to) = roster.port(slow.ports.0).zip(roster.port(slow.ports.1))?;
@@ -45,7 +45,7 @@ pub(super) fn port(roster: &Roster, id: PortId, witnesses: &[Witness]) -> Option
         site: Site::At(port.place.clone()),
         figure: Figure::Rate { measured: rate, expected: reference.rate },
         message,
-        since: median(witnesses.iter().map(|witness| witness.since as f64))? as Nanos,
+        since: onset(witnesses),
         explains: Vec::new(),
     })
 }

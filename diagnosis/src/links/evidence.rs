@@ -78,8 +78,17 @@ impl Evidence {
         }
     }
 
+    pub(super) fn is_blank(&self) -> bool {
+        self.slow.score == 0.0
+    }
+
     pub(super) fn is_confirmed(&self) -> bool {
         self.is_confirmed
+    }
+
+    /// Whether it has looked slow at more than one moment.
+    pub(super) fn is_firm(&self) -> bool {
+        self.is_confirmed || (self.slow.score > WEIGHT_OF_A_ROUND && self.slow.moments > 1)
     }
 
     /// Since when it has looked slow, if it does.

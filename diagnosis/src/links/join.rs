@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use ncclscope_model::observation::{Connection, Step, Steps};
+use ncclscope_model::timing::COLD_STEPS;
 use rustc_hash::FxHashMap;
 
 use super::Ports;
@@ -53,6 +54,7 @@ pub(super) struct Passage {
     pub(super) received: Option<(Nanos, Nanos)>,
     /// Whether steps before it on its connection were never seen to arrive.
     pub(super) follows_gap: bool,
+    pub(super) is_cold: bool,
 }
 
 /// One link's passages.
@@ -182,6 +184,7 @@ impl Halves {
                 sent: Some(sent),
                 received: None,
                 follows_gap: false,
+                is_cold: step.ordinal < COLD_STEPS,
             })
         };
         let is_due = |step: &mut Step| {
@@ -205,15 +208,14 @@ impl Halves {
                     sent: send.and_then(|step| sender.span(&step)),
                     received: Some(received),
                     follows_gap: previous.map_or(0, |previous| previous.wrapping_add(1)) != arrival.ordinal,
+                    is_cold: arrival.ordinal < COLD_STEPS,
                 });
             } else {
                 self.received.last_ordinal = previous;
             }
         }
-        // With no later arrival in sight, the receiver has stopped keeping steps. These still loaded the sender's NIC.
-        if self.received.steps.is_empty() {
-            passages.extend(self.sent.steps.iter().filter_map(only_sent));
-        }
+        // Those that have not arrived, or that the receiver has not kept, may still have loaded the sender's NIC.
+        passages.extend(self.sent.steps.iter().filter_map(only_sent));
         let patience = if self.sent.steps.len() > MOST_IN_FLIGHT { PATIENCE } else { 10 * PATIENCE };
         while self.sent.pop_if(|step| (horizon - sender.end(step)).abs() > patience).is_some() {}
         self.idle_rounds = if passages.is_empty() { self.idle_rounds.saturating_add(1) } else { 0 };

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ncclscope_model::timing::quantile;
 
+use super::case::Case;
 use super::evidence::Evidence;
 use super::link::Link;
 use super::reference::Reference;
@@ -17,6 +18,10 @@ use crate::{Nanos, SECOND};
 const COUNTS_FOR: Nanos = 30 * SECOND;
 /// Links that one port holds back run at about one rate.
 const ALIKE_WITHIN: f64 = 1.3;
+/// How long after a fault's start or end its links may still disagree about it.
+const SETTLES_IN: Nanos = 4 * SECOND;
+/// So many links are not slow at once by chance, whatever their rates.
+const TOO_MANY_FOR_CHANCE: usize = 6;
 const FABRIC: &str = "the whole fabric";
 
 /// A link under suspicion, as a witness for some cause.
@@ -25,18 +30,20 @@ pub(super) struct Witness {
     pub(super) ports: Ports,
     pub(super) since: Nanos,
     is_confirmed: bool,
+    is_firm: bool,
     pub(super) rate: f64,
     pub(super) nic_rate: f64,
     pub(super) reference: Reference,
 }
 
 impl Witness {
-    fn of(ports: Ports, link: &Link, evidence: &[Evidence]) -> Option<Self> {
+    fn of(ports: Ports, link: &Case, evidence: &[Evidence]) -> Option<Self> {
         let shortfall = link.shortfall.as_ref()?;
         Some(Self {
             ports,
             since: evidence.iter().filter_map(Evidence::suspect_since).min()?,
             is_confirmed: evidence.iter().any(Evidence::is_confirmed),
+            is_firm: evidence.iter().any(Evidence::is_firm),
             rate: shortfall.rate.median()?,
             nic_rate: shortfall.nic_rates.iter().filter_map(|rates| rates.median()).reduce(f64::max)?,
             reference: shortfall.reference,
@@ -56,18 +63,18 @@ pub(super) fn verdicts(
 ) -> Vec<Verdict> {
     let mut verdicts = Vec::new();
     for (&(from, to), link) in links.iter_mut() {
-        if let Some(at) = link.take_end() {
+        if let Some(at) = link.case.take_end() {
             let causes = [Cause::slow_link((from, to)), Cause::SlowNode(from), Cause::SlowNode(to)];
             verdicts.extend(causes.map(|cause| Verdict::Ended(cause, at)));
         }
     }
-    if links.values().any(Link::is_confirmed) {
+    if links.values().any(|link| link.case.is_confirmed()) {
         let counts =
-            |link: &Link| link.is_confirmed() || link.weighed_at.is_some_and(|at| now - at < COUNTS_FOR);
+            |link: &Case| link.is_confirmed() || link.weighed_at.is_some_and(|at| now - at < COUNTS_FOR);
         let unexplained =
-            links.iter().filter(|(_, link)| counts(link)).map(|(&ports, link)| (ports, link)).collect();
+            links.iter().map(|(&ports, link)| (ports, &link.case)).filter(|(_, link)| counts(link)).collect();
         let mut search =
-            Search { roster, ledger, unexplained, troubled: BTreeSet::new(), claims: Vec::new() };
+            Search { roster, ledger, now, unexplained, troubled: BTreeSet::new(), claims: Vec::new() };
         search.shared_causes();
         search.slow_ports();
         search.slow_links();
@@ -79,7 +86,8 @@ pub(super) fn verdicts(
 struct Search<'a> {
     roster: &'a Roster,
     ledger: &'a Ledger,
-    unexplained: BTreeMap<Ports, &'a Link>,
+    now: Nanos,
+    unexplained: BTreeMap<Ports, &'a Case>,
     /// The ends of the links that have been explained.
     troubled: BTreeSet<PortId>,
     claims: Vec<Claim>,
@@ -87,7 +95,9 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn shared_causes(&mut self) {
-        let slow = |(&ports, link): (&Ports, &&Link)| Witness::of(ports, link, &[link.itself]);
+        let slow = |(&ports, link): (&Ports, &&Case)| {
+            Witness::of(ports, link, &[link.itself, link.sender, link.receiver])
+        };
         if self.unexplained.iter().filter_map(slow).count() < 2 && !self.ledger.has_open_shared() {
             return;
         }
@@ -106,25 +116,31 @@ impl Search<'_> {
         for ((name, _), members) in sets {
             let witnesses: Vec<_> =
                 members.iter().filter_map(|ports| slow(self.unexplained.get_key_value(ports)?)).collect();
-            let mut meeting = BTreeMap::<PortId, usize>::new();
-            witnesses
-                .iter()
-                .flat_map(|of| [of.ports.0, of.ports.1])
-                .for_each(|port| *meeting.entry(port).or_default() += 1);
-            let is_spread =
-                witnesses.len() >= 3 && meeting.values().all(|&links| links * 3 <= witnesses.len() * 2);
-            let rates = || witnesses.iter().map(|of| of.nic_rate / of.reference.rate);
-            let agree = median(rates()).is_some_and(|typical| {
-                rates().filter(|&rate| are_alike(rate, typical)).count() * 4 >= witnesses.len() * 3
-            });
-            let is_wide = witnesses.len() * 4 >= members.len() * 3 && is_spread && agree;
             // While it recovers, its last slow links are still its own.
-            let is_known = self.ledger.is_open(&Cause::Shared(name.clone()));
-            if is_wide || is_known {
+            if self.ledger.is_open(&Cause::Shared(name.clone())) || self.is_wide(&members, &witnesses) {
                 let claim = claims::shared(self.roster, name, &witnesses);
                 self.explain(&witnesses, claim);
             }
         }
+    }
+
+    /// Links that only trickle behind slow ones say nothing either way, so it is ports that are counted.
+    fn is_wide(&self, members: &[Ports], witnesses: &[Witness]) -> bool {
+        let mut meeting: BTreeMap<_, usize> = members.iter().flat_map(|&(a, b)| [(a, 0), (b, 0)]).collect();
+        for port in witnesses.iter().flat_map(|of| [of.ports.0, of.ports.1]) {
+            *meeting.entry(port).or_default() += 1;
+        }
+        let is_spread = witnesses.len() >= 3
+            && meeting.values().all(|&links| links < witnesses.len())
+            && meeting.values().filter(|&&links| links > 0).count() * 3 >= meeting.len() * 2;
+        let since = onset(witnesses);
+        let links = members.iter().filter_map(|ports| self.unexplained.get(ports));
+        let healthy = links.filter(|link| link.vouches(true, since) || link.vouches(false, since)).count();
+        let shares = || witnesses.iter().map(|of| of.nic_rate / of.reference.rate);
+        let agree = median(shares()).is_some_and(|typical| {
+            shares().filter(|&share| are_alike(share, typical)).count() * 4 >= witnesses.len() * 3
+        });
+        is_spread && healthy * 4 <= witnesses.len() && (agree || witnesses.len() >= TOO_MANY_FOR_CHANCE)
     }
 
     /// What a port has in common with others.
@@ -153,8 +169,11 @@ impl Search<'_> {
             std::cmp::Reverse((self.ledger.is_open(&Cause::SlowNode(port)), explained))
         });
         for (port, links, _) in candidates {
-            let witnesses = self.against(port, links);
-            let claim = claims::port(self.roster, port, &witnesses);
+            let mut witnesses = self.against(port, links);
+            let firm = witnesses.iter().filter(|witness| witness.is_firm);
+            let is_ripe = peers(port, firm) >= 2 || self.ledger.is_recent(&Cause::SlowNode(port), self.now);
+            witnesses.retain(|witness| is_ripe || !self.ledger.is_open(&Cause::slow_link(witness.ports)));
+            let claim = claims::port(self.roster, port, &witnesses).filter(|_| is_ripe);
             self.explain(&witnesses, claim);
         }
     }
@@ -167,19 +186,35 @@ impl Search<'_> {
             let nic_rate =
                 link.shortfall.as_ref().and_then(|of| of.nic_rates[usize::from(ports.0 != port)].median());
             let witness = Witness::of(ports, link, &[link.itself, side]).zip(nic_rate);
-            Some((ports.0 == port, witness.map(|(witness, nic_rate)| Witness { nic_rate, ..witness })))
+            let witness = witness.map(|(witness, nic_rate)| Witness { nic_rate, ..witness });
+            let is_current = link.weighed_at.is_some_and(|at| self.now - at < SETTLES_IN);
+            Some((
+                ports.0 == port,
+                *link,
+                witness.filter(|it| (it.is_firm || is_current) && !self.is_bystander(it)),
+            ))
         });
         let seen: Vec<_> = seen.collect();
         let witnesses = |side: Option<bool>| {
-            let of_side: Vec<_> =
-                seen.iter().filter(|(sends, _)| side.is_none_or(|side| side == *sends)).collect();
-            let slow: Vec<_> = of_side.iter().filter_map(|(_, witness)| *witness).collect();
+            let of_side = || seen.iter().filter(|(sends, ..)| side.is_none_or(|side| side == *sends));
+            let slow: Vec<_> = of_side().filter_map(|(.., witness)| *witness).collect();
             let typical = median(slow.iter().map(|witness| witness.nic_rate))?;
-            let alike = slow.iter().filter(|of| are_alike(of.nic_rate, typical));
-            let peers: BTreeSet<_> =
-                alike.clone().map(|of| if of.ports.0 == port { of.ports.1 } else { of.ports.0 }).collect();
-            let is_convincing = peers.len() >= 2 && alike.count() * 3 >= of_side.len() * 2;
-            (is_convincing || self.ledger.is_open(&Cause::SlowNode(port))).then_some(slow)
+            // Where links share the NIC its total is only roughly known.
+            let is_shared = slow.iter().any(|of| of.nic_rate > of.rate * ALIKE_WITHIN);
+            let fits = |of: &&Witness| is_shared || are_alike(of.nic_rate, typical);
+            let (since, alike) = (onset(&slow), slow.iter().filter(fits).count());
+            let healthy = of_side().filter(|(sends, link, _)| link.vouches(*sends, since)).count();
+            let is_convincing = alike >= 2 * (healthy + slow.len() - alike)
+                && (peers(port, slow.iter().filter(fits)) >= 2
+                    || self.ledger.is_recent(&Cause::SlowNode(port), self.now));
+            // While it recovers, its last slow links are still its own.
+            let (lasting, cleared) = of_side().partition::<Vec<_>, _>(|(.., witness)| witness.is_some());
+            let slow_at =
+                |links: &[&(bool, &Case, _)]| links.iter().filter_map(|(_, link, _)| link.slow_at).max();
+            let is_one_link = healthy > 0
+                && peers(port, slow.iter()) == 1
+                && slow_at(&lasting) > slow_at(&cleared).map(|at| at + 2 * SETTLES_IN);
+            (is_convincing || (self.ledger.is_open(&Cause::SlowNode(port)) && !is_one_link)).then_some(slow)
         };
         [None, Some(true), Some(false)].into_iter().find_map(witnesses).unwrap_or_default()
     }
@@ -201,7 +236,13 @@ impl Search<'_> {
             let is_known = self.ledger.is_open(&Cause::slow_link(forth.ports));
             if back.is_none_or(|back| standing(&forth) <= standing(&back) || (is_known && !back.is_confirmed))
             {
-                found.extend(claims::link(self.roster, &forth, back.as_ref()));
+                // What was taken for a slow port has turned out to be this link alone.
+                let ends =
+                    [forth.ports.0, forth.ports.1].into_iter().filter(|port| !self.troubled.contains(port));
+                let explains = ends.map(Cause::SlowNode).collect();
+                found.extend(
+                    claims::link(self.roster, &forth, back.as_ref()).map(|it| Claim { explains, ..it }),
+                );
             }
         }
         self.claims.append(&mut found);
@@ -228,6 +269,15 @@ impl Search<'_> {
             self.claims.push(Claim { explains, ..claim });
         }
     }
+}
+
+fn peers<'a>(port: PortId, witnesses: impl Iterator<Item = &'a Witness>) -> usize {
+    let peer = |of: &Witness| if of.ports.0 == port { of.ports.1 } else { of.ports.0 };
+    witnesses.map(peer).collect::<BTreeSet<_>>().len()
+}
+
+pub(super) fn onset(witnesses: &[Witness]) -> Nanos {
+    median(witnesses.iter().map(|witness| witness.since as f64)).map_or(Nanos::MAX, |since| since as Nanos)
 }
 
 fn are_alike(a: f64, b: f64) -> bool {

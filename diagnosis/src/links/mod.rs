@@ -1,24 +1,32 @@
 //! Slow links and nodes. Transfers become samples (`join`), samples are weighed against what the link
 //! should do (`reference`, `evidence`), and slow links are traced to the smallest cause (`locate`).
 
+mod align;
+mod case;
 mod claims;
+mod crowding;
 mod evidence;
+mod gating;
 mod join;
 mod link;
 mod locate;
+mod paces;
 mod reference;
+mod timed;
 mod two_ended;
 mod votes;
 
 use std::collections::BTreeMap;
 
-use ncclscope_model::observation::{Inflow, Member, Outflow, Steps};
+use ncclscope_model::observation::{Inflow, Line, Lines, Member, Outflow, Steps};
+use ncclscope_model::{Finding, Fit, Place};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::agents::{AgentId, Agents};
 use crate::ledger::{Ledger, Verdict};
-use crate::roster::{PortId, RankId, Roster};
-use crate::{Nanos, SECOND, Settings, words};
+use crate::roster::{PortId, Roster};
+use crate::{Baselines, Nanos, Settings, words};
+use crowding::Crowding;
 use join::Join;
 use link::Link;
 use reference::References;
@@ -29,20 +37,47 @@ pub(crate) type Ports = (PortId, PortId);
 /// In all-to-all there are more links than could be followed. Past this many, the idlest are forgotten.
 const MOST_LINKS_PER_RANK: usize = 4;
 const MOST_LINKS_OF_A_SMALL_JOB: usize = 16_384;
-const CROWDING_HOLDS_FOR: Nanos = 2 * SECOND;
 const MOST_WATCHED_PER_AGENT: usize = 512;
 
 #[derive(Default)]
 pub(crate) struct Links {
     all: BTreeMap<Ports, Link>,
     join: Join,
-    gating: two_ended::Gating,
-    /// By receiver and origin: when it was reported, and how busy the receiver's NIC was.
-    crowding: FxHashMap<(RankId, Member), (Nanos, f64)>,
+    gating: gating::Gating,
+    crowding: Crowding,
     watched: FxHashMap<AgentId, Vec<Member>>,
+    inherited: Baselines,
 }
 
 impl Links {
+    pub(crate) fn inherit(&mut self, baselines: Baselines) {
+        self.inherited = baselines;
+    }
+
+    pub(crate) fn baselines(&self, roster: &Roster) -> Baselines {
+        let known = self.placed(roster).filter_map(|(from, to, link)| Some((from, to, link.baseline()?)));
+        Some(Baselines::of(known)).filter(|own| !own.is_empty()).unwrap_or_else(|| self.inherited.clone())
+    }
+
+    /// Whether the links that a finding blames have been timed for a while, and none looks slow.
+    pub(crate) fn is_seen_well(&self, roster: &Roster, finding: &Finding) -> bool {
+        let is = |named: &Option<Place>, port: &Place| {
+            named.as_ref().is_some_and(|named| (&named.node, &named.nics) == (&port.node, &port.nics))
+        };
+        let blamed = self.placed(roster).filter(|(from, to, _)| {
+            (is(&finding.from, from) && is(&finding.to, to)) || is(&finding.at, from) || is(&finding.at, to)
+        });
+        let blamed: Vec<_> = blamed.map(|(_, _, link)| link).collect();
+        blamed.iter().any(|link| link.case.is_seen_well())
+            && !blamed.iter().any(|link| link.case.is_suspect())
+    }
+
+    fn placed<'a>(&'a self, roster: &'a Roster) -> impl Iterator<Item = (&'a Place, &'a Place, &'a Link)> {
+        self.all.iter().filter_map(|(&(from, to), link)| {
+            Some((&roster.port(from)?.place, &roster.port(to)?.place, link))
+        })
+    }
+
     pub(crate) fn take_steps(&mut self, roster: &Roster, agent: AgentId, steps: Vec<Steps>) {
         self.join.take(roster, agent, steps);
     }
@@ -60,9 +95,9 @@ impl Links {
         outflows: Vec<Outflow>,
         inflows: Vec<Inflow>,
     ) {
-        for Inflow { carrier, origin, crowded_rate } in inflows {
-            if let Some(receiver) = roster.local(agent, carrier).filter(|_| roster.member(origin).is_some()) {
-                self.crowding.insert((receiver, origin), (now, f64::from(crowded_rate) * 1e6));
+        for inflow @ Inflow { carrier, origin, .. } in inflows {
+            if let Some((receiver, sender)) = roster.local(agent, carrier).zip(roster.member(origin)) {
+                self.crowding.take((receiver, origin.communicator, sender.agent), inflow, now);
             }
         }
         for outflow in outflows {
@@ -74,7 +109,7 @@ impl Links {
             let Some(ports) = roster.between(sender, receiver) else { continue };
             let link = self.all.entry(ports).or_insert_with(|| Link::new(sender, receiver));
             link.count(sender, &outflow, now);
-            if !self.gating.is_disproved() && !outflow.paces.is_empty() {
+            if !self.gating.is_disproved() {
                 link.take_paces((sender, receiver), outflow, now);
             }
         }
@@ -90,13 +125,12 @@ impl Links {
         ledger: &Ledger,
     ) -> Vec<Verdict> {
         let passages = self.join.until(horizon, roster, agents);
-        two_ended::sample(passages, roster, &mut self.all, &mut self.gating);
+        two_ended::sample(passages, horizon, roster, &mut self.all, &mut self.gating);
 
-        self.crowding.retain(|_, (at, _)| horizon - *at < CROWDING_HOLDS_FOR);
+        self.crowding.expire(horizon);
         for (&ports, link) in &mut self.all {
-            link.learn(roster, ports, |receiver, origin| {
-                self.crowding.get(&(receiver, origin)).map(|&(_, rate)| rate)
-            });
+            link.hear_receiver(&self.crowding, agents, horizon);
+            link.learn(roster, ports, &self.inherited);
         }
         let references = References::of(self.all.values());
         for (&ports, link) in &mut self.all {
@@ -112,7 +146,7 @@ impl Links {
         if self.all.len() > most {
             let mut times: Vec<_> = self.all.values().map(|link| link.active_at).collect();
             let oldest_kept = *times.select_nth_unstable(self.all.len() - most * 3 / 4).1;
-            self.all.retain(|_, link| link.active_at >= oldest_kept || link.is_suspect());
+            self.all.retain(|_, link| link.active_at >= oldest_kept || link.case.is_suspect());
         }
     }
 
@@ -151,21 +185,31 @@ impl Links {
     /// The agents at each link's ends, and whether it is a suspect that takes both to time.
     pub(crate) fn ends(&self) -> impl Iterator<Item = (AgentId, AgentId, bool)> {
         self.all.iter().map(|(&ports, link)| {
-            (link.ends.0.agent, link.ends.1.agent, link.is_suspect() && !self.is_gated(ports))
+            (link.ends.0.agent, link.ends.1.agent, link.case.is_suspect() && !self.is_gated(ports))
         })
     }
 
     pub(crate) fn list(&self, roster: &Roster) -> Vec<ncclscope_model::Link> {
-        let listed = self.all.iter().filter_map(|(&(from, to), link)| {
-            Some(ncclscope_model::Link {
-                from: roster.port(from)?.place.clone(),
-                to: roster.port(to)?.place.clone(),
-                bytes: link.bytes,
-                bits_per_second: link.rate().map(words::rounded),
-            })
+        let listed = self.placed(roster).map(|(from, to, link)| ncclscope_model::Link {
+            from: from.clone(),
+            to: to.clone(),
+            bytes: link.bytes,
+            bits_per_second: link.rate().map(words::rounded),
+            fit_of_fastest: fit(link, |lines| lines.fastest),
+            fit_of_all: fit(link, |lines| lines.all),
         });
         let mut listed: Vec<_> = listed.collect();
         listed.sort_by(|a, b| (&a.from, &a.to).cmp(&(&b.from, &b.to)));
         listed
     }
+}
+
+fn fit(link: &Link, mode: fn(Lines) -> Option<Line>) -> Option<Fit> {
+    let (lines, uncertainty) = link.lines();
+    let Line { latency_nanos, megabits } = mode(lines)?;
+    let is_swamped = Nanos::from(latency_nanos) < 2 * uncertainty;
+    Some(Fit {
+        latency_seconds: (!is_swamped).then(|| words::rounded(latency_nanos.into()) as f64 / 1e9),
+        bits_per_second: words::rounded(f64::from(megabits) * 1e6),
+    })
 }

@@ -18,6 +18,7 @@ const STANDARD_QUANTILE: f64 = 2.0 / 3.0;
 const LEAST_STEP_BYTES: u32 = 4 << 10;
 
 const SAMPLES_TO_SET_A_STANDARD: usize = 4;
+const ROUNDS_TO_SET_A_STANDARD: usize = 3;
 
 /// Samples are compared within a class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -72,12 +73,16 @@ impl<const N: usize> Latest<N> {
     fn best_since(&self, best: Option<f64>) -> Option<f64> {
         /// Undoes the luck in a maximum, over minutes: far slower than a fault is found.
         const FADE: f64 = 0.001;
-        let median = self.median().filter(|_| self.count >= 4)?;
+        let Some(median) = self.median().filter(|_| self.count >= 4) else { return best };
         Some(best.map_or(median, |best| median.max(best - (best - median) * FADE)))
     }
 
     pub(super) fn median(&self) -> Option<f64> {
-        quantile(&mut self.values.map(f64::from)[..self.count.min(N)], 0.5)
+        self.quantile(0.5)
+    }
+
+    pub(super) fn quantile(&self, share: f64) -> Option<f64> {
+        quantile(&mut self.values.map(f64::from)[..self.count.min(N)], share)
     }
 }
 
@@ -94,13 +99,13 @@ pub(super) struct History {
 }
 
 impl History {
-    pub(super) fn new(class: Class) -> Self {
+    pub(super) fn new(class: Class, inherited: Option<f64>) -> Self {
         Self {
             class,
             samples: 0,
             lately: Latest::default(),
             sustained: Latest::default(),
-            past: None,
+            past: inherited.filter(|_| !class.is_small),
             past_in_bursts: None,
         }
     }
@@ -122,7 +127,7 @@ impl History {
         }
     }
 
-    fn own_standard(&self) -> Option<f64> {
+    pub(super) fn own_standard(&self) -> Option<f64> {
         /// A shaper or a buffer can flatter short bursts.
         const OF_BURSTS: f64 = 0.85;
         self.past.or(self.past_in_bursts.map(|rate| rate * OF_BURSTS))
@@ -155,7 +160,9 @@ impl References {
         {
             let (lately, sustained) = by_class.entry(history.class).or_default();
             lately.extend(history.lately.median());
-            sustained.extend(history.past.or_else(|| history.sustained.median()));
+            sustained.extend(history.past.or_else(|| {
+                history.sustained.median().filter(|_| history.sustained.count >= ROUNDS_TO_SET_A_STANDARD)
+            }));
         }
         let standard = |class: Class| {
             // What fewer senders get through, more can.
@@ -174,10 +181,13 @@ impl References {
     ) -> Option<Reference> {
         let nominal = |port| roster.facts(roster.port(port)?)?.bits_per_second_per_gpu;
         let declared = nominal(from).zip(nominal(to)).filter(|_| !history.class.is_small);
+        let gpus = f64::from(1_u32 << history.class.senders_log2);
+        let gpus = if roster.port(from)?.hardware.uses_rdma { 1.0 } else { gpus };
         let like = self.0.get(&history.class).map(|&rate| (rate, Basis::LikeLinks));
         let own = history.own_standard().map(|rate| (rate, Basis::OwnPast));
-        let outside =
-            declared.map(|(from, to)| (from.min(to) as f64 * DELIVERED_SHARE, Basis::Declared)).or(like);
+        let outside = declared
+            .map(|(from, to)| (from.min(to) as f64 * gpus * DELIVERED_SHARE, Basis::Declared))
+            .or(like);
         let (rate, basis) = outside.into_iter().chain(own).max_by(|a, b| a.0.total_cmp(&b.0))?;
         let in_bursts = like.into_iter().chain(own).map(|(rate, _)| rate).reduce(f64::max);
         Some(Reference { rate, basis, in_bursts })

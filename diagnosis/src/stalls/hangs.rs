@@ -49,10 +49,11 @@ pub(super) fn claims(scene: &Scene, any_is_silent: bool) -> Vec<Claim> {
     // Ranks in one operation of two sizes are at fault whoever else is missing. Ranks in two operations may
     // only be held up in different places, unless nobody is missing, or so many that they cannot be the cause.
     let has_suspect = !absent.is_empty() && absent.len() <= scene.waits.len();
-    let mismatched = queues
-        .iter()
-        .take(MOST_QUEUES)
-        .find_map(|queue| mismatch(queue, &queues, scene, has_suspect || any_is_silent));
+    let first = |conflict: fn(&Wait, &Wait) -> bool| {
+        queues.iter().take(MOST_QUEUES).find_map(|it| mismatch(it, &queues, scene, conflict))
+    };
+    let mismatched = first(differ_in_size)
+        .or_else(|| (!has_suspect && !any_is_silent).then(|| first(differ_in_function)).flatten());
     if mismatched.is_some() || (absent.is_empty() && !any_is_silent) {
         return mismatched
             .or_else(|| queues.iter().take(MOST_CLAIMS).find_map(|queue| deadlock(scene, queue, &waiting)))
@@ -166,24 +167,34 @@ fn unplaced(scene: &Scene, absent: RankId, queue: &Queue) -> Claim {
     Claim { cause, site: Site::Unknown, figure: Figure::None, message, since, explains: Vec::new() }
 }
 
-/// A shorter queue in the same communicator, for another call.
-fn mismatch(queue: &Queue, queues: &[Queue], scene: &Scene, only_by_size: bool) -> Option<Claim> {
+/// A size of nothing is one whose record was lost.
+fn differ_in_size(a: &Wait, b: &Wait) -> bool {
+    (a.function, a.sequence) == (b.function, b.sequence) && a.bytes != b.bytes && a.bytes.min(b.bytes) > 0
+}
+
+fn differ_in_function(a: &Wait, b: &Wait) -> bool {
+    a.function != b.function
+}
+
+/// A queue in the same communicator that is no longer, for a call in conflict with this one.
+fn mismatch(
+    queue: &Queue,
+    queues: &[Queue],
+    scene: &Scene,
+    conflict: fn(&Wait, &Wait) -> bool,
+) -> Option<Claim> {
     let wait = queue.wait;
     let differs = |odd: &&Queue| {
-        let is_same_call = (odd.wait.function, odd.wait.sequence) == (wait.function, wait.sequence);
         let are_collectives = !odd.wait.function.is_point_to_point() && !wait.function.is_point_to_point();
-        let conflicts = if is_same_call {
-            odd.wait.bytes != wait.bytes
-        } else {
-            !only_by_size && odd.wait.function != wait.function
-        };
         odd.wait.member.communicator == wait.member.communicator
             && are_collectives
             && odd.ranks <= queue.ranks
-            && conflicts
+            && conflict(odd.wait, wait)
     };
     let odd = queues.iter().take(MOST_QUEUES).rfind(differs)?;
-    odd_one_out(scene, queue, scene.roster.member(odd.wait.member)?, odd.wait)
+    let claim = odd_one_out(scene, queue, scene.roster.member(odd.wait.member)?, odd.wait)?;
+    // Of two sides that are as large, neither is the odd one.
+    Some(if odd.ranks == queue.ranks { Claim { site: Site::Unknown, ..claim } } else { claim })
 }
 
 /// Every member waits, and a few of them in something else: a deadlock that those few began.
@@ -222,7 +233,7 @@ fn odd_one_out(scene: &Scene, queue: &Queue, id: RankId, wait: &Wait) -> Option<
         "{}. {} called {}{elsewhere} instead. Look for code that runs on some ranks only, or for sizes that differ between ranks.",
         describe(queue),
         words::rank(&place),
-        operation(wait),
+        words::operation(wait),
     );
     Some(Claim {
         cause: Cause::Hang(id),
@@ -237,11 +248,5 @@ fn odd_one_out(scene: &Scene, queue: &Queue, id: RankId, wait: &Wait) -> Option<
 fn describe(queue: &Queue) -> String {
     let who =
         if queue.ranks == 1 { "A rank waits".to_owned() } else { format!("{} ranks wait", queue.ranks) };
-    format!("{who} in {}", operation(queue.wait))
-}
-
-fn operation(wait: &Wait) -> String {
-    let number =
-        if wait.function.is_point_to_point() { String::new() } else { format!(" #{}", wait.sequence) };
-    format!("{}{number} ({} bytes)", wait.function, wait.bytes)
+    format!("{who} in {}", words::operation(queue.wait))
 }

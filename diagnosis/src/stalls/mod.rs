@@ -3,6 +3,7 @@
 
 mod hangs;
 mod transfers;
+mod whereabouts;
 
 use std::collections::BTreeMap;
 
@@ -30,12 +31,16 @@ pub(crate) struct Stalls {
     first_seen: FxHashMap<(RankId, u64, u32), Nanos>,
     transfers: transfers::Watch,
     wants_progress: bool,
+    /// Since when every agent has been heard, and no rank has waited long.
+    moving_since: Option<Nanos>,
+    whereabouts: Vec<String>,
 }
 
 /// An agent's latest word, on the collector's clock.
 struct Report {
     waits: Vec<(RankId, Wait)>,
     progress: Vec<(RankId, Progress)>,
+    has_stuck_send: bool,
 }
 
 /// Where the job stands, by the agents that are heard.
@@ -56,6 +61,7 @@ impl Stalls {
         offset: Offset,
         waits: Vec<Wait>,
         progress: Option<Vec<Progress>>,
+        has_stuck_send: bool,
     ) {
         let waits = waits.into_iter().filter_map(|wait| {
             let rank = roster.member(wait.member).filter(|rank| rank.agent == agent)?;
@@ -66,7 +72,8 @@ impl Stalls {
             progress.ends.iter_mut().for_each(|end| end.quiet_since = offset.to_collector(end.quiet_since));
             Some((roster.local(agent, progress.rank)?, progress))
         });
-        self.reports.insert(agent, Report { waits: waits.collect(), progress: progress.collect() });
+        self.reports
+            .insert(agent, Report { waits: waits.collect(), progress: progress.collect(), has_stuck_send });
     }
 
     pub(crate) fn retire(&mut self, agent: AgentId) {
@@ -75,6 +82,15 @@ impl Stalls {
 
     pub(crate) fn wants_progress(&self) -> bool {
         self.wants_progress
+    }
+
+    pub(crate) fn is_seen_moving(&self, now: Nanos) -> bool {
+        self.moving_since.is_some_and(|since| now - since >= 2 * WORTH_ASKING_AFTER)
+    }
+
+    /// As of the latest round in which a stall was claimed.
+    pub(crate) fn whereabouts(&self) -> &[String] {
+        &self.whereabouts
     }
 
     pub(crate) fn conclude(
@@ -100,15 +116,23 @@ impl Stalls {
             let heard = report.progress.iter().filter(|_| agents.is_heard(agent, now));
             scene.progress.extend(heard.map(|(rank, progress)| (*rank, progress)));
         }
-        self.wants_progress =
-            scene.waits.iter().any(|&(_, _, age)| age >= WORTH_ASKING_AFTER.min(stall_after / 2));
+        let has_stuck_send =
+            self.reports.iter().any(|(&agent, it)| it.has_stuck_send && agents.is_heard(agent, now));
+        self.wants_progress = has_stuck_send
+            || scene.waits.iter().any(|&(_, _, age)| age >= WORTH_ASKING_AFTER.min(stall_after / 2));
 
-        let any_is_silent = agents.any_is_silent(now);
+        let any_is_silent = agents.silent(now) > 0;
         let (mut claims, any_is_stuck) = self.transfers.claims(&scene, is_gated);
         // A stalled link leaves ranks waiting and others idle, and is the cause of both.
         if !any_is_stuck {
             claims.extend(hangs::claims(&scene, any_is_silent));
         }
+        if !claims.is_empty() && !scene.waits.is_empty() {
+            self.whereabouts = whereabouts::lines(&scene);
+        }
+        let is_running = roster.ranks().any(|rank| rank.exit.is_none());
+        let is_moving = is_running && !any_is_silent && !self.wants_progress;
+        self.moving_since = is_moving.then(|| self.moving_since.unwrap_or(now));
         let unknown = [FindingKind::Hang, FindingKind::StalledLink].into_iter();
         let unknown = unknown.filter(|_| any_is_silent && (self.wants_progress || scene.progress.is_empty()));
         claims.into_iter().map(Verdict::from).chain(unknown.map(Verdict::NoData)).collect()

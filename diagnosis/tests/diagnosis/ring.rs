@@ -1,5 +1,7 @@
 //! A ring of twelve nodes, four to a switch, whose senders time their own links.
 
+use std::ops::Range;
+
 use jiff::{SignedDuration, Timestamp};
 use ncclscope_diagnosis::{Diagnosis, NodeFacts, Settings, Source};
 use ncclscope_model::observation::*;
@@ -12,11 +14,18 @@ fn member(rank: u32) -> Member {
     Member { communicator: CommId(1), rank: rank % NODES }
 }
 
-/// What a node says while it sends to the next at this rate.
+/// What a node says while it sends to the next at this rate, without the fields that older agents lack.
 fn sending(node: u32, gigabits: u32) -> Reply {
     let (carrier, rate) = (LocalRank(0), gigabits * 1000);
-    let pace =
-        Pace { age_millis: 0, weight: 8, rate, nic_at_least: rate, nic_at_most: rate, is_sustained: true };
+    let pace = Pace {
+        age_millis: 0,
+        weight: 8,
+        rate,
+        nic_at_least: rate,
+        nic_at_most: rate,
+        is_sustained: true,
+        ..Pace::default()
+    };
     Reply {
         outflows: vec![Outflow {
             carrier,
@@ -24,8 +33,14 @@ fn sending(node: u32, gigabits: u32) -> Reply {
             origin: node,
             bytes: 1,
             paces: vec![pace],
+            lines: None,
         }],
-        inflows: vec![Inflow { carrier, origin: member(node + NODES - 1), crowded_rate: 0 }],
+        inflows: vec![Inflow {
+            carrier,
+            origin: member(node + NODES - 1),
+            crowded_rate: 0,
+            company_percent: None,
+        }],
         ..Reply::default()
     }
 }
@@ -54,19 +69,23 @@ fn stuck(is_waiting: bool) -> Reply {
     }
 }
 
-/// Ninety seconds in which each node says the same every round, or nothing after its first.
 fn findings(says: impl Fn(u32) -> Option<Reply>) -> Vec<Finding> {
-    let mut diagnosis = Diagnosis::new(Settings::default());
+    watched(fresh(), 0..180, says).findings()
+}
+
+/// Rounds in which each node says the same, or nothing after its first.
+fn watched(mut diagnosis: Diagnosis, rounds: Range<i64>, says: impl Fn(u32) -> Option<Reply>) -> Diagnosis {
+    let first = rounds.start * ROUND;
     for node in 0..NODES {
         let facts = NodeFacts { topology: vec![format!("switch=leaf{}", node / 4)], ..NodeFacts::default() };
         diagnosis.describe_node(&format!("node{node}"), facts);
     }
-    for now in (0..180).map(|round| round * ROUND) {
+    for now in rounds.map(|round| round * ROUND) {
         let time = Timestamp::UNIX_EPOCH + SignedDuration::from_nanos(now);
         for node in 0..NODES {
             let source = Source { id: node.to_string(), pod: None, node: Some(format!("node{node}")) };
             let after = diagnosis.request(&source).after;
-            let Some(mut reply) = says(node).or((now == 0).then(Reply::default)) else { continue };
+            let Some(mut reply) = says(node).or((now == first).then(Reply::default)) else { continue };
             reply.waits.iter_mut().for_each(|wait| wait.member = member(node));
             let rank = Rank {
                 id: LocalRank(0),
@@ -77,7 +96,7 @@ fn findings(says: impl Fn(u32) -> Option<Reply>) -> Vec<Finding> {
                 memberships: vec![Membership { member: member(node), ranks: NODES, has_left: false }],
                 hardware: Hardware { uses_rdma: true, ..Hardware::default() },
             };
-            let roster = (now == 0).then(|| vec![rank]);
+            let roster = (now == first).then(|| vec![rank]);
             diagnosis.absorb(
                 &source,
                 time,
@@ -87,7 +106,20 @@ fn findings(says: impl Fn(u32) -> Option<Reply>) -> Vec<Finding> {
         }
         diagnosis.conclude(time);
     }
-    diagnosis.findings()
+    diagnosis
+}
+
+/// Another diagnosis, with what an operator stores of this one.
+fn restarted(earlier: &Diagnosis) -> Diagnosis {
+    let stored = serde_json::to_string(&(earlier.findings(), earlier.baselines())).unwrap();
+    let (findings, baselines) = serde_json::from_str(&stored).unwrap();
+    let mut diagnosis = fresh();
+    diagnosis.resume(findings, baselines);
+    diagnosis
+}
+
+fn fresh() -> Diagnosis {
+    Diagnosis::new(Settings::default())
 }
 
 /// Each finding's kind, and the nodes or the shared thing that it names.
@@ -126,5 +158,37 @@ fn the_links_under_one_switch_are_one_finding_that_names_it() {
 #[test]
 fn an_idle_rank_is_a_hang_but_a_silent_agent_is_not() {
     assert_eq!(named(findings(|node| Some(stuck(node != 5)))), [(FindingKind::Hang, "node5".into())]);
-    assert_eq!(findings(|node| (node != 5).then(|| stuck(true))), []);
+    let silent = watched(fresh(), 0..180, |node| (node != 5).then(|| stuck(true)));
+    assert_eq!(silent.findings(), []);
+    assert!(silent.notes()[0].starts_with("There is no data from 1 of the job's agents"));
+}
+
+#[test]
+fn a_finding_outlives_a_restart_and_clears_only_when_its_link_is_seen_well() {
+    let slow = |node| Some(sending(node, if node == 2 { 200 } else { 390 }));
+    let before = watched(fresh(), 0..40, slow);
+    assert_eq!(watched(restarted(&before), 50..52, |_| None).findings(), before.findings());
+    let identity = |of: &Diagnosis| -> Vec<_> {
+        of.findings().into_iter().map(|it| (it.is_open(), it.id, it.since, it.detected_at)).collect()
+    };
+    assert_eq!(identity(&watched(restarted(&before), 50..150, slow)), identity(&before));
+    let mended = watched(restarted(&before), 50..70, |node| Some(sending(node, 390)));
+    assert_eq!(mended.findings().iter().map(Finding::is_open).collect::<Vec<_>>(), [false]);
+}
+
+#[test]
+fn a_fabric_that_slowed_down_during_a_restart_is_held_to_its_past() {
+    let before = watched(fresh(), 0..40, |node| Some(sending(node, 390)));
+    let after = watched(restarted(&before), 50..100, |node| Some(sending(node, 200)));
+    assert_eq!(named(after.findings()), [(FindingKind::SlowLink, "the whole fabric".into())]);
+}
+
+#[test]
+fn a_hang_says_what_each_rank_does_and_outlives_a_restart() {
+    let hung = |node| Some(stuck(node != 5));
+    let before = watched(fresh(), 0..180, hung);
+    let waiting = "ranks 0-4, 6-11: waiting in AllReduce #7 (8 bytes) of communicator 0x1";
+    assert_eq!(before.whereabouts(), ["rank 5: not seen in any operation", waiting]);
+    assert_eq!(watched(restarted(&before), 190..400, hung).findings(), before.findings());
+    assert!(!watched(restarted(&before), 190..210, |node| Some(sending(node, 390))).findings()[0].is_open());
 }

@@ -62,7 +62,19 @@ impl Stranger {
     fn pace(&mut self) -> Pace {
         let [age_millis, weight, rate, nic_at_least, nic_at_most] =
             [500, 9, 900, 900, 900].map(|usual| self.number(usual));
-        Pace { age_millis, weight, rate, nic_at_least, nic_at_most, is_sustained: self.dice.bool() }
+        let [at_most, origin_percent] = [900, 100].map(|usual| self.dice.bool().then(|| self.number(usual)));
+        let (is_sustained, is_even) = (self.dice.bool(), self.dice.bool().then(|| self.dice.bool()));
+        Pace {
+            age_millis,
+            weight,
+            rate,
+            nic_at_least,
+            nic_at_most,
+            is_sustained,
+            is_even,
+            at_most,
+            origin_percent,
+        }
     }
 
     fn end(&mut self) -> End {
@@ -98,6 +110,8 @@ impl Stranger {
             asked_at: clock,
             answered_at: clock,
             roster: Some(vec![rank]),
+            blind_spots: None,
+            has_stuck_send: Some(self.dice.bool()),
             steps: self.some(30, Self::steps),
             outflows: self.some(3, |it| Outflow {
                 carrier,
@@ -105,8 +119,17 @@ impl Stranger {
                 origin: own.rank,
                 bytes: it.dice.u64(..),
                 paces: it.some(usize::from(own.rank > 1) * 9, Self::pace),
+                lines: Some(Lines {
+                    fastest: Some(Line { latency_nanos: it.number(9), megabits: it.number(9) }),
+                    all: None,
+                }),
             }),
-            inflows: self.some(9, |it| Inflow { carrier, origin: it.member(), crowded_rate: it.number(100) }),
+            inflows: self.some(9, |it| Inflow {
+                carrier,
+                origin: it.member(),
+                crowded_rate: it.number(100),
+                company_percent: it.dice.bool().then(|| it.number(100)),
+            }),
             activity: vec![Activity {
                 rank: carrier,
                 outside_nccl_micros,

@@ -59,3 +59,18 @@ fn a_nic_that_four_ranks_share_is_one_finding_about_the_node() {
 fn a_straggler_is_found_with_no_network_at_all() {
     assert_eq!(right_under_every_trouble("one-node-straggler").len(), 1);
 }
+
+#[test]
+fn a_slow_link_is_named_where_links_share_nics() {
+    assert_eq!(right_under_every_trouble("moe-slow-link").len(), 1);
+}
+
+#[test]
+fn a_link_that_always_had_two_thirds_of_its_rate_is_named_among_tiny_steps() {
+    assert_eq!(right_under_every_trouble("fsdp-mild-link").len(), 1);
+}
+
+#[test]
+fn a_job_of_two_nodes_has_its_slow_direction_named() {
+    assert_eq!(right_under_every_trouble("pair-slow-link").len(), 1);
+}

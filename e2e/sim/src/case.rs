@@ -12,8 +12,9 @@ use crate::world::node_name;
 use crate::{Nanos, SECOND, World, nanos};
 
 /// How long past the settings' own wait a finding may take, to open or to clear: so long, or so many steps.
-const GRACE: Nanos = 10 * SECOND;
-const GRACE_STEPS: Nanos = 8;
+/// It is generous, since among uneven batches a small delay takes many steps to tell from chance.
+const GRACE: Nanos = 60 * SECOND;
+const GRACE_STEPS: Nanos = 120;
 /// How long a job is watched after its faults are named, in case a victim is blamed too.
 const AFTERMATH: Nanos = 3 * SECOND;
 

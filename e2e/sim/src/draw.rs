@@ -44,12 +44,16 @@ impl Case {
         if dice.chance(0.4) && can_coincide(&plan.cluster, &faults[0], &second) {
             faults.push(second);
         }
-        // Nothing else can tell of a job whose links were all slow from the start.
-        let slows_all = match faults[0].defect {
-            Defect::SlowNic { .. } => plan.cluster.nodes * plan.cluster.nics_per_node() == 2,
-            defect => matches!(defect, Defect::SlowFabric { .. }),
-        };
-        case.declares_rate |= slows_all && faults[0].from == 0;
+        // A link with no past and no healthy peer can only be held to a declared rate. That is a GPU's,
+        // which says too little of a NIC that eight of them share.
+        for fault in
+            faults.iter_mut().filter(|fault| fault.from == 0 && !has_healthy_peer(&plan, fault.defect))
+        {
+            match plan.cluster.nics_per_node() == plan.cluster.gpus_per_node {
+                true => case.declares_rate = true,
+                false => fault.from = settled_at,
+            }
+        }
         case.troubles = draw_troubles(settled_at + spell, &mut Dice::new(seed, "troubles"));
         case
     }
@@ -173,10 +177,31 @@ fn draw_troubles(within: Nanos, dice: &mut Dice) -> Troubles {
     }
 }
 
+fn bulk_paths(plan: &Plan) -> Vec<(usize, usize)> {
+    let bulk = plan.wires.iter().filter(|wire| wire.bytes >= BULK_BYTES);
+    bulk.map(|wire| plan.nics_of(wire)).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+/// Whether each path that it slows has one between the same models of NIC that it does not.
+fn has_healthy_peer(plan: &Plan, defect: Defect) -> bool {
+    let cluster = &plan.cluster;
+    let is_slowed = |&(a, b): &(usize, usize)| match defect {
+        Defect::SlowLink { from, to, .. } => (a, b) == (from, to),
+        Defect::SlowNic { nic, .. } => a == nic || b == nic,
+        Defect::SlowRail { slot, .. } => [a, b].iter().any(|nic| nic % cluster.nics_per_node() == slot),
+        defect => matches!(defect, Defect::SlowFabric { .. }),
+    };
+    let older_ends = |&(a, b): &(usize, usize)| {
+        [a, b].iter().filter(|&&nic| cluster.older_nodes.contains(&cluster.node_of_nic(nic))).count()
+    };
+    let (slowed, healthy): (Vec<_>, Vec<_>) = bulk_paths(plan).into_iter().partition(is_slowed);
+    let models: BTreeSet<_> = healthy.iter().map(older_ends).collect();
+    slowed.iter().all(|path| models.contains(&older_ends(path)))
+}
+
 fn draw_defect(plan: &Plan, dice: &mut Dice) -> Defect {
     let cluster = &plan.cluster;
-    let bulk = plan.wires.iter().filter(|wire| wire.bytes >= BULK_BYTES);
-    let paths: Vec<_> = bulk.map(|wire| plan.nics_of(wire)).collect::<BTreeSet<_>>().into_iter().collect();
+    let paths = bulk_paths(plan);
     let (from, to) = if paths.is_empty() { (0, 0) } else { dice.pick(&paths) };
     let (rank, left) = (dice.below(cluster.ranks()), dice.pick(&[0.7, 0.7, 0.6, 0.5, 0.5, 0.35, 0.25, 0.1]));
     let by = dice.pick(&[0.1, 0.1, 0.15, 0.25, 0.5, 1.0]);

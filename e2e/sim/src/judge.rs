@@ -37,7 +37,8 @@ pub enum Cause {
         at: Spot,
         only_peer: Option<Spot>,
     },
-    /// A rail or a fabric, which is one finding that says what its links share.
+    /// A rail or a fabric, which is one finding that says what its links share. If they all meet
+    /// in one NIC, it cannot be told from that NIC.
     SlowLinks(Vec<(Spot, Spot)>),
     CutLink(Spot, Spot),
     Straggler(Spot),
@@ -162,7 +163,10 @@ impl Cause {
                     || only_peer.iter().any(|peer| is_slow(at, peer) || is_slow(peer, at))
             }
             Self::SlowLinks(links) => {
-                finding.shared.is_some() && links.iter().any(|(from, to)| is_slow(from, to))
+                let is_hub = |at: &Spot| links.iter().all(|(from, to)| from == at || to == at);
+                let mut hubs = links.iter().take(1).flat_map(|(from, to)| [from, to]).filter(|at| is_hub(at));
+                (finding.shared.is_some() && links.iter().any(|(from, to)| is_slow(from, to)))
+                    || hubs.any(|at| is_at(FindingKind::SlowNode, at))
             }
             Self::CutLink(from, to) => is_link(FindingKind::StalledLink, from, to),
             Self::Straggler(at) => is_at(FindingKind::Straggler, at),

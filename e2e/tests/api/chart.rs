@@ -14,6 +14,9 @@ const EVERY_VALUE: &[&str] = &[
     "--set=prometheus.monitorLabels.release=monitoring,prometheus.monitorLabels.scrape=true",
     "--set=nodes.readLabels=true,nodes.topologyLabels={example.com/switch,rack}",
     "--set=nodeSelector.pool=system,tolerations[0].operator=Exists",
+    "--set=watchNamespaces={a,b},agent.networks={10.0.0.0/8,fd00::/8},agent.imagePullSecrets[0].name=pull",
+    "--set=imagePullSecrets={pull},certManager.enabled=true,prometheus.tokenSecret=token,replicas=3",
+    "--set=log.format=text,log.level=debug,priorityClassName=high,podLabels.tier=1,podAnnotations.on=true",
 ];
 
 fn template(release: &str, flags: &[&str]) -> Result<String> {
@@ -30,9 +33,50 @@ fn deployment(release: &str, flags: &[&str]) -> Result<Value> {
 
 #[test]
 fn rendering_gives_the_same_bytes_every_time_and_no_certificate() -> Result<()> {
-    let manifests = template(NAME, &[IMAGE])?;
-    assert_eq!(manifests, template(NAME, &[IMAGE])?);
-    assert!(!manifests.contains("caBundle:") && !manifests.contains("tls.key"));
+    for values in [&[IMAGE][..], &[EVERY_VALUE, &[IMAGE]].concat()] {
+        let manifests = template(NAME, values)?;
+        assert_eq!(manifests, template(NAME, values)?);
+        for never in ["caBundle:", "tls.key", "finalizers", "helm.sh/hook", "kind: NetworkPolicy"] {
+            assert!(!manifests.contains(never), "{never}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_misspelt_or_impossible_value_is_refused_by_name() {
+    for (value, complaint) in [
+        ("replicaCount=2", "replicaCount"),
+        ("image.pullPolicy=Sometimes", "/image/pullPolicy"),
+        ("watchNamespaces=team", "/watchNamespaces"),
+        ("watchNamespaces={Team_A}", "/watchNamespaces/0"),
+        ("agent.networks={10.0.0.1}", "/agent/networks/0"),
+        ("watchNamespaces={a},ignoreNamespaces={b}", "not both"),
+    ] {
+        let error = template(NAME, &[IMAGE, "--set", value]).unwrap_err().to_string();
+        assert!(error.split_once("failed").is_some_and(|(_, said)| said.contains(complaint)), "{error}");
+    }
+}
+
+#[test]
+fn a_mirror_replaces_the_registry_and_nothing_else() -> Result<()> {
+    for (values, image) in [
+        (
+            "image.repository=ghcr.io/team/scope,image.registry=mirror:5000/cache/",
+            "mirror:5000/cache/team/scope",
+        ),
+        (
+            "image.repository=team/scope,global.imageRegistry=mirror.example.com",
+            "mirror.example.com/team/scope",
+        ),
+        (
+            "image.repository=localhost/scope,image.registry=a.example,global.imageRegistry=b.example",
+            "a.example/scope",
+        ),
+    ] {
+        let manifest = template(NAME, &["--set", values, "--show-only=templates/deployment.yaml"])?;
+        assert_eq!(manifest.matches(&format!("{image}:0.1.0\"")).count(), 2, "{manifest}");
+    }
     Ok(())
 }
 
@@ -96,6 +140,8 @@ fn the_operator_can_touch_no_pod_node_or_other_secret() {
         "get secret/other",
         "patch mutatingwebhookconfiguration/other",
         "update ncclprofiles",
+        "update lease/other",
+        "create leases",
     ] {
         assert!(!can(action), "it can {action}");
     }

@@ -45,7 +45,11 @@ fn a_bad_value_is_refused_with_its_field_and_the_fix() -> Result<()> {
         (rate("400"), "expected[0].ratePerGPU", "tells bits from bytes"),
         (rate("50GB"), "expected[0].ratePerGPU", "50GB/s for bytes"),
         (rate("0.0G"), "expected[0].ratePerGPU", "above zero"),
-        (json!({"keepFinishedJobs": "7d"}), "spec.keepFinishedJobs", "in whole hours"),
+        (slow_for("1M"), "spec.detection.links.slowFor", "units of d, h, m or s"),
+        (json!({"keepFinishedJobs": "90d 1s"}), "spec.keepFinishedJobs", "must be from 0s to 2160h"),
+        (json!({"mode": "Paused"}), "spec.mode", r#""Active", "DryRun", "Off""#),
+        (json!({"mode": true}), "spec.mode", r#""Active", "DryRun", "Off""#),
+        (json!({"jobPercent": 101}), "spec.jobPercent", "must be from 0 to 100"),
         (json!({"detection": {"links": {"slowBelowPercent": 100}}}), "slowBelowPercent", "99"),
         (json!({"detail": "links"}), "spec.detail", r#""Links", "Operations""#),
         (variable("LD_PRELOAD"), "spec.env[0].name", "set it in the pod"),
@@ -69,7 +73,8 @@ fn what_the_api_server_accepts_the_operator_can_read() -> Result<()> {
     let status = Tenant::new(shared(), "edge-values")?.apply_profile(json!({
         "priority": i32::MIN,
         "keepFinishedJobs": "0h0m7776000s",
-        "detection": {"links": {"slowFor": "0059m60s", "expected": expected}},
+        "detection": {"links": {"slowFor": "0059m60s", "expected": expected}, "stalls": {"after": "1d"}, "stragglers": {"slowFor": "1 min 30 sec"}},
+        "prometheus": {"interval": "1.5m"},
         "agent": {"resources": {"limits": {"cpu": 1, "memory": "129e6"}, "requests": {"cpu": ".5"}}},
         "grafana": {"folder": "Équipe 7: GPU"},
     }))?;

@@ -1,66 +1,53 @@
 //! A replayed job, through the real plugin and agents, to its profile's status and Events.
 
-use std::process::{Child, Stdio};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use ncclscope_e2e::{Run, built, free_port, in_checkout, wait_for};
+use ncclscope_e2e::{Run, wait_for};
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
-use crate::installation::{Installation, until_dropped};
-use crate::tenant::{Tenant, condition, items, worker};
+use crate::installation::Installation;
+use crate::job::Job;
+use crate::statuses::Statuses;
+use crate::tenant::{Tenant, condition, items};
 
-/// A pod's processes, which end when this is dropped.
-struct Rank {
-    _processes: [Child; 2],
-    _journals: TempDir,
-}
-
-/// Rank N runs on nodeN, which is in the pool `fast`.
-fn start_rank(tenant: &Tenant, rank: u32, rendezvous: u16) -> Result<Rank> {
-    let metadata = json!({"name": format!("node{rank}"), "labels": {"pool": "fast"}});
-    tenant.create(&json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata}), &[])?;
-    let mut pod = worker("llama", &format!("rank{rank}"));
-    pod["spec"]["nodeName"] = metadata["name"].clone();
-    let address = tenant.run_pod(&pod)?.local_addr()?.to_string();
-
-    let journals = tempfile::tempdir()?;
-    let agent = until_dropped(built("ncclscope")?)
-        .args(["agent", "serve", "--listen", &address, "--dir"])
-        .arg(journals.path())
-        .stderr(Stdio::null())
-        .spawn()?;
-    let trainer = until_dropped(built("replay")?)
-        .arg(in_checkout("e2e/recordings/ddp-recovers"))
-        .args([format!("--rank={rank}"), format!("--rendezvous=127.0.0.1:{rendezvous}")])
-        .env("NCCL_PROFILER_PLUGIN", built("libnccl_profiler_scope.so")?)
-        .env("NCCL_SCOPE_DIR", journals.path())
-        .stdout(Stdio::null())
-        .spawn()?;
-    Ok(Rank { _processes: [agent, trainer], _journals: journals })
-}
-
-fn event(tenant: &Tenant, reason: &str) -> Result<Value> {
-    wait_for(&format!("an Event for {reason}"), || {
-        let selector = format!("--field-selector=involvedObject.kind=NcclProfile,reason={reason}");
-        let events = tenant.get(&["events", &selector])?;
-        ensure!(!items(&events["items"]).is_empty(), "there is none");
-        Ok(events["items"][0].clone())
-    })
+/// All that is no mere figure.
+fn news(status: &Value) -> Value {
+    let each = |list: &str, fields: &[&str]| -> BTreeSet<_> {
+        let gist = |item: &Value| fields.iter().map(|field| item[field].to_string()).collect::<String>();
+        items(&status[list]).iter().map(gist).collect()
+    };
+    json!([
+        [&status["observedGeneration"], &status["pods"], &status["totals"]],
+        each("conditions", &["type", "status", "reason"]),
+        each("jobs", &["phase", "ranks", "nodes"]),
+        each("findings", &["id", "kind", "since", "until", "shared"]),
+    ])
 }
 
 /// The recording's wires carry 2 Gbit/s, so however busy this machine is, all fall short of the profile's rate.
 #[test]
-fn a_fabric_slower_than_expected_is_one_finding_with_events_as_it_opens_and_closes() -> Result<()> {
+fn a_fabric_slower_than_expected_is_one_finding_that_is_announced_and_outlives_a_restart() -> Result<()> {
     let mut installation = Installation::start(&["--set=nodes.readLabels=true,nodes.topologyLabels={pool}"])?;
     let expected = json!([{"nodeSelector": {"matchLabels": {"pool": "fast"}}, "ratePerGPU": "50GB/s"}]);
-    let spec = json!({"detection": {"links": {"slowFor": "2s", "expected": expected}}});
+    let spec = json!({"detection": {"links": {"slowFor": "2s", "expected": expected}}, "prometheus": {"interval": "1s"}});
     let tenant = Tenant::with_profile(&installation, "fabric", spec)?;
-    let rendezvous = free_port()?;
-    let _ranks = (0..4).map(|rank| start_rank(&tenant, rank, rendezvous)).collect::<Result<Vec<_>>>()?;
+    let node = |n| json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": format!("node{n}"), "labels": {"pool": "fast"}}});
+    tenant.create_all(&[0, 1, 2, 3].map(node), &[])?;
+    let mut statuses = Statuses::of(&tenant)?;
+    let _job = Job::start(&tenant, "ddp-recovers")?;
 
     let status = tenant.status_when("a shared cause is named", |status| {
         status["degradedLinks"][0]["shared"].is_string() && status["totals"]["degradedLinks"] == 1
+    })?;
+    let mut rates = BTreeSet::new();
+    wait_for("the rates to move a few times", || {
+        let metrics = installation.http("/metrics")?;
+        let lines = metrics.lines().filter(|line| line.starts_with("ncclscope_link_rate_bytes_per_second"));
+        rates.insert(lines.map(String::from).collect::<BTreeSet<_>>());
+        ensure!(rates.len() > 3, "{rates:?}");
+        Ok(())
     })?;
     let table = tenant.kubectl(&["get", "ncclprofile"]).run()?;
     // A label that every node has says no more than the fabric does.
@@ -70,12 +57,27 @@ fn a_fabric_slower_than_expected_is_one_finding_with_events_as_it_opens_and_clos
     let job = &status["jobs"][0];
     assert_eq!([&job["links"], &job["unmeasuredLinks"]], [8, 4], "{job:#}");
     assert!(!job["notes"].to_string().contains("unmeasured"), "{job:#}");
-    let opened = event(&tenant, "SlowLink")?;
+    let opened = tenant.event("NcclProfile", "SlowLink")?;
     assert_eq!([&opened["type"], &opened["involvedObject"]["name"]], ["Warning", "all"]);
+    let pod = tenant.event("Pod", "SlowLink")?["involvedObject"]["name"].take();
+    let described = tenant.kubectl(&["describe", "pod", pod.as_str().unwrap()]).run()?;
+    assert!(described.contains("Warning  SlowLink"), "{described}");
 
-    // A restart closes it whether or not the replay is still running.
-    tenant.apply_profile(json!({}))?;
+    // A new leader writes what it finds at once. The edit makes that news.
+    installation.stop_operator();
+    tenant
+        .kubectl(&["patch", "ncclprofile/all", "--type=merge", r#"--patch={"spec": {"priority": 1}}"#])
+        .run()?;
     installation.start_operator()?;
-    assert_eq!(event(&tenant, "FindingClosed")?["type"], "Normal");
+    let (_, later) = statuses.next("the edit", |status| status["observedGeneration"] == 2)?;
+    for field in ["id", "since", "detectedAt", "until"] {
+        assert_eq!(later["degradedLinks"][0][field], status["degradedLinks"][0][field], "{later:#}");
+    }
+
+    for pair in statuses.seen.windows(2).filter(|pair| pair[0].1 != pair[1].1) {
+        let [(earlier, old), (later, new)] = pair else { continue };
+        let is_due = later.duration_since(*earlier)? > Duration::from_secs(29);
+        assert!(is_due || news(old) != news(new), "only figures moved from {old:#} to {new:#}");
+    }
     Ok(())
 }

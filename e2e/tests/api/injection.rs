@@ -19,8 +19,7 @@ fn an_injected_pod_stays_restricted_and_guaranteed() -> Result<()> {
 
 #[test]
 fn unusual_pods_are_injected_and_still_valid() -> Result<()> {
-    let tenant = Tenant::with_profile(shared(), "unusual", json!({}))?;
-    tenant.kubectl(&["label", "namespace/unusual", "pod-security.kubernetes.io/enforce-"]).run()?;
+    let tenant = Tenant::with_profile(shared(), "unusual", json!({}))?.unrestricted()?;
     let admitted = |field: &str, value: Value| {
         let mut pod = gpu_pod("p");
         pod["spec"][field] = value;

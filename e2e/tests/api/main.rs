@@ -3,13 +3,23 @@
 //! There is no kubelet: a test says for itself what became of a pod. Tests share one installation, each in a
 //! namespace of its own, unless they disturb it.
 
+mod assumptions;
 mod chart;
 mod definition;
+mod failover;
 mod findings;
+mod gitops;
 mod injection;
 mod installation;
+mod isolation;
+mod job;
 mod lifecycle;
+mod preview;
+mod properties;
 mod provisioning;
+mod releases;
+mod rollout;
 mod room;
 mod status;
+mod statuses;
 mod tenant;

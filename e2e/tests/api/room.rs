@@ -7,19 +7,19 @@ use serde_json::{Value, json};
 use crate::installation::shared;
 use crate::tenant::{Tenant, gpu_pod, is_injected, worker};
 
-fn object(kind: &str, spec: Value) -> Value {
+pub(crate) fn object(kind: &str, spec: Value) -> Value {
     json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "it"}, "spec": spec})
 }
 
 /// No controller runs, so this writes the quota's first status too.
-fn set_quota(tenant: &Tenant, cpu: &str) -> Result<()> {
+pub(crate) fn set_quota(tenant: &Tenant, cpu: &str) -> Result<()> {
     let all = |cpu| json!({"requests.cpu": cpu, "limits.cpu": cpu});
     tenant.create(&object("ResourceQuota", json!({"hard": all(cpu)})), &[])?;
     tenant.set_status("resourcequota/it", json!({"hard": all(cpu), "used": all("0")}))
 }
 
 /// The API server and the operator each take a moment to see a new rule.
-fn admitted(tenant: &Tenant, pod: &Value, holds: impl Fn(&Value) -> bool) -> Result<()> {
+pub(crate) fn admitted(tenant: &Tenant, pod: &Value, holds: impl Fn(&Value) -> bool) -> Result<()> {
     wait_for("the pod to be admitted as expected", || {
         let pod = tenant.try_out(pod)?;
         ensure!(holds(&pod), "{pod:#}");

@@ -7,13 +7,7 @@ use ncclscope_e2e::{Run, built};
 use serde_json::{Value, json};
 
 use crate::installation::{shared, until_dropped};
-use crate::tenant::{Tenant, condition, gpu_pod, items, worker};
-
-fn gaps(status: &Value) -> Vec<String> {
-    let gaps = items(&status["pods"]["gaps"]).iter();
-    gaps.map(|gap| format!("{} {}", gap["reason"].as_str().unwrap(), gap["example"].as_str().unwrap()))
-        .collect()
-}
+use crate::tenant::{Tenant, condition, gaps, gpu_pod, worker};
 
 #[test]
 fn a_job_is_followed_from_pending_to_finished_and_then_forgotten() -> Result<()> {
@@ -70,7 +64,7 @@ fn a_status_is_not_written_when_nothing_in_it_changes() -> Result<()> {
     let before = tenant.get(&["ncclprofile/all"])?;
 
     // A second profile's status shows that the namespace has been looked at again.
-    let mut other = crate::tenant::profile(json!({"priority": -1}));
+    let mut other = crate::tenant::profile(json!({"containers": ["other"]}));
     other["metadata"]["name"] = json!("other");
     tenant.kubectl(&["annotate", "pod/p", "note=changed"]).run()?;
     tenant.create(&other, &[])?;

@@ -59,6 +59,13 @@ pub(crate) fn condition<'a>(status: &'a Value, name: &str) -> &'a Value {
     items(&status["conditions"]).iter().find(|condition| condition["type"] == name).unwrap_or(&Value::Null)
 }
 
+/// Each gap's reason and example.
+pub(crate) fn gaps(status: &Value) -> Vec<String> {
+    let gaps = items(&status["pods"]["gaps"]).iter();
+    gaps.map(|gap| format!("{} {}", gap["reason"].as_str().unwrap(), gap["example"].as_str().unwrap()))
+        .collect()
+}
+
 impl Tenant {
     /// Makes a namespace that enforces Pod Security's "restricted" level.
     pub(crate) fn new(installation: &Installation, namespace: &'static str) -> Result<Self> {
@@ -94,6 +101,21 @@ impl Tenant {
             .args(flags)
             .run_with(&object.to_string())?;
         Ok(serde_json::from_str(&stored)?)
+    }
+
+    /// Returns those that were stored, in order.
+    pub(crate) fn create_all(&self, objects: &[Value], flags: &[&str]) -> Result<Vec<Value>> {
+        let list = tempfile::NamedTempFile::new()?;
+        std::fs::write(&list, json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string())?;
+        let mut create = self.kubectl(&["create", "--output=json", "--filename"]);
+        let printed = create.arg(list.path()).args(flags).output()?.stdout;
+        Ok(serde_json::Deserializer::from_slice(&printed).into_iter().collect::<Result<_, _>>()?)
+    }
+
+    /// Lets its pods break Pod Security's rules.
+    pub(crate) fn unrestricted(self) -> Result<Self> {
+        self.kubectl(&["label", "namespace", self.namespace, "pod-security.kubernetes.io/enforce-"]).run()?;
+        Ok(self)
     }
 
     /// What would be stored, after admission and validation.
@@ -139,6 +161,25 @@ impl Tenant {
         })
     }
 
+    /// Waits for an Event on an object of this kind.
+    pub(crate) fn event(&self, kind: &str, reason: &str) -> Result<Value> {
+        wait_for(&format!("an Event for {reason}"), || {
+            let selector = format!("--field-selector=involvedObject.kind={kind},reason={reason}");
+            items(&self.get(&["events", &selector])?["items"]).first().cloned().context("there is none")
+        })
+    }
+
+    /// A job's record, from the ConfigMap of this name.
+    pub(crate) fn record_when(&self, name: &str, holds: impl Fn(&Value) -> bool) -> Result<Value> {
+        wait_for("the job's record", || {
+            let text =
+                self.kubectl(&["get", "configmap", name, r"--output=jsonpath={.data.record\.json}"]).run()?;
+            let record = serde_json::from_str(&text)?;
+            ensure!(holds(&record), "{text}");
+            Ok(record)
+        })
+    }
+
     /// Creates a pod and says that it runs, at a loopback address of its own. The listener holds the place
     /// of its agent, and answers nothing.
     pub(crate) fn run_pod(&self, pod: &Value) -> Result<TcpListener> {
@@ -165,6 +206,6 @@ impl Tenant {
     }
 
     pub(crate) fn delete(&self, object: &str) -> Result<()> {
-        self.kubectl(&["delete", object, "--force"]).run().map(drop)
+        self.kubectl(&["delete", "--force"]).args(object.split(' ')).run().map(drop)
     }
 }

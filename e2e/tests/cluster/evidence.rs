@@ -8,6 +8,7 @@ use ncclscope_e2e::{Cluster, Kube, Prometheus, Run, wait_for};
 use serde_json::{Value, json};
 
 use crate::dashboard;
+use crate::upkeep::{self, Failover, Removal};
 
 pub(crate) struct Evidence {
     /// Each status that the profile had, after the seconds of the replay at which it was written.
@@ -17,13 +18,16 @@ pub(crate) struct Evidence {
     pub finished_pods: Vec<Value>,
     /// Prometheus's `up` series while the job ran.
     pub up: Vec<Value>,
+    pub replicas_scraped: Vec<Value>,
     pub ranks_with_all_reduces: Vec<Value>,
     pub dashboard: Value,
     /// Each of the dashboard's queries, and the series that it gave over the job's run.
     pub dashboard_answers: Vec<(String, Vec<Value>)>,
     pub pod_of_another_team: Value,
     pub pod_without_a_gpu: Value,
+    pub failover: Failover,
     pub pod_with_the_operator_down: Value,
+    pub removal: Removal,
 }
 
 pub(crate) fn evidence() -> &'static Evidence {
@@ -57,18 +61,21 @@ fn gather() -> Result<Evidence> {
         job_outcome: scenario::job_outcome(kube)?,
         finished_pods: scenario::job_pods(kube)?,
         up,
+        replicas_scraped: prometheus.query_since(r#"up{job="ncclscope-operator"} == 1"#, start)?,
         ranks_with_all_reduces: prometheus.query_since(all_reduces, start)?.iter().map(rank_of).collect(),
         dashboard_answers: dashboard::queries(&dashboard).into_iter().map(answer).collect::<Result<_>>()?,
         dashboard,
         pod_of_another_team: run_pod(kube, "another-team", "vision", 1)?,
         pod_without_a_gpu: run_pod(kube, "no-gpu", "llm", 0)?,
-        pod_with_the_operator_down: stop_operator(kube)
+        failover: upkeep::fail_over(&cluster)?,
+        pod_with_the_operator_down: (upkeep::start_survivor(kube).and_then(|()| stop_operator(kube)))
             .and_then(|()| run_pod(kube, "operator-down", "llm", 1))?,
+        removal: upkeep::remove(kube)?,
     })
 }
 
 /// Runs a pod that does nothing, and returns it once it has ended.
-fn run_pod(kube: &Kube, name: &str, team: &str, gpus: u32) -> Result<Value> {
+pub(crate) fn run_pod(kube: &Kube, name: &str, team: &str, gpus: u32) -> Result<Value> {
     let resources = json!({"limits": {"nvidia.com/gpu": gpus}});
     let container =
         json!({"name": "main", "image": Cluster::BUSYBOX, "command": ["true"], "resources": resources});

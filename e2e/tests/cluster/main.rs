@@ -2,6 +2,7 @@
 
 mod dashboard;
 mod evidence;
+mod upkeep;
 
 use ncclscope_e2e::scenario::name_of;
 use serde_json::{Value, json};

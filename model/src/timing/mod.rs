@@ -4,16 +4,28 @@
 //! When a transfer's time on the wire began is seldom known exactly, so a rate has two bounds. Only
 //! the upper one may accuse a link, and only the lower one may vouch for it or set the standard for others.
 
+mod fit;
+mod latency;
 mod load;
+mod sample;
 mod sampler;
 mod transfer;
 
-pub use load::Load;
-pub use sampler::{Rivals, Sample, Sampler};
-pub use transfer::{Transfer, latency, most_latency, start_groups_together, take_turns};
+pub use fit::Fit;
+pub use latency::{Latency, Slack, beyond_the_wire};
+pub use load::{Load, Opposing, Surroundings};
+pub use sample::Sample;
+pub use sampler::Sampler;
+pub use transfer::{Transfer, start_groups_together, take_turns};
 
 /// Steps below this say more about latency than about the wire.
 pub const LARGE_STEP_BYTES: u32 = 64 << 10;
+
+/// A connection's first steps pay for registration and slow start. NCCL's buffer has this many slots.
+pub const COLD_STEPS: u32 = 8;
+
+/// Flows that meet in one NIC do not quite fill it, so each rival counts for this much more.
+pub const LOST_TO_CROWDING: f64 = 1.25;
 
 /// The value that `share` of the others lie below, rounding up. It reorders them.
 pub fn quantile(values: &mut [f64], share: f64) -> Option<f64> {

@@ -1,10 +1,7 @@
 //! When each of a link's steps had the wire.
 
-use super::quantile;
-use crate::observation::{Connection, Hardware};
+use crate::observation::Connection;
 
-/// 800 Gbit/s. No wire takes less time for a step than this one.
-const FASTEST_BYTES_PER_NANO: i64 = 100;
 /// `NCCL_NET_IB_MAX_RECVS`.
 const MOST_IN_A_GROUP: usize = 8;
 
@@ -13,68 +10,64 @@ const MOST_IN_A_GROUP: usize = 8;
 pub struct Transfer {
     /// It cannot have started before this.
     pub earliest: i64,
+    /// The best guess, by which it is counted as a load on its NICs.
+    pub likely: i64,
     /// By this time both ends were certainly ready.
     pub latest: i64,
     /// When it had arrived.
     pub arrived: i64,
+    /// Whether the receiver was waiting. If not, it may have lain in a buffer until `arrived`.
+    pub is_prompt: bool,
     /// Its size on the wire.
     pub bytes: u32,
     /// Which connection of the link carried it.
     pub connection: Connection,
-    /// Its time on that connection, which [`take_turns`] works out.
-    pub(super) own_nanos: i64,
+    /// The rest is what [`take_turns`] works out: when the step before it on its connection arrived,
+    pub follows: Option<i64>,
+    /// `likely` as it was without regard to that,
+    pub sent: i64,
+    /// and a time before which none of it can have crossed.
+    pub not_before: i64,
 }
 
 impl Transfer {
-    /// One that began within `(earliest, latest)`.
-    pub fn new(connection: Connection, bytes: u32, (earliest, latest): (i64, i64), arrived: i64) -> Self {
-        Self { earliest, latest, arrived, bytes, connection, own_nanos: 0 }
+    /// One that both ends were ready for at `ready`, with no allowance made yet.
+    pub fn new(connection: Connection, bytes: u32, ready: i64, arrived: i64) -> Self {
+        let [earliest, likely, latest, sent, not_before] = [ready; 5];
+        Self {
+            earliest,
+            likely,
+            latest,
+            arrived,
+            is_prompt: true,
+            bytes,
+            connection,
+            follows: None,
+            sent,
+            not_before,
+        }
     }
 
     /// A number below 64 that mostly differs between a link's connections.
-    pub(super) fn lane(&self) -> usize {
+    pub(super) fn lane(&self) -> u8 {
         let Connection { communicator, from, to, channel, point_to_point } = self.connection;
         let others =
             (communicator.0 as usize).wrapping_add(usize::from(point_to_point) * 29 + to as usize * 32);
-        others.wrapping_add(from as usize * 8 + usize::from(channel)) % 64
+        (others.wrapping_add(from as usize * 8 + usize::from(channel)) % 64) as u8
     }
-
-    /// How much of it crossed while it was certainly under way, if it crossed evenly.
-    pub(super) fn certain_bytes(&self) -> f64 {
-        f64::from(self.bytes) * (self.arrived - self.latest) as f64
-            / (self.arrived - self.earliest).max(1) as f64
-    }
-}
-
-/// The most of a step's time, in nanoseconds, that is put down to latency.
-pub fn most_latency(hardware: &Hardware) -> i64 {
-    match hardware.uses_rdma {
-        true if hardware.is_infiniband_or_roce() => 15_000,
-        true => 100_000,
-        false => 300_000,
-    }
-}
-
-/// An upper estimate of a link's latency, from the sizes and times of its steps. Steps that trickle over
-/// a healthy link overlap by their latency, and would pass for a queue unless each starts this much later.
-pub fn latency(steps: impl Iterator<Item = (u32, i64)>) -> Option<i64> {
-    let beyond_the_wire =
-        steps.map(|(bytes, nanos)| (nanos - i64::from(bytes) / FASTEST_BYTES_PER_NANO) as f64);
-    // Not the very quickest: a sender that is descheduled stamps its send late.
-    quantile(&mut beyond_the_wire.collect::<Vec<_>>(), 0.02).map(|nanos| nanos as i64)
 }
 
 /// Under PXN, several ranks' point-to-point sends to one peer are posted together, once the last of
 /// them is ready. Call this on an RDMA link's transfers before [`take_turns`].
 pub fn start_groups_together(transfers: &mut [Transfer]) {
     let group = |transfer: &Transfer| Connection { from: 0, ..transfer.connection };
-    transfers.sort_by_key(|transfer| (group(transfer), transfer.arrived));
-    let chunks = transfers.chunk_by_mut(|a, b| group(a) == group(b));
-    for sends in chunks.filter(|sends| sends[0].connection.point_to_point) {
+    let mut messages: Vec<_> = transfers.iter_mut().filter(|it| it.connection.point_to_point).collect();
+    messages.sort_by_key(|transfer| (group(transfer), transfer.arrived));
+    for sends in messages.chunk_by_mut(|a, b| group(a) == group(b)) {
         if sends.iter().all(|send| send.connection.from == sends[0].connection.from) {
             continue;
         }
-        let originals = sends.to_vec();
+        let originals: Vec<_> = sends.iter().map(|send| **send).collect();
         for (index, send) in sends.iter_mut().enumerate() {
             // A group completes as one, so it is the send of each rank that arrived closest to this one.
             let nearby =
@@ -94,12 +87,23 @@ pub fn start_groups_together(transfers: &mut [Transfer]) {
 /// Puts one link's transfers in order of arrival, and gives each the link's busy time since the arrival
 /// before it. Their spans then never overlap, and add up to the union of the original ones.
 pub fn take_turns(transfers: &mut [Transfer], previous_arrival: Option<i64>) {
-    transfers.sort_by_key(|transfer| transfer.arrived);
-    let mut arrivals = [previous_arrival.unwrap_or(i64::MIN); 64];
-    for transfer in transfers.iter_mut() {
-        let before = std::mem::replace(&mut arrivals[transfer.lane()], transfer.arrived);
-        transfer.own_nanos = (transfer.arrived - transfer.latest.max(before)).max(0);
+    transfers.sort_by_key(|transfer| (transfer.connection, transfer.arrived));
+    for steps in transfers.chunk_by_mut(|a, b| a.connection == b.connection) {
+        let mut before: Option<Transfer> = None;
+        for step in steps {
+            step.follows = before.map(|before| before.arrived);
+            (step.sent, step.not_before) = (step.likely, step.earliest);
+            step.likely =
+                step.likely.max(step.follows.or(previous_arrival).unwrap_or(i64::MIN)).min(step.arrived);
+            if let Some(before) = before {
+                step.is_prompt |= before.is_prompt && step.latest <= before.arrived;
+                let crossed_by = if before.is_prompt { before.arrived } else { before.not_before };
+                step.not_before = step.not_before.max(crossed_by);
+            }
+            before = Some(*step);
+        }
     }
+    transfers.sort_by_key(|transfer| transfer.arrived);
     let (mut earliest, mut latest) = (i64::MAX, i64::MAX);
     for index in (0..transfers.len()).rev() {
         let before = index.checked_sub(1).map(|before| transfers[before].arrived).or(previous_arrival);

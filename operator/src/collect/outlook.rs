@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use ncclscope_model::{Finding, Link};
+use ncclscope_diagnosis::Baselines;
+use ncclscope_model::{BlindSpot, Finding, Link};
 
 use crate::names::clip;
 use crate::profile::{Coverage, Run};
@@ -22,9 +23,19 @@ pub(crate) struct Outlook {
     pub ranks: usize,
     pub nodes: usize,
     pub findings: Vec<Finding>,
+    /// While a hang or a stalled link is open: what the ranks are doing.
+    pub whereabouts: Vec<String>,
+    pub baselines: Option<Arc<Baselines>>,
     pub figures: Arc<Figures>,
     /// By pod UID. A pod that has only just been tried has none.
     pub contacts: BTreeMap<String, Contact>,
+}
+
+/// What an earlier leader's diagnosis of a job had concluded.
+#[derive(Debug, Default)]
+pub(crate) struct Legacy {
+    pub findings: Vec<Finding>,
+    pub baselines: Option<Arc<Baselines>>,
 }
 
 pub(crate) type Outlooks = BTreeMap<Run, Arc<Outlook>>;
@@ -34,12 +45,21 @@ pub(crate) enum Contact {
     Reporting,
     /// The agent answers, but has seen no process load the plugin.
     Idle,
+    /// The agent answers, and says that some process has gone unrecorded. Others may be reporting.
+    Blind {
+        reason: BlindSpot,
+        has_ranks: bool,
+    },
+    /// Attempts to connect get no answer at all.
+    Blocked,
     Unreachable,
 }
 
 impl Outlook {
     pub(crate) fn has_data(&self) -> bool {
-        self.contacts.values().any(|contact| *contact == Contact::Reporting)
+        self.contacts
+            .values()
+            .any(|contact| matches!(contact, Contact::Reporting | Contact::Blind { has_ranks: true, .. }))
     }
 }
 

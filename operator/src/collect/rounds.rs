@@ -6,56 +6,84 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use ncclscope_diagnosis::{COLLECT_EVERY, Diagnosis, NodeFacts, Settings, Source};
-use ncclscope_model::Reply;
+use ncclscope_diagnosis::{Baselines, COLLECT_EVERY, Diagnosis, NodeFacts, Settings, Source};
+use ncclscope_model::{Finding, Reply, Request};
 use tokio::sync::{Semaphore, watch};
-use tokio::task::{JoinSet, block_in_place};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::exchange::{Answer, Line};
-use super::{Assignment, Claims, Contact, Figures, Outlook};
-use crate::clock::Clock;
+use super::exchange::{Answer, Dropped, Line};
+use super::{Assignment, Contact, Figures, Legacy, Means, Outlook};
+use crate::metrics::OWN;
+use crate::names::hash;
 
-/// Bounds the memory that one job's replies take while they are read.
+/// Keeps a large job's requests from all queueing at once, which would blur what they tell of clocks.
 const MOST_EXCHANGES: usize = 64;
 /// An agent is away for a moment when it starts, and ends a moment before its pod is seen to.
 const UNREACHABLE_AFTER: Duration = Duration::from_secs(5);
+/// A job whose last conclusion took longer, or that has more ranks, has its next made on a thread of its own.
+const SHORT_WORK: Duration = Duration::from_millis(1);
+const FEW_RANKS: usize = 128;
 
 pub(super) async fn run(
-    clock: Clock,
-    claims: Claims,
-    assigned: watch::Receiver<Assignment>,
+    means: Arc<Means>,
+    legacy: Legacy,
+    mut assigned: watch::Receiver<Assignment>,
     publish: watch::Sender<Option<Arc<Outlook>>>,
 ) {
-    let mut rounds = Rounds::new(clock, claims, assigned.borrow().settings.clone());
+    let mut assignment = assigned.borrow_and_update().clone();
+    let mut rounds = Rounds::new(means.clone(), assignment.settings.clone(), legacy);
+    // A new leader starts all jobs at one instant. Their later rounds are spread out.
+    let seed = assignment.agents.keys().next().map_or(0, |uid| hash(&[uid]));
+    let mut next = Instant::now() + COLLECT_EVERY + COLLECT_EVERY.mul_f64((seed % 100) as f64 / 100.0);
     loop {
-        let next = Instant::now() + COLLECT_EVERY;
-        let assignment = assigned.borrow().clone();
         rounds.assign(&assignment);
-        rounds.ask();
+        rounds.ask(assignment.is_off);
         while let Ok(Some(exchange)) = timeout_at(next, rounds.exchanges.join_next()).await {
-            let (uid, line, answer) = exchange.expect("an exchange does not panic");
-            // Diagnosis can take a while, and the webhook shares our threads.
-            block_in_place(|| rounds.hear(&uid, line, answer));
+            let (line, answer) = exchange.expect("an exchange does not panic");
+            let is_long = answer.as_ref().is_ok_and(|answer| answer.room.is_some());
+            means.share.diagnose(is_long, || rounds.hear(line, answer)).await;
         }
-        publish.send_replace(Some(Arc::new(block_in_place(|| rounds.conclude(assignment.figures_every)))));
+        let outlook =
+            means.share.diagnose(rounds.is_long, || rounds.conclude(assignment.figures_every)).await;
+        log_news(publish.borrow().as_deref(), &outlook);
+        publish.send_replace(Some(Arc::new(outlook)));
         if assignment.is_over && rounds.peers.is_empty() {
             return;
         }
         sleep_until(next).await;
+        next = Instant::now() + COLLECT_EVERY;
+        if assigned.has_changed().unwrap_or(false) {
+            assignment = assigned.borrow_and_update().clone();
+        }
+    }
+}
+
+/// The log has every finding, where a status and its Events are capped.
+fn log_news(before: Option<&Outlook>, now: &Outlook) {
+    for finding in &now.findings {
+        let earlier = before.and_then(|before| before.findings.iter().find(|old| old.id == finding.id));
+        let (id, kind) = (&finding.id, finding.kind);
+        match (earlier.is_some_and(Finding::is_open), finding.is_open()) {
+            (false, true) => tracing::info!(id, %kind, finding = finding.message, "a finding is open"),
+            (true, false) => tracing::info!(id, %kind, "a finding has closed"),
+            _ => {}
+        }
     }
 }
 
 struct Rounds {
-    clock: Clock,
-    claims: Claims,
+    means: Arc<Means>,
     began_at: Timestamp,
     diagnosis: Diagnosis,
+    /// Whether the next conclusion is likely to take long.
+    is_long: bool,
     /// By pod UID.
     peers: BTreeMap<String, Peer>,
-    exchanges: JoinSet<(String, Line, anyhow::Result<Answer>)>,
+    exchanges: JoinSet<(Line, anyhow::Result<Answer>)>,
     turns: Arc<Semaphore>,
     figures: Arc<Figures>,
+    baselines: Option<Arc<Baselines>>,
     /// When they were made, and how many ranks and open findings there were.
     figured: (Instant, (usize, usize)),
 }
@@ -72,12 +100,15 @@ struct Peer {
 }
 
 impl Rounds {
-    fn new(clock: Clock, claims: Claims, settings: Settings) -> Self {
+    fn new(means: Arc<Means>, settings: Settings, Legacy { findings, baselines }: Legacy) -> Self {
+        let mut diagnosis = Diagnosis::new(settings);
+        diagnosis.resume(findings, baselines.as_deref().cloned().unwrap_or_default());
         Self {
-            clock,
-            claims,
-            began_at: clock.now(),
-            diagnosis: Diagnosis::new(settings),
+            began_at: means.clock.now(),
+            means,
+            is_long: false,
+            diagnosis,
+            baselines,
             peers: BTreeMap::new(),
             exchanges: JoinSet::new(),
             turns: Arc::new(Semaphore::new(MOST_EXCHANGES)),
@@ -102,7 +133,7 @@ impl Rounds {
                     node: Some(agent.node.clone()),
                 },
                 node_facts: None,
-                line: Some(Line::to(self.claims.claim(agent.address))),
+                line: Some(Line::to(uid, self.means.claims.claim(agent.address))),
                 heard: Instant::now(),
                 contact: None,
             });
@@ -112,35 +143,42 @@ impl Rounds {
             }
             // A pod whose sandbox is made again gets a new address.
             if let Some(line) = peer.line.as_mut().filter(|line| line.address() != agent.address) {
-                *line = Line::to(self.claims.claim(agent.address));
+                *line = Line::to(uid, self.means.claims.claim(agent.address));
             }
         }
     }
 
-    fn ask(&mut self) {
-        for (uid, peer) in &mut self.peers {
+    fn ask(&mut self, is_off: bool) {
+        for peer in self.peers.values_mut() {
             let Some(mut line) = peer.line.take() else { continue };
-            let request = self.diagnosis.request(&peer.source).encode();
-            let (uid, clock, turns) = (uid.clone(), self.clock, self.turns.clone());
+            let request = Request { is_off: Some(is_off), ..self.diagnosis.request(&peer.source) }.encode();
+            let (means, turns) = (self.means.clone(), self.turns.clone());
             self.exchanges.spawn(async move {
-                let answer = line.exchange(request, clock, &turns).await;
-                (uid, line, answer)
+                let answer = line.exchange(&request, &means, &turns).await;
+                (line, answer)
             });
         }
     }
 
-    fn hear(&mut self, uid: &str, line: Line, answer: anyhow::Result<Answer>) {
-        let peer = self.peers.get_mut(uid).expect("a peer stays while it is asked");
+    fn hear(&mut self, line: Line, answer: anyhow::Result<Answer>) {
+        let peer = self.peers.get_mut(line.pod_uid()).expect("a peer stays while it is asked");
         peer.line = Some(line);
-        match answer.and_then(|answer| Ok((Reply::decode(&answer.body)?, answer))) {
+        let answer = answer.and_then(|answer| Ok((Reply::decode(&answer.body)?, answer)));
+        if answer.is_ok() { &OWN.answered } else { &OWN.unanswered }.inc();
+        match answer {
             Ok((reply, answer)) => {
+                let blind_spot = reply.blind_spots.unwrap_or_default().iter().next();
                 self.diagnosis.absorb(&peer.source, answer.asked_at, answer.answered_at, reply);
-                let is_reporting = self.diagnosis.is_reporting(&peer.source);
-                peer.contact = Some(if is_reporting { Contact::Reporting } else { Contact::Idle });
+                peer.contact = Some(match (blind_spot, self.diagnosis.is_reporting(&peer.source)) {
+                    (Some(reason), has_ranks) => Contact::Blind { reason, has_ranks },
+                    (None, true) => Contact::Reporting,
+                    (None, false) => Contact::Idle,
+                });
                 peer.heard = Instant::now();
             }
             Err(error) if peer.heard.elapsed() >= UNREACHABLE_AFTER => {
-                if peer.contact.replace(Contact::Unreachable) != Some(Contact::Unreachable) {
+                let contact = if error.is::<Dropped>() { Contact::Blocked } else { Contact::Unreachable };
+                if peer.contact.replace(contact) != Some(contact) {
                     tracing::warn!(pod = peer.source.pod, "cannot read the agent: {error:#}");
                 }
             }
@@ -149,19 +187,25 @@ impl Rounds {
     }
 
     fn conclude(&mut self, figures_every: Duration) -> Outlook {
-        self.diagnosis.conclude(self.clock.now());
+        let began = Instant::now();
+        self.diagnosis.conclude(self.means.clock.now());
         let (ranks, findings) = (self.diagnosis.ranks(), self.diagnosis.findings());
         // News has the status written at once, and the figures beside it should be as fresh.
         let news = (ranks, findings.iter().filter(|finding| finding.is_open()).count());
         if self.figured.0.elapsed() >= figures_every || self.figured.1 != news {
             self.figures = Arc::new(Figures::new(self.diagnosis.links(), &self.diagnosis.notes()));
+            self.baselines =
+                Some(self.diagnosis.baselines()).filter(|it| *it != Baselines::default()).map(Arc::new);
             self.figured = (Instant::now(), news);
         }
+        self.is_long = ranks > FEW_RANKS || began.elapsed() > SHORT_WORK;
         Outlook {
             began_at: self.began_at,
             ranks,
             nodes: self.diagnosis.nodes(),
             findings,
+            whereabouts: self.diagnosis.whereabouts(),
+            baselines: self.baselines.clone(),
             figures: self.figures.clone(),
             contacts: self
                 .peers

@@ -42,8 +42,13 @@ impl Template {
         Self(container)
     }
 
-    pub(super) fn install(&self) -> Value {
-        self.running(INSTALL_CONTAINER, &["agent", "install", MOUNT_PATH])
+    /// It leaves word of the detail in the volume, for ranks that the variable does not reach.
+    pub(super) fn install(&self, spec: &Spec) -> Value {
+        let mut install = self.running(INSTALL_CONTAINER, &["agent", "install", MOUNT_PATH]);
+        if let Some((name, value)) = super::variables::detail(spec) {
+            install["env"] = json!([{"name": name, "value": value}]);
+        }
+        install
     }
 
     /// It has no probes: they would hold up the job's start, or count toward its readiness.

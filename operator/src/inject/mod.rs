@@ -2,8 +2,14 @@
 //! after other webhooks have added containers, and a copied pod may carry any part of our work.
 
 mod containers;
+mod credentials;
+#[cfg(test)]
+mod field_faults;
+mod loading;
+mod mesh;
 mod obstacle;
 mod patch;
+mod pause;
 #[cfg(test)]
 mod properties;
 mod room;
@@ -16,17 +22,17 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use json_patch::Patch;
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 pub(crate) use obstacle::Obstacle;
+pub(crate) use pause::pauses;
 pub(crate) use room::{LimitRange, Quota, Room};
 
 use self::containers::Template;
 use self::patch::Additions;
 use crate::config::Image;
 use crate::names::*;
-use crate::pod::{Container, Pod};
+use crate::pod::Pod;
 use crate::profile::{Policy, Profile, Run, Spec};
 
 /// The installer's part in injection, which no profile can change.
@@ -35,6 +41,8 @@ pub(crate) struct Injector {
     pub image: Image,
     /// The address that agents bind: the unspecified one of the cluster's IP family.
     pub listen: IpAddr,
+    /// The public key of the operator, to which alone agents give their observations. With none, anyone may ask.
+    pub operator_key: Option<String>,
 }
 
 /// A pod that is about to be created.
@@ -49,18 +57,18 @@ pub(crate) struct Arrival<'a> {
 #[derive(Debug, Default)]
 pub(crate) struct Surroundings {
     pub room: Room,
-    /// Those that [`Arrival::config_maps`] names.
+    /// Those that [`Arrival::config_maps`] names, as far as they could be read.
     pub config_maps: variables::ConfigMaps,
 }
 
 impl Arrival<'_> {
-    /// The ConfigMaps that could name another profiler, or `None` if no profile matches the pod.
+    /// The ConfigMaps that could set a variable which we would add, or `None` if no profile matches the pod.
     pub(crate) fn config_maps(&self, profiles: &[Arc<Profile>]) -> anyhow::Result<Option<BTreeSet<String>>> {
-        let pod = Pod::deserialize(self.pod)?;
+        let pod = Pod::read(self.pod)?;
         Ok(Policy::for_pod(profiles, &pod).map(|policy| {
-            let sources =
-                obstacle::targets(&pod, policy).flat_map(|(_, target)| variables::profiler_sources(target));
-            sources.map(|(name, _)| name.clone()).collect()
+            let sources = obstacle::targets(&pod, policy)
+                .flat_map(|(_, target)| variables::config_maps(target, policy.spec));
+            sources.cloned().collect()
         }))
     }
 }
@@ -88,7 +96,7 @@ impl Injector {
         profiles: &[Arc<Profile>],
         Surroundings { room, config_maps }: &Surroundings,
     ) -> anyhow::Result<Decision> {
-        let pod = Pod::deserialize(arrival.pod)?;
+        let pod = Pod::read(arrival.pod)?;
         let Some(policy) = Policy::for_pod(profiles, &pod) else {
             return Ok(Decision::Unmatched);
         };
@@ -100,13 +108,16 @@ impl Injector {
         {
             return skip_and_note(arrival, Obstacle::OtherProfiler);
         }
+        if !pod.is_injected() && pause::covers(profiles, &pod) {
+            return skip_and_note(arrival, Obstacle::Paused);
+        }
 
         let mut first_obstacle = None;
         for mut resources in containers::resource_choices(&pod, policy.spec).map_err(anyhow::Error::msg)? {
             room.decline_defaults(&mut resources);
-            let (additions, warnings) = self.add_all(arrival, &pod, policy, resources)?;
+            let (additions, warnings) = self.add_all(arrival, &pod, policy, resources, config_maps)?;
             // An agent that is there already cannot be taken back.
-            match room.obstacle(&pod, &Pod::deserialize(additions.result())?).filter(|_| !pod.is_injected()) {
+            match room.obstacle(&pod, &Pod::read(additions.result())?).filter(|_| !pod.is_injected()) {
                 None => return Ok(Decision::Inject { patch: additions.finish(), warnings }),
                 obstacle => first_obstacle = first_obstacle.or(obstacle),
             }
@@ -120,16 +131,20 @@ impl Injector {
         pod: &Pod,
         policy: Policy<'_>,
         resources: Value,
+        config_maps: &variables::ConfigMaps,
     ) -> anyhow::Result<(Additions, Vec<String>)> {
         let (_, workload) = obstacle::targets(pod, policy).next().expect("none would be an obstacle");
         let template = Template::new(pod, workload, &self.image, resources);
         let mut additions = Additions::to(arrival.pod);
         let mut warnings = Vec::new();
-        mark_job(&mut additions, pod, arrival.namespace)?;
-        self.add_containers(&mut additions, pod, &template, arrival.seed)?;
-        for (index, container) in obstacle::targets(pod, policy) {
-            warnings.extend(load_plugin(&mut additions, index, container, policy.spec)?);
+        let run = Run::of(pod);
+        mark_job(&mut additions, &run, arrival.namespace)?;
+        self.add_containers(&mut additions, pod, &template, policy.spec, arrival.seed)?;
+        self.add_credentials(&mut additions)?;
+        for target in obstacle::targets(pod, policy) {
+            warnings.extend(loading::load_plugin(&mut additions, &run, target, policy.spec, config_maps)?);
         }
+        mesh::exempt_agent(&mut additions, pod)?;
         Ok((additions, warnings))
     }
 
@@ -138,6 +153,7 @@ impl Injector {
         additions: &mut Additions,
         pod: &Pod,
         template: &Template,
+        spec: &Spec,
         seed: &str,
     ) -> anyhow::Result<()> {
         let position = |name| pod.spec.init_containers.iter().position(|container| container.name == name);
@@ -146,17 +162,15 @@ impl Injector {
             additions.append(&["spec", "volumes"], containers::volume())?;
         }
         if position(INSTALL_CONTAINER).is_none() {
-            additions.append(&["spec", "initContainers"], template.install())?;
+            additions.append(&["spec", "initContainers"], template.install(spec))?;
         }
         match position(AGENT_CONTAINER) {
             None => {
                 let port = containers::free_port(pod, seed).ok_or(anyhow::anyhow!("no port is free"))?;
                 additions.append(&["spec", "initContainers"], template.agent(pod, self.listen, port))?;
-                additions.set(
-                    &["metadata", "annotations"],
-                    AGENT_PORT_ANNOTATION,
-                    json!(port.to_string()),
-                )?;
+                let annotations = ["metadata", "annotations"];
+                additions.set(&annotations, AGENT_PORT_ANNOTATION, json!(port.to_string()))?;
+                additions.set(&annotations, PULL_ANNOTATION, json!(pause::pull_settings(&self.image)))?;
             }
             // A webhook older than native sidecars drops this field, and the pod then never starts.
             Some(index) if pod.spec.init_containers[index].restart_policy.is_none() => {
@@ -176,32 +190,9 @@ fn skip_and_note(arrival: &Arrival<'_>, obstacle: Obstacle) -> anyhow::Result<De
 }
 
 /// A PodMonitor selects by the label, and copies the annotations to the job's series.
-fn mark_job(additions: &mut Additions, pod: &Pod, namespace: &str) -> anyhow::Result<()> {
-    let run = Run::of(pod);
+fn mark_job(additions: &mut Additions, run: &Run, namespace: &str) -> anyhow::Result<()> {
     additions.set(&["metadata", "labels"], JOB_ID_LABEL, json!(run.job_id(namespace)))?;
     additions.set(&["metadata", "annotations"], JOB_KIND_ANNOTATION, json!(run.kind))?;
     additions.set(&["metadata", "annotations"], JOB_NAME_ANNOTATION, json!(run.name))?;
     Ok(())
-}
-
-/// Returns a warning if some of the profile's variables were held back.
-fn load_plugin(
-    additions: &mut Additions,
-    index: usize,
-    container: &Container,
-    spec: &Spec,
-) -> anyhow::Result<Option<String>> {
-    let index = index.to_string();
-    if !container.volume_mounts.iter().any(|mount| mount.path == MOUNT_PATH) {
-        additions.append(&["spec", "containers", &index, "volumeMounts"], containers::mount())?;
-    }
-
-    let (missing, held_back) = variables::missing(container, spec);
-    for (name, value) in missing {
-        additions.append(&["spec", "containers", &index, "env"], json!({"name": name, "value": value}))?;
-    }
-
-    Ok((!held_back.is_empty()).then(|| {
-        format!("container {} has envFrom, which may set {}: not added", container.name, held_back.join(", "))
-    }))
 }

@@ -4,14 +4,18 @@ use crate::names::{
     AGENT_CONTAINER, INSTALL_CONTAINER, MOUNT_PATH, PLUGIN_PATH, PLUGIN_VARIABLE, SKIPPED_ANNOTATION, VOLUME,
 };
 use crate::pod::{Container, Pod};
-use crate::profile::Policy;
+use crate::profile::{Mode, Policy, Run};
 
 /// The API server's limit on a pod's annotations, less room for ours.
 const MOST_ANNOTATION_BYTES: usize = 255 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Obstacle {
+    Off,
+    DryRun,
+    OutsideJobPercent,
     InvalidProfile,
+    Paused,
     OtherProfiler,
     NameInUse,
     UnsupportedPod,
@@ -22,7 +26,11 @@ pub(crate) enum Obstacle {
 impl Obstacle {
     /// Of those that the pod and the profile alone show.
     pub(crate) fn find(pod: &Pod, policy: Policy<'_>) -> Option<Self> {
-        if policy.profile.problem().is_some() {
+        if policy.mode() == Mode::Off {
+            Some(Self::Off)
+        } else if !policy.chooses(&Run::of(pod)) {
+            Some(Self::OutsideJobPercent)
+        } else if policy.profile.problem().is_some() {
             Some(Self::InvalidProfile)
         } else if targets(pod, policy).next().is_none() {
             Some(Self::OtherProfiler)
@@ -31,14 +39,22 @@ impl Obstacle {
         } else if is_unsupported(pod) {
             Some(Self::UnsupportedPod)
         } else {
-            None
+            // Last, so that a dry run shows the other obstacles.
+            (policy.mode() == Mode::DryRun).then_some(Self::DryRun)
         }
+    }
+
+    /// Whether the profile asks for it, so that it is no cause for a warning.
+    pub(crate) fn is_intended(self) -> bool {
+        matches!(self, Self::Off | Self::DryRun | Self::OutsideJobPercent)
     }
 
     /// Of those that the webhook found in the pod's surroundings, which may have changed since.
     pub(crate) fn noted_on(pod: &Pod) -> Option<Self> {
         let noted = pod.annotation(SKIPPED_ANNOTATION)?;
-        [Self::OtherProfiler, Self::LimitRange, Self::ResourceQuota].into_iter().find(|it| it.name() == noted)
+        [Self::OtherProfiler, Self::Paused, Self::LimitRange, Self::ResourceQuota]
+            .into_iter()
+            .find(|it| it.name() == noted)
     }
 
     pub(crate) fn name(self) -> String {
@@ -47,6 +63,12 @@ impl Obstacle {
 
     pub(crate) fn message(self) -> &'static str {
         match self {
+            Self::Off => "the profile's mode, or the installer's, is Off",
+            Self::DryRun => "the profile's mode, or the installer's, is DryRun: Active would profile the pod",
+            Self::OutsideJobPercent => "the pod's job is not among those that spec.jobPercent chooses",
+            Self::Paused => {
+                "our containers had kept another pod from starting: see the profile's status.pauses"
+            }
             Self::InvalidProfile => "the profile's spec needs an edit: see its Ready condition",
             Self::OtherProfiler => {
                 "the pod sets NCCL_PROFILER_PLUGIN itself, and NCCL loads only one profiler"
@@ -70,7 +92,7 @@ impl Obstacle {
 /// The containers to profile, with their indices.
 pub(super) fn targets<'a>(pod: &'a Pod, policy: Policy<'a>) -> impl Iterator<Item = (usize, &'a Container)> {
     pod.spec.containers.iter().enumerate().filter(move |(_, container)| {
-        policy.covers(container)
+        policy.covers(pod, container)
             && container.variable(PLUGIN_VARIABLE).is_none_or(|variable| variable.value == PLUGIN_PATH)
     })
 }
@@ -85,9 +107,9 @@ fn uses_our_names(pod: &Pod) -> bool {
 }
 
 fn uses_our_path(container: &Container) -> bool {
-    container.volume_mounts.iter().chain(&container.volume_devices).any(|mount| {
-        let top = mount.path.split('/').find(|part| !["", "."].contains(part));
-        top == MOUNT_PATH.strip_prefix('/') && (mount.name != VOLUME || mount.path != MOUNT_PATH)
+    container.mounts().any(|mount| {
+        mount.parts().next() == MOUNT_PATH.strip_prefix('/')
+            && (mount.name != VOLUME || mount.path != MOUNT_PATH)
     })
 }
 

@@ -45,7 +45,8 @@ fn containers(prefix: &'static str, least: usize) -> BoxedStrategy<Value> {
         (
             "volumeMounts",
             few_of(json!([
-                {"name": "data", "mountPath": "/data"},
+                {"name": "data", "mountPath": "/root/.ssh"},
+                {"name": "data", "mountPath": "/usr/lib/libnccl-profiler.so"},
                 {"name": "ncclscope", "mountPath": "/ncclscope"},
                 {"name": "ncclscope", "mountPath": "/elsewhere"},
             ])),
@@ -67,7 +68,7 @@ fn pods() -> impl Strategy<Value = RawPod> {
     let metadata = fields(vec![
         ("generateName", one_of(json!(["train-"]))),
         ("labels", one_of(json!([null, {}, {"ncclscope.dev/job": "llama"}]))),
-        ("annotations", one_of(json!([null, {}, {"a/b": "c"}]))),
+        ("annotations", one_of(json!([null, {}, {"a/b": "c"}, {"linkerd.io/inject": "enabled"}]))),
     ]);
     let volumes = json!([{"name": "data"}, {"name": "ncclscope", "emptyDir": {"medium": "Memory"}}]);
     let spec = fields(vec![
@@ -86,6 +87,7 @@ fn specs() -> BoxedStrategy<Value> {
         json!([{"name": "NCCL_DEBUG", "value": "WARN"}, {"name": "NCCL_SCOPE_DETAIL", "value": "links"}]);
     fields(vec![
         ("detail", one_of(json!(["Links", "Operations"]))),
+        ("loadBy", one_of(json!(["Variable", "DefaultName"]))),
         ("containers", few_of(json!(["main0", "main1"]))),
         ("env", few_of(env)),
         ("agent", one_of(json!([{"resources": {"requests": {"cpu": "10m"}}}]))),

@@ -3,12 +3,12 @@ use serde_json::{Value, json};
 use super::{Decision, Obstacle, Surroundings};
 use crate::fixtures::{RawPod, gpu_pod};
 
-fn agent(pod: &RawPod) -> &Value {
+pub(super) fn agent(pod: &RawPod) -> &Value {
     let containers = pod.0["spec"]["initContainers"].as_array().unwrap();
     containers.iter().find(|container| container["name"] == "ncclscope-agent").unwrap()
 }
 
-fn variables(pod: &RawPod, index: usize) -> Vec<String> {
+pub(super) fn variables(pod: &RawPod, index: usize) -> Vec<String> {
     pod.view().spec.containers[index].env.iter().map(|env| format!("{}={}", env.name, env.value)).collect()
 }
 
@@ -39,6 +39,7 @@ fn only_a_real_request_for_a_gpu_matches() {
         (json!({"requests": {"nvidia.com/gpu": 1}}), true),
         (json!({"limits": {"nvidia.com/mig-1g.10gb": "1"}}), true),
         (json!({"limits": {"nvidia.com/gpu.shared": "1"}}), true),
+        (json!({"limits": {"deviceclass.resource.kubernetes.io/gpu.nvidia.com": "1"}}), true),
         (json!({"limits": {"nvidia.com/gpu": "0"}}), false),
         (json!({"limits": {"nvidia.com/hostdev": "1"}}), false),
         (json!({}), false),
@@ -69,16 +70,6 @@ fn the_users_variables_win() {
     let pod = gpu_pod("p").with("/spec/containers/0/env", own.clone()).admitted(spec);
     assert_eq!(pod.0["spec"]["containers"][0]["env"][0], own[0]);
     assert_eq!(variables(&pod, 0)[3..], ["NCCL_SCOPE_DETAIL=operations", "NCCL_ALGO=Ring"]);
-}
-
-#[test]
-fn the_profiles_variables_do_not_hide_those_from_env_from() {
-    let spec = json!({"env": [{"name": "NCCL_DEBUG", "value": "WARN"}]});
-    let pod = |prefix| gpu_pod("p").with("/spec/containers/0/envFrom", json!([{"prefix": prefix}]));
-    let Decision::Inject { warnings, .. } = pod("").decision(spec.clone()) else { panic!("not injected") };
-    assert_eq!(warnings, ["container trainer has envFrom, which may set NCCL_DEBUG: not added"]);
-    assert_eq!(variables(&pod("").admitted(spec.clone()), 0).len(), 2);
-    assert_eq!(variables(&pod("AWS_").admitted(spec), 0)[2], "NCCL_DEBUG=WARN");
 }
 
 #[test]
@@ -122,23 +113,6 @@ fn a_pod_that_we_could_break_is_left_alone() {
 }
 
 #[test]
-fn a_uid_is_set_only_to_follow_the_workload_or_to_avoid_root() {
-    for (pods, containers, expected) in [
-        (None, None, None),
-        (Some(1000), None, None),
-        (None, Some(1_000_680_000), Some(1_000_680_000)),
-        (None, Some(0), None),
-        (Some(0), None, Some(65532)),
-    ] {
-        let pod = gpu_pod("p")
-            .with("/spec/securityContext/runAsUser", json!(pods))
-            .with("/spec/containers/0/securityContext/runAsUser", json!(containers))
-            .admitted(json!({}));
-        assert_eq!(agent(&pod)["securityContext"]["runAsUser"].as_i64(), expected, "{pods:?} {containers:?}");
-    }
-}
-
-#[test]
 fn pods_on_the_hosts_network_declare_no_port_and_listen_on_different_ones() {
     let [a, b] =
         ["a", "b"].map(|name| gpu_pod(name).with("/spec/hostNetwork", json!(true)).admitted(json!({})));
@@ -165,14 +139,83 @@ fn a_pod_with_its_own_budget_is_asked_for_no_more() {
 }
 
 #[test]
-fn a_second_pass_mends_what_other_webhooks_did() {
-    let first = gpu_pod("p").admitted(json!({}));
-    let late = gpu_pod("p").with("/spec/containers/0/name", json!("late")).0["spec"]["containers"][0].take();
-    let second = first
-        .clone()
-        .with("/spec/containers/1", late)
-        .with("/spec/initContainers/1/restartPolicy", Value::Null)
-        .admitted(json!({}));
-    assert_eq!(variables(&second, 1), variables(&first, 0));
-    assert_eq!(second.0["spec"]["initContainers"], first.0["spec"]["initContainers"]);
+fn a_claim_counts_as_a_gpu_unless_it_is_named_for_something_else() {
+    for (claim, matches) in [
+        (json!({"name": "gpus", "resourceClaimTemplateName": "gpu-and-nic"}), true),
+        (json!({"name": "accelerator", "resourceClaimName": "h100"}), true),
+        (json!({"name": "rdma0", "resourceClaimTemplateName": "gpu-job-fabric"}), false),
+        (json!({"name": "device", "resourceClaimTemplateName": "sriov-vf"}), false),
+    ] {
+        let pod = gpu_pod("p")
+            .with("/spec/containers/0/resources", json!({"claims": [{"name": claim["name"]}]}))
+            .with("/spec/containers/1", json!({"name": "logger"}))
+            .with("/spec/resourceClaims", json!([claim]))
+            .admitted(json!({}));
+        assert_eq!((pod.view().is_injected(), variables(&pod, 1).len()), (matches, 0), "{claim}");
+    }
+}
+
+#[test]
+fn a_launcher_is_profiled_only_if_it_has_a_gpu() {
+    let named = json!({"containers": ["trainer"]});
+    let with_gpus = gpu_pod("p").label("training.kubeflow.org/job-role", "launcher");
+    let seeing = |devices| {
+        let env = json!([{"name": "NVIDIA_VISIBLE_DEVICES", "value": devices}]);
+        with_gpus.clone().with("/spec/containers/0", json!({"name": "trainer", "env": env}))
+    };
+    assert_eq!(seeing("").decision(named.clone()), Decision::Unmatched);
+    assert!(seeing("all").admitted(named.clone()).view().is_injected());
+    assert!(with_gpus.admitted(named).view().is_injected());
+}
+
+#[test]
+fn job_percent_takes_whole_jobs_and_raising_it_only_adds_some() {
+    let chosen = |percent: u32, pod| -> Vec<_> {
+        let member = |job: &u32| gpu_pod(pod).owner("Job", &format!("job-{job}"));
+        (0..400)
+            .filter(|job| member(job).admitted(json!({"jobPercent": percent})).view().is_injected())
+            .collect()
+    };
+    let (tenth, half) = (chosen(10, "a"), chosen(50, "a"));
+    assert_eq!(tenth, chosen(10, "b"));
+    assert!((25..55).contains(&tenth.len()) && (170..230).contains(&half.len()), "{tenth:?} {half:?}");
+    assert!(tenth.iter().all(|job| half.contains(job)));
+    assert_eq!([0, 100].map(|percent| chosen(percent, "a").len()), [0, 400]);
+}
+
+#[test]
+fn a_meshs_proxy_is_told_to_leave_the_agents_port_alone() {
+    let (istio, linkerd) =
+        ("traffic.sidecar.istio.io/excludeInboundPorts", "config.linkerd.io/skip-inbound-ports");
+    for (pod, expected) in [
+        (gpu_pod("p"), [None, None]),
+        (gpu_pod("p").with("/spec/containers/1", json!({"name": "istio-proxy"})), [Some("61000"), None]),
+        (gpu_pod("p").annotation(istio, "29500, 22"), [Some("29500, 22,61000"), None]),
+        (gpu_pod("p").annotation("linkerd.io/inject", "enabled"), [None, Some("61000")]),
+        (gpu_pod("p").label("sidecar.istio.io/inject", "false"), [None, None]),
+    ] {
+        let pod = pod.admitted(json!({})).admitted(json!({})).view();
+        assert_eq!([istio, linkerd].map(|key| pod.annotation(key)), expected);
+    }
+}
+
+/// The autoscaler keeps a node for a volume on its disk, and evicts a pod that says that it may.
+#[test]
+fn the_autoscaler_sees_no_difference() {
+    let pod = gpu_pod("p").admitted(json!({}));
+    let volumes = pod.0["spec"]["volumes"].as_array().unwrap();
+    assert!(volumes.iter().all(|volume| volume["emptyDir"]["medium"] == "Memory"));
+    assert!(!pod.0.to_string().contains("safe-to-evict"));
+}
+
+/// vLLM copies its driver's environment over its workers'.
+#[test]
+fn variables_say_nothing_of_their_pod_so_that_ray_may_copy_them() {
+    let [head, worker] = ["head", "worker"].map(|name| {
+        let pod = gpu_pod(name).label("ray.io/cluster", "llama").label("ray.io/node-type", name);
+        pod.with("/spec/hostNetwork", json!(true)).admitted(json!({"detail": "Operations"})).0
+    });
+    let env = &head["spec"]["containers"][0]["env"];
+    assert_eq!(env, &worker["spec"]["containers"][0]["env"]);
+    assert!(!env.to_string().contains("valueFrom"));
 }

@@ -2,40 +2,76 @@
 
 use std::collections::BTreeMap;
 
-use crate::names::{JOURNALS_PATH, PLUGIN_PATH, PLUGIN_VARIABLE};
+use crate::names::{DETAIL_VARIABLE, JOURNALS_PATH, PLUGIN_PATH, PLUGIN_VARIABLE};
 use crate::pod::Container;
-use crate::profile::{Detail, Spec};
+use crate::profile::{Detail, LoadBy, Spec};
 
-/// The data of ConfigMaps, by name.
+/// The data of the ConfigMaps that could be read, by name.
 pub(crate) type ConfigMaps = BTreeMap<String, BTreeMap<String, String>>;
 
-/// Those to add, and the names of the profile's that are held back.
-pub(super) fn missing<'a>(container: &Container, spec: &'a Spec) -> (Vec<(&'a str, &'a str)>, Vec<&'a str>) {
-    let mut variables = vec![(PLUGIN_VARIABLE, PLUGIN_PATH), ("NCCL_SCOPE_DIR", JOURNALS_PATH)];
-    if spec.detail == Detail::Operations {
-        variables.push(("NCCL_SCOPE_DETAIL", "operations"));
-    }
-    let mut held_back = Vec::new();
-    for extra in spec.env.iter().filter(|extra| container.variable(&extra.name).is_none()) {
-        if container.env_from.iter().any(|source| extra.name.starts_with(&source.prefix)) {
-            held_back.push(extra.name.as_str());
-        } else if !variables.iter().any(|(name, _)| *name == extra.name) {
-            variables.push((&extra.name, &extra.value));
-        }
-    }
-    variables.retain(|(name, _)| container.variable(name).is_none());
-    (variables, held_back)
+#[derive(Default)]
+pub(super) struct Variables<'a> {
+    pub missing: Vec<(&'a str, &'a str)>,
+    /// Those of the profile's that a source which we cannot read may set.
+    pub held_back: Vec<&'a str>,
 }
 
-/// Each ConfigMap from which the container may get its choice of profiler, with the key that would hold it.
-pub(super) fn profiler_sources(container: &Container) -> impl Iterator<Item = (&String, &str)> {
-    let sources = container.env_from.iter().filter(|_| container.variable(PLUGIN_VARIABLE).is_none());
-    sources.filter_map(|source| {
-        Some((&source.config_map_ref.as_ref()?.name, PLUGIN_VARIABLE.strip_prefix(&source.prefix)?))
-    })
+impl<'a> Variables<'a> {
+    pub(super) fn of(container: &Container, spec: &'a Spec, maps: &ConfigMaps) -> Self {
+        let is_set =
+            |name: &str| container.variable(name).is_some() || inherited(container, name, maps).is_some();
+        let may_be_set =
+            |name| sources(container, name).any(|(map, _)| map.is_none_or(|it| !maps.contains_key(it)));
+
+        let names_plugin = spec.load_by == LoadBy::Variable && !may_be_set(PLUGIN_VARIABLE);
+        let ours = [
+            names_plugin.then_some((PLUGIN_VARIABLE, PLUGIN_PATH)),
+            Some(("NCCL_SCOPE_DIR", JOURNALS_PATH)),
+            detail(spec),
+        ];
+        let missing = ours.into_iter().flatten().filter(|(name, _)| !is_set(name)).collect();
+        let mut variables = Self { missing, ..Self::default() };
+        for extra in spec.env.iter().filter(|extra| !is_set(&extra.name)) {
+            if may_be_set(&extra.name) {
+                variables.held_back.push(&extra.name);
+            } else if !variables.adds(&extra.name) {
+                variables.missing.push((&extra.name, &extra.value));
+            }
+        }
+        variables
+    }
+
+    pub(super) fn adds(&self, name: &str) -> bool {
+        self.missing.iter().any(|(missing, _)| *missing == name)
+    }
+}
+
+pub(super) fn detail(spec: &Spec) -> Option<(&'static str, &'static str)> {
+    (spec.detail == Detail::Operations).then_some((DETAIL_VARIABLE, "operations"))
+}
+
+/// The ConfigMaps that could set a variable which we would add.
+pub(super) fn config_maps<'a>(container: &'a Container, spec: &'a Spec) -> impl Iterator<Item = &'a String> {
+    let names =
+        [PLUGIN_VARIABLE, DETAIL_VARIABLE].into_iter().chain(spec.env.iter().map(|extra| &*extra.name));
+    names.flat_map(|name| sources(container, name)).filter_map(|(map, _)| map)
 }
 
 pub(super) fn takes_another_profiler(container: &Container, maps: &ConfigMaps) -> bool {
-    let chosen = profiler_sources(container).filter_map(|(name, key)| maps.get(name)?.get(key)).last();
-    chosen.is_some_and(|plugin| plugin != PLUGIN_PATH)
+    container.variable(PLUGIN_VARIABLE).is_none()
+        && inherited(container, PLUGIN_VARIABLE, maps).is_some_and(|plugin| plugin != PLUGIN_PATH)
+}
+
+fn inherited<'a>(container: &Container, name: &str, maps: &'a ConfigMaps) -> Option<&'a String> {
+    sources(container, name).filter_map(|(map, key)| maps.get(map?)?.get(key)).last()
+}
+
+/// Each `envFrom` that could set a variable: its ConfigMap, if it is one, and the key that would hold the value.
+fn sources<'a>(
+    container: &'a Container,
+    name: &'a str,
+) -> impl Iterator<Item = (Option<&'a String>, &'a str)> {
+    container.env_from.iter().filter_map(|source| {
+        Some((source.config_map_ref.as_ref().map(|map| &map.name), name.strip_prefix(&source.prefix)?))
+    })
 }

@@ -4,7 +4,7 @@ use crate::names::JOB_LABEL;
 use crate::pod::Pod;
 use crate::profile::Run;
 
-use Clue::{Annotation, Label, LabelOrAnnotation, Nothing, OwnerName, OwnerUid, ReplicaSetStem};
+use Clue::{Annotation, Label, LabelOrAnnotation, Nothing, OwnerName, OwnerUid, OwnerUidIf, ReplicaSetStem};
 
 /// Where on a pod something is written.
 #[derive(Clone, Copy)]
@@ -17,6 +17,8 @@ enum Clue {
     OwnerName,
     /// The controlling owner's UID, if it is of the row's kind.
     OwnerUid,
+    /// The same, for an owner whose kind is not the row's name for it.
+    OwnerUidIf(&'static str),
     /// The owning ReplicaSet's name, less the template's hash.
     ReplicaSetStem,
 }
@@ -50,6 +52,7 @@ pub(super) const KINDS: &[Kind] = &[
     kind("LeaderWorkerSet", Label("leaderworkerset.sigs.k8s.io/name")),
     Kind { uid: OwnerUid, ..kind("RayCluster", Label("ray.io/cluster")) },
     Kind {
+        uid: OwnerUidIf("Job"),
         attempt: Annotation("volcano.sh/job-retry-count"),
         ..kind("VolcanoJob", Label("volcano.sh/job-name"))
     },
@@ -57,6 +60,17 @@ pub(super) const KINDS: &[Kind] = &[
     Kind { uid: OwnerUid, ..kind("StatefulSet", OwnerName) },
     kind("Deployment", ReplicaSetStem),
     kind("PodGroup", LabelOrAnnotation("kueue.x-k8s.io/pod-group-name")),
+];
+
+/// The labels of roles that often have no GPU.
+pub(super) const LAUNCHERS: &[(&str, &str)] = &[
+    ("training.kubeflow.org/job-role", "launcher"),
+    ("training.kubeflow.org/replica-type", "launcher"),
+    ("jobset.sigs.k8s.io/replicatedjob-name", "launcher"),
+    ("jobset.sigs.k8s.io/replicatedjob-name", "dataset-initializer"),
+    ("jobset.sigs.k8s.io/replicatedjob-name", "model-initializer"),
+    ("ray.io/node-type", "head"),
+    ("volcano.sh/task-spec", "mpimaster"),
 ];
 
 const fn kind(kind: &'static str, name: Clue) -> Kind {
@@ -93,6 +107,7 @@ impl Kind {
             LabelOrAnnotation(key) => pod.label(key).or(pod.annotation(key))?,
             OwnerName => &owner(self.kind)?.name,
             OwnerUid => &owner(self.kind)?.uid,
+            OwnerUidIf(kind) => &owner(kind)?.uid,
             ReplicaSetStem => {
                 owner("ReplicaSet")?.name.strip_suffix(pod.label("pod-template-hash")?)?.strip_suffix('-')?
             }
@@ -145,7 +160,24 @@ mod tests {
             (jobset.owner("Job", "llama-node-0"), "JobSet", Some("uid-set"), 2),
             (leader.owner("StatefulSet", "llama-0"), "LeaderWorkerSet", None, 0),
             (pod().label("ray.io/cluster", "llama").owner("RayCluster", "llama"), "RayCluster", own, 0),
-            (volcano.owner("Job", "llama"), "VolcanoJob", None, 1),
+            (volcano.owner("Job", "llama"), "VolcanoJob", own, 1),
+            (
+                pod().label("kueue.x-k8s.io/pod-group-name", "sts-1a2b").owner("StatefulSet", "llama"),
+                "StatefulSet",
+                own,
+                0,
+            ),
+            (pod().label("kueue.x-k8s.io/queue-name", "research").owner("Job", "llama"), "Job", own, 0),
+            (
+                pod().label("nodeset.slinky.slurm.net/pod-index", "3").owner("NodeSet", "llama"),
+                "NodeSet",
+                own,
+                0,
+            ),
+            (kubeflow("mpijob-controller").owner("MPIJob", "llama"), "MPIJob", own, 0),
+            (kubeflow("tfjob-controller").owner("TFJob", "llama"), "TFJob", own, 0),
+            (kubeflow("paddlejob-controller").owner("PaddleJob", "llama"), "PaddleJob", own, 0),
+            (kubeflow("xgboostjob-controller").owner("XGBoostJob", "llama"), "XGBoostJob", own, 0),
             (pod().owner("StatefulSet", "llama"), "StatefulSet", own, 0),
             (
                 pod().label("pod-template-hash", "5d8f").owner("ReplicaSet", "llama-5d8f"),

@@ -1,7 +1,10 @@
 //! Which job a pod belongs to. The answer comes from the pod's metadata alone, so that the webhook,
 //! which sees no name or UID yet, and the reconciler agree.
 
+mod attempts;
 mod kinds;
+
+pub(crate) use attempts::Attempts;
 
 use crate::names::{clip, digest};
 use crate::pod::Pod;
@@ -25,6 +28,11 @@ impl Run {
     /// Whether no other pod can belong to this one's job.
     pub(crate) fn is_whole_job(pod: &Pod) -> bool {
         Self::of(pod).kind == "Pod" && pod.controller().is_none() && pod.metadata.generate_name.is_none()
+    }
+
+    /// Whether the pod has a role that starts or serves ranks, and holds some only if it has a GPU.
+    pub(crate) fn is_launcher(pod: &Pod) -> bool {
+        kinds::LAUNCHERS.iter().any(|&(label, role)| pod.label(label) == Some(role))
     }
 
     /// Stands for the job in labels and names. Every run of a job has the same.

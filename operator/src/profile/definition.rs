@@ -1,4 +1,4 @@
-//! The CustomResourceDefinition, made from the Rust types. This is the one module that writes YAML.
+//! The CustomResourceDefinition, made from the Rust types.
 
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
@@ -7,7 +7,7 @@ use super::NcclProfile;
 
 /// The NcclProfile CustomResourceDefinition, as a YAML document.
 fn crd_yaml() -> String {
-    let yaml = serde_yaml::to_string(&definition()).expect("JSON is YAML");
+    let yaml = crate::yaml::write(&definition());
     format!("# Generated from operator/src/profile. Do not edit.\n{yaml}")
 }
 
@@ -73,7 +73,7 @@ mod tests {
             }
             assert!(
                 std::fs::read_to_string(&path).is_ok_and(|committed| committed == crd_yaml()),
-                "{copy} is out of date. Run: REGENERATE=1 cargo test -p ncclscope-operator definition"
+                "{copy} is out of date. Run: REGENERATE=1 cargo test --workspace --lib definition"
             );
         }
     }

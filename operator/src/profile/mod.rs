@@ -1,8 +1,12 @@
 //! The NcclProfile resource: its types, its definition, and which profile a pod belongs to.
 
+mod check;
 #[cfg(test)]
 mod definition;
 mod detection;
+mod mode;
+mod overlap;
+mod pause;
 mod period;
 mod rate;
 mod resources;
@@ -18,10 +22,15 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 
 pub(crate) use detection::Expected;
+pub(crate) use mode::Mode;
+pub(crate) use overlap::Overlap;
+pub(crate) use pause::{Blockage, Pause};
 pub(crate) use period::Period;
-pub(crate) use spec::{Detail, NcclProfile, Spec};
+pub(crate) use selector::Selector;
+pub(crate) use spec::{Detail, LoadBy, NcclProfile, Spec};
 pub(crate) use status::*;
 
+use crate::names::{INJECT_LABEL, hash};
 use crate::pod::{Container, Pod};
 
 /// An NcclProfile as the API server holds it. One that cannot be read must not end the watch that
@@ -34,6 +43,9 @@ pub(crate) struct Profile {
     pub spec: Result<Spec, String>,
     #[serde(default, deserialize_with = "or_default")]
     pub status: Status,
+    /// The installer's switch, which the operator writes here as it reads the profile.
+    #[serde(skip)]
+    pub fleet_mode: Mode,
 }
 
 impl Profile {
@@ -48,7 +60,7 @@ impl Profile {
     /// What its author must mend before it injects anything.
     pub(crate) fn problem(&self) -> Option<String> {
         match &self.spec {
-            Ok(spec) => spec.agent.resources.resolve(false).err(),
+            Ok(spec) => spec.problem(),
             Err(error) => Some(format!("spec: {error}")),
         }
     }
@@ -68,15 +80,32 @@ impl<'a> Policy<'a> {
 
     /// Of the profiles of the pod's namespace, the one that it belongs to.
     pub(crate) fn for_pod(profiles: &'a [Arc<Profile>], pod: &Pod) -> Option<Self> {
-        if pod.has_opted_out() {
-            return None;
+        Self::matching(profiles, pod).min_by_key(|policy| policy.precedence())
+    }
+
+    pub(crate) fn matching(profiles: &'a [Arc<Profile>], pod: &Pod) -> impl Iterator<Item = Self> {
+        (profiles.iter().filter_map(|profile| Self::of(profile)))
+            .filter(|policy| !pod.has_opted_out() && policy.spec.pod_selector.matches(|key| pod.label(key)))
+            .filter(|policy| pod.spec.containers.iter().any(|container| policy.covers(pod, container)))
+    }
+
+    /// Why no profile matches a pod, in the words of the one that comes nearest.
+    pub(crate) fn why_none(profiles: &[Arc<Profile>], pod: &Pod) -> String {
+        let mut policies = profiles.iter().filter_map(|profile| Policy::of(profile));
+        match policies.find(|policy| policy.spec.pod_selector.matches(|key| pod.label(key))) {
+            _ if pod.has_opted_out() => format!("it opts out with the label {INJECT_LABEL}"),
+            None => "its labels do not match spec.podSelector".into(),
+            Some(_)
+                if Run::is_launcher(pod) && !pod.spec.containers.iter().any(|it| pod.asks_for_gpu(it)) =>
+            {
+                "it is a launcher that asks for no GPU, and so holds no rank".into()
+            }
+            Some(policy) if policy.spec.containers.is_empty() => {
+                "no container asks for a GPU. If one gets it in another way, name it in spec.containers"
+                    .into()
+            }
+            Some(_) => "it has none of the containers in spec.containers".into(),
         }
-        profiles
-            .iter()
-            .filter_map(|profile| Self::of(profile))
-            .filter(|policy| policy.spec.pod_selector.matches(|key| pod.label(key)))
-            .filter(|policy| pod.spec.containers.iter().any(|container| policy.covers(container)))
-            .min_by_key(|policy| policy.precedence())
     }
 
     /// The least of these wins.
@@ -84,10 +113,24 @@ impl<'a> Policy<'a> {
         (Reverse(self.spec.priority), self.profile.name())
     }
 
-    pub(crate) fn covers(self, container: &Container) -> bool {
+    /// The more cautious of the profile's and the installer's.
+    pub(crate) fn mode(self) -> Mode {
+        self.spec.mode.max(self.profile.fleet_mode)
+    }
+
+    /// Whether a job is among the `jobPercent` that are profiled.
+    pub(crate) fn chooses(self, run: &Run) -> bool {
+        let namespace = self.profile.metadata.namespace.as_deref().unwrap_or_default();
+        ((hash(&[namespace, &run.kind, &run.name]) % 100) as i64) < self.spec.job_percent
+    }
+
+    pub(crate) fn covers(self, pod: &Pod, container: &Container) -> bool {
+        // A launcher's container often has the name of the workers'.
+        let may_hold_ranks =
+            || !Run::is_launcher(pod) || pod.asks_for_gpu(container) || container.sees_gpus();
         match self.spec.containers.as_slice() {
-            [] => container.asks_for_gpu(),
-            names => names.contains(&container.name),
+            [] => pod.asks_for_gpu(container),
+            names => names.contains(&container.name) && may_hold_ranks(),
         }
     }
 }

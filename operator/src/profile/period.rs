@@ -4,13 +4,18 @@ use std::borrow::Cow;
 use std::fmt;
 use std::time::Duration;
 
-use jiff::SignedDuration;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-/// What both the API server's `duration()` and our parser read, and read alike.
-const PATTERN: &str = "^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$";
+/// What both the API server and our parser read, and read alike, once spaces are taken out.
+const PATTERN: &str =
+    "^([0-9]{1,3}d)?([0-9]{1,5}([.][0-9]{1,2})?h)?([0-9]{1,6}([.][0-9])?m(in)?)?([0-9]{1,7}s(ec)?)?$";
+/// The seconds in such a text, in CEL, whose `duration()` knows no days and only the short units.
+const SECONDS: &str = "(t.contains('d') ? int(t.split('d')[0]) * 86400 : 0) \
+                       + duration('0s' + t.substring(t.indexOf('d') + 1).replace('in', '').replace('ec', '')).getSeconds()";
+const UNITS: [(&str, f64); 6] =
+    [("d", 86400.0), ("h", 3600.0), ("min", 60.0), ("m", 60.0), ("sec", 1.0), ("s", 1.0)];
 
 /// A whole number of seconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -29,12 +34,12 @@ impl Period {
     /// Makes the API server refuse a period outside these bounds.
     pub(super) fn between(least: &'static str, most: &'static str) -> impl FnMut(&mut Schema) {
         move |schema| {
+            let [from, to] = [least, most].map(|text| seconds(text).expect("a bound is a period"));
             let rule = format!(
-                "self != '' && self.matches('{PATTERN}') \
-                 && duration(self) >= duration('{least}') && duration(self) <= duration('{most}')"
+                "[self.replace(' ', '')].all(t, t != '' && t.matches('{PATTERN}') \
+                 && [{SECONDS}].all(s, s >= {from} && s <= {to}))"
             );
-            let message =
-                format!("must be from {least} to {most}, in whole hours, minutes and seconds, as in 1m30s");
+            let message = format!("must be from {least} to {most}, with units of d, h, m or s, as in 1m30s");
             schema.insert("x-kubernetes-validations".into(), json!([{"rule": rule, "message": message}]));
         }
     }
@@ -44,12 +49,21 @@ impl TryFrom<String> for Period {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        text.parse::<SignedDuration>()
-            .ok()
-            .and_then(|duration| duration.as_secs().try_into().ok())
+        seconds(&text)
             .map(Self)
             .ok_or_else(|| format!("{text:?} is not a length of time such as 10s or 1h30m"))
     }
+}
+
+fn seconds(text: &str) -> Option<u64> {
+    let text = text.replace(' ', "");
+    let (mut rest, mut total) = (text.as_str(), None);
+    while !rest.is_empty() {
+        let (number, after) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.')?);
+        let (after, unit) = UNITS.iter().find_map(|(name, unit)| Some((after.strip_prefix(name)?, unit)))?;
+        (rest, total) = (after, Some(total.unwrap_or(0.0) + number.parse::<f64>().ok()? * unit));
+    }
+    total.map(|seconds: f64| seconds.round() as u64)
 }
 
 /// In one unit, which Prometheus reads too.
@@ -85,12 +99,14 @@ mod tests {
 
     #[test]
     fn periods_are_read_as_the_api_server_reads_them() {
-        for (text, seconds) in [("0s", 0), ("90s", 90), ("1m30s", 90), ("007m", 420), ("2160h", 7_776_000)] {
+        let ninety = ["90s", "1m30s", "1m 30s", "1.5m", "1 min 30 sec"].map(|text| (text, 90));
+        let others = [("0s", 0), ("007m", 420), ("2160h", 7_776_000), ("7d", 604_800), ("1d0.35h", 87_660)];
+        for (text, seconds) in ninety.into_iter().chain(others) {
             let period = Period::try_from(text.to_owned()).unwrap();
             assert_eq!(period, Period::seconds(seconds), "{text}");
             assert_eq!(Period::try_from(period.to_string()), Ok(period));
         }
-        for text in ["", "10", "-5s", "soon"] {
+        for text in ["", "10", "-5s", "soon", "500ms", "1M", "1m30"] {
             assert!(Period::try_from(text.to_owned()).is_err(), "{text}");
         }
     }

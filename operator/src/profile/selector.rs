@@ -6,6 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+const VALUES_ADVICE: &str = "In and NotIn need values, and Exists and DoesNotExist take none";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
@@ -24,7 +26,7 @@ pub(crate) struct Selector {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [json!({
     "rule": "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
-    "message": "In and NotIn need values, and Exists and DoesNotExist take none",
+    "message": VALUES_ADVICE,
 })]))]
 struct Requirement {
     /// The label's key.
@@ -49,6 +51,12 @@ enum Operator {
 impl Selector {
     pub(crate) fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+
+    pub(crate) fn problem(&self) -> Option<&'static str> {
+        let is_odd =
+            |it: &Requirement| matches!(it.operator, Operator::In | Operator::NotIn) == it.values.is_empty();
+        self.match_expressions.iter().any(is_odd).then_some(VALUES_ADVICE)
     }
 
     pub(crate) fn matches<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {

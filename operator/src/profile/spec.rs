@@ -7,10 +7,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::detection::Detection;
+use super::mode::Mode;
 use super::period::Period;
 use super::resources::Resources;
 use super::selector::Selector;
 use super::status::Status;
+
+const PERCENT_ADVICE: &str = "must be from 0 to 100: 10 profiles about one job in ten";
+const SEARCH_PATH_ADVICE: &str =
+    "this would replace the image's own value and could stop the job: set it in the pod";
+const OURS_ADVICE: &str = "ncclscope sets this variable itself: remove it";
 
 /// Which pods to profile, and how. Every field is optional: an empty spec profiles each GPU pod of the
 /// namespace. Pods are changed only as they are created.
@@ -25,22 +31,36 @@ use super::status::Status;
 )]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Spec {
+    /// Active, the default, profiles matching pods. DryRun changes no pod, and counts those that match. Off
+    /// changes no pod either, and stops the recording in those that run, for the rest of their processes' lives.
+    pub mode: Mode,
     /// The labels that a pod must have. Defaults to every pod. A pod labelled
     /// ncclscope.dev/inject=false is never profiled.
     pub pod_selector: Selector,
-    /// Of several profiles that match a pod, the highest priority wins, then the first by name.
-    /// Defaults to 0.
+    /// Of several profiles that match a pod, the highest priority wins, then the first by name, whatever
+    /// their modes. Defaults to 0.
     pub priority: i32,
-    /// The names of the containers to profile. Defaults to those that ask for an NVIDIA GPU. Name them
-    /// if they get their GPUs in another way, such as a resource claim.
+    /// The share of matching jobs to profile, for a canary. Whole jobs are chosen, by a hash of their
+    /// namespace, kind and name, so raising it only adds jobs. From 0 to 100, the default.
+    #[schemars(extend("x-kubernetes-validations" = [json!({
+        "rule": "self >= 0 && self <= 100",
+        "message": PERCENT_ADVICE,
+    })]))]
+    pub job_percent: i64,
+    /// The names of the containers to profile. Defaults to those that ask for an NVIDIA GPU, as a
+    /// resource or by a claim. Name them if they get their GPUs in another way, such as privilege.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32), inner(length(min = 1, max = 63)))]
     pub containers: Vec<String>,
     /// How much to record. Links, the default, times operations and links. Operations is cheaper, but
     /// times no links and so finds no slow ones.
     pub detail: Detail,
-    /// More variables for the profiled containers. A container's own value wins, and a container with
-    /// envFrom gets none of these, since they could hide its values.
+    /// How NCCL is led to the plugin. Variable, the default, sets NCCL_PROFILER_PLUGIN, which hides a value
+    /// in the image's ENV. DefaultName puts the plugin in /usr/lib under the name that NCCL tries when
+    /// nothing names a profiler: it yields to the image, and works in NCCL 2.27.3.
+    pub load_by: LoadBy,
+    /// More variables for the profiled containers. A container's own value wins, and so does one that its
+    /// envFrom may hold. A value in the image's ENV does not.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
@@ -59,13 +79,31 @@ pub(crate) struct Spec {
     pub keep_finished_jobs: Period,
 }
 
+impl Spec {
+    /// The API server refuses most of this first, but a profile can also come from a file.
+    pub(super) fn problem(&self) -> Option<String> {
+        let variable = self.env.iter().enumerate().find_map(|(index, variable)| {
+            Some(format!("spec.env[{index}].name: {}: {}", variable.name, variable.problem()?))
+        });
+        let percent =
+            (!(0..=100).contains(&self.job_percent)).then(|| format!("spec.jobPercent: {PERCENT_ADVICE}"));
+        variable
+            .or(percent)
+            .or(self.pod_selector.problem().map(|problem| format!("spec.podSelector: {problem}")))
+            .or_else(|| self.agent.resources.resolve(false).err())
+    }
+}
+
 impl Default for Spec {
     fn default() -> Self {
         Self {
+            mode: Mode::Active,
             pod_selector: Selector::default(),
             priority: 0,
+            job_percent: 100,
             containers: Vec::new(),
             detail: Detail::Links,
+            load_by: LoadBy::Variable,
             env: Vec::new(),
             agent: Agent::default(),
             detection: Detection::default(),
@@ -82,6 +120,12 @@ pub(crate) enum Detail {
     Operations,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) enum LoadBy {
+    Variable,
+    DefaultName,
+}
+
 /// An environment variable.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Variable {
@@ -90,11 +134,11 @@ pub(crate) struct Variable {
     #[schemars(extend("x-kubernetes-validations" = [
         json!({
             "rule": "!self.startsWith('LD_') && !(self in ['PATH', 'PYTHONPATH'])",
-            "message": "this would replace the image's own value and could stop the job: set it in the pod",
+            "message": SEARCH_PATH_ADVICE,
         }),
         json!({
             "rule": "!(self in ['NCCL_PROFILER_PLUGIN', 'NCCL_SCOPE_DIR'])",
-            "message": "ncclscope sets this variable itself: remove it",
+            "message": OURS_ADVICE,
         }),
     ]))]
     pub name: String,
@@ -102,6 +146,20 @@ pub(crate) struct Variable {
     #[serde(default)]
     #[schemars(length(max = 4096), regex(pattern = r"^[^\x00]*$"))]
     pub value: String,
+}
+
+impl Variable {
+    fn problem(&self) -> Option<&'static str> {
+        let name = self.name.as_str();
+        let is_a_name = name.starts_with(|c: char| !c.is_ascii_digit())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        match name {
+            _ if name.starts_with("LD_") => Some(SEARCH_PATH_ADVICE),
+            "PATH" | "PYTHONPATH" => Some(SEARCH_PATH_ADVICE),
+            "NCCL_PROFILER_PLUGIN" | "NCCL_SCOPE_DIR" => Some(OURS_ADVICE),
+            _ => (!is_a_name).then_some("must be letters, digits and underscores, with no digit first"),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -5,13 +5,15 @@ use ncclscope_model::Finding;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::{Overlap, Pause};
+
 /// What the operator sees. Lists are capped, worst first; the totals are not.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Status {
     /// The generation of the spec that this status describes.
     pub observed_generation: i64,
-    /// Ready: new pods are injected. Degraded: a running job has an open finding. Provisioned: no
+    /// Ready: the policy is in force. Paused: pauses is not empty. Degraded: a running job has an open finding. Provisioned: no
     /// dashboard or scrape configuration was refused. RatesApplied: detection.links.expected is in force.
     /// Stalled: the spec needs an edit.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -20,6 +22,13 @@ pub(crate) struct Status {
     /// The unfinished pods that belong to this profile.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pods: Option<Pods>,
+    /// Up to 10 other profiles that match some of the same pods, and which of the two has those pods.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub overlaps: Vec<Overlap>,
+    /// Up to 10 ways in which our containers have kept a pod from starting. Pods that could meet the same
+    /// fate are not injected while it is listed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pauses: Vec<Pause>,
     /// How long the lists would be without their caps.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub totals: Option<Totals>,
@@ -131,6 +140,9 @@ pub(crate) struct JobStatus {
     /// The UID of its Grafana dashboard, which is at /d/UID.
     #[serde(default, rename = "dashboardUID", skip_serializing_if = "Option::is_none")]
     pub dashboard_uid: Option<String>,
+    /// The ConfigMap whose record.json has all its findings, and the rates that its links have reached.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub record: Option<String>,
     /// When its last pod ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub finished_at: Option<Timestamp>,
@@ -163,4 +175,8 @@ pub(crate) struct JobFinding {
     pub job: Run,
     #[serde(flatten)]
     pub finding: Finding,
+    /// Of a Hang or StalledLink: what the ranks were doing as it was found, the smallest group first. Only the first 5
+    /// such findings have it here, and the job's record has it too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub whereabouts: Vec<String>,
 }

@@ -6,7 +6,8 @@ use ncclscope_dashboards::JobDashboard;
 use serde_json::{Value, json};
 
 use super::keeper::Order;
-use super::object_name;
+use super::{MANAGED_BY_LABEL, object_name};
+use crate::names::{JOB_ID_LABEL, MANAGER};
 use crate::profile::Run;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -37,8 +38,12 @@ impl Order for Dashboard {
         ApiResource::erase::<ConfigMap>(&())
     }
 
-    fn job_name(&self) -> &str {
-        &self.name
+    fn selector() -> String {
+        JOB_ID_LABEL.into()
+    }
+
+    fn name(&self, id: &str) -> String {
+        object_name(&self.name, id)
     }
 
     fn contents(&self, id: &str) -> Value {
@@ -48,7 +53,7 @@ impl Order for Dashboard {
         let key = format!("{}.json", object_name(name, id));
         json!({
             "metadata": {
-                "labels": {"grafana_dashboard": "1"},
+                "labels": {"grafana_dashboard": "1", JOB_ID_LABEL: id, MANAGED_BY_LABEL: MANAGER},
                 // The sidecar's default annotation, and the one that it is most often set to.
                 "annotations": {"k8s-sidecar-target-directory": folder, "grafana_folder": folder},
             },

@@ -13,9 +13,9 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::object_name;
+use crate::metrics::OWN;
 use crate::mirror::Mirror;
-use crate::names::{JOB_ID_LABEL, MANAGER, digest};
+use crate::names::{MANAGER, digest};
 use crate::profile::NcclProfile;
 use crate::task::{Task, call, is_not_found};
 
@@ -27,14 +27,18 @@ const RETRY_AFTER: Duration = Duration::from_secs(30);
 /// A small description of a job's object.
 pub(super) trait Order: Clone + PartialEq + Send + Sync + 'static {
     fn resource() -> ApiResource;
-    fn job_name(&self) -> &str;
-    /// The object, without what all kinds share: type, name, owner and our own labels.
+    /// Selects the objects of this kind of order, by a label in their contents.
+    fn selector() -> String;
+    fn name(&self, id: &str) -> String;
+    /// The object, without what all kinds share: type, name and owner.
     fn contents(&self, id: &str) -> Value;
 }
 
-/// By job id.
+/// By the id of the job, or of its run.
 pub(super) type Orders<O> = BTreeMap<String, (OwnerReference, O)>;
 type Refusals = BTreeMap<String, String>;
+/// Orders, with the version of the object that was found to match. Rendering each to compare it takes long.
+type Fulfilled<O> = BTreeMap<String, ((OwnerReference, O), Option<String>)>;
 
 pub(super) struct Keeper<O> {
     /// `None` until the first order, so that nothing is removed before the jobs are known.
@@ -49,14 +53,18 @@ impl<O: Order> Keeper<O> {
         let (orders, mut ordered) = watch::channel(None::<Arc<Orders<O>>>);
         let (report, refusals) = watch::channel(Refusals::new());
         let task = Task::spawn(async move {
-            let ours = watcher::Config::default().labels(JOB_ID_LABEL);
-            let mut existing = Mirror::start(api.clone(), O::resource(), ours, |_| {});
+            let ours = watcher::Config::default().labels(&O::selector());
+            let mut existing = Mirror::sifting(vec![api.clone()], ours, |object: &mut DynamicObject| {
+                condense(&mut object.data);
+                true
+            });
+            let mut fulfilled = Fulfilled::new();
             existing.filled().await;
             loop {
                 let orders = ordered.borrow_and_update().clone();
                 let mut settled = true;
                 if let Some(orders) = orders {
-                    let refusals = fulfil(&api, &orders, &existing.all()).await;
+                    let refusals = fulfil(&api, &orders, &existing.all(), &mut fulfilled).await;
                     settled = refusals.is_empty();
                     report.send_replace(refusals);
                 }
@@ -84,8 +92,10 @@ async fn fulfil<O: Order>(
     api: &Api<DynamicObject>,
     orders: &Orders<O>,
     existing: &[Arc<DynamicObject>],
+    fulfilled: &mut Fulfilled<O>,
 ) -> Refusals {
-    let mut existing: BTreeMap<_, _> = existing.iter().map(|object| (object.name_any(), object)).collect();
+    fulfilled.retain(|id, (order, _)| orders.get(id) == Some(order));
+    let mut existing: BTreeMap<_, _> = existing.iter().map(|object| (object.name_any(), &**object)).collect();
     let mut refusals = Refusals::new();
     let mut refuse = |id: &str, verb: &str, name: &str, error: anyhow::Error| {
         let refusal = format!("cannot {verb} the {} {name}: {error:#}", O::resource().kind);
@@ -94,21 +104,33 @@ async fn fulfil<O: Order>(
     };
 
     for (id, (owner, order)) in orders {
-        let name = object_name(order.job_name(), id);
-        let wanted = render(id, owner, order);
-        if existing.remove(&name).is_some_and(|object| covers(&json!(**object), &wanted)) {
+        let name = order.name(id);
+        let object = existing.remove(&name);
+        let version = object.and_then(|object| object.resource_version());
+        if fulfilled.get(id).is_some_and(|(_, matched)| *matched == version) {
             continue;
         }
-        let patch = Patch::Apply(typed::<O>(wanted));
-        if let Err(error) = call(api.patch(&name, &PatchParams::apply(MANAGER).force(), &patch)).await {
-            refuse(id, "write", &name, error);
+        let wanted = render(id, owner, order);
+        let version = match object {
+            Some(object) if matches(object, wanted.clone()) => Ok(version),
+            _ => {
+                let (signed, patch) = (PatchParams::apply(MANAGER).force(), Patch::Apply(typed::<O>(wanted)));
+                let outcome = call(api.patch(&name, &signed, &patch)).await;
+                OWN.count_write(&O::resource().kind, &outcome);
+                outcome.map(|object| object.resource_version())
+            }
+        };
+        match version {
+            Ok(version) => drop(fulfilled.insert(id.clone(), ((owner.clone(), order.clone()), version))),
+            Err(error) => refuse(id, "write", &name, error),
         }
     }
 
     // Others' controllers copy a pod's labels to their own objects, so the label alone proves nothing.
-    let is_ours = |owner: &OwnerReference| owner.kind == NcclProfile::kind(&());
-    for (name, _) in existing.iter().filter(|(_, object)| object.owner_references().iter().any(is_ours)) {
-        match call(api.delete(name, &DeleteParams::default())).await {
+    for (name, _) in existing.iter().filter(|(_, object)| profile_that_owns(**object).is_some()) {
+        let outcome = call(api.delete(name, &DeleteParams::default())).await;
+        OWN.count_write(&O::resource().kind, &outcome);
+        match outcome {
             Err(error) if !is_not_found(&error) => refuse(name, "delete", name, error),
             _ => {}
         }
@@ -116,16 +138,30 @@ async fn fulfil<O: Order>(
     refusals
 }
 
+fn matches(object: &DynamicObject, mut wanted: Value) -> bool {
+    condense(&mut wanted);
+    covers(&json!(object), &wanted)
+}
+
 fn render<O: Order>(id: &str, owner: &OwnerReference, order: &O) -> Value {
     let mut object = order.contents(id);
     let digest = digest(&[&object.to_string()]);
     let metadata = &mut object["metadata"];
-    metadata["name"] = json!(object_name(order.job_name(), id));
+    metadata["name"] = json!(order.name(id));
     metadata["ownerReferences"] = json!([owner]);
-    metadata["labels"][JOB_ID_LABEL] = json!(id);
-    metadata["labels"]["app.kubernetes.io/managed-by"] = json!(MANAGER);
     metadata["annotations"][DIGEST_ANNOTATION] = json!(digest);
     object
+}
+
+/// Replaces a ConfigMap's files by their digest, so that a thousand dashboards take little memory.
+fn condense(object: &mut Value) {
+    for field in ["data", "binaryData"] {
+        object.get_mut(field).into_iter().for_each(|files| *files = json!(digest(&[&files.to_string()])));
+    }
+}
+
+pub(super) fn profile_that_owns(object: &impl ResourceExt) -> Option<&OwnerReference> {
+    object.owner_references().iter().find(|owner| owner.kind == NcclProfile::kind(&()))
 }
 
 /// Left until after comparing, since the items of a list come without their type.

@@ -1,10 +1,12 @@
-//! Gives each job a dashboard and a way to be scraped. The objects belong to the job's profile, so
+//! Gives each job a dashboard, a way to be scraped and a stored record. The objects belong to the job's profile, so
 //! Kubernetes removes them with it, and no finalizer is needed.
 
+mod archive;
 mod dashboard;
 pub(crate) mod discovery;
 mod keeper;
 mod monitor;
+mod replicas;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,9 +14,12 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 
+pub(crate) use archive::{read_records, record_name, run_id};
 pub(crate) use dashboard::dashboard_uid;
 pub(crate) use monitor::MonitorSupport;
+pub(crate) use replicas::Replicas;
 
+use self::archive::{Archive, Dossier};
 use self::dashboard::Dashboard;
 use self::discovery::Target;
 use self::keeper::{Keeper, Orders};
@@ -22,40 +27,59 @@ use self::monitor::Monitor;
 use crate::ledger::Ledger;
 use crate::operator::Context;
 use crate::profile::{Policy, Profile};
+use crate::reach::Reach;
 use crate::survey::Survey;
+
+/// On dashboards and monitors, by which people select those. Records have a label of their own.
+const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
 
 /// What the API server refused, by job id.
 #[derive(Debug, Default)]
 pub(crate) struct Failures {
     pub dashboards: BTreeMap<String, String>,
     pub monitors: BTreeMap<String, String>,
+    /// By run id.
+    pub records: BTreeMap<String, String>,
 }
 
-/// One namespace's dashboards and monitors.
+/// One namespace's dashboards, monitors and records.
 pub(crate) struct Provisioner {
     context: Arc<Context>,
     namespace: String,
     dashboards: Keeper<Dashboard>,
+    archive: Archive,
+    records: Keeper<Dossier>,
     /// Only while the cluster has their CRD.
     monitors: Option<Keeper<Monitor>>,
 }
 
 impl Provisioner {
     pub(crate) fn new(context: Arc<Context>, namespace: &str) -> Self {
-        let dashboards = Keeper::start(&context.client, namespace);
-        Self { context, namespace: namespace.into(), dashboards, monitors: None }
+        let (dashboards, records) =
+            (Keeper::start(&context.client, namespace), Keeper::start(&context.client, namespace));
+        Self {
+            context,
+            namespace: namespace.into(),
+            dashboards,
+            archive: Archive::default(),
+            records,
+            monitors: None,
+        }
     }
 
     /// Asks for the objects that the ledger's jobs need, and returns what has been refused so far.
     pub(crate) fn provide(&mut self, profiles: &[Arc<Profile>], ledger: &Ledger) -> Failures {
-        let config = &self.context.config;
-        let (mut dashboards, mut monitors) = (Orders::new(), Orders::new());
+        let (config, now) = (&self.context.config, self.context.clock.now());
+        let (mut dashboards, mut monitors, mut records) = (Orders::new(), Orders::new(), Orders::new());
         let mut policies: Vec<_> = profiles.iter().filter_map(|profile| Policy::of(profile)).collect();
         policies.sort_by_key(|policy| policy.precedence());
         for Policy { profile, spec } in policies {
             let owner: OwnerReference = profile.controller_owner_ref(&()).expect("a stored object has a UID");
             let owner = OwnerReference { block_owner_deletion: None, ..owner };
-            for (run, _) in ledger.jobs_of(profile) {
+            for (run, record) in ledger.jobs_of(profile) {
+                if let Some(dossier) = self.archive.dossier(run, record, now) {
+                    records.insert(run_id(run), (owner.clone(), dossier));
+                }
                 let id = run.job_id(&self.namespace);
                 if spec.grafana.enabled {
                     let dashboard = Dashboard::new(&self.namespace, run, &spec.grafana.folder);
@@ -71,19 +95,21 @@ impl Provisioner {
             }
         }
 
+        self.archive.retain(|run| ledger.has(run));
         if self.context.monitors.is_installed() != self.monitors.is_some() {
             self.monitors =
                 self.monitors.is_none().then(|| Keeper::start(&self.context.client, &self.namespace));
         }
         Failures {
             dashboards: self.dashboards.order(dashboards),
+            records: self.records.order(records),
             monitors: self.monitors.as_ref().map(|keeper| keeper.order(monitors)).unwrap_or_default(),
         }
     }
 
     pub(crate) fn targets(&self, survey: &Survey<'_>, failures: &Failures) -> Vec<Target> {
         let makes_monitors = self.monitors.is_some() && !self.context.config.no_pod_monitors;
-        discovery::targets(&self.namespace, survey, |id| {
+        discovery::targets(&self.namespace, survey, &Reach::of(&self.context.config), |id| {
             makes_monitors && !failures.monitors.contains_key(id)
         })
     }

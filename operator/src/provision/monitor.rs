@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::keeper::Order;
+use super::{MANAGED_BY_LABEL, object_name};
 use crate::names::*;
 use crate::profile::Period;
 use crate::task::{Task, call, is_not_found};
@@ -27,13 +28,19 @@ impl Order for Monitor {
         ApiResource::from_gvk(&GroupVersionKind::gvk("monitoring.coreos.com", "v1", "PodMonitor"))
     }
 
-    fn job_name(&self) -> &str {
-        &self.name
+    fn selector() -> String {
+        JOB_ID_LABEL.into()
+    }
+
+    fn name(&self, id: &str) -> String {
+        object_name(&self.name, id)
     }
 
     fn contents(&self, id: &str) -> Value {
+        let mut labels = self.labels.clone();
+        labels.extend([(JOB_ID_LABEL.into(), id.into()), (MANAGED_BY_LABEL.into(), MANAGER.into())]);
         json!({
-            "metadata": {"labels": self.labels},
+            "metadata": {"labels": labels},
             "spec": {
                 "selector": {"matchLabels": {JOB_ID_LABEL: id}},
                 "podMetricsEndpoints": [{"interval": self.interval, "relabelings": relabelings()}],

@@ -3,11 +3,13 @@
 use jiff::Timestamp;
 
 use super::{Entry, LONGEST_MESSAGE, Seen, gaps, words};
+use crate::clock::whole_seconds;
 use crate::ledger::Record;
 use crate::names::clip;
 use crate::nodes::NodeAccess;
 use crate::profile::Truth::{False, True, Unknown};
-use crate::profile::{Condition, Phase, Pods, Profile, Run, Truth};
+use crate::profile::{Condition, Mode, Pause, Phase, Pods, Policy, Profile, Run, Truth};
+use crate::provision::run_id;
 
 type Verdict = (Truth, String, String);
 
@@ -17,15 +19,21 @@ pub(super) fn all(
     seen: &Seen<'_>,
     jobs: &[(&Run, &Record)],
     pods: &Pods,
+    pauses: &[Pause],
     live: &[&Entry<'_>],
     now: Timestamp,
 ) -> Vec<Condition> {
+    let ready = ready(profile, seen, pauses);
+    // Waiting mends neither of these, so a GitOps tool should fail at once.
+    let is_stalled = ["InvalidSpec", "NamespaceExcluded"].contains(&ready.1.as_str());
+    let stalled = is_stalled.then(|| verdict(True, &ready.1, &ready.2));
     let verdicts = [
-        ("Ready", Some(ready(profile, seen))),
+        ("Ready", Some(ready)),
+        ("Paused", pauses.first().map(|pause| paused(True, pause))),
         ("Degraded", Some(degraded(seen, jobs, pods, live))),
         ("Provisioned", Some(provisioned(seen, jobs))),
         ("RatesApplied", rates_applied(profile, seen.node_access)),
-        ("Stalled", profile.problem().map(|problem| verdict(True, "InvalidSpec", problem))),
+        ("Stalled", stalled),
     ];
     let condition = |(name, verdict): (&str, Option<Verdict>)| {
         let (status, reason, message) = verdict?;
@@ -43,7 +51,9 @@ pub(super) fn all(
     verdicts.into_iter().filter_map(condition).collect()
 }
 
-fn ready(profile: &Profile, seen: &Seen<'_>) -> Verdict {
+fn ready(profile: &Profile, seen: &Seen<'_>, pauses: &[Pause]) -> Verdict {
+    let mode = Policy::of(profile).map_or(Mode::Active, Policy::mode);
+    let whose = if profile.fleet_mode == mode { "the installer's mode" } else { "spec.mode" };
     if let Some(problem) = profile.problem() {
         verdict(False, "InvalidSpec", problem)
     } else if seen.is_excluded {
@@ -52,11 +62,21 @@ fn ready(profile: &Profile, seen: &Seen<'_>) -> Verdict {
             "NamespaceExcluded",
             "ncclscope changes no pod in this namespace: run the job in another",
         )
+    } else if mode == Mode::Off {
+        verdict(True, "Off", format!("{whose} is Off: no pod is changed, and those that run stop recording"))
     } else if let Some(problem) = &seen.webhook_problem {
         verdict(False, "WebhookUnavailable", problem)
+    } else if mode == Mode::DryRun {
+        verdict(True, "DryRun", format!("{whose} is DryRun: matching pods are counted, and not changed"))
+    } else if let Some(pause) = pauses.iter().find(|pause| pause.requests.is_none()) {
+        paused(False, pause)
     } else {
         verdict(True, "Injecting", "matching pods are profiled as they are created")
     }
+}
+
+fn paused(status: Truth, pause: &Pause) -> Verdict {
+    verdict(status, &format!("{:?}", pause.reason), &pause.message)
 }
 
 fn degraded(seen: &Seen<'_>, jobs: &[(&Run, &Record)], pods: &Pods, live: &[&Entry<'_>]) -> Verdict {
@@ -72,8 +92,8 @@ fn degraded(seen: &Seen<'_>, jobs: &[(&Run, &Record)], pods: &Pods, live: &[&Ent
         Some((run, _)) => {
             verdict(Unknown, "NoData", format!("{} {} is not reporting: see pods.gaps", run.kind, run.name))
         }
-        None if gaps::has_unreachable(pods) => {
-            verdict(Unknown, "NoData", "some agents cannot be read: see pods.gaps")
+        None if gaps::hide_ranks(pods) => {
+            verdict(Unknown, "NoData", "some agents cannot be read, or are switched off: see pods.gaps")
         }
         None => verdict(False, "NoFindings", "no running job has an open finding"),
     }
@@ -82,11 +102,15 @@ fn degraded(seen: &Seen<'_>, jobs: &[(&Run, &Record)], pods: &Pods, live: &[&Ent
 fn provisioned(seen: &Seen<'_>, jobs: &[(&Run, &Record)]) -> Verdict {
     let failure = jobs.iter().find_map(|(run, _)| {
         let id = run.job_id(seen.namespace);
-        seen.failures.dashboards.get(&id).or(seen.failures.monitors.get(&id))
+        seen.failures
+            .dashboards
+            .get(&id)
+            .or(seen.failures.monitors.get(&id))
+            .or_else(|| seen.failures.records.get(&run_id(run)))
     });
     match failure {
         Some(failure) => verdict(False, "Refused", failure),
-        None => verdict(True, "Provisioned", "no dashboard or scrape configuration was refused"),
+        None => verdict(True, "Provisioned", "no dashboard, scrape configuration or record was refused"),
     }
 }
 
@@ -110,8 +134,4 @@ fn rates_applied(profile: &Profile, nodes: NodeAccess) -> Option<Verdict> {
 
 fn verdict(status: Truth, reason: &str, message: impl Into<String>) -> Verdict {
     (status, reason.into(), message.into())
-}
-
-fn whole_seconds(time: Timestamp) -> Timestamp {
-    Timestamp::from_second(time.as_second()).unwrap_or(time)
 }

@@ -1,6 +1,8 @@
 //! The Events that a change of status calls for. They come from comparing two statuses, so an operator
 //! that restarts repeats none.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use k8s_openapi::api::events::v1::Event;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -9,17 +11,18 @@ use kube::api::ObjectMeta;
 
 use super::{LONGEST_MESSAGE, words};
 use crate::names::clip;
+use crate::pod::Pod;
 use crate::profile::{JobFinding, Profile, Status};
 
 /// For one write. A failed switch can open many findings at once.
 const MOST_EVENTS: usize = 10;
 
-/// For the change from the profile's stored status to `current`.
-pub(crate) fn announce(profile: &Profile, current: &Status, now: Timestamp) -> Vec<Event> {
+/// For the change from the profile's stored status to `current`. Each goes on the profile, and on the pods that it names.
+pub(crate) fn announce(profile: &Profile, current: &Status, pods: &[Arc<Pod>], now: Timestamp) -> Vec<Event> {
     // An older finding that a full list had no place for is not new when it gets one.
     let listed = profile.status.findings.iter().map(|stored| stored.finding.detected_at);
     let new_after = listed.max().filter(|_| super::omits_open_findings(&profile.status));
-    let news = current.findings.iter().filter_map(|JobFinding { job, finding }| {
+    let news = current.findings.iter().filter_map(|JobFinding { job, finding, .. }| {
         let stored = profile.status.findings.iter().find(|stored| {
             (&stored.job, &stored.finding.id, stored.finding.detected_at)
                 == (job, &finding.id, finding.detected_at)
@@ -34,7 +37,7 @@ pub(crate) fn announce(profile: &Profile, current: &Status, now: Timestamp) -> V
                 }
                 _ => return None,
             };
-        Some(Event {
+        let event = Event {
             metadata: ObjectMeta { generate_name: Some("ncclscope-".into()), ..ObjectMeta::default() },
             regarding: Some(profile.object_ref(&())),
             type_: Some(severity.into()),
@@ -45,7 +48,16 @@ pub(crate) fn announce(profile: &Profile, current: &Status, now: Timestamp) -> V
             reporting_controller: Some("ncclscope.dev/operator".into()),
             reporting_instance: Some("operator".into()),
             ..Event::default()
-        })
+        };
+        let places = || [&finding.from, &finding.to, &finding.at].into_iter().flatten();
+        // A later pod of the same name is not the one that it was found in.
+        let named = pods.iter().filter(|pod| {
+            places().any(|place| place.pod.as_deref() == Some(pod.name()))
+                && pod.created_at() <= Some(finding.detected_at)
+        });
+        let on_pods: Vec<_> =
+            named.map(|pod| Event { regarding: Some(pod.object_ref(&())), ..event.clone() }).collect();
+        Some([event].into_iter().chain(on_pods))
     });
-    news.take(MOST_EVENTS).collect()
+    news.take(MOST_EVENTS).flatten().collect()
 }

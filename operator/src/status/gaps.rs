@@ -2,29 +2,38 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
+use ncclscope_model::BlindSpot;
+
 use super::Seen;
 use crate::collect::Contact;
 use crate::inject::Obstacle;
-use crate::profile::{Gap, Pods, Profile};
+use crate::names::AGENT_CONTAINER;
+use crate::pod::Pod;
+use crate::profile::{Blockage, Gap, Mode, Pods, Profile};
 use crate::survey::Member;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Reason {
+    Blocked(Blockage),
     Skipped(Obstacle),
     StartedBeforeProfile,
     MissedByWebhook,
     Starting,
+    AgentCrashed,
+    NetworkBlocked,
     AgentUnreachable,
     NcclNotStarted,
+    Blind(BlindSpot),
 }
 
-pub(super) fn count(profile: &Profile, seen: &Seen<'_>) -> Pods {
+pub(super) fn count(profile: &Profile, seen: &Seen<'_>, now: Timestamp) -> Pods {
     let mut pods = Pods::default();
     let mut gaps: BTreeMap<Reason, (usize, &str)> = BTreeMap::new();
     for member in seen.survey.members.iter().filter(|member| member.policy.profile.uid() == profile.uid()) {
         pods.matched += 1;
         pods.injected += usize::from(member.pod.is_injected());
-        match Reason::of(member, seen) {
+        match Reason::of(member, seen, now) {
             None => pods.reporting += 1,
             Some(reason) => {
                 let (count, example) = gaps.entry(reason).or_insert((0, member.pod.name()));
@@ -36,46 +45,85 @@ pub(super) fn count(profile: &Profile, seen: &Seen<'_>) -> Pods {
     pods
 }
 
-pub(super) fn has_unreachable(pods: &Pods) -> bool {
-    pods.gaps.iter().any(|gap| gap.reason == Reason::AgentUnreachable.name())
+/// Whether some pods may be running ranks of which we hear nothing.
+pub(super) fn hide_ranks(pods: &Pods) -> bool {
+    let cut_off = [Reason::AgentCrashed, Reason::NetworkBlocked, Reason::AgentUnreachable];
+    let switched_off = [Reason::Skipped(Obstacle::Off), Reason::Blind(BlindSpot::SwitchedOff)];
+    let names: Vec<_> = cut_off.into_iter().chain(switched_off).map(Reason::name).collect();
+    pods.gaps.iter().any(|gap| names.contains(&gap.reason))
+}
+
+/// Whether nothing explains why a pod was not injected.
+pub(crate) fn was_missed(member: &Member<'_>) -> bool {
+    !member.pod.is_injected() && Reason::not_injected(member) == Reason::MissedByWebhook
+}
+
+fn agent_is_down(pod: &Pod) -> bool {
+    let state = pod.state_of_init_container(AGENT_CONTAINER);
+    state.and_then(|state| state.waiting.as_ref()).is_some_and(|waiting| waiting.reason == "CrashLoopBackOff")
 }
 
 impl Reason {
-    fn of(Member { pod, policy, run }: &Member<'_>, seen: &Seen<'_>) -> Option<Self> {
+    fn not_injected(Member { pod, policy, .. }: &Member<'_>) -> Self {
+        let is_older = pod.metadata.creation_timestamp < policy.profile.metadata.creation_timestamp;
+        let otherwise = if is_older { Self::StartedBeforeProfile } else { Self::MissedByWebhook };
+        Obstacle::noted_on(pod).or_else(|| Obstacle::find(pod, *policy)).map_or(otherwise, Self::Skipped)
+    }
+
+    fn of(member: &Member<'_>, seen: &Seen<'_>, now: Timestamp) -> Option<Self> {
+        let Member { pod, policy, run, .. } = member;
         if !pod.is_injected() {
-            let is_older = pod.metadata.creation_timestamp < policy.profile.metadata.creation_timestamp;
-            let otherwise = if is_older { Self::StartedBeforeProfile } else { Self::MissedByWebhook };
-            let obstacle = Obstacle::noted_on(pod).or_else(|| Obstacle::find(pod, *policy));
-            return Some(obstacle.map_or(otherwise, Self::Skipped));
+            return Some(Self::not_injected(member));
+        }
+        if let Some(blockage) = Blockage::of(pod, now) {
+            return Some(Self::Blocked(blockage));
         }
         match seen.outlooks.get(run).and_then(|outlook| outlook.contacts.get(pod.uid())) {
             Some(Contact::Reporting) => None,
+            Some(Contact::Idle | Contact::Blind { .. }) if policy.mode() == Mode::Off => {
+                Some(Self::Skipped(Obstacle::Off))
+            }
+            _ if agent_is_down(pod) => Some(Self::AgentCrashed),
+            Some(Contact::Blocked) if pod.is_running() => Some(Self::NetworkBlocked),
+            Some(&Contact::Blind { reason, .. }) => Some(Self::Blind(reason)),
             Some(Contact::Idle) if pod.is_running() => Some(Self::NcclNotStarted),
             Some(Contact::Unreachable) if pod.is_running() => Some(Self::AgentUnreachable),
-            None if pod.is_running() && pod.agent_address().is_none() => Some(Self::AgentUnreachable),
+            None if pod.is_running() && seen.reach.agent_of(pod).is_none() => Some(Self::AgentUnreachable),
             _ => Some(Self::Starting),
         }
     }
 
     fn gap(self, count: usize, example: &str) -> Gap {
         let message = match self {
+            Self::Blocked(_) => "our containers keep the pod from starting: delete it, and see status.pauses",
             Self::Skipped(obstacle) => obstacle.message(),
             Self::StartedBeforeProfile => "the pod is older than the profile: create it again to profile it",
             Self::MissedByWebhook => {
-                "the pod did not match when it was created, or the operator did not answer: create it again"
+                "when the pod was created the profile did not apply to it, or the operator did not answer: create it again"
             }
             Self::Starting => "the pod is not running yet, or has only just started",
-            Self::AgentUnreachable => {
-                "the operator cannot read the pod's agent: see the operator's log, and any NetworkPolicy"
+            Self::AgentCrashed => {
+                "the agent keeps ending: see its log, and its memory in spec.agent.resources"
             }
-            Self::NcclNotStarted => "no process has loaded the plugin: NCCL has not started, or is too old",
+            Self::NetworkBlocked => {
+                "connections to the agent are dropped, as by a NetworkPolicy: let the operator reach ports 61000 to 64999"
+            }
+            Self::AgentUnreachable => {
+                "the operator cannot read the pod's agent: see the agent's log, the operator's, and any NetworkPolicy"
+            }
+            Self::NcclNotStarted => {
+                "no process has loaded the plugin: NCCL has not started, or is older than 2.23. For 2.27.3, and ranks that lose their environment, set spec.loadBy to DefaultName"
+            }
+            Self::Blind(reason) => reason.message(),
         };
         Gap { reason: self.name(), message: message.into(), count, example: example.into() }
     }
 
     fn name(self) -> String {
         match self {
+            Self::Blocked(blockage) => format!("{blockage:?}"),
             Self::Skipped(obstacle) => obstacle.name(),
+            Self::Blind(reason) => format!("{reason:?}"),
             other => format!("{other:?}"),
         }
     }

@@ -3,6 +3,7 @@
 mod conditions;
 pub(crate) mod events;
 mod gaps;
+mod overlaps;
 pub(crate) mod pacing;
 #[cfg(test)]
 mod tests;
@@ -13,17 +14,22 @@ use std::cmp::Reverse;
 use jiff::Timestamp;
 use ncclscope_model::{Finding, Place};
 
+pub(crate) use self::gaps::was_missed;
 use crate::collect::Outlooks;
+use crate::config::Image;
+use crate::inject;
 use crate::ledger::{Ledger, Record};
 use crate::names::clip;
 use crate::nodes::NodeAccess;
 use crate::profile::{JobFinding, JobStatus, Phase, Profile, Run, Status, Totals};
-use crate::provision::{Failures, dashboard_uid};
+use crate::provision::{Failures, dashboard_uid, record_name, run_id};
+use crate::reach::Reach;
 use crate::survey::Survey;
 
 const MOST_JOBS: usize = 50;
 const MOST_FINDINGS: usize = 50;
 const MOST_DEGRADED_LINKS: usize = 20;
+const MOST_WHEREABOUTS: usize = 5;
 const LONGEST_MESSAGE: usize = 1024;
 const LONGEST_DEVICE_NAME: usize = 64;
 const MOST_NICS: usize = 8;
@@ -38,7 +44,10 @@ pub(crate) struct Seen<'a> {
     /// Whether the installer keeps the webhook out of this namespace.
     pub is_excluded: bool,
     pub webhook_problem: Option<String>,
+    /// The one that pods are given.
+    pub image: &'a Image,
     pub node_access: NodeAccess,
+    pub reach: Reach,
 }
 
 /// A finding, with its job.
@@ -46,6 +55,7 @@ struct Entry<'a> {
     run: &'a Run,
     job_has_finished: bool,
     finding: &'a Finding,
+    whereabouts: &'a [String],
 }
 
 pub(crate) fn describe(profile: &Profile, seen: &Seen<'_>, now: Timestamp) -> Status {
@@ -54,11 +64,14 @@ pub(crate) fn describe(profile: &Profile, seen: &Seen<'_>, now: Timestamp) -> St
     let open: Vec<_> =
         findings.iter().filter(|entry| entry.finding.is_open() && !entry.job_has_finished).collect();
     let links = || open.iter().copied().filter(|entry| entry.finding.kind.blames_network());
-    let pods = gaps::count(profile, seen);
+    let pods = gaps::count(profile, seen, now);
+    let pauses = inject::pauses(profile, seen.survey, seen.image, now);
     Status {
         observed_generation: profile.metadata.generation.unwrap_or_default(),
-        conditions: conditions::all(profile, seen, &jobs, &pods, &open, now),
+        conditions: conditions::all(profile, seen, &jobs, &pods, &pauses, &open, now),
         pods: Some(pods),
+        overlaps: overlaps::list(profile, seen.survey),
+        pauses,
         totals: Some(Totals { jobs: jobs.len(), degraded_links: links().count(), open_findings: open.len() }),
         worst_link: links().next().map(|entry| words::gist(entry.finding)),
         jobs: jobs
@@ -66,7 +79,7 @@ pub(crate) fn describe(profile: &Profile, seen: &Seen<'_>, now: Timestamp) -> St
             .take(MOST_JOBS)
             .map(|(run, record)| job_status(profile, seen, run, record))
             .collect(),
-        findings: findings.iter().take(MOST_FINDINGS).map(Entry::listed).collect(),
+        findings: with_whereabouts(&findings),
         degraded_links: links().take(MOST_DEGRADED_LINKS).map(Entry::listed).collect(),
     }
 }
@@ -80,7 +93,10 @@ fn omits_open_findings(status: &Status) -> bool {
 fn worst_first<'a>(jobs: &[(&'a Run, &'a Record)]) -> Vec<Entry<'a>> {
     let entries = jobs.iter().flat_map(|&(run, record)| {
         let job_has_finished = record.phase == Phase::Finished;
-        record.findings.iter().map(move |finding| Entry { run, job_has_finished, finding })
+        record.findings.iter().map(move |finding| {
+            let whereabouts = record.whereabouts.get(&finding.id).map_or(&[][..], Vec::as_slice);
+            Entry { run, job_has_finished, finding, whereabouts }
+        })
     });
     let mut entries: Vec<_> = entries.collect();
     entries.sort_by_key(|&Entry { finding, job_has_finished, .. }| {
@@ -94,16 +110,28 @@ fn worst_first<'a>(jobs: &[(&'a Run, &'a Record)]) -> Vec<Entry<'a>> {
     entries
 }
 
+fn with_whereabouts(entries: &[Entry<'_>]) -> Vec<JobFinding> {
+    let mut listed: Vec<_> = entries.iter().take(MOST_FINDINGS).map(Entry::listed).collect();
+    let stalls = listed.iter_mut().zip(entries).filter(|(_, entry)| !entry.whereabouts.is_empty());
+    stalls.take(MOST_WHEREABOUTS).for_each(|(listed, entry)| listed.whereabouts = entry.whereabouts.into());
+    listed
+}
+
 impl Entry<'_> {
     fn listed(&self) -> JobFinding {
-        let mut finding = self.finding.clone();
-        finding.message = clip(&finding.message, LONGEST_MESSAGE).into();
-        finding.shared = finding.shared.map(|shared| clip(&shared, words::LONGEST_SHARED).into());
-        [&mut finding.from, &mut finding.to, &mut finding.at].into_iter().flatten().for_each(shorten);
-        // A short number comes back from the API server as it was sent, and so is not seen as a change.
-        finding.delay_seconds = finding.delay_seconds.map(|seconds| (seconds * 1e4).round() / 1e4);
-        JobFinding { job: self.run.clone(), finding }
+        JobFinding { job: self.run.clone(), finding: shortened(self.finding), whereabouts: Vec::new() }
     }
+}
+
+/// A finding as it is stored.
+pub(crate) fn shortened(finding: &Finding) -> Finding {
+    let mut finding = finding.clone();
+    finding.message = clip(&finding.message, LONGEST_MESSAGE).into();
+    finding.shared = finding.shared.map(|shared| clip(&shared, words::LONGEST_SHARED).into());
+    [&mut finding.from, &mut finding.to, &mut finding.at].into_iter().flatten().for_each(shorten);
+    // A short number comes back from the API server as it was sent, and so is not seen as a change.
+    finding.delay_seconds = finding.delay_seconds.map(|seconds| (seconds * 1e4).round() / 1e4);
+    finding
 }
 
 /// Devices are named by the agent, and long names could make a status too large to store.
@@ -118,6 +146,7 @@ fn job_status(profile: &Profile, seen: &Seen<'_>, run: &Run, record: &Record) ->
     let id = run.job_id(seen.namespace);
     let has_dashboard = profile.spec.as_ref().is_ok_and(|spec| spec.grafana.enabled)
         && !seen.failures.dashboards.contains_key(&id);
+    let is_stored = record.is_worth_storing() && !seen.failures.records.contains_key(&run_id(run));
     JobStatus {
         run: run.clone(),
         phase: record.phase,
@@ -125,6 +154,7 @@ fn job_status(profile: &Profile, seen: &Seen<'_>, run: &Run, record: &Record) ->
         nodes: record.nodes,
         coverage: record.coverage.clone(),
         dashboard_uid: has_dashboard.then(|| dashboard_uid(&id)),
+        record: is_stored.then(|| record_name(run)),
         finished_at: record.finished_at,
     }
 }

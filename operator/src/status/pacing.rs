@@ -28,7 +28,7 @@ fn without_figures(status: &Status) -> Status {
         condition.message.clear();
     }
     for job in &mut status.jobs {
-        job.coverage = Coverage::default();
+        (job.coverage, job.record) = (Coverage::default(), None);
     }
     if super::omits_open_findings(&status) {
         status.findings.clear();

@@ -49,7 +49,7 @@ impl Scene {
         let pods: Vec<_> = self.pods.iter().map(RawPod::view).collect();
         let outlook = self.outlook.clone().map(|outlook| (Run::of(&worker("a").view()), Arc::new(outlook)));
         let (survey, outlooks) = (Survey::of(&profiles, &pods), outlook.into_iter().collect());
-        let mut ledger = Ledger::restore(&profiles);
+        let mut ledger = Ledger::restore(&profiles, Vec::new());
         ledger.update(&profiles, &survey, &outlooks, at(now));
         let seen = Seen {
             namespace: NAMESPACE,
@@ -59,6 +59,8 @@ impl Scene {
             failures: &Failures::default(),
             is_excluded: false,
             webhook_problem: None,
+            image: &crate::fixtures::injector().image,
+            reach: Reach::default(),
             node_access: NodeAccess::NotAllowed,
         };
         describe(&self.profile, &seen, at(now))
@@ -98,6 +100,18 @@ fn a_job_that_sends_no_data_is_not_called_healthy() {
 }
 
 #[test]
+fn a_job_that_is_switched_off_is_not_called_healthy() {
+    for (mode, gap) in [("Off", "Off"), ("Active", "SwitchedOff")] {
+        let mut scene = scene(json!({"mode": mode}), vec![]);
+        let stopped = Contact::Blind { reason: ncclscope_model::BlindSpot::SwitchedOff, has_ranks: true };
+        scene.outlook.as_mut().unwrap().contacts.insert("uid-a".into(), stopped);
+        let status = scene.status(60);
+        assert_eq!(condition(&status, "Degraded"), (Truth::Unknown, "NoData"));
+        assert_eq!(status.pods.unwrap().gaps[0].reason, gap);
+    }
+}
+
+#[test]
 fn a_finished_jobs_slow_link_stays_as_evidence_but_is_no_longer_open() {
     let stored = with(vec![slow_link(3, 0, 958)]).status(60);
     let status = Scene { pods: vec![], outlook: None, ..with(vec![]) }.after(&stored).status(70);
@@ -109,13 +123,32 @@ fn a_finished_jobs_slow_link_stays_as_evidence_but_is_no_longer_open() {
 }
 
 #[test]
+fn a_pod_with_an_unrecorded_process_has_its_agents_reason() {
+    let mut scene = with(vec![]);
+    let blind = Contact::Blind { reason: ncclscope_model::BlindSpot::NcclTooOld, has_ranks: false };
+    scene.outlook.as_mut().unwrap().contacts.insert("uid-old".into(), blind);
+    scene.pods.push(worker("old"));
+    let pods = scene.status(60).pods.unwrap();
+    assert_eq!((pods.reporting, &*pods.gaps[0].reason, &*pods.gaps[0].example), (1, "NcclTooOld", "old"));
+    assert!(pods.gaps[0].message.contains("2.27 or later"));
+}
+
+#[test]
 fn each_pod_that_is_not_reporting_has_a_reason() {
     let mut scene = with(vec![]);
     let contacts = &mut scene.outlook.as_mut().unwrap().contacts;
     contacts.extend([("uid-idle".into(), Contact::Idle), ("uid-cut".into(), Contact::Unreachable)]);
+    contacts.insert("uid-dropped".into(), Contact::Blocked);
+    let waiting = |pod, container, reason| {
+        let statuses = json!([{"name": container, "state": {"waiting": {"reason": reason}}}]);
+        worker(pod).with("/status/initContainerStatuses", statuses)
+    };
     scene.pods.extend([
         worker("idle"),
         worker("cut"),
+        worker("dropped"),
+        waiting("crashed", "ncclscope-agent", "CrashLoopBackOff"),
+        waiting("unpulled", "ncclscope-install", "ErrImagePull").with("/status/phase", json!("Pending")),
         worker("queued").with("/status", json!({"phase": "Pending"})),
         worker("done").finished(5),
         gpu_pod("old").with("/metadata/creationTimestamp", json!(at(-5))),
@@ -126,13 +159,16 @@ fn each_pod_that_is_not_reporting_has_a_reason() {
         gpu_pod("out").label("ncclscope.dev/inject", "false"),
     ]);
     let pods = scene.status(60).pods.unwrap();
-    assert_eq!((pods.matched, pods.injected, pods.reporting), (8, 4, 1));
+    assert_eq!((pods.matched, pods.injected, pods.reporting), (11, 7, 1));
     let gaps: Vec<_> = pods.gaps.iter().map(|gap| (&*gap.reason, gap.count, &*gap.example)).collect();
     let expected = [
+        ("ImagePullFailed", 1, "unpulled"),
         ("OtherProfiler", 1, "own"),
         ("StartedBeforeProfile", 1, "old"),
         ("MissedByWebhook", 2, "missed-1"),
         ("Starting", 1, "queued"),
+        ("AgentCrashed", 1, "crashed"),
+        ("NetworkBlocked", 1, "dropped"),
         ("AgentUnreachable", 1, "cut"),
         ("NcclNotStarted", 1, "idle"),
     ];
@@ -192,7 +228,7 @@ fn findings_that_trade_places_in_a_full_list_are_no_news() {
         let current = scene.status(65);
         assert_ne!(ids(&current.degraded_links), ids(&stored.degraded_links));
         assert!(!pacing::is_due(&stored, &current, Some((&stored, Duration::from_secs(29)))));
-        assert_eq!(events::announce(&scene.profile, &current, at(65)), []);
+        assert_eq!(events::announce(&scene.profile, &current, &[], at(65)), []);
     }
 }
 
@@ -212,12 +248,7 @@ fn the_worst_link_names_what_it_shares_with_others() {
 
 #[test]
 fn a_jobs_notes_and_unmeasured_links_are_capped_figures_that_outlive_it() {
-    let link = |bits_per_second| Link {
-        from: Default::default(),
-        to: Default::default(),
-        bytes: 1,
-        bits_per_second,
-    };
+    let link = |bits_per_second| Link { bytes: 1, bits_per_second, ..Link::default() };
     let mut scene = with(vec![]);
     let before = scene.status(60);
     let figures = Figures::new(vec![link(None), link(Some(1)), link(None)], &vec!["é".repeat(9000); 9]);
@@ -250,7 +281,7 @@ fn a_finding_is_announced_once_as_it_opens_and_once_as_it_closes() {
     let mut announced = |finding| {
         let scene = with(vec![finding]).after(&stored);
         stored = scene.status(60);
-        let events = events::announce(&scene.profile, &stored, at(60));
+        let events = events::announce(&scene.profile, &stored, &[], at(60));
         events.into_iter().map(|event| event.note.unwrap()).collect::<Vec<_>>()
     };
     assert_eq!(announced(slow_link(3, 0, 958)), ["Job llama: it runs at 958 Mbit/s"]);

@@ -12,13 +12,13 @@ use rcgen::{
 };
 use tokio_rustls::rustls::client::WebPkiServerVerifier;
 use tokio_rustls::rustls::client::danger::ServerCertVerifier;
-use tokio_rustls::rustls::crypto::ring;
+use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
 use tokio_rustls::rustls::{RootCertStore, ServerConfig};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
-const LIFETIME: Duration = DAY.saturating_mul(3650);
+const LIFETIME: Duration = DAY.saturating_mul(365);
 const RENEW_WITHIN: Duration = DAY.saturating_mul(30);
 
 /// In PEM, under the keys that a Secret of type kubernetes.io/tls has.
@@ -36,23 +36,32 @@ impl Identity {
         let pem = |key: &str| data.get(key).with_context(|| format!("it has no {key}"));
         let authority = pem("ca.crt")?.clone();
         let certificate = CertificateDer::from_pem_slice(&pem("tls.crt")?.0)?;
-        let key = PrivateKeyDer::from_pem_slice(&pem("tls.key")?.0)?;
 
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&authority.0).flatten());
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is what kube uses too")]
-        let crypto = Arc::new(ring::default_provider());
-        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), crypto.clone()).build()?;
+        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), crypto()).build()?;
         for time in [now, now + RENEW_WITHIN] {
             let time = UnixTime::since_unix_epoch(time.as_duration().unsigned_abs());
             verifier.verify_server_cert(&certificate, &[], &host.try_into()?, &[], time)?;
         }
-        let server = ServerConfig::builder_with_provider(crypto)
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_single_cert(vec![certificate], key)?;
-        Ok(Self { server: server.into(), authority })
+        Ok(Self { server: server(data)?, authority })
     }
+}
+
+/// Serves what `data` holds, whoever issued it.
+pub(super) fn server(data: &SecretData) -> anyhow::Result<Arc<ServerConfig>> {
+    let pem = |key: &str| data.get(key).with_context(|| format!("it has no {key}"));
+    let chain = CertificateDer::pem_slice_iter(&pem("tls.crt")?.0).collect::<Result<_, _>>()?;
+    let server = ServerConfig::builder_with_provider(crypto())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(chain, PrivateKeyDer::from_pem_slice(&pem("tls.key")?.0)?)?;
+    Ok(server.into())
+}
+
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is what kube uses too")]
+fn crypto() -> Arc<CryptoProvider> {
+    Arc::new(ring::default_provider())
 }
 
 /// A new authority, and a certificate from it. The authority's key is thrown away.

@@ -3,17 +3,16 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
-use futures_util::future::try_join_all;
+use futures_util::future::join_all;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::GetParams;
-use kube::runtime::watcher;
 use kube::{Api, Client};
 use tokio::time::timeout;
 
 use crate::inject::{LimitRange, Quota, Room, Surroundings};
 use crate::mirror::Mirror;
-use crate::task::{call, is_not_found};
+use crate::scope::Scope;
+use crate::task::call;
 
 /// Well within the time that the API server gives the webhook.
 const DEADLINE: Duration = Duration::from_secs(1);
@@ -26,11 +25,11 @@ pub(crate) struct Lookout {
 }
 
 impl Lookout {
-    pub(crate) fn start(client: &Client) -> Self {
+    pub(crate) fn start(client: &Client, scope: &Scope) -> Self {
         Self {
             client: client.clone(),
-            limit_ranges: Mirror::start(Api::all(client.clone()), (), watcher::Config::default(), |_| {}),
-            quotas: Mirror::start(Api::all(client.clone()), (), watcher::Config::default(), |_| {}),
+            limit_ranges: scope.mirror(client, |_| {}),
+            quotas: scope.mirror(client, |_| {}),
         }
     }
 
@@ -45,24 +44,23 @@ impl Lookout {
             .then(|| "LimitRanges and ResourceQuotas have not been listed: see the operator's log".into())
     }
 
-    /// ConfigMaps are fetched and not watched: they are many and large, and few pods name one.
+    /// ConfigMaps are fetched and not watched: they are many and large, and few pods name one. One that
+    /// cannot be read is left out, and is then taken to hold anything.
     pub(super) async fn look(
         &self,
         namespace: &str,
         maps: &BTreeSet<String>,
     ) -> anyhow::Result<Surroundings> {
         self.problem().map_or(Ok(()), |problem| Err(anyhow::Error::msg(problem)))?;
-        ensure!(maps.len() <= MOST_CONFIG_MAPS, "envFrom names more than {MOST_CONFIG_MAPS} ConfigMaps");
         let api: Api<ConfigMap> = Api::namespaced(self.client.clone(), namespace);
-        let fetch = async |name: &String| match call(api.get_with(name, &GetParams::any())).await {
-            Ok(map) => Ok((name.clone(), map.data.unwrap_or_default())),
-            Err(error) if is_not_found(&error) => Ok((name.clone(), Default::default())),
-            Err(error) => Err(error.context(format!("cannot read the ConfigMap {name}"))),
+        let fetch = async |name: &String| {
+            let map = timeout(DEADLINE, call(api.get_with(name, &GetParams::any()))).await.ok()?.ok()?;
+            Some((name.clone(), map.data.unwrap_or_default()))
         };
-        let fetches: Vec<_> = maps.iter().filter(|name| is_a_name(name)).map(&fetch).collect();
-        let fetched = timeout(DEADLINE, try_join_all(fetches)).await;
+        let fetches: Vec<_> =
+            maps.iter().filter(|name| is_a_name(name)).take(MOST_CONFIG_MAPS).map(&fetch).collect();
         Ok(Surroundings {
-            config_maps: fetched.context("the ConfigMaps in envFrom took too long")??.into_iter().collect(),
+            config_maps: join_all(fetches).await.into_iter().flatten().collect(),
             room: Room {
                 limit_ranges: self.limit_ranges.in_namespace(namespace),
                 quotas: self.quotas.in_namespace(namespace),

@@ -1,9 +1,11 @@
 //! The admission webhook. Its answer is always yes: a pod that it cannot instrument is admitted without,
 //! with a warning.
 
+mod canary;
 mod certificate;
 mod lookout;
 mod registration;
+mod rotation;
 mod tls;
 
 use std::panic::AssertUnwindSafe;
@@ -20,6 +22,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
+pub(crate) use canary::Canary;
 pub(crate) use lookout::Lookout;
 pub(crate) use registration::Registration;
 
@@ -35,24 +38,40 @@ struct Review {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Request {
     uid: String,
     namespace: String,
     operation: String,
+    dry_run: bool,
     object: Value,
 }
 
-pub(crate) async fn serve(listener: TcpListener, context: Arc<Context>) {
+/// After `stop` it finishes the calls that are under way.
+pub(crate) async fn serve(
+    listener: TcpListener,
+    context: Arc<Context>,
+    stop: impl Future<Output = ()> + Send + 'static,
+) {
     let listener = tls::Listener::new(listener, context.clone());
     let routes = Router::new()
         .route("/v1/inject", post(admit))
         .layer(DefaultBodyLimit::max(MOST_BODY_BYTES))
         .with_state(context);
-    axum::serve(listener, routes).await.expect("serving never ends");
+    axum::serve(listener, routes).with_graceful_shutdown(stop).await.expect("serving does not fail");
 }
 
-async fn admit(State(context): State<Arc<Context>>, Json(Review { request }): Json<Review>) -> Json<Value> {
+async fn admit(
+    State(context): State<Arc<Context>>,
+    Json(Review { mut request }): Json<Review>,
+) -> Json<Value> {
+    if request.dry_run && request.object["kind"] == "NcclProfile" {
+        return Json(allow(&request.uid, &canary::answer(&request.object), &[]));
+    }
+    // It is much of a pod's size, and would be copied with each look at the pod.
+    if let Some(Value::Object(metadata)) = request.object.get_mut("metadata") {
+        metadata.remove("managedFields");
+    }
     let decision = AssertUnwindSafe(decide(&context, &request))
         .catch_unwind()
         .await
@@ -70,7 +89,11 @@ async fn decide(context: &Context, request: &Request) -> anyhow::Result<Decision
     if request.operation != "CREATE" || request.object["kind"] != "Pod" || profiles.is_empty() {
         return Ok(Decision::Unmatched);
     }
-    let injector = Injector { image: context.config.image.clone(), listen: context.config.any_address() };
+    let injector = Injector {
+        image: context.config.image.clone(),
+        listen: context.config.any_address(),
+        operator_key: context.registration.public_key(),
+    };
     let arrival = Arrival { pod: &request.object, namespace: &request.namespace, seed: &request.uid };
     let Some(config_maps) = arrival.config_maps(&profiles)? else { return Ok(Decision::Unmatched) };
     let surroundings = context.lookout.look(&request.namespace, &config_maps).await?;
@@ -78,15 +101,20 @@ async fn decide(context: &Context, request: &Request) -> anyhow::Result<Decision
 }
 
 fn answer(uid: &str, decision: anyhow::Result<Decision>) -> Value {
-    let mut response = json!({"uid": uid, "allowed": true});
     let (patch, warnings) = match decision {
         Ok(Decision::Unmatched) => Default::default(),
+        Ok(Decision::Skip { obstacle, patch }) if obstacle.is_intended() => (patch, Vec::new()),
         Ok(Decision::Skip { obstacle, patch }) => {
             (patch, vec![format!("not profiled: {}", obstacle.message())])
         }
         Ok(Decision::Inject { patch, warnings }) => (patch, warnings),
         Err(error) => (Patch::default(), vec![format!("not profiled: {error:#}")]),
     };
+    allow(uid, &patch, &warnings)
+}
+
+fn allow(uid: &str, patch: &Patch, warnings: &[String]) -> Value {
+    let mut response = json!({"uid": uid, "allowed": true});
     if !patch.0.is_empty() {
         response["patchType"] = json!("JSONPatch");
         response["patch"] = json!(ByteString(json!(patch).to_string().into_bytes()));

@@ -1,53 +1,67 @@
-//! Keeps a good certificate in the chart's Secret, and its authority in the webhook's configuration. A
-//! webhook that fails open fails silently, so both are watched and put back.
+//! Keeps the agents' key and a good certificate in the chart's Secret, and the certificate's authority in the
+//! webhook's configuration. A webhook that fails open fails silently, so both are watched and put back.
+//!
+//! Every replica does this. Each write names the version that it read, so of two that write together one wins.
 
+use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use jiff::Timestamp;
-use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+use k8s_openapi::ByteString;
+use k8s_openapi::api::admissionregistration::v1::{MutatingWebhook, MutatingWebhookConfiguration};
 use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{Patch, PatchParams};
 use kube::runtime::watcher;
-use kube::{Api, Client};
+use kube::{Api, Client, Resource};
+use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_rustls::rustls::ServerConfig;
 
-use super::certificate::{self, Identity};
+use super::certificate::{self, Identity, SecretData};
+use super::rotation;
 use crate::config::Config;
+use crate::keys::{self, Keyring, Keys};
 use crate::mirror::Mirror;
 use crate::names::MANAGER;
 use crate::task::{Task, call, is_conflict};
 
-const CHECK_EVERY: Duration = Duration::from_secs(30);
 /// Keeps a quarrel with another writer slow.
 const PAUSE: Duration = Duration::from_millis(200);
 
 pub(crate) struct Registration {
     state: watch::Receiver<State>,
+    keys: Keyring,
     _task: Task,
 }
 
 #[derive(Default)]
 struct State {
     server: Option<Arc<ServerConfig>>,
+    secret: Option<OwnerReference>,
     outcome: Option<Result<(), String>>,
 }
 
 impl Registration {
     pub(crate) fn start(client: &Client, config: &Config) -> Self {
-        let (announce, state) = watch::channel(State::default());
+        let ((announce, state), (share_keys, keys)) =
+            (watch::channel(State::default()), watch::channel(None));
         let registrar = Registrar {
             secrets: Api::namespaced(client.clone(), &config.namespace),
             configurations: Api::all(client.clone()),
             name: config.name.clone(),
             host: format!("{}.{}.svc", config.name, config.namespace),
+            issued_into: config.certificate_secret.clone(),
             announce,
+            keys: share_keys,
+            served: Vec::new(),
+            trusted: None,
         };
-        Self { state, _task: Task::spawn(registrar.run()) }
+        Self { state, keys, _task: Task::spawn(registrar.run()) }
     }
 
     /// Waits for the first attempt, whatever comes of it.
@@ -60,6 +74,20 @@ impl Registration {
         self.state.borrow().outcome.clone().unwrap_or(Err("the webhook has no certificate yet".into())).err()
     }
 
+    pub(crate) fn keyring(&self) -> Keyring {
+        self.keys.clone()
+    }
+
+    /// What new pods' agents are to trust. It is there before the webhook has a certificate.
+    pub(crate) fn public_key(&self) -> Option<String> {
+        self.keys.borrow().as_ref().map(|keys| keys.public().into())
+    }
+
+    /// The chart's Secret, as the owner of what should go with the release.
+    pub(crate) fn secret(&self) -> Option<OwnerReference> {
+        self.state.borrow().secret.clone()
+    }
+
     pub(super) fn server(&self) -> Option<Arc<ServerConfig>> {
         self.state.borrow().server.clone()
     }
@@ -70,48 +98,103 @@ struct Registrar {
     configurations: Api<MutatingWebhookConfiguration>,
     name: String,
     host: String,
+    /// The Secret that another keeps the certificate in, if it is not for us to make.
+    issued_into: Option<String>,
     announce: watch::Sender<State>,
+    keys: watch::Sender<Option<Arc<Keys>>>,
+    /// The authority of the certificate that we serve.
+    served: Vec<u8>,
+    /// The authority in the Secret, and since when we have seen it in the `caBundle`.
+    trusted: Option<(Vec<u8>, Instant)>,
 }
 
 impl Registrar {
-    async fn run(self) {
-        let ours = watcher::Config::default().fields(&format!("metadata.name={}", self.name));
-        let mut secret = Mirror::start(self.secrets.clone(), (), ours.clone(), |_| {});
-        let mut configuration = Mirror::start(self.configurations.clone(), (), ours, |_| {});
-        tokio::join!(secret.filled(), configuration.filled());
+    async fn run(mut self) {
+        let mut secret = named(&self.secrets, &self.name);
+        let mut issued = self.issued_into.as_ref().map_or(secret.clone(), |name| named(&self.secrets, name));
+        let mut configuration = named(&self.configurations, &self.name);
+        tokio::join!(secret.filled(), issued.filled(), configuration.filled());
         loop {
-            match self.register(secret.all().pop(), configuration.all().pop()).await {
+            match self.register(secret.all().pop(), issued.all().pop(), configuration.all().pop()).await {
                 Err(error) if is_conflict(&error) => {}
-                outcome => {
+                outcome => self.announce.send_modify(|state| {
                     let outcome = outcome.map_err(|error| format!("{error:#}"));
-                    if let Err(problem) = &outcome {
+                    if let (Err(problem), true) = (&outcome, state.outcome.as_ref() != Some(&outcome)) {
                         tracing::warn!("no pod is being injected: {problem}");
                     }
-                    self.announce.send_modify(|state| state.outcome = Some(outcome));
-                }
+                    state.outcome = Some(outcome);
+                }),
             }
             sleep(PAUSE).await;
             tokio::select! {
                 () = secret.changed() => {}
+                () = issued.changed() => {}
                 () = configuration.changed() => {}
-                () = sleep(CHECK_EVERY) => {}
+                () = sleep(rotation::SERVE_AFTER) => {}
             }
         }
     }
 
     async fn register(
-        &self,
+        &mut self,
         secret: Option<Arc<Secret>>,
+        issued: Option<Arc<Secret>>,
         configuration: Option<Arc<MutatingWebhookConfiguration>>,
     ) -> anyhow::Result<()> {
         let missing = |kind| format!("the {kind} {} is missing: run helm upgrade to put it back", self.name);
-        let identity = self.identity(&*secret.with_context(|| missing("Secret"))?).await?;
-        self.announce.send_modify(|state| state.server = Some(identity.server));
-
+        let data = self.mend(&*secret.with_context(|| missing("Secret"))?).await?;
         let configuration = configuration.with_context(|| missing("MutatingWebhookConfiguration"))?;
-        let stale: Vec<_> = (configuration.webhooks.iter().flatten())
-            .filter(|webhook| webhook.client_config.ca_bundle.as_ref() != Some(&identity.authority))
-            .map(|webhook| json!({"name": webhook.name, "clientConfig": {"caBundle": identity.authority}}))
+        let Some(name) = &self.issued_into else {
+            return self
+                .rotate_to(Identity::load(&data, &self.host, Timestamp::now())?, &configuration)
+                .await;
+        };
+        let server = certificate::server(&issued.and_then(|secret| secret.data.clone()).unwrap_or_default())
+            .with_context(|| format!("the Secret {name} has no certificate yet: see its Certificate"))?;
+        self.announce.send_modify(|state| state.server = Some(server));
+        let is_trusted =
+            configuration.webhooks.iter().flatten().all(|webhook| !bundle_of(webhook).is_empty());
+        ensure!(is_trusted, "the webhook has no caBundle yet: see the log of cert-manager's cainjector");
+        Ok(())
+    }
+
+    /// Gives the Secret what it lacks, and returns its data.
+    async fn mend(&self, secret: &Secret) -> anyhow::Result<SecretData> {
+        let (mut data, now) = (secret.data.clone().unwrap_or_default(), Timestamp::now());
+        let mut lacking = SecretData::new();
+        if Keys::load(&data).is_none() {
+            // Running pods trust the key that we know.
+            let known = self.keys.borrow().as_ref().map(|keys| keys.pem().clone());
+            lacking.insert(keys::CURRENT.into(), known.unwrap_or(Keys::generate()?.pem().clone()));
+        }
+        if let (None, Err(reason)) = (&self.issued_into, Identity::load(&data, &self.host, now)) {
+            tracing::info!(secret = self.name, %reason, "issuing a certificate");
+            lacking.extend(certificate::issue(&self.host, now)?);
+        }
+        if !lacking.is_empty() {
+            let version = &secret.metadata.resource_version;
+            let patch = Patch::Merge(json!({"metadata": {"resourceVersion": version}, "data": lacking}));
+            call(self.secrets.patch(&self.name, &signed(), &patch)).await.context("cannot store a key")?;
+            data.extend(lacking);
+        }
+        self.keys.send_replace(Keys::load(&data).map(Arc::new));
+        self.announce.send_modify(|state| state.secret = secret.owner_ref(&()));
+        Ok(data)
+    }
+
+    async fn rotate_to(
+        &mut self,
+        Identity { server, authority: ByteString(stored) }: Identity,
+        configuration: &MutatingWebhookConfiguration,
+    ) -> anyhow::Result<()> {
+        let webhooks = configuration.webhooks.as_deref().unwrap_or_default();
+        let present = webhooks.first().map(bundle_of).unwrap_or_default();
+        let trusted = self.trusted.take().filter(|(it, _)| *it == stored && rotation::trusts(present, it));
+        let since = trusted.map_or_else(Instant::now, |(_, since)| since);
+        let bundle = ByteString(rotation::bundle(present, &stored, &self.served, since.elapsed()));
+
+        let stale: Vec<_> = (webhooks.iter().filter(|webhook| bundle_of(webhook) != bundle.0))
+            .map(|webhook| json!({"name": webhook.name, "clientConfig": {"caBundle": bundle}}))
             .collect();
         if !stale.is_empty() {
             let version = &configuration.metadata.resource_version;
@@ -121,24 +204,28 @@ impl Registrar {
                 .await
                 .context("cannot set the webhook's caBundle")?;
         }
+        if self.served == stored || rotation::changes_over(&bundle.0, &self.served, since.elapsed()) {
+            if self.served != stored {
+                tracing::info!("serving the stored certificate");
+            }
+            self.served.clone_from(&stored);
+            self.announce.send_modify(|state| state.server = Some(server));
+        }
+        self.trusted = Some((stored, since));
         Ok(())
     }
+}
 
-    async fn identity(&self, secret: &Secret) -> anyhow::Result<Identity> {
-        let now = Timestamp::now();
-        match Identity::load(&secret.data.clone().unwrap_or_default(), &self.host, now) {
-            Ok(identity) => return Ok(identity),
-            Err(reason) => tracing::info!(secret = self.name, %reason, "issuing a certificate"),
-        }
-        let data = certificate::issue(&self.host, now)?;
-        // With the version, of two operators that start together only one can win.
-        let version = &secret.metadata.resource_version;
-        let patch = Patch::Merge(json!({"metadata": {"resourceVersion": version}, "data": data}));
-        call(self.secrets.patch(&self.name, &signed(), &patch))
-            .await
-            .context("cannot store a certificate")?;
-        Identity::load(&data, &self.host, now)
-    }
+fn named<K>(api: &Api<K>, name: &str) -> Mirror<K>
+where
+    K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
+{
+    let which = watcher::Config::default().fields(&format!("metadata.name={name}"));
+    Mirror::sifting(vec![api.clone()], which, |_| true)
+}
+
+fn bundle_of(webhook: &MutatingWebhook) -> &[u8] {
+    webhook.client_config.ca_bundle.as_ref().map_or(&[], |bundle| &bundle.0)
 }
 
 fn signed() -> PatchParams {

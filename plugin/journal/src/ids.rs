@@ -65,6 +65,10 @@ coded! {
     Function { PointToPoint, AllReduce, AllGather, ReduceScatter, Broadcast, Reduce; Other }
 }
 coded! {
+    /// What a collective does that the GPU's copy engines carry out, with no kernel.
+    CopyFunction { AllGather, AllToAll, Gather, Scatter; Other }
+}
+coded! {
     /// How NCCL routes a collective.
     Algorithm { Ring, Tree, CollnetDirect, CollnetChain, Nvls, NvlsTree, Pat; Unknown }
 }

@@ -1,4 +1,5 @@
-//! Where everything is in a journal, in native-endian 64-bit words. Any change here needs a new `VERSION`.
+//! Where everything is in a journal, in native-endian 64-bit words. Any change here needs a new `VERSION`,
+//! except a new kind of record, which an older reader counts as lost.
 
 pub(crate) const MAGIC: u64 = u64::from_le_bytes(*b"NCCLSCOP");
 pub(crate) const VERSION: u64 = 1;
@@ -140,6 +141,7 @@ pub(crate) mod kind {
     pub(crate) const SENDING: u32 = 7;
     /// The rest of the tag is the connection's slot and generation.
     pub(crate) const STEP: u32 = 8;
+    pub(crate) const COPIES: u32 = 9;
 }
 
 /// Fibonacci hashing: every bit of the input reaches the high bits of the result.

@@ -16,7 +16,9 @@ mod write;
 
 pub use clock::{Clock, monotonic_nanos};
 pub use folder::{Excuse, FILE_SUFFIX, SWITCH_FILE, is_abandoned};
-pub use ids::{Algorithm, ConnectionSlot, Context, Function, Member, OperationId, Protocol, Route};
+pub use ids::{
+    Algorithm, ConnectionSlot, Context, CopyFunction, Function, Member, OperationId, Protocol, Route,
+};
 pub use read::{OpenError, Reader};
 pub use record::{Communicator, Connection, ConnectionState, Gpu, Operation, Process, Record, Step};
-pub use write::Writer;
+pub use write::{Pages, Writer};

@@ -1,6 +1,6 @@
 //! What a journal says. Every time is in nanoseconds of `CLOCK_MONOTONIC`, unless it is the GPU's.
 
-use crate::{Algorithm, Function, Member, Protocol, Route};
+use crate::{Algorithm, CopyFunction, Function, Member, Protocol, Route};
 
 /// The process that writes a journal.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -105,6 +105,8 @@ pub enum Record {
     Left(Member),
     /// A collective was enqueued. `bytes` is its count times the size of its datatype.
     Collective { operation: Operation, bytes: u64, algorithm: Algorithm, protocol: Protocol },
+    /// A collective was given to the copy engines, and nothing more will be heard of it. `bytes` is as above.
+    Copies { member: Member, function: CopyFunction, bytes: u64 },
     /// A send or a receive was enqueued, as part of a point-to-point operation.
     Message { operation: Operation, bytes: u64, peer: u32, sends: bool },
     /// The host saw one channel of the kernel start. Under CUDA graphs, NCCL can be wrong about this.

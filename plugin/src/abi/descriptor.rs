@@ -8,13 +8,15 @@ use crate::event::{Event, kind};
 use crate::handle::Handle;
 use crate::names;
 
-/// The two things that versions put in different places. Each needs a descriptor from NCCL.
+/// What differs between versions. Each function needs a descriptor from NCCL.
 pub(super) trait Version {
+    const NUMBER: u8;
+
     unsafe fn kind(descriptor: *const Descriptor) -> u64;
     unsafe fn launch_of_message(descriptor: *const Descriptor) -> Handle;
 }
 
-/// `ncclProfilerEventDescr_v5_t`. In version 4, `kind` is one byte and there are no `group` fields.
+/// `ncclProfilerEventDescr_v5_t`, and version 6's. In version 4, `kind` is one byte and there are no `group` fields.
 #[repr(C)]
 pub(super) struct Descriptor {
     pub(super) kind: u64,
@@ -30,8 +32,10 @@ pub(super) union Details {
     proxy_op: ProxyOp,
     pub(super) proxy_step: c_int,
     kernel_ch: KernelCh,
+    is_captured: u8,
 }
 
+/// A copy-engine collective has the same fields as far as `datatype`.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Coll {
@@ -109,6 +113,11 @@ pub(super) unsafe fn event<V: Version>(d: *const Descriptor) -> Option<Event> {
             kind::KERNEL_CH => {
                 Event::Kernel { operation: (*d).parent, gpu_nanos: (*d).of.kernel_ch.gpu_nanos }
             }
+            kind::GROUP_API if (*d).of.is_captured != 0 => Event::Capture,
+            kind::CE_COLL if V::NUMBER >= 6 => Event::Copies {
+                function: names::copy_function(text((*d).of.coll.function)),
+                bytes: names::bytes((*d).of.coll.count, text((*d).of.coll.datatype)),
+            },
             _ => return None,
         })
     }

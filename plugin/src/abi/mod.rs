@@ -1,5 +1,5 @@
 //! The C boundary: the callbacks that all versions of NCCL's interface share. Each goes through
-//! [`guarded`] and reports success, so that a fault of ours costs telemetry and never the job.
+//! [`shielded`] and reports success, so that a fault of ours costs telemetry and never the job.
 //! Contexts and handles are pointers to NCCL and integers to us.
 
 mod descriptor;
@@ -8,18 +8,24 @@ mod tests;
 pub(crate) mod v1;
 pub(crate) mod v4;
 pub mod v5;
+pub(crate) mod v6;
 
 use std::ffi::{CStr, CString, c_char, c_int, c_ulong};
+use std::hint::cold_path;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ncclscope_journal::Context;
+use ncclscope_journal::{Clock, Context, Pages};
 
-use crate::event::state::{KERNEL_STOPPED, RECEIVE_ARRIVED, RECEIVE_POSTED, SEND_OFFERED, SEND_TAKEN};
+use crate::event::state::{
+    KERNEL_STOPPED, RECEIVE_ARRIVED, RECEIVE_POSTED, SEND_COMPLETED, SEND_OFFERED, SEND_TAKEN, TRANSFER_ENDED,
+};
 use crate::event::{Event, kind};
-use crate::handle::Handle;
+use crate::handle::{self, Handle};
 use crate::host::Host;
+use crate::progress;
 use crate::recorder::Recorder;
 use descriptor::{Descriptor, Version};
 
@@ -61,13 +67,21 @@ impl<Init> Table<Init> {
     }
 }
 
-/// Runs `work` if we are recording. A panic is counted, and ends recording.
+/// Runs `work` if we are recording.
 #[inline(always)]
 fn guarded<H: Host, T>(otherwise: T, work: impl FnOnce(&Recorder) -> T) -> T {
     let Some(recorder) = H::recorder() else { return otherwise };
-    catch_unwind(AssertUnwindSafe(|| work(recorder))).unwrap_or_else(|_| {
-        recorder.journal.count_panic();
-        stop_recording::<H>(recorder);
+    shielded::<H, _>(otherwise, || work(recorder))
+}
+
+/// A panic is counted, and ends recording.
+#[inline(always)]
+fn shielded<H: Host, T>(otherwise: T, work: impl FnOnce() -> T) -> T {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| {
+        if let Some(recorder) = H::recorder() {
+            recorder.journal.count_panic();
+            stop_recording::<H>(recorder);
+        }
         otherwise
     })
 }
@@ -78,13 +92,13 @@ fn stop_recording<H: Host>(recorder: &Recorder) {
     H::give_up();
     // SAFETY: NCCL's mask is a static, which it lets a plugin store to at any time.
     if let Some(mask) = unsafe { recorder.nccls_mask.load(Relaxed).as_ref() } {
-        mask.store(0, Relaxed);
+        mask.store(recorder.lasting_events() as c_int, Relaxed);
     }
 }
 
 /// # Safety
 /// Each pointer is null or valid, the mask for as long as callbacks come, and the name is a C string.
-unsafe fn init<H: Host>(
+unsafe fn init<H: Host, V: Version>(
     context: *mut u64,
     mask: *mut c_int,
     communicator: Communicator,
@@ -95,16 +109,22 @@ unsafe fn init<H: Host>(
     let Communicator { id, name, nodes, ranks, rank } = communicator;
     let (joined, events) = guarded::<H, _>((Context::INERT, 0), |recorder| {
         recorder.nccls_mask.store(mask.cast(), Relaxed);
+        // Version 4 does not tell of a capture.
+        if V::NUMBER == 4 {
+            recorder.expect_graphs();
+        }
+        let has_copies = V::NUMBER >= 6 && recorder.events() & kind::COLL != 0;
+        let events = recorder.events() | if has_copies { kind::CE_COLL } else { 0 };
         // SAFETY: the caller's promise.
         let (name, gpu) = (unsafe { text(name) }, H::gpu());
         let joined = recorder.journal.join(id, name, (rank as u32, ranks as u32), nodes as u32, gpu.as_ref());
         let gpu = gpu.map_or("an unknown GPU".into(), |gpu| format!("{} at {}", gpu.uuid, gpu.bus_id));
         let outcome = match joined {
             Context::INERT => "is beyond the journal's limits, and not recorded".into(),
-            _ => format!("is recorded with event mask {}", recorder.events()),
+            _ => format!("is recorded with event mask {events}"),
         };
         say(&format!("rank {rank} of {ranks} in communicator {id:#x}, on {gpu}, {outcome}"));
-        (joined, recorder.events())
+        (joined, events)
     });
     // SAFETY: the caller's promise.
     unsafe { answer((context, joined), (mask, events)) };
@@ -168,21 +188,21 @@ unsafe extern "C" fn start_other<H: Host, V: Version>(
     });
     // SAFETY: likewise.
     unsafe { handle.write(started) };
-    SUCCESS
+    opaque_success()
 }
 
-/// Each state that we use has a function of its own, so that none saves the registers that another needs.
-///
 /// # Safety
 /// `argument` is null or points to eight readable bytes.
 unsafe extern "C" fn record_state<H: Host>(handle: Handle, state: c_int, argument: *const u64) -> c_int {
+    if state == SEND_OFFERED {
+        // RDMA sends this in a tight loop.
+        let is_held = |journal: &Pages| journal.step_is_held(handle.connection());
+        return if H::journal_on_cycles().is_some_and(is_held) { SUCCESS } else { offer::<H>(handle) };
+    }
+    // Only so that the test above is made first.
+    cold_path();
     // SAFETY: the caller's promise.
     unsafe {
-        if state == SEND_OFFERED {
-            // RDMA sends this in a tight loop.
-            let is_news = guarded::<H, _>(false, |recorder| !recorder.knows_is_held(handle));
-            return if is_news { record::<H, SEND_OFFERED>(handle, argument) } else { SUCCESS };
-        }
         match state {
             SEND_TAKEN => record::<H, SEND_TAKEN>(handle, argument),
             RECEIVE_POSTED => record::<H, RECEIVE_POSTED>(handle, argument),
@@ -193,22 +213,52 @@ unsafe extern "C" fn record_state<H: Host>(handle: Handle, state: c_int, argumen
     }
 }
 
+extern "C" fn stop_event<H: Host>(handle: Handle) -> c_int {
+    // SAFETY: the argument may be null.
+    unsafe {
+        match handle.kind() {
+            handle::kind::SEND_STEP => record::<H, SEND_COMPLETED>(handle, ptr::null()),
+            _ if handle.is_any_transfer() => record::<H, TRANSFER_ENDED>(handle, ptr::null()),
+            _ => SUCCESS,
+        }
+    }
+}
+
+#[inline(never)]
+extern "C" fn offer<H: Host>(step: Handle) -> c_int {
+    let is_first = guarded::<H, _>(false, |recorder| progress::is_first_offer(&recorder.journal, step));
+    // SAFETY: the argument may be null.
+    if is_first { unsafe { record::<H, SEND_OFFERED>(step, ptr::null()) } } else { opaque_success() }
+}
+
+/// Each state has a function of its own, and each clock too, so that none saves the registers that another needs.
+///
+/// # Safety
+/// As for `record_state`.
 #[inline(never)]
 unsafe extern "C" fn record<H: Host, const STATE: c_int>(handle: Handle, argument: *const u64) -> c_int {
-    // SAFETY: as in `record_state`.
-    let argument = || unsafe { argument.as_ref() }.copied().unwrap_or(0);
-    guarded::<H, _>((), |recorder| recorder.state(handle, STATE, argument, H::now));
-    SUCCESS
-}
-
-extern "C" fn stop_event<H: Host>(handle: Handle) -> c_int {
-    if handle.has_stop_to_record() { record_stop::<H>(handle) } else { SUCCESS }
+    // SAFETY: the caller's promise.
+    let argument = move || unsafe { argument.as_ref() }.copied().unwrap_or(0);
+    let Some(journal) = H::journal_on_cycles() else {
+        return record_on_any_clock::<H, STATE>(handle, argument);
+    };
+    shielded::<H, _>((), || progress::state(journal, handle, STATE, argument, || Clock::Cycles.ticks()));
+    opaque_success()
 }
 
 #[inline(never)]
-extern "C" fn record_stop<H: Host>(handle: Handle) -> c_int {
-    guarded::<H, _>((), |recorder| recorder.stop(handle, H::now));
-    SUCCESS
+fn record_on_any_clock<H: Host, const STATE: c_int>(handle: Handle, argument: impl FnOnce() -> u64) -> c_int {
+    guarded::<H, _>((), |recorder| progress::state(&recorder.journal, handle, STATE, argument, H::now));
+    opaque_success()
+}
+
+/// A compiler that knows what a function returns calls it, and returns that itself. Otherwise it jumps there.
+#[inline(always)]
+fn opaque_success() -> c_int {
+    let mut result = i64::from(SUCCESS);
+    // SAFETY: it is only a comment.
+    unsafe { std::arch::asm!("/* {} */", inout(reg) result, options(pure, nomem, nostack, preserves_flags)) };
+    result as c_int
 }
 
 extern "C" fn finalize<H: Host>(context: u64) -> c_int {

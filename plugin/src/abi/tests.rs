@@ -1,9 +1,8 @@
 //! What cannot be provoked in the built library: a panic. These calls cross the same `extern "C"` boundary.
 
 use std::cell::Cell;
-use std::ptr;
 
-use ncclscope_journal::{Clock, Process, Reader, Writer};
+use ncclscope_journal::{Process, Reader, Writer};
 
 use super::*;
 
@@ -41,7 +40,8 @@ fn first_step(folder: &std::path::Path, mask: &AtomicI32) -> Handle {
     let (mut context, communicator) =
         (0, Communicator { id: 1, name: ptr::null(), nodes: 2, ranks: 2, rank: 0 });
     // SAFETY: both pointers are to live variables.
-    assert_eq!(unsafe { init::<Faulty>(&mut context, mask.as_ptr(), communicator, None) }, SUCCESS);
+    let status = unsafe { init::<Faulty, v5::Profiler>(&mut context, mask.as_ptr(), communicator, None) };
+    assert_eq!(status, SUCCESS);
     let operation = recorder.start(Context(context), Event::Launch, Faulty::now);
     recorder
         .start(Context(context), Event::Transfer { operation, peer: 1, channel: 0, sends: true }, Faulty::now)

@@ -21,6 +21,8 @@ impl Profiler {
 }
 
 impl Version for Profiler {
+    const NUMBER: u8 = 4;
+
     #[inline(always)]
     unsafe fn kind(descriptor: *const Descriptor) -> u64 {
         // SAFETY: every descriptor starts with this byte. The seven after it are not set.
@@ -45,5 +47,7 @@ unsafe extern "C" fn init<H: Host>(
     logger: Logger,
 ) -> c_int {
     // SAFETY: NCCL passes its own variables, and the name that the application gave it.
-    unsafe { super::init::<H>(context, mask, Communicator { id, name, nodes, ranks, rank }, logger) }
+    unsafe {
+        super::init::<H, Profiler>(context, mask, Communicator { id, name, nodes, ranks, rank }, logger)
+    }
 }

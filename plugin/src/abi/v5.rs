@@ -1,4 +1,4 @@
-//! Versions 5 and 6 of NCCL's profiler interface.
+//! Version 5 of NCCL's profiler interface.
 
 use std::ffi::{c_char, c_int};
 
@@ -7,7 +7,7 @@ use super::{Communicator, Logger, Table};
 use crate::handle::Handle;
 use crate::host::Host;
 
-type Init =
+pub(super) type Init =
     unsafe extern "C" fn(*mut u64, u64, *mut c_int, *const c_char, c_int, c_int, c_int, Logger) -> c_int;
 
 /// `ncclProfiler_v5_t`.
@@ -17,11 +17,13 @@ pub struct Profiler(Table<Init>);
 impl Profiler {
     /// The callbacks, recording for `H`.
     pub const fn of<H: Host>() -> Self {
-        Self(Table::of::<H, Self>(init::<H>))
+        Self(Table::of::<H, Self>(init::<H, Self>))
     }
 }
 
 impl Version for Profiler {
+    const NUMBER: u8 = 5;
+
     #[inline(always)]
     unsafe fn kind(descriptor: *const Descriptor) -> u64 {
         // SAFETY: every descriptor has one.
@@ -35,7 +37,7 @@ impl Version for Profiler {
     }
 }
 
-unsafe extern "C" fn init<H: Host>(
+pub(super) unsafe extern "C" fn init<H: Host, V: Version>(
     context: *mut u64,
     id: u64,
     mask: *mut c_int,
@@ -46,5 +48,5 @@ unsafe extern "C" fn init<H: Host>(
     logger: Logger,
 ) -> c_int {
     // SAFETY: NCCL passes its own variables, and the name that the application gave it.
-    unsafe { super::init::<H>(context, mask, Communicator { id, name, nodes, ranks, rank }, logger) }
+    unsafe { super::init::<H, V>(context, mask, Communicator { id, name, nodes, ranks, rank }, logger) }
 }

@@ -2,15 +2,17 @@
 // Whatever NCCL would leave unset is garbage here, and a call that does not succeed ends the program.
 #define _GNU_SOURCE
 #include <sched.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "nccl.h"
+#include "traffic.h"
 
 #define GARBAGE ((void *)0xaaaaaaaaaaaaaaaa)
 
@@ -63,6 +65,10 @@ static uint64_t start(void) {
     case PROXY_OP: d.proxyOp.peer = number(), d.proxyOp.channelId = number(), d.proxyOp.isSend = number(); break;
     case PROXY_STEP: d.proxyStep.step = number(); break;
     case KERNEL_CH: d.kernelCh.channelId = number(), d.kernelCh.pTimer = number(); break;
+    case GROUP_API: d.groupApi.graphCaptured = text() != NULL; break;
+    case CE_COLL:
+      if (version >= 6) d.ceColl.func = text(), d.ceColl.count = number(), d.ceColl.datatype = text();
+      break;
   }
   REQUIRE(profiler->startEvent(context, &handle, &d) == 0 && handle != GARBAGE);
   return (uint64_t)handle;
@@ -108,6 +114,20 @@ static uint64_t fork_and_wait(void) {
   return status;
 }
 
+static void traffic(void) {
+  static uint64_t sequence;
+  void *context = (void *)number();
+  for (uint64_t left = number(); left; left--) all_reduce(profiler, context, sequence++, 1);
+}
+
+// Reads past the end of a mapped file of its own.
+static uint64_t bus_fault(void) { return *(volatile char *)mmap(NULL, 1, PROT_READ, MAP_SHARED, memfd_create("", 0), 0); }
+
+static uint64_t handles_bus_errors(void) {
+  struct sigaction action;
+  return sigaction(SIGBUS, NULL, &action) == 0 && action.sa_handler != SIG_DFL;
+}
+
 static uint64_t obey(const char *command) {
 #define IS(name) (strcmp(command, name) == 0)
   if (IS("init")) return init();
@@ -116,12 +136,17 @@ static uint64_t obey(const char *command) {
   if (IS("mount")) return mount_privately();
   if (IS("fork")) return fork_and_wait();
   if (IS("exit")) exit(0);
+  if (IS("bus-fault")) return bus_fault();
+  if (IS("handles-bus-errors")) return handles_bus_errors();
   if (IS("load")) library = open_library(text()), version = number(), profiler = find_profiler(library, version);
   else if (IS("unload")) REQUIRE(dlclose(library) == 0);
   else if (IS("state")) REQUIRE(state() == 0);
   else if (IS("stop")) REQUIRE(profiler->stopEvent((void *)number()) == 0);
   else if (IS("finalize")) REQUIRE(profiler->finalize((void *)number()) == 0);
   else if (IS("null-pointers")) REQUIRE(null_pointers() == 0);
+  else if (IS("traffic")) traffic();
+  else if (IS("bus-signal")) raise(SIGBUS);
+  else if (IS("exit-on-bus-error")) signal(SIGBUS, _exit);
   else if (IS("dlopen")) open_library(text());
   else if (IS("setenv")) { const char *name = text(); setenv(name, text(), 1); }
   else if (IS("umask")) umask(number());
@@ -131,5 +156,6 @@ static uint64_t obey(const char *command) {
 }
 
 int main(void) {
+  setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
   for (char line[8192]; fgets(line, sizeof line, stdin); fflush(stdout)) printf("%lu\n", obey(strtok(line, " \n")));
 }

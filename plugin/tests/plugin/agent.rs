@@ -8,8 +8,8 @@ use std::time::{Duration, SystemTime};
 
 use ncclscope_agent::Folder;
 use ncclscope_journal::{Reader, SWITCH_FILE};
-use ncclscope_model::Request;
 use ncclscope_model::observation::Rank;
+use ncclscope_model::{BlindSpot, Reply, Request};
 
 use crate::job::{COLL, GROUP, Job, P2P, compile, drain, files, folder};
 
@@ -26,6 +26,8 @@ fn assert_exports(agent: &mut Folder, line: &str) {
 fn assert_blind(agent: &mut Folder, reason: &str) {
     assert_exports(agent, &format!("ncclscope_blind_spot{{reason=\"{reason}\"}} 1"));
     assert_eq!(agent.agent().blind_spots().len(), 1);
+    let reply = Reply::decode(&agent.answer(&Request::default()).encode()).unwrap();
+    assert_eq!(Vec::from_iter(reply.blind_spots.unwrap().iter().map(BlindSpot::label)), [reason]);
 }
 
 #[test]
@@ -60,7 +62,7 @@ fn an_agent_that_starts_late_or_again_has_the_running_totals() {
 }
 
 #[test]
-fn sizes_and_bus_factors_are_those_of_nccl_tests() {
+fn sizes_are_those_of_nccl_tests() {
     let mut job = Job::new(5, &[]);
     let context = job.init(1, 0);
     for function in ["AllReduce", "AllGather", "ReduceScatter", "Broadcast", "Reduce"] {
@@ -74,18 +76,17 @@ fn sizes_and_bus_factors_are_those_of_nccl_tests() {
     job.kill();
 
     let mut agent = Folder::new(&job.folder);
-    for (operation, bytes, bus_bytes) in [
-        ("AllReduce", 400, 600),
-        ("AllGather", 1600, 1200),
-        ("ReduceScatter", 1600, 1200),
-        ("AllToAll", 1600, 1200),
-        ("Broadcast", 400, 400),
-        ("Reduce", 400, 400),
-        ("Send", 400, 400),
+    for (operation, bytes) in [
+        ("AllReduce", 400),
+        ("AllGather", 1600),
+        ("ReduceScatter", 1600),
+        ("AllToAll", 1600),
+        ("Broadcast", 400),
+        ("Reduce", 400),
+        ("Send", 400),
     ] {
         let labels = format!("{{rank=\"0\",operation=\"{operation}\"}}");
         assert_exports(&mut agent, &format!("ncclscope_operation_bytes_total{labels} {bytes}"));
-        assert_exports(&mut agent, &format!("ncclscope_operation_bus_bytes_total{labels} {bus_bytes}.0"));
     }
 }
 
@@ -122,6 +123,7 @@ fn the_switch_stops_a_running_job_for_good_and_its_silence_is_no_hang() {
     let mut restarted = Job::in_folder(&job.folder, 5, &[]);
     restarted.init(3, 0);
     assert_eq!(roster(&mut agent).len(), 1);
+    assert_eq!(agent.answer(&Request::default()).blind_spots.unwrap().iter().count(), 0);
 }
 
 #[test]

@@ -1,8 +1,10 @@
 //! What NCCL's events become, with the oddities that real NCCL has.
 
-use ncclscope_journal::{Algorithm, Function, Member, Operation, Protocol, Record, Route, monotonic_nanos};
+use ncclscope_journal::{
+    Algorithm, CopyFunction, Function, Member, Operation, Protocol, Record, Route, monotonic_nanos,
+};
 
-use crate::job::{COLL, GROUP, Job, KERNEL_CH, P2P, VERSIONS, drain, steps};
+use crate::job::{CE_COLL, COLL, GROUP, Job, KERNEL_CH, P2P, VERSIONS, drain, steps};
 
 fn member(records: &[Record]) -> Member {
     let Record::Joined(communicator) = &records[0] else { panic!("{records:?}") };
@@ -109,6 +111,57 @@ fn under_pxn_a_neighbour_records_the_steps_as_the_origins_and_leaves_its_own_ope
     let [Record::Step(step)] = drain(&mut reader)[..] else { panic!("{:#?}", neighbour.records()) };
     assert_eq!(step.connection.origin, member(&origin.records()));
     assert_eq!(step.bytes, 4096);
+}
+
+#[test]
+fn an_all_to_all_over_two_nodes_of_two_ranks_goes_partly_through_a_neighbour() {
+    let mut jobs = [0, 1].map(|rank| (Job::new(6, &[]), rank));
+    let contexts = jobs.each_mut().map(|(job, rank)| job.call(&format!("init 1 null 2 4 {rank}")));
+    for (origin, context) in contexts.into_iter().enumerate() {
+        let group = jobs[origin].0.start(context, GROUP, 0, "");
+        for peer in 0..4 {
+            let send = jobs[origin].0.start(context, P2P, group, &format!("Send {peer} 8 ncclInt8"));
+            // It leaves by the NIC on the receiver's rail.
+            if let Some(rail) = (peer as usize).checked_sub(2) {
+                jobs[rail].0.exchange(context, send, (peer, true), 8);
+            }
+        }
+    }
+    for (job, rank) in jobs {
+        let seen = steps(&job.records()).into_iter().map(|step| step.connection);
+        let seen = seen.map(|it| (it.origin.rank, it.route.peer, it.route.point_to_point));
+        assert_eq!(Vec::from_iter(seen), [(0, rank + 2, true), (1, rank + 2, true)]);
+    }
+}
+
+#[test]
+fn version_6_records_copy_engine_collectives_apart_from_the_others() {
+    let mut job = Job::new(6, &[]);
+    let context = job.init(1, 0);
+    assert_ne!(job.call("mask") & CE_COLL, 0);
+    for name in ["AllGather", "AlltoAll", "Gather", "Scatter", "AllReduce"] {
+        job.start(context, CE_COLL, 0, &format!("{name} 10 ncclBfloat16"));
+    }
+    job.start(context, COLL, 0, "AllGather 0 1 ncclInt8 RING LL");
+
+    use CopyFunction::{AllGather, AllToAll, Gather, Other, Scatter};
+    let records = job.records();
+    let copies = |function| Record::Copies { member: member(&records), function, bytes: 20 };
+    assert_eq!(records[1..6], [AllGather, AllToAll, Gather, Scatter, Other].map(copies));
+    assert_eq!(collectives(&records)[0].sequence, 0);
+}
+
+#[test]
+fn a_broadcast_of_which_nccl_reports_only_the_call_leaves_nothing_to_wait_for() {
+    const COLL_API: u64 = 512;
+    let mut job = Job::new(6, &[]);
+    let context = job.init(1, 0);
+    let call = job.start(context, COLL_API, 0, "");
+    let group = job.start(context, GROUP, 0, "");
+    job.start(context, KERNEL_CH, 0, "0 1");
+    job.exchange(context, 0, (1, true), 8);
+    [call, group].into_iter().for_each(|handle| job.stop(handle));
+    assert_eq!(job.records()[1..], []);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
-use crate::job::{COLL, GROUP, Job, KERNEL_CH, P2P, PROXY_OP, PROXY_STEP, VERSIONS, drain};
+use crate::job::{CE_COLL, COLL, GROUP, Job, KERNEL_CH, P2P, PROXY_OP, PROXY_STEP, VERSIONS, drain};
 
 /// A context or a handle: mostly one of the last that the plugin gave out, sometimes with a bit flipped.
 #[derive(Clone, Copy, Debug)]
@@ -62,7 +62,8 @@ fn pointer() -> impl Strategy<Value = Pointer> {
 }
 
 fn call() -> impl Strategy<Value = Call> {
-    let kind = select(vec![GROUP, COLL, P2P, PROXY_OP, PROXY_OP, PROXY_STEP, PROXY_STEP, KERNEL_CH, 32, 128]);
+    let kind =
+        select(vec![GROUP, COLL, P2P, PROXY_OP, PROXY_OP, PROXY_STEP, PROXY_STEP, KERNEL_CH, CE_COLL, 128]);
     let name = select(vec!["AllReduce", "AllGather", "Broadcast", "Send", "Recv", "ncclFloat64", "null"]);
     prop_oneof![
         1 => [number(), number(), number(), number()].prop_map(Call::Init),
@@ -87,6 +88,7 @@ fn perform(job: &mut Job, agent: &mut Folder, calls: &[Call]) {
             Call::Start { context, kind, parent, name, numbers: [a, b, c] } => {
                 let fields = match kind {
                     COLL | P2P => format!("{name} {a} {b} {name} RING LL"),
+                    CE_COLL => format!("{name} {a} {name}"),
                     _ => format!("{a} {b} {}", c % 2),
                 };
                 let handle = job.start(context.among(&contexts), kind, parent.among(&handles), &fields);
@@ -159,7 +161,8 @@ proptest! {
         assert_answers(&mut agent);
         assert_answers(&mut Folder::new(&job.folder));
         perform(&mut job, &mut agent, &calls);
-        drain(&mut reader);
+        // It may refuse the file by now.
+        let _ = reader.drain(drop);
         job.kill();
         assert_answers(&mut agent);
     }

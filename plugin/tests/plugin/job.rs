@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
 use std::sync::LazyLock;
 
 use ncclscope_journal::{FILE_SUFFIX, Reader, Record, Step};
@@ -16,6 +16,8 @@ pub(crate) const P2P: u64 = 4;
 pub(crate) const PROXY_OP: u64 = 8;
 pub(crate) const PROXY_STEP: u64 = 16;
 pub(crate) const KERNEL_CH: u64 = 64;
+pub(crate) const GROUP_API: u64 = 256;
+pub(crate) const CE_COLL: u64 = 4096;
 
 /// The one that cargo built beside this test, unless `PLUGIN` names another.
 pub(crate) fn library() -> PathBuf {
@@ -105,6 +107,11 @@ impl Job {
             }
         }
         panic!("the job died at `{command}`: {:?}", self.process.wait());
+    }
+
+    pub(crate) fn dies_of(&mut self, command: &str) -> ExitStatus {
+        self.commands.write_all(format!("{command}\nexit\n").as_bytes()).unwrap();
+        self.process.wait().unwrap()
     }
 
     pub(crate) fn load(&mut self, version: u8) {

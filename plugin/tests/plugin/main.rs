@@ -7,3 +7,4 @@ mod fuzz;
 mod job;
 mod settings;
 mod survival;
+mod truncation;

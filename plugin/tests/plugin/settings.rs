@@ -4,7 +4,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use crate::job::{COLL, Job, KERNEL_CH, P2P, PROXY_OP, PROXY_STEP, files};
+use crate::job::{COLL, GROUP_API, Job, KERNEL_CH, P2P, PROXY_OP, PROXY_STEP, files};
 
 const OPERATIONS: u64 = COLL | P2P | PROXY_OP;
 const LINKS: u64 = OPERATIONS | PROXY_STEP;
@@ -34,6 +34,47 @@ fn the_variables_choose_the_events() {
         assert_eq!(job.call("mask") & !KERNEL_CH, expected, "{variables:?}");
         assert_eq!(files(&job.folder).len(), usize::from(expected != 0), "{variables:?}");
         assert_eq!(job.times_said("not recording"), usize::from(expected == 0), "{variables:?}");
+    }
+}
+
+#[test]
+fn kernel_events_can_be_left_out_by_name() {
+    for (value, expected) in [
+        ("off", LINKS),
+        ("'False'", LINKS),
+        ("0", LINKS),
+        ("ON", LINKS | KERNEL_CH),
+        ("some", LINKS | KERNEL_CH),
+    ] {
+        let mut job = Job::in_folder(Path::new(""), 4, &[("NCCL_SCOPE_KERNELS", value)]);
+        if job.can_mount(Path::new("/dev/shm"), "size=2g") {
+            job.init(1, 0);
+            assert_eq!(
+                (job.call("mask"), job.times_said("not on or off")),
+                (expected, usize::from(value == "some"))
+            );
+        }
+    }
+}
+
+#[test]
+fn the_switch_leaves_nccls_kernel_events_on_where_a_graph_may_have_them() {
+    for (version, group, expected) in
+        [(5, "", 0), (5, "captured", KERNEL_CH), (6, "captured", KERNEL_CH), (4, "", KERNEL_CH)]
+    {
+        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let mut job = Job::in_folder(folder.path(), version, &[]);
+        if job.can_mount(Path::new("/dev/shm"), "size=2g") {
+            let context = job.init(1, 0);
+            job.start(context, GROUP_API, 0, group);
+            job.reader().switch_off().unwrap();
+            assert_eq!(job.all_reduce(context, 0), 0);
+            assert_eq!(
+                (job.call("mask"), job.records().len()),
+                (expected, 1),
+                "version {version}, {group:?}"
+            );
+        }
     }
 }
 

@@ -5,7 +5,9 @@ use std::path::Path;
 
 use ncclscope_journal::{Excuse, Function, Record};
 
-use crate::job::{COLL, GROUP, Job, KERNEL_CH, P2P, PROXY_OP, VERSIONS, drain, files, folder, steps};
+use crate::job::{
+    CE_COLL, COLL, GROUP, Job, KERNEL_CH, P2P, PROXY_OP, VERSIONS, drain, files, folder, steps,
+};
 
 /// Null, small, an unmapped address, one in the kernel, and all ones.
 const WILD: [u64; 6] = [0, 1, 2, 0x7f12_3456_7890, 0xffff_8000_0000_0007, u64::MAX];
@@ -85,10 +87,13 @@ fn unknown_types_and_states_leave_no_record() {
         let step = job.step(context, transfer, 0);
         let mut reader = job.reader();
         drain(&mut reader);
-        for kind in [0, 3, 32, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768, 1 << 63, u64::MAX] {
+        for kind in [0, 3, 32, 128, 256, 512, 1024, 2048, 8192, 16384, 32768, 1 << 63, u64::MAX]
+            .into_iter()
+            .chain((version < 6).then_some(CE_COLL))
+        {
             assert_eq!(job.start(context, kind, operation, ""), 0, "type {kind}");
         }
-        for state in (-1..40).chain([i32::MIN, i32::MAX]).filter(|state| ![9, 20].contains(state)) {
+        for state in (-3..40).chain([i32::MIN, i32::MAX]).filter(|state| ![9, 20].contains(state)) {
             for handle in [operation, transfer, step] {
                 job.call(&format!("state {handle} {state} null"));
             }

@@ -1,5 +1,7 @@
 //! One pod's agent, fed as a folder of journals would feed it.
 
+use std::collections::VecDeque;
+
 use ncclscope_agent::{Agent, ProcessId};
 use ncclscope_diagnosis::Source;
 use ncclscope_journal::{Communicator, Process, Record};
@@ -10,6 +12,7 @@ use super::{Event, Job};
 use crate::{Nanos, SECOND};
 
 const RESTART_TAKES: Nanos = SECOND;
+const RECORDS_IN_THE_RING: usize = 4096;
 
 pub(super) struct Pod {
     pub source: Source,
@@ -19,6 +22,8 @@ pub(super) struct Pod {
     journals: Vec<Option<Journal>>,
     is_described: bool,
     dies_at: Option<Nanos>,
+    /// The latest records, which a new agent finds in the ring. Kept only if there is to be one.
+    ring: VecDeque<(usize, Record)>,
     /// What is written while there is no agent.
     backlog: Option<Vec<(usize, Event)>>,
 }
@@ -33,7 +38,17 @@ struct Journal {
 impl Pod {
     pub(super) fn new(index: usize, source: Source, clock: Clock, dies_at: Option<Nanos>) -> Self {
         let agent = Agent::new(1);
-        Self { source, index, clock, agent, journals: Vec::new(), is_described: true, dies_at, backlog: None }
+        Self {
+            source,
+            index,
+            clock,
+            agent,
+            journals: Vec::new(),
+            is_described: true,
+            dies_at,
+            ring: VecDeque::new(),
+            backlog: None,
+        }
     }
 
     pub(super) fn advance(&mut self, now: Nanos, job: &mut impl Job) {
@@ -72,7 +87,11 @@ impl Pod {
                         self.is_described = false;
                     }
                     Record::Left(member) => journal.communicators.retain(|it| it.member != *member),
-                    _ => self.clock.restamp(&mut record),
+                    _ => {
+                        self.clock.restamp(&mut record);
+                        self.ring.extend(self.dies_at.map(|_| (number, record.clone())));
+                        self.ring.drain(..self.ring.len().saturating_sub(RECORDS_IN_THE_RING));
+                    }
                 }
                 self.agent.record(journal.id, record);
             }
@@ -100,7 +119,7 @@ impl Pod {
         self.agent.connections(journal.id, states);
     }
 
-    /// The new agent finds the tables, and of the records only those that the old one never read.
+    /// The new agent finds the tables, the latest records, and those that the old one never read.
     fn restart(&mut self, now: Nanos, job: &mut impl Job) {
         (self.agent, self.dies_at, self.is_described) = (Agent::new(2), None, false);
         self.agent.advance(self.clock.read(now));
@@ -109,6 +128,9 @@ impl Pod {
             for communicator in &journal.communicators {
                 self.agent.record(journal.id, Record::Joined(communicator.clone()));
             }
+        }
+        for (number, record) in std::mem::take(&mut self.ring) {
+            self.journals[number].iter().for_each(|journal| self.agent.record(journal.id, record.clone()));
         }
         for (number, event) in self.backlog.take().unwrap_or_default() {
             self.take(number, event, job);

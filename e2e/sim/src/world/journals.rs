@@ -49,12 +49,15 @@ impl Journals {
             writer.lost += 1;
             return;
         }
-        if writer.lost > 0 {
-            let lost = Record::Lost(std::mem::take(&mut writer.lost));
-            self.announce(rank, Event::Wrote(lost));
-        }
+        self.announce_loss(rank);
         let entry = self.entry(rank, Event::Wrote(record));
         if at > self.read_at { self.delayed.push((at, entry)) } else { self.unread.push(entry) }
+    }
+
+    fn announce_loss(&mut self, rank: usize) {
+        if let lost @ 1.. = std::mem::take(&mut self.writers[rank].lost) {
+            self.announce(rank, Event::Wrote(Record::Lost(lost)));
+        }
     }
 
     /// Only an operation's first offer of data is recorded.
@@ -70,6 +73,7 @@ impl Journals {
     }
 
     pub(super) fn hand_over(&mut self, entries: &mut Vec<Entry>) {
+        (0..self.writers.len()).for_each(|rank| self.announce_loss(rank));
         if entries.is_empty() {
             std::mem::swap(entries, &mut self.unread)
         } else {

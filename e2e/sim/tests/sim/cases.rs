@@ -73,12 +73,45 @@ fn the_first_healthy_jobs_raise_no_alarm() {
 
 #[test]
 fn look_alikes_that_once_raised_an_alarm_raise_none() {
-    let cases =
-        [(61, "short EFA bursts, with a declared rate"), (20593, "incast"), (20707, "one rank's checkpoint")];
+    let cases = [
+        (61, "short EFA bursts, with a declared rate"),
+        (20593, "incast"),
+        (20707, "one rank's checkpoint"),
+        (20874, "a pipeline over sockets with large buffers"),
+        (40133, "a tree whose NICs are shared by turns"),
+        (40214, "EFA, with clocks that drift fast"),
+    ];
     for (seed, look_alike) in cases {
         let case = Case { watched_for: 60 * SECOND, ..Case::healthy(seed, &Settings::default()) };
         assert_eq!(case.play().verdicts, [], "{look_alike}");
     }
+}
+
+/// Each of these was once missed.
+#[test]
+fn mild_faults_are_named() {
+    let cases = [
+        (30144, "half of a link, in short bursts"),
+        (30188, "seven tenths of a NIC"),
+        (30353, "a link that is used once in a training step"),
+        (30264, "a fabric on which most links only trickle"),
+        (30830, "a straggler of a tenth, in a pipeline"),
+        (50980, "a cut link under PXN and a CUDA graph"),
+    ];
+    for (seed, fault) in cases {
+        let verdicts = Case::faulty(seed, &impatient()).play().verdicts;
+        assert!(verdicts.iter().all(|verdict| verdict.outcome == Outcome::Named), "{fault}: {verdicts:#?}");
+    }
+}
+
+#[test]
+fn a_slow_link_says_what_it_costs_the_job() {
+    let played = ring(FABRICS[1], DEFECTS[0], Troubles::default()).play();
+    let step = |from, until| played.collector.job.usual_step(from, until).unwrap() as f64;
+    let lost = 100.0 * (1.0 - step(1, 6 * SECOND) / step(7 * SECOND, played.collector.now()));
+    let message = played.collector.findings().remove(0).message;
+    let said = message.split_once("loses about ").and_then(|(_, rest)| rest.split_once('%')).unwrap().0;
+    assert!((said.parse::<f64>().unwrap() - lost).abs() < 3.0, "{lost:.0}%: {message}");
 }
 
 /// Each of these once blamed a healthy place.
@@ -93,6 +126,15 @@ fn victims_are_not_blamed() {
         (11022, "the ranks on a straggler's node"),
         (10308, "ranks that cannot be seen to enter a CUDA graph"),
         (176, "links that are slower than a socket's buffer drains"),
+        (30027, "a node with a heavy batch, before a step's length is known"),
+        (30116, "a rank that has two numbers, held to twice a declared rate"),
+        (30215, "EFA links whose receives are posted late"),
+        (30578, "a rank that waits behind one that called another size"),
+        (30647, "a link that shares its receiver with one that is timed otherwise"),
+        (30884, "links that share a NIC with data for a straggler's buffer"),
+        (30917, "a rank whose records were lost as the job hung"),
+        (60258, "an incast on a second communicator between the same NICs"),
+        (50115, "a waiting rank whose clock is set back"),
     ];
     for (seed, victims) in cases {
         let verdicts = Case::faulty(seed, &impatient()).play().verdicts;

@@ -11,7 +11,7 @@ use std::{fmt, io};
 
 use crate::clock::{Anchor, Conversion};
 use crate::layout::{self, header, kind};
-use crate::{Algorithm, Clock, ConnectionState, OperationId, Process, Protocol, Record};
+use crate::{Algorithm, Clock, ConnectionState, CopyFunction, OperationId, Process, Protocol, Record};
 use connections::Connections;
 use file::{WordFile, text};
 use members::Members;
@@ -116,6 +116,11 @@ impl Reader {
     pub fn drain(&mut self, mut take: impl FnMut(Record)) -> io::Result<()> {
         let Self { file, cursor, members, connections, .. } = self;
         let words: [u64; header::NEXT_CHUNK] = file.array(0)?;
+        // A writer whose file was cut short or emptied falls silent, which must not pass for a hang.
+        file.array::<1>(layout::WORDS - 1)?;
+        if words[header::MAGIC] != layout::MAGIC {
+            return Err(io::Error::new(io::ErrorKind::InvalidData, "it has been overwritten"));
+        }
         let left = members.refresh(file, words[header::MEMBER_CHANGES], &mut take)?;
         let time = Conversion::now(self.clock, self.anchor);
         let mut lost = words[header::DROPPED].saturating_sub(self.dropped).min(u32::MAX.into());
@@ -158,6 +163,9 @@ fn about(operation: crate::Operation, tag: u32, [_, b, c]: [u64; 3], time: Conve
             algorithm: Algorithm::from_code(c >> 8),
             protocol: Protocol::from_code(c & 0xff),
         },
+        kind::COPIES => {
+            Record::Copies { member: operation.member, function: CopyFunction::from_code(c), bytes: b }
+        }
         kind::MESSAGE => Record::Message { operation, bytes: b, peer: (c >> 1) as u32, sends: c & 1 == 1 },
         kind::KERNEL_STARTED => Record::KernelStarted { operation, at: time.nanos(b), gpu_nanos: c },
         kind::KERNEL_STOPPED => Record::KernelStopped { operation, at: time.nanos(b), gpu_nanos: c },

@@ -3,7 +3,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::Writer;
+use super::Pages;
 use super::members::is_real;
 use crate::layout::connection::{
     self as word, COUNT, GENERATIONS, MOST_IN_FLIGHT, STEP_BYTES, STEP_WAS_HELD,
@@ -14,7 +14,7 @@ use crate::{ConnectionSlot, Context, Route};
 /// How many slots, from the one that it hashes to, a connection may use.
 const PROBES: u64 = 64;
 
-impl Writer {
+impl Pages {
     /// Finds or enters a connection. `origin` may be another process's.
     #[inline(always)]
     pub fn connection(&self, origin: Context, route: Route) -> Option<ConnectionSlot> {

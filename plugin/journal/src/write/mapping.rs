@@ -6,13 +6,13 @@ use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::ptr::{self, NonNull};
-use std::sync::atomic::AtomicU64;
 
+use super::Pages;
 use crate::folder::{self, FILE_SUFFIX};
-use crate::layout::{BYTES, WORDS};
+use crate::layout::BYTES;
 
 pub(super) struct Mapping {
-    words: NonNull<[AtomicU64; WORDS]>,
+    pages: NonNull<Pages>,
     /// Stays open because it holds the lock by which the reader knows that this process lives.
     _file: File,
     draft: Option<Draft>,
@@ -36,7 +36,7 @@ impl Mapping {
         // SAFETY: a new mapping, at an address of the kernel's choosing, of a file of this length.
         let address = unsafe { libc::mmap(ptr::null_mut(), BYTES, access, flags, file.as_raw_fd(), 0) };
         match NonNull::new(address.cast()) {
-            Some(words) if address != libc::MAP_FAILED => Ok(Self { words, _file: file, draft }),
+            Some(pages) if address != libc::MAP_FAILED => Ok(Self { pages, _file: file, draft }),
             _ => Err(io::Error::last_os_error()),
         }
     }
@@ -48,16 +48,16 @@ impl Mapping {
     }
 
     #[inline(always)]
-    pub(super) fn words(&self) -> &[AtomicU64; WORDS] {
+    pub(super) fn pages(&self) -> &Pages {
         // SAFETY: mapped until drop, page-aligned, and any bits are a valid atomic.
-        unsafe { self.words.as_ref() }
+        unsafe { self.pages.as_ref() }
     }
 }
 
 impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: this is the mapping made in `create`, and no borrow of it outlives `self`.
-        unsafe { libc::munmap(self.words.as_ptr().cast(), BYTES) };
+        unsafe { libc::munmap(self.pages.as_ptr().cast(), BYTES) };
     }
 }
 

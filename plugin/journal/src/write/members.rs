@@ -2,14 +2,14 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::Writer;
+use super::Pages;
 use crate::layout::{header, member};
 use crate::{Context, Gpu, OperationId};
 
 /// Holds a slot while its other words are written. No context is this small.
 const CLAIMED: u64 = 2;
 
-impl Writer {
+impl Pages {
     /// Enters a new communicator. One that does not fit is counted, and gets [`Context::INERT`].
     pub fn join(
         &self,

@@ -5,9 +5,11 @@ mod connections;
 mod mapping;
 mod members;
 mod operations;
+mod rescue;
 pub(crate) mod ring;
 
 use std::io;
+use std::ops::Deref;
 use std::path::Path;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,6 +21,20 @@ use mapping::Mapping;
 /// Writes one process's journal, from any number of threads.
 pub struct Writer {
     mapping: Mapping,
+}
+
+/// A journal's memory, where all writing is done. A reference to it is the address of the first word, so
+/// a callback that holds one has no pointer to follow.
+#[repr(transparent)]
+pub struct Pages([AtomicU64; layout::WORDS]);
+
+impl Deref for Writer {
+    type Target = Pages;
+
+    #[inline(always)]
+    fn deref(&self) -> &Pages {
+        self.mapping.pages()
+    }
 }
 
 impl Writer {
@@ -39,7 +55,9 @@ impl Writer {
         writer.mapping.publish()?;
         Ok(writer)
     }
+}
 
+impl Pages {
     /// Tells the reader that the plugin failed and has stopped recording.
     pub fn count_panic(&self) {
         self.word(header::PANICS).fetch_add(1, Relaxed);
@@ -58,7 +76,7 @@ impl Writer {
 
     #[inline(always)]
     fn word(&self, index: usize) -> &AtomicU64 {
-        &self.mapping.words()[index]
+        &self.0[index]
     }
 
     #[inline(always)]

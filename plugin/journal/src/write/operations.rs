@@ -1,11 +1,11 @@
 //! Records of operations. Each names its operation in full, so it makes sense even if earlier ones were lost.
 
-use super::Writer;
+use super::Pages;
 use super::members::first_word;
 use crate::layout::{kind, member};
-use crate::{Algorithm, Context, Function, OperationId, Protocol};
+use crate::{Algorithm, Context, CopyFunction, Function, OperationId, Protocol};
 
-impl Writer {
+impl Pages {
     /// Numbers a launch, whose sends and receives make one operation.
     #[inline(always)]
     pub fn launch(&self, context: Context) -> Option<OperationId> {
@@ -34,6 +34,15 @@ impl Writer {
             );
             operation
         })
+    }
+
+    /// Records that a collective was given to the copy engines. It takes no number from the kernels' collectives.
+    #[inline(always)]
+    pub fn copies(&self, context: Context, function: CopyFunction, bytes: u64) {
+        if self.owns(context) {
+            let member = self.operation(context, Function::Other, 0);
+            self.append(kind::COPIES, [member.bits(), bytes, function as u64]);
+        }
     }
 
     /// Records that a send or a receive was enqueued in a launch.

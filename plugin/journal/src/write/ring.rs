@@ -8,14 +8,14 @@
 use std::sync::atomic::Ordering::{self, Relaxed, Release};
 use std::sync::atomic::fence;
 
-use super::Writer;
+use super::Pages;
 use crate::layout::ring::{self, Size};
 use crate::layout::{header, lane, scatter};
 
 /// How many lanes, from the one that its id hashes to, a thread may use.
 const PROBES: usize = 8;
 /// The ring is larger than a core's cache, so a record's line is asked for this many records early.
-const PREFETCH_AHEAD: u64 = 8;
+const PREFETCH_AHEAD: u64 = 32;
 
 /// The ring's algorithm, over a journal's words or the model checker's.
 pub(crate) trait Ring: Size {
@@ -27,8 +27,21 @@ pub(crate) trait Ring: Size {
 
     #[inline(always)]
     fn append_as(&self, thread: u64, tag: u32, payload: [u64; 3]) {
-        let position =
-            self.advance(Self::home(thread), thread).unwrap_or_else(|| self.advance_elsewhere(thread));
+        match self.advance(Self::home(thread), thread) {
+            Some(position) => self.put(position, tag, payload),
+            None => self.append_elsewhere(thread, tag, payload[0], payload[1], payload[2]),
+        }
+    }
+
+    /// It does all the rest and takes only registers, so that its callers need save none.
+    #[cold]
+    #[inline(never)]
+    fn append_elsewhere(&self, thread: u64, tag: u32, a: u64, b: u64, c: u64) {
+        self.put(self.advance_elsewhere(thread), tag, [a, b, c]);
+    }
+
+    #[inline(always)]
+    fn put(&self, position: u64, tag: u32, payload: [u64; 3]) {
         self.prefetch(Self::first_word_of(position.wrapping_add(PREFETCH_AHEAD)));
         let first = Self::first_word_of(position);
         for (index, word) in payload.into_iter().enumerate() {
@@ -54,7 +67,6 @@ pub(crate) trait Ring: Size {
         })
     }
 
-    #[inline(never)]
     fn advance_elsewhere(&self, thread: u64) -> u64 {
         let nearby = || (0..PROBES.min(Self::LANES)).map(|step| Self::home(thread) + step);
         let word = |lane, which| Self::first_word_of_lane(lane) + which;
@@ -90,9 +102,9 @@ fn signature(thread: u64) -> u64 {
     scatter(thread) << lane::COUNT.ilog2() & !lane::POSITION
 }
 
-impl Size for Writer {}
+impl Size for Pages {}
 
-impl Ring for Writer {
+impl Ring for Pages {
     #[inline(always)]
     fn load(&self, index: usize) -> u64 {
         self.get(index)
@@ -119,7 +131,7 @@ impl Ring for Writer {
     }
 }
 
-impl Writer {
+impl Pages {
     #[inline(always)]
     pub(super) fn append(&self, tag: u32, payload: [u64; 3]) {
         self.append_as(thread_id(), tag, payload);

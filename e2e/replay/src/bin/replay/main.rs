@@ -1,5 +1,5 @@
 //! Plays a recorded NCCL job in real time. It knows nothing of ncclscope: like NCCL, it loads whichever
-//! profiler `NCCL_PROFILER_PLUGIN` names, and runs on without one.
+//! profiler `NCCL_PROFILER_PLUGIN` names, or else `libnccl-profiler.so`, and runs on without one.
 
 mod rendezvous;
 mod tempo;
@@ -109,9 +109,10 @@ fn play_rank(
 }
 
 fn named_profiler() -> Option<Profiler> {
-    let name = env::var_os("NCCL_PROFILER_PLUGIN")
-        .filter(|name| !name.is_empty() && !name.eq_ignore_ascii_case("none"))?;
-    // SAFETY: whoever sets the variable vouches for the library, as they do to NCCL.
+    let name = env::var_os("NCCL_PROFILER_PLUGIN").filter(|name| !name.is_empty());
+    let name = Some(name.unwrap_or("libnccl-profiler.so".into()))
+        .filter(|name| !name.eq_ignore_ascii_case("none"))?;
+    // SAFETY: whoever sets the variable, or puts a library under that name, vouches for the library, as they do to NCCL.
     let loaded = unsafe { Profiler::load(name) };
     loaded.inspect_err(|error| eprintln!("replay: running on without a profiler: {error:#}")).ok()
 }

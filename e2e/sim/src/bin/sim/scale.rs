@@ -4,7 +4,7 @@ use std::iter::successors;
 
 use clap::ValueEnum;
 use ncclscope_diagnosis::{Diagnosis, Settings};
-use ncclscope_sim::collect::{Collector, Costs, Troubles};
+use ncclscope_sim::collect::{Collector, Costs, Troubles, true_time};
 use ncclscope_sim::periodic::{Periodic, Rhythm};
 use ncclscope_sim::scenario::{Cluster, Transport};
 use ncclscope_sim::{MILLISECOND, Nanos, SECOND, impatient, seconds};
@@ -16,6 +16,8 @@ static HEAP: PeakAlloc = PeakAlloc;
 /// Not measured, since the roster is sent then.
 const SETTLING: Nanos = 4 * SECOND;
 const MEASURED: Nanos = 16 * SECOND;
+/// Over sockets, a large job's links are timed in turns.
+const LONGEST_WAIT: Nanos = 60 * SECOND;
 const FABRICS: [(Transport, f64); 2] = [(Transport::InfiniBand, 400.0), (Transport::Sockets, 25.0)];
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -40,7 +42,9 @@ pub(crate) fn measure(only: Option<Part>, most_ranks: usize, days: f64) -> bool 
 }
 
 fn collector(most_ranks: usize) -> bool {
-    println!("transport    ranks  cores  cores/16384 ranks     MB  reply B/s/rank  findings (1 is right)");
+    println!(
+        "transport    ranks  cores  cores/16384 ranks     MB  reply B/s/rank  its slow link is named after"
+    );
     let mut has_passed = true;
     for fabric in FABRICS {
         for ranks in successors(Some(1024), |ranks| Some(ranks * 4)).take_while(|&ranks| ranks <= most_ranks)
@@ -54,9 +58,11 @@ fn collector(most_ranks: usize) -> bool {
                 format!("{:?}", fabric.0),
                 cores * 16_384.0 / ranks as f64,
                 usage.collector_megabytes,
-                usage.findings,
+                usage
+                    .named_after
+                    .map_or("never, or not alone".into(), |after| format!("{:.1} s", seconds(after))),
             );
-            has_passed &= cores <= 1.0 && usage.collector_megabytes <= 512.0 && usage.findings == 1;
+            has_passed &= cores <= 1.0 && usage.collector_megabytes <= 512.0 && usage.named_after.is_some();
         }
     }
     has_passed
@@ -117,18 +123,27 @@ struct Usage {
     costs: Costs,
     collector_megabytes: f64,
     agents_megabytes: f64,
-    findings: usize,
+    named_after: Option<Nanos>,
 }
 
 impl Usage {
     fn of(rhythm: Rhythm) -> Self {
+        let slow_from = rhythm.slow_from;
         let mut collector = watch(rhythm, impatient());
         collector.run_until(SETTLING);
         collector.costs = Some(Costs::default());
         collector.run_until(SETTLING + MEASURED);
+        let costs = collector.costs.take().unwrap_or_default();
+        while slow_from.is_some_and(|from| collector.now() < from + LONGEST_WAIT)
+            && collector.findings().is_empty()
+        {
+            collector.round();
+        }
+        let named_at =
+            <[_; 1]>::try_from(collector.findings()).ok().map(|[only]| true_time(only.detected_at));
         Self {
-            costs: collector.costs.unwrap_or_default(),
-            findings: collector.findings().len(),
+            costs,
+            named_after: named_at.zip(slow_from).map(|(at, from)| at - from),
             collector_megabytes: freed_by(|| collector.diagnosis = Diagnosis::new(Settings::default())),
             agents_megabytes: freed_by(|| collector.stop_agents()),
         }

@@ -1,13 +1,19 @@
 //! The little that we read of a pod. It is never written back, so fields newer than it are safe.
 
+mod gpu;
+mod metadata;
+mod status;
+
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
-use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::ObjectMeta;
 use serde::Deserialize;
+use serde_json::Value;
 
+pub(crate) use self::status::ContainerState;
+use self::status::PodStatus;
 use crate::names::{AGENT_CONTAINER, AGENT_PORT_ANNOTATION, AGENT_PORTS, INJECT_LABEL, PLUGIN_VARIABLE};
 use crate::quantity::Quantity;
 
@@ -15,6 +21,7 @@ use crate::quantity::Quantity;
 #[resource(inherit = k8s_openapi::api::core::v1::Pod)]
 #[serde(default)]
 pub(crate) struct Pod {
+    #[serde(with = "metadata::Metadata")]
     pub metadata: ObjectMeta,
     pub spec: PodSpec,
     status: PodStatus,
@@ -33,6 +40,7 @@ pub(crate) struct PodSpec {
     pub active_deadline_seconds: Option<i64>,
     pub overhead: BTreeMap<String, Quantity>,
     pub resources: Resources,
+    resource_claims: Vec<Claim>,
     pub security_context: SecurityContext,
 }
 
@@ -40,6 +48,8 @@ pub(crate) struct PodSpec {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Container {
     pub name: String,
+    pub command: Vec<String>,
+    pub args: Vec<String>,
     pub env: Vec<Variable>,
     pub env_from: Vec<EnvFrom>,
     pub ports: Vec<Port>,
@@ -103,6 +113,15 @@ pub(crate) struct EmptyDir {
 pub(crate) struct Resources {
     pub requests: BTreeMap<String, Quantity>,
     pub limits: BTreeMap<String, Quantity>,
+    claims: Vec<Named>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Claim {
+    name: String,
+    resource_claim_name: String,
+    resource_claim_template_name: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -111,34 +130,27 @@ pub(crate) struct SecurityContext {
     pub run_as_user: Option<i64>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PodStatus {
-    phase: String,
-    #[serde(rename = "podIP")]
-    pod_ip: String,
-    container_statuses: Vec<ContainerStatus>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct ContainerStatus {
-    state: ContainerState,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct ContainerState {
-    terminated: Terminated,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Terminated {
-    finished_at: Option<Timestamp>,
+/// As Kubernetes reads it, to which a field that is null is absent.
+pub(crate) fn without_nulls(value: &Value) -> Value {
+    match value {
+        Value::Array(items) => items.iter().map(without_nulls).collect(),
+        Value::Object(fields) => {
+            let present = fields.iter().filter(|(_, value)| !value.is_null());
+            present.map(|(key, value)| (key, without_nulls(value))).collect()
+        }
+        scalar => scalar.clone(),
+    }
 }
 
 impl Pod {
+    /// From the API server, or as a person wrote it.
+    pub(crate) fn read(pod: &Value) -> anyhow::Result<Self> {
+        Self::deserialize(pod).or_else(|_| {
+            serde_path_to_error::deserialize(without_nulls(pod))
+                .map_err(|error| anyhow::anyhow!("the pod is not valid: {error}"))
+        })
+    }
+
     pub(crate) fn name(&self) -> &str {
         self.metadata.name.as_deref().unwrap_or_default()
     }
@@ -167,24 +179,12 @@ impl Pod {
         self.label(INJECT_LABEL).is_some_and(|value| value.eq_ignore_ascii_case("false"))
     }
 
+    pub(crate) fn agent(&self) -> Option<&Container> {
+        self.spec.init_containers.iter().find(|container| container.name == AGENT_CONTAINER)
+    }
+
     pub(crate) fn is_injected(&self) -> bool {
-        self.spec.init_containers.iter().any(|container| container.name == AGENT_CONTAINER)
-    }
-
-    pub(crate) fn is_running(&self) -> bool {
-        self.status.phase == "Running"
-    }
-
-    pub(crate) fn has_finished(&self) -> bool {
-        matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
-    }
-
-    pub(crate) fn created_at(&self) -> Option<Timestamp> {
-        self.metadata.creation_timestamp.as_ref().map(|time| time.0)
-    }
-
-    pub(crate) fn finished_at(&self) -> Option<Timestamp> {
-        self.status.container_statuses.iter().filter_map(|status| status.state.terminated.finished_at).max()
+        self.agent().is_some()
     }
 
     /// Where its agent listens. The pod's author chooses neither the address, which the kubelet
@@ -202,23 +202,36 @@ impl Pod {
             annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         }
         for container in self.spec.init_containers.iter_mut().chain(&mut self.spec.containers) {
-            container.env.retain(|variable| variable.name == PLUGIN_VARIABLE);
+            container
+                .env
+                .retain(|variable| [PLUGIN_VARIABLE, gpu::VISIBLE_DEVICES].contains(&&*variable.name));
             container.env.shrink_to_fit();
+            (container.command, container.args) = Default::default();
         }
+        self.status.shrink();
     }
 }
 
 impl Container {
-    pub(crate) fn asks_for_gpu(&self) -> bool {
-        let is_gpu = |name: &str| {
-            matches!(name, "nvidia.com/gpu" | "nvidia.com/gpu.shared") || name.starts_with("nvidia.com/mig-")
-        };
-        let Resources { requests, limits } = &self.resources;
-        limits.iter().chain(requests).any(|(name, count)| is_gpu(name) && count.amount() > Some(0.0))
+    /// In cores or bytes.
+    pub(crate) fn request(&self, resource: &str) -> f64 {
+        let Resources { requests, limits, .. } = &self.resources;
+        requests.get(resource).or(limits.get(resource)).and_then(Quantity::amount).unwrap_or(0.0)
+    }
+
+    pub(crate) fn mounts(&self) -> impl Iterator<Item = &Mount> {
+        self.volume_mounts.iter().chain(&self.volume_devices)
     }
 
     /// Of a name set twice, the last counts.
     pub(crate) fn variable(&self, name: &str) -> Option<&Variable> {
         self.env.iter().rfind(|variable| variable.name == name)
+    }
+}
+
+impl Mount {
+    /// The names along its path.
+    pub(crate) fn parts(&self) -> impl Iterator<Item = &str> {
+        self.path.split('/').filter(|part| !["", "."].contains(part))
     }
 }

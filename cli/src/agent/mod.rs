@@ -1,12 +1,16 @@
 //! `ncclscope agent`: the two containers that the operator adds to a pod.
 
+mod memory;
+mod supervisor;
+
 use std::fs::{self, Permissions};
 use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use ncclscope_agent::Folder;
+use ncclscope_agent::{Audience, Folder};
+use ncclscope_model::proof::{KEY_VARIABLE, POD_UID_VARIABLE};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{log_to_stderr, plugin, say, single_thread_runtime};
@@ -26,6 +30,14 @@ pub(crate) enum Command {
         /// The address to answer on
         #[arg(long, value_name = "ADDR")]
         listen: SocketAddr,
+        /// Give observations only to the operator that has this public key [default: to anyone]
+        #[arg(long, value_name = "KEY", env = KEY_VARIABLE)]
+        operator_key: Option<String>,
+        /// This pod's UID, which the operator's proof must name
+        #[arg(long, value_name = "UID", env = POD_UID_VARIABLE)]
+        pod_uid: Option<String>,
+        #[arg(long, hide = true, env = supervisor::VARIABLE)]
+        supervisor_pid: Option<u32>,
     },
 }
 
@@ -34,7 +46,14 @@ pub(crate) fn run(command: Command) -> Result<()> {
         // An init container that fails keeps the job from starting. Without the plugin, NCCL just runs on.
         Command::Install { dir } => install(&dir)
             .unwrap_or_else(|error| say(format_args!("this pod will not be profiled: {error:#}"))),
-        Command::Serve { dir, listen } => serve(Folder::new(dir), listen)?,
+        Command::Serve { dir, listen, operator_key, pod_uid, supervisor_pid } => {
+            log_to_stderr(tracing::Level::INFO);
+            let Some(supervisor_pid) = supervisor_pid else { return supervisor::supervise() };
+            supervisor::die_with(supervisor_pid)?;
+            memory::stay_below_the_limit();
+            let operator = |key| Audience::Operator { key, pod_uid: pod_uid.unwrap_or_default() };
+            serve(operator_key.map_or(Audience::Anyone, operator), Folder::new(dir), listen)?;
+        }
     }
     Ok(())
 }
@@ -45,6 +64,10 @@ fn install(volume: &Path) -> Result<()> {
     // The job may be any user, and the agent removes its files: so not sticky.
     fs::set_permissions(&journals, Permissions::from_mode(0o777))
         .with_context(|| format!("cannot let the job write in {}", journals.display()))?;
+    // For ranks that the pod's variables do not reach.
+    if let Ok(detail) = std::env::var("NCCL_SCOPE_DETAIL") {
+        fs::write(volume.join("detail"), detail).context("cannot note the detail")?;
+    }
     let plugin = plugin::find()?;
     copy_whole(&plugin, volume, &target).with_context(|| format!("cannot write {}", target.display()))
 }
@@ -58,8 +81,7 @@ fn copy_whole(library: &Path, volume: &Path, target: &Path) -> std::io::Result<(
     Ok(())
 }
 
-fn serve(folder: Folder, address: SocketAddr) -> Result<()> {
-    log_to_stderr(tracing::Level::INFO);
+fn serve(audience: Audience, folder: Folder, address: SocketAddr) -> Result<()> {
     single_thread_runtime()?.block_on(async {
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -69,7 +91,7 @@ fn serve(folder: Folder, address: SocketAddr) -> Result<()> {
                 _ = interrupt.recv() => {}
             }
         };
-        ncclscope_agent::serve(folder, address, stop).await;
+        ncclscope_agent::serve_to(audience, folder, address, stop).await;
         Ok(())
     })
 }

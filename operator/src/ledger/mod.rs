@@ -1,14 +1,18 @@
-//! What is remembered of each job, so that its findings outlive its pods. The profiles' statuses are its
-//! only storage: it is read back from them when the operator starts.
+//! What is remembered of each job, so that its findings outlive its pods. A new leader reads it back
+//! from the jobs' stored records and the profiles' statuses.
+
+mod stored;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use ncclscope_model::Finding;
+use ncclscope_diagnosis::Baselines;
+use ncclscope_model::{Finding, FindingKind};
 
-use crate::collect::{Outlook, Outlooks};
+use crate::collect::{Legacy, Outlook, Outlooks};
+use crate::names::clip;
 use crate::pod::Pod;
 use crate::profile::{Coverage, Phase, Policy, Profile, Run};
 use crate::survey::Survey;
@@ -16,6 +20,12 @@ use crate::survey::Survey;
 /// For each profile. A CronJob could otherwise leave thousands of dashboards.
 const MOST_FINISHED_JOBS: usize = 200;
 const MOST_EARLIER_FINDINGS: usize = 50;
+/// More than a record that we wrote can have.
+const MOST_RESTORED_FINDINGS: usize = 512;
+/// Of a job's hangs and stalled links, so many keep their whereabouts.
+const MOST_WHEREABOUTS: usize = 4;
+const MOST_LINES: usize = 32;
+const LONGEST_LINE: usize = 512;
 
 #[derive(Debug, Default)]
 pub(crate) struct Ledger {
@@ -31,27 +41,43 @@ pub(crate) struct Record {
     pub nodes: usize,
     pub coverage: Coverage,
     pub findings: Vec<Finding>,
+    /// By finding: what the ranks were doing when it opened. Later they are only seen to die.
+    pub whereabouts: BTreeMap<String, Vec<String>>,
+    /// Of a running job whose links have been timed.
+    pub baselines: Option<Arc<Baselines>>,
 }
 
 impl Ledger {
-    pub(crate) fn restore(profiles: &[Arc<Profile>]) -> Self {
-        let mut records = BTreeMap::new();
+    /// Where a status and a stored record differ, the status is the fresher.
+    pub(crate) fn restore(profiles: &[Arc<Profile>], stored: Vec<(Run, Record)>) -> Self {
+        let mut records = BTreeMap::from_iter(stored);
         for profile in profiles {
             for job in &profile.status.jobs {
-                let findings = profile.status.findings.iter().filter(|listed| listed.job == job.run);
-                let record = Record {
-                    profile_uid: profile.uid().into(),
-                    phase: job.phase,
-                    finished_at: job.finished_at,
-                    ranks: job.ranks,
-                    nodes: job.nodes,
-                    coverage: job.coverage.clone(),
-                    findings: findings.map(|listed| listed.finding.clone()).collect(),
-                };
-                records.insert(job.run.clone(), record);
+                let record = records.entry(job.run.clone()).or_insert_with(|| Record::new(job.phase, None));
+                (record.profile_uid, record.coverage) = (profile.uid().into(), job.coverage.clone());
+                (record.phase, record.finished_at) = (job.phase, job.finished_at);
+                (record.ranks, record.nodes) = (job.ranks, job.nodes);
+            }
+            for listed in &profile.status.findings {
+                // The list of jobs may have had no place for this one.
+                let record =
+                    records.entry(listed.job.clone()).or_insert_with(|| Record::new(Phase::Running, None));
+                profile.uid().clone_into(&mut record.profile_uid);
+                record.restore(listed.finding.clone(), &listed.whereabouts);
             }
         }
         Self { records }
+    }
+
+    /// What a diagnosis of this run carries on from.
+    pub(crate) fn legacy(&self, run: &Run) -> Legacy {
+        let unfinished = self.records.get(run).filter(|record| record.phase != Phase::Finished);
+        let legacy = |it: &Record| Legacy { findings: it.findings.clone(), baselines: it.baselines.clone() };
+        unfinished.map(legacy).unwrap_or_default()
+    }
+
+    pub(crate) fn has(&self, run: &Run) -> bool {
+        self.records.contains_key(run)
     }
 
     pub(crate) fn update(
@@ -119,25 +145,54 @@ impl Record {
             nodes: 0,
             coverage: Coverage::default(),
             findings: Vec::new(),
+            whereabouts: BTreeMap::new(),
+            baselines: None,
+        }
+    }
+
+    pub(crate) fn is_worth_storing(&self) -> bool {
+        !self.findings.is_empty() || self.baselines.is_some()
+    }
+
+    fn restore(&mut self, finding: Finding, whereabouts: &[String]) {
+        self.note_whereabouts(&finding.id, whereabouts);
+        match self.findings.iter().position(|known| known.id == finding.id) {
+            Some(index) => self.findings[index] = finding,
+            None if self.findings.len() < MOST_RESTORED_FINDINGS => self.findings.push(finding),
+            None => {}
+        }
+    }
+
+    fn note_whereabouts(&mut self, id: &str, lines: &[String]) {
+        if !lines.is_empty() && !self.whereabouts.contains_key(id) {
+            let lines = lines.iter().take(MOST_LINES).map(|line| clip(line, LONGEST_LINE).into());
+            self.whereabouts.insert(id.into(), lines.collect());
         }
     }
 
     fn enter(&mut self, phase: Phase, at: Timestamp) {
         self.finished_at = (phase == Phase::Finished).then(|| self.finished_at.unwrap_or(at));
         self.phase = phase;
+        self.baselines.take_if(|_| phase == Phase::Finished);
     }
 
-    /// A diagnosis knows nothing of those before it: one from before the operator restarted, or from
-    /// before the job's pods were all replaced. Their findings stay, closed, since nobody follows them.
+    /// A diagnosis carries on the last leader's findings, but knows nothing of one from before the job's pods were
+    /// all replaced. Those stay, closed, since nobody follows them.
     fn take_in(&mut self, outlook: &Outlook) {
         self.ranks = self.ranks.max(outlook.ranks);
         self.nodes = self.nodes.max(outlook.nodes);
         // Diagnosis forgets a job's links as its pods go.
         if outlook.has_data() && self.phase == Phase::Running {
             self.coverage.clone_from(&outlook.figures.coverage);
+            self.baselines = outlook.baselines.clone().or(self.baselines.take());
         }
+        let was_closed = |id: &&String| self.findings.iter().any(|old| old.id == **id && !old.is_open());
+        let open = outlook.findings.iter().filter(|finding| finding.is_open());
+        let reopened: Vec<_> = open.map(|finding| &finding.id).filter(was_closed).collect();
         let earlier = std::mem::replace(&mut self.findings, outlook.findings.clone());
-        let earlier = earlier.into_iter().filter(|finding| finding.detected_at < outlook.began_at);
+        let earlier = earlier.into_iter().filter(|old| {
+            old.detected_at < outlook.began_at && outlook.findings.iter().all(|finding| finding.id != old.id)
+        });
         self.findings.extend(earlier.take(MOST_EARLIER_FINDINGS).map(|mut finding| {
             if finding.is_open() {
                 finding.until = Some(outlook.began_at);
@@ -145,6 +200,20 @@ impl Record {
             }
             finding
         }));
+        self.take_whereabouts(&outlook.whereabouts, &reopened);
+    }
+
+    /// A stall that has `reopened` gets new whereabouts.
+    fn take_whereabouts(&mut self, lines: &[String], reopened: &[&String]) {
+        let is_stall =
+            |finding: &&Finding| matches!(finding.kind, FindingKind::Hang | FindingKind::StalledLink);
+        let stalls = self.findings.iter().filter(is_stall).take(MOST_WHEREABOUTS);
+        let stalls: Vec<_> = stalls.map(|stall| (stall.id.clone(), stall.is_open())).collect();
+        self.whereabouts
+            .retain(|id, _| !reopened.contains(&id) && stalls.iter().any(|(stall, _)| stall == id));
+        for (id, _) in stalls.iter().filter(|(_, is_open)| *is_open) {
+            self.note_whereabouts(id, lines);
+        }
     }
 }
 
@@ -216,6 +285,30 @@ mod tests {
             let [finding] = &records[0].findings[..] else { panic!("{records:?}") };
             assert_eq!((finding.until, finding.message.matches("restarted").count()), (Some(at(50)), 1));
         }
+    }
+
+    #[test]
+    fn a_finding_that_a_new_diagnosis_carries_on_stays_open_and_is_listed_once() {
+        let mut ledger = Ledger::default();
+        step(&mut ledger, &[worker("llama")], Some(degraded()), 30);
+        let findings = ledger.legacy(&Run::of(&worker("llama").view())).findings;
+        let resumed = Outlook { began_at: at(50), findings, ..Outlook::default() };
+        assert_eq!(step(&mut ledger, &[worker("llama")], Some(resumed), 50)[0].findings, degraded().findings);
+    }
+
+    #[test]
+    fn a_hang_keeps_what_the_ranks_did_as_it_opened_until_it_comes_back() {
+        let mut ledger = Ledger::default();
+        let mut kept = |until: Option<i64>, seen: &[&str]| {
+            let hang = Finding { kind: FindingKind::Hang, until: until.map(at), ..slow_link(3, 0, 0) };
+            let whereabouts = seen.iter().map(|&line| line.into()).collect();
+            let outlook = Outlook { findings: vec![hang], whereabouts, ..Outlook::default() };
+            step(&mut ledger, &[worker("llama")], Some(outlook), 30)[0].whereabouts["slow-3-0"].join("; ")
+        };
+        assert_eq!(kept(None, &["rank 1: late", "rank 0: waiting"]), "rank 1: late; rank 0: waiting");
+        assert_eq!(kept(None, &["ranks 0-1: exited"]), "rank 1: late; rank 0: waiting");
+        assert_eq!(kept(Some(40), &[]), "rank 1: late; rank 0: waiting");
+        assert_eq!(kept(None, &["rank 1: late again"]), "rank 1: late again");
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! The operator's `/metrics`. A link's rate needs both of its ends, so it is here and not in an agent's.
 
+mod own;
+
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
@@ -12,6 +14,8 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
+
+pub(crate) use own::OWN;
 
 use crate::board::Posting;
 use crate::collect::{Figures, Outlook};
@@ -57,6 +61,7 @@ pub(crate) fn routes() -> Router<Arc<Context>> {
 fn render(admissions: &Admissions, postings: &[Arc<Posting>]) -> String {
     let mut registry = Registry::with_prefix("ncclscope");
     registry.register("admissions", "Calls to the webhook, by outcome", admissions.0.clone());
+    OWN.register(&mut registry);
     let gauges = JobGauges::register(&mut registry);
     for Posting { namespace, jobs, .. } in postings.iter().map(Arc::as_ref) {
         // A job that sends nothing has no series: zero findings would say that it is healthy.
@@ -142,7 +147,13 @@ mod tests {
         let link = |n| {
             let ends = slow_link(n, n + 1, 0);
             let bits_per_second = Some(8 * u64::from(links - n));
-            Link { from: ends.from.unwrap(), to: ends.to.unwrap(), bytes: 1, bits_per_second }
+            Link {
+                from: ends.from.unwrap(),
+                to: ends.to.unwrap(),
+                bytes: 1,
+                bits_per_second,
+                ..Link::default()
+            }
         };
         let outlook = Outlook {
             findings: vec![slow_link(3, 0, 958)],

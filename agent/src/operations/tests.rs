@@ -1,0 +1,211 @@
+//! Operations as real NCCL reports them, with events that are missing, late or wrong. Times are in microseconds.
+
+use ncclscope_journal::{
+    Algorithm, Communicator, CopyFunction, Function, Member, Operation, Process, Protocol, Record,
+};
+use ncclscope_model::Request;
+
+use crate::{Agent, OperationSummary, ProcessId, SECOND};
+
+const MEMBER: Member = Member { communicator: 1, rank: 0 };
+const MEGABYTE: u64 = 1_000_000;
+
+struct Rank {
+    agent: Agent,
+    process: ProcessId,
+    now: i64,
+}
+
+impl Rank {
+    fn among(ranks: u32) -> Self {
+        let mut agent = Agent::new(1);
+        let process = agent.started(Process::default());
+        let communicator =
+            Communicator { member: MEMBER, id: 1, name: String::new(), ranks, nodes: 2, gpu: None };
+        agent.record(process, Record::Joined(communicator));
+        Self { agent, process, now: 0 }
+    }
+
+    fn hears(&mut self, records: impl IntoIterator<Item = Record>) {
+        records.into_iter().for_each(|record| self.agent.record(self.process, record));
+    }
+
+    fn enqueues(&mut self, function: Function, sequence: u32, bytes: u64) -> Operation {
+        let operation = Operation { member: MEMBER, function, sequence };
+        let (algorithm, protocol) = (Algorithm::Ring, Protocol::Simple);
+        self.hears([Record::Collective { operation, bytes, algorithm, protocol }]);
+        operation
+    }
+
+    /// One launch of sends and receives, of a megabyte each.
+    fn exchanges(&mut self, to: &[u32], from: &[u32]) -> Operation {
+        let operation = Operation { member: MEMBER, function: Function::PointToPoint, sequence: 0 };
+        for (peers, sends) in [(to, true), (from, false)] {
+            self.hears(peers.iter().map(|&peer| Record::Message { operation, bytes: MEGABYTE, peer, sends }));
+        }
+        operation
+    }
+
+    /// What has been counted some seconds later, by when the rank must be waiting in nothing.
+    fn settled(&mut self) -> Vec<OperationSummary> {
+        for _ in 0..3 {
+            self.now += 2 * SECOND;
+            self.agent.advance(self.now);
+        }
+        assert_eq!(self.agent.answer(&Request::default()).waits, []);
+        self.agent.operations()
+    }
+
+    /// The count and the median time of each kind and size, to the nearest 100.
+    fn times(&mut self) -> Vec<(u64, Option<u64>)> {
+        let micros = |seconds: f64| (seconds * 1e4).round() as u64 * 100;
+        self.settled().iter().map(|summary| (summary.count, summary.median_seconds.map(micros))).collect()
+    }
+}
+
+/// One channel's kernel, as the host noticed it and as the GPU timed it.
+fn kernel(operation: Operation, host: (i64, i64), gpu: (u64, u64)) -> [Record; 2] {
+    [
+        Record::KernelStarted { operation, at: host.0 * 1000, gpu_nanos: gpu.0 * 1000 },
+        Record::KernelStopped { operation, at: host.1 * 1000, gpu_nanos: gpu.1 * 1000 },
+    ]
+}
+
+fn transfer(operation: Operation, from: i64, until: i64) -> [Record; 3] {
+    [
+        Record::TransferOpened { operation },
+        Record::Sending { operation, at: from * 1000 },
+        Record::TransferClosed { operation, at: until * 1000, sends: false },
+    ]
+}
+
+#[test]
+fn inside_a_node_the_gpus_own_clock_times_an_operation_over_all_its_channels() {
+    let mut rank = Rank::among(4);
+    let operation = rank.enqueues(Function::AllReduce, 0, MEGABYTE);
+    rank.hears(kernel(operation, (9000, 9010), (5000, 5800)));
+    rank.hears(kernel(operation, (9020, 9030), (5100, 6000)));
+    assert_eq!(rank.times(), [(1, Some(1000))]);
+}
+
+#[test]
+fn bandwidths_are_those_of_nccl_tests() {
+    // NCCL gives the size of one rank's share, even where it has rewritten the datatype to bytes.
+    for (function, algorithm_rate, bus_rate) in [
+        (Function::AllReduce, 1e9, 1.75e9),
+        (Function::AllGather, 8e9, 7e9),
+        (Function::ReduceScatter, 8e9, 7e9),
+        (Function::Broadcast, 1e9, 1e9),
+        (Function::Reduce, 1e9, 1e9),
+    ] {
+        let mut rank = Rank::among(8);
+        let operation = rank.enqueues(function, 0, MEGABYTE);
+        rank.hears(kernel(operation, (0, 1000), (1, 1001)));
+        let summary = &rank.settled()[0];
+        let rates = [summary.algorithm_bytes_per_second(), summary.bus_bytes_per_second()];
+        for (rate, expected) in rates.into_iter().zip([algorithm_rate, bus_rate]) {
+            assert!((rate.unwrap() as f64 / expected - 1.0).abs() < 0.003, "{summary:?}");
+        }
+        let exported = format!("operation=\"{}\"}} {:.1}\n", summary.function, bus_rate / 1000.0);
+        assert!(rank.agent.metrics().contains(&exported), "{exported}");
+    }
+}
+
+#[test]
+fn the_commonest_algorithm_and_protocol_are_named() {
+    let mut rank = Rank::among(4);
+    let (tree, nvls) = ((Algorithm::Tree, Protocol::Ll128), (Algorithm::Nvls, Protocol::Simple));
+    for (sequence, (algorithm, protocol)) in (0..).zip([nvls, tree, tree, tree, nvls]) {
+        let operation = Operation { member: MEMBER, function: Function::AllReduce, sequence };
+        rank.hears([Record::Collective { operation, bytes: 8, algorithm, protocol }]);
+        rank.hears(kernel(operation, (0, 1), (1, 2)));
+    }
+    let [summary] = &rank.settled()[..] else { panic!("one kind and size") };
+    assert_eq!((summary.count, summary.algorithm, summary.protocol), (5, Some("TREE"), Some("LL128")));
+}
+
+#[test]
+fn one_launchs_messages_are_one_operation_although_few_of_them_get_kernel_events() {
+    type Peers = &'static [u32];
+    let cases: [(u32, Peers, Peers, &str, u64, f64); 6] = [
+        (4, &[0, 1, 2, 3], &[0, 1, 2, 3], "AllToAll", 4, 0.75),
+        (2, &[0, 1], &[0, 1], "AllToAll", 2, 0.5),
+        (2, &[1], &[1], "SendRecv", 1, 1.0),
+        (4, &[1], &[3], "SendRecv", 1, 1.0),
+        (4, &[1], &[], "Send", 1, 1.0),
+        (4, &[], &[1, 2], "Recv", 2, 1.0),
+    ];
+    for (ranks, to, from, name, megabytes, factor) in cases {
+        let mut rank = Rank::among(ranks);
+        let operation = rank.exchanges(to, from);
+        rank.hears(kernel(operation, (0, 1000), (1, 1001)));
+        let [it] = &rank.settled()[..] else { panic!("{name}") };
+        let seen = (it.function.name(), it.count, it.bytes, it.bus_factor, it.algorithm);
+        assert_eq!(seen, (name, 1, megabytes * MEGABYTE, factor, None));
+    }
+}
+
+#[test]
+fn a_graphs_kernel_that_stops_before_its_data_is_timed_by_the_network() {
+    let mut rank = Rank::among(4);
+    let operation = rank.enqueues(Function::AllReduce, 0, MEGABYTE);
+    rank.hears(kernel(operation, (100, 101), (7, 107)));
+    rank.hears(transfer(operation, 1000, 4000));
+    assert_eq!(rank.times(), [(1, Some(3000))]);
+}
+
+#[test]
+fn gpu_timers_that_stand_still_or_run_backwards_time_nothing() {
+    let mut rank = Rank::among(4);
+    for (sequence, gpu) in (0..).zip([(1000, 2000), (1000, 2000), (9000, 3000)]) {
+        let operation = rank.enqueues(Function::AllReduce, sequence, sequence.into());
+        rank.hears(kernel(operation, (100, 101), gpu));
+    }
+    assert_eq!(rank.times(), [(1, Some(1000)), (1, None), (1, None)]);
+}
+
+#[test]
+fn a_kernels_stop_may_overtake_its_start_and_numbers_may_be_skipped() {
+    let mut rank = Rank::among(4);
+    for sequence in [0, 7] {
+        let operation = rank.enqueues(Function::AllReduce, sequence, MEGABYTE);
+        let gpu = 5000 * u64::from(sequence + 1);
+        rank.hears(kernel(operation, (0, 900), (gpu, gpu + 1000)).into_iter().rev());
+    }
+    assert_eq!(rank.times(), [(2, Some(1000))]);
+}
+
+#[test]
+fn an_operation_that_never_ends_is_no_wait_once_a_later_one_has() {
+    let mut rank = Rank::among(4);
+    let [collnet, unstopped, later] = [0, 1, 2].map(|number| rank.enqueues(Function::AllReduce, number, 8));
+    rank.hears([Record::TransferOpened { operation: collnet }]);
+    rank.hears(kernel(collnet, (0, 1000), (1, 1001)));
+    rank.hears(kernel(unstopped, (2000, 3000), (2001, 3001)).into_iter().take(1));
+    rank.hears(kernel(later, (4000, 5000), (4001, 5001)));
+    assert_eq!(rank.times(), [(3, Some(1000))]);
+}
+
+#[test]
+fn operations_of_which_nothing_more_is_heard_are_counted_and_make_room() {
+    let mut rank = Rank::among(4);
+    let many = super::MOST_OPEN as u32;
+    for batch in 1..=2 {
+        (0..many).for_each(|number| _ = rank.enqueues(Function::AllReduce, batch * many + number, 8));
+        assert_eq!(rank.times(), [(u64::from(batch * many), None)]);
+    }
+    assert!(rank.agent.metrics().contains("bus_bytes_total{rank=\"0\",operation=\"AllReduce\"} 0.0"));
+}
+
+#[test]
+fn copy_engine_collectives_are_counted_with_their_size_and_never_waited_in() {
+    use CopyFunction::{AllGather, AllToAll, Gather, Scatter};
+    let mut rank = Rank::among(4);
+    let copies = |function| Record::Copies { member: MEMBER, function, bytes: 100 };
+    rank.hears([AllGather, AllToAll, Gather, Scatter].map(copies));
+    let seen =
+        rank.settled().into_iter().map(|it| (it.function.name(), it.bytes, it.algorithm, it.median_seconds));
+    let expected =
+        ["AllGather", "AllToAll", "Gather", "Scatter"].map(|name| (name, 400, Some("COPY_ENGINE"), None));
+    assert_eq!(Vec::from_iter(seen), expected);
+}

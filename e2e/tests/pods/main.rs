@@ -1,0 +1,7 @@
+//! Injected pods on real kubelets, with Kubernetes' real controllers and scheduler. The tests share one cluster,
+//! each in a namespace of its own.
+
+mod blocked;
+mod identity;
+mod running;
+mod team;

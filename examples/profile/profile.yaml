@@ -1,0 +1,5 @@
+apiVersion: ncclscope.dev/v1alpha1
+kind: NcclProfile
+metadata:
+  name: all
+spec: {}

@@ -1,0 +1,51 @@
+//! The operator's own pods, so that Prometheus is told of the same ones whichever leads.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+
+use kube::api::ObjectMeta;
+use kube::runtime::watcher;
+use kube::{Api, Client};
+use serde::Deserialize;
+
+use crate::config::Config;
+use crate::mirror::Mirror;
+
+pub(crate) struct Replicas {
+    own: SocketAddr,
+    pods: Option<Mirror<Replica>>,
+}
+
+#[derive(Clone, Debug, Deserialize, kube::Resource)]
+#[resource(inherit = k8s_openapi::api::core::v1::Pod)]
+struct Replica {
+    metadata: ObjectMeta,
+    #[serde(default)]
+    status: ReplicaStatus,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct ReplicaStatus {
+    phase: String,
+    #[serde(rename = "podIP")]
+    pod_ip: String,
+}
+
+impl Replicas {
+    pub(crate) fn start(client: &Client, config: &Config) -> Self {
+        let pods = config.replica_selector.as_ref().map(|selector| {
+            let runs = |pod: &mut Replica| {
+                pod.status.phase == "Running" && pod.metadata.deletion_timestamp.is_none()
+            };
+            let pods = Api::namespaced(client.clone(), &config.namespace);
+            Mirror::sifting(vec![pods], watcher::Config::default().labels(selector), runs)
+        });
+        Self { own: config.http_address(), pods }
+    }
+
+    pub(super) fn addresses(&self) -> BTreeSet<SocketAddr> {
+        let ips = self.pods.iter().flat_map(Mirror::all).filter_map(|pod| pod.status.pod_ip.parse().ok());
+        ips.map(|ip| SocketAddr::new(ip, self.own.port())).chain([self.own]).collect()
+    }
+}

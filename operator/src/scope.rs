@@ -1,0 +1,54 @@
+//! The namespaces that a release looks after. Several releases can split a fleet between them.
+
+use std::collections::BTreeSet;
+use std::fmt::Debug;
+
+use k8s_openapi::NamespaceResourceScope;
+use kube::runtime::watcher;
+use kube::{Api, Client, Resource};
+use serde::de::DeserializeOwned;
+
+use crate::mirror::Mirror;
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub(crate) struct Scope {
+    /// Look after only these namespaces, with no rights in others [default: all]
+    #[arg(long = "watch-namespace", value_name = "NAMESPACE")]
+    watched: Vec<String>,
+    /// A namespace that another release looks after
+    #[arg(long = "ignore-namespace", value_name = "NAMESPACE", conflicts_with = "watched")]
+    ignored: Vec<String>,
+}
+
+impl Scope {
+    pub(crate) fn covers(&self, namespace: &String) -> bool {
+        (self.watched.is_empty() || self.watched.contains(namespace)) && !self.ignored.contains(namespace)
+    }
+
+    /// All objects of a kind in those namespaces, as `adjust` leaves them.
+    pub(crate) fn mirror<K>(
+        &self,
+        client: &Client,
+        adjust: impl Fn(&mut K) + Send + Sync + 'static,
+    ) -> Mirror<K>
+    where
+        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
+        K: Clone + Debug + DeserializeOwned + Send + Sync + 'static,
+    {
+        let watched: BTreeSet<_> = self.watched.iter().collect();
+        let sources = match watched.is_empty() {
+            true => vec![Api::all(client.clone())],
+            false => watched.iter().map(|namespace| Api::namespaced(client.clone(), namespace)).collect(),
+        };
+        let others: Vec<_> = self.ignored.iter().map(|name| format!("metadata.namespace!={name}")).collect();
+        let field_selector = (!others.is_empty()).then(|| others.join(","));
+        Mirror::sifting(
+            sources,
+            watcher::Config { field_selector, ..watcher::Config::default() },
+            move |object| {
+                adjust(object);
+                true
+            },
+        )
+    }
+}

@@ -1,0 +1,132 @@
+//! Finds out whether the API server reaches the webhook, which fails silently if a firewall is between them.
+//!
+//! A dry run of a pod would need the right to create pods. So the webhook is also called for dry runs of a
+//! profile's status, and changes a number in ours. That is tried when a profile changes, when a pod was missed, and
+//! for as long as it fails: an idle operator sends nothing.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use json_patch::Patch;
+use kube::api::PostParams;
+use kube::{Api, Resource};
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use crate::mirror::Mirror;
+use crate::operator::Context;
+use crate::profile::{NcclProfile, Profile};
+use crate::status::was_missed;
+use crate::survey::Survey;
+use crate::task::{Task, call, is_conflict};
+
+/// Generations that no profile has.
+const ASKED: i64 = -2;
+const ANSWERED: i64 = -3;
+/// The API server gives up on the webhook after 3 s.
+const FIRST_OUTCOME_WITHIN: Duration = Duration::from_secs(4);
+const LEAST_PAUSE: Duration = Duration::from_secs(1);
+const MOST_PAUSE: Duration = Duration::from_secs(30);
+
+/// One namespace's.
+pub(crate) struct Canary {
+    cause: watch::Sender<Cause>,
+    /// Whether the last dry run reached the webhook.
+    outcome: watch::Receiver<Option<bool>>,
+    /// `None` where the webhook is never called.
+    _task: Option<Task>,
+}
+
+/// What calls for another try when it changes.
+#[derive(Default, PartialEq)]
+struct Cause {
+    generations: Vec<Option<i64>>,
+    last_miss: Option<Timestamp>,
+}
+
+impl Canary {
+    pub(crate) fn start(context: &Context, namespace: &str) -> Self {
+        let (api, profiles) = (Api::namespaced(context.client.clone(), namespace), context.profiles.clone());
+        let (cause, causes) = watch::channel(Cause::default());
+        let (announce, outcome) = watch::channel(None);
+        let task = match context.config.excluded_namespaces.iter().any(|excluded| excluded == namespace) {
+            true => None,
+            false => Some(Task::spawn(keep_trying(api, profiles, namespace.into(), causes, announce))),
+        };
+        Self { cause, outcome, _task: task }
+    }
+
+    /// So that a first status does not say that all is well before that is known.
+    pub(crate) async fn settled(&mut self) {
+        let _ = timeout(FIRST_OUTCOME_WITHIN, self.outcome.wait_for(Option::is_some)).await;
+    }
+
+    pub(crate) fn heed(&self, profiles: &[Arc<Profile>], survey: &Survey<'_>) {
+        let missed = survey.members.iter().filter(|member| was_missed(member));
+        let last_miss = missed.filter_map(|member| member.pod.created_at()).max();
+        let generations: Vec<_> = profiles.iter().map(|profile| profile.metadata.generation).collect();
+        self.cause.send_if_modified(|cause| {
+            let is_first = cause.generations.is_empty();
+            let new = Cause { generations, last_miss: last_miss.max(cause.last_miss) };
+            std::mem::replace(cause, new) != *cause && !is_first
+        });
+    }
+
+    pub(crate) fn problem(&self) -> Option<String> {
+        let problem = "the API server's calls do not reach the webhook: let it reach port 10250 of the operator's \
+                       pods, through any firewall and NetworkPolicy. The API server's log has the error";
+        (*self.outcome.borrow() == Some(false)).then(|| problem.into())
+    }
+}
+
+/// The webhook's side.
+pub(super) fn answer(profile: &Value) -> Patch {
+    let patch = json!([{"op": "add", "path": "/status/observedGeneration", "value": ANSWERED}]);
+    let is_ours = profile["status"]["observedGeneration"] == ASKED;
+    serde_json::from_value(patch).ok().filter(|_| is_ours).unwrap_or_default()
+}
+
+async fn keep_trying(
+    api: Api<Profile>,
+    profiles: Mirror<Profile>,
+    namespace: String,
+    mut causes: watch::Receiver<Cause>,
+    announce: watch::Sender<Option<bool>>,
+) {
+    let mut pause = LEAST_PAUSE;
+    loop {
+        causes.mark_unchanged();
+        let Some(profile) = profiles.in_namespace(&namespace).pop() else {
+            sleep(LEAST_PAUSE).await;
+            continue;
+        };
+        let outcome = is_reached(&api, &profile).await;
+        match &outcome {
+            Ok(is_reached) => drop(announce.send_replace(Some(*is_reached))),
+            Err(error) if is_conflict(error) => {}
+            Err(error) => tracing::warn!(namespace, "cannot try the webhook: {error:#}"),
+        }
+        sleep(LEAST_PAUSE).await;
+        if matches!(outcome, Ok(true)) {
+            pause = LEAST_PAUSE;
+            causes.changed().await.expect("this task ends with its canary");
+        } else {
+            let _ = timeout(pause - LEAST_PAUSE, causes.changed()).await;
+            pause = MOST_PAUSE.min(pause * 2);
+        }
+    }
+}
+
+async fn is_reached(api: &Api<Profile>, profile: &Profile) -> anyhow::Result<bool> {
+    let object = json!({
+        "apiVersion": NcclProfile::api_version(&()),
+        "kind": NcclProfile::kind(&()),
+        "metadata": profile.metadata,
+        "status": {"observedGeneration": ASKED},
+    });
+    let dry_run = PostParams { dry_run: true, ..PostParams::default() };
+    let returned = call(api.replace_subresource("status", profile.name(), &dry_run, &object)).await?;
+    Ok(returned.status.observed_generation == ANSWERED)
+}

@@ -1,0 +1,47 @@
+//! What the states and stops of events leave in the journal. These are most of the callbacks, and all come
+//! on the thread that moves the job's data. A handle says all that they need, so they take no recorder.
+
+use ncclscope_journal::{OperationId, Pages};
+
+use crate::event::state;
+use crate::handle::{Handle, kind};
+
+/// Counts an offer of a send, and says whether it is the first of its transfer, and so needs a time.
+#[inline(always)]
+pub(crate) fn is_first_offer(journal: &Pages, step: Handle) -> bool {
+    !journal.step_is_held(step.connection())
+        && step.kind() == kind::SEND_STEP
+        && journal.step_offered(step.connection())
+        && step.is_first_step()
+}
+
+/// `argument` is read only for states that have one. Of a transfer's offers, pass only the first.
+#[inline(always)]
+pub(crate) fn state(
+    journal: &Pages,
+    handle: Handle,
+    state: i32,
+    argument: impl FnOnce() -> u64,
+    now: impl FnOnce() -> u64,
+) {
+    let (slot, step) = (handle.connection(), handle.step_number());
+    match (state, handle.kind()) {
+        (state::SEND_OFFERED, _) if handle.operation() != OperationId::NONE => {
+            journal.sending(handle.operation(), now);
+        }
+        (state::SEND_TAKEN, kind::SEND_STEP) => journal.step_began(slot, step, argument(), now()),
+        (state::RECEIVE_POSTED, kind::RECEIVE_STEP) => journal.step_began(slot, step, 0, now()),
+        (state::RECEIVE_ARRIVED, kind::RECEIVE_STEP) => journal.step_ended(slot, step, argument(), now()),
+        (state::SEND_COMPLETED, _) => journal.step_ended(slot, step, 0, now()),
+        (state::KERNEL_STOPPED, kind::KERNEL) => {
+            journal.kernel_stopped(handle.operation(), now(), argument())
+        }
+        (state::TRANSFER_ENDED, _) if handle.operation() != OperationId::NONE => {
+            // A transfer ends with its last step, whose time we already have.
+            let last_step = handle.is_transfer().then(|| journal.last_step_end(slot));
+            let at = last_step.flatten().unwrap_or_else(now);
+            journal.transfer_closed(handle.operation(), at, handle.kind() == kind::SENDING);
+        }
+        _ => {}
+    }
+}
