@@ -1,0 +1,1 @@
+//! Measures links, and reads what other tools measured.

@@ -1,0 +1,1 @@
+//! Reads Prometheus, Mimir, Thanos and VictoriaMetrics.
