@@ -6,6 +6,8 @@ use std::{env, fs};
 use ncclscope_journal::{Clock, Excuse, Process, SWITCH_FILE, Writer};
 
 use crate::event::kind;
+use crate::library::Library;
+use crate::nvtx::Ranges;
 use crate::recorder::Recorder;
 use crate::settings;
 
@@ -41,7 +43,10 @@ pub(crate) fn recorder(clock: Clock, say: &dyn Fn(&str)) -> Option<Recorder> {
         say(&format!("not recording: cannot make a journal in {place}: {error}"));
         excuse(Excuse::NoJournal);
     });
-    let recorder = Recorder::new(journal.ok()?);
+    let mut recorder = Recorder::new(journal.ok()?);
+    if settings::is_on("NCCL_SCOPE_NVTX", false, &setting, say) {
+        recorder.ranges = Ranges::attach().inspect_err(|why| say(&format!("no NVTX ranges: {why}"))).ok();
+    }
     recorder.leave_out(!events);
     say(&format!("recording into {place}"));
     Some(recorder)
@@ -76,7 +81,16 @@ fn this_process() -> Process {
         node: setting("NCCL_HOSTID").or_else(hostname).unwrap_or_default(),
         job_rank: RANK_VARIABLES.into_iter().find_map(|name| setting(name)?.parse().ok()),
         uses_rdma: has_rdma_device_open(),
+        nccl_version: nccl_version(),
     }
+}
+
+/// `None` where NCCL is linked into the program.
+fn nccl_version() -> Option<u32> {
+    type GetVersion = unsafe extern "C" fn(&mut u32) -> i32;
+    let (nccl, mut version) = (Library::already_loaded(c"libnccl.so.2")?, 0);
+    // SAFETY: NCCL's signature. The call only stores a constant.
+    (unsafe { nccl.function::<GetVersion>(c"ncclGetVersion")?(&mut version) } == 0).then_some(version)
 }
 
 /// NCCL passes on the quotes and spaces of a line in `nccl.conf`.

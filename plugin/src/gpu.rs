@@ -1,9 +1,11 @@
 //! Which GPU a communicator is on. NCCL does not say, but calls `init` with that GPU current. So we
 //! ask the CUDA driver that it has loaded: these three calls only look things up.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int};
 
 use ncclscope_journal::Gpu;
+
+use crate::library::Library;
 
 type CurrentDevice = unsafe extern "C" fn(*mut c_int) -> c_int;
 type BusId = unsafe extern "C" fn(*mut c_char, c_int, c_int) -> c_int;
@@ -11,7 +13,7 @@ type Uuid = unsafe extern "C" fn(*mut [u8; 16], c_int) -> c_int;
 
 /// `None` if the driver is not loaded, or the calling thread has no context.
 pub(crate) fn current() -> Option<Gpu> {
-    let driver = Driver::already_loaded()?;
+    let driver = Library::already_loaded(c"libcuda.so.1")?;
     let (mut device, mut bus_id, mut uuid) = (0, [0u8; 32], [0; 16]);
     // SAFETY: these are the driver's signatures, and each pointer has the room that its call needs.
     let is_known = unsafe {
@@ -26,31 +28,4 @@ pub(crate) fn current() -> Option<Gpu> {
 fn spell(uuid: [u8; 16]) -> String {
     let hex = format!("{:032x}", u128::from_be_bytes(uuid));
     format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
-}
-
-struct Driver(*mut c_void);
-
-impl Driver {
-    fn already_loaded() -> Option<Self> {
-        // SAFETY: a C string; and with RTLD_NOLOAD no library's code runs.
-        let library = unsafe { libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
-        (!library.is_null()).then(|| Self(library))
-    }
-
-    /// # Safety
-    /// `F` is the type of a pointer to that function.
-    unsafe fn function<F>(&self, name: &CStr) -> Option<F> {
-        // SAFETY: the library is open, and the caller's promise.
-        unsafe {
-            let address = libc::dlsym(self.0, name.as_ptr());
-            (!address.is_null()).then(|| std::mem::transmute_copy(&address))
-        }
-    }
-}
-
-impl Drop for Driver {
-    fn drop(&mut self) {
-        // SAFETY: this gives back only the reference that `already_loaded` took.
-        unsafe { libc::dlclose(self.0) };
-    }
 }

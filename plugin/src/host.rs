@@ -51,7 +51,8 @@ impl Host for ThisProcess {
             unsafe { libc::pthread_atfork(None, None, Some(forget_in_child)) };
             let recorder: &Recorder = Box::leak(Box::new(recorder));
             recorder.journal.survive_truncation();
-            if clock == Clock::Cycles {
+            // Ranges are served on the slower path, so that the fast one need not look for them.
+            if clock == Clock::Cycles && recorder.ranges.is_none() {
                 JOURNAL_ON_CYCLES.store(ptr::from_ref::<Pages>(&recorder.journal).cast_mut(), Release);
             }
             RECORDER.store(ptr::from_ref(recorder).cast_mut(), Release);

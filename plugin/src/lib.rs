@@ -2,6 +2,7 @@
 //!
 //! Callbacks run on the thread that moves the job's data. So they take no lock, allocate nothing,
 //! make no system call, never fail, and never follow a context or handle that NCCL hands back.
+//! NVTX ranges, for those who ask for them, are the one exception: see `nvtx`.
 
 mod abi;
 mod environment;
@@ -9,7 +10,9 @@ mod event;
 mod gpu;
 mod handle;
 mod host;
+mod library;
 mod names;
+mod nvtx;
 mod progress;
 mod recorder;
 mod settings;

@@ -7,6 +7,7 @@ use ncclscope_journal::{Context, OperationId, Route, Writer};
 
 use crate::event::{self, Event};
 use crate::handle::{Handle, kind};
+use crate::nvtx::Ranges;
 
 /// One process's journal, and the events that go into it.
 pub struct Recorder {
@@ -15,6 +16,7 @@ pub struct Recorder {
     may_have_graphs: AtomicBool,
     /// Where NCCL looks for the events that we want, once it has told us.
     pub(crate) nccls_mask: AtomicPtr<AtomicI32>,
+    pub(crate) ranges: Option<Ranges>,
 }
 
 impl Recorder {
@@ -25,6 +27,7 @@ impl Recorder {
             events: event::kind::USED.into(),
             may_have_graphs: false.into(),
             nccls_mask: AtomicPtr::default(),
+            ranges: None,
         }
     }
 

@@ -14,14 +14,7 @@ pub(crate) fn events(setting: impl Fn(&str) -> Option<String>, say: &dyn Fn(&str
             USED
         }
     };
-    let by_kernels = match word("NCCL_SCOPE_KERNELS").as_deref() {
-        None | Some("on" | "true" | "yes" | "1") => USED,
-        Some("off" | "false" | "no" | "0") => USED & !KERNEL_CH,
-        Some(other) => {
-            say(&format!("NCCL_SCOPE_KERNELS is {other:?}, not on or off: using on"));
-            USED
-        }
-    };
+    let by_kernels = if is_on("NCCL_SCOPE_KERNELS", true, &setting, say) { USED } else { USED & !KERNEL_CH };
     let by_mask = setting("NCCL_PROFILE_EVENT_MASK").map_or(USED, |text| {
         number(&text).map(with_parents).unwrap_or_else(|| {
             say(&format!("NCCL_PROFILE_EVENT_MASK is {text:?}, not a number like 30 or 0x1e: ignoring it"));
@@ -29,6 +22,26 @@ pub(crate) fn events(setting: impl Fn(&str) -> Option<String>, say: &dyn Fn(&str
         })
     });
     by_detail & by_kernels & by_mask
+}
+
+pub(crate) fn is_on(
+    name: &str,
+    by_default: bool,
+    setting: &impl Fn(&str) -> Option<String>,
+    say: &dyn Fn(&str),
+) -> bool {
+    match setting(name).map(|value| value.to_ascii_lowercase()).as_deref() {
+        None => by_default,
+        Some("on" | "true" | "yes" | "1") => true,
+        Some("off" | "false" | "no" | "0") => false,
+        Some(other) => {
+            say(&format!(
+                "{name} is {other:?}, not on or off: using {}",
+                if by_default { "on" } else { "off" }
+            ));
+            by_default
+        }
+    }
 }
 
 /// -1 is a common way to ask for everything.

@@ -130,7 +130,8 @@ impl OperationId {
         (self.0 >> SLOT_BITS) % Self::GENERATIONS
     }
 
-    pub(crate) fn sequence(self) -> u32 {
+    /// Its number within its communicator and function, which wraps at 2²⁴.
+    pub fn sequence(self) -> u32 {
         (self.0 >> (SLOT_BITS + GENERATION_BITS + FUNCTION_BITS)) as u32
     }
 }

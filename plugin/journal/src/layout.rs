@@ -1,5 +1,5 @@
 //! Where everything is in a journal, in native-endian 64-bit words. Any change here needs a new `VERSION`,
-//! except a new kind of record, which an older reader counts as lost.
+//! except a new kind of record, which an older reader counts as lost, and a spare word for which 0 means unknown.
 
 pub(crate) const MAGIC: u64 = u64::from_le_bytes(*b"NCCLSCOP");
 pub(crate) const VERSION: u64 = 1;
@@ -26,6 +26,7 @@ pub(crate) mod header {
     pub(crate) const PANICS: usize = 10;
     /// The one word that a reader may write: anything but 0 stops recording for good.
     pub(crate) const SWITCHED_OFF: usize = 11;
+    pub(crate) const NCCL_VERSION: usize = 12;
     /// The next chunk of the ring to hand out. It has a cache line to itself.
     pub(crate) const NEXT_CHUNK: usize = 16;
     pub(crate) const NODE: usize = 32;

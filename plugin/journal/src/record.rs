@@ -13,6 +13,15 @@ pub struct Process {
     pub job_rank: Option<u32>,
     /// Whether it has an RDMA device open.
     pub uses_rdma: bool,
+    /// In NCCL's own code, such as 22809.
+    pub nccl_version: Option<u32>,
+}
+
+impl Process {
+    /// NCCL's version as people write it, such as `2.28.9`.
+    pub fn nccl_release(&self) -> Option<String> {
+        self.nccl_version.map(|code| format!("{}.{}.{}", code / 10_000, code / 100 % 100, code % 100))
+    }
 }
 
 /// A communicator, as one of its ranks sees it.

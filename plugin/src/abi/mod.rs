@@ -25,6 +25,7 @@ use crate::event::state::{
 use crate::event::{Event, kind};
 use crate::handle::{self, Handle};
 use crate::host::Host;
+use crate::nvtx::Ranges;
 use crate::progress;
 use crate::recorder::Recorder;
 use descriptor::{Descriptor, Version};
@@ -118,6 +119,7 @@ unsafe fn init<H: Host, V: Version>(
         // SAFETY: the caller's promise.
         let (name, gpu) = (unsafe { text(name) }, H::gpu());
         let joined = recorder.journal.join(id, name, (rank as u32, ranks as u32), nodes as u32, gpu.as_ref());
+        recorder.ranges.iter().for_each(|ranges| ranges.join(joined, id, name, (ranks as u32, nodes as u32)));
         let gpu = gpu.map_or("an unknown GPU".into(), |gpu| format!("{} at {}", gpu.uuid, gpu.bus_id));
         let outcome = match joined {
             Context::INERT => "is beyond the journal's limits, and not recorded".into(),
@@ -182,13 +184,34 @@ unsafe extern "C" fn start_other<H: Host, V: Version>(
         // Once a launch is often enough, and spares the thread that moves the data.
         if matches!(event, Some(Event::Launch)) && recorder.journal.is_switched_off() {
             stop_recording::<H>(recorder);
+            recorder.ranges.iter().for_each(|ranges| ranges.leave(None));
             return Handle::NONE;
         }
-        event.map_or(Handle::NONE, |event| recorder.start(Context(context), event, H::now))
+        let started = event.map_or(Handle::NONE, |event| recorder.start(Context(context), event, H::now));
+        if let Some(ranges) = &recorder.ranges {
+            // SAFETY: likewise.
+            unsafe { start_range::<V>(ranges, context, descriptor, started) };
+        }
+        started
     });
     // SAFETY: likewise.
     unsafe { handle.write(started) };
     opaque_success()
+}
+
+/// It reads the descriptor again, so that without ranges the event need not be kept.
+#[cold]
+#[inline(never)]
+unsafe fn start_range<V: Version>(
+    ranges: &Ranges,
+    context: u64,
+    descriptor: *const Descriptor,
+    handle: Handle,
+) {
+    // SAFETY: as in `start_other`.
+    if let Some(event) = unsafe { descriptor::event::<V>(descriptor) } {
+        ranges.started(Context(context), &event, handle);
+    }
 }
 
 /// # Safety
@@ -248,7 +271,10 @@ unsafe extern "C" fn record<H: Host, const STATE: c_int>(handle: Handle, argumen
 
 #[inline(never)]
 fn record_on_any_clock<H: Host, const STATE: c_int>(handle: Handle, argument: impl FnOnce() -> u64) -> c_int {
-    guarded::<H, _>((), |recorder| progress::state(&recorder.journal, handle, STATE, argument, H::now));
+    guarded::<H, _>((), |recorder| {
+        progress::state(&recorder.journal, handle, STATE, argument, H::now);
+        recorder.ranges.iter().for_each(|ranges| ranges.progressed(handle, STATE));
+    });
     opaque_success()
 }
 
@@ -262,7 +288,10 @@ fn opaque_success() -> c_int {
 }
 
 extern "C" fn finalize<H: Host>(context: u64) -> c_int {
-    guarded::<H, _>((), |recorder| recorder.journal.leave(Context(context)));
+    guarded::<H, _>((), |recorder| {
+        recorder.journal.leave(Context(context));
+        recorder.ranges.iter().for_each(|ranges| ranges.leave(Some(Context(context))));
+    });
     SUCCESS
 }
 

@@ -5,6 +5,7 @@ mod events;
 mod footprint;
 mod fuzz;
 mod job;
+mod nvtx;
 mod settings;
 mod survival;
 mod truncation;

@@ -75,6 +75,7 @@ impl Reader {
                 node: text(&words[header::NODE..]),
                 job_rank: (words[header::JOB_RANK] as u32).checked_sub(1),
                 uses_rdma: words[header::USES_RDMA] == 1,
+                nccl_version: Some(words[header::NCCL_VERSION] as u32).filter(|&version| version != 0),
             },
             clock: if words[header::COUNTS_CYCLES] == 1 { Clock::Cycles } else { Clock::Monotonic },
             anchor: Anchor { ticks: words[header::ANCHOR_TICKS], nanos: words[header::ANCHOR_NANOS] as i64 },

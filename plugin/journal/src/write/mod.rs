@@ -51,6 +51,7 @@ impl Writer {
         writer.set(header::ANCHOR_NANOS, anchor.nanos as u64);
         writer.set(header::JOB_RANK, process.job_rank.map_or(0, |rank| u64::from(rank) + 1));
         writer.set(header::USES_RDMA, process.uses_rdma.into());
+        writer.set(header::NCCL_VERSION, process.nccl_version.unwrap_or(0).into());
         writer.set_text(header::NODE, header::NODE_WORDS, process.node.as_bytes());
         writer.mapping.publish()?;
         Ok(writer)
