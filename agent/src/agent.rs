@@ -10,7 +10,7 @@ use crate::SECOND;
 use crate::gated::Gated;
 use crate::kept::KeptSteps;
 use crate::metrics::Metrics;
-use crate::operations::{OperationSummary, Summaries};
+use crate::operations::{OperationSummary, Span, Summaries};
 use crate::rank::Rank;
 use crate::rounds::Now;
 
@@ -34,6 +34,7 @@ pub struct Agent {
     kept: KeptSteps,
     gated: Gated,
     summaries: Summaries,
+    keeps_spans: bool,
     metrics: Metrics,
     blind_spots: BlindSpots,
     /// Of those, the ones that still hold.
@@ -75,6 +76,7 @@ impl Agent {
             kept: KeptSteps::default(),
             gated: Gated::default(),
             summaries: Summaries::default(),
+            keeps_spans: false,
             metrics: Metrics::default(),
             blind_spots: BlindSpots::default(),
             lasting_blind_spots: BlindSpots::default(),
@@ -220,6 +222,7 @@ impl Agent {
             roster: (self.roster_changed_in > after).then(Vec::new),
             steps: self.kept.after(after),
             progress: request.wants_progress.then(Vec::new),
+            usage: (request.wants_usage == Some(true)).then(Vec::new),
             blind_spots: Some(self.lasting_blind_spots),
             ..Reply::default()
         };
@@ -234,6 +237,17 @@ impl Agent {
         }
         self.now.round += 1;
         reply
+    }
+
+    /// The operations that were settled since the last call. The first call, which should come before any
+    /// record, makes the agent keep them.
+    pub fn take_spans(&mut self) -> Vec<Span> {
+        self.keeps_spans = true;
+        self.processes
+            .values_mut()
+            .flat_map(|process| &mut process.ranks)
+            .flat_map(Rank::take_spans)
+            .collect()
     }
 
     /// Every kind and size of operation so far, over all ranks.
@@ -267,6 +281,9 @@ impl Agent {
             ranks.len() - 1
         });
         ranks[seat].join(communicator);
+        if self.keeps_spans {
+            ranks[seat].operations.spans.get_or_insert_default();
+        }
         self.roster_changed_in = self.now.round;
     }
 

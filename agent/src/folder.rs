@@ -12,6 +12,7 @@ use tracing::warn;
 use crate::SECOND;
 use crate::agent::{Agent, ProcessId};
 use crate::nics::Devices;
+use crate::operations::Span;
 use crate::switch;
 
 /// How often to call [`Folder::read`]. A journal holds ten times this of the busiest rank.
@@ -49,6 +50,11 @@ impl Folder {
     /// What has been read so far.
     pub fn agent(&self) -> &Agent {
         &self.agent
+    }
+
+    /// See [`Agent::take_spans`].
+    pub fn take_spans(&mut self) -> Vec<Span> {
+        self.agent.take_spans()
     }
 
     /// Reads all that is new. A journal that cannot be read costs its data and nothing else.

@@ -24,7 +24,7 @@ mod switch;
 pub use agent::{Agent, ProcessId};
 pub use audience::Audience;
 pub use folder::{Folder, READ_EVERY};
-pub use operations::OperationSummary;
+pub use operations::{OperationSummary, Span};
 pub use server::{serve, serve_to};
 
 const MILLISECOND: i64 = 1_000_000;

@@ -10,7 +10,7 @@ use crate::SECOND;
 use crate::flows::Flows;
 use crate::gated::{SharedNic, Timings};
 use crate::metrics::Metrics;
-use crate::operations::{Operations, Shape, Summaries};
+use crate::operations::{Operations, Shape, Span, Summaries};
 use crate::rounds::Now;
 
 /// How long a destroyed communicator is still reported, for the sake of its last steps.
@@ -113,6 +113,11 @@ impl Rank {
         metrics.network(self.label, sent, received);
     }
 
+    pub(crate) fn take_spans(&mut self) -> impl Iterator<Item = Span> {
+        let spans = self.operations.spans.replace(Vec::new());
+        spans.into_iter().flatten().map(|span| Span { rank: self.label, ..span })
+    }
+
     pub(crate) fn describe(&self, process: &journal::Process) -> observation::Rank {
         let membership = |seat: &Seat| Membership {
             member: member(seat.member),
@@ -132,6 +137,9 @@ impl Rank {
 
     pub(crate) fn report(&self, request: &Request, now: Now, timings: &Timings, reply: &mut Reply) {
         self.flows.report(self.id, request, now, timings, reply);
+        if let Some(usage) = &mut reply.usage {
+            usage.extend(self.operations.usage(self.id, now));
+        }
         if self.has_exited {
             return;
         }

@@ -2,12 +2,13 @@
 
 use jiff::Timestamp;
 use ncclscope_model::observation::Keep;
-use ncclscope_model::{Finding, FindingKind, Link, Reply, Request};
+use ncclscope_model::{Finding, FindingKind, Link, Pipeline, Reply, Request};
 
 use crate::agents::{Agents, Standing};
 use crate::cadence::Cadence;
 use crate::ledger::{Ledger, Verdict};
 use crate::links::Links;
+use crate::pipeline::Pipelines;
 use crate::roster::Roster;
 use crate::sampling::Sampling;
 use crate::settings::nanos;
@@ -32,6 +33,7 @@ pub struct Diagnosis {
     links: Links,
     stragglers: Stragglers,
     stalls: Stalls,
+    pipelines: Pipelines,
     ledger: Ledger,
 }
 
@@ -50,6 +52,7 @@ impl Diagnosis {
             links: Links::default(),
             stragglers: Stragglers::default(),
             stalls: Stalls::default(),
+            pipelines: Pipelines::default(),
             ledger: Ledger::default(),
         }
     }
@@ -98,6 +101,7 @@ impl Diagnosis {
             watched: self.links.watched_by(id),
             wants_progress: self.stalls.wants_progress(),
             is_off: None,
+            wants_usage: self.pipelines.is_turn_of(id, &self.roster).then_some(true),
         }
     }
 
@@ -111,6 +115,7 @@ impl Diagnosis {
             agent.has_seen_ranks |= !ranks.is_empty();
             self.roster.replace(id, source, ranks);
         }
+        self.pipelines.take(&self.roster, id, reply.usage.unwrap_or_default());
         if standing == Standing::ClockStepped {
             return self.links.distrust_times_of(id, answered_at);
         }
@@ -175,6 +180,7 @@ impl Diagnosis {
             FindingKind::Hang | FindingKind::StalledLink => !settings.stalls || stalls.is_seen_moving(now),
         });
 
+        self.pipelines.conclude(roster);
         self.sampling.plan(roster, links.are_all_gated(), links.ends());
         self.slice = self
             .concluded_at
@@ -197,6 +203,11 @@ impl Diagnosis {
     /// The links seen to carry traffic, by sender and receiver.
     pub fn links(&self) -> Vec<Link> {
         self.links.list(&self.roster)
+    }
+
+    /// The job's pipeline stages and parallel groups, if its traffic shows any. It is worked out on each call.
+    pub fn pipeline(&self) -> Option<Pipeline> {
+        self.pipelines.infer()
     }
 
     /// The most ranks that the job has had at one time.

@@ -14,6 +14,7 @@ mod diagnosis;
 mod ledger;
 mod links;
 mod notes;
+mod pipeline;
 mod roster;
 mod sampling;
 mod settings;

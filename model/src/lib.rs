@@ -9,6 +9,7 @@ pub mod observation;
 mod pipeline;
 pub mod proof;
 pub mod timing;
+mod usage;
 mod wire;
 
 pub use blind_spot::{BlindSpot, BlindSpots};

@@ -7,6 +7,7 @@
 
 use minicbor::{Decode, Encode};
 
+pub use crate::usage::{Contact, Group, Partner, Usage};
 use crate::{BlindSpots, Function};
 
 /// A rank's number within its agent.
@@ -51,6 +52,8 @@ pub struct Request {
     #[n(5)] pub wants_progress: bool,
     /// Whether the pod is to record nothing. If the collector does not say, things stay as they are.
     #[n(6)] pub is_off: Option<bool>,
+    /// Whether to report each rank's [`Usage`].
+    #[n(7)] pub wants_usage: Option<bool>,
 }
 
 /// Asks an agent to keep steps from an instant, until one of its ranks has had so many.
@@ -81,6 +84,8 @@ pub struct Reply {
     #[n(11)] pub blind_spots: Option<BlindSpots>,
     /// Whether a send has long been unfinished. Under PXN or a CUDA graph no [`Wait`] may show that.
     #[n(12)] pub has_stuck_send: Option<bool>,
+    /// Of the ranks that have lately worked.
+    #[n(13)] pub usage: Option<Vec<Usage>>,
 }
 
 /// One GPU of one process.

@@ -4,15 +4,17 @@ mod beat;
 mod done;
 mod open;
 mod rhythm;
+mod span;
 mod summaries;
 #[cfg(test)]
 mod tests;
+mod usage;
 
 use std::collections::BTreeMap;
 
 use ncclscope_journal::{self as journal, CopyFunction, Operation, Record};
 use ncclscope_model::Function;
-use ncclscope_model::observation::{Activity, LocalRank, Progress, Wait, is_later};
+use ncclscope_model::observation::{self, Activity, CommId, LocalRank, Progress, Wait, is_later};
 use rustc_hash::FxHashMap;
 
 use crate::rank::member;
@@ -22,8 +24,10 @@ pub(crate) use done::Done;
 use done::Method;
 use open::Open;
 use rhythm::Rhythm;
+pub use span::Span;
 pub use summaries::OperationSummary;
 pub(crate) use summaries::Summaries;
+use usage::Usage;
 
 /// Nothing announces an operation's last event, so it is settled once it has been quiet this long.
 const QUIET_FOR: i64 = 100 * MILLISECOND;
@@ -47,6 +51,9 @@ pub(crate) struct Operations {
     seen: u64,
     histories: FxHashMap<journal::Member, History>,
     rhythm: Rhythm,
+    usage: Usage,
+    /// Kept only while somebody takes them.
+    pub(crate) spans: Option<Vec<Span>>,
     last_end: Option<i64>,
     sees_kernels: bool,
     /// When records were last lost. What began or ended around then cannot be known.
@@ -95,6 +102,7 @@ impl Operations {
     pub(crate) fn forget(&mut self, member: journal::Member) {
         self.histories.remove(&member);
         self.rhythm.forget(member.communicator);
+        self.usage.forget(CommId(member.communicator));
     }
 
     pub(crate) fn settle(
@@ -121,6 +129,7 @@ impl Operations {
         settled.sort_unstable_by_key(|(_, open)| open.number);
         for (operation, open) in settled {
             shape_of(operation.member)
+                .inspect(|&shape| self.account(now, operation, &open, shape))
                 .and_then(|shape| self.finish(operation, &open, shape))
                 .into_iter()
                 .for_each(&mut take);
@@ -128,6 +137,40 @@ impl Operations {
         // In case the clock was set back.
         self.last_end = self.last_end.min(Some(now.nanos));
         self.rhythm.expire(now);
+    }
+
+    /// Adds a settled operation to the rank's totals and to its timeline.
+    fn account(&mut self, now: Now, operation: Operation, open: &Open, shape: Shape) {
+        let function = open.function(operation.function, shape);
+        let (communicator, bytes) = (operation.member.communicator, open.bytes(function, shape));
+        let span = open.span(function);
+        if function != Function::AllToAll {
+            self.usage.add_exchanges(now, CommId(communicator), &open.exchanges, span);
+        }
+        self.usage.add_collective(now, CommId(communicator), function, bytes.unwrap_or(0));
+        span.into_iter().for_each(|span| self.usage.add_span(span));
+
+        let Some(spans) = &mut self.spans else { return };
+        // An earlier loss may have taken its end, and then it was no hang.
+        let is_cut_short = open.is_abandoned && !open.is_over() && !open.may_have_ended(self.lost_at);
+        let span =
+            if is_cut_short { open.began(function).map(|began| (began, now.nanos.max(began))) } else { span };
+        spans.extend(span.map(|(began, ended)| Span {
+            rank: 0,
+            communicator,
+            ranks: shape.ranks,
+            function,
+            sequence: operation.sequence,
+            bytes,
+            peers: open.peers(function),
+            began,
+            ended,
+            is_finished: !is_cut_short,
+        }));
+    }
+
+    pub(crate) fn usage(&self, rank: LocalRank, now: Now) -> Option<observation::Usage> {
+        self.usage.report(rank, now)
     }
 
     fn finish(&mut self, operation: Operation, open: &Open, shape: Shape) -> Option<Done> {
@@ -141,7 +184,7 @@ impl Operations {
             self.sees_kernels = open.has_kernel_events();
         }
 
-        let span = open.began(function).zip(open.ended()).filter(|(began, ended)| began <= ended);
+        let span = open.span(function);
         let nanos = span.and_then(|(began, ended)| {
             let on_host = ended - began.max(history.last_end.min(ended));
             let on_gpu = open
@@ -201,7 +244,7 @@ impl Operations {
         // A rank that goes on finishing other operations is not held up; this one's end was lost.
         let is_waiting = |Entered { open, began, .. }: &Entered| {
             let is_stuck = self.last_end.is_none_or(|end| now.nanos - end >= WAIT_WORTH_REPORTING);
-            let may_have_ended = self.lost_at.is_some_and(|at| open.last_seen <= at && open.first_seen < at);
+            let may_have_ended = open.may_have_ended(self.lost_at);
             !open.is_over() && !may_have_ended && now.nanos - began >= WAIT_WORTH_REPORTING && is_stuck
         };
         let mut waiting: Vec<_> = self.entered(shape_of).filter(is_waiting).collect();
@@ -213,7 +256,7 @@ impl Operations {
             sequence: operation.sequence,
             bytes: open.bytes(function, shape).unwrap_or(0),
             since: began,
-            peers: if function == Function::AllToAll { Vec::new() } else { open.peers.clone() },
+            peers: open.peers(function),
         };
         waiting.into_iter().map(wait).collect()
     }

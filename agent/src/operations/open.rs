@@ -20,7 +20,8 @@ pub(super) struct Open {
     pub(super) last_seen: i64,
     /// Its communicator or process is gone.
     pub(super) is_abandoned: bool,
-    pub(super) peers: Vec<u32>,
+    /// With other ranks.
+    pub(super) exchanges: Vec<Exchange>,
     /// The rank's kernels are being reported, so one that is not has not started.
     expects_kernel: bool,
     is_described: bool,
@@ -39,6 +40,13 @@ pub(super) struct Open {
     sending_at: Option<i64>,
     last_arrival: Option<i64>,
     last_transfer: Option<i64>,
+}
+
+/// The bytes that one launch sends to a peer, and receives from it.
+pub(super) struct Exchange {
+    pub(super) peer: u32,
+    pub(super) sent: u64,
+    pub(super) received: u64,
 }
 
 /// The first start and the last stop, over all channels.
@@ -78,8 +86,8 @@ impl Open {
                     (count.saturating_add(u32::from(peer != own_rank)), total.saturating_add(bytes));
                 self.is_described = true;
                 self.sends_to_itself |= peer == own_rank;
-                if peer != own_rank && self.peers.len() < MOST_PEERS && !self.peers.contains(&peer) {
-                    self.peers.push(peer);
+                if peer != own_rank {
+                    self.exchange(peer, bytes, sends);
                 }
             }
             Record::KernelStarted { at, gpu_nanos, .. } => {
@@ -105,6 +113,22 @@ impl Open {
             | Record::Step(_)
             | Record::Lost(_) => {}
         }
+    }
+
+    fn exchange(&mut self, peer: u32, bytes: u64, sends: bool) {
+        let index = self.exchanges.iter().take_while(|exchange| exchange.peer != peer).count();
+        if index == self.exchanges.len() && index < MOST_PEERS {
+            self.exchanges.push(Exchange { peer, sent: 0, received: 0 });
+        }
+        if let Some(Exchange { sent, received, .. }) = self.exchanges.get_mut(index) {
+            let total = if sends { sent } else { received };
+            *total = total.saturating_add(bytes);
+        }
+    }
+
+    /// An all-to-all's are everyone, and are not listed.
+    pub(super) fn peers(&self, function: Function) -> Vec<u32> {
+        self.exchanges.iter().filter(|_| function != Function::AllToAll).map(|it| it.peer).collect()
     }
 
     pub(super) fn function(&self, recorded: journal::Function, shape: Shape) -> Function {
@@ -176,6 +200,15 @@ impl Open {
     /// The latest end that is known.
     pub(super) fn ended(&self) -> Option<i64> {
         if self.has_true_kernel() { self.kernel.stop } else { self.last_transfer }
+    }
+
+    pub(super) fn span(&self, function: Function) -> Option<(i64, i64)> {
+        self.began(function).zip(self.ended()).filter(|(began, ended)| began <= ended)
+    }
+
+    /// Whether its end may be among the records that were lost then.
+    pub(super) fn may_have_ended(&self, lost_at: Option<i64>) -> bool {
+        lost_at.is_some_and(|at| self.last_seen <= at && self.first_seen < at)
     }
 
     pub(super) fn has_kernel_events(&self) -> bool {

@@ -83,6 +83,22 @@ impl Stranger {
         End { connection, sends: self.dice.bool(), begun, finished, is_held: self.dice.bool(), quiet_since }
     }
 
+    fn usage(&mut self) -> Usage {
+        let contacts = [Contact::Sent, Contact::SentBeforeAll, Contact::Received, Contact::Swapped];
+        let partner = |it: &mut Self| {
+            let [messages, sent, received, awaited_millis] = [(); 4].map(|()| it.dice.u64(..));
+            let (peer, first_contact) = (it.member(), contacts[it.dice.usize(..4)]);
+            Partner { peer, first_contact, messages, sent, received, awaited_millis }
+        };
+        let group = |it: &mut Self| {
+            let [operations, bytes, scattered_bytes] = [(); 3].map(|()| it.dice.u64(..) >> it.dice.u8(..64));
+            Group { communicator: it.member().communicator, operations, bytes, scattered_bytes }
+        };
+        let (elapsed_millis, in_nccl_millis) = (self.number(1000).into(), self.dice.u64(..));
+        let (partners, groups) = (self.some(3, partner), self.some(3, group));
+        Usage { rank: LocalRank(0), elapsed_millis, in_nccl_millis, partners, groups }
+    }
+
     fn reply(&mut self, after: Cursor) -> Reply {
         let (own, carrier) = (Member { communicator: CommId(1), rank: self.pod }, LocalRank(0));
         let rank = Rank {
@@ -111,6 +127,7 @@ impl Stranger {
             answered_at: clock,
             roster: Some(vec![rank]),
             blind_spots: None,
+            usage: Some(self.some(3, Self::usage)),
             has_stuck_send: Some(self.dice.bool()),
             steps: self.some(30, Self::steps),
             outflows: self.some(3, |it| Outflow {
@@ -167,6 +184,8 @@ fn nonsense_from_agents_neither_panics_nor_forges_a_node() {
                 diagnosis.absorb(&source, time, time, Reply::decode(&reply.encode()).unwrap());
             }
             diagnosis.conclude(time);
+            let stages = diagnosis.pipeline().unwrap_or_default().stages;
+            assert!(stages.iter().all(|stage| (stage.bubble_share..=1.0).contains(&stage.waiting_share)));
         }
         for finding in diagnosis.findings() {
             findings += 1;

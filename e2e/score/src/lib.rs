@@ -27,6 +27,8 @@ pub struct Score {
     pub verdicts: Vec<Verdict>,
     /// Every finding that was shown.
     pub findings: Vec<ncclscope_model::Finding>,
+    /// How the job was seen to divide its work.
+    pub pipeline: Option<ncclscope_model::Pipeline>,
 }
 
 impl Score {
@@ -73,6 +75,7 @@ impl Tape {
         let mut collector = Collector::new(job, settings, troubles, seed);
         collector.run_until(ends_at + SECOND);
         let findings = collector.findings();
-        Ok(Score { verdicts: judge(&truth::of(self.recording.truth(), starts_at), &findings), findings })
+        let verdicts = judge(&truth::of(self.recording.truth(), starts_at), &findings);
+        Ok(Score { verdicts, findings, pipeline: collector.diagnosis.pipeline() })
     }
 }

@@ -1,17 +1,31 @@
 //! Real jobs get the right verdict, however their clocks and replies misbehave.
 
-use ncclscope_model::Finding;
+use ncclscope_model::{Finding, Pipeline};
 use ncclscope_replay::Recording;
-use ncclscope_score::Tape;
+use ncclscope_score::{Score, Tape};
 
-/// Returns the findings of the untroubled playing.
-fn right_under_every_trouble(name: &str) -> Vec<Finding> {
+/// Returns the untroubled playing. No trouble may change which ranks are seen to work together, either.
+fn played_under_every_trouble(name: &str) -> Score {
     let tape = Tape::load(Recording::shipped(name).unwrap()).unwrap();
     let scores = tape.troubles().map(|(trouble, troubles)| (trouble, tape.play(troubles, 0).unwrap()));
     for (trouble, score) in &scores {
         assert!(score.is_right(), "with {trouble}: {:#?}", score.verdicts);
+        assert_eq!(layout(score), layout(&scores[0].1), "with {trouble}");
     }
-    scores[0].1.findings.clone()
+    let [(_, untroubled), ..] = scores;
+    untroubled
+}
+
+fn right_under_every_trouble(name: &str) -> Vec<Finding> {
+    played_under_every_trouble(name).findings
+}
+
+/// The ranks of each stage, data-parallel group and tensor-parallel group.
+fn layout(score: &Score) -> String {
+    let Pipeline { stages, data_parallel_groups: data, tensor_parallel_groups: tensor } =
+        score.pipeline.clone().unwrap_or_default();
+    let stages: Vec<_> = stages.into_iter().map(|stage| stage.ranks).collect();
+    format!("stages {stages:?}, data {data:?}, tensor {tensor:?}")
 }
 
 #[test]
@@ -29,12 +43,24 @@ fn a_slow_link_is_named_with_both_rates_and_then_cleared() {
 
 #[test]
 fn links_that_share_a_nic_are_not_accused() {
-    assert_eq!(right_under_every_trouble("moe-healthy"), []);
+    let score = played_under_every_trouble("moe-healthy");
+    assert_eq!((score.findings, score.pipeline), (vec![], None));
 }
 
 #[test]
-fn links_whose_threads_are_descheduled_are_not_accused() {
-    assert_eq!(right_under_every_trouble("pipeline-healthy"), []);
+fn a_pipeline_has_its_stages_found_and_its_descheduled_threads_excused() {
+    let score = played_under_every_trouble("pipeline-healthy");
+    assert_eq!(score.findings, []);
+    let pairs = "[[0, 1], [2, 3], [4, 5], [6, 7]]";
+    assert_eq!(layout(&score), format!("stages {pairs}, data {pairs}, tensor []"));
+
+    let stages = score.pipeline.unwrap().stages;
+    let sent: Vec<_> = stages.iter().map(|stage| stage.sent_bytes).collect();
+    assert_eq!(sent, [sent[0], 2 * sent[0], 2 * sent[0], sent[0]], "inner stages send both ways");
+    assert!(
+        stages.iter().all(|it| 0.2 < it.bubble_share && it.bubble_share < it.waiting_share),
+        "{stages:?}"
+    );
 }
 
 #[test]
@@ -51,13 +77,18 @@ fn a_cut_link_is_named_and_no_rank_is_blamed_for_it() {
 
 #[test]
 fn a_nic_that_four_ranks_share_is_one_finding_about_the_node() {
-    let [finding] = &right_under_every_trouble("hybrid-slow-node")[..] else { panic!("not one finding") };
+    let score = played_under_every_trouble("hybrid-slow-node");
+    let expected = "stages [], data [[0, 4, 8], [1, 5, 9], [2, 6, 10], [3, 7, 11]], \
+                    tensor [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9, 10, 11]]";
+    assert_eq!(layout(&score), expected);
+    let [finding] = &score.findings[..] else { panic!("not one finding") };
     assert_eq!(finding.at.as_ref().map(|at| (at.node.as_str(), at.rank)), Some(("node1", None)));
 }
 
 #[test]
 fn a_straggler_is_found_with_no_network_at_all() {
-    assert_eq!(right_under_every_trouble("one-node-straggler").len(), 1);
+    let score = played_under_every_trouble("one-node-straggler");
+    assert_eq!((score.findings.len(), &*layout(&score)), (1, "stages [], data [[0, 1, 2, 3]], tensor []"));
 }
 
 #[test]

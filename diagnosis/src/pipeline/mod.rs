@@ -1,0 +1,132 @@
+//! Which ranks form pipeline stages, and which form parallel groups, from whom they exchange data with.
+//!
+//! What each rank last reported is kept after it exits, so the answer outlives the job.
+
+mod chains;
+mod groups;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use ncclscope_model::observation::{Group, Partner, Usage};
+use ncclscope_model::{Pipeline, Stage};
+
+use crate::agents::AgentId;
+use crate::roster::{RankId, Roster};
+
+/// A job of more ranks than this is asked in turns.
+const RANKS_PER_ROUND: usize = 128;
+const MOST_ROUNDS_BETWEEN_TURNS: usize = 20;
+/// Of each rank's, the heaviest.
+const MOST_TIES: usize = 8;
+
+/// By the rank's number in the job.
+type Works<'a> = BTreeMap<u32, &'a Work>;
+
+/// One rank's totals.
+#[derive(Default)]
+struct Work {
+    number: u32,
+    node: String,
+    elapsed_millis: u64,
+    in_nccl_millis: u64,
+    /// By their numbers. A pair of ranks may talk through several communicators.
+    partners: Vec<(u32, Partner)>,
+    groups: Vec<Group>,
+}
+
+#[derive(Default)]
+pub(crate) struct Pipelines {
+    round: usize,
+    /// This round's. Ranks get their numbers only as the round ends.
+    reported: Vec<(RankId, Usage)>,
+    works: BTreeMap<RankId, Work>,
+}
+
+impl Pipelines {
+    pub(crate) fn is_turn_of(&self, agent: AgentId, roster: &Roster) -> bool {
+        let rounds = roster.size().0.div_ceil(RANKS_PER_ROUND).clamp(1, MOST_ROUNDS_BETWEEN_TURNS);
+        (self.round + agent.0 as usize).is_multiple_of(rounds)
+    }
+
+    pub(crate) fn take(&mut self, roster: &Roster, agent: AgentId, usage: Vec<Usage>) {
+        let of_known_rank = |usage: Usage| Some((roster.local(agent, usage.rank)?, usage));
+        self.reported.extend(usage.into_iter().take(roster.ranks_of(agent)).filter_map(of_known_rank));
+    }
+
+    pub(crate) fn conclude(&mut self, roster: &Roster) {
+        self.round += 1;
+        let is_running = |id: &RankId| roster.rank(*id).is_some_and(|it| it.is_listed && it.exit.is_none());
+        // Workers were started anew, and may be arranged differently.
+        if self.reported.iter().any(|(id, _)| !self.works.contains_key(id) && is_running(id)) {
+            self.works.retain(|id, _| is_running(id));
+        }
+        for (id, usage) in std::mem::take(&mut self.reported) {
+            if let Some(work) = Work::of(roster, id, &usage, self.works.get(&id)) {
+                self.works.insert(id, work);
+            }
+        }
+    }
+
+    pub(crate) fn infer(&self) -> Option<Pipeline> {
+        infer(&self.works.values().map(|work| (work.number, work)).collect())
+    }
+}
+
+impl Work {
+    fn of(roster: &Roster, id: RankId, usage: &Usage, earlier: Option<&Self>) -> Option<Self> {
+        let place = &roster.rank(id)?.place;
+        let numbered = |partner: &Partner| {
+            // An agent that has restarted came in mid-step, and cannot tell who sent first.
+            let known = earlier.and_then(|work| work.partners.iter().find(|(_, it)| it.peer == partner.peer));
+            let first_contact = known.map_or(partner, |(_, it)| it).first_contact;
+            Some((
+                roster.rank(roster.member(partner.peer)?)?.place.rank?,
+                Partner { first_contact, ..*partner },
+            ))
+        };
+        Some(Self {
+            number: place.rank?,
+            node: place.node.clone(),
+            elapsed_millis: usage.elapsed_millis,
+            in_nccl_millis: usage.in_nccl_millis,
+            partners: usage.partners.iter().take(MOST_TIES).filter_map(numbered).collect(),
+            groups: usage.groups.iter().take(MOST_TIES).copied().collect(),
+        })
+    }
+
+    fn partners_among<'a>(&'a self, numbers: &'a [u32]) -> impl Iterator<Item = &'a Partner> {
+        self.partners.iter().filter(|(number, _)| numbers.contains(number)).map(|(_, partner)| partner)
+    }
+}
+
+fn infer(works: &Works) -> Option<Pipeline> {
+    let chains = chains::find(works);
+    let length = chains.first().map_or(0, Vec::len);
+    let stages: Vec<_> = (0..length).map(|index| stage(works, &chains, index)).collect();
+    let (data_parallel_groups, tensor_parallel_groups) = groups::find(works, &chains);
+    Some(Pipeline { stages, data_parallel_groups, tensor_parallel_groups })
+        .filter(|it| *it != Pipeline::default())
+}
+
+fn stage(works: &Works, chains: &[Vec<u32>], index: usize) -> Stage {
+    let (mut sent_bytes, mut elapsed, mut in_nccl, mut awaited) = (0u64, 0.0, 0.0, 0.0);
+    for chain in chains {
+        let work = works[&chain[index]];
+        elapsed += work.elapsed_millis as f64;
+        in_nccl += work.in_nccl_millis as f64;
+        for partner in work.partners_among(chain) {
+            sent_bytes = sent_bytes.saturating_add(partner.sent);
+            awaited += partner.awaited_millis as f64;
+        }
+    }
+    let share = |millis: f64| ((millis / f64::max(elapsed, 1.0)).min(1.0) * 1e3).round() / 1e3;
+    Stage {
+        index: index as u32,
+        ranks: chains.iter().map(|chain| chain[index]).collect(),
+        sent_bytes,
+        waiting_share: share(in_nccl),
+        bubble_share: share(awaited.min(in_nccl)),
+    }
+}
