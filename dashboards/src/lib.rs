@@ -1,8 +1,14 @@
-//! The Grafana dashboards, as JSON that works with no editing.
+//! The Grafana dashboards and the alert rules, as JSON that works with no editing.
 
 #![forbid(unsafe_code)]
 
+mod alerts;
+mod board;
+mod fleet;
 mod job;
 mod panel;
+mod table;
 
-pub use job::JobDashboard;
+pub use alerts::alert_rules;
+pub use fleet::fleet_dashboard;
+pub use job::{Circumstances, Guest, JobDashboard, any_job_dashboard};

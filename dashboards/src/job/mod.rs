@@ -1,8 +1,27 @@
-//! One job's dashboard: the verdict, then its links, then its operations.
+//! One job's dashboard. In its queries `$JOB` stands for the job's labels, and `$NAMESPACE` for its namespace.
+//!
+//! No panel draws a line for each rank or link: it shows the worst few, or the least, the median and the most.
 
-use serde_json::{Value, json};
+mod guest;
+mod hardware;
+mod operations;
+mod ranks;
+mod verdict;
 
-use crate::panel::{Panel, lay_out};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use ncclscope_prometheus::{any_of, quote};
+use serde_json::Value;
+
+pub use self::guest::Guest;
+use crate::board::Board;
+
+/// Of the dashboard on which one chooses the job.
+pub(crate) const ANY_JOB_UID: &str = "ncclscope-job";
+/// The operator's series come no more often than this.
+const LEAST_INTERVAL: Duration = Duration::from_secs(15);
+const HOUR: Duration = Duration::from_secs(3600);
 
 /// The dashboard of the job whose series carry these labels.
 #[derive(Clone, Copy, Debug)]
@@ -17,31 +36,45 @@ pub struct JobDashboard<'a> {
     pub name: &'a str,
 }
 
+/// What else shapes a job's dashboard.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Circumstances {
+    /// The `cluster` label, which keeps out another cluster's job of the same name.
+    pub cluster: Option<String>,
+    /// How often the job is scraped.
+    pub interval: Duration,
+    /// A finished job's dashboard opens on its last hour.
+    pub finished_at: Option<Timestamp>,
+    /// If the job runs another profiler, whose metrics are then shown in place of the agents'.
+    pub guest: Option<Guest>,
+}
+
 impl JobDashboard<'_> {
-    /// The dashboard, in Grafana's format.
+    /// The dashboard of a running job, in Grafana's format.
     pub fn to_json(&self) -> Value {
+        self.under(&Circumstances::default())
+    }
+
+    /// The dashboard, in Grafana's format.
+    pub fn under(&self, circumstances: &Circumstances) -> Value {
+        let Circumstances { cluster, interval, finished_at, guest } = circumstances;
         let [namespace, kind, name] = [self.namespace, self.kind, self.name].map(quote);
-        let job = format!("namespace={namespace},job_kind={kind},job_name={name}");
-        let datasource =
-            json!({"name": "datasource", "label": "Prometheus", "type": "datasource", "query": "prometheus"});
-        json!({
-            "id": null,
-            "uid": self.uid,
-            "title": self.title(),
-            "tags": ["ncclscope"],
-            "schemaVersion": 39,
-            "editable": false,
-            "graphTooltip": 1,
-            "refresh": "30s",
-            "time": {"from": "now-1h", "to": "now"},
-            "templating": {"list": [datasource]},
-            "panels": lay_out(vec![
-                (4, verdict(&job)),
-                (9, links(&job)),
-                (8, operations(&job)),
-                (8, network(&job)),
-            ]),
-        })
+        // A pod from before the cluster had its name has no such label.
+        let cluster =
+            cluster.as_ref().map(|name| format!(",cluster=~{}", any_of([name, ""]))).unwrap_or_default();
+        let mut board = Board::new(self.uid, &self.title(), "1h", "30s")
+            .scraped_every(LEAST_INTERVAL.max(*interval).as_secs())
+            .define("$JOB", format!("namespace={namespace},job_kind={kind},job_name={name}{cluster}"))
+            .define("$NAMESPACE", namespace);
+        if let Some(end) = finished_at {
+            let from = end.saturating_sub(HOUR).unwrap_or(*end);
+            board = board.fixed_on(format!("{from:.3}"), format!("{end:.3}"));
+        }
+        match guest {
+            Some(guest) => guest.panels(board),
+            None => panels(board),
+        }
+        .finish()
     }
 
     /// Two equal titles in a folder stop Grafana from loading any dashboard, so it ends with the UID.
@@ -53,69 +86,38 @@ impl JobDashboard<'_> {
     }
 }
 
-fn verdict(job: &str) -> Vec<Panel> {
-    vec![
-        Panel::stat("Open findings", "The NcclProfile's status says what to check.", "none")
-            .query("", format!("max(ncclscope_job_open_findings{{{job}}})"))
-            .alarm("red"),
-        Panel::stat("Slowest link", "The lowest rate lately measured on any link.", "bps")
-            .query("", format!("8 * min(ncclscope_link_rate_bytes_per_second{{{job}}})")),
-        Panel::stat("Unmeasured links", "Links that carry data at a rate that cannot be told.", "none")
-            .query("", format!("max(ncclscope_job_links{{{job},state=\"unmeasured\"}})"))
-            .alarm("yellow"),
-        Panel::stat("Ranks", "Ranks seen.", "none").query("", format!("max(ncclscope_job_ranks{{{job}}})")),
-        Panel::stat("Processes", "Processes that have loaded the plugin.", "none")
-            .query("", format!("sum(ncclscope_processes{{{job}}})")),
-        Panel::stat("Lost records", "Records overwritten before an agent read them.", "short")
-            .query("", format!("sum(ncclscope_lost_records_total{{{job}}})"))
-            .alarm("yellow"),
-    ]
+/// The same dashboard with menus to choose the job, for those who import it by hand.
+pub fn any_job_dashboard() -> Value {
+    let mut board = Board::new(ANY_JOB_UID, "NCCL job", "1h", "30s");
+    let mut chosen = Vec::new();
+    for (label, title) in
+        [("cluster", "Cluster"), ("namespace", "Namespace"), ("job_kind", "Kind"), ("job_name", "Job")]
+    {
+        chosen.push(format!("{label}=\"${label}\""));
+        let narrowed = chosen[..chosen.len() - 1].join(",");
+        board = board.choose_one(label, title, &format!("ncclscope_job_info{{{narrowed}}}"));
+    }
+    panels(board.define("$JOB", chosen.join(",")).define("$NAMESPACE", "\"$namespace\"")).finish()
 }
 
-fn links(job: &str) -> Vec<Panel> {
-    let rates = format!("min by (from_node, to_node) (ncclscope_link_rate_bytes_per_second{{{job}}})");
-    vec![
-        Panel::graph("Slowest links", "The rate while there is data to carry, for the 16 slowest.", "bps")
-            .query("{{from_node}} → {{to_node}}", format!("8 * bottomk(16, {rates})")),
-        Panel::timeline("Findings", "Each finding, for as long as it was open.")
-            .query("{{kind}} {{place}}", format!("max by (kind, place) (ncclscope_finding_open{{{job}}})")),
-    ]
+fn panels(board: Board) -> Board {
+    let parts = [
+        verdict::summary,
+        verdict::findings,
+        verdict::links,
+        ranks::waiting,
+        ranks::pipeline,
+        operations::overview,
+        operations::by_size,
+        hardware::network,
+        hardware::gpus,
+    ];
+    parts.into_iter().fold(board, |board, part| part(board))
 }
 
-fn operations(job: &str) -> Vec<Panel> {
-    let rate = |metric| format!("sum by (operation) (rate({metric}{{{job}}}[$__rate_interval]))");
-    let count = rate("ncclscope_operations_total");
-    vec![
-        Panel::graph("Operations", "Summed over ranks.", "ops").query("{{operation}}", count.clone()),
-        Panel::graph("Data in operations", "Summed over ranks.", "Bps")
-            .query("{{operation}}", rate("ncclscope_operation_bytes_total")),
-        Panel::graph("Time per operation", "The mean over ranks, waiting included.", "s")
-            .query("{{operation}}", format!("{} / ({count} > 0)", rate("ncclscope_operation_seconds_total"))),
-    ]
-}
-
-fn network(job: &str) -> Vec<Panel> {
-    let panel = |title, metric| {
-        Panel::graph(title, "The mean over time, pauses included, for the 16 busiest nodes.", "bps").query(
-            "{{node}}",
-            format!("8 * topk(16, sum by (node) (rate({metric}{{{job}}}[$__rate_interval])))"),
-        )
-    };
-    vec![
-        panel("Sent to the network", "ncclscope_network_sent_bytes_total"),
-        panel("Received from the network", "ncclscope_network_received_bytes_total"),
-    ]
-}
-
-/// A PromQL string. Grafana expands `$name` and `[[name]]` first, so all punctuation is escaped, and not
-/// only quotes.
-fn quote(text: &str) -> String {
-    let escape = |c: char| match c {
-        '-' | '_' | '.' => c.to_string(),
-        _ if c.is_ascii() && !c.is_ascii_alphanumeric() => format!("\\x{:02x}", u32::from(c)),
-        _ => c.to_string(),
-    };
-    format!("\"{}\"", text.chars().map(escape).collect::<String>())
+/// A job's gauge, folded as in `min by (node)`. Once it has gone with its job, its last value.
+fn latest(fold: &str, series: &str) -> String {
+    format!("({fold} ({series}) or {fold} (last_over_time({series}[$__range])))")
 }
 
 #[cfg(test)]
@@ -128,12 +130,11 @@ mod tests {
 
     #[test]
     fn every_series_is_selected_by_its_job_whose_name_stays_text() {
-        let job = r#"{namespace="team",job_kind="Job",job_name="é\x22\x7d\x0a\x24x\x5b\x5by\x5d\x5d\x5c""#;
-        for panel in dashboard("u", "é\"}\n$x[[y]]\\")["panels"].as_array().unwrap() {
-            let query = panel["targets"][0]["expr"].as_str().unwrap();
-            assert!(query.contains(job), "{query}");
-            assert_eq!(query.matches("ncclscope_").count(), query.matches(job).count(), "{query}");
-        }
+        let job = r#"{namespace="team",job_kind="Job",job_name="é\x22\x7d\x0a\x24JOB\x5b\x5by\x5d\x5d\x5c""#;
+        let text = dashboard("u", "é\"}\n$JOB[[y]]\\")["panels"].to_string();
+        let job = Value::from(job).to_string();
+        let selected = text.matches(&job[1..job.len() - 1]).count();
+        assert!(selected > 50 && selected == text.matches("ncclscope_").count(), "{text}");
     }
 
     #[test]
@@ -142,5 +143,28 @@ mod tests {
             ["a", "b"].map(|last| dashboard(&last.repeat(40), &format!("{}{last}", "x".repeat(252))));
         assert_ne!(a["title"], b["title"]);
         assert!(a["title"].as_str().unwrap().chars().count() <= 189);
+    }
+
+    #[test]
+    fn the_longest_names_leave_it_within_a_config_map() {
+        let (namespace, kind, name) = (&"n".repeat(63), &"$".repeat(63), &"$".repeat(253));
+        let circumstances = Circumstances { cluster: Some("$".repeat(63)), ..Circumstances::default() };
+        let bytes = JobDashboard { uid: "u", namespace, kind, name }.under(&circumstances).to_string().len();
+        assert!(bytes < 1 << 19, "{bytes}");
+    }
+
+    #[test]
+    fn a_finished_jobs_opens_on_its_last_hour_and_a_slow_scrape_widens_rates() {
+        let circumstances = Circumstances {
+            finished_at: Some("2027-01-15T08:00:00Z".parse().unwrap()),
+            interval: Duration::from_secs(120),
+            ..Circumstances::default()
+        };
+        let json = JobDashboard { uid: "u", namespace: "n", kind: "k", name: "j" }.under(&circumstances);
+        assert_eq!(
+            [&json["time"]["from"], &json["time"]["to"]],
+            ["2027-01-15T07:00:00.000Z", "2027-01-15T08:00:00.000Z"]
+        );
+        assert_eq!(json["panels"][0]["targets"][0]["interval"], "120s");
     }
 }

@@ -1,0 +1,139 @@
+//! The alert rules, one set for a cluster. The chart changes their severities and delays, and completes their links.
+
+use ncclscope_model::FindingKind;
+use serde_json::{Value, json};
+
+use crate::fleet::FLEET_UID;
+use crate::job::ANY_JOB_UID;
+
+/// The labels that tell jobs apart.
+pub(crate) const JOB: &str = "cluster, namespace, job_kind, job_name";
+const THE_JOB: &str = "{{ $labels.job_kind }} {{ $labels.namespace }}/{{ $labels.job_name }}";
+
+/// A rule file for Prometheus. Its links are relative: dashboards' to Grafana, and runbooks' to the repository.
+pub fn alert_rules() -> Value {
+    use FindingKind::*;
+    let mut jobs = [SlowLink, SlowNode, Straggler, Hang, StalledLink].map(finding).to_vec();
+    jobs.push(silent());
+    json!({"groups": [
+        {"name": "ncclscope-jobs", "rules": jobs},
+        {"name": "ncclscope-operator", "rules": [operator_down()]},
+    ]})
+}
+
+/// Adds each job's `profile` and `dashboard_uid` to its `series`, which are kept if it has none.
+pub(crate) fn with_job_info(series: &str, selector: &str) -> String {
+    // An old attempt and a new one can both have a series, and two would fail the whole query.
+    let info = format!(
+        "topk by ({JOB}) (1, group by ({JOB}, profile, dashboard_uid) (last_over_time(ncclscope_job_info{selector}[5m])))"
+    );
+    format!(
+        "({series})\n  * on ({JOB}) group_left (profile, dashboard_uid) {info}\nor on ({JOB})\n({series})"
+    )
+}
+
+fn finding(kind: FindingKind) -> Value {
+    // Hangs and stalls have waited a minute to be found, and end with their job.
+    let (severity, delay, what) = match kind {
+        FindingKind::SlowLink => ("warning", "2m", "the link {{ $labels.place }} is slow"),
+        FindingKind::SlowNode => ("warning", "2m", "the NIC of {{ $labels.place }} is slow"),
+        FindingKind::Straggler => ("warning", "5m", "a rank on {{ $labels.place }} holds up the others"),
+        FindingKind::Hang => {
+            ("critical", "0s", "ranks wait for ever{{ with $labels.place }} for one on {{ . }}{{ end }}")
+        }
+        FindingKind::StalledLink => ("critical", "0s", "nothing moves on {{ $labels.place }}"),
+    };
+    let open = format!("ncclscope_finding_open{{kind=\"{kind}\"}}");
+    // While the lead changes hands a job has no series at all, which must not end its alerts.
+    let held = format!(
+        "max by ({JOB}, kind, place) ({open} or (max_over_time({open}[2m]) unless on ({JOB}) ncclscope_job_open_findings))"
+    );
+    let part =
+        |series, label, pattern| format!(r#"label_replace({series}, "{label}", "$1", "place", "{pattern}")"#);
+    let placed = match kind {
+        FindingKind::SlowLink | FindingKind::StalledLink => {
+            part(part(held, "from_node", "(.+)→.+"), "to_node", ".+→(.+)")
+        }
+        _ => part(held, "node", "(.+)"),
+    };
+    // As a label, the message would make a new alert each time that its figures move.
+    let keys = ["namespace", "job_kind", "job_name", "kind", "place"];
+    let (matchers, values) = (
+        keys.map(|key| format!("{key}=%q")).join(","),
+        keys.map(|key| format!("(or $labels.{key} \"\")")).join(" "),
+    );
+    let message = format!(
+        "{{{{ with printf \"ncclscope_finding_info{{{matchers},cluster=%q}} == 1\" {values} (or $labels.cluster \"\") | query }}}}\
+         {{{{ . | first | label \"message\" }}}}{{{{ else }}}}The NcclProfile's status says what to check.{{{{ end }}}}"
+    );
+    let runbook = format!("findings.md#{}", kind.to_string().to_lowercase());
+    rule(
+        &kind.to_string(),
+        &with_job_info(&placed, ""),
+        [severity, delay],
+        [&format!("{THE_JOB}: {what}"), &message, &job_dashboard(), &runbook],
+    )
+}
+
+/// A job that was switched off is silent on purpose.
+fn silent() -> Value {
+    let silent =
+        format!("max by ({JOB}) (max_over_time(ncclscope_job_silent{{reason!=\"switched_off\"}}[1m]))");
+    let description = "Its pods run with the plugin, and none reports, so a fault would go unseen. \
+                       The NcclProfile's status.pods.gaps says why.";
+    let summary = format!("{THE_JOB} is profiled but silent");
+    rule(
+        "JobSilent",
+        &with_job_info(&silent, ""),
+        ["warning", "15m"],
+        [&summary, description, &job_dashboard(), "profile.md#why-is-my-pod-not-reporting"],
+    )
+}
+
+/// Replicas of which none leads; or none is scraped; or, where clusters share a store, one has dropped out of it.
+fn operator_down() -> Value {
+    let leader = "ncclscope_operator_leader";
+    let expression = format!(
+        "max by (cluster, namespace) ({leader}) == 0\n\
+         or (group by (cluster) (max_over_time({leader}{{cluster!=\"\"}}[1d])) unless on (cluster) {leader})\n\
+         or on () absent({leader})"
+    );
+    let summary = "The ncclscope operator{{ with $labels.cluster }} of {{ . }}{{ end }} is down";
+    let description = "No replica leads, or none is scraped. Jobs run on, but their faults raise no alert.";
+    rule(
+        "OperatorDown",
+        &expression,
+        ["critical", "5m"],
+        [summary, description, &format!("/d/{FLEET_UID}"), "operations.md#replicas"],
+    )
+}
+
+/// The job's own dashboard, or else the one on which a job is chosen.
+fn job_dashboard() -> String {
+    let choices = ["cluster", "namespace", "job_kind", "job_name"]
+        .map(|label| format!("var-{label}={{{{ or $labels.{label} \"\" | urlquery }}}}"));
+    format!(
+        "/d/{{{{ with $labels.dashboard_uid }}}}{{{{ . }}}}{{{{ else }}}}{ANY_JOB_UID}?{}{{{{ end }}}}",
+        choices.join("&")
+    )
+}
+
+fn rule(
+    name: &str,
+    expression: &str,
+    [severity, delay]: [&str; 2],
+    [summary, description, dashboard, page]: [&str; 4],
+) -> Value {
+    json!({
+        "alert": format!("Nccl{name}"),
+        "expr": expression,
+        "for": delay,
+        "labels": {"severity": severity},
+        "annotations": {
+            "summary": summary,
+            "description": description,
+            "dashboard_url": dashboard,
+            "runbook_url": format!("docs/{page}"),
+        },
+    })
+}

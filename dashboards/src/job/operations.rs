@@ -1,0 +1,63 @@
+//! Operations: all together, then each kind by size.
+
+use crate::board::Board;
+use crate::panel::Panel;
+
+/// Those that have a section of their own.
+pub(super) const OPERATIONS: [&str; 5] = ["Send", "Recv", "ReduceScatter", "AllReduce", "AllGather"];
+
+pub(super) fn overview(board: Board) -> Board {
+    let rate =
+        |metric| format!("sum by (operation) (rate(ncclscope_{metric}_total{{$JOB}}[$__rate_interval]))");
+    let count = rate("operations");
+    board.section("Operations").row(
+        8,
+        [
+            Panel::graph("Operations", "Summed over ranks.", "ops").query("{{operation}}", &count),
+            Panel::graph("Data in operations", "Summed over ranks.", "Bps")
+                .query("{{operation}}", rate("operation_bytes")),
+            Panel::graph("Time per operation", "The mean over ranks, waiting included.", "s")
+                .query("{{operation}}", format!("{} / ({count} > 0)", rate("operation_seconds"))),
+        ],
+    )
+}
+
+pub(super) fn by_size(board: Board) -> Board {
+    let board = OPERATIONS.into_iter().fold(board, |board, operation| {
+        sizes(board.folded_section(&format!("{operation} by size")), &format!("=\"{operation}\""), "")
+    });
+    let others = format!("!~\"{}\"", OPERATIONS.join("|"));
+    sizes(board.folded_section("Other operations by size"), &others, "{{operation}} ")
+}
+
+fn sizes(board: Board, matcher: &str, legend: &str) -> Board {
+    [("node", "within a node"), ("network", "over the network")].into_iter().fold(
+        board,
+        |board, (scope, place)| {
+            let [count, seconds, bytes] =
+                ["operations", "operation_seconds", "operation_bus_bytes"].map(|name| {
+                    let series =
+                        format!("ncclscope_sized_{name}_total{{$JOB,operation{matcher},scope=\"{scope}\"}}");
+                    format!("sum by (operation, size) (rate({series}[$__rate_interval]))")
+                });
+            let graph = |what, description, unit, over: &str, under: &str| {
+                Panel::graph(&format!("{what} {place}"), description, unit)
+                    .query(&format!("{legend}≤ {{{{size}}}} B"), format!("{over} / ({under} > 0)"))
+                    .if_empty("None")
+            };
+            board.row(
+                7,
+                [
+                    graph(
+                        "Bus bandwidth",
+                        "As nccl-tests counts it, waiting included.",
+                        "Bps",
+                        &bytes,
+                        &seconds,
+                    ),
+                    graph("Time", "The mean over ranks, waiting included.", "s", &seconds, &count),
+                ],
+            )
+        },
+    )
+}

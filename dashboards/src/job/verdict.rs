@@ -1,0 +1,113 @@
+//! What a job's dashboard opens with: whether something is wrong, and where.
+
+use super::latest;
+use crate::board::Board;
+use crate::panel::Panel;
+use crate::table::Table;
+
+const RATE: &str = "ncclscope_link_rate_bytes_per_second{$JOB}";
+
+pub(super) fn summary(board: Board) -> Board {
+    let verdict = "max(ncclscope_job_open_findings{$JOB}) or -max(ncclscope_job_silent{$JOB})";
+    let [lost, all] = ["lost_gpu", "gpu"]
+        .map(|it| format!("sum(increase(ncclscope_job_{it}_seconds_total{{$JOB}}[$__range]))"));
+    board.row(
+        4,
+        [
+            Panel::stat(
+                "Open findings",
+                "Faults that have not ended. None is no proof that unmeasured links are well.",
+                "none",
+            )
+            .query("", verdict)
+            .alarm("red")
+            .worded(&[(0, "None", "green"), (-1, "Silent", "orange")])
+            .if_empty("Not running"),
+            Panel::stat("Slowest link", "The lowest rate lately measured on any link.", "bps")
+                .query("", format!("8 * {}", latest("min", RATE)))
+                .if_empty("None timed"),
+            Panel::stat("Time lost", "The share of the time range that open findings cost.", "percentunit")
+                .query("", format!("{lost} / ({all} > 0)")),
+            Panel::stat("Training step", "Its length, once the ranks have a rhythm.", "s")
+                .query("", latest("max", "ncclscope_step_seconds{$JOB}"))
+                .if_empty("No rhythm"),
+            Panel::stat("Unmeasured links", "Links that carry data at a rate that cannot be told.", "none")
+                .query("", latest("max", r#"ncclscope_job_links{$JOB,state="unmeasured"}"#))
+                .alarm("yellow"),
+            Panel::stat("Ranks", "Ranks seen.", "none").query("", latest("max", "ncclscope_job_ranks{$JOB}")),
+            Panel::stat("Processes", "Processes that have loaded the plugin.", "none")
+                .query("", latest("sum", "ncclscope_processes{$JOB}")),
+            Panel::stat("Lost records", "Records overwritten before an agent read them.", "short")
+                .query("", latest("sum", "ncclscope_lost_records_total{$JOB}"))
+                .alarm("yellow"),
+        ],
+    )
+}
+
+pub(super) fn findings(board: Board) -> Board {
+    // A finished job has no series, and keeps what it had at its end. Its messages changed, so one is chosen.
+    let info = "ncclscope_finding_info{$JOB}";
+    let last = format!("last_over_time({info}[$__range])");
+    let states = format!("{info} or on (finding) 0 * topk by (finding) (1, {last})");
+    let list = Table::new(
+        "Findings",
+        "What is wrong, by how much, and what to check.",
+        &[("kind", "Kind"), ("place", "Place"), ("message", "Message")],
+    )
+    .column("Open", "bool_yes_no", &format!("max by ($KEY) ({states})"))
+    .sorted_by("Open", true)
+    .wrapping("Message");
+    let said = |series, label| format!(r#"label_replace({series} > 0, "note", "$1", "{label}", "(.+)")"#);
+    let notes = format!(
+        "group by ($KEY) (last_over_time(ncclscope_job_note{{$JOB}}[5m]) or {} or {})",
+        said("ncclscope_job_silent{$JOB}", "reason"),
+        said("ncclscope_blind_spot{$JOB}", "reason"),
+    );
+    board.row(7, [list.panel().if_empty("None")]).row(
+        5,
+        [
+            Panel::timeline("When they were open", "Each finding, for as long as it was open.")
+                .query("{{kind}} {{place}}", "max by (kind, place) (ncclscope_finding_open{$JOB})")
+                .if_empty("None"),
+            Table::new(
+                "Notes",
+                "Advice that blames no place, and why processes are not recorded.",
+                &[("note", "Note")],
+            )
+            .rows(&notes)
+            .wrapping("Note")
+            .panel()
+            .if_empty("None"),
+        ],
+    )
+}
+
+pub(super) fn links(board: Board) -> Board {
+    let ends =
+        [("from_node", "From"), ("from_rank", "Its rank"), ("to_node", "To"), ("to_rank", "That rank")];
+    let worst = Table::new(
+        "Worst links",
+        "The 20 slowest. A link that shares its NIC reads low without being at fault.",
+        &ends,
+    )
+    .column("Rate", "bps", &format!("8 * bottomk(20, {})", latest("min by ($KEY)", RATE)))
+    .column("Sent", "bytes", &latest("max by ($KEY)", "ncclscope_link_sent_bytes_total{$JOB}"))
+    .sorted_by("Rate", false);
+    // Chosen once for the whole range: chosen at each step, they would be hundreds.
+    let pair = "(from_node, to_node)";
+    let chosen = format!("bottomk(10, min by {pair} (min_over_time({RATE}[$__range] @ end())))");
+    let history = Panel::graph(
+        "Slowest links",
+        "The rate while there is data to carry, between the 10 pairs of nodes that fell lowest.",
+        "bps",
+    )
+    .query("{{from_node}} → {{to_node}}", format!("8 * min by {pair} ({RATE}) and on {pair} {chosen}"));
+    let map = Panel::matrix(
+        "Senders by receivers",
+        "The slowest link from each row to each column. A red row or column is a node, and a red cell a link. Past 32 nodes, neighbours are folded together.",
+        "bps",
+        ["from", "to"],
+        &format!("8 * {}", latest("min by (from, to)", "ncclscope_map_rate_bytes_per_second{$JOB}")),
+    );
+    board.section("Links").row(9, [worst.panel(), history]).row(11, [map])
+}
