@@ -7,6 +7,7 @@ mod duration;
 mod inject;
 mod operator;
 mod plugin;
+mod report;
 mod run;
 
 use std::io::{IsTerminal, Write};
@@ -20,6 +21,8 @@ use clap::Parser;
 enum Command {
     /// Run a command with the profiler loaded, and show what slows it
     Run(run::Arguments),
+    /// Make a job's report page, from its JSON or from Prometheus, or compare two runs
+    Report(Box<report::Arguments>),
     /// Print what the operator's webhook would make of a manifest
     Inject(inject::Arguments),
     /// What the operator adds to a job's pods
@@ -35,6 +38,7 @@ const OWN_FAILURE: u8 = 125;
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(arguments) => run::run(arguments),
+        Command::Report(arguments) => Ok(report::run(*arguments)),
         Command::Inject(arguments) => Ok(inject::run(arguments)),
         Command::Agent(command) => agent::run(command).map(|()| ExitCode::SUCCESS),
         Command::Operator(arguments) => operator::run(*arguments).map(|()| ExitCode::SUCCESS),

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::ExitCode;
+use std::process::{ExitCode, ExitStatus};
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, getpgrp, kill_process};
@@ -20,7 +20,7 @@ const PASSED_ON: [Signal; 6] =
     [Signal::INT, Signal::QUIT, Signal::TERM, Signal::HUP, Signal::USR1, Signal::USR2];
 
 pub(super) enum Outcome {
-    Ended(ExitCode),
+    Ended(ExitStatus),
     /// With the status that a shell would give.
     NeverStarted(ExitCode),
 }
@@ -55,10 +55,13 @@ pub(super) fn run(command: &[OsString], plugin: &Path, journals: &Path) -> Resul
         if let Some(pid) = child.id().and_then(|pid| Pid::from_raw(pid as i32)) {
             caught.for_each(|(which, signals)| pass_on(which, signals, pid));
         }
-        let status = child.wait().await.context("cannot wait for the command")?;
-        let status = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
-        Ok(Outcome::Ended(ExitCode::from(status as u8)))
+        Ok(Outcome::Ended(child.wait().await.context("cannot wait for the command")?))
     })
+}
+
+/// As a shell gives it.
+pub(super) fn exit_code(status: ExitStatus) -> ExitCode {
+    ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
 }
 
 fn is_ignored(which: Signal) -> bool {

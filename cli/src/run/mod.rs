@@ -6,7 +6,7 @@
 mod job;
 mod journals;
 mod monitor;
-mod report_file;
+mod reporter;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -16,14 +16,16 @@ use std::time::Duration;
 use anyhow::Result;
 use ncclscope_diagnosis::Settings;
 use ncclscope_report::Report;
+use ncclscope_report::words::count;
 
+use crate::report::ReportFile;
 use crate::{duration, log_to_stderr, plugin, say};
 use monitor::Monitor;
-use report_file::ReportFile;
+use reporter::Reporter;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// Write the job's report to this .json file
+    /// Write the job's report to this file: .html for the page, .json for the data
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
     /// How long a link must stay slow, or a rank late, to be a finding
@@ -39,12 +41,14 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(Arguments { report, slow_for, stall_after, command }: Arguments) -> Result<ExitCode> {
     log_to_stderr(tracing::Level::WARN);
-    let report_file = report.map(ReportFile::prepare).transpose()?;
+    let report_file = report.map(|path| ReportFile::prepare("--report", path)).transpose()?;
     let plugin = plugin::find()?;
     let journals = journals::make_folder()?;
+    let reporter = report_file.map(|file| Reporter::start(file, &command)).transpose()?;
     let monitor = Monitor::start(
         journals.path(),
         Settings { slow_for, late_for: slow_for, stall_after, ..Settings::default() },
+        reporter.as_ref().map(Reporter::observer),
     )?;
 
     let status = match job::run(&command, &plugin, journals.path())? {
@@ -53,14 +57,14 @@ pub(crate) fn run(Arguments { report, slow_for, stall_after, command }: Argument
     };
 
     let Some(report) = monitor.finish() else {
-        say("profiling failed, so there is no report; the command was not affected");
-        return Ok(status);
+        say("profiling failed, so there is no final report; the command was not affected");
+        return Ok(job::exit_code(status));
     };
     summarize(&report);
-    if let Some(Err(error)) = report_file.map(|file| file.write(&report)) {
+    if let Some(Err(error)) = reporter.map(|reporter| reporter.finish(report, status)) {
         say(format_args!("{error:#}"));
     }
-    Ok(status)
+    Ok(job::exit_code(status))
 }
 
 fn summarize(report: &Report) {
@@ -71,7 +75,6 @@ fn summarize(report: &Report) {
              say what it loaded",
         );
     }
-    let count = |number: usize, noun: &str| format!("{number} {noun}{}", if number == 1 { "" } else { "s" });
     let timed = report.links.iter().filter(|link| link.bits_per_second.is_some()).count();
     say(format_args!(
         "{} on {}, {} timed, {}",

@@ -11,8 +11,9 @@ use jiff::Timestamp;
 use ncclscope_agent::{Folder, READ_EVERY};
 use ncclscope_diagnosis::{COLLECT_EVERY, Diagnosis, Settings, Source};
 use ncclscope_model::FindingKind;
-use ncclscope_report::{Operation, Report, VERSION};
+use ncclscope_report::Report;
 
+use super::reporter::{Observer, report_so_far};
 use crate::say;
 
 /// Diagnosis stays a little behind the present, so the job's last moments need this long to count.
@@ -24,13 +25,19 @@ pub(super) struct Monitor {
 }
 
 impl Monitor {
-    pub(super) fn start(journals: &Path, settings: Settings) -> Result<Self> {
+    pub(super) fn start(journals: &Path, settings: Settings, observer: Option<Observer>) -> Result<Self> {
         let (stop, stopped) = mpsc::channel();
         let folder = Folder::new(journals);
         let thread = thread::Builder::new().name("monitor".into()).spawn(move || {
             let started = (Timestamp::now(), Instant::now());
-            Collector { folder, diagnosis: Diagnosis::new(settings), started, shown: BTreeMap::new() }
-                .run(&stopped)
+            Collector {
+                folder,
+                diagnosis: Diagnosis::new(settings),
+                started,
+                shown: BTreeMap::new(),
+                observer,
+            }
+            .run(&stopped)
         })?;
         Ok(Self { stop, thread })
     }
@@ -48,6 +55,7 @@ struct Collector {
     started: (Timestamp, Instant),
     /// By id, the kind of each finding as last shown, and whether it was open.
     shown: BTreeMap<String, (FindingKind, bool)>,
+    observer: Option<Observer>,
 }
 
 impl Collector {
@@ -68,7 +76,7 @@ impl Collector {
             thread::sleep(LAST_ROUND_AFTER);
             self.round();
         }
-        self.report()
+        report_so_far(self.folder.agent(), &self.diagnosis)
     }
 
     fn round(&mut self) {
@@ -76,9 +84,12 @@ impl Collector {
         let request = self.diagnosis.request(&source);
         let asked_at = self.now();
         let reply = self.folder.answer(&request);
-        self.diagnosis.absorb(&source, asked_at, self.now(), reply);
+        let answered_at = self.now();
+        self.observer.iter_mut().for_each(|observer| observer.hear(&reply));
+        self.diagnosis.absorb(&source, asked_at, answered_at, reply);
         self.diagnosis.conclude(self.now());
         self.show_changes();
+        self.observer.iter_mut().for_each(|observer| observer.round(self.folder.agent(), &self.diagnosis));
     }
 
     /// The wall clock, were it never set.
@@ -103,28 +114,6 @@ impl Collector {
                 }
             }
             self.shown.insert(finding.id, state);
-        }
-    }
-
-    fn report(&self) -> Report {
-        let operations = self.folder.agent().operations().into_iter().map(|summary| Operation {
-            name: summary.function.to_string(),
-            bytes: summary.bytes,
-            count: summary.count,
-            median_seconds: summary.median_seconds,
-            algorithm: summary.algorithm.map(Into::into),
-            protocol: summary.protocol.map(Into::into),
-            algorithm_bytes_per_second: summary.algorithm_bytes_per_second(),
-            bus_bytes_per_second: summary.bus_bytes_per_second(),
-        });
-        Report {
-            version: VERSION,
-            ranks: self.diagnosis.ranks(),
-            nodes: self.diagnosis.nodes(),
-            findings: self.diagnosis.findings(),
-            notes: [self.folder.agent().blind_spots(), self.diagnosis.notes()].concat(),
-            links: self.diagnosis.links(),
-            operations: operations.collect(),
         }
     }
 }

@@ -13,7 +13,9 @@ use crate::{Dist, assert_says, ends_with};
 fn assert_is_an_empty_report(path: &Path) {
     let report: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
     let empty = json!({"version": 1, "ranks": 0, "nodes": 0, "findings": [], "notes": [], "links": [], "operations": []});
-    assert_eq!(report, empty);
+    for (field, value) in empty.as_object().unwrap() {
+        assert_eq!(&report[field], value, "{field}");
+    }
 }
 
 #[test]

@@ -1,0 +1,101 @@
+//! The file that a report goes to. It is checked before the work, which may take days, and replaced whole.
+
+use std::fs::{self, Permissions};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use ncclscope_report::Report;
+use tempfile::NamedTempFile;
+
+#[derive(Clone)]
+pub(crate) struct ReportFile(PathBuf);
+
+impl ReportFile {
+    /// `flag` is what the user named the path with, for messages.
+    pub(crate) fn prepare(flag: &str, path: PathBuf) -> Result<Self> {
+        let named = format!("{flag} {}", path.display());
+        if !["html", "htm", "json"].iter().any(|ending| has_ending(&path, ending)) {
+            bail!("{named}: give a name that ends in .json for the data, or in .html for the page");
+        }
+        if path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") {
+            bail!("{named}: that is a folder; give a file's name");
+        }
+        match fs::metadata(&path) {
+            Ok(file) if !file.is_file() => bail!("{named}: that is not a plain file"),
+            Err(error) if error.kind() != ErrorKind::NotFound => bail!("{named}: {error}"),
+            _ => {}
+        }
+        draft_beside(&behind_links(&path))
+            .with_context(|| format!("{named}: its folder must exist and be writable"))?;
+        Ok(Self(path))
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub(crate) fn is_page(&self) -> bool {
+        !has_ending(&self.0, "json")
+    }
+
+    /// As the page or as JSON, by the file's name.
+    pub(crate) fn write(&self, report: &Report) -> Result<()> {
+        self.write_text(&self.text_of(report))
+    }
+
+    /// If it cannot be written after all, the text goes to the temporary folder, and the error says so.
+    pub(crate) fn write_text(&self, text: &str) -> Result<()> {
+        let Err(error) = write_whole(&behind_links(&self.0), text) else { return Ok(()) };
+        let ending = if self.is_page() { "html" } else { "json" };
+        let spare = std::env::temp_dir().join(format!("ncclscope-report-{}.{ending}", std::process::id()));
+        let rescue = write_whole(&spare, text).map(|()| format!(" (it is in {} instead)", spare.display()));
+        Err(error.context(format!(
+            "cannot write the report to {}{}",
+            self.0.display(),
+            rescue.unwrap_or_default()
+        )))
+    }
+
+    /// For a report that a later one will replace, and that is no loss.
+    pub(crate) fn try_to_write(&self, report: &Report) {
+        let _ = write_whole(&behind_links(&self.0), &self.text_of(report));
+    }
+
+    fn text_of(&self, report: &Report) -> String {
+        if self.is_page() { report.to_html() } else { report.to_json() }
+    }
+}
+
+fn has_ending(path: &Path, ending: &str) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(ending))
+}
+
+fn write_whole(path: &Path, text: &str) -> Result<()> {
+    let mut draft = draft_beside(path)?;
+    draft.write_all(text.as_bytes())?;
+    if let Ok(earlier) = fs::metadata(path) {
+        // Some file systems have no permissions to set.
+        let _ = draft.as_file().set_permissions(earlier.permissions());
+    }
+    draft.persist(path)?;
+    Ok(())
+}
+
+/// The file that a symbolic link stands for, which need not exist yet. Renaming onto the link would replace it.
+fn behind_links(path: &Path) -> PathBuf {
+    const MOST_LINKS: usize = 40;
+    let follow = |link: &PathBuf| Some(link.parent()?.join(fs::read_link(link).ok()?));
+    std::iter::successors(Some(path.to_owned()), follow).take(MOST_LINKS).last().unwrap_or_default()
+}
+
+fn draft_beside(path: &Path) -> std::io::Result<NamedTempFile> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let draft = tempfile::Builder::new()
+        .prefix(".ncclscope-")
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(folder);
+    // Without the draft's random name, which would only confuse.
+    draft.map_err(|error| error.kind().into())
+}

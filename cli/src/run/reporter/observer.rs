@@ -1,0 +1,82 @@
+//! The reporter's part in a round: it notes what the agent and the diagnosis know, and now and then drafts a report.
+
+use std::sync::Arc;
+use std::sync::mpsc::SyncSender;
+use std::time::Duration;
+
+use ncclscope_agent::Agent;
+use ncclscope_diagnosis::Diagnosis;
+use ncclscope_model::Reply;
+use ncclscope_report::{Operation, Report, Round};
+
+use super::Record;
+
+/// Each draft waits as long as the job has run, within these.
+const DRAFTS_APART: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(60)];
+
+pub(in crate::run) struct Observer {
+    record: Arc<Record>,
+    drafts: SyncSender<Report>,
+    next_draft_after: Duration,
+    /// The findings that were open in the last draft.
+    drafted: Vec<String>,
+    step_seconds: Option<f64>,
+}
+
+impl Observer {
+    pub(super) fn new(record: Arc<Record>, drafts: SyncSender<Report>) -> Self {
+        Self { record, drafts, next_draft_after: DRAFTS_APART[0], drafted: Vec::new(), step_seconds: None }
+    }
+
+    pub(in crate::run) fn hear(&mut self, reply: &Reply) {
+        let gpus = reply.roster.iter().flatten().filter_map(|rank| rank.hardware.gpu_uuid.clone());
+        self.record.known().used_gpus.extend(gpus);
+        self.step_seconds = reply.activity.first().map(|activity| f64::from(activity.period_micros) / 1e6);
+    }
+
+    pub(in crate::run) fn round(&mut self, agent: &Agent, diagnosis: &Diagnosis) {
+        let round = Round {
+            operations: agent.operations().iter().map(|summary| summary.count).sum(),
+            step_seconds: self.step_seconds,
+            links: diagnosis.links(),
+            ..Round::default()
+        };
+        self.record.known().chronicle.note_round(self.record.now(), round);
+
+        // A job that hangs is soon killed, and we may be with it.
+        let mut open: Vec<_> =
+            diagnosis.findings().into_iter().filter(|it| it.is_open()).map(|it| it.id).collect();
+        open.sort_unstable();
+        let elapsed = self.record.started.1.elapsed();
+        let is_due = elapsed >= self.next_draft_after || open != self.drafted;
+        if is_due && self.drafts.try_send(report_so_far(agent, diagnosis)).is_ok() {
+            self.next_draft_after = elapsed + elapsed.clamp(DRAFTS_APART[0], DRAFTS_APART[1]);
+            self.drafted = open;
+        }
+    }
+}
+
+/// All of a report but what takes a chronicle.
+pub(in crate::run) fn report_so_far(agent: &Agent, diagnosis: &Diagnosis) -> Report {
+    let operations = agent.operations().into_iter().map(|summary| Operation {
+        name: summary.function.to_string(),
+        bytes: summary.bytes,
+        count: summary.count,
+        median_seconds: summary.median_seconds,
+        mean_seconds: None,
+        algorithm: summary.algorithm.map(Into::into),
+        protocol: summary.protocol.map(Into::into),
+        algorithm_bytes_per_second: summary.algorithm_bytes_per_second(),
+        bus_bytes_per_second: summary.bus_bytes_per_second(),
+    });
+    Report {
+        ranks: diagnosis.ranks(),
+        nodes: diagnosis.nodes(),
+        findings: diagnosis.findings(),
+        notes: [agent.blind_spots(), diagnosis.notes()].concat(),
+        links: diagnosis.links(),
+        operations: operations.collect(),
+        pipeline: diagnosis.pipeline(),
+        ..Report::default()
+    }
+}

@@ -1,0 +1,224 @@
+//! Gathers what is read of a job over time, however long it runs, and adds it to its report.
+
+mod histories;
+mod in_nccl;
+mod rounds;
+mod segments;
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use ncclscope_model::Place;
+
+use crate::samples::{Sample, Samples, Value, merged};
+use crate::{Figure, Job, Report, Resource, Series, Timeline};
+use in_nccl::{COMMUNICATING, WAITING};
+pub use rounds::Round;
+
+/// Statistics and pauses come from finer samples than a chart has room for.
+const MOST_CHARTED_SAMPLES: usize = 1024;
+const MOST_RESOURCE_SAMPLES: usize = 8192;
+const MOST_ACTIVITY_SAMPLES: usize = 65_536;
+const MOST_LINK_SAMPLES: usize = 512;
+const MOST_SERIES: usize = 64;
+const MOST_LINKS: usize = 2048;
+
+const STEP: &str = "step_time";
+
+/// The time that a reading stands for.
+pub type Span = Range<Timestamp>;
+
+/// What a resource did over some time.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reading {
+    /// It gives the unit.
+    pub resource: Resource,
+    /// The series' name, unique in the job.
+    pub name: String,
+    /// What there is of it.
+    pub capacity: Option<f64>,
+    /// The mean over that time.
+    pub mean: f64,
+    /// The highest value in it.
+    pub max: f64,
+}
+
+impl Reading {
+    /// One value, of no known capacity.
+    pub fn new(resource: Resource, name: impl Into<String>, value: f64) -> Self {
+        Self { resource, name: name.into(), capacity: None, mean: value, max: value }
+    }
+
+    /// The same, out of so much.
+    pub fn out_of(self, capacity: impl Into<Option<f64>>) -> Self {
+        Self { capacity: capacity.into().filter(|&capacity| capacity > 0.0), ..self }
+    }
+
+    /// The length of a training step.
+    pub fn step(seconds: f64) -> Self {
+        Self::new(Resource::Step, STEP, seconds)
+    }
+
+    /// What NCCL sent between nodes, in bits a second.
+    pub fn sent_by_nccl(bits_per_second: f64) -> Self {
+        Self::new(Resource::Network, "nccl_sent", bits_per_second)
+    }
+}
+
+/// The lengths of a chronicle's samples. Finer readings would add nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Steps {
+    pub resources: Duration,
+    pub operations: Duration,
+    pub links: Duration,
+}
+
+/// A job's past, in at most about 40 MB.
+#[derive(Clone, Debug)]
+pub struct Chronicle {
+    since: Timestamp,
+    resources: Samples<Key>,
+    capacities: BTreeMap<String, f64>,
+    operations: Samples<()>,
+    links: Samples<(Place, Place)>,
+    pending: Option<in_nccl::Pending>,
+    previous: rounds::Previous,
+}
+
+/// Orders `gpu_2` before `gpu_10`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Key(Resource, String);
+
+impl Ord for Key {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let number = |name: &str| name.split('_').find_map(|part| part.parse::<u32>().ok());
+        (self.0, number(&self.1), &self.1).cmp(&(other.0, number(&other.1), &other.1))
+    }
+}
+
+impl PartialOrd for Key {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Chronicle {
+    /// For a job that began at `since`, and is read at most once in `finest`.
+    pub fn new(since: Timestamp, finest: Duration) -> Self {
+        let finest = finest.as_secs_f64().max(0.001);
+        Self {
+            since,
+            resources: Samples::new(finest.max(1.0), MOST_RESOURCE_SAMPLES, MOST_SERIES),
+            capacities: BTreeMap::new(),
+            operations: Samples::new(finest, MOST_ACTIVITY_SAMPLES, 1),
+            links: Samples::new(finest.max(1.0), MOST_LINK_SAMPLES, MOST_LINKS),
+            pending: None,
+            previous: rounds::Previous::default(),
+        }
+    }
+
+    /// Makes room for all until this time, and says how long samples then are.
+    pub fn steps_until(&mut self, until: Timestamp) -> Steps {
+        let end = self.seconds(until);
+        self.resources.make_room_until(end);
+        self.operations.make_room_until(end);
+        self.links.make_room_until(end);
+        let [resources, operations, links] =
+            [self.resources.step, self.operations.step, self.links.step].map(Duration::from_secs_f64);
+        Steps { resources, operations, links }
+    }
+
+    /// Takes a resource's reading.
+    pub fn note(&mut self, span: &Span, Reading { resource, name, capacity, mean, max }: Reading) {
+        if let Some(capacity) = capacity {
+            let known = self.capacities.entry(name.clone()).or_default();
+            *known = known.max(capacity);
+        }
+        self.resources.add(Key(resource, name), self.span(span), Value { mean, least: mean, most: max });
+    }
+
+    /// Takes how many operations the ranks finished, or their rate. Only whether it is zero counts.
+    pub fn note_operations(&mut self, span: &Span, count: f64) {
+        self.operations.add((), self.span(span), Value { mean: count, least: count, most: count });
+    }
+
+    /// Takes a link's mean and lowest rate, in bits a second. The ends must be those that the report will give it.
+    pub fn note_link(&mut self, span: &Span, ends: (Place, Place), mean: f64, least: f64) {
+        self.links.add(ends, self.span(span), Value { mean, least, most: mean });
+    }
+
+    /// Drops the series of these names.
+    pub fn forget(&mut self, names: &[String]) {
+        self.resources.series.retain(|Key(_, name), _| !names.contains(name));
+    }
+
+    /// Adds the job, the timeline and the segments to a report that has its findings and links.
+    pub fn complete(mut self, mut report: Report, mut job: Job) -> Report {
+        job.since = self.since;
+        let end = self.seconds(job.until);
+        self.resources.end_at(end);
+        self.operations.end_at(end);
+        self.links.end_at(end);
+
+        job.step_seconds = self.median_step();
+        let segments = segments::of(&self, &job, &report.findings);
+        let share = |name| {
+            let samples = self.resources.series.get(&Key(Resource::Nccl, String::from(name)))?;
+            let percent = Sample::of(self.resources.within(samples, &segments.training)).mean()?;
+            Some(Figure::rounded(percent / 100.0).0)
+        };
+        (job.communicating_share, job.waiting_share) = (share(COMMUNICATING), share(WAITING));
+        report.notes.extend(segments.notes);
+        Report {
+            timeline: Some(self.timeline(&report, job.until)),
+            segments: segments.listed,
+            job: Some(job),
+            ..report
+        }
+    }
+
+    fn median_step(&self) -> Option<f64> {
+        let samples = self.resources.series.get(&Key(Resource::Step, STEP.into()))?;
+        crate::Statistics::of(STEP, samples, None).map(|statistics| statistics.p50.0)
+    }
+
+    fn timeline(&self, report: &Report, until: Timestamp) -> Timeline {
+        let at_a_time = self.resources.count_until(self.seconds(until)).div_ceil(MOST_CHARTED_SAMPLES).max(1);
+        let series = |(Key(resource, name), samples): (&Key, &Vec<Sample>)| {
+            let samples = merged(samples, at_a_time);
+            let figures = |of: fn(&Sample) -> Option<f64>| {
+                samples.iter().map(|sample| of(sample).map(Figure::rounded)).collect()
+            };
+            Series {
+                name: name.clone(),
+                resource: *resource,
+                capacity: self.capacities.get(name).copied().map(Figure),
+                mean: figures(Sample::mean),
+                max: figures(Sample::most),
+            }
+        };
+        Timeline {
+            since: self.since,
+            until,
+            step_seconds: self.resources.step * at_a_time as f64,
+            series: self.resources.series.iter().map(series).collect(),
+            links: histories::of(&self.links, report),
+        }
+    }
+
+    fn seconds(&self, time: Timestamp) -> f64 {
+        time.duration_since(self.since).as_secs_f64().max(0.0)
+    }
+
+    fn span(&self, span: &Span) -> Range<f64> {
+        self.seconds(span.start)..self.seconds(span.end)
+    }
+
+    fn time(&self, seconds: f64) -> Timestamp {
+        self.since + SignedDuration::from_secs_f64(seconds)
+    }
+}

@@ -1,0 +1,259 @@
+//! What got slower between two runs of a job.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use ncclscope_model::Place;
+use serde::{Deserialize, Serialize};
+
+use crate::segment::percentile;
+use crate::{Report, SegmentKind, verdict, words};
+
+/// Two healthy runs differ by less than these.
+const STEPS_VARY_BY: f64 = 1.05;
+const OTHERS_VARY_BY: f64 = 1.25;
+const PHASES_VARY_BY_SECONDS: f64 = 2.0;
+const WAITING_VARIES_BY: f64 = 0.05;
+/// An operation that takes less of the time in NCCL is not why a job is slow.
+const LEAST_SHARE_OF_OPERATIONS: f64 = 0.01;
+const MOST_OF_A_KIND: usize = 10;
+
+/// One run, held against another.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Comparison {
+    /// What the other run is called.
+    pub against: String,
+    /// What it comes to.
+    pub summary: String,
+    /// Findings that the other run did not have, a sentence each.
+    pub new_findings: Vec<String>,
+    /// The job's own figures, then links, then operations, each with the worst first.
+    pub slower: Vec<Change>,
+    /// Likewise.
+    pub faster: Vec<Change>,
+    /// Why the runs may not be alike, and what was left out.
+    pub notes: Vec<String>,
+}
+
+/// A figure that both runs have.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Change {
+    /// Such as `Link node2 → node3`.
+    pub name: String,
+    /// Its unit.
+    pub measure: Measure,
+    /// In the other run.
+    pub before: f64,
+    /// In this one.
+    pub after: f64,
+}
+
+/// The unit of a [`Change`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[allow(missing_docs)]
+pub enum Measure {
+    Seconds,
+    BitsPerSecond,
+    Share,
+}
+
+impl Change {
+    /// Such as `1.93 Gbit/s → 480 Mbit/s (-75%)`, in its three parts.
+    pub(crate) fn figures(&self) -> [String; 3] {
+        let spell = match self.measure {
+            Measure::Seconds => words::time,
+            Measure::BitsPerSecond => words::rate,
+            Measure::Share => words::percent,
+        };
+        let by = match self.measure {
+            Measure::Share => format!("{:+.0} points", 100.0 * (self.after - self.before)),
+            _ if self.before == 0.0 => "new".into(),
+            _ => format!("{:+.0}%", 100.0 * (self.after / self.before - 1.0)),
+        };
+        [spell(self.before), spell(self.after), by]
+    }
+
+    fn is_slower(&self) -> bool {
+        (self.after > self.before) != (self.measure == Measure::BitsPerSecond)
+    }
+
+    fn factor(&self) -> f64 {
+        self.after.max(self.before) / self.after.min(self.before)
+    }
+
+    fn difference(&self) -> f64 {
+        (self.after - self.before).abs()
+    }
+}
+
+impl Report {
+    /// What changed from `earlier`, which goes by `name`, to this run.
+    pub fn against(&self, earlier: &Report, name: &str) -> Comparison {
+        let (mut slower, mut faster, mut notes) = (Vec::new(), Vec::new(), unlikeness(self, earlier));
+        let kinds = [job(self, earlier), links(self, earlier), operations(self, earlier)];
+        let has_common_ground = kinds.iter().any(|kind| kind.compared > 0);
+        for (Changes { changes, .. }, noun) in kinds.into_iter().zip(["figure", "link", "operation"]) {
+            let (worse, better): (Vec<_>, Vec<_>) = changes.into_iter().partition(Change::is_slower);
+            for (changes, listed, how) in [(worse, &mut slower, "slower"), (better, &mut faster, "faster")] {
+                if let Some(more @ 1..) = changes.len().checked_sub(MOST_OF_A_KIND) {
+                    notes.push(format!("{} got {how}.", words::count(more, &format!("more {noun}"))));
+                }
+                listed.extend(changes.into_iter().take(MOST_OF_A_KIND));
+            }
+        }
+        let known: BTreeSet<_> = earlier.findings.iter().map(verdict::title).collect();
+        let new = self.findings.iter().filter(|finding| !known.contains(&verdict::title(finding)));
+        let new_findings: Vec<_> =
+            new.map(|finding| verdict::capitalized(&verdict::what_happened(finding, "")) + ".").collect();
+        let summary = match slower.first() {
+            Some(change) => {
+                let [before, after, by] = change.figures();
+                format!(
+                    "This run is slower than {name}. {} went from {before} to {after} ({by}).",
+                    change.name
+                )
+            }
+            None if !new_findings.is_empty() => {
+                format!("No figure is slower than in {name}, but there are new findings.")
+            }
+            None if has_common_ground => format!("Nothing got slower than in {name}."),
+            None => format!("This run and {name} have no step, link or operation in common to compare."),
+        };
+        Comparison { against: name.into(), summary, new_findings, slower, faster, notes }
+    }
+}
+
+/// Of one kind of figure: how many both runs have, and those that differ.
+struct Changes {
+    compared: usize,
+    changes: Vec<Change>,
+}
+
+impl Changes {
+    fn among(all: impl IntoIterator<Item = Change>, differs: impl Fn(&Change) -> bool) -> Self {
+        let mut changes = Vec::from_iter(all);
+        let compared = changes.len();
+        changes.retain(differs);
+        Self { compared, changes }
+    }
+}
+
+fn job(now: &Report, earlier: &Report) -> Changes {
+    let change = |name: &str, measure, of: &dyn Fn(&Report) -> Option<f64>| {
+        Some(Change { name: name.into(), measure, before: of(earlier)?, after: of(now)? })
+    };
+    let seconds_of = |kind, report: &Report| {
+        let alike = report.segments.iter().filter(|segment| segment.kind == kind);
+        let seconds =
+            alike.fold(0.0, |sum, segment| sum + segment.until.duration_since(segment.since).as_secs_f64());
+        report.segments.iter().any(|segment| segment.kind == SegmentKind::Steady).then_some(seconds)
+    };
+    // A share, since one run may simply be longer.
+    let paused = |report: &Report| {
+        Some(seconds_of(SegmentKind::Pause, report)? / seconds_of(SegmentKind::Whole, report)?)
+    };
+    let step = change("A training step", Measure::Seconds, &|report| report.job.as_ref()?.step_seconds);
+    let rest = [
+        change("Time spent waiting", Measure::Share, &|report| report.job.as_ref()?.waiting_share),
+        change("Time spent in pauses", Measure::Share, &paused),
+        change("Start-up", Measure::Seconds, &|report| seconds_of(SegmentKind::StartUp, report)),
+    ];
+    let mut all = Changes::among(step, |step| step.factor() > STEPS_VARY_BY);
+    let rest = Changes::among(rest.into_iter().flatten(), |change| match change.measure {
+        Measure::Share => change.difference() > WAITING_VARIES_BY,
+        _ => change.factor() > OTHERS_VARY_BY && change.difference() > PHASES_VARY_BY_SECONDS,
+    });
+    all.compared += rest.compared;
+    all.changes.extend(rest.changes);
+    all
+}
+
+/// A job seldom gets the same nodes twice, so links are matched by rank where they can be.
+fn links(now: &Report, earlier: &Report) -> Changes {
+    let rates = |report: &Report| {
+        let histories = report.timeline.iter().flat_map(|timeline| &timeline.links);
+        let histories: BTreeMap<_, _> = histories.map(|history| (history.link, history)).collect();
+        let end = |place: &Place| place.rank.ok_or_else(|| words::port(place));
+        let rate = |(index, link): (usize, &ncclscope_model::Link)| {
+            let samples = histories.get(&index).into_iter().flat_map(|it| it.mean_megabits.iter().flatten());
+            let median = percentile(&mut Vec::from_iter(samples.map(|megabits| megabits.0 * 1e6)), 0.5);
+            let name = format!("Link {} → {}", words::port(&link.from), words::port(&link.to));
+            Some((
+                (end(&link.from), end(&link.to)),
+                (name, median.or(link.bits_per_second.map(|it| it as f64))?),
+            ))
+        };
+        report.links.iter().enumerate().filter_map(rate).collect::<BTreeMap<_, _>>()
+    };
+    let earlier = rates(earlier);
+    let common = rates(now).into_iter().filter_map(|(ends, (name, after))| {
+        Some(Change { name, measure: Measure::BitsPerSecond, before: earlier.get(&ends)?.1, after })
+    });
+    let mut links = Changes::among(common, |change| change.factor() > OTHERS_VARY_BY);
+    links.changes.sort_by(|a, b| b.factor().total_cmp(&a.factor()));
+    links
+}
+
+/// Those that cost the most time come first.
+fn operations(now: &Report, earlier: &Report) -> Changes {
+    let earlier: BTreeMap<_, _> = earlier.operations.iter().map(|it| ((&it.name, it.bytes), it)).collect();
+    let mut common: Vec<_> = (now.operations.iter())
+        .filter_map(|operation| {
+            let before = earlier.get(&(&operation.name, operation.bytes))?.seconds()?;
+            let name = format!("{} of {}", operation.name, words::bytes(operation.bytes as f64));
+            let change = Change { name, measure: Measure::Seconds, before, after: operation.seconds()? };
+            Some((operation.count as f64 * change.difference(), change))
+        })
+        .collect();
+    let compared = common.len();
+    let all_seconds: f64 = now.operations.iter().filter_map(|it| Some(it.count as f64 * it.seconds()?)).sum();
+    common.retain(|(cost, change)| {
+        change.factor() > OTHERS_VARY_BY && *cost >= all_seconds * LEAST_SHARE_OF_OPERATIONS
+    });
+    common.sort_by(|a, b| b.0.total_cmp(&a.0));
+    Changes { compared, changes: common.into_iter().map(|(_, change)| change).collect() }
+}
+
+fn unlikeness(now: &Report, earlier: &Report) -> Vec<String> {
+    let facts = |report: &Report| {
+        let job = report.job.as_ref();
+        [
+            Some(format!("{} on {}", words::count(report.ranks, "rank"), words::count(report.nodes, "node"))),
+            job.and_then(|job| job.gpu_model.clone()),
+            job.and_then(|job| Some(format!("NCCL {}", job.nccl_version.as_ref()?))),
+        ]
+    };
+    let both = facts(now).into_iter().zip(facts(earlier)).filter_map(|(now, earlier)| now.zip(earlier));
+    both.filter(|(now, earlier)| now != earlier)
+        .map(|(now, earlier)| format!("This run had {now}, and the other {earlier}."))
+        .collect()
+}
+
+/// For a terminal.
+impl fmt::Display for Comparison {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}", words::plain(&self.summary))?;
+        let width =
+            self.slower.iter().chain(&self.faster).map(|it| it.name.chars().count()).max().unwrap_or(0);
+        let row = |change: &Change| {
+            let [before, after, by] = change.figures();
+            format!("{:1$}  {before:>12} → {after:<12} {by}", change.name, width.min(60))
+        };
+        let rows = |changes: &[Change]| changes.iter().map(row).collect();
+        for (heading, lines) in [
+            ("New findings", self.new_findings.clone()),
+            ("Slower", rows(&self.slower)),
+            ("Faster", rows(&self.faster)),
+            ("Notes", self.notes.clone()),
+        ] {
+            if !lines.is_empty() {
+                writeln!(f, "\n{heading}:")?;
+                lines.iter().try_for_each(|line| writeln!(f, "  {}", words::plain(line)))?;
+            }
+        }
+        Ok(())
+    }
+}

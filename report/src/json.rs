@@ -1,0 +1,141 @@
+//! Reading and writing a report's JSON.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+use serde::de::IgnoredAny;
+use serde_json::error::Category;
+use serde_json::ser::Formatter;
+
+use crate::{Report, VERSION};
+
+/// Why a file is not a report that this release can read.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each has a sentence")]
+pub enum ReadError {
+    #[error("it is empty")]
+    Empty,
+    #[error("it is cut short: its JSON breaks off at line {0}. Copy it again, or make it again")]
+    Truncated(usize),
+    #[error("it is a web page: give the report's JSON, which `ncclscope run --report FILE.json` writes")]
+    Page,
+    #[error("it is not JSON: {0}")]
+    NotJson(serde_json::Error),
+    #[error("it is JSON, but not an ncclscope report, which has \"version\", \"ranks\" and \"findings\"")]
+    Foreign,
+    #[error("it is a report of version {0}, and this ncclscope reads version {VERSION}: use a later release")]
+    Later(u32),
+    #[error("it is a damaged report: {0}")]
+    Damaged(serde_json::Error),
+}
+
+/// What every version of a report has.
+#[derive(serde::Deserialize)]
+#[expect(dead_code, reason = "only their presence counts")]
+struct Outline {
+    version: u32,
+    ranks: IgnoredAny,
+    findings: IgnoredAny,
+}
+
+impl Report {
+    /// Reads a `.json` report, in UTF-8 or in what its byte order mark says.
+    pub fn from_json(bytes: &[u8]) -> Result<Self, ReadError> {
+        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+        match text.trim_start().chars().next() {
+            None => return Err(ReadError::Empty),
+            Some('<') => return Err(ReadError::Page),
+            Some(_) => {}
+        }
+        serde_json::from_str::<IgnoredAny>(&text).map_err(|error| match error.classify() {
+            Category::Eof => ReadError::Truncated(error.line()),
+            _ => ReadError::NotJson(error),
+        })?;
+        match serde_json::from_str::<Outline>(&text).map(|outline| outline.version) {
+            Ok(VERSION) => serde_json::from_str(&text).map_err(ReadError::Damaged),
+            Ok(version) if version > VERSION => Err(ReadError::Later(version)),
+            _ => Err(ReadError::Foreign),
+        }
+    }
+
+    /// The text of a `.json` report.
+    pub fn to_json(&self) -> String {
+        let mut text = Vec::new();
+        let mut serializer = serde_json::Serializer::with_formatter(&mut text, Layout::default());
+        self.serialize(&mut serializer).expect("a report has only plain values");
+        String::from_utf8(text).expect("JSON is UTF-8") + "\n"
+    }
+}
+
+/// Indents as usual, but keeps a list of numbers on one line.
+#[derive(Default)]
+struct Layout {
+    /// For each list and object that has begun, whether it has taken more than one line.
+    open: Vec<bool>,
+    is_before_item: bool,
+}
+
+impl Layout {
+    fn break_line<W: ?Sized + Write>(&mut self, writer: &mut W) -> io::Result<()> {
+        self.open.last_mut().into_iter().for_each(|is_tall| *is_tall = true);
+        write!(writer, "\n{:1$}", "", 2 * self.open.len())
+    }
+
+    fn start<W: ?Sized + Write>(&mut self, writer: &mut W, mark: &[u8]) -> io::Result<()> {
+        if std::mem::take(&mut self.is_before_item) {
+            self.break_line(writer)?;
+        }
+        writer.write_all(mark)
+    }
+
+    fn begin<W: ?Sized + Write>(&mut self, writer: &mut W, mark: &[u8]) -> io::Result<()> {
+        self.start(writer, mark).map(|()| self.open.push(false))
+    }
+
+    fn end<W: ?Sized + Write>(&mut self, writer: &mut W, mark: &[u8]) -> io::Result<()> {
+        self.is_before_item = false;
+        if self.open.pop() == Some(true) {
+            self.break_line(writer)?;
+        }
+        writer.write_all(mark)
+    }
+
+    fn next<W: ?Sized + Write>(&mut self, writer: &mut W, is_first: bool) -> io::Result<()> {
+        self.is_before_item = true;
+        writer.write_all(if is_first { b"" } else { b"," })
+    }
+}
+
+impl Formatter for Layout {
+    fn begin_string<W: ?Sized + Write>(&mut self, writer: &mut W) -> io::Result<()> {
+        self.start(writer, b"\"")
+    }
+
+    fn begin_array<W: ?Sized + Write>(&mut self, writer: &mut W) -> io::Result<()> {
+        self.begin(writer, b"[")
+    }
+
+    fn begin_array_value<W: ?Sized + Write>(&mut self, writer: &mut W, first: bool) -> io::Result<()> {
+        self.next(writer, first)
+    }
+
+    fn end_array<W: ?Sized + Write>(&mut self, writer: &mut W) -> io::Result<()> {
+        self.end(writer, b"]")
+    }
+
+    fn begin_object<W: ?Sized + Write>(&mut self, writer: &mut W) -> io::Result<()> {
+        self.begin(writer, b"{")
+    }
+
+    fn begin_object_key<W: ?Sized + Write>(&mut self, writer: &mut W, first: bool) -> io::Result<()> {
+        self.next(writer, first)
+    }
+
+    fn begin_object_value<W: ?Sized + Write>(&mut self, writer: &mut W) -> io::Result<()> {
+        writer.write_all(b": ")
+    }
+
+    fn end_object<W: ?Sized + Write>(&mut self, writer: &mut W) -> io::Result<()> {
+        self.end(writer, b"}")
+    }
+}

@@ -1,0 +1,85 @@
+//! What the page's script is given: the report, with its links made small enough for any job.
+
+use std::collections::BTreeMap;
+
+use ncclscope_model::{Fit, Link, Pipeline, Place};
+use serde::Serialize;
+
+use crate::verdict::Blame;
+use crate::{Job, Operation, Report, Segment, Timeline};
+
+/// The blamed and the slowest are kept.
+const MOST_LINKS: usize = 8192;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Data<'a> {
+    ranks: usize,
+    nodes: usize,
+    job: &'a Option<Job>,
+    segments: &'a [Segment],
+    timeline: &'a Option<Timeline>,
+    operations: &'a [Operation],
+    pipeline: &'a Option<Pipeline>,
+    /// The ends of links, by rank.
+    places: Vec<&'a Place>,
+    /// Worst first.
+    links: Vec<Row>,
+    all_links: usize,
+    /// Those that blame a link, by their index in the report.
+    blames: BTreeMap<usize, Accusation<'a>>,
+}
+
+/// A link's index in the report, the indexes of its ends, its bytes, rate and fits, and the finding that blames it.
+#[derive(Serialize)]
+struct Row(usize, usize, usize, u64, Option<u64>, Option<Line>, Option<Line>, Option<usize>);
+
+/// Latency and rate.
+type Line = (Option<f64>, u64);
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Accusation<'a> {
+    id: &'a str,
+    is_open: bool,
+    rate: Option<u64>,
+    expected: Option<u64>,
+}
+
+pub(super) fn of(report: &Report) -> Data<'_> {
+    let blame = Blame::of(&report.findings);
+    let mut links: Vec<_> =
+        report.links.iter().enumerate().map(|(index, it)| (index, it, blame.for_link(it))).collect();
+    links.sort_by_key(|(_, link, finding)| {
+        (finding.unwrap_or(usize::MAX), link.bits_per_second.unwrap_or(u64::MAX))
+    });
+    links.truncate(MOST_LINKS);
+
+    let mut places: Vec<_> = links.iter().flat_map(|(_, link, _)| [&link.from, &link.to]).collect();
+    places.sort_unstable();
+    places.dedup();
+    let row = |&(index, link, finding): &(usize, &Link, Option<usize>)| {
+        let end = |place| places.binary_search(&place).unwrap_or_default();
+        let line = |fit: Option<Fit>| fit.map(|fit| (fit.latency_seconds, fit.bits_per_second));
+        let (fastest, all) = (line(link.fit_of_fastest), line(link.fit_of_all));
+        Row(index, end(&link.from), end(&link.to), link.bytes, link.bits_per_second, fastest, all, finding)
+    };
+    let accusation = |index: usize| {
+        let finding = &report.findings[index];
+        let (rate, expected) = (finding.bits_per_second, finding.expected_bits_per_second);
+        (index, Accusation { id: &finding.id, is_open: finding.is_open(), rate, expected })
+    };
+    Data {
+        ranks: report.ranks,
+        nodes: report.nodes,
+        job: &report.job,
+        segments: &report.segments,
+        timeline: &report.timeline,
+        operations: &report.operations,
+        pipeline: &report.pipeline,
+        links: links.iter().map(row).collect(),
+        blames: links.iter().filter_map(|link| link.2).map(accusation).collect(),
+        all_links: report.links.len(),
+        places,
+    }
+}

@@ -1,0 +1,116 @@
+//! The top of the page: the verdict, the findings with what to check, and what changed since another run.
+
+use jiff::Timestamp;
+use ncclscope_model::{Finding, Place};
+
+use crate::verdict::{self, Tone};
+use crate::{Change, Comparison, Report, escape, words};
+
+/// The rest are folded away.
+const SHOWN_FINDINGS: usize = 3;
+const MOST_FINDINGS: usize = 400;
+
+pub(super) fn of(report: &Report) -> String {
+    let name = report.job.as_ref().map_or("Job report".into(), |job| escape(&job.name));
+    let tone = match report.tone() {
+        Tone::Good => "good",
+        Tone::Unknown => "unknown",
+        Tone::Cleared => "cleared",
+        Tone::Bad => "bad",
+    };
+    format!(
+        r#"<header><span class="job-name">{name}</span><span class="product">ncclscope</span></header>
+<section id="verdict" class="{tone}"><h1>{}</h1>
+{}{}</section>
+{}<noscript><p class="muted">The job's profile and charts need JavaScript: save this file and open it.</p></noscript>"#,
+        escape(&report.verdict()),
+        findings(report),
+        list(&report.notes),
+        report.comparison.as_ref().map(comparison).unwrap_or_default(),
+    )
+}
+
+fn findings(report: &Report) -> String {
+    let mut all = report.findings.iter().take(MOST_FINDINGS).map(|it| finding(report, it));
+    let (shown, folded): (String, String) = (all.by_ref().take(SHOWN_FINDINGS).collect(), all.collect());
+    if folded.is_empty() {
+        return shown;
+    }
+    let more = words::count(report.findings.len().min(MOST_FINDINGS) - SHOWN_FINDINGS, "more finding");
+    format!("{shown}<details><summary>{more}</summary>\n{folded}</details>\n")
+}
+
+fn finding(report: &Report, finding: &Finding) -> String {
+    let (what, check) =
+        finding.message.split_at(finding.message.find(" Check ").unwrap_or(finding.message.len()));
+    let check =
+        check.strip_prefix(" Check ").map(|rest| format!("<p><strong>Check</strong> {}</p>", escape(rest)));
+    let is_running = report.job.as_ref().is_none_or(|job| job.is_running);
+    let (class, state) = match (finding.is_open(), is_running) {
+        (true, true) => ("bad", "Open"),
+        (true, false) => ("bad", "Until the end"),
+        (false, _) => ("cleared", "Cleared"),
+    };
+    let lasted = report.seconds_of(finding).map(|seconds| format!(", for {}", words::time(seconds)));
+    let places = [&finding.from, &finding.to, &finding.at].into_iter().flatten().filter_map(hardware);
+    format!(
+        r#"<article class="finding" data-finding="{}"><div class="finding-head"><h2>{}</h2>
+<span class="chip {class}">{state}</span><span class="muted">from {}{}</span></div>
+<p>{}</p>{}{}</article>
+"#,
+        escape(&finding.id),
+        escape(&verdict::title(finding)),
+        utc(finding.since),
+        lasted.unwrap_or_default(),
+        escape(what),
+        check.unwrap_or_default(),
+        places.collect::<String>(),
+    )
+}
+
+/// What a technician needs beyond the node's name, if anything is known.
+fn hardware(place: &Place) -> Option<String> {
+    let facts = [("pod", &place.pod), ("GPU", &place.gpu), ("UUID", &place.gpu_uuid)];
+    let fact = |(name, value): (&str, &Option<String>)| {
+        Some(format!("{name} <code>{}</code>", escape(value.as_ref()?)))
+    };
+    let facts: Vec<_> = facts.into_iter().filter_map(fact).collect();
+    (!facts.is_empty())
+        .then(|| format!(r#"<p class="muted">{}: {}</p>"#, escape(&place.node), facts.join(", ")))
+}
+
+fn comparison(comparison: &Comparison) -> String {
+    let row = |class: &str, change: &Change| {
+        let ([before, after, by], name) = (change.figures(), escape(&change.name));
+        format!(
+            r#"<tr><th scope="row">{name}</th><td>{before}</td><td>{after}</td><td class="{class}">{by}</td></tr>"#
+        )
+    };
+    let slower = comparison.slower.iter().map(|change| row("slower", change));
+    let rows: String = slower.chain(comparison.faster.iter().map(|change| row("faster", change))).collect();
+    let against = escape(&comparison.against);
+    let table = (!rows.is_empty()).then(|| {
+        format!(
+            r#"<div class="table" tabindex="0"><table><thead><tr><th>What</th><th>{against}</th><th>This run</th>
+<th>Change</th></tr></thead><tbody>{rows}</tbody></table></div>"#
+        )
+    });
+    let new: Vec<_> =
+        comparison.new_findings.iter().take(MOST_FINDINGS).map(|it| format!("New: {it}")).collect();
+    format!(
+        r#"<section id="comparison"><h2>Against {against}</h2><p>{}</p>{}{}</section>
+"#,
+        escape(&comparison.summary),
+        table.unwrap_or_default(),
+        list(&[new, comparison.notes.clone()].concat()),
+    )
+}
+
+fn list(sentences: &[String]) -> String {
+    let items: String = sentences.iter().map(|sentence| format!("<li>{}</li>", escape(sentence))).collect();
+    if items.is_empty() { items } else { format!(r#"<ul class="notes">{items}</ul>"#) }
+}
+
+fn utc(time: Timestamp) -> impl std::fmt::Display {
+    time.strftime("%Y-%m-%d %H:%M:%S UTC")
+}

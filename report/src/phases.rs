@@ -1,0 +1,160 @@
+//! Tells start-up, steady training and pauses apart, by when operations finished.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use crate::SegmentKind;
+
+const LEAST_PAUSE_SECONDS: f64 = 2.0;
+const LEAST_PAUSE_STEPS: f64 = 2.5;
+/// Where no step's length is known, a silence is part of a step if it comes this often,
+const REGULAR_FROM: usize = 4;
+/// and such silences take this much of the time.
+const REGULAR_SHARE: f64 = 0.3;
+/// A stretch of operations may be a warm-up only if the longest is so many times longer.
+const LONGEST_OVER_WARM_UP: usize = 4;
+
+/// A kind, and the samples that it covers.
+pub(crate) type Phase = (SegmentKind, Range<usize>);
+
+/// How a job's operations went.
+pub(crate) struct Activity<'a> {
+    /// Operations finished in each sample. Where that is unknown, nothing is called a pause.
+    pub(crate) operations: &'a [Option<f64>],
+    pub(crate) sample_seconds: f64,
+    pub(crate) step_seconds: Option<f64>,
+    pub(crate) is_running: bool,
+}
+
+impl Activity<'_> {
+    /// In order and with no holes. There are none if no operation was ever seen.
+    pub(crate) fn phases(&self) -> Vec<Phase> {
+        let is_active = |count: &Option<f64>| count.is_some_and(|count| count > 0.0);
+        let Some(first) = self.operations.iter().position(is_active) else { return Vec::new() };
+        let end = self.operations.len();
+        let mut pauses = self.silences(first);
+        let least = self.least_pause(&pauses, end - first);
+        pauses.retain(|pause| pause.len() >= least);
+
+        let starts = [first].into_iter().chain(pauses.iter().map(|pause| pause.end));
+        let ends = pauses.iter().map(|pause| pause.start).chain([end]);
+        let stretches: Vec<_> = starts.zip(ends).map(|(start, end)| start..end).collect();
+        let longest = stretches.iter().map(Range::len).max().unwrap_or(0);
+        let is_warm_up = |(stretch, pause): &(&Range<usize>, &Range<usize>)| {
+            stretch.len() < pause.len() && stretch.len() * LONGEST_OVER_WARM_UP < longest
+        };
+        let warm_ups = stretches.iter().zip(&pauses).take_while(is_warm_up).count();
+
+        let mut phases = vec![(SegmentKind::StartUp, 0..stretches[warm_ups].start)];
+        for (index, stretch) in stretches.into_iter().enumerate().skip(warm_ups) {
+            phases.push((SegmentKind::Steady, stretch));
+            phases.extend(pauses.get(index).map(|pause| match pause.end == end && !self.is_running {
+                true => (SegmentKind::Shutdown, pause.clone()),
+                false => (SegmentKind::Pause, pause.clone()),
+            }));
+        }
+        phases.retain(|(_, samples)| !samples.is_empty());
+        phases
+    }
+
+    fn silences(&self, from: usize) -> Vec<Range<usize>> {
+        let is_silent = |count: &Option<f64>| *count == Some(0.0);
+        let mut start = from;
+        let runs = self.operations[from..].chunk_by(|a, b| is_silent(a) == is_silent(b));
+        runs.filter_map(|run| {
+            start += run.len();
+            is_silent(&run[0]).then_some(start - run.len()..start)
+        })
+        .collect()
+    }
+
+    /// In samples.
+    fn least_pause(&self, silences: &[Range<usize>], samples: usize) -> usize {
+        let step = self.step_seconds.unwrap_or_else(|| {
+            let mut lengths: Vec<_> = silences.iter().map(Range::len).collect();
+            lengths.sort_unstable_by_key(|&length| Reverse(length));
+            let usual = lengths.get(REGULAR_FROM - 1).copied().unwrap_or(0);
+            let alike = lengths.iter().skip(REGULAR_FROM - 1).filter(|&&length| length * 2 >= usual);
+            let taken = alike.sum::<usize>() + usual * (REGULAR_FROM - 1);
+            if taken as f64 >= REGULAR_SHARE * samples as f64 {
+                usual as f64 * self.sample_seconds
+            } else {
+                0.0
+            }
+        });
+        ((step * LEAST_PAUSE_STEPS).max(LEAST_PAUSE_SECONDS) / self.sample_seconds).ceil() as usize
+    }
+}
+
+/// Keeps the longest pauses. The others become part of the steady training around them.
+pub(crate) fn with_at_most(most_pauses: usize, mut phases: Vec<Phase>) -> Vec<Phase> {
+    let mut pauses: Vec<_> = phases.iter_mut().filter(|(kind, _)| *kind == SegmentKind::Pause).collect();
+    pauses.sort_by_key(|(_, samples)| Reverse(samples.len()));
+    pauses.into_iter().skip(most_pauses).for_each(|(kind, _)| *kind = SegmentKind::Steady);
+    phases.dedup_by(|(kind, samples), (earlier_kind, earlier)| {
+        let continues = kind == earlier_kind;
+        if continues {
+            earlier.end = samples.end;
+        }
+        continues
+    });
+    phases
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A second a character: `#` has operations, `.` has none, `?` is unknown.
+    fn phases(seconds: &str, step_seconds: Option<f64>, is_running: bool) -> Vec<Phase> {
+        let count = |mark| (mark != '?').then_some(f64::from(mark == '#'));
+        let operations: Vec<_> = seconds.chars().map(count).collect();
+        Activity { operations: &operations, sample_seconds: 1.0, step_seconds, is_running }.phases()
+    }
+
+    fn spelled(phases: Vec<Phase>) -> String {
+        let letter = |kind| match kind {
+            SegmentKind::StartUp => "u",
+            SegmentKind::Steady => "s",
+            SegmentKind::Pause => "p",
+            _ => "d",
+        };
+        phases.into_iter().map(|(kind, samples)| letter(kind).repeat(samples.len())).collect()
+    }
+
+    #[test]
+    fn phases_follow_the_operations() {
+        #[rustfmt::skip]
+        let cases = [
+            ("a broadcast, a compilation, a checkpoint", Some(0.5),
+             "..##.....##########....##########...",
+             "uuuuuuuuussssssssssppppssssssssssddd"),
+            ("long steps are not pauses", Some(5.0),
+             "#....#....#..............#....#",
+             "sssssssssssppppppppppppppssssss"),
+            ("nor where their length is unknown", None,
+             "#....#....#....#....#..............#....#",
+             "sssssssssssssssssssssppppppppppppppssssss"),
+            ("regular checkpoints are", None,
+             "########..########..########..########..####",
+             "ssssssssppssssssssppssssssssppssssssssppssss"),
+            ("missing data is no pause", Some(0.5), "???###??????###", "uuussssssssssss"),
+            ("an early hang is no start-up", Some(0.5), "..###..........##", "uusssppppppppppss"),
+            ("no NCCL, no phases", None, "....??..", ""),
+        ];
+        for (case, step, seconds, expected) in cases {
+            assert_eq!(spelled(phases(seconds, step, false)), expected, "{case}");
+        }
+    }
+
+    #[test]
+    fn a_running_job_that_is_silent_has_paused() {
+        assert_eq!(spelled(phases("####...", None, true)), "ssssppp");
+    }
+
+    #[test]
+    fn only_the_longest_pauses_are_kept() {
+        let all = phases("####..####....####...####", Some(0.5), false);
+        assert_eq!(spelled(with_at_most(2, all)), "ssssssssssppppsssspppssss");
+    }
+}

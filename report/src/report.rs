@@ -1,0 +1,161 @@
+//! The report's JSON. People keep these files, so a field can be added but never renamed or removed.
+
+use jiff::Timestamp;
+use ncclscope_model::{Finding, Link, Pipeline};
+use serde::{Deserialize, Serialize};
+
+use crate::{Comparison, Segment, Timeline};
+
+/// The format that this release writes.
+pub const VERSION: u32 = 1;
+
+/// What was seen of one job.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    /// See [`VERSION`].
+    pub version: u32,
+    /// The most ranks that the job had at one time.
+    pub ranks: usize,
+    /// The nodes that they were on.
+    pub nodes: usize,
+    /// Open findings, the worst first, and then those that cleared.
+    pub findings: Vec<Finding>,
+    /// Advice that blames no place.
+    pub notes: Vec<String>,
+    /// By sender and receiver.
+    pub links: Vec<Link>,
+    /// By kind and size.
+    pub operations: Vec<Operation>,
+    /// What the job was, and where its time went.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<Job>,
+    /// Its stages and groups of ranks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pipeline: Option<Pipeline>,
+    /// The whole job, then its phases in order, then its findings' spans.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub segments: Vec<Segment>,
+    /// Resources and links over time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeline: Option<Timeline>,
+    /// What changed since another run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<Comparison>,
+}
+
+impl Default for Report {
+    fn default() -> Self {
+        Self {
+            version: VERSION,
+            ranks: 0,
+            nodes: 0,
+            findings: Vec::new(),
+            notes: Vec::new(),
+            links: Vec::new(),
+            operations: Vec::new(),
+            job: None,
+            pipeline: None,
+            segments: Vec::new(),
+            timeline: None,
+            comparison: None,
+        }
+    }
+}
+
+/// A job's profile. What is not known is left out.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Job {
+    /// Its name in the cluster, or its program.
+    pub name: String,
+    /// What else finds it again, such as its namespace or its number in Slurm.
+    pub ids: Vec<Id>,
+    /// When it was first seen.
+    pub since: Timestamp,
+    /// When it was last seen.
+    pub until: Timestamp,
+    /// Whether it had not ended by then.
+    pub is_running: bool,
+    /// The status that its command exited with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_status: Option<i32>,
+    /// Or the number of the signal that ended it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signal: Option<i32>,
+    /// Whether its findings could not be had, so that having none says nothing.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub are_findings_unknown: bool,
+    /// The GPUs that it used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpus: Option<usize>,
+    /// Their model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_model: Option<String>,
+    /// The CPUs that it could use.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpus: Option<f64>,
+    /// Such as `2.28.9`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nccl_version: Option<String>,
+    /// The median length of a training step.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step_seconds: Option<f64>,
+    /// The share of the ranks' time after start-up, from 0 to 1, that they spent in NCCL and not waiting.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub communicating_share: Option<f64>,
+    /// The share by which operations outlasted the fastest of their kind and size.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting_share: Option<f64>,
+}
+
+/// Something to copy into a ticket or a command.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Id {
+    /// Such as `Namespace`.
+    pub name: String,
+    /// Its value.
+    pub value: String,
+}
+
+impl Id {
+    /// A value under a name.
+    pub fn new(name: &str, value: impl Into<String>) -> Self {
+        Self { name: name.into(), value: value.into() }
+    }
+}
+
+/// All the operations of one kind and size.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Operation {
+    /// Such as `AllReduce`.
+    pub name: String,
+    /// Their size, as nccl-tests counts it.
+    pub bytes: u64,
+    /// Each rank's part counts as one.
+    pub count: u64,
+    /// `None` if none could be timed.
+    pub median_seconds: Option<f64>,
+    /// In its place where only totals are known, as from Prometheus. The bandwidths are then by the mean.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mean_seconds: Option<f64>,
+    /// What NCCL chose most often for them, such as `RING`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub algorithm: Option<String>,
+    /// The protocol that went with it, such as `LL128`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub protocol: Option<String>,
+    /// The size over the median time, which is nccl-tests' `algbw`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub algorithm_bytes_per_second: Option<u64>,
+    /// nccl-tests' `busbw`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bus_bytes_per_second: Option<u64>,
+}
+
+impl Operation {
+    pub(crate) fn seconds(&self) -> Option<f64> {
+        self.median_seconds.or(self.mean_seconds)
+    }
+}

@@ -1,0 +1,174 @@
+//! What a report comes to, in one sentence.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use ncclscope_model::{Finding, FindingKind, Link, Place};
+
+use crate::{Report, words};
+
+/// Start-up leaves links that carried a few bytes once.
+const BUSY_FROM_BYTES: u64 = 1 << 20;
+
+/// How the verdict is coloured.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Tone {
+    Good,
+    Unknown,
+    Cleared,
+    Bad,
+}
+
+impl Report {
+    /// The worst thing that happened to the job, or that nothing did.
+    pub fn verdict(&self) -> String {
+        let Some(worst) = self.worst_finding() else { return self.without_findings() };
+        let others = match self.findings.len() - 1 {
+            0 => String::new(),
+            1 => "; there is 1 more finding".into(),
+            more => format!("; there are {more} more findings"),
+        };
+        let lasted = self.seconds_of(worst).map(|seconds| format!(" for {}", words::time(seconds)));
+        capitalized(&format!("{}{others}.", what_happened(worst, &lasted.unwrap_or_default())))
+    }
+
+    pub(crate) fn tone(&self) -> Tone {
+        match self.worst_finding() {
+            Some(finding) if finding.is_open() => Tone::Bad,
+            Some(_) => Tone::Cleared,
+            None if self.is_blank() || self.are_findings_unknown() || self.untimed_links() > 0 => {
+                Tone::Unknown
+            }
+            None => Tone::Good,
+        }
+    }
+
+    /// `None` for an open finding in a report that does not say when it was made.
+    pub(crate) fn seconds_of(&self, finding: &Finding) -> Option<f64> {
+        let until: Timestamp = finding.until.or(self.job.as_ref().map(|job| job.until))?;
+        Some(until.duration_since(finding.since).as_secs_f64()).filter(|&seconds| seconds > 0.0)
+    }
+
+    /// The first that is open, or else the one that lasted longest.
+    fn worst_finding(&self) -> Option<&Finding> {
+        let longest =
+            || self.findings.iter().rev().max_by_key(|it| it.until.map(|at| at.duration_since(it.since)));
+        self.findings.iter().find(|finding| finding.is_open()).or_else(longest)
+    }
+
+    fn without_findings(&self) -> String {
+        if self.is_blank() {
+            return "No process was seen to use NCCL, so there is nothing to judge.".into();
+        }
+        if self.are_findings_unknown() {
+            return "The job's findings could not be had, so this report does not say whether it was healthy.".into();
+        }
+        let shares = self.job.as_ref().and_then(|job| job.communicating_share.zip(job.waiting_share));
+        let rest = match (self.untimed_links(), shares) {
+            (0, Some((communicating, waiting))) => format!(
+                ": ranks spent {} of their time communicating and {} waiting",
+                words::percent(communicating),
+                words::percent(waiting)
+            ),
+            (0, None) => String::new(),
+            (untimed, _) => format!(", but {} could not be timed", words::count(untimed, "busy link")),
+        };
+        format!("No slow link, straggler or hang was found{rest}.")
+    }
+
+    fn is_blank(&self) -> bool {
+        self.ranks == 0 && self.links.is_empty() && self.operations.is_empty()
+    }
+
+    fn are_findings_unknown(&self) -> bool {
+        self.job.as_ref().is_some_and(|job| job.are_findings_unknown)
+    }
+
+    fn untimed_links(&self) -> usize {
+        self.links
+            .iter()
+            .filter(|link| link.bytes >= BUSY_FROM_BYTES && link.bits_per_second.is_none())
+            .count()
+    }
+}
+
+/// A clause that says what a finding is, with `lasted` where it reads best.
+pub(crate) fn what_happened(finding: &Finding, lasted: &str) -> String {
+    let port = |place: &Option<Place>| place.as_ref().map_or("a node".into(), words::port);
+    let rank = finding.at.as_ref().map_or("a rank".into(), words::rank);
+    let link = format!("the link from {} to {}", port(&finding.from), port(&finding.to));
+    let ran = match (finding.bits_per_second, finding.expected_bits_per_second) {
+        (Some(rate), Some(expected)) => {
+            format!("ran at {} instead of {}", words::rate(rate as f64), words::rate(expected as f64))
+        }
+        (Some(rate), None) => format!("ran at only {}", words::rate(rate as f64)),
+        (None, _) => "ran slowly".into(),
+    };
+    match (finding.kind, &finding.shared) {
+        (FindingKind::SlowLink, Some(shared)) => format!("links that share {shared} {ran}{lasted}"),
+        (FindingKind::SlowLink, None) => format!("{link} {ran}{lasted}"),
+        (FindingKind::SlowNode, _) => format!("the network of {} {ran}{lasted}", port(&finding.at)),
+        (FindingKind::Straggler, _) => {
+            let delay = finding.delay_seconds.map(|delay| words::time(delay) + " ").unwrap_or_default();
+            format!("{rank} was {delay}late in every step, and held up the others{lasted}")
+        }
+        (FindingKind::Hang, _) => format!("the job hung{lasted}, waiting for {rank}"),
+        (FindingKind::StalledLink, _) => format!("nothing moved on {link}{lasted}"),
+    }
+}
+
+/// Such as `Slow link: node3 → node0`.
+pub(crate) fn title(finding: &Finding) -> String {
+    let kind = match finding.kind {
+        FindingKind::SlowLink => "Slow link",
+        FindingKind::SlowNode => "Slow node",
+        FindingKind::Straggler => "Straggler",
+        FindingKind::Hang => "Hang",
+        FindingKind::StalledLink => "Stalled link",
+    };
+    match finding {
+        Finding { shared: Some(shared), .. } => format!("{kind}s: {shared}"),
+        Finding { from: Some(from), to: Some(to), .. } => {
+            format!("{kind}: {} → {}", words::port(from), words::port(to))
+        }
+        Finding { at: Some(at), .. } if finding.kind.blames_network() => {
+            format!("{kind}: {}", words::port(at))
+        }
+        Finding { at: Some(at), .. } => format!("{kind}: {}", words::rank(at)),
+        _ => kind.into(),
+    }
+}
+
+pub(crate) fn capitalized(sentence: &str) -> String {
+    let mut letters = sentence.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+}
+
+/// Which links the findings are about.
+pub(crate) struct Blame<'a>(HashMap<&'a str, Vec<(usize, &'a Finding)>>);
+
+impl<'a> Blame<'a> {
+    pub(crate) fn of(findings: &'a [Finding]) -> Self {
+        let mut by_node = HashMap::<_, Vec<_>>::new();
+        for (index, finding) in findings.iter().enumerate().filter(|(_, it)| it.kind.blames_network()) {
+            if let Some(place) = finding.from.as_ref().or(finding.at.as_ref()) {
+                by_node.entry(place.node.as_str()).or_default().push((index, finding));
+            }
+        }
+        Self(by_node)
+    }
+
+    /// The index of the first finding that names the link, or either of its ends as a slow node.
+    pub(crate) fn for_link(&self, Link { from, to, .. }: &Link) -> Option<usize> {
+        let is = |named: &Option<Place>, end: &Place| {
+            named.as_ref().is_some_and(|named| {
+                let is_same_rank = named.rank.zip(end.rank).is_none_or(|(named, own)| named == own);
+                named.node == end.node && is_same_rank && (named.nics.is_empty() || named.nics == end.nics)
+            })
+        };
+        let near = [from, to].into_iter().filter_map(|end| self.0.get(end.node.as_str())).flatten();
+        let about = near
+            .filter(|(_, it)| (is(&it.from, from) && is(&it.to, to)) || is(&it.at, from) || is(&it.at, to));
+        about.map(|&(index, _)| index).min()
+    }
+}
