@@ -19,6 +19,7 @@ mod prometheus;
 mod release;
 mod replica;
 pub mod scenario;
+mod store;
 mod wait;
 mod watch;
 
@@ -32,5 +33,6 @@ pub use process::{signal, until_dropped};
 pub use prometheus::Prometheus;
 pub use release::{Release, restricted_namespace};
 pub use replica::{Replica, http};
+pub use store::Store;
 pub use wait::wait_for;
 pub use watch::Watch;

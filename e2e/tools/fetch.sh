@@ -4,6 +4,8 @@
 #   fetch.sh api       Kubernetes, etcd and Helm
 #   fetch.sh cluster   what nodes need besides, and Prometheus
 #   fetch.sh gitops    Kustomize and Lua, to try the examples
+#   fetch.sh stores    Prometheus with promtool, VictoriaMetrics and node_exporter, to run on loopback
+#   fetch.sh grafana   Grafana's schema, which is in TypeScript, and its compiler
 #   fetch.sh lint      the linters for shell and Python
 #   fetch.sh glibc     glibc 2.17 and an unwinder built for it, to link the plugin against
 #
@@ -17,7 +19,7 @@ RATTLER=py-rattler==0.26.0
 
 die() { echo "fetch.sh: $*" >&2; exit 1; }
 
-debian=()
+conda=() debian=() npm=()
 case ${1:-} in
   api) conda=(kubernetes-{server,node,client}"=1.34.3" kubernetes-helm=4.2 etcd=3.4 openssl=3) ;;
   cluster)
@@ -25,12 +27,14 @@ case ${1:-} in
     debian=(containerd runc containernetworking-plugins busybox-static nftables iproute2)
     ;;
   gitops) conda=(kustomize=5.8 lua=5.1) ;;
+  stores) debian=(prometheus victoria-metrics prometheus-node-exporter) ;;
+  grafana) conda=(nodejs=22) npm=(@grafana/schema@13.2.3 typescript@5.9) ;;
   lint) conda=(shellcheck=0.11 ruff=0.16 mypy=2) ;;
   glibc)
     platform=linux-$(uname -m | sed s/x86_64/64/)
     conda=("sysroot_$platform=2.17" "libgcc-devel_$platform=14")
     ;;
-  *) die "usage: fetch.sh api|cluster|gitops|lint|glibc" ;;
+  *) die "usage: fetch.sh api|cluster|gitops|stores|grafana|lint|glibc" ;;
 esac
 
 # create_with_rattler PREFIX SPEC...: for a machine with no conda client, borrows one from PyPI.
@@ -58,6 +62,7 @@ create() {
 
 [[ $(uname -s) == Linux ]] || die "the tests and the demo need Linux"
 recipe="$(uname -m) ${conda[*]} ${debian[*]}"
+recipe+=${npm[*]}
 ((${#debian[@]} == 0)) || recipe+=$(<"$HERE/unpack-debian.sh")
 dir=$CACHE/$1-$(sha256sum <<<"$recipe" | cut -c-8)
 scratch=$dir.scratch
@@ -67,11 +72,13 @@ if [[ ! -e $dir/complete ]]; then
   flock --nonblock 9 || { echo "Waiting for another run to install $dir" >&2 && flock 9; }
 fi
 if [[ ! -e $dir/complete ]]; then
-  echo Installing "${conda[@]}" "${debian[@]}" in "$dir" >&2
+  echo Installing "${conda[@]}" "${debian[@]}" "${npm[@]}" in "$dir" >&2
   rm -rf "$dir" "$scratch"
   mkdir "$scratch"
   trap 'rm -rf "$scratch"' EXIT
-  create "$dir" "${conda[@]}" >&2
+  if ((${#conda[@]} == 0)); then mkdir -p "$dir/bin"; else create "$dir" "${conda[@]}" >&2; fi
+  ((${#npm[@]} == 0)) || PATH=$dir/bin:$PATH npm install --global --prefix "$dir" --cache "$scratch/npm" \
+    --ignore-scripts --no-audit --no-fund "${npm[@]}" >&2
   ((${#debian[@]} == 0)) || "$HERE/unpack-debian.sh" "$dir" "$scratch" "${debian[@]}" >&2
   touch "$dir/complete"
 fi

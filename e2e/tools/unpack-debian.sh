@@ -2,12 +2,12 @@
 # unpack-debian.sh PREFIX SCRATCH PACKAGE...
 #
 # Unpacks the system's packages under PREFIX/debian, with whatever they need that is not installed, and puts the
-# programs that nodes use in PREFIX/bin. Installing them instead would start a system-wide containerd.
+# programs that tests use in PREFIX/bin. Installing them instead would start them as system-wide services.
 set -euo pipefail
 
 prefix=$1 scratch=$2
 shift 2
-command -v apt-get >/dev/null || { echo "unpack-debian.sh: containerd comes through apt-get, which is missing" >&2; exit 1; }
+command -v apt-get >/dev/null || { echo "unpack-debian.sh: $1 comes through apt-get, which is missing" >&2; exit 1; }
 
 # Package lists of our own leave the system's alone, and need no root.
 mkdir -p "$scratch"/{lists/partial,cache,debs}
@@ -18,6 +18,11 @@ mapfile -t packages < <({ printf '%s\n' "$@" && awk '$1 == "Inst" { print $2 }' 
 cd "$scratch/debs"
 "${apt[@]}" download "${packages[@]}"
 for deb in *.deb; do dpkg-deb --extract "$deb" "$prefix/debian"; done
+
+if [[ $1 != containerd ]]; then
+  ln -s "$prefix"/debian/usr/bin/* "$prefix/bin/"
+  exit
+fi
 
 find_program() { find "$prefix/debian" -type f -path "*bin/$1" -print -quit | grep .; }
 
