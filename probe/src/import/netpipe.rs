@@ -1,0 +1,81 @@
+//! NetPIPE's output. Before version 5 a line is bytes, Mbit/s and seconds; since, it is bytes, the mean, lowest and
+//! highest Gbit/s, and microseconds.
+
+use std::path::Path;
+
+use ncclscope_model::Place;
+
+use super::{Kind, Run};
+use crate::Point;
+use crate::words::size;
+
+pub(super) const NAME: &str = "NetPIPE";
+
+/// `None` if it is another kind of file.
+pub(super) fn parse(file: &str, text: &str) -> Result<Option<Run>, String> {
+    let lines = text.lines().flat_map(|line| line.split('\r')).map(str::trim).zip(1..);
+    let mut points = Vec::<Point>::new();
+    let mut lines = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).peekable();
+    while let Some((line, number)) = lines.next() {
+        match point(line) {
+            Some(point) => points.push(point),
+            None if points.is_empty() && number > 10 => return Ok(None),
+            // A title, or the last line of a run that was interrupted.
+            None if points.is_empty() || lines.peek().is_none() => {}
+            None => return Err(format!("line {number} is not one of NetPIPE's, though those before it are")),
+        }
+    }
+    let (Some(last), Some(peak)) =
+        (points.last(), points.iter().map(Point::bits_per_second).reduce(f64::max))
+    else {
+        return Ok(None);
+    };
+    // The last sizes of a sweep differ by a few bytes between versions and options.
+    let title = format!("{NAME} up to about {}", size(1 << last.bytes.saturating_add(3).ilog2()));
+    Ok(Some(Run {
+        file: file.to_owned(),
+        test: NAME.to_owned(),
+        ranks: hosts(file).map(|node| Place { node, ..Place::default() }).into(),
+        bits_per_second: Some(peak as u64),
+        failure: None,
+        points,
+        kind: Kind { title, detail: String::new() },
+    }))
+}
+
+/// Only a line whose rate follows from its size and time is NetPIPE's.
+fn point(line: &str) -> Option<Point> {
+    let numbers =
+        line.split_whitespace().map(|word| word.parse().ok().filter(|number: &f64| number.is_finite()));
+    // The last is the rate's step in the file.
+    let (bytes, rate, seconds, step) = match numbers.collect::<Option<Vec<_>>>()?[..] {
+        [bytes, megabits, seconds] => (bytes, megabits * f64::from(1 << 20), seconds, 1.0),
+        [bytes, gigabits, _, _, microseconds] => (bytes, gigabits * 1e9, microseconds / 1e6, 1e6),
+        _ => return None,
+    };
+    let point = Point::new(bytes as u64, seconds);
+    let is_near = |rate: f64| (point.bits_per_second() - rate).abs() <= 0.1 * rate + step;
+    // With --bidir, the rate is that of both directions together.
+    (bytes >= 1.0 && bytes.fract() == 0.0 && seconds > 0.0 && (is_near(rate) || is_near(rate / 2.0)))
+        .then_some(point)
+}
+
+/// NetPIPE names no host, so they come from a name like `np_gpu1_gpu2.out` or `left-to-right.out`.
+fn hosts(file: &str) -> [String; 2] {
+    let name = Path::new(file).file_name().and_then(|name| name.to_str()).unwrap_or(file);
+    let name = [".out", ".txt", ".log", ".np"].iter().find_map(|end| name.strip_suffix(end)).unwrap_or(name);
+    let name = ["np.", "np_", "np-"].iter().find_map(|start| name.strip_prefix(start)).unwrap_or(name);
+    let is_host = |word: &str| {
+        word.starts_with(char::is_alphabetic) && word.ends_with(|last: char| last.is_ascii_digit())
+    };
+    let mut words = name.rsplit('_');
+    let last_two = words
+        .next()
+        .zip(words.next())
+        .map(|(to, from)| (from, to))
+        .filter(|(from, to)| is_host(from) && is_host(to));
+    match name.split_once("-to-").or(name.split_once("_to_")).or(last_two) {
+        Some((from, to)) => [from.to_owned(), to.to_owned()],
+        None => ["sender", "receiver"].map(|role| format!("{file} ({role})")),
+    }
+}

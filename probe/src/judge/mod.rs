@@ -1,0 +1,190 @@
+//! From the rates of pairs to the causes of the slow ones. It is pure: no I/O and no clock.
+
+mod findings;
+mod locate;
+mod paths;
+mod reference;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use ncclscope_model::{Finding, Link, Place};
+use serde::{Deserialize, Serialize};
+
+use self::paths::{Grade, Path, Port};
+use crate::{Cause, Failure, Measurement, words};
+
+/// One measurement of one path.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Trial {
+    /// The sender.
+    pub from: Place,
+    /// The receiver.
+    pub to: Place,
+    /// Further GPUs that took part.
+    pub others: Vec<Place>,
+    /// Whether the figure mixes both directions, as those of ping-pongs and collectives do.
+    pub is_both_ways: bool,
+    /// Bits per second, or why there is no figure.
+    pub outcome: Result<u64, Failure>,
+    /// Whether something else than the path held the rate down. It then accuses nobody.
+    pub is_lower_bound: bool,
+    /// The rate that the path should have. Without one, it is compared with the others of its group.
+    pub expected_bits_per_second: Option<u64>,
+    /// Trials of one group should have the same rate.
+    pub group: String,
+    /// When it was made.
+    pub at: Timestamp,
+}
+
+impl Trial {
+    /// One direction between two places.
+    pub fn new(from: Place, to: Place, outcome: Result<u64, Failure>, at: Timestamp) -> Self {
+        Self {
+            from,
+            to,
+            others: Vec::new(),
+            is_both_ways: false,
+            outcome,
+            is_lower_bound: false,
+            expected_bits_per_second: None,
+            group: String::new(),
+            at,
+        }
+    }
+
+    /// Both directions of a measurement that `near` made against `far`, or its failure.
+    pub fn of_pair(
+        near: &Place,
+        far: &Place,
+        result: &Result<Measurement, Failure>,
+        at: Timestamp,
+    ) -> Vec<Self> {
+        let trial = |backward, outcome, is_lower_bound| {
+            let (from, to) = if backward { (far, near) } else { (near, far) };
+            Self { is_lower_bound, ..Self::new(from.clone(), to.clone(), outcome, at) }
+        };
+        match result {
+            Err(failure) => vec![trial(failure.backward, Err(failure.clone()), false)],
+            Ok(found) if found.same_host && near.node == far.node => {
+                let message = format!("both ends are on the same host, {}.", near.node);
+                vec![trial(false, Err(Failure::new(Cause::SameHost, message)), false)]
+            }
+            Ok(found) => vec![
+                trial(false, Ok(found.forward_bits_per_second), found.forward_cpu_bound),
+                trial(true, Ok(found.backward_bits_per_second), found.backward_cpu_bound),
+            ],
+        }
+    }
+}
+
+/// What the judge is told besides the trials.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rules {
+    /// A path is slow below this share of the rate that it should have.
+    pub slow_below_percent: u8,
+    /// Nodes that are blamed only for what no other node explains. The rates among them are a reference.
+    pub known_good: BTreeSet<String>,
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        let slow_below_percent = ncclscope_diagnosis::Settings::default().slow_below_percent;
+        Self { slow_below_percent, known_good: BTreeSet::new() }
+    }
+}
+
+/// The trials in one word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Verdict {
+    /// Every path ran, and is up to a reference.
+    Passed,
+    /// There is a finding.
+    Failed,
+    /// There is no finding, but some path did not run or could not be judged.
+    Inconclusive,
+}
+
+/// What the trials show.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Judgement {
+    /// In one word.
+    pub verdict: Verdict,
+    /// The worst first. An id follows from the kind and the place.
+    pub findings: Vec<Finding>,
+    /// The ends of bad paths that no node explains. To measure them against `good` partners may place the fault.
+    pub suspects: Vec<Place>,
+    /// Ends that are no suspects, are in no finding, and were not slow sending or receiving.
+    pub good: Vec<Place>,
+    /// Each direction between two nodes that has a rate, the slowest for its kind first.
+    pub links: Vec<Link>,
+    /// The senders and receivers of paths that are up to a reference.
+    pub healthy: Vec<(Place, Place)>,
+    /// The last trial of each path that never ran.
+    pub failed: Vec<Trial>,
+    /// What could not be judged, and why.
+    pub notes: Vec<String>,
+}
+
+/// Of several trials of one path the best counts, since a fault is a ceiling and noise is not.
+pub fn judge(trials: &[Trial], rules: &Rules) -> Judgement {
+    let mut paths = paths::distinct(trials);
+    let mut notes = reference::grade(&mut paths, rules);
+    let located = locate::locate(&paths, rules);
+    let findings = findings::name(&paths, &located);
+    notes.extend(unjudged(&paths, &located.unplaced));
+
+    let with = |grade| paths.iter().filter(move |path| path.grade == grade);
+    let open = located.unplaced.iter().map(|&index| &paths[index]).chain(with(Grade::Doubtful));
+    let suspects: BTreeSet<_> = open.flat_map(Path::places).filter(|place| !located.blames(place)).collect();
+    let fine = || with(Grade::Healthy).chain(with(Grade::Unconfirmed));
+    let receivers: BTreeSet<_> = fine().flat_map(Path::receivers).map(Port::of).collect();
+    let good = fine().flat_map(Path::senders).filter(|place| receivers.contains(&Port::of(place)));
+    let good: BTreeSet<_> =
+        good.filter(|place| !suspects.contains(place) && !located.blames(place)).collect();
+    Judgement {
+        verdict: match (findings.is_empty(), with(Grade::Healthy).count()) {
+            (false, _) => Verdict::Failed,
+            (true, healthy) if healthy > 0 && healthy == paths.len() => Verdict::Passed,
+            _ => Verdict::Inconclusive,
+        },
+        findings,
+        suspects: suspects.into_iter().cloned().collect(),
+        good: good.into_iter().cloned().collect(),
+        links: links(&paths),
+        healthy: with(Grade::Healthy).map(|path| (path.trial.from.clone(), path.trial.to.clone())).collect(),
+        failed: paths.iter().filter(|path| path.rate().is_none()).map(|path| path.trial.clone()).collect(),
+        notes,
+    }
+}
+
+fn links(paths: &[Path]) -> Vec<Link> {
+    let mut measured: Vec<_> =
+        paths.iter().filter(|path| path.nodes.len() == 2 && path.rate().is_some()).collect();
+    measured.sort_by(|one, other| one.share().total_cmp(&other.share()));
+    let mut seen = BTreeSet::new();
+    let links = measured.into_iter().map(|path| {
+        let [from, to] = path.ends();
+        Link { from, to, bits_per_second: path.trial.outcome.clone().ok(), ..Link::default() }
+    });
+    links.filter(|link| seen.insert((link.from.clone(), link.to.clone()))).collect()
+}
+
+fn unjudged(paths: &[Path], unplaced: &[usize]) -> Vec<String> {
+    let with = |grade| paths.iter().filter(move |path| path.grade == grade);
+    let held_back = with(Grade::Doubtful).filter(|path| path.trial.is_lower_bound).count();
+    let notes = [
+        (with(Grade::NotRun).count(), "did not run, for a reason that does not accuse the network."),
+        (held_back, "fell short while a CPU was the limit, which accuses no link. Use more streams."),
+        (with(Grade::Doubtful).count() - held_back, "fell short, but no more than like ones scatter."),
+        (
+            unplaced.iter().filter(|&&index| paths[index].nodes.len() > 2).count(),
+            "across more than two nodes fell short. Measure those nodes in pairs to find where.",
+        ),
+    ];
+    let notes = notes.into_iter().filter(|&(count, _)| count > 0);
+    notes.map(|(count, what)| format!("{} {what}", words::count(count, "measurement"))).collect()
+}

@@ -1,0 +1,128 @@
+//! The distinct paths that trials took.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ncclscope_model::Place;
+
+use super::Trial;
+use crate::Cause;
+
+/// Where a path leaves or enters a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Port<'a> {
+    pub(super) node: &'a str,
+    pub(super) gpu: Option<&'a str>,
+}
+
+impl<'a> Port<'a> {
+    pub(super) fn of(place: &'a Place) -> Self {
+        Self { node: &place.node, gpu: place.gpu.as_deref() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Grade {
+    Healthy,
+    /// Not slow, but by a reference that could itself be.
+    Unconfirmed,
+    /// Slow, but that is no evidence.
+    Doubtful,
+    /// Slow, or failed in a way that accuses the network.
+    Bad,
+    NotRun,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Reference {
+    pub(super) rate: f64,
+    /// Completes "the rate that ...".
+    pub(super) basis: &'static str,
+}
+
+pub(super) struct Path<'a> {
+    /// The one that counts.
+    pub(super) trial: &'a Trial,
+    pub(super) ports: Vec<Port<'a>>,
+    pub(super) nodes: BTreeSet<&'a str>,
+    pub(super) grade: Grade,
+    pub(super) reference: Option<Reference>,
+}
+
+impl<'a> Path<'a> {
+    pub(super) fn rate(&self) -> Option<f64> {
+        self.trial.outcome.as_ref().ok().map(|&rate| rate as f64)
+    }
+
+    /// Of the rate that it should have.
+    pub(super) fn share(&self) -> f64 {
+        self.rate().map_or(0.0, |rate| self.reference.map_or(1.0, |reference| rate / reference.rate.max(1.0)))
+    }
+
+    pub(super) fn is_fine(&self) -> bool {
+        matches!(self.grade, Grade::Healthy | Grade::Unconfirmed)
+    }
+
+    /// Whether it is between two ports, so that all its traffic passed both.
+    pub(super) fn is_exact(&self) -> bool {
+        self.ports.len() == 2 && self.nodes.len() == 2
+    }
+
+    pub(super) fn places(&self) -> impl Iterator<Item = &'a Place> + use<'a> {
+        [&self.trial.from, &self.trial.to].into_iter().chain(&self.trial.others)
+    }
+
+    pub(super) fn senders(&self) -> impl Iterator<Item = &'a Place> + use<'a> {
+        self.places().take(if self.trial.is_both_ways { usize::MAX } else { 1 })
+    }
+
+    pub(super) fn receivers(&self) -> impl Iterator<Item = &'a Place> + use<'a> {
+        self.places().skip(usize::from(!self.trial.is_both_ways))
+    }
+
+    /// With their GPUs only where no others took part.
+    pub(super) fn ends(&self) -> [Place; 2] {
+        [&self.trial.from, &self.trial.to]
+            .map(|end| if self.is_exact() { end.clone() } else { whole_node(end) })
+    }
+}
+
+pub(super) fn whole_node(place: &Place) -> Place {
+    Place { node: place.node.clone(), pod: place.pod.clone(), ..Place::default() }
+}
+
+/// The nodes that all of these paths touch.
+pub(super) fn common_nodes<'p, 'a: 'p>(paths: impl IntoIterator<Item = &'p Path<'a>>) -> BTreeSet<&'a str> {
+    let mut paths = paths.into_iter();
+    let mut common = paths.next().map(|path| path.nodes.clone()).unwrap_or_default();
+    paths.for_each(|path| common.retain(|node| path.nodes.contains(node)));
+    common
+}
+
+/// In an order that does not depend on the trials'.
+pub(super) fn distinct(trials: &[Trial]) -> Vec<Path<'_>> {
+    let mut paths = BTreeMap::<_, Path>::new();
+    for trial in trials {
+        let mut ports: Vec<_> =
+            [&trial.from, &trial.to].into_iter().chain(&trial.others).map(Port::of).collect();
+        if trial.is_both_ways {
+            ports.sort_unstable();
+        }
+        let nodes = ports.iter().map(|port| port.node).collect();
+        let key = (&trial.group, trial.is_both_ways, ports.clone());
+        let path =
+            paths.entry(key).or_insert(Path { trial, ports, nodes, grade: Grade::NotRun, reference: None });
+        if weight(trial) >= weight(path.trial) {
+            path.trial = trial;
+        }
+    }
+    paths.into_values().collect()
+}
+
+/// A retry that passes does not undo changed bytes.
+fn weight(trial: &Trial) -> (u8, u64) {
+    match &trial.outcome {
+        Err(failure) if failure.cause == Cause::Corrupted => (2, 0),
+        Ok(rate) => (1, *rate),
+        Err(_) => (0, 0),
+    }
+}
