@@ -329,6 +329,16 @@ spec:
                 - "Off"
                 - false
                 x-kubernetes-preserve-unknown-fields: true
+              placement:
+                default:
+                  avoidDegradedNodes: false
+                description: Where new pods are scheduled.
+                properties:
+                  avoidDegradedNodes:
+                    default: false
+                    description: Whether profiled pods prefer nodes without the label ncclscope.dev/degraded, which the operator sets if it was installed with placement.markNodes. A pod that fits nowhere else still goes there. Defaults to false.
+                    type: boolean
+                type: object
               podSelector:
                 default: {}
                 description: The labels that a pod must have. Defaults to every pod. A pod labelled ncclscope.dev/inject=false is never profiled.

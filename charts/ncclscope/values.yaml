@@ -43,7 +43,7 @@ excludedNamespaces: []
 
 # Of several releases in a cluster, one has these on.
 installCRDs: true
-# Add NcclProfiles to the built-in view, edit and admin roles.
+# Add NcclProfiles and NcclProbes to the built-in view, edit and admin roles.
 aggregateRoles: true
 
 certManager:
@@ -59,6 +59,24 @@ nodes:
   # Node labels that say what nodes share, such as a switch or a rack. Slow links that share one are one
   # finding, which names it. Needs readLabels.
   topologyLabels: []
+
+probes:
+  # Run NcclProbes, for which the operator may create and delete their pods. Needs Kubernetes 1.30.
+  enabled: true
+
+# The operator remembers the hardware findings of jobs and probes.
+placement:
+  # Let it label the Nodes that they blame, which profiles can then have their pods avoid.
+  markNodes: false
+  # The namespaces whose jobs and probes are believed, or "*" for all. A tenant can forge a finding, so markNodes
+  # needs this said. Without either, all are.
+  evidenceNamespaces: []
+  # A label selector for the Nodes that may be marked, with matchLabels or matchExpressions. By default, all.
+  nodeSelector: {}
+  # The largest share of those that is marked at one time, rounded down to whole nodes.
+  maxMarkedPercent: 25
+  # How long a finding is remembered after it was last seen.
+  forgetAfter: 7d
 
 prometheus:
   # Make PodMonitors where their CRD exists. HTTP service discovery lists whatever has none.

@@ -220,6 +220,11 @@ impl Diagnosis {
         self.roster.size().1
     }
 
+    /// Whether a rank that is known now uses RDMA.
+    pub fn uses_rdma(&self) -> bool {
+        self.roster.ranks().any(|rank| rank.hardware.uses_rdma)
+    }
+
     /// Whether this agent has seen a process that loaded the plugin.
     pub fn is_reporting(&self, source: &Source) -> bool {
         self.agents.find(source).is_some_and(|agent| agent.has_seen_ranks)

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use ipnet::IpNet;
 
 use crate::fleet::Fleet;
+use crate::placement;
 use crate::scope::Scope;
 
 /// How the operator was installed. The Helm chart sets all of this.
@@ -47,6 +48,11 @@ pub struct Config {
     pub(crate) scope: Scope,
     #[command(flatten)]
     pub(crate) fleet: Fleet,
+    #[command(flatten)]
+    pub(crate) placement: placement::Settings,
+    /// Run NcclProbes, which takes the right to create pods
+    #[arg(long)]
+    pub(crate) run_probes: bool,
     /// A namespace that the webhook is not called for, so that a profile there can say so
     #[arg(long = "excluded-namespace", value_name = "NAMESPACE")]
     pub(crate) excluded_namespaces: Vec<String>,

@@ -48,7 +48,7 @@ fn spec(text: &str) -> anyhow::Result<Value> {
     Spec::check(&spec)?.1.first().map_or(Ok(spec), |field| Err(anyhow::anyhow!("{field} is unknown")))
 }
 
-fn selector(text: &str) -> anyhow::Result<Selector> {
+pub(crate) fn selector(text: &str) -> anyhow::Result<Selector> {
     let selector: Selector = serde_json::from_str(text)?;
     selector.problem().map_or(Ok(selector), |problem| Err(anyhow::Error::msg(problem)))
 }

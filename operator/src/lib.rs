@@ -4,10 +4,11 @@
 //! new pod -> webhook -> inject                           profiles and quotas are watched cluster-wide
 //! pods -> survey -> collect (a task per job) -> ledger -> status, Events
 //!                                                      -> provision: dashboards, PodMonitors, targets
+//! NcclProbes -> probe (a task each) -> status;   the findings of both -> placement -> marks on Nodes
 //! ```
 //!
 //! The first line runs on every replica. The second runs on the leader, once for each namespace that has a
-//! profile, so others' pods cost nothing and no tenant waits for another.
+//! profile, so others' pods cost nothing and no tenant waits for another. The last is the leader's too.
 //! `inject`, `survey`, `ledger` and `status` are pure.
 
 #![forbid(unsafe_code)]
@@ -17,7 +18,10 @@ mod board;
 mod clock;
 mod collect;
 mod config;
+#[cfg(test)]
+mod definition;
 mod election;
+mod event;
 #[cfg(test)]
 mod fixtures;
 mod fleet;
@@ -32,7 +36,9 @@ mod mirror;
 mod names;
 mod nodes;
 mod operator;
+mod placement;
 mod pod;
+mod probe;
 mod profile;
 mod provision;
 mod quantity;

@@ -80,7 +80,11 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static> Mir
 
     /// For a kind that has no namespace.
     pub(crate) fn named(&self, name: &str) -> Option<Arc<K>> {
-        let key = (String::new(), name.to_owned());
+        self.get("", name)
+    }
+
+    pub(crate) fn get(&self, namespace: &str, name: &str) -> Option<Arc<K>> {
+        let key = (namespace.to_owned(), name.to_owned());
         self.sources.borrow().iter().flatten().find_map(|objects| objects.get(&key)).cloned()
     }
 

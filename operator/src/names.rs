@@ -8,6 +8,8 @@ pub(crate) const INJECT_LABEL: &str = "ncclscope.dev/inject";
 pub(crate) const JOB_LABEL: &str = "ncclscope.dev/job";
 /// The label that ties injected pods, a dashboard and a PodMonitor to their job.
 pub(crate) const JOB_ID_LABEL: &str = "ncclscope.dev/job-id";
+/// On a Node that a remembered hardware finding blames.
+pub(crate) const DEGRADED_LABEL: &str = "ncclscope.dev/degraded";
 
 pub(crate) const JOB_KIND_ANNOTATION: &str = "ncclscope.dev/job-kind";
 pub(crate) const JOB_NAME_ANNOTATION: &str = "ncclscope.dev/job-name";
@@ -16,7 +18,7 @@ pub(crate) const AGENT_PORT_ANNOTATION: &str = "ncclscope.dev/agent-port";
 pub(crate) const PULL_ANNOTATION: &str = "ncclscope.dev/pull-settings";
 /// Why the webhook left a pod alone, where the pod itself does not show it.
 pub(crate) const SKIPPED_ANNOTATION: &str = "ncclscope.dev/skipped";
-/// On a profile. A new value ends its pauses.
+/// On a profile. A new value ends its pauses. On a probe, it starts a run.
 pub(crate) const RETRY_ANNOTATION: &str = "ncclscope.dev/retry";
 
 pub(crate) const INSTALL_CONTAINER: &str = "ncclscope-install";

@@ -9,7 +9,7 @@ use ncclscope_diagnosis::NodeFacts;
 
 use crate::config::Config;
 use crate::mirror::Mirror;
-use crate::profile::Expected;
+use crate::profile::{Expected, Selector};
 
 type Labels = BTreeMap<String, String>;
 
@@ -48,6 +48,13 @@ impl Nodes {
             Some(mirror) if mirror.is_filled() => NodeAccess::Listed,
             Some(_) => NodeAccess::NotListed,
         }
+    }
+
+    /// The names of those that can be seen.
+    pub(crate) fn selected_by(&self, selector: &Selector) -> Vec<String> {
+        let all = self.mirror.iter().flat_map(Mirror::all);
+        let selected = all.filter(|node| selector.matches(|key| node.labels().get(key).map(String::as_str)));
+        selected.map(|node| node.name_any()).collect()
     }
 
     pub(crate) fn facts(&self, name: &str, expected: &[Expected]) -> NodeFacts {

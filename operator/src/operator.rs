@@ -20,12 +20,14 @@ use crate::election::{Election, Leader};
 use crate::metrics::{Admissions, OWN};
 use crate::mirror::Mirror;
 use crate::nodes::Nodes;
+use crate::placement::Placement;
+use crate::probe::Probes;
 use crate::profile::Profile;
 use crate::provision::{MonitorSupport, Replicas};
 use crate::reconcile::Reconciler;
 use crate::task::Task;
 use crate::webhook::{Lookout, Registration};
-use crate::{admin, fleet, webhook};
+use crate::{admin, fleet, placement, probe, webhook};
 
 /// A Service goes on sending to a pod for a moment after it is told to stop.
 const DRAIN: Duration = Duration::from_secs(3);
@@ -47,6 +49,8 @@ pub(crate) struct Context {
     pub registration: Registration,
     pub monitors: MonitorSupport,
     pub board: Board,
+    pub probes: Probes,
+    pub placement: Placement,
     pub admissions: Admissions,
 }
 
@@ -78,6 +82,8 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         registration: Registration::start(&client, &config),
         monitors: MonitorSupport::start(&client),
         board: Board::default(),
+        probes: Probes::default(),
+        placement: Placement::default(),
         admissions: Admissions::default(),
         config,
         client,
@@ -128,6 +134,8 @@ async fn lead_when_elected(context: &Arc<Context>) {
         tokio::select! {
             () = reconcile_namespaces(context) => {}
             () = fleet::keep_default_profiles(context) => {}
+            () = probe::tend_all(context) => {}
+            () = placement::keep(context) => {}
             _ = leader.wait_for(|leader| *leader != Leader::Us) => tracing::warn!("no longer leading"),
         }
         step_down(context);
@@ -137,6 +145,8 @@ async fn lead_when_elected(context: &Arc<Context>) {
 fn step_down(context: &Context) {
     OWN.leader.set(0);
     context.board.clear();
+    context.probes.clear();
+    context.placement.clear();
 }
 
 /// Keeps one reconciler for each namespace that has a profile.

@@ -33,7 +33,7 @@ impl Reach {
         pod.agent_address().filter(|address| self.includes(address.ip()))
     }
 
-    fn includes(&self, ip: IpAddr) -> bool {
+    pub(crate) fn includes(&self, ip: IpAddr) -> bool {
         let is_special = match ip {
             IpAddr::V4(ip) => ip.is_link_local() || ip.is_broadcast() || ip.octets()[0] == 0,
             // The last is an IPv4 address in disguise, or the unspecified one.

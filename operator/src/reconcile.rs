@@ -133,6 +133,8 @@ impl Reconciler {
         self.canary.heed(profiles, &survey);
         let outlooks = self.collectors.follow(&survey, &self.context.nodes, &self.ledger);
         self.ledger.update(profiles, &survey, &outlooks, now);
+        self.context.placement.hear_jobs(&self.namespace, &outlooks);
+        self.context.probes.note_jobs(&self.namespace, &survey);
         let failures = self.provisioner.provide(profiles, &self.ledger);
         self.context.board.post(Posting {
             namespace: self.namespace.clone(),

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use anyhow::anyhow;
+use kube::api::PostParams;
 use tokio::task::JoinHandle;
+
+use crate::names::MANAGER;
 
 const API_DEADLINE: Duration = Duration::from_secs(15);
 
@@ -36,6 +39,10 @@ pub(crate) async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> a
         Ok(answer) => Ok(answer?),
         Err(_) => Err(anyhow!("the API server did not answer in {API_DEADLINE:?}")),
     }
+}
+
+pub(crate) fn signed() -> PostParams {
+    PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() }
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -48,6 +48,63 @@ namespace: {{ .Release.Namespace | quote }}
 {{- concat (list "kube-system" .Release.Namespace) .Values.excludedNamespaces | toStrings | uniq | toJson }}
 {{- end }}
 
+{{/* The namespaces whose pods the release may change or create. */}}
+{{- define "ncclscope.namespaceSelector" -}}
+matchExpressions:
+  - key: kubernetes.io/metadata.name
+    operator: NotIn
+    values: {{ include "ncclscope.excludedNamespaces" . }}
+  {{- with .Values.ignoreNamespaces }}
+  - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ toStrings . | toJson }}}
+  {{- end }}
+  {{- with .Values.watchNamespaces }}
+  - {key: kubernetes.io/metadata.name, operator: In, values: {{ toStrings . | toJson }}}
+  {{- end }}
+{{- end }}
+
+{{/* Not empty if the cluster has ValidatingAdmissionPolicies. */}}
+{{- define "ncclscope.hasPolicies" -}}
+{{- if semverCompare ">=1.30-0" .Capabilities.KubeVersion.Version }}yes{{ end }}
+{{- end }}
+
+{{/* Not empty if the operator runs probes. With no policy, nothing would check their authors' rights. */}}
+{{- define "ncclscope.runsProbes" -}}
+{{- if and (.Values.probes).enabled (include "ncclscope.hasPolicies" .) }}yes{{ end }}
+{{- end }}
+
+{{/* Given the chart's context, a suffix for the name, and a policy's spec as text. */}}
+{{- define "ncclscope.policy" -}}
+{{- $name := print (include "ncclscope.name" .chart) "-" .suffix -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "ncclscope.labels" .chart | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  {{- .spec | nindent 2 }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "ncclscope.labels" .chart | nindent 4 }}
+spec:
+  policyName: {{ $name }}
+  validationActions: [Deny]
+{{- end }}
+
+{{/* Has a policy apply to the operator's requests and to nobody else's. */}}
+{{- define "ncclscope.onlyForTheOperator" -}}
+matchConditions:
+  - name: by-the-operator
+    expression: >-
+      has(request.userInfo.username) &&
+      request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ include "ncclscope.name" . }}'
+{{- end }}
+
 {{/* Not empty if the operator has a PodMonitor. */}}
 {{- define "ncclscope.monitored" -}}
 {{- if and .Values.prometheus.podMonitors (.Capabilities.APIVersions.Has "monitoring.coreos.com/v1/PodMonitor") }}yes{{ end }}

@@ -77,6 +77,22 @@ spec:
             {{- range .Values.nodes.topologyLabels }}
             - {{ print "--topology-label=" . | quote }}
             {{- end }}
+            {{- if include "ncclscope.runsProbes" . }}
+            - --run-probes
+            {{- end }}
+            {{- with .Values.placement }}
+            - {{ print "--forget-findings-after=" .forgetAfter | quote }}
+            {{- range .evidenceNamespaces }}
+            - {{ print "--evidence-namespace=" . | quote }}
+            {{- end }}
+            {{- if and .markNodes (not .evidenceNamespaces) }}
+            {{- fail "placement.markNodes lets tenants' findings mark Nodes: say whose in placement.evidenceNamespaces, or {*} for all" }}
+            {{- else if .markNodes }}
+            - --mark-nodes
+            - --max-marked-percent={{ .maxMarkedPercent }}
+            - {{ print "--markable-nodes=" (toJson .nodeSelector) | quote }}
+            {{- end }}
+            {{- end }}
             {{- range $key, $value := .Values.prometheus.monitorLabels }}
             - {{ print "--monitor-label=" $key "=" (toString $value) | quote }}
             {{- end }}

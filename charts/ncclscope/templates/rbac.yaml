@@ -6,6 +6,19 @@
 - apiGroups: [ncclscope.dev]
   resources: [ncclprofiles/status]
   verbs: [update]
+# Probes say what to measure, and their status is the verdict.
+- apiGroups: [ncclscope.dev]
+  resources: [ncclprobes]
+  verbs: [list, watch]
+- apiGroups: [ncclscope.dev]
+  resources: [ncclprobes/status]
+  verbs: [patch]
+{{- if include "ncclscope.runsProbes" . }}
+# Probes' pods. The policy in probes.yaml keeps the operator from any other.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [create, deletecollection]
+{{- end }}
 # To group pods into jobs and find their agents. Only namespaces that have a profile are watched.
 - apiGroups: [""]
   resources: [pods]

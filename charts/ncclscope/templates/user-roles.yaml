@@ -1,5 +1,5 @@
 {{- if .Values.aggregateRoles -}}
-# Whoever may view a namespace may read its profiles and their findings.
+# Whoever may view a namespace may read its profiles, its probes and their findings.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -9,11 +9,11 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [ncclscope.dev]
-    resources: [ncclprofiles, ncclprofiles/status]
+    resources: [ncclprofiles, ncclprofiles/status, ncclprobes, ncclprobes/status]
     verbs: [get, list, watch]
 ---
-# Whoever may edit a namespace may write its profiles, though not their status. Kubernetes adds view to edit, and
-# edit to admin.
+# Whoever may edit a namespace may write its profiles and probes, though not their status. Kubernetes adds view to
+# edit, and edit to admin.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -23,6 +23,6 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [ncclscope.dev]
-    resources: [ncclprofiles]
+    resources: [ncclprofiles, ncclprobes]
     verbs: [create, update, patch, delete, deletecollection]
 {{- end }}

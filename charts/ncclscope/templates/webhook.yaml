@@ -36,16 +36,7 @@ webhooks:
     reinvocationPolicy: IfNeeded
     sideEffects: None
     namespaceSelector:
-      matchExpressions:
-        - key: kubernetes.io/metadata.name
-          operator: NotIn
-          values: {{ include "ncclscope.excludedNamespaces" . }}
-        {{- with .Values.ignoreNamespaces }}
-        - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ toStrings . | toJson }}}
-        {{- end }}
-        {{- with .Values.watchNamespaces }}
-        - {key: kubernetes.io/metadata.name, operator: In, values: {{ toStrings . | toJson }}}
-        {{- end }}
+      {{- include "ncclscope.namespaceSelector" . | nindent 6 }}
     objectSelector:
       matchExpressions:
         - {key: ncclscope.dev/inject, operator: NotIn, values: ["false"]}

@@ -22,6 +22,11 @@ pub(crate) enum Command {
         /// The volume
         dir: PathBuf,
     },
+    /// Put this program into a volume, for a probe's pod whose image does not have it
+    InstallBinary {
+        /// The volume
+        dir: PathBuf,
+    },
     /// Read the journals, and answer the operator and Prometheus
     Serve {
         /// The folder of journals
@@ -46,6 +51,10 @@ pub(crate) fn run(command: Command) -> Result<()> {
         // An init container that fails keeps the job from starting. Without the plugin, NCCL just runs on.
         Command::Install { dir } => install(&dir)
             .unwrap_or_else(|error| say(format_args!("this pod will not be profiled: {error:#}"))),
+        Command::InstallBinary { dir } => {
+            let (this, target) = (std::env::current_exe()?, dir.join("ncclscope"));
+            copy_whole(&this, &dir, &target).with_context(|| format!("cannot write {}", target.display()))?;
+        }
         Command::Serve { dir, listen, operator_key, pod_uid, supervisor_pid } => {
             log_to_stderr(tracing::Level::INFO);
             let Some(supervisor_pid) = supervisor_pid else { return supervisor::supervise() };

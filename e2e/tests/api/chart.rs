@@ -13,6 +13,7 @@ const EVERY_VALUE: &[&str] = &[
     "--set=image.tag=20260101,image.pullPolicy=Never,excludedNamespaces={infra,2026}",
     "--set=prometheus.monitorLabels.release=monitoring,prometheus.monitorLabels.scrape=true",
     "--set=nodes.readLabels=true,nodes.topologyLabels={example.com/switch,rack}",
+    "--set=placement.markNodes=true,placement.evidenceNamespaces={*,2026},placement.nodeSelector.matchLabels.gpu=h200",
     "--set=nodeSelector.pool=system,tolerations[0].operator=Exists",
     "--set=watchNamespaces={a,b},agent.networks={10.0.0.0/8,fd00::/8},agent.imagePullSecrets[0].name=pull",
     "--set=imagePullSecrets={pull},certManager.enabled=true,prometheus.tokenSecret=token,replicas=3",
@@ -51,6 +52,8 @@ fn a_misspelt_or_impossible_value_is_refused_by_name() {
         ("watchNamespaces=team", "/watchNamespaces"),
         ("watchNamespaces={Team_A}", "/watchNamespaces/0"),
         ("agent.networks={10.0.0.1}", "/agent/networks/0"),
+        ("placement.markNodes=true", "say whose in placement.evidenceNamespaces"),
+        ("placement.forgetAfter=1w", "/placement/forgetAfter"),
         ("watchNamespaces={a},ignoreNamespaces={b}", "not both"),
     ] {
         let error = template(NAME, &[IMAGE, "--set", value]).unwrap_err().to_string();
@@ -120,7 +123,7 @@ fn the_operators_pod_passes_pod_security_restricted() -> Result<()> {
 }
 
 #[test]
-fn the_operator_can_touch_no_pod_node_or_other_secret() {
+fn the_operator_can_change_no_pod_and_touch_no_node_or_other_secret() {
     let can = |action: &str| {
         let account = "--as=system:serviceaccount:ncclscope:ncclscope";
         shared()
@@ -132,7 +135,6 @@ fn the_operator_can_touch_no_pod_node_or_other_secret() {
     };
     assert!(can("watch pods") && can("patch secret/ncclscope"));
     for action in [
-        "create pods",
         "patch pods",
         "delete pods",
         "list nodes",
@@ -140,6 +142,8 @@ fn the_operator_can_touch_no_pod_node_or_other_secret() {
         "get secret/other",
         "patch mutatingwebhookconfiguration/other",
         "update ncclprofiles",
+        "patch ncclprobes",
+        "patch nodes",
         "update lease/other",
         "create leases",
     ] {

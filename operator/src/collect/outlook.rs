@@ -22,6 +22,8 @@ pub(crate) struct Outlook {
     pub began_at: Timestamp,
     pub ranks: usize,
     pub nodes: usize,
+    /// Whether any rank has been seen to.
+    pub uses_rdma: bool,
     pub findings: Vec<Finding>,
     /// While a hang or a stalled link is open: what the ranks are doing.
     pub whereabouts: Vec<String>,

@@ -78,6 +78,7 @@ struct Rounds {
     diagnosis: Diagnosis,
     /// Whether the next conclusion is likely to take long.
     is_long: bool,
+    uses_rdma: bool,
     /// By pod UID.
     peers: BTreeMap<String, Peer>,
     exchanges: JoinSet<(Line, anyhow::Result<Answer>)>,
@@ -107,6 +108,7 @@ impl Rounds {
             began_at: means.clock.now(),
             means,
             is_long: false,
+            uses_rdma: false,
             diagnosis,
             baselines,
             peers: BTreeMap::new(),
@@ -198,11 +200,13 @@ impl Rounds {
                 Some(self.diagnosis.baselines()).filter(|it| *it != Baselines::default()).map(Arc::new);
             self.figured = (Instant::now(), news);
         }
+        self.uses_rdma = self.uses_rdma || self.diagnosis.uses_rdma();
         self.is_long = ranks > FEW_RANKS || began.elapsed() > SHORT_WORK;
         Outlook {
             began_at: self.began_at,
             ranks,
             nodes: self.diagnosis.nodes(),
+            uses_rdma: self.uses_rdma,
             findings,
             whereabouts: self.diagnosis.whereabouts(),
             baselines: self.baselines.clone(),

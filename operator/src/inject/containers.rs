@@ -97,7 +97,7 @@ pub(super) fn free_port(pod: &Pod, seed: &str) -> Option<u16> {
 }
 
 /// What Pod Security's "restricted" level asks for, with a UID only where one is needed.
-fn security_context(pod: &Pod, workload: &Container) -> Value {
+pub(crate) fn security_context(pod: &Pod, workload: &Container) -> Value {
     let mut context = json!({
         "allowPrivilegeEscalation": false,
         "capabilities": {"drop": ["ALL"]},

@@ -1,6 +1,7 @@
 //! Pod in, patch out. Each thing we add is looked for by itself, because the API server may call again
 //! after other webhooks have added containers, and a copied pod may carry any part of our work.
 
+mod affinity;
 mod containers;
 mod credentials;
 #[cfg(test)]
@@ -24,6 +25,8 @@ use std::sync::Arc;
 use json_patch::Patch;
 use serde_json::{Value, json};
 
+pub(crate) use affinity::healthy_nodes_preferred;
+pub(crate) use containers::security_context;
 pub(crate) use obstacle::Obstacle;
 pub(crate) use pause::pauses;
 pub(crate) use room::{LimitRange, Quota, Room};
@@ -145,6 +148,9 @@ impl Injector {
             warnings.extend(loading::load_plugin(&mut additions, &run, target, policy.spec, config_maps)?);
         }
         mesh::exempt_agent(&mut additions, pod)?;
+        if policy.spec.placement.avoid_degraded_nodes {
+            affinity::avoid_degraded_nodes(&mut additions)?;
+        }
         Ok((additions, warnings))
     }
 

@@ -5,7 +5,7 @@ mod metadata;
 mod status;
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::ObjectMeta;
@@ -190,7 +190,7 @@ impl Pod {
     /// Where its agent listens. The pod's author chooses neither the address, which the kubelet
     /// reports, nor a port outside the agents' range. A finished pod's address may be another's by now.
     pub(crate) fn agent_address(&self) -> Option<SocketAddr> {
-        let ip: IpAddr = self.status.pod_ip.parse().ok()?;
+        let ip = self.ip()?;
         let port = self.annotation(AGENT_PORT_ANNOTATION)?.parse().ok()?;
         (self.is_injected() && !self.has_finished() && AGENT_PORTS.contains(&port))
             .then_some((ip, port).into())

@@ -1,5 +1,7 @@
 //! What has become of a pod.
 
+use std::net::IpAddr;
+
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
@@ -12,7 +14,7 @@ pub(super) struct PodStatus {
     reason: String,
     message: String,
     #[serde(rename = "podIP")]
-    pub(super) pod_ip: String,
+    pod_ip: String,
     conditions: Vec<Condition>,
     container_statuses: Vec<ContainerStatus>,
     init_container_statuses: Vec<ContainerStatus>,
@@ -65,6 +67,24 @@ impl PodStatus {
 impl Pod {
     pub(crate) fn is_running(&self) -> bool {
         self.status.phase == "Running"
+    }
+
+    pub(crate) fn ip(&self) -> Option<IpAddr> {
+        self.status.pod_ip.parse().ok()
+    }
+
+    /// Why it does not run, in the kubelet's words, if it has any.
+    pub(crate) fn trouble(&self) -> Option<String> {
+        let PodStatus { reason, message, init_container_statuses, container_statuses, .. } = &self.status;
+        let of_container = |ContainerStatus { name, state }: &ContainerStatus| match state {
+            ContainerState { waiting: Some(waiting), .. } => Some(format!("{name}: {}", waiting.reason)),
+            ContainerState { terminated: Some(Terminated { exit_code, .. }), .. } if *exit_code != 0 => {
+                Some(format!("{name} exited with {exit_code}"))
+            }
+            _ => None,
+        };
+        let of_pod = (!reason.is_empty()).then(|| format!("{reason}: {message}"));
+        of_pod.or_else(|| init_container_statuses.iter().chain(container_statuses).find_map(of_container))
     }
 
     pub(crate) fn has_finished(&self) -> bool {

@@ -1,8 +1,6 @@
-//! The NcclProfile resource: its types, its definition, and which profile a pod belongs to.
+//! The NcclProfile resource: its types, and which profile a pod belongs to.
 
 mod check;
-#[cfg(test)]
-mod definition;
 mod detection;
 mod mode;
 mod overlap;
@@ -26,6 +24,7 @@ pub(crate) use mode::Mode;
 pub(crate) use overlap::Overlap;
 pub(crate) use pause::{Blockage, Pause};
 pub(crate) use period::Period;
+pub(crate) use rate::Rate;
 pub(crate) use selector::Selector;
 pub(crate) use spec::{Detail, LoadBy, NcclProfile, Spec};
 pub(crate) use status::*;
@@ -139,11 +138,15 @@ fn empty_spec() -> Result<Spec, String> {
     Ok(Spec::default())
 }
 
-fn or_error<'de, D: Deserializer<'de>, T: DeserializeOwned>(from: D) -> Result<Result<T, String>, D::Error> {
+pub(crate) fn or_error<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    from: D,
+) -> Result<Result<T, String>, D::Error> {
     Ok(serde_json::from_value(serde_json::Value::deserialize(from)?).map_err(|error| error.to_string()))
 }
 
-fn or_default<'de, D: Deserializer<'de>>(from: D) -> Result<Status, D::Error> {
+pub(crate) fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(
+    from: D,
+) -> Result<T, D::Error> {
     Ok(or_error(from)?.unwrap_or_default())
 }
 

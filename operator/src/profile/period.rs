@@ -32,7 +32,7 @@ impl Period {
     }
 
     /// Makes the API server refuse a period outside these bounds.
-    pub(super) fn between(least: &'static str, most: &'static str) -> impl FnMut(&mut Schema) {
+    pub(crate) fn between(least: &'static str, most: &'static str) -> impl FnMut(&mut Schema) {
         move |schema| {
             let [from, to] = [least, most].map(|text| seconds(text).expect("a bound is a period"));
             let rule = format!(

@@ -59,6 +59,13 @@ impl Selector {
         self.match_expressions.iter().any(is_odd).then_some(VALUES_ADVICE)
     }
 
+    /// As a node affinity spells them.
+    pub(crate) fn requirements(&self) -> Vec<serde_json::Value> {
+        let labels = self.match_labels.iter();
+        let labels = labels.map(|(key, value)| json!({"key": key, "operator": "In", "values": [value]}));
+        labels.chain(self.match_expressions.iter().map(|requirement| json!(requirement))).collect()
+    }
+
     pub(crate) fn matches<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
         self.match_labels.iter().all(|(key, value)| label(key) == Some(value))
             && self.match_expressions.iter().all(|requirement| requirement.admits(label(&requirement.key)))

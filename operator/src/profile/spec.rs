@@ -73,6 +73,8 @@ pub(crate) struct Spec {
     pub prometheus: Prometheus,
     /// Each job's dashboard.
     pub grafana: Grafana,
+    /// Where new pods are scheduled.
+    pub placement: Placement,
     /// How long a finished job keeps its findings, its place in the status and its dashboard.
     /// Defaults to 24h. At most 2160h, which is 90 days.
     #[schemars(transform = Period::between("0s", "2160h"))]
@@ -109,6 +111,7 @@ impl Default for Spec {
             detection: Detection::default(),
             prometheus: Prometheus::default(),
             grafana: Grafana::default(),
+            placement: Placement::default(),
             keep_finished_jobs: Period::seconds(24 * 3600),
         }
     }
@@ -160,6 +163,14 @@ impl Variable {
             _ => (!is_a_name).then_some("must be letters, digits and underscores, with no digit first"),
         }
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Placement {
+    /// Whether profiled pods prefer nodes without the label ncclscope.dev/degraded, which the operator sets if it was
+    /// installed with placement.markNodes. A pod that fits nowhere else still goes there. Defaults to false.
+    pub avoid_degraded_nodes: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

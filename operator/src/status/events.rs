@@ -5,12 +5,10 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::api::events::v1::Event;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::Resource;
-use kube::api::ObjectMeta;
 
-use super::{LONGEST_MESSAGE, words};
-use crate::names::clip;
+use super::words;
+use crate::event;
 use crate::pod::Pod;
 use crate::profile::{JobFinding, Profile, Status};
 
@@ -37,18 +35,8 @@ pub(crate) fn announce(profile: &Profile, current: &Status, pods: &[Arc<Pod>], n
                 }
                 _ => return None,
             };
-        let event = Event {
-            metadata: ObjectMeta { generate_name: Some("ncclscope-".into()), ..ObjectMeta::default() },
-            regarding: Some(profile.object_ref(&())),
-            type_: Some(severity.into()),
-            reason: Some(reason),
-            note: Some(clip(&format!("{} {}: {what}", job.kind, job.name), LONGEST_MESSAGE).into()),
-            action: Some("Diagnose".into()),
-            event_time: Some(MicroTime(now)),
-            reporting_controller: Some("ncclscope.dev/operator".into()),
-            reporting_instance: Some("operator".into()),
-            ..Event::default()
-        };
+        let note = format!("{} {}: {what}", job.kind, job.name);
+        let event = event::about(profile.object_ref(&()), severity, &reason, &note, now);
         let places = || [&finding.from, &finding.to, &finding.at].into_iter().flatten();
         // A later pod of the same name is not the one that it was found in.
         let named = pods.iter().filter(|pod| {

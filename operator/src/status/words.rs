@@ -25,7 +25,7 @@ fn nodes(finding: &Finding) -> String {
 }
 
 /// Such as `node3→node0 958 Mbit/s of 1.95 Gbit/s`, after what that link shares with other slow ones.
-pub(super) fn gist(finding: &Finding) -> String {
+pub(crate) fn gist(finding: &Finding) -> String {
     let figure = match (finding.bits_per_second, finding.expected_bits_per_second) {
         (Some(actual), Some(expected)) => format!("{} of {}", rate(actual), rate(expected)),
         (Some(actual), None) => rate(actual),

@@ -1,0 +1,163 @@
+//! The hardware findings that are remembered, and how they are stored: JSON that people read too. A later release may
+//! add fields to version 1.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use ncclscope_model::Link;
+use serde::{Deserialize, Serialize};
+
+use super::Evidence;
+use super::fault::Fault;
+
+const VERSION: u32 = 1;
+/// Indented, that still fits a ConfigMap's 1 MiB.
+const MOST_BYTES: usize = 384 << 10;
+const MOST_CLEARED: usize = 256;
+/// Stands for every node, in what an admin clears.
+const EVERY_NODE: &str = "*";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Memory {
+    faults: Vec<Fault>,
+    /// By node, when an admin cleared it. A job that still shows an older finding does not bring that back.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    cleared_at: BTreeMap<String, Timestamp>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored<T> {
+    version: u32,
+    #[serde(flatten)]
+    rest: T,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Unreadable {
+    #[error("it has version {0}, and this release reads {VERSION}")]
+    OtherVersion(u32),
+    #[error("it is damaged: {0}")]
+    Damaged(#[from] serde_json::Error),
+}
+
+impl Memory {
+    pub(super) fn from_text(text: &str) -> Result<Self, Unreadable> {
+        let text = text.trim_start_matches('\u{feff}');
+        match serde_json::from_str::<Stored<serde_json::Value>>(text)? {
+            Stored { version: VERSION, rest } => Ok(serde_json::from_value(rest)?),
+            Stored { version, .. } => Err(Unreadable::OtherVersion(version)),
+        }
+    }
+
+    pub(super) fn to_text(&self) -> String {
+        let stored = Stored { version: VERSION, rest: self };
+        serde_json::to_string_pretty(&stored).expect("it has only text for keys") + "\n"
+    }
+
+    pub(super) fn faults(&self) -> &[Fault] {
+        &self.faults
+    }
+
+    /// Whether it differs from `other` in more than figures and times.
+    pub(super) fn has_news_for(&self, other: &Self) -> bool {
+        self.cleared_at != other.cleared_at
+            || self.faults.len() != other.faults.len()
+            || self.faults.iter().zip(&other.faults).any(|(ours, theirs)| !ours.has_the_path_of(theirs))
+    }
+
+    pub(super) fn learn<'a>(&mut self, all: impl IntoIterator<Item = Evidence<'a>>, now: Timestamp) {
+        let all: Vec<_> = all.into_iter().collect();
+        // First, so that what one job still sees is not cleared by another.
+        let mut has_grown = false;
+        for evidence in &all {
+            has_grown |= self.take_findings(evidence, now);
+        }
+        let blamed: BTreeSet<_> = self.faults.iter().flat_map(Fault::nodes).map(str::to_owned).collect();
+        for evidence in all.iter().filter(|_| !blamed.is_empty()) {
+            let matters = |link: &&Link| blamed.contains(&link.from.node) || blamed.contains(&link.to.node);
+            let links: Vec<_> = evidence.links.iter().filter(matters).collect();
+            self.faults.retain(|fault| links.is_empty() || !fault.is_cleared_by(evidence, &links));
+        }
+        if has_grown {
+            self.make_room();
+        }
+    }
+
+    /// Returns whether a path is new.
+    fn take_findings(&mut self, evidence: &Evidence<'_>, now: Timestamp) -> bool {
+        let mut has_grown = false;
+        for finding in evidence.findings {
+            let seen = Fault::of(finding, evidence, now).filter(|fault| !self.is_cleared(fault));
+            // The job saw it end, or has traced it to another place.
+            self.faults.retain(|known| {
+                (&*known.namespace, &*known.source, &known.finding.id)
+                    != (evidence.namespace, evidence.source, &finding.id)
+                    || seen.as_ref().is_some_and(|seen| seen.has_the_path_of(known))
+            });
+            let Some(seen) = seen else { continue };
+            match self.faults.iter_mut().find(|known| known.has_the_path_of(&seen)) {
+                Some(known) => *known = seen,
+                None => {
+                    self.faults.push(seen);
+                    has_grown = true;
+                }
+            }
+        }
+        has_grown
+    }
+
+    fn is_cleared(&self, fault: &Fault) -> bool {
+        let mut times = fault.nodes().chain([EVERY_NODE]).filter_map(|node| self.cleared_at.get(node));
+        times.any(|&cleared_at| fault.finding.detected_at <= cleared_at)
+    }
+
+    /// The namespace with most faults loses its mildest, so that it cannot push out the others'.
+    fn make_room(&mut self) {
+        let size = |fault: &Fault| serde_json::to_vec(fault).map_or(0, |json| json.len());
+        let mut bytes: usize = self.faults.iter().map(size).sum();
+        while bytes > MOST_BYTES {
+            let mut counts = BTreeMap::<&str, usize>::new();
+            self.faults.iter().for_each(|fault| *counts.entry(&fault.namespace).or_default() += 1);
+            let least_needed = (0..self.faults.len()).max_by_key(|&index| {
+                let fault = &self.faults[index];
+                (counts[&*fault.namespace], !fault.is_of_a_node(), fault.percent_left())
+            });
+            bytes -= size(&self.faults.remove(least_needed.expect("only faults take bytes")));
+        }
+    }
+
+    /// An admin's word that a node is well, or with `*` that all are.
+    pub(super) fn clear(&mut self, node: &str, now: Timestamp) {
+        self.faults.retain(|fault| node != EVERY_NODE && fault.nodes().all(|blamed| blamed != node));
+        self.cleared_at.insert(node.into(), now);
+        if self.cleared_at.len() > MOST_CLEARED {
+            let oldest = self.cleared_at.iter().min_by_key(|(_, at)| **at).map(|(node, _)| node.clone());
+            self.cleared_at.remove(&oldest.unwrap_or_default());
+        }
+    }
+
+    /// Forgets what was last seen longer ago than `age`, and what came from a namespace that is no longer believed.
+    pub(super) fn forget(&mut self, age: Duration, is_believed: impl Fn(&str) -> bool, now: Timestamp) {
+        let is_recent = |at: Timestamp| now.duration_since(at).as_secs_f64() < age.as_secs_f64();
+        self.faults.retain(|fault| is_recent(fault.last_seen_at) && is_believed(&fault.namespace));
+        self.cleared_at.retain(|_, at| is_recent(*at));
+    }
+
+    /// Each blamed node with the fault that weighs most. A link's far end is spared if its near end explains it.
+    pub(super) fn blame(&self) -> BTreeMap<&str, &Fault> {
+        let mut faults: Vec<_> = self.faults.iter().collect();
+        faults.sort_by_key(|fault| (!fault.is_of_a_node(), fault.percent_left()));
+        let mut blame = BTreeMap::<&str, &Fault>::new();
+        for fault in faults {
+            let explains = |worst: &&Fault| worst.is_of_a_node() && worst.fabric == fault.fabric;
+            if !fault.nodes().any(|node| blame.get(node).is_some_and(explains)) {
+                for node in fault.nodes() {
+                    blame.entry(node).or_insert(fault);
+                }
+            }
+        }
+        blame
+    }
+}

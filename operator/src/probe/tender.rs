@@ -1,0 +1,181 @@
+//! One version of one probe, from when the leader sees it: waits until a run is due, makes it, and writes the status.
+
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Resource};
+use ncclscope_probe::Secret;
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use super::Probe;
+use super::muster::dismiss_all;
+use super::pods::Blueprint;
+use super::run::Run;
+use super::schedule::{Due, Schedule, due};
+use super::spec::Spec;
+use super::status::{Hindrance, Status};
+use super::verdict::{self, Clerk};
+use crate::event;
+use crate::metrics::OWN;
+use crate::names::MANAGER;
+use crate::nodes::NodeAccess;
+use crate::operator::Context;
+use crate::profile::Mode;
+use crate::task::{call, is_conflict, is_not_found};
+
+const TRY_AGAIN_AFTER: Duration = Duration::from_secs(5);
+const PROGRESS_EVERY: Duration = Duration::from_secs(5);
+
+/// Never returns.
+pub(super) async fn tend(context: Arc<Context>, probe: Arc<Probe>) {
+    let mut tender = Tender { context: &context, probe: &probe, status: probe.status.clone() };
+    match prepare(&context, &probe) {
+        Ok(plans) => tender.follow(&plans).await,
+        // Only an edit or a new installation mends it, and either starts another task.
+        Err(hindrance) => {
+            if tender.status.started_at > tender.status.finished_at {
+                dismiss_all(&context, &probe).await;
+            }
+            tender.write(tender.clerk().stalled(&hindrance)).await;
+        }
+    }
+    pending().await
+}
+
+struct Plans<'a> {
+    spec: &'a Spec,
+    blueprint: Blueprint,
+    schedule: Option<Schedule>,
+}
+
+fn prepare<'a>(context: &Context, probe: &'a Probe) -> Result<Plans<'a>, Hindrance> {
+    let config = &context.config;
+    let refuse = |reason, message: &str| Err(Hindrance::new(reason, message));
+    let invalid = |problem: String| Hindrance::new("InvalidSpec", problem);
+    if !config.run_probes {
+        let message =
+            "this release runs no probes: that takes the chart's probes.enabled=true, and Kubernetes 1.30";
+        return refuse("ProbesNotAllowed", message);
+    } else if config.fleet.mode != Mode::Active {
+        return refuse("ProbesNotAllowed", "the installer's mode is not Active, so no pod is created");
+    } else if config.excluded_namespaces.iter().any(|name| name == probe.home()) {
+        return refuse("NamespaceExcluded", "ncclscope creates no pod in this namespace: use another");
+    }
+    let spec = probe.spec.as_ref().map_err(|error| invalid(format!("spec: {error}")))?;
+    if spec.targets.selector().is_some() && context.nodes.access() == NodeAccess::NotAllowed {
+        let message = "selecting targets takes the chart's nodes.readLabels=true: set that, or use spec.targets.nodeNames";
+        return refuse("NodesNotAllowed", message);
+    }
+    let schedule = spec.schedule.as_deref().filter(|text| !text.trim().is_empty());
+    let schedule =
+        schedule.map(|text| Schedule::read(text, context.clock.now())).transpose().map_err(invalid)?;
+    let blueprint = Blueprint::new(probe, spec, &config.image);
+    let blueprint = blueprint.map_err(|error| invalid(format!("spec.podTemplate: {error:#}")))?;
+    Ok(Plans { spec, blueprint, schedule })
+}
+
+struct Tender<'a> {
+    context: &'a Context,
+    probe: &'a Probe,
+    /// As it was last written.
+    status: Status,
+}
+
+impl Tender<'_> {
+    fn clerk(&self) -> Clerk<'_> {
+        Clerk { probe: self.probe, before: &self.status, now: self.context.clock.now() }
+    }
+
+    async fn follow(&mut self, plans: &Plans<'_>) {
+        loop {
+            let now = self.context.clock.now();
+            match due(self.probe, &self.status, plans.schedule.as_ref(), now) {
+                Due::Never => return,
+                Due::At(time) => {
+                    self.write(self.clerk().waiting(time)).await;
+                    sleep(time.duration_since(now).unsigned_abs()).await;
+                }
+                Due::Now => self.run(plans).await,
+            }
+        }
+    }
+
+    async fn run(&mut self, Plans { spec, blueprint, schedule }: &Plans<'_>) {
+        let (context, probe) = (self.context, self.probe);
+        let (progress, news) = watch::channel("waiting for other probes of this namespace".to_owned());
+        self.write(self.clerk().started()).await;
+        let work = async {
+            let _turn = context.probes.turn_to_run(probe.home()).await;
+            // An edit, or the last leader's end, may have left some.
+            dismiss_all(context, probe).await;
+            let run =
+                Run { context, probe, spec, blueprint, secret: Secret::generate(), progress: &progress };
+            let outcome = timeout(spec.timeout.duration(), run.make()).await.unwrap_or_else(|_| {
+                let message =
+                    format!("it was still {} after spec.timeout, {}", *progress.borrow(), spec.timeout);
+                Err(Hindrance::new("TimedOut", message))
+            });
+            dismiss_all(context, probe).await;
+            outcome
+        };
+        let report = async {
+            loop {
+                sleep(PROGRESS_EVERY).await;
+                let message = news.borrow().clone();
+                self.write(self.clerk().running(&message)).await;
+            }
+        };
+        let outcome = tokio::select! {
+            outcome = work => outcome,
+            never = report => never,
+        };
+
+        if let Ok(outcome) = &outcome {
+            context.placement.hear_probe(outcome.testimony(probe)).await;
+        }
+        let next_run_at = schedule.as_ref().and_then(|schedule| schedule.after(context.clock.now()));
+        self.write(Status { next_run_at, ..self.clerk().finished(&outcome) }).await;
+        self.announce().await;
+    }
+
+    async fn announce(&self) {
+        for (severity, reason, note) in verdict::events(&self.status) {
+            tracing::info!(reason, note, "a probe has finished");
+            let event =
+                event::about(self.probe.object_ref(&()), severity, &reason, note, self.context.clock.now());
+            event::publish(&self.context.client, self.probe.home(), &event).await;
+        }
+    }
+
+    /// Tries until it is written, since someone may be waiting for it.
+    async fn write(&mut self, status: Status) {
+        if status == self.status {
+            return;
+        }
+        let api = Api::<Probe>::namespaced(self.context.client.clone(), self.probe.home());
+        // The UID keeps it off a later probe of the same name.
+        let patch = Patch::Apply(json!({
+            "apiVersion": Probe::api_version(&()),
+            "kind": Probe::kind(&()),
+            "metadata": {"name": self.probe.name(), "uid": self.probe.uid()},
+            "status": status,
+        }));
+        loop {
+            let outcome =
+                call(api.patch_status(self.probe.name(), &PatchParams::apply(MANAGER).force(), &patch)).await;
+            OWN.count_write("NcclProbe", &outcome);
+            match outcome {
+                Ok(_) => break,
+                // It is gone, and this task is about to be ended.
+                Err(error) if is_not_found(&error) || is_conflict(&error) => {}
+                Err(error) => tracing::warn!("cannot write the status: {error:#}"),
+            }
+            sleep(TRY_AGAIN_AFTER).await;
+        }
+        self.status = status;
+    }
+}

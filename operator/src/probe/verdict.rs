@@ -1,0 +1,203 @@
+//! A probe's status at each stage, as a pure function of the last one and of what was seen.
+
+use jiff::Timestamp;
+use ncclscope_model::{Finding, Link};
+use ncclscope_probe::Verdict;
+
+use super::Probe;
+use super::run::Outcome;
+use super::status::{Hindrance, MeasuredLink, Phase, Status, Totals, Untested};
+use crate::clock::whole_seconds;
+use crate::names::clip;
+use crate::profile::Condition;
+use crate::profile::Truth::{self, False, True, Unknown};
+use crate::status::{shortened, words};
+
+const MOST_FINDINGS: usize = 50;
+const MOST_DEGRADED_LINKS: usize = 20;
+const MOST_LINKS: usize = 64;
+const MOST_UNTESTED: usize = 20;
+const MOST_NOTES: usize = 8;
+const MOST_EVENTS: usize = 10;
+const LONGEST_MESSAGE: usize = 1024;
+
+pub(super) struct Clerk<'a> {
+    pub probe: &'a Probe,
+    pub before: &'a Status,
+    pub now: Timestamp,
+}
+
+pub(super) fn is_stalled(status: &Status) -> bool {
+    status.conditions.iter().any(|condition| condition.r#type == "Stalled")
+}
+
+impl Clerk<'_> {
+    /// It counts as complete, so that nobody waits for it.
+    pub(super) fn stalled(&self, Hindrance { reason, message }: &Hindrance) -> Status {
+        let conditions = [("Complete", True), ("Passed", Unknown), ("Stalled", True)];
+        let status = self.status(Phase::Inconclusive, &conditions, reason, message);
+        Status { started_at: status.started_at.min(status.finished_at), next_run_at: None, ..status }
+    }
+
+    /// The last run's verdict stands meanwhile.
+    pub(super) fn waiting(&self, until: Timestamp) -> Status {
+        let status = if self.before.phase.is_none_or(|it| it == Phase::Scheduled) || is_stalled(self.before) {
+            let conditions = [("Complete", False), ("Passed", Unknown)];
+            self.status(Phase::Scheduled, &conditions, "Scheduled", "it is waiting for status.nextRunAt")
+        } else {
+            self.before.clone()
+        };
+        Status { observed_generation: self.probe.generation(), next_run_at: Some(until), ..status }
+    }
+
+    pub(super) fn started(&self) -> Status {
+        let observed_retry = self.probe.retry().or(self.before.observed_retry.clone());
+        Status { started_at: Some(self.now), next_run_at: None, observed_retry, ..self.running("starting") }
+    }
+
+    /// The last run's findings stand meanwhile, so that an alert on them does not flap.
+    pub(super) fn running(&self, progress: &str) -> Status {
+        let conditions = [("Complete", False), ("Passed", Unknown)];
+        self.status(Phase::Running, &conditions, "Running", &format!("it is {progress}"))
+    }
+
+    pub(super) fn finished(&self, outcome: &Result<Outcome, Hindrance>) -> Status {
+        let (phase, reason, message) = match outcome {
+            Ok(outcome) => verdict(outcome),
+            Err(Hindrance { reason, message }) => (Phase::Inconclusive, (*reason).into(), message.clone()),
+        };
+        let passed = match phase {
+            Phase::Passed => True,
+            Phase::Failed => False,
+            _ => Unknown,
+        };
+        let Status { observed_generation, phase, conditions, started_at, observed_retry, .. } =
+            self.status(phase, &[("Complete", True), ("Passed", passed)], &reason, &message);
+        let results = outcome.as_ref().map(|outcome| self.results(outcome)).unwrap_or_default();
+        let finished_at = Some(self.now);
+        Status { observed_generation, phase, conditions, started_at, finished_at, observed_retry, ..results }
+    }
+
+    fn results(&self, outcome: &Outcome) -> Status {
+        let Outcome { targets, untested, judgement, .. } = outcome;
+        let listed = |finding: &Finding| match self.before.findings.iter().find(|old| old.id == finding.id) {
+            Some(old) => Finding { since: old.since, detected_at: old.detected_at, ..shortened(finding) },
+            None => shortened(finding),
+        };
+        let findings: Vec<_> = judgement.findings.iter().take(MOST_FINDINGS).map(listed).collect();
+        let measured = |link @ Link { from, to, .. }: &Link| {
+            let latency = outcome.path(link).map(|path| path.latency_seconds);
+            Some(MeasuredLink {
+                from: from.clone(),
+                to: to.clone(),
+                bits_per_second: link.bits_per_second?.min(i64::MAX as u64),
+                latency_seconds: latency
+                    .filter(|it| (0.0..60.0).contains(it))
+                    .map(|it| (it * 1e8).round() / 1e8),
+            })
+        };
+        let links: Vec<_> = judgement.links.iter().filter_map(measured).collect();
+        let mut notes = Vec::new();
+        for note in judgement.notes.iter().chain(&outcome.notes).map(|note| bounded(note)) {
+            if notes.len() < MOST_NOTES && !notes.contains(&note) {
+                notes.push(note);
+            }
+        }
+        let untested_node = |(node, why): (&String, &Hindrance)| Untested {
+            node: node.clone(),
+            reason: why.reason.into(),
+            message: bounded(&why.message),
+        };
+        Status {
+            totals: Some(Totals {
+                targets: targets.len(),
+                tested: targets.len() - untested.len(),
+                partners: outcome.partners,
+                links: links.len(),
+                degraded_links: judgement.findings.len(),
+            }),
+            worst_link: findings.first().map(words::gist),
+            degraded_links: findings.iter().take(MOST_DEGRADED_LINKS).cloned().collect(),
+            findings,
+            links: links.into_iter().take(MOST_LINKS).collect(),
+            untested: untested.iter().take(MOST_UNTESTED).map(untested_node).collect(),
+            notes,
+            ..Status::default()
+        }
+    }
+
+    fn status(&self, phase: Phase, conditions: &[(&str, Truth)], reason: &str, message: &str) -> Status {
+        let condition = |&(name, status): &(&str, Truth)| {
+            let unchanged =
+                self.before.conditions.iter().find(|old| old.r#type == name && old.status == status);
+            Condition {
+                r#type: name.into(),
+                status,
+                reason: reason.into(),
+                message: bounded(message),
+                last_transition_time: unchanged
+                    .map_or(whole_seconds(self.now), |old| old.last_transition_time),
+                observed_generation: self.probe.generation(),
+            }
+        };
+        Status {
+            observed_generation: self.probe.generation(),
+            phase: Some(phase),
+            conditions: conditions.iter().map(condition).collect(),
+            ..self.before.clone()
+        }
+    }
+}
+
+/// Much of it is a pod's words, and ends up in a terminal.
+fn bounded(text: &str) -> String {
+    clip(text, LONGEST_MESSAGE).replace(char::is_control, " ")
+}
+
+/// A partner's fault is listed, but does not fail targets that were seen to be well.
+fn verdict(Outcome { targets, untested, judgement, .. }: &Outcome) -> (Phase, String, String) {
+    let blames_a_target = |finding: &&Finding| {
+        let mut places = [&finding.from, &finding.to, &finding.at].into_iter().flatten();
+        finding.shared.is_some() || places.any(|place| targets.contains(&place.node))
+    };
+    let are_well = match judgement.verdict {
+        Verdict::Failed => {
+            targets.iter().all(|node| judgement.good.iter().any(|place| place.node == *node))
+                && !judgement.suspects.iter().any(|place| targets.contains(&place.node))
+        }
+        verdict => verdict == Verdict::Passed,
+    };
+    // A target that lacked a partner is the effect of what kept the others away.
+    let first_untested = untested.iter().min_by_key(|(_, why)| why.reason == "NoPartner");
+    if let Some(finding) = judgement.findings.iter().find(blames_a_target) {
+        (Phase::Failed, finding.kind.to_string(), finding.message.clone())
+    } else if let Some((node, Hindrance { reason, message })) = first_untested {
+        let count = format!("{} of {} targets", untested.len(), targets.len());
+        (
+            Phase::Inconclusive,
+            (*reason).into(),
+            format!("{count} could not be tested, such as {node}: {message}"),
+        )
+    } else if are_well {
+        (Phase::Passed, "NoFindings".into(), "every target was tested, and no finding blames one".into())
+    } else {
+        let why =
+            judgement.notes.first().map_or("no target was shown to be well or at fault", String::as_str);
+        (Phase::Inconclusive, "TooLittleEvidence".into(), why.into())
+    }
+}
+
+/// For a run that has ended: each Event's type, reason and note.
+pub(super) fn events(status: &Status) -> Vec<(&'static str, String, &str)> {
+    let findings = status.findings.iter().take(MOST_EVENTS);
+    let findings = findings.map(|finding| ("Warning", finding.kind.to_string(), finding.message.as_str()));
+    let verdict = status.phase.zip(status.conditions.first()).filter(|(phase, _)| *phase != Phase::Failed);
+    let verdict = verdict.map(|(phase, why)| {
+        (
+            if phase == Phase::Passed { "Normal" } else { "Warning" },
+            format!("{phase:?}"),
+            why.message.as_str(),
+        )
+    });
+    findings.chain(verdict).collect()
+}
