@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 
 use ncclscope_journal::{self as journal, Communicator, ConnectionState, Record};
+use ncclscope_metrics::{Labels, Page};
 use ncclscope_model::observation::{Cursor, Hardware, LocalRank, Reply, Request};
+use ncclscope_model::timing::quantile;
 use ncclscope_model::{BlindSpot, BlindSpots};
 
 use crate::SECOND;
 use crate::gated::Gated;
 use crate::kept::KeptSteps;
-use crate::metrics::Metrics;
+use crate::metrics::{MetricSettings, Metrics};
 use crate::operations::{OperationSummary, Span, Summaries};
 use crate::rank::Rank;
 use crate::rounds::Now;
@@ -98,8 +100,9 @@ impl Agent {
         if self.processes.len() != before {
             self.roster_changed_in = now.round;
         }
+        self.metrics.advance(now, self.processes.values().flat_map(|it| &it.ranks).map(|rank| rank.label));
         for rank in self.processes.values_mut().flat_map(|process| &mut process.ranks) {
-            rank.settle(now, &mut self.summaries, &self.metrics);
+            rank.settle(now, &mut self.summaries, &mut self.metrics);
         }
         self.kept.expire(now);
         self.gated.advance(now);
@@ -120,7 +123,7 @@ impl Agent {
         let Some(process) = self.processes.get_mut(&process) else { return };
         process.exited_at = Some(self.now.nanos);
         for rank in &mut process.ranks {
-            rank.exit(self.now, &mut self.summaries, &self.metrics);
+            rank.exit(self.now, &mut self.summaries, &mut self.metrics);
         }
         self.roster_changed_in = self.now.round;
         self.count_processes();
@@ -144,6 +147,9 @@ impl Agent {
                 self.kept.offer(self.now, carrier.id, &step);
                 if carrier.hardware.uses_rdma {
                     self.gated.offer(carrier.id, carrier.nic, &step);
+                }
+                if self.metrics.wants_steps() {
+                    carrier.count_step(&step, &mut self.metrics);
                 }
             }
             Record::Joined(communicator) => self.join(id, &communicator),
@@ -187,7 +193,7 @@ impl Agent {
                 .for_each(|its| its.push(state));
         }
         for (rank, states) in process.ranks.iter_mut().zip(by_carrier) {
-            rank.update_connections(states, &self.metrics);
+            rank.update_connections(states, &mut self.metrics);
         }
     }
 
@@ -255,9 +261,20 @@ impl Agent {
         self.summaries.list()
     }
 
-    /// The metrics, as OpenMetrics text.
+    /// The metrics, in Prometheus's text format.
     pub fn metrics(&self) -> String {
-        self.metrics.encode()
+        self.page(&Labels::default()).to_string()
+    }
+
+    /// The metrics, each series with these labels too. If they name a node, a rank's series name that rank's own.
+    pub fn page(&self, labels: &Labels) -> Page {
+        let running = self.processes.values().filter(|it| it.exited_at.is_none()).flat_map(|it| &it.ranks);
+        let mut steps: Vec<_> = running.filter_map(|rank| Some(rank.operations.period()? as f64)).collect();
+        self.metrics.page(labels, quantile(&mut steps, 0.5), self.blind_spots)
+    }
+
+    pub(crate) fn configure_metrics(&mut self, settings: MetricSettings) {
+        self.metrics.settings = settings;
     }
 
     /// A sentence for each reason why some process has gone unrecorded.
@@ -269,7 +286,6 @@ impl Agent {
         self.lasting_blind_spots.insert(reason);
         if self.blind_spots.insert(reason) {
             tracing::warn!("{reason}");
-            self.metrics.blind_spot(reason);
         }
     }
 
@@ -281,6 +297,7 @@ impl Agent {
             ranks.len() - 1
         });
         ranks[seat].join(communicator);
+        self.metrics.joined(ranks[seat].label, facts, communicator);
         if self.keeps_spans {
             ranks[seat].operations.spans.get_or_insert_default();
         }
@@ -291,7 +308,7 @@ impl Agent {
         self.processes.values().flat_map(|process| &process.ranks)
     }
 
-    fn count_processes(&self) {
+    fn count_processes(&mut self) {
         self.metrics.processes(self.processes.values().filter(|process| process.exited_at.is_none()).count());
     }
 }

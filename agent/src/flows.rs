@@ -26,23 +26,21 @@ pub(crate) struct Flows {
 }
 
 impl Flows {
-    /// Returns the bytes sent and received since the last update.
+    /// `count` is given the bytes that each connection has carried since the last update.
     pub(crate) fn update(
         &mut self,
         mut states: Vec<ConnectionState>,
         is_current: impl Fn(u64) -> bool,
-    ) -> (u64, u64) {
-        let (mut sent, mut received) = (0_u64, 0_u64);
+        mut count: impl FnMut(&ConnectionState, u64),
+    ) {
         for state in &states {
-            let total = if state.connection.route.sends { &mut sent } else { &mut received };
             let counted = self.counted_bytes.get(&state.connection).copied().unwrap_or(0);
-            *total = total.saturating_add(state.bytes.saturating_sub(counted));
+            count(state, state.bytes.saturating_sub(counted));
         }
         self.counted_bytes = states.iter().map(|state| (state.connection, state.bytes)).collect();
         states.retain(|state| state.begun > 0 || state.is_held);
         states.retain(|state| is_current(state.connection.origin.communicator));
         self.current = states;
-        (sent, received)
     }
 
     pub(crate) fn report(

@@ -11,6 +11,7 @@ use tracing::warn;
 
 use crate::SECOND;
 use crate::agent::{Agent, ProcessId};
+use crate::metrics::MetricSettings;
 use crate::nics::Devices;
 use crate::operations::Span;
 use crate::switch;
@@ -45,6 +46,11 @@ impl Folder {
             described_at: None,
             is_switched_off: false,
         }
+    }
+
+    /// Says what its metrics are to include. Call it before anything is read.
+    pub fn configure_metrics(&mut self, settings: MetricSettings) {
+        self.agent.configure_metrics(settings);
     }
 
     /// What has been read so far.

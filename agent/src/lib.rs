@@ -1,13 +1,14 @@
 //! The agent: a pod's journals become observations for the collector, and metrics.
 //!
 //! [`Agent`] is pure: it is given records and the time. [`Folder`] feeds it from files, and [`serve`]
-//! answers for it over HTTP.
+//! answers for it over HTTP. An [`Exporter`] sends its metrics elsewhere.
 
 #![forbid(unsafe_code)]
 
 mod agent;
 mod audience;
 mod crowding;
+mod export;
 mod flows;
 mod folder;
 mod gated;
@@ -23,9 +24,11 @@ mod switch;
 
 pub use agent::{Agent, ProcessId};
 pub use audience::Audience;
+pub use export::{Collector, Exporter};
 pub use folder::{Folder, READ_EVERY};
+pub use metrics::{MetricSettings, Regression};
 pub use operations::{OperationSummary, Span};
-pub use server::{serve, serve_to};
+pub use server::{Sidecar, serve, serve_to};
 
 const MILLISECOND: i64 = 1_000_000;
 const SECOND: i64 = 1_000_000_000;

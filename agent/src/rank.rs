@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use crate::SECOND;
 use crate::flows::Flows;
 use crate::gated::{SharedNic, Timings};
-use crate::metrics::Metrics;
+use crate::metrics::{Metrics, Team};
 use crate::operations::{Operations, Shape, Span, Summaries};
 use crate::rounds::Now;
 
@@ -22,7 +22,7 @@ pub(crate) struct Rank {
     pub(crate) nic: SharedNic,
     pub(crate) operations: Operations,
     /// Its number in metrics: the launcher's, else its rank in its first communicator.
-    label: u32,
+    pub(crate) label: u32,
     has_exited: bool,
     seats: FxHashMap<u64, Seat>,
     flows: Flows,
@@ -32,6 +32,7 @@ pub(crate) struct Rank {
 struct Seat {
     member: journal::Member,
     shape: Shape,
+    team: Team,
     left_at: Option<i64>,
 }
 
@@ -74,12 +75,14 @@ impl Rank {
                 .is_none_or(|seat| seat.member == communicator.member)
     }
 
-    pub(crate) fn join(&mut self, &Communicator { member, ranks, nodes, ref gpu, .. }: &Communicator) {
+    pub(crate) fn join(&mut self, communicator: &Communicator) {
+        let &Communicator { member, ranks, nodes, ref gpu, .. } = communicator;
         if let Some(gpu) = gpu {
             self.hardware.gpu = Some(gpu.bus_id.clone());
             self.hardware.gpu_uuid = Some(gpu.uuid.clone());
         }
-        self.seats.insert(member.communicator, Seat { member, shape: Shape { ranks, nodes }, left_at: None });
+        let (shape, team) = (Shape { ranks, nodes }, Team::of(communicator));
+        self.seats.insert(member.communicator, Seat { member, shape, team, left_at: None });
     }
 
     pub(crate) fn leave(&mut self, member: journal::Member, now: Now) {
@@ -87,18 +90,20 @@ impl Rank {
         self.operations.abandon(|operation| operation.member == member);
     }
 
-    pub(crate) fn exit(&mut self, now: Now, summaries: &mut Summaries, metrics: &Metrics) {
+    pub(crate) fn exit(&mut self, now: Now, summaries: &mut Summaries, metrics: &mut Metrics) {
         self.has_exited = true;
         self.operations.abandon(|_| true);
         self.settle(now, summaries, metrics);
     }
 
-    pub(crate) fn settle(&mut self, now: Now, summaries: &mut Summaries, metrics: &Metrics) {
+    pub(crate) fn settle(&mut self, now: Now, summaries: &mut Summaries, metrics: &mut Metrics) {
         let Self { operations, seats, label, .. } = self;
         let shape_of = |member: journal::Member| seats.get(&member.communicator).map(|seat| seat.shape);
         operations.settle(now, shape_of, |done| {
             summaries.add(&done);
-            metrics.operation(*label, &done);
+            if let Some(seat) = seats.get(&done.particulars.communicator) {
+                metrics.operation(*label, &seat.team, &done);
+            }
         });
         for (_, seat) in
             seats.extract_if(|_, seat| seat.left_at.is_some_and(|at| now.age_of(at) > LEFT_STAYS_FOR))
@@ -107,10 +112,15 @@ impl Rank {
         }
     }
 
-    pub(crate) fn update_connections(&mut self, states: Vec<ConnectionState>, metrics: &Metrics) {
-        let (sent, received) =
-            self.flows.update(states, |communicator| self.seats.contains_key(&communicator));
-        metrics.network(self.label, sent, received);
+    pub(crate) fn update_connections(&mut self, states: Vec<ConnectionState>, metrics: &mut Metrics) {
+        let is_current = |communicator| self.seats.contains_key(&communicator);
+        self.flows.update(states, is_current, |state, bytes| metrics.network(self.label, state, bytes));
+    }
+
+    pub(crate) fn count_step(&self, step: &journal::Step, metrics: &mut Metrics) {
+        if let Some(seat) = self.seats.get(&step.connection.origin.communicator) {
+            metrics.step(self.label, &seat.team, step);
+        }
     }
 
     pub(crate) fn take_spans(&mut self) -> impl Iterator<Item = Span> {

@@ -16,6 +16,7 @@ use axum::routing::{get, post};
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
+use ncclscope_metrics::{CONTENT_TYPE, Labels, Page};
 use ncclscope_model::{MAX_REPLY_BYTES, MAX_REQUEST_BYTES, OBSERVATIONS_PATH, Reply, Request};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
@@ -23,8 +24,8 @@ use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until, tim
 use tracing::{info, warn};
 
 use crate::audience::{Admission, Audience, Standing};
+use crate::export::Exporter;
 use crate::folder::{Folder, READ_EVERY};
-use crate::metrics;
 use crate::seats::{Seat, Seats};
 
 /// The kubelet may leave a sidecar only two seconds.
@@ -34,8 +35,25 @@ const MOST_HEADER_BYTES: usize = 32 << 10;
 /// Anyone may scrape, so scrapes together get at most one part in so many of our time.
 const SCRAPES_SHARE: u32 = 10;
 
+/// An agent with its outputs.
+pub struct Sidecar {
+    /// Who may have observations.
+    pub audience: Audience,
+    /// The journals.
+    pub folder: Folder,
+    /// Where it answers the collector and Prometheus.
+    pub address: Option<SocketAddr>,
+    /// The labels of what is scraped there. In a cluster the scraper knows the job, and adds its labels.
+    pub scraped_labels: Labels,
+    /// Its other outputs.
+    pub exporter: Exporter,
+}
+
 struct Shared {
     folder: Mutex<Folder>,
+    scraped_labels: Labels,
+    /// Until it has sent its last page.
+    exporter: Mutex<Option<Exporter>>,
     audience: Audience,
     collected: Notify,
     next_scrape: tokio::sync::Mutex<Instant>,
@@ -52,6 +70,16 @@ impl Shared {
     fn folder(&self) -> MutexGuard<'_, Folder> {
         self.folder.lock().unwrap_or_else(PoisonError::into_inner)
     }
+
+    fn exporter(&self) -> MutexGuard<'_, Option<Exporter>> {
+        self.exporter.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn page(&self, labels: &Labels) -> Page {
+        let mut folder = self.folder();
+        folder.read_with_totals();
+        folder.agent().page(labels)
+    }
 }
 
 /// [`serve_to`] anyone.
@@ -59,29 +87,49 @@ pub async fn serve(folder: Folder, address: SocketAddr, stop: impl Future<Output
     serve_to(Audience::Anyone, folder, address, stop).await;
 }
 
-/// Serves until `stop`, and then a little longer if that lets the collector fetch the job's last seconds.
+/// [`Sidecar::serve`] with no other output.
 pub async fn serve_to(
     audience: Audience,
     folder: Folder,
     address: SocketAddr,
     stop: impl Future<Output = ()>,
 ) {
-    let shared = Arc::new(Shared {
-        folder: Mutex::new(folder),
-        audience,
-        collected: Notify::new(),
-        next_scrape: Instant::now().into(),
-    });
-    let reading = tokio::spawn(keep_reading(shared.clone()));
-    let answering = tokio::spawn(answer(shared.clone(), address));
-    stop.await;
-    info!("stopping after one last collection");
-    if timeout(LAST_COLLECTION_WITHIN, shared.collected.notified()).await.is_ok() {
-        // The reply is made, and still has to be sent.
-        sleep(Duration::from_millis(100)).await;
+    let exporter = Exporter::new(Labels::default(), Duration::ZERO);
+    Sidecar { audience, folder, address: Some(address), scraped_labels: Labels::default(), exporter }
+        .serve(stop)
+        .await;
+}
+
+impl Sidecar {
+    /// Serves until `stop`, and then a little longer if that lets the job's last seconds get out.
+    pub async fn serve(self, stop: impl Future<Output = ()>) {
+        let Self { audience, folder, address, scraped_labels, exporter } = self;
+        let shared = Arc::new(Shared {
+            folder: Mutex::new(folder),
+            scraped_labels,
+            exporter: Mutex::new(Some(exporter)),
+            audience,
+            collected: Notify::new(),
+            next_scrape: Instant::now().into(),
+        });
+        let reading = tokio::spawn(keep_reading(shared.clone()));
+        let answering = address.map(|address| tokio::spawn(answer(shared.clone(), address)));
+        stop.await;
+        info!("stopping after one last collection");
+        let (exporter, source) = (shared.exporter().take(), shared.clone());
+        let exporting = tokio::task::spawn_blocking(move || {
+            exporter
+                .into_iter()
+                .for_each(|it| it.finish(LAST_COLLECTION_WITHIN, |labels| source.page(labels)));
+        });
+        if address.is_some() && timeout(LAST_COLLECTION_WITHIN, shared.collected.notified()).await.is_ok() {
+            // The reply is made, and still has to be sent.
+            sleep(Duration::from_millis(100)).await;
+        }
+        let _ = exporting.await;
+        reading.abort();
+        answering.iter().for_each(|task| task.abort());
     }
-    reading.abort();
-    answering.abort();
 }
 
 async fn keep_reading(shared: Arc<Shared>) {
@@ -90,6 +138,7 @@ async fn keep_reading(shared: Arc<Shared>) {
     loop {
         ticks.tick().await;
         shared.folder().read();
+        shared.exporter().iter_mut().for_each(|exporter| exporter.offer(|labels| shared.page(labels)));
     }
 }
 
@@ -111,6 +160,10 @@ async fn converse(stream: TcpStream, visit: Visit) {
         .route("/metrics", get(scrape))
         .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
         .with_state(Arc::new(visit));
+    speak_http(stream, routes).await;
+}
+
+pub(crate) async fn speak_http(stream: TcpStream, routes: Router) {
     let mut http = http1::Builder::new();
     http.max_buf_size(MOST_HEADER_BYTES);
     // What goes wrong on a connection is for its other end to report.
@@ -172,11 +225,12 @@ fn encode_within(most_bytes: usize, mut reply: Reply) -> Option<Vec<u8>> {
 async fn scrape(State(visit): State<Arc<Visit>>) -> impl IntoResponse {
     let mut next_scrape = visit.shared.next_scrape.lock().await;
     sleep_until(*next_scrape).await;
-    let (began, mut folder) = (Instant::now(), visit.shared.folder());
-    folder.read_with_totals();
-    let page = folder.agent().metrics();
+    let (began, Shared { scraped_labels, .. }) = (Instant::now(), &*visit.shared);
+    let mut page = visit.shared.page(scraped_labels);
+    visit.shared.exporter().iter().for_each(|exporter| exporter.write_failures(&mut page, scraped_labels));
+    let page = page.to_string();
     *next_scrape = began + began.elapsed() * SCRAPES_SHARE;
-    ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], page)
+    ([(header::CONTENT_TYPE, CONTENT_TYPE)], page)
 }
 
 #[cfg(test)]

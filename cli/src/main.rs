@@ -6,6 +6,7 @@ mod agent;
 mod duration;
 mod inject;
 mod operator;
+mod outputs;
 mod plugin;
 mod report;
 mod run;

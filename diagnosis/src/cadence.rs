@@ -36,13 +36,22 @@ impl Cadence {
         }
     }
 
-    /// A sentence on how steps have grown since that time, if they have, and were seen before it.
-    pub(crate) fn cost_since(&self, since: Nanos) -> Option<String> {
+    /// A step's length now.
+    pub(crate) fn period(&self) -> Option<f64> {
+        quantile(&mut Vec::from(self.latest.clone()), 0.5)
+    }
+
+    /// A step's length before that time and now, if it has grown.
+    pub(crate) fn growth_since(&self, since: Nanos) -> Option<(f64, f64)> {
         let mut earlier: Vec<_> =
             self.usual.iter().filter(|&&(at, _)| at < since).map(|&(_, it)| it).collect();
         let before = quantile(&mut earlier, 0.5).filter(|_| earlier.len() >= LEAST_NOTES)?;
-        let now =
-            quantile(&mut Vec::from(self.latest.clone()), 0.5).filter(|&now| now > before * NOTICEABLE)?;
+        self.period().filter(|&now| now > before * NOTICEABLE).map(|now| (before, now))
+    }
+
+    /// A sentence on that growth.
+    pub(crate) fn cost_since(&self, since: Nanos) -> Option<String> {
+        let (before, now) = self.growth_since(since)?;
         Some(format!(
             " A step takes {}, up from {}, so the job loses about {:.0}% of its time.",
             words::time(now as Nanos),

@@ -194,6 +194,18 @@ impl Diagnosis {
         self.ledger.findings()
     }
 
+    /// The share of its time, from 0 to 1, that the job loses while this finding is open. It is 0 where that
+    /// cannot be told, as for a link that was slow from the start.
+    pub fn lost_share(&self, finding: &Finding) -> f64 {
+        let since = self.epoch.map_or(0, |epoch| finding.since.duration_since(epoch).as_nanos() as Nanos);
+        let share = match (finding.kind, finding.delay_seconds) {
+            (FindingKind::Hang | FindingKind::StalledLink, _) => Some(1.0),
+            (_, Some(delay)) => self.cadence.period().map(|period| delay * 1e9 / period.max(1.0)),
+            (_, None) => self.cadence.growth_since(since).map(|(before, now)| 1.0 - before / now),
+        };
+        share.unwrap_or(0.0).min(1.0)
+    }
+
     /// Advice that blames no place.
     pub fn notes(&self) -> Vec<String> {
         let silent = self.concluded_at.map_or(0, |now| self.agents.silent(now));

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::collect::Outlook;
+use crate::metrics::Census;
 use crate::profile::Run;
 use crate::provision::discovery::Target;
 
@@ -13,6 +14,7 @@ pub(crate) struct Posting {
     pub namespace: String,
     pub targets: Vec<Target>,
     pub jobs: Vec<(Run, Arc<Outlook>)>,
+    pub census: Census,
 }
 
 #[derive(Debug, Default)]

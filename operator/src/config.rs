@@ -18,6 +18,9 @@ pub struct Config {
     /// The name of its Service, Secret, Lease and MutatingWebhookConfiguration
     #[arg(long, default_value = "ncclscope")]
     pub(crate) name: String,
+    /// The value of the label `cluster` on jobs' series [default: they have none]
+    #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
+    pub(crate) cluster_name: String,
     /// Its pod's name, which the Lease shows while it leads
     #[arg(long, env = "POD_NAME", default_value = "ncclscope")]
     pub(crate) pod_name: String,

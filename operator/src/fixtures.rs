@@ -35,7 +35,12 @@ pub(crate) fn injector() -> Injector {
         pull_policy: "IfNotPresent".into(),
         pull_secrets: Vec::new(),
     };
-    Injector { image, listen: Ipv4Addr::UNSPECIFIED.into(), operator_key: Some("key".into()) }
+    Injector {
+        image,
+        listen: Ipv4Addr::UNSPECIFIED.into(),
+        operator_key: Some("key".into()),
+        cluster: String::new(),
+    }
 }
 
 /// An open finding on the link from node `from` to node `to`, which should carry 2 Gbit/s.

@@ -16,7 +16,7 @@ use crate::board::Posting;
 use crate::collect::{Collectors, Means};
 use crate::job::Attempts;
 use crate::ledger::Ledger;
-use crate::metrics::OWN;
+use crate::metrics::{Census, OWN};
 use crate::mirror::Mirror;
 use crate::names::MANAGER;
 use crate::operator::Context;
@@ -140,6 +140,7 @@ impl Reconciler {
             namespace: self.namespace.clone(),
             targets: self.provisioner.targets(&survey, &failures),
             jobs: outlooks.clone().into_iter().collect(),
+            census: Census::take(&survey, &outlooks),
         });
 
         self.began.take_if(|began| began.elapsed() >= FIRST_ANSWERS || self.collectors.have_all_reported());

@@ -10,19 +10,40 @@ pub(crate) struct Done {
     pub(crate) bytes: u64,
     pub(crate) nanos: Option<i64>,
     pub(super) ranks: u32,
-    pub(super) method: Method,
+    pub(crate) method: Method,
+    pub(crate) particulars: Particulars,
+}
+
+/// What only metrics need of it.
+#[derive(Default)]
+pub(crate) struct Particulars {
+    pub(crate) communicator: u64,
+    pub(crate) ended: Option<i64>,
+    pub(crate) last_transfer: Option<i64>,
+    /// 0 if its kernel was not reported.
+    pub(crate) channels: u32,
+    /// How many messages, and their bytes.
+    pub(crate) sent: (u32, u64),
+    pub(crate) received: (u32, u64),
+    /// The first peer that it sent to.
+    pub(crate) receiver: Option<u32>,
 }
 
 /// How NCCL ran it, as far as it says.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Method {
-    pub(super) algorithm: Option<&'static str>,
-    pub(super) protocol: Option<&'static str>,
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Method {
+    pub(crate) algorithm: Option<&'static str>,
+    pub(crate) protocol: Option<&'static str>,
 }
 
 impl Done {
     /// `share` is what each rank gives or gets. NCCL reports no time for these.
-    pub(super) fn by_copy_engines(function: CopyFunction, share: u64, Shape { ranks, .. }: Shape) -> Self {
+    pub(super) fn by_copy_engines(
+        communicator: u64,
+        function: CopyFunction,
+        share: u64,
+        Shape { ranks, .. }: Shape,
+    ) -> Self {
         let function = match function {
             CopyFunction::AllGather => Function::AllGather,
             CopyFunction::AllToAll => Function::AllToAll,
@@ -37,7 +58,22 @@ impl Done {
             nanos: None,
             ranks,
             method: Method { algorithm: Some("COPY_ENGINE"), protocol: None },
+            particulars: Particulars { communicator, ..Particulars::default() },
         }
+    }
+
+    pub(crate) fn seconds(&self) -> Option<f64> {
+        self.nanos.map(|nanos| nanos as f64 / 1e9)
+    }
+
+    pub(crate) fn bus_bytes(&self) -> f64 {
+        self.bytes as f64 * self.bus_factor()
+    }
+
+    /// The call's count times its datatype's size, which is what other profilers call its size.
+    pub(crate) fn bytes_as_called(&self) -> u64 {
+        let is_in_shares = matches!(self.function, Function::AllGather | Function::ReduceScatter);
+        self.bytes / if is_in_shares { u64::from(self.ranks.max(1)) } else { 1 }
     }
 
     /// What nccl-tests multiplies the algorithm bandwidth by to get the bus bandwidth.

@@ -20,8 +20,7 @@ use rustc_hash::FxHashMap;
 use crate::rank::member;
 use crate::rounds::Now;
 use crate::{MILLISECOND, SECOND};
-pub(crate) use done::Done;
-use done::Method;
+pub(crate) use done::{Done, Method};
 use open::Open;
 use rhythm::Rhythm;
 pub use span::Span;
@@ -114,7 +113,7 @@ impl Operations {
         for (member, function, bytes) in self.copies.drain(..) {
             shape_of(member)
                 .into_iter()
-                .for_each(|shape| take(Done::by_copy_engines(function, bytes, shape)));
+                .for_each(|shape| take(Done::by_copy_engines(member.communicator, function, bytes, shape)));
         }
         let is_full = self.open.len() >= MOST_OPEN;
         let is_settled = |operation: &Operation, open: &mut Open| {
@@ -208,7 +207,13 @@ impl Operations {
                 self.rhythm.blind(began, ended);
             }
         }
-        Some(Done { function, bytes: bytes?, nanos, ranks: shape.ranks, method: Method::of(open.plan) })
+        let (method, particulars) = (Method::of(open.plan), open.particulars(operation.member.communicator));
+        Some(Done { function, bytes: bytes?, nanos, ranks: shape.ranks, method, particulars })
+    }
+
+    /// The length of a training step.
+    pub(crate) fn period(&self) -> Option<i64> {
+        self.rhythm.period()
     }
 
     /// Each unsettled operation that the rank has entered, with its function and when it began.

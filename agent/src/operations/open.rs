@@ -7,6 +7,7 @@ use ncclscope_journal::{self as journal, Algorithm, Protocol, Record};
 use ncclscope_model::Function;
 
 use super::Shape;
+use super::done::Particulars;
 
 /// A kernel may finish on data whose arrival the proxy has yet to notice.
 const ARRIVAL_LAG: i64 = 50_000;
@@ -33,6 +34,7 @@ pub(super) struct Open {
     received_bytes: u64,
     sends: u32,
     receives: u32,
+    channels: u32,
     running_kernels: i32,
     open_transfers: i32,
     kernel: Bounds<i64>,
@@ -92,6 +94,7 @@ impl Open {
             }
             Record::KernelStarted { at, gpu_nanos, .. } => {
                 self.running_kernels = self.running_kernels.saturating_add(1);
+                self.channels = self.channels.saturating_add(1);
                 self.kernel.started(at);
                 self.gpu.started(gpu_nanos);
             }
@@ -209,6 +212,19 @@ impl Open {
     /// Whether its end may be among the records that were lost then.
     pub(super) fn may_have_ended(&self, lost_at: Option<i64>) -> bool {
         lost_at.is_some_and(|at| self.last_seen <= at && self.first_seen < at)
+    }
+
+    pub(super) fn particulars(&self, communicator: u64) -> Particulars {
+        let count = |with_others: u32| with_others.saturating_add(self.sends_to_itself.into());
+        Particulars {
+            communicator,
+            ended: self.ended(),
+            last_transfer: self.last_transfer,
+            channels: self.channels,
+            sent: (count(self.sends), self.bytes),
+            received: (count(self.receives), self.received_bytes),
+            receiver: self.exchanges.iter().find(|exchange| exchange.sent > 0).map(|exchange| exchange.peer),
+        }
     }
 
     pub(super) fn has_kernel_events(&self) -> bool {

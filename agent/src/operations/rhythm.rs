@@ -133,7 +133,7 @@ impl Rhythm {
     }
 
     /// The length of a training step: the longest beat of any operation that matters.
-    fn period(&self) -> Option<i64> {
+    pub(super) fn period(&self) -> Option<i64> {
         let (overall, latest) = (self.beat.period()?, self.spans.back().map_or(i64::MIN / 2, |span| span.0));
         let least_bytes = self.kinds.values().map(|(_, bytes)| bytes).sum::<f64>() * LEAST_SHARE_OF_A_STEP;
         let heavy =

@@ -106,7 +106,7 @@ fn bandwidths_are_those_of_nccl_tests() {
         for (rate, expected) in rates.into_iter().zip([algorithm_rate, bus_rate]) {
             assert!((rate.unwrap() as f64 / expected - 1.0).abs() < 0.003, "{summary:?}");
         }
-        let exported = format!("operation=\"{}\"}} {:.1}\n", summary.function, bus_rate / 1000.0);
+        let exported = format!("operation=\"{}\"}} {}\n", summary.function, bus_rate / 1000.0);
         assert!(rank.agent.metrics().contains(&exported), "{exported}");
     }
 }
@@ -194,7 +194,7 @@ fn operations_of_which_nothing_more_is_heard_are_counted_and_make_room() {
         (0..many).for_each(|number| _ = rank.enqueues(Function::AllReduce, batch * many + number, 8));
         assert_eq!(rank.times(), [(u64::from(batch * many), None)]);
     }
-    assert!(rank.agent.metrics().contains("bus_bytes_total{rank=\"0\",operation=\"AllReduce\"} 0.0"));
+    assert!(rank.agent.metrics().contains("bus_bytes_total{rank=\"0\",operation=\"AllReduce\"} 0\n"));
 }
 
 #[test]

@@ -47,6 +47,9 @@ spec:
             - {{ print "--agent-image=" (include "ncclscope.image" .) | quote }}
             - --agent-pull-policy={{ .Values.image.pullPolicy }}
             - --mode={{ .Values.mode }}
+            {{- with .Values.clusterName }}
+            - {{ print "--cluster-name=" (replace "$" "$$" .) | quote }}
+            {{- end }}
             {{- if .Values.defaultProfile.enabled }}
             - {{ print "--default-profile=" (toJson .Values.defaultProfile.spec) | quote }}
             - {{ print "--default-profile-namespaces=" (toJson .Values.defaultProfile.namespaceSelector) | quote }}

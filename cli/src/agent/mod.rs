@@ -9,10 +9,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use ncclscope_agent::{Audience, Folder};
+use ncclscope_agent::{Audience, Exporter, Folder, Sidecar};
+use ncclscope_metrics::Labels;
 use ncclscope_model::proof::{KEY_VARIABLE, POD_UID_VARIABLE};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::outputs::{self, Plan};
 use crate::{log_to_stderr, plugin, say, single_thread_runtime};
 
 #[derive(clap::Subcommand)]
@@ -33,8 +35,8 @@ pub(crate) enum Command {
         #[arg(long)]
         dir: PathBuf,
         /// The address to answer on
-        #[arg(long, value_name = "ADDR")]
-        listen: SocketAddr,
+        #[arg(long, value_name = "ADDR", required_unless_present_any = ["textfile", "otlp"])]
+        listen: Option<SocketAddr>,
         /// Give observations only to the operator that has this public key [default: to anyone]
         #[arg(long, value_name = "KEY", env = KEY_VARIABLE)]
         operator_key: Option<String>,
@@ -43,6 +45,8 @@ pub(crate) enum Command {
         pod_uid: Option<String>,
         #[arg(long, hide = true, env = supervisor::VARIABLE)]
         supervisor_pid: Option<u32>,
+        #[command(flatten)]
+        outputs: Box<outputs::Flags>,
     },
 }
 
@@ -55,13 +59,18 @@ pub(crate) fn run(command: Command) -> Result<()> {
             let (this, target) = (std::env::current_exe()?, dir.join("ncclscope"));
             copy_whole(&this, &dir, &target).with_context(|| format!("cannot write {}", target.display()))?;
         }
-        Command::Serve { dir, listen, operator_key, pod_uid, supervisor_pid } => {
+        Command::Serve { dir, listen, operator_key, pod_uid, supervisor_pid, outputs } => {
             log_to_stderr(tracing::Level::INFO);
             let Some(supervisor_pid) = supervisor_pid else { return supervisor::supervise() };
             supervisor::die_with(supervisor_pid)?;
             memory::stay_below_the_limit();
             let operator = |key| Audience::Operator { key, pod_uid: pod_uid.unwrap_or_default() };
-            serve(operator_key.map_or(Audience::Anyone, operator), Folder::new(dir), listen)?;
+            serve(sidecar(
+                operator_key.map_or(Audience::Anyone, operator),
+                Folder::new(dir),
+                listen,
+                *outputs,
+            ))?;
         }
     }
     Ok(())
@@ -90,7 +99,26 @@ fn copy_whole(library: &Path, volume: &Path, target: &Path) -> std::io::Result<(
     Ok(())
 }
 
-fn serve(audience: Audience, folder: Folder, address: SocketAddr) -> Result<()> {
+/// An output that cannot be had is done without, since findings do not depend on it.
+fn sidecar(
+    audience: Audience,
+    mut folder: Folder,
+    address: Option<SocketAddr>,
+    flags: outputs::Flags,
+) -> Sidecar {
+    let mut plan = Plan::new(flags, "unknown", true);
+    folder.configure_metrics(plan.settings.clone());
+    let mut exporter = Exporter::new(plan.labels.clone(), plan.settings.interval);
+    if let Err(error) = plan.start(&mut exporter) {
+        tracing::warn!("{error:#}");
+    }
+    plan.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    let cluster = Labels::default().with(plan.settings.cluster.map(|name| ("cluster", name)));
+    let scraped_labels = if plan.is_on_its_own { plan.labels } else { cluster };
+    Sidecar { audience, folder, address, scraped_labels, exporter }
+}
+
+fn serve(sidecar: Sidecar) -> Result<()> {
     single_thread_runtime()?.block_on(async {
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -100,7 +128,7 @@ fn serve(audience: Audience, folder: Folder, address: SocketAddr) -> Result<()> 
                 _ = interrupt.recv() => {}
             }
         };
-        ncclscope_agent::serve_to(audience, folder, address, stop).await;
+        sidecar.serve(stop).await;
         Ok(())
     })
 }

@@ -6,6 +6,7 @@
 mod job;
 mod journals;
 mod monitor;
+mod outputs;
 mod reporter;
 
 use std::ffi::OsString;
@@ -21,6 +22,7 @@ use ncclscope_report::words::count;
 use crate::report::ReportFile;
 use crate::{duration, log_to_stderr, plugin, say};
 use monitor::Monitor;
+use outputs::Outputs;
 use reporter::Reporter;
 
 #[derive(clap::Args)]
@@ -37,18 +39,24 @@ pub(crate) struct Arguments {
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
+    #[command(flatten)]
+    outputs: outputs::Flags,
 }
 
-pub(crate) fn run(Arguments { report, slow_for, stall_after, command }: Arguments) -> Result<ExitCode> {
+pub(crate) fn run(
+    Arguments { report, slow_for, stall_after, command, outputs }: Arguments,
+) -> Result<ExitCode> {
     log_to_stderr(tracing::Level::WARN);
     let report_file = report.map(|path| ReportFile::prepare("--report", path)).transpose()?;
     let plugin = plugin::find()?;
+    let outputs = Outputs::start(outputs, &command)?;
     let journals = journals::make_folder()?;
     let reporter = report_file.map(|file| Reporter::start(file, &command)).transpose()?;
     let monitor = Monitor::start(
         journals.path(),
         Settings { slow_for, late_for: slow_for, stall_after, ..Settings::default() },
         reporter.as_ref().map(Reporter::observer),
+        outputs,
     )?;
 
     let status = match job::run(&command, &plugin, journals.path())? {

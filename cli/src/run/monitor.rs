@@ -13,6 +13,7 @@ use ncclscope_diagnosis::{COLLECT_EVERY, Diagnosis, Settings, Source};
 use ncclscope_model::FindingKind;
 use ncclscope_report::Report;
 
+use super::outputs::Outputs;
 use super::reporter::{Observer, report_so_far};
 use crate::say;
 
@@ -25,9 +26,15 @@ pub(super) struct Monitor {
 }
 
 impl Monitor {
-    pub(super) fn start(journals: &Path, settings: Settings, observer: Option<Observer>) -> Result<Self> {
+    pub(super) fn start(
+        journals: &Path,
+        settings: Settings,
+        observer: Option<Observer>,
+        outputs: Outputs,
+    ) -> Result<Self> {
         let (stop, stopped) = mpsc::channel();
-        let folder = Folder::new(journals);
+        let mut folder = Folder::new(journals);
+        folder.configure_metrics(outputs.settings.clone());
         let thread = thread::Builder::new().name("monitor".into()).spawn(move || {
             let started = (Timestamp::now(), Instant::now());
             Collector {
@@ -36,6 +43,7 @@ impl Monitor {
                 started,
                 shown: BTreeMap::new(),
                 observer,
+                outputs,
             }
             .run(&stopped)
         })?;
@@ -56,6 +64,7 @@ struct Collector {
     /// By id, the kind of each finding as last shown, and whether it was open.
     shown: BTreeMap<String, (FindingKind, bool)>,
     observer: Option<Observer>,
+    outputs: Outputs,
 }
 
 impl Collector {
@@ -76,6 +85,8 @@ impl Collector {
             thread::sleep(LAST_ROUND_AFTER);
             self.round();
         }
+        let now = self.now();
+        self.outputs.finish(self.folder.agent(), &self.diagnosis, now);
         report_so_far(self.folder.agent(), &self.diagnosis)
     }
 
@@ -89,6 +100,7 @@ impl Collector {
         self.diagnosis.absorb(&source, asked_at, answered_at, reply);
         self.diagnosis.conclude(self.now());
         self.show_changes();
+        self.outputs.round(self.folder.agent(), &self.diagnosis, self.now());
         self.observer.iter_mut().for_each(|observer| observer.round(self.folder.agent(), &self.diagnosis));
     }
 

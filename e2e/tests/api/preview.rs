@@ -4,6 +4,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use ncclscope_e2e::{Run, built, in_checkout};
+use ncclscope_model::proof::{KEY_VARIABLE, POD_UID_VARIABLE};
 use serde_json::{Value, json};
 
 use crate::installation::shared;
@@ -66,7 +67,8 @@ fn it_prints_what_the_webhook_makes() -> Result<()> {
         assert_eq!(printed["metadata"][marks], by_webhook["metadata"][marks]);
     }
     // Only the operator has its key to give.
-    by_webhook["spec"]["initContainers"][1].as_object_mut().unwrap().remove("env");
+    let variables = by_webhook["spec"]["initContainers"][1]["env"].as_array_mut().unwrap();
+    variables.retain(|it| it["name"] != KEY_VARIABLE && it["name"] != POD_UID_VARIABLE);
     assert_eq!(tenant.try_out(&opted_out)?["spec"], by_webhook["spec"]);
 
     let job = inject(&[], &std::fs::read_to_string(in_checkout("e2e/manifests/job.yaml"))?)?;

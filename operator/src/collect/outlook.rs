@@ -5,13 +5,12 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use ncclscope_diagnosis::Baselines;
-use ncclscope_model::{BlindSpot, Finding, Link};
+use ncclscope_metrics::{LinkTable, Tally};
+use ncclscope_model::{BlindSpot, Finding, Link, Pipeline};
 
 use crate::names::clip;
 use crate::profile::{Coverage, Run};
 
-/// A thousand ranks can have a million links.
-const MOST_LINKS: usize = 256;
 const MOST_NOTES: usize = 4;
 const LONGEST_NOTE: usize = 512;
 
@@ -29,6 +28,7 @@ pub(crate) struct Outlook {
     pub whereabouts: Vec<String>,
     pub baselines: Option<Arc<Baselines>>,
     pub figures: Arc<Figures>,
+    pub tally: Tally,
     /// By pod UID. A pod that has only just been tried has none.
     pub contacts: BTreeMap<String, Contact>,
 }
@@ -57,11 +57,15 @@ pub(crate) enum Contact {
     Unreachable,
 }
 
+impl Contact {
+    pub(crate) fn has_ranks(self) -> bool {
+        matches!(self, Self::Reporting | Self::Blind { has_ranks: true, .. })
+    }
+}
+
 impl Outlook {
     pub(crate) fn has_data(&self) -> bool {
-        self.contacts
-            .values()
-            .any(|contact| matches!(contact, Contact::Reporting | Contact::Blind { has_ranks: true, .. }))
+        self.contacts.values().any(|contact| contact.has_ranks())
     }
 }
 
@@ -69,19 +73,15 @@ impl Outlook {
 #[derive(Debug, Default)]
 pub(crate) struct Figures {
     pub coverage: Coverage,
-    /// Measured links, the slowest first.
-    pub slowest: Vec<Link>,
+    pub links: LinkTable,
+    pub pipeline: Option<Pipeline>,
 }
 
 impl Figures {
-    pub(crate) fn new(mut links: Vec<Link>, notes: &[String]) -> Self {
-        let all = links.len();
-        links.retain(|link| link.bits_per_second.is_some());
+    pub(crate) fn new(links: Vec<Link>, notes: &[String]) -> Self {
+        let unmeasured_links = links.iter().filter(|link| link.bits_per_second.is_none()).count();
         let notes = notes.iter().take(MOST_NOTES).map(|note| clip(note, LONGEST_NOTE).into()).collect();
-        let coverage = Coverage { links: all, unmeasured_links: all - links.len(), notes };
-        links.sort_by_key(|link| link.bits_per_second);
-        links.truncate(MOST_LINKS);
-        links.shrink_to_fit();
-        Self { coverage, slowest: links }
+        let coverage = Coverage { links: links.len(), unmeasured_links, notes };
+        Self { coverage, links: LinkTable::new(links), pipeline: None }
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use ncclscope_diagnosis::{Baselines, COLLECT_EVERY, Diagnosis, NodeFacts, Settings, Source};
+use ncclscope_metrics::Tally;
 use ncclscope_model::{Finding, Reply, Request};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
@@ -84,6 +85,7 @@ struct Rounds {
     exchanges: JoinSet<(Line, anyhow::Result<Answer>)>,
     turns: Arc<Semaphore>,
     figures: Arc<Figures>,
+    tally: Tally,
     baselines: Option<Arc<Baselines>>,
     /// When they were made, and how many ranks and open findings there were.
     figured: (Instant, (usize, usize)),
@@ -115,6 +117,7 @@ impl Rounds {
             exchanges: JoinSet::new(),
             turns: Arc::new(Semaphore::new(MOST_EXCHANGES)),
             figures: Arc::default(),
+            tally: Tally::default(),
             figured: (Instant::now(), (0, 0)),
         }
     }
@@ -192,10 +195,12 @@ impl Rounds {
         let began = Instant::now();
         self.diagnosis.conclude(self.means.clock.now());
         let (ranks, findings) = (self.diagnosis.ranks(), self.diagnosis.findings());
+        self.tally.count(self.means.clock.now(), ranks, &findings, |it| self.diagnosis.lost_share(it));
         // News has the status written at once, and the figures beside it should be as fresh.
         let news = (ranks, findings.iter().filter(|finding| finding.is_open()).count());
         if self.figured.0.elapsed() >= figures_every || self.figured.1 != news {
-            self.figures = Arc::new(Figures::new(self.diagnosis.links(), &self.diagnosis.notes()));
+            let figures = Figures::new(self.diagnosis.links(), &self.diagnosis.notes());
+            self.figures = Arc::new(Figures { pipeline: self.diagnosis.pipeline(), ..figures });
             self.baselines =
                 Some(self.diagnosis.baselines()).filter(|it| *it != Baselines::default()).map(Arc::new);
             self.figured = (Instant::now(), news);
@@ -211,6 +216,7 @@ impl Rounds {
             whereabouts: self.diagnosis.whereabouts(),
             baselines: self.baselines.clone(),
             figures: self.figures.clone(),
+            tally: self.tally.clone(),
             contacts: self
                 .peers
                 .iter()

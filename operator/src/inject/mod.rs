@@ -9,6 +9,7 @@ mod field_faults;
 mod loading;
 mod mesh;
 mod obstacle;
+mod outputs;
 mod patch;
 mod pause;
 #[cfg(test)]
@@ -46,6 +47,8 @@ pub(crate) struct Injector {
     pub listen: IpAddr,
     /// The public key of the operator, to which alone agents give their observations. With none, anyone may ask.
     pub operator_key: Option<String>,
+    /// Empty unless the installer has named it.
+    pub cluster: String,
 }
 
 /// A pod that is about to be created.
@@ -173,7 +176,9 @@ impl Injector {
         match position(AGENT_CONTAINER) {
             None => {
                 let port = containers::free_port(pod, seed).ok_or(anyhow::anyhow!("no port is free"))?;
-                additions.append(&["spec", "initContainers"], template.agent(pod, self.listen, port))?;
+                let mut agent = template.agent(pod, self.listen, port);
+                agent["env"] = outputs::variables(spec, &Run::of(pod), &self.cluster).into();
+                additions.append(&["spec", "initContainers"], agent)?;
                 let annotations = ["metadata", "annotations"];
                 additions.set(&annotations, AGENT_PORT_ANNOTATION, json!(port.to_string()))?;
                 additions.set(&annotations, PULL_ANNOTATION, json!(pause::pull_settings(&self.image)))?;

@@ -55,6 +55,7 @@ impl Preview {
             image: Image::named(image)?,
             listen: Ipv4Addr::UNSPECIFIED.into(),
             operator_key: None,
+            cluster: String::new(),
         };
         Ok(Self { injector, profiles: vec![profiles::default()], notes: Vec::new() })
     }

@@ -3,6 +3,7 @@
 mod check;
 mod detection;
 mod mode;
+mod outputs;
 mod overlap;
 mod pause;
 mod period;

@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::detection::Detection;
 use super::mode::Mode;
+use super::outputs::{Compatibility, Otlp};
 use super::period::Period;
 use super::resources::Resources;
 use super::selector::Selector;
@@ -75,6 +76,8 @@ pub(crate) struct Spec {
     pub grafana: Grafana,
     /// Where new pods are scheduled.
     pub placement: Placement,
+    /// A collector that the agents push their metrics to. It applies to pods created from now on.
+    pub otlp: Otlp,
     /// How long a finished job keeps its findings, its place in the status and its dashboard.
     /// Defaults to 24h. At most 2160h, which is 90 days.
     #[schemars(transform = Period::between("0s", "2160h"))]
@@ -92,6 +95,7 @@ impl Spec {
         variable
             .or(percent)
             .or(self.pod_selector.problem().map(|problem| format!("spec.podSelector: {problem}")))
+            .or_else(|| self.otlp.problem())
             .or_else(|| self.agent.resources.resolve(false).err())
     }
 }
@@ -112,6 +116,7 @@ impl Default for Spec {
             prometheus: Prometheus::default(),
             grafana: Grafana::default(),
             placement: Placement::default(),
+            otlp: Otlp::default(),
             keep_finished_jobs: Period::seconds(24 * 3600),
         }
     }
@@ -194,11 +199,20 @@ pub(crate) struct Prometheus {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 16))]
     pub monitor_labels: BTreeMap<String, String>,
+    /// Other profilers whose metrics the agents export too, for their dashboards: Inspector, the default, and
+    /// Mosaic, which takes many more series. An empty list is neither. It applies to pods created from now on.
+    #[schemars(length(max = 2))]
+    pub compatibility: Vec<Compatibility>,
 }
 
 impl Default for Prometheus {
     fn default() -> Self {
-        Self { enabled: true, interval: Period::seconds(15), monitor_labels: BTreeMap::new() }
+        Self {
+            enabled: true,
+            interval: Period::seconds(15),
+            monitor_labels: BTreeMap::new(),
+            compatibility: vec![Compatibility::Inspector],
+        }
     }
 }
 

@@ -1,28 +1,10 @@
 //! A finding in a few words.
 
+pub(crate) use ncclscope_metrics::place;
 use ncclscope_model::Finding;
-
-use crate::names::clip;
 
 /// Room for any label and its value. A rail is named by the agent, and could be longer.
 pub(super) const LONGEST_SHARED: usize = 384;
-
-/// Such as `node3→node0`, `node6` or `switch=leaf-7`.
-pub(crate) fn place(finding: &Finding) -> String {
-    shared(finding).map_or_else(|| nodes(finding), Into::into)
-}
-
-fn shared(finding: &Finding) -> Option<&str> {
-    Some(clip(finding.shared.as_ref()?, LONGEST_SHARED))
-}
-
-fn nodes(finding: &Finding) -> String {
-    match (&finding.from, &finding.to, &finding.at) {
-        (Some(from), Some(to), _) => format!("{}→{}", from.node, to.node),
-        (.., Some(at)) => at.node.clone(),
-        _ => String::new(),
-    }
-}
 
 /// Such as `node3→node0 958 Mbit/s of 1.95 Gbit/s`, after what that link shares with other slow ones.
 pub(crate) fn gist(finding: &Finding) -> String {
@@ -31,8 +13,8 @@ pub(crate) fn gist(finding: &Finding) -> String {
         (Some(actual), None) => rate(actual),
         (None, _) => "stalled".into(),
     };
-    let shared = shared(finding).map(|shared| format!("{shared}: ")).unwrap_or_default();
-    format!("{shared}{} {figure}", nodes(finding))
+    let shared = if finding.shared.is_some() { place(finding) + ": " } else { String::new() };
+    format!("{shared}{} {figure}", place(&Finding { shared: None, ..finding.clone() }))
 }
 
 /// To three figures.

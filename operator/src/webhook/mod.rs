@@ -93,6 +93,7 @@ async fn decide(context: &Context, request: &Request) -> anyhow::Result<Decision
         image: context.config.image.clone(),
         listen: context.config.any_address(),
         operator_key: context.registration.public_key(),
+        cluster: context.config.cluster_name.clone(),
     };
     let arrival = Arrival { pod: &request.object, namespace: &request.namespace, seed: &request.uid };
     let Some(config_maps) = arrival.config_maps(&profiles)? else { return Ok(Decision::Unmatched) };

@@ -1,0 +1,183 @@
+//! The ways out for a page of metrics: a textfile, an OTLP collector, and a port to be scraped on.
+//!
+//! Each has a thread of its own and is handed only the latest page. So one that is slow or dead holds up neither the
+//! others nor diagnosis, and no backlog grows. Counters are running totals, so a page that is skipped loses no count.
+
+mod collector;
+mod listen;
+mod otlp;
+mod textfile;
+
+use std::net::{SocketAddr, TcpListener};
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use ncclscope_metrics::{Labels, Metric, Page};
+use tokio::sync::watch;
+use tracing::{info, warn};
+
+pub use self::collector::Collector;
+use self::otlp::Pusher;
+use self::textfile::Textfile;
+
+const FAILURES: Metric = Metric::counter("ncclscope_export_failures_total", "Writes and pushes that failed");
+/// What is scraped is at most this old.
+const SCRAPED_PAGE_LASTS: Duration = Duration::from_millis(900);
+
+/// Sends pages wherever it has been told to. At first that is nowhere.
+pub struct Exporter {
+    labels: Labels,
+    interval: Duration,
+    outputs: Vec<Output>,
+    /// Each thread that delivers holds a sender until it ends.
+    delivering: (mpsc::Sender<()>, mpsc::Receiver<()>),
+}
+
+struct Output {
+    pages: watch::Sender<Arc<Page>>,
+    every: Duration,
+    due_at: Instant,
+    failures: Option<(&'static str, Arc<AtomicU64>)>,
+}
+
+impl Exporter {
+    /// `labels` say whose metrics these are.
+    pub fn new(labels: Labels, interval: Duration) -> Self {
+        Self { labels, interval, outputs: Vec::new(), delivering: mpsc::channel() }
+    }
+
+    /// Keeps a file in this folder for node_exporter.
+    pub fn write_to(&mut self, folder: &Path) -> Result<()> {
+        let file = Textfile::new(folder, &self.labels)?;
+        self.deliver("textfile", async move |page| file.write(page))
+    }
+
+    /// Pushes over OTLP.
+    pub fn push_to(&mut self, collector: Collector) -> Result<()> {
+        let pusher = Pusher::new(collector, &self.labels)?;
+        self.deliver("otlp", async move |page| pusher.push(page).await)
+    }
+
+    /// Answers `GET /metrics`, and returns where.
+    pub fn listen_on(&mut self, address: SocketAddr) -> Result<SocketAddr> {
+        let listener = TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
+        listener.set_nonblocking(true)?;
+        let (address, (pages, latest)) = (listener.local_addr()?, watch::channel(Arc::default()));
+        on_a_thread("listen", async move || listen::answer(listener, latest).await)?;
+        self.outputs.push(Output {
+            pages,
+            every: SCRAPED_PAGE_LASTS,
+            due_at: Instant::now(),
+            failures: None,
+        });
+        Ok(address)
+    }
+
+    fn deliver(
+        &mut self,
+        name: &'static str,
+        deliver: impl AsyncFn(&Page) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let ((pages, mut latest), count) =
+            (watch::channel(Arc::<Page>::default()), Arc::<AtomicU64>::default());
+        let (failures, delivering) = (Some((name, count.clone())), self.delivering.0.clone());
+        on_a_thread(name, async move || {
+            let mut was_failing = false;
+            while latest.changed().await.is_ok() {
+                let page = latest.borrow_and_update().clone();
+                let outcome = deliver(&page).await;
+                count.fetch_add(outcome.is_err().into(), Relaxed);
+                match (std::mem::replace(&mut was_failing, outcome.is_err()), outcome) {
+                    (false, Err(error)) => warn!("{error:#}. The job is not affected, and we keep trying"),
+                    (true, Ok(())) => info!("the {name} output works again"),
+                    _ => {}
+                }
+            }
+            drop(delivering);
+        })?;
+        self.outputs.push(Output { pages, every: self.interval, due_at: Instant::now(), failures });
+        Ok(())
+    }
+
+    /// Call it often. If any output is due, `make` is asked for a page whose series have the labels given.
+    pub fn offer(&mut self, make: impl FnOnce(&Labels) -> Page) {
+        let now = Instant::now();
+        if self.outputs.iter().all(|output| output.due_at > now) {
+            return;
+        }
+        let mut page = make(&self.labels);
+        self.write_failures(&mut page, &self.labels);
+        let page = Arc::new(page);
+        for output in self.outputs.iter_mut().filter(|output| output.due_at <= now) {
+            output.pages.send_replace(page.clone());
+            output.due_at = (output.due_at + output.every).max(now);
+        }
+    }
+
+    /// Sends a last page, and waits for that no longer than `patience`.
+    pub fn finish(mut self, patience: Duration, make: impl FnOnce(&Labels) -> Page) {
+        self.outputs.iter_mut().for_each(|output| output.due_at = Instant::now());
+        self.offer(make);
+        let Self { outputs, delivering: (own, all_done), .. } = self;
+        drop((outputs, own));
+        if all_done.recv_timeout(patience) == Err(mpsc::RecvTimeoutError::Timeout) {
+            warn!("the last metrics were not delivered within {patience:?}");
+        }
+    }
+
+    pub(crate) fn write_failures(&self, page: &mut Page, labels: &Labels) {
+        for (name, count) in self.outputs.iter().filter_map(|output| output.failures.as_ref()) {
+            page.set(FAILURES, &labels.with([("output", name)]), count.load(Relaxed) as f64);
+        }
+    }
+}
+
+fn on_a_thread(name: &str, work: impl AsyncFnOnce() + Send + 'static) -> Result<()> {
+    // A resolver that hangs would otherwise get another thread for each push.
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(1).build()?;
+    std::thread::Builder::new().name(name.into()).spawn(move || {
+        runtime.block_on(work());
+        runtime.shutdown_background();
+    })?;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_output_that_hangs_holds_one_page_and_nothing_else_up() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut exporter = Exporter::new(Labels::default(), Duration::ZERO);
+        let (entered, has_entered) = mpsc::channel();
+        let hang = async move |_: &Page| {
+            entered.send(()).unwrap();
+            std::future::pending().await
+        };
+        exporter.deliver("hung", hang).unwrap();
+        exporter.write_to(folder.path()).unwrap();
+        let page = |number: u32| {
+            let mut page = Page::default();
+            page.set(Metric::gauge("round", "Which"), &Labels::default(), number.into());
+            page
+        };
+        (0..500).for_each(|number| exporter.offer(|_| page(number)));
+        has_entered.recv().unwrap();
+        exporter.finish(Duration::from_millis(1), |_| page(500));
+
+        let is_last = |file: std::fs::DirEntry| {
+            std::fs::read_to_string(file.path()).is_ok_and(|text| text.contains("\nround 500\n"))
+        };
+        let began = Instant::now();
+        while !folder.path().read_dir().unwrap().flatten().any(is_last) {
+            assert!(began.elapsed() < Duration::from_secs(30), "the last page was never written");
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        assert!(has_entered.try_recv().is_err(), "it was given a second page while it had one");
+    }
+}

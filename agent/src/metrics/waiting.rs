@@ -1,0 +1,77 @@
+//! How long a rank is in NCCL, and how much of that it need not have been.
+//!
+//! No event says that an operation waits. But the fastest one of its kind and size shows what the work takes.
+
+use std::collections::VecDeque;
+
+use ncclscope_model::Function;
+use rustc_hash::FxHashMap;
+
+use crate::operations::Done;
+
+/// An operation can be settled after so many that it overlapped.
+const MOST_SPANS: usize = 256;
+const MOST_KINDS: usize = 4096;
+
+#[derive(Default)]
+pub(super) struct Waiting {
+    pub(super) busy_nanos: f64,
+    pub(super) waited_nanos: f64,
+    /// The latest times in operations: in order, and apart.
+    spans: VecDeque<(i64, i64)>,
+    /// The least nanoseconds a byte, by communicator, function and size.
+    fastest: FxHashMap<(u64, Function, u64), f64>,
+}
+
+impl Waiting {
+    pub(super) fn add(&mut self, done: &Done) {
+        let Some((nanos, ended)) = done.nanos.zip(done.particulars.ended).filter(|(nanos, _)| *nanos > 0)
+        else {
+            return;
+        };
+        let busy = self.cover(ended.saturating_sub(nanos), ended);
+        self.busy_nanos += busy;
+
+        if self.fastest.len() >= MOST_KINDS {
+            self.fastest.clear();
+        }
+        // A number's exponent and first three bits: sizes within an eighth of each other are alike.
+        let (nanos, bytes) = (nanos as f64, done.bytes.max(1) as f64);
+        let kind = (done.particulars.communicator, done.function, bytes.to_bits() >> 49);
+        let fastest = self.fastest.entry(kind).or_insert(f64::MAX);
+        *fastest = fastest.min(nanos / bytes);
+        self.waited_nanos += (nanos - *fastest * bytes).clamp(0.0, busy);
+    }
+
+    /// Returns how much of the span was not covered yet.
+    fn cover(&mut self, began: i64, ended: i64) -> f64 {
+        let length = |from: i64, to: i64| to.saturating_sub(from) as f64;
+        let first = match self.spans.back() {
+            Some(last) if last.1 >= began => self.spans.partition_point(|span| span.1 < began),
+            _ => self.spans.len(),
+        };
+        let touched = self.spans.range(first..).take_while(|span| span.0 <= ended).count();
+        let (mut merged, mut covered) = ((began, ended), 0.0);
+        for (from, to) in self.spans.drain(first..first + touched) {
+            covered += length(from, to);
+            merged = (merged.0.min(from), merged.1.max(to));
+        }
+        self.spans.insert(first, merged);
+        if self.spans.len() > MOST_SPANS {
+            self.spans.pop_front();
+        }
+        (length(merged.0, merged.1) - covered).max(0.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn time_in_several_operations_counts_once_in_whatever_order_they_settle() {
+        let mut waiting = Waiting::default();
+        let spans = [(10, 20), (30, 40), (60, 70), (5, 45), (15, 18), (44, 65), (0, 1)];
+        assert_eq!(spans.map(|(from, to)| waiting.cover(from, to)), [10.0, 10.0, 10.0, 20.0, 0.0, 15.0, 1.0]);
+    }
+}

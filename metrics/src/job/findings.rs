@@ -1,0 +1,72 @@
+//! Findings as series, whole enough for a report to be made from them.
+
+use ncclscope_model::{Finding, Place};
+
+use super::{LONGEST_TEXT, Tally, bytes_per_second, clip, rank_label, unix_seconds};
+use crate::{Labels, Metric, Page};
+
+const OPEN_FINDINGS: Metric = Metric::gauge("ncclscope_job_open_findings", "A job's open findings");
+const OPEN: Metric = Metric::gauge("ncclscope_finding_open", "1 for each open finding, by kind and place");
+const NODE: Metric = Metric::gauge("ncclscope_finding_node", "1 for each node that an open finding names");
+const INFO: Metric =
+    Metric::gauge("ncclscope_finding_info", "1 while a finding is open, and 0 once it has ended");
+const START: Metric = Metric::gauge("ncclscope_finding_start_time_seconds", "When a fault began");
+const DETECTION: Metric =
+    Metric::gauge("ncclscope_finding_detection_time_seconds", "When a finding was first shown");
+const END: Metric = Metric::gauge("ncclscope_finding_end_time_seconds", "When a fault ended");
+const RATE: Metric = Metric::gauge("ncclscope_finding_rate_bytes_per_second", "The rate while it was slow");
+const EXPECTED_RATE: Metric =
+    Metric::gauge("ncclscope_finding_expected_rate_bytes_per_second", "The rate that it should have");
+const DELAY: Metric =
+    Metric::gauge("ncclscope_finding_delay_seconds", "How late a straggler is, per training step");
+
+pub(super) const MOST_FINDINGS: usize = 50;
+/// Room for any Node label and its value. A rail or a device is named by the agent, and could be longer.
+const LONGEST_NAME: usize = 384;
+
+const FROM: [&str; 6] = ["from_node", "from_rank", "from_pod", "from_gpu", "from_gpu_uuid", "from_nics"];
+const TO: [&str; 6] = ["to_node", "to_rank", "to_pod", "to_gpu", "to_gpu_uuid", "to_nics"];
+const AT: [&str; 6] = ["at_node", "at_rank", "at_pod", "at_gpu", "at_gpu_uuid", "at_nics"];
+
+/// Such as `node3→node0`, `node6` or `switch=leaf-7`.
+pub fn place(finding: &Finding) -> String {
+    match (&finding.shared, &finding.from, &finding.to, &finding.at) {
+        (Some(shared), ..) => clip(shared, LONGEST_NAME).into(),
+        (_, Some(from), Some(to), _) => format!("{}→{}", from.node, to.node),
+        (.., Some(at)) => at.node.clone(),
+        _ => String::new(),
+    }
+}
+
+pub(super) fn write(page: &mut Page, job: &Labels, findings: &[Finding], tally: &Tally) {
+    page.set(OPEN_FINDINGS, job, findings.iter().filter(|finding| finding.is_open()).count() as f64);
+    for finding in findings.iter().take(MOST_FINDINGS) {
+        let fault = job.with([("kind", finding.kind.to_string()), ("place", place(finding))]);
+        let own = fault.with([("finding", &finding.id)]);
+        let places = [(FROM, &finding.from), (TO, &finding.to), (AT, &finding.at)];
+        let places = places.iter().filter_map(|(names, place)| Some((*names, place.as_ref()?)));
+        if finding.is_open() {
+            page.set(OPEN, &fault, 1.0);
+            places.clone().for_each(|(_, place)| page.set(NODE, &own.with([("node", &place.node)]), 1.0));
+        }
+        let words = [
+            ("message", clip(tally.message_of(finding), LONGEST_TEXT)),
+            ("shared", clip(finding.shared.as_deref().unwrap_or_default(), LONGEST_NAME)),
+        ];
+        let info =
+            own.with(words).with(places.flat_map(|(names, place)| names.into_iter().zip(spell(place))));
+        page.set(INFO, &info, f64::from(finding.is_open()));
+        page.set(START, &own, unix_seconds(finding.since));
+        page.set(DETECTION, &own, unix_seconds(finding.detected_at));
+        page.set_some(END, &own, finding.until.map(unix_seconds));
+        page.set_some(RATE, &own, finding.bits_per_second.map(bytes_per_second));
+        page.set_some(EXPECTED_RATE, &own, finding.expected_bits_per_second.map(bytes_per_second));
+        page.set_some(DELAY, &own, finding.delay_seconds);
+    }
+}
+
+fn spell(Place { rank, node, pod, gpu, gpu_uuid, nics, .. }: &Place) -> [String; 6] {
+    let name = |name: Option<&String>| name.map_or("", |name| clip(name, LONGEST_NAME)).to_owned();
+    let nics = name(Some(&nics.join(",")));
+    [node.clone(), rank_label(*rank), name(pod.as_ref()), name(gpu.as_ref()), name(gpu_uuid.as_ref()), nics]
+}
