@@ -11,7 +11,7 @@ use ncclscope_model::{BlindSpot, BlindSpots};
 use crate::SECOND;
 use crate::gated::Gated;
 use crate::kept::KeptSteps;
-use crate::metrics::{MetricSettings, Metrics};
+use crate::metrics::{MetricSettings, Metrics, Totals};
 use crate::operations::{OperationSummary, Span, Summaries};
 use crate::rank::Rank;
 use crate::rounds::Now;
@@ -268,9 +268,15 @@ impl Agent {
 
     /// The metrics, each series with these labels too. If they name a node, a rank's series name that rank's own.
     pub fn page(&self, labels: &Labels) -> Page {
+        self.metrics.page(labels, self.totals().step_seconds, self.blind_spots)
+    }
+
+    /// The gist of the metrics.
+    pub fn totals(&self) -> Totals {
         let running = self.processes.values().filter(|it| it.exited_at.is_none()).flat_map(|it| &it.ranks);
-        let mut steps: Vec<_> = running.filter_map(|rank| Some(rank.operations.period()? as f64)).collect();
-        self.metrics.page(labels, quantile(&mut steps, 0.5), self.blind_spots)
+        let periods = running.clone().filter_map(|rank| rank.operations.period());
+        let step_seconds = quantile(&mut Vec::from_iter(periods.map(|nanos| nanos as f64 / 1e9)), 0.5);
+        Totals { running_ranks: running.count(), step_seconds, ..self.metrics.totals.clone() }
     }
 
     pub(crate) fn configure_metrics(&mut self, settings: MetricSettings) {

@@ -26,7 +26,7 @@ pub use agent::{Agent, ProcessId};
 pub use audience::Audience;
 pub use export::{Collector, Exporter};
 pub use folder::{Folder, READ_EVERY};
-pub use metrics::{MetricSettings, Regression};
+pub use metrics::{MetricSettings, Regression, Totals};
 pub use operations::{OperationSummary, Span};
 pub use server::{Sidecar, serve, serve_to};
 

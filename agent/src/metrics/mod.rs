@@ -76,6 +76,23 @@ impl Default for MetricSettings {
     }
 }
 
+/// Sums over all the ranks that an agent has ever had, and what its running ones are like.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Totals {
+    /// Each rank's part counts as one.
+    pub operations: u64,
+    /// Time in at least one operation.
+    pub communication_seconds: f64,
+    /// Of that, the time by which operations outlasted the fastest like them.
+    pub wait_seconds: f64,
+    /// Ranks whose process has not ended.
+    pub running_ranks: usize,
+    /// The length of a training step.
+    pub step_seconds: Option<f64>,
+    /// Such as `2.28.9`.
+    pub nccl_version: Option<String>,
+}
+
 /// What metrics say of a communicator.
 #[derive(Debug)]
 pub(crate) struct Team {
@@ -94,6 +111,8 @@ impl Team {
 
 pub(crate) struct Metrics {
     pub(crate) settings: MetricSettings,
+    /// Only the sums and the version.
+    pub(crate) totals: Totals,
     now: Now,
     window_began: i64,
     /// By their numbers, which processes that restart have again.
@@ -110,6 +129,7 @@ impl Default for Metrics {
     fn default() -> Self {
         Self {
             settings: MetricSettings::default(),
+            totals: Totals::default(),
             now: Now::default(),
             window_began: 0,
             ranks: BTreeMap::new(),
@@ -148,13 +168,17 @@ impl Metrics {
             let stalest = self.ranks.iter().min_by_key(|(_, rank)| rank.seen_at).map(|(&number, _)| number);
             self.ranks.retain(|&number, _| Some(number) != stalest);
         }
+        self.totals.nccl_version = process.nccl_release().or(self.totals.nccl_version.take());
         self.ranks.entry(rank).or_default().joined(self.now, process, communicator);
     }
 
     pub(crate) fn operation(&mut self, rank: u32, team: &Team, done: &Done) {
         let ranks = self.ranks.len();
         let Some(rank) = self.ranks.get_mut(&rank) else { return };
-        rank.operation(done);
+        let (busy, waited) = rank.operation(done);
+        self.totals.operations += 1;
+        self.totals.communication_seconds += busy;
+        self.totals.wait_seconds += waited;
         if let Some(seconds) = done.seconds() {
             self.durations.observe(seconds);
             self.sizes.add(self.now, ranks, team, done, seconds);
@@ -199,7 +223,7 @@ impl Metrics {
         }
     }
 
-    pub(crate) fn page(&self, base: &Labels, step_nanos: Option<f64>, blind_spots: BlindSpots) -> Page {
+    pub(crate) fn page(&self, base: &Labels, step_seconds: Option<f64>, blind_spots: BlindSpots) -> Page {
         let mut whole = Page::default();
         let page = &mut whole;
         let has_node = base.pairs().iter().any(|(name, _)| *name == "node");
@@ -212,7 +236,7 @@ impl Metrics {
         }
         self.sizes.write(page, base);
         page.set_histogram(DURATION, base, &self.durations);
-        page.set_some(STEP, base, step_nanos.map(|nanos| nanos / 1e9));
+        page.set_some(STEP, base, step_seconds);
         for (channel, &bytes) in &self.channels {
             let channel = channel.map_or(OTHER.into(), |channel| channel.to_string());
             page.set(CHANNEL_SENT, &base.with([("channel", channel)]), bytes as f64);

@@ -47,6 +47,8 @@ pub(super) struct RankMetrics {
     nccl_version: Option<String>,
     operations: BTreeMap<Function, Totals>,
     waiting: Waiting,
+    communication_seconds: f64,
+    wait_seconds: f64,
     sent_bytes: u64,
     received_bytes: u64,
 }
@@ -71,7 +73,8 @@ impl RankMetrics {
         self.gpu.as_ref().map(|gpu| gpu.bus_id.as_str())
     }
 
-    pub(super) fn operation(&mut self, done: &Done) {
+    /// Returns the seconds that it adds to the time communicating, and to the time waiting.
+    pub(super) fn operation(&mut self, done: &Done) -> (f64, f64) {
         let totals = self.operations.entry(done.function).or_default();
         totals.count += 1;
         totals.bytes += done.bytes as f64;
@@ -80,7 +83,10 @@ impl RankMetrics {
             totals.bus_bytes += done.bus_bytes();
             totals.seconds += seconds;
         }
-        self.waiting.add(done);
+        let (busy, waited) = self.waiting.add(done).unwrap_or_default();
+        self.communication_seconds += busy;
+        self.wait_seconds += waited;
+        (busy, waited)
     }
 
     pub(super) fn network(&mut self, sends: bool, bytes: u64) {
@@ -102,8 +108,8 @@ impl RankMetrics {
             page.set(BUS_BYTES, &labels, totals.bus_bytes);
             page.set(SECONDS, &labels, totals.seconds);
         }
-        page.set(COMMUNICATION, rank, self.waiting.busy_nanos / 1e9);
-        page.set(WAIT, rank, self.waiting.waited_nanos / 1e9);
+        page.set(COMMUNICATION, rank, self.communication_seconds);
+        page.set(WAIT, rank, self.wait_seconds);
         page.set(SENT, rank, self.sent_bytes as f64);
         page.set(RECEIVED, rank, self.received_bytes as f64);
     }

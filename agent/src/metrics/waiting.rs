@@ -15,8 +15,6 @@ const MOST_KINDS: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Waiting {
-    pub(super) busy_nanos: f64,
-    pub(super) waited_nanos: f64,
     /// The latest times in operations: in order, and apart.
     spans: VecDeque<(i64, i64)>,
     /// The least nanoseconds a byte, by communicator, function and size.
@@ -24,13 +22,10 @@ pub(super) struct Waiting {
 }
 
 impl Waiting {
-    pub(super) fn add(&mut self, done: &Done) {
-        let Some((nanos, ended)) = done.nanos.zip(done.particulars.ended).filter(|(nanos, _)| *nanos > 0)
-        else {
-            return;
-        };
+    /// Returns the seconds of it that no other operation covered, and those of them that were spent waiting.
+    pub(super) fn add(&mut self, done: &Done) -> Option<(f64, f64)> {
+        let (nanos, ended) = (done.nanos.filter(|&nanos| nanos > 0)?, done.particulars.ended?);
         let busy = self.cover(ended.saturating_sub(nanos), ended);
-        self.busy_nanos += busy;
 
         if self.fastest.len() >= MOST_KINDS {
             self.fastest.clear();
@@ -40,7 +35,7 @@ impl Waiting {
         let kind = (done.particulars.communicator, done.function, bytes.to_bits() >> 49);
         let fastest = self.fastest.entry(kind).or_insert(f64::MAX);
         *fastest = fastest.min(nanos / bytes);
-        self.waited_nanos += (nanos - *fastest * bytes).clamp(0.0, busy);
+        Some((busy / 1e9, (nanos - *fastest * bytes).clamp(0.0, busy) / 1e9))
     }
 
     /// Returns how much of the span was not covered yet.
