@@ -205,8 +205,8 @@ fn a_rank_that_does_everything_has_at_most_200_series_and_what_matters_keeps_its
     exporter.write_failures(&mut page, &Labels::default());
     let series = Series::of(&page);
 
-    // Only the length of a step and a second output's failures are missing.
-    assert!((190..=198).contains(&series.0.len()), "{}: {series:#?}", series.0.len());
+    // Only a second output's failures are missing.
+    assert!((190..=199).contains(&series.0.len()), "{}: {series:#?}", series.0.len());
     series.assert(&["ncclscope_operations_total"], timed + 3.0);
     series.assert(&["ncclscope_channel_sent_bytes_total"], 640.0);
     let folded = series.sum(&["ncclscope_folded_operations_total"]);

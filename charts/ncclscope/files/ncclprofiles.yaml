@@ -329,6 +329,28 @@ spec:
                 - "Off"
                 - false
                 x-kubernetes-preserve-unknown-fields: true
+              otlp:
+                default: {}
+                description: A collector that the agents push their metrics to. It applies to pods created from now on.
+                properties:
+                  caBundle:
+                    description: For HTTPS, the authorities to trust, in PEM. The image has none of its own.
+                    maxLength: 16384
+                    type: string
+                  endpoint:
+                    description: An OTLP/HTTP collector, such as http://collector:4318. Each agent pushes its metrics there from inside its pod, every prometheus.interval. By default nothing is pushed.
+                    maxLength: 1024
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be an address such as http://collector:4318, with no user or password in it
+                      rule: 'self.contains(''://'') ? self.matches(''^ *(?i:https?)://[^/@ ]+(/[^ ]*)? *$'') : !self.contains(''@'')'
+                  headers:
+                    additionalProperties:
+                      type: string
+                    description: Headers for each push, such as X-Scope-OrgID. Whoever can read this profile or the pods can read them.
+                    maxProperties: 8
+                    type: object
+                type: object
               placement:
                 default:
                   avoidDegradedNodes: false
@@ -392,10 +414,24 @@ spec:
                 type: integer
               prometheus:
                 default:
+                  compatibility:
+                  - Inspector
                   enabled: true
                   interval: 15s
                 description: Each job's scrape configuration.
                 properties:
+                  compatibility:
+                    default:
+                    - Inspector
+                    description: 'Other profilers whose metrics the agents export too, for their dashboards: Inspector, the default, and Mosaic, which takes many more series. An empty list is neither. It applies to pods created from now on.'
+                    items:
+                      description: Another profiler, whose metrics are exported too.
+                      enum:
+                      - Inspector
+                      - Mosaic
+                      type: string
+                    maxItems: 2
+                    type: array
                   enabled:
                     default: true
                     description: Whether Prometheus is told of the job's agents. Defaults to true. Findings do not depend on it.
