@@ -52,8 +52,9 @@ impl Agent {
         let sidecar = items(&pod["spec"]["initContainers"]).iter().find(|it| it["name"] == "ncclscope-agent");
         let variables = items(&sidecar.context("not injected")?["env"]).iter().filter_map(|variable| {
             let field = variable["valueFrom"]["fieldRef"]["fieldPath"].as_str();
-            let value = field.map_or(Some(&variable["value"]), |path| {
-                pod.pointer(&format!("/{}", path.replace('.', "/")))
+            let value = field.map_or(Some(&variable["value"]), |path| match path.split('\'').nth(1) {
+                Some(annotation) => pod["metadata"]["annotations"].get(annotation),
+                None => pod.pointer(&format!("/{}", path.replace('.', "/"))),
             });
             Some((variable["name"].as_str()?, value?.as_str()?))
         });

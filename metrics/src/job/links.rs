@@ -63,6 +63,11 @@ impl LinkTable {
         Self { measured, unmeasured, slowest: links, groups, cells }
     }
 
+    /// The measured links that it kept, the slowest first.
+    pub fn slowest(&self) -> &[Link] {
+        &self.slowest[..self.measured.min(self.slowest.len())]
+    }
+
     pub(super) fn write(&self, page: &mut Page, job: &Labels) {
         page.set(LINKS, &job.with([("state", "measured")]), self.measured as f64);
         page.set(LINKS, &job.with([("state", "unmeasured")]), self.unmeasured as f64);

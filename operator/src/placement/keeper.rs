@@ -178,7 +178,7 @@ impl Keeper<'_> {
 }
 
 fn of_job<'a>(namespace: &'a str, source: &'a str, outlook: &'a Outlook) -> Evidence<'a> {
-    let (findings, links): (&[Finding], &[Link]) = (&outlook.findings, &outlook.figures.slowest);
+    let (findings, links): (&[Finding], &[Link]) = (&outlook.findings, outlook.figures.links.slowest());
     // A new leader has a job's findings before it has heard all its ranks.
     let names_a_nic = findings.iter().flat_map(places).any(|place| !place.nics.is_empty());
     let fabric = if outlook.uses_rdma || names_a_nic { Fabric::Rdma } else { Fabric::Tcp };
