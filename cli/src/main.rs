@@ -8,6 +8,7 @@ mod inject;
 mod operator;
 mod outputs;
 mod plugin;
+mod probe;
 mod report;
 mod run;
 
@@ -24,6 +25,8 @@ enum Command {
     Run(run::Arguments),
     /// Make a job's report page, from its JSON or from Prometheus, or compare two runs
     Report(Box<report::Arguments>),
+    /// Measure the links to other hosts, over TCP or through NCCL, or diagnose nccl-tests' logs
+    Probe(Box<probe::Arguments>),
     /// Print what the operator's webhook would make of a manifest
     Inject(inject::Arguments),
     /// What the operator adds to a job's pods
@@ -40,6 +43,7 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(arguments) => run::run(arguments),
         Command::Report(arguments) => Ok(report::run(*arguments)),
+        Command::Probe(arguments) => Ok(probe::run(*arguments)),
         Command::Inject(arguments) => Ok(inject::run(arguments)),
         Command::Agent(command) => agent::run(command).map(|()| ExitCode::SUCCESS),
         Command::Operator(arguments) => operator::run(*arguments).map(|()| ExitCode::SUCCESS),

@@ -12,7 +12,7 @@ use ncclscope_model::Place;
 use serde::{Deserialize, Serialize};
 
 pub use self::files::{ImportError, STANDARD_INPUT};
-use crate::{Cause, Failure, Judgement, Point, Rules, Trial, judge, words};
+use crate::{Judgement, Point, Rules, Trial, judge, words};
 
 /// One test of one set of GPUs or hosts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -32,13 +32,13 @@ pub struct Run {
     /// The time of each size. Of nccl-tests, that is the out-of-place time.
     #[serde(skip)]
     pub points: Vec<Point>,
-    /// Runs of one kind should have the same rate.
+    /// Runs that are alike in this should have the same rate.
     #[serde(skip)]
-    kind: Kind,
+    likeness: Likeness,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Kind {
+struct Likeness {
     /// What a reader needs to know which runs are meant.
     title: String,
     /// What else must be the same.
@@ -54,11 +54,6 @@ impl Run {
         nodes
     }
 
-    /// The test, how many took part, and its sizes.
-    pub fn title(&self) -> &str {
-        &self.kind.title
-    }
-
     /// The time of its smallest messages.
     pub fn latency_seconds(&self) -> f64 {
         crate::measurement::latency(&self.points)
@@ -69,7 +64,7 @@ impl Run {
         self.test == netpipe::NAME
     }
 
-    /// A run of one rank moves nothing, and one that failed does not say how far the network was to blame.
+    /// A run of one rank moves nothing.
     fn trial(&self, group: String, at: Timestamp) -> Option<Trial> {
         let mut others: Vec<_> = self.ranks.iter().map(|rank| Place { rank: None, ..rank.clone() }).collect();
         let from = others.first()?.clone();
@@ -77,11 +72,22 @@ impl Run {
             others.iter().position(|rank| rank.node != from.node).or((others.len() > 1).then_some(1))?,
         );
         others.remove(0);
-        let outcome = self
-            .bits_per_second
-            .ok_or_else(|| Failure::new(Cause::Nccl, self.failure.as_deref().unwrap_or("")));
-        Some(Trial { others, is_both_ways: true, group, ..Trial::new(from, to, outcome, at) })
+        Some(Trial {
+            others,
+            is_both_ways: true,
+            group,
+            ..Trial::new(from, to, Ok(self.bits_per_second?), at)
+        })
     }
+}
+
+/// Runs that can be compared.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Kind<'a> {
+    /// The test, how many took part, and its sizes.
+    pub title: String,
+    /// At least one, the slowest first.
+    pub runs: Vec<&'a Run>,
 }
 
 /// What some files hold.
@@ -102,19 +108,37 @@ impl Import {
         })
     }
 
-    /// `at` is given as the time of every finding, since logs hold none.
-    pub fn judge(&self, rules: &Rules, at: Timestamp) -> Judgement {
-        let mut details = BTreeMap::<_, Vec<_>>::new();
-        let ran = || self.runs.iter().filter(|run| run.failure.is_none());
-        let trials = ran().filter_map(|run| {
-            let Kind { title, detail } = &run.kind;
-            let known = details.entry(title).or_default();
-            let index = known.iter().position(|&known| known == detail).unwrap_or(known.len());
-            known.extend((index == known.len()).then_some(detail));
-            run.trial(if index == 0 { title.clone() } else { format!("{title} (variant {})", index + 1) }, at)
+    /// The runs that finished, in order of title.
+    pub fn kinds(&self) -> Vec<Kind<'_>> {
+        let mut by_title = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
+        for run in self.runs.iter().filter(|run| run.failure.is_none()) {
+            by_title
+                .entry(&run.likeness.title)
+                .or_default()
+                .entry(&run.likeness.detail)
+                .or_default()
+                .push(run);
+        }
+        let kinds = by_title.into_iter().flat_map(|(title, variants)| {
+            variants.into_values().zip(1..).map(move |(mut runs, variant)| {
+                runs.sort_by_key(|run| run.bits_per_second);
+                Kind {
+                    title: if variant == 1 { title.clone() } else { format!("{title} (variant {variant})") },
+                    runs,
+                }
+            })
         });
-        let mut judgement = judge(&trials.collect::<Vec<_>>(), rules);
-        let alone = ran().filter(|run| run.nodes().len() == 1).count();
+        kinds.collect()
+    }
+
+    /// A failed run accuses nobody, since its log seldom says whose fault it was. `at` is given as the time of every
+    /// finding, since logs hold none.
+    pub fn judge(&self, rules: &Rules, at: Timestamp) -> Judgement {
+        let kinds = self.kinds();
+        let ran = || kinds.iter().flat_map(|kind| kind.runs.iter().map(move |run| (&kind.title, run)));
+        let trials: Vec<_> = ran().filter_map(|(title, run)| run.trial(title.clone(), at)).collect();
+        let mut judgement = judge(&trials, rules);
+        let alone = ran().filter(|(_, run)| run.nodes().len() == 1).count();
         judgement.notes.extend((alone > 0).then(|| {
             format!(
                 "{} had every rank on the same host, which says nothing of the network.",

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ncclscope_model::Place;
 
-use super::{Kind, Run};
+use super::{Likeness, Run};
 use crate::Point;
 use crate::words::{count, printable, size};
 
@@ -181,11 +181,11 @@ impl Section<'_> {
                 .map(|rate| (rate * 8e9).round() as u64),
             failure,
             points: self.rows.iter().map(|row| row.point).collect(),
-            kind: Kind::default(),
+            likeness: Likeness::default(),
         };
         let (gpus, nodes) = (count(run.ranks.len(), "GPU"), count(run.nodes().len(), "node"));
         let up_to = last.map(|row| format!(" up to {}", size(row.point.bytes))).unwrap_or_default();
-        run.kind = Kind { title: format!("{} of {gpus} on {nodes}{up_to}", run.test), detail };
+        run.likeness = Likeness { title: format!("{} of {gpus} on {nodes}{up_to}", run.test), detail };
         run
     }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use ncclscope_model::Place;
 
-use super::{Kind, Run};
+use super::{Likeness, Run};
 use crate::Point;
 use crate::words::size;
 
@@ -39,7 +39,7 @@ pub(super) fn parse(file: &str, text: &str) -> Result<Option<Run>, String> {
         bits_per_second: Some(peak as u64),
         failure: None,
         points,
-        kind: Kind { title, detail: String::new() },
+        likeness: Likeness { title, detail: String::new() },
     }))
 }
 

@@ -1,0 +1,223 @@
+//! `ncclscope probe HOST...`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use jiff::Timestamp;
+use ncclscope_model::{Finding, Place};
+use ncclscope_probe::{
+    End, Failure, Measurement, Order, Plan, SECRET_VARIABLE, Station, Step, Transport, Trial, VERSION,
+    Verdict, judge,
+};
+use serde::Serialize;
+
+use super::values::{self, Target};
+use super::{Threshold, page, print, tables, to_json};
+use crate::report::ReportFile;
+use crate::{duration, say};
+
+#[derive(clap::Args)]
+#[group(id = "measure")]
+pub(super) struct Arguments {
+    /// Hosts that run `ncclscope probe listen`, to measure against in turn
+    #[arg(value_name = "HOST[:PORT]", required = true, value_parser = Target::parse)]
+    targets: Vec<Target>,
+    /// What carries the bytes
+    #[arg(long, value_enum, default_value = "tcp", ignore_case = true)]
+    transport: Carrier,
+    /// This host's GPU, for NCCL [default: 0]
+    #[arg(long, value_name = "INDEX")]
+    gpu: Option<u32>,
+    /// The other host's GPU [default: the same as --gpu]
+    #[arg(long, value_name = "INDEX")]
+    peer_gpu: Option<u32>,
+    /// TCP connections that stream at once [default: 1]
+    #[arg(long, value_name = "COUNT")]
+    streams: Option<u16>,
+    /// The interface to use
+    #[arg(long, value_name = "NAME")]
+    interface: Option<String>,
+    /// The first size
+    #[arg(long, value_name = "SIZE", default_value = "1", value_parser = values::size)]
+    min_size: u64,
+    /// The last size [default: 8M, or 64M through NCCL, and less on a slow link]
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    max_size: Option<u64>,
+    /// How long each direction streams [default: 2s]
+    #[arg(long, value_name = "TIME", value_parser = duration::parse)]
+    stream_for: Option<Duration>,
+    /// Four sizes, and streams of 1s
+    #[arg(long)]
+    quick: bool,
+    /// When to give up on a host [default: 30s, or 90s through NCCL, and more for longer streams]
+    #[arg(long, value_name = "TIME", value_parser = duration::parse)]
+    deadline: Option<Duration>,
+    /// The links' nominal rate, such as 400G. The exit status is then 1 unless they are shown to be up to it
+    #[arg(long, value_name = "RATE", value_parser = values::rate)]
+    expect: Option<u64>,
+    #[command(flatten)]
+    threshold: Threshold,
+    /// What to print
+    #[arg(long, value_enum, default_value = "table", ignore_case = true)]
+    format: Format,
+    /// Also write FILE.json, or FILE.html with the curves
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Carrier {
+    /// Sockets, between the hosts' memories
+    Tcp,
+    /// NCCL, between two GPUs
+    Nccl,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    /// For people
+    Table,
+    /// Everything
+    Json,
+    /// NetPIPE 5's columns: bytes, mean, lowest and highest Gbit/s, microseconds
+    Netpipe,
+    /// NetPIPE 3's columns: bytes, Mbit/s, seconds
+    Netpipe3,
+}
+
+/// People keep these files, so a field can be added but never renamed or removed.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Results {
+    version: u32,
+    verdict: Verdict,
+    pub(super) findings: Vec<Finding>,
+    pub(super) notes: Vec<String>,
+    pub(super) measurements: Vec<Measurement>,
+    pub(super) failures: Vec<Failure>,
+}
+
+pub(super) fn run(arguments: Arguments) -> Result<ExitCode> {
+    let plan = arguments.plan()?;
+    let report = arguments.report.clone().map(|path| ReportFile::prepare("--report", path)).transpose()?;
+    let secret = super::secret()?.with_context(|| {
+        format!("{SECRET_VARIABLE} is not set. Run `ncclscope probe listen` on the other host: it prints what to run here")
+    })?;
+    let station = super::station(secret, arguments.interface.clone())?;
+    let (mut measurements, mut failures) = (Vec::new(), Vec::new());
+    for target in &arguments.targets {
+        match measure(&station, target, &plan) {
+            Ok(found) => {
+                print(&arguments.format.of(&found))?;
+                found.warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
+                measurements.push(found);
+            }
+            Err(failure) => {
+                say(&failure);
+                failures.push(failure);
+            }
+        }
+    }
+    let results = arguments.judged(measurements, failures);
+    match arguments.format {
+        Format::Json => print(&to_json(&results))?,
+        Format::Table => print(&tables::findings(&results.findings, &results.notes))?,
+        _ => results.findings.iter().for_each(|finding| say(&finding.message)),
+    }
+    if let Some(report) = report {
+        report.write_text(&if report.is_page() { page::of_probe(&results) } else { to_json(&results) })?;
+    }
+    let is_good =
+        results.failures.is_empty() && (arguments.expect.is_none() || results.verdict == Verdict::Passed);
+    Ok(if is_good { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+impl Arguments {
+    fn plan(&self) -> Result<Plan> {
+        let transport = if self.transport == Carrier::Nccl { Transport::Nccl } else { Transport::Tcp };
+        let is_tcp = transport == Transport::Tcp;
+        ensure!(!is_tcp || self.gpu.or(self.peer_gpu).is_none(), "a GPU is used only with --transport nccl");
+        ensure!(is_tcp || self.streams.is_none(), "--streams is for TCP: NCCL chooses its own");
+        let has_one_curve = self.targets.len() == 1 || matches!(self.format, Format::Table | Format::Json);
+        ensure!(has_one_curve, "NetPIPE's columns hold one pair: give one host");
+        let usual = if self.quick { Plan::quick(transport) } else { Plan::full(transport) };
+        let stream_for = self.stream_for.unwrap_or(usual.stream_for);
+        let longer = stream_for.saturating_sub(usual.stream_for).saturating_mul(3);
+        let plan = Plan {
+            gpu: self.gpu.unwrap_or(0),
+            peer_gpu: self.peer_gpu.or(self.gpu).unwrap_or(0),
+            streams: self.streams.unwrap_or(usual.streams),
+            min_bytes: self.min_size,
+            max_bytes: self.max_size.unwrap_or(usual.max_bytes.max(self.min_size)),
+            longest_trip: usual.longest_trip.filter(|_| self.max_size.is_none()),
+            stream_for,
+            deadline: self.deadline.unwrap_or(usual.deadline.saturating_add(longer)),
+            ..usual
+        };
+        // A short deadline shortens the streams, unless their length was given too.
+        let fitting = self.stream_for.unwrap_or(stream_for.min(plan.deadline / 5));
+        let plan = Plan { stream_for: fitting, ..plan };
+        Ok(plan.check().map(|()| plan)?)
+    }
+
+    fn judged(&self, measurements: Vec<Measurement>, failures: Vec<Failure>) -> Results {
+        let now = Timestamp::now();
+        let place = |end: &End, other| Place {
+            node: end.label(other),
+            gpu: end.gpu.as_ref().map(|gpu| gpu.bus_id.clone()),
+            gpu_uuid: end.gpu.as_ref().map(|gpu| gpu.uuid.clone()),
+            ..Place::default()
+        };
+        let over_links = measurements.iter().filter(|found| !found.near.shares_network_with(&found.far));
+        let trials = over_links.flat_map(|found @ Measurement { near, far, .. }| {
+            Trial::of_pair(&place(near, far), &place(far, near), &Ok(found.clone()), now)
+        });
+        let trials: Vec<_> =
+            trials.map(|trial| Trial { expected_bits_per_second: self.expect, ..trial }).collect();
+        let judgement = judge(&trials, &self.threshold.rules());
+        let is_whole = failures.is_empty() && !measurements.iter().any(|found| found.same_host);
+        let verdict = match judgement.verdict {
+            _ if failures.iter().any(|failure| failure.cause.blames_path()) => Verdict::Failed,
+            Verdict::Passed if !is_whole => Verdict::Inconclusive,
+            verdict => verdict,
+        };
+        // Without a rate to hold them to, nobody asked whether the links pass.
+        let notes = if self.expect.is_some() { judgement.notes } else { Vec::new() };
+        Results { version: VERSION, verdict, findings: judgement.findings, notes, measurements, failures }
+    }
+}
+
+impl Format {
+    fn of(self, found: &Measurement) -> String {
+        match self {
+            Self::Table => tables::measurement(found),
+            Self::Json => String::new(),
+            Self::Netpipe => tables::netpipe_5(&found.points),
+            Self::Netpipe3 => tables::netpipe_3(&found.points),
+        }
+    }
+}
+
+/// Progress shows only on a terminal.
+fn measure(station: &Station, target: &Target, plan: &Plan) -> Result<Measurement, Failure> {
+    let style = ProgressStyle::with_template("{prefix} [{bar:30}] {msg}").expect("the template is valid");
+    let sizes = plan.sizes().len() as u64;
+    // A stream takes as long as all the sizes do.
+    let bar = ProgressBar::new(3 * sizes)
+        .with_style(style.progress_chars("=> "))
+        .with_finish(ProgressFinish::AndClear);
+    bar.set_prefix(target.to_string());
+    let peer = target.resolve(plan.deadline.min(Duration::from_secs(10)))?;
+    let plan = Plan { deadline: plan.deadline.saturating_sub(bar.elapsed()), ..plan.clone() };
+    station.measure(&Order { peer, plan }, |step| {
+        match step {
+            Step::Start => {}
+            Step::PingPong(_) => bar.inc(1),
+            Step::Stream { backward } => bar.set_position(sizes * (1 + u64::from(backward))),
+        }
+        bar.set_message(step.to_string());
+    })
+}

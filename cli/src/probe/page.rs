@@ -1,0 +1,137 @@
+//! The page of curves. Its words are plain HTML, and `page.js` draws the rest.
+
+use ncclscope_model::Finding;
+use ncclscope_probe::import::{Kind, Run};
+use ncclscope_probe::words::{count, port, rate, time};
+use ncclscope_probe::{Measurement, Point};
+use ncclscope_report::{Shell, escape};
+use serde::Serialize;
+
+use super::{import, measure, tables};
+
+/// As many as there are colours.
+const MOST_CURVES: usize = 8;
+const MOST_CHARTS: usize = 24;
+
+#[derive(Serialize)]
+struct Data {
+    /// The headings, and then the rows.
+    table: Vec<Vec<String>>,
+    charts: Vec<Chart>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Chart {
+    title: String,
+    /// What the size over the time is called.
+    rate_title: &'static str,
+    curves: Vec<Curve>,
+}
+
+#[derive(Serialize)]
+struct Curve {
+    name: String,
+    /// Bytes and seconds.
+    points: Vec<(u64, f64)>,
+}
+
+impl Curve {
+    fn new(name: String, points: &[Point]) -> Self {
+        Self { name, points: points.iter().map(|point| (point.bytes, point.seconds)).collect() }
+    }
+}
+
+pub(super) fn of_probe(results: &measure::Results) -> String {
+    let measure::Results { findings, notes, measurements, failures, .. } = results;
+    let row = |found: &Measurement| {
+        let [out, back] =
+            [found.forward_bits_per_second, found.backward_bits_per_second].map(|bits| rate(bits as f64));
+        vec![tables::title(found), time(found.latency_seconds), out, back]
+    };
+    let headings = ["pair", "latency", "stream out", "stream back"].map(str::to_owned).into();
+    let curve = |found: &Measurement| Curve::new(found.far.label(&found.near), &found.points);
+    let chart = |some: &[Measurement]| Chart {
+        title: "By message size".to_owned(),
+        rate_title: "Ping-pong bandwidth",
+        curves: some.iter().map(curve).collect(),
+    };
+    let data = Data {
+        table: [headings].into_iter().chain(measurements.iter().map(row)).collect(),
+        charts: measurements.chunks(MOST_CURVES).map(chart).collect(),
+    };
+    let tail = [(findings.len(), "finding"), (failures.len(), "failure")]
+        .into_iter()
+        .filter(|&(number, _)| number > 0);
+    let tail: String = tail.map(|(number, noun)| format!(", {}", count(number, noun))).collect();
+    let warnings = measurements.iter().flat_map(|found| &found.warnings);
+    let notes: Vec<_> = warnings.chain(notes).cloned().collect();
+    let failures: Vec<_> = failures.iter().map(ToString::to_string).collect();
+    page(
+        &format!("{} measured{tail}.", count(measurements.len(), "pair")),
+        findings,
+        &notes,
+        &failures,
+        &data,
+    )
+}
+
+pub(super) fn of_import(results: &import::Results, kinds: &[Kind]) -> String {
+    let rows = [import::headings(kinds)].into_iter().chain(kinds.iter().map(import::figures));
+    let mut largest: Vec<_> = kinds.iter().collect();
+    largest.sort_by_key(|kind| std::cmp::Reverse(kind.runs.len()));
+    let data = Data {
+        table: rows.map(Vec::from).collect(),
+        charts: largest.into_iter().take(MOST_CHARTS).map(median_and_slowest).collect(),
+    };
+    let failures: Vec<_> = results.failed_pairs.iter().map(import::FailedPair::sentence).collect();
+    page(&results.summary(), &results.report.findings, &results.report.notes, &failures, &data)
+}
+
+fn median_and_slowest(Kind { title, runs }: &Kind) -> Chart {
+    let name = |run: &Run| match (&run.ranks[..], run.nodes()) {
+        ([one, other], _) => format!("{}, {}", port(one), port(other)),
+        (_, nodes) if nodes.len() <= 2 => nodes.join(", "),
+        _ => run.file.clone(),
+    };
+    let median = runs.len() / 2;
+    let others = (0..runs.len()).filter(|&index| index != median).take(MOST_CURVES - 1);
+    let curve = |index: usize| {
+        let mark = if index == median && runs.len() > 2 { "median: " } else { "" };
+        Curve::new(format!("{mark}{}", name(runs[index])), &runs[index].points)
+    };
+    Chart {
+        title: if runs.len() > MOST_CURVES {
+            format!("{title}: the median and the slowest")
+        } else {
+            title.clone()
+        },
+        rate_title: if runs[0].is_netpipe() { "Ping-pong bandwidth" } else { "Algorithm bandwidth" },
+        curves: [median].into_iter().chain(others).map(curve).collect(),
+    }
+}
+
+fn page(summary: &str, findings: &[Finding], notes: &[String], failures: &[String], data: &Data) -> String {
+    let list = |items: &[String]| {
+        let items: String = items.iter().map(|item| format!("<li>{}</li>", escape(item))).collect();
+        if items.is_empty() { items } else { format!(r#"<ul class="notes">{items}</ul>"#) }
+    };
+    let finding = |Finding { kind, message, .. }: &Finding| {
+        format!(r#"<p style="margin-top: 10px"><span class="chip">{kind}</span> {}</p>"#, escape(message))
+    };
+    let tone = match (findings.is_empty(), notes.is_empty() && failures.is_empty()) {
+        (false, _) => "bad",
+        (true, false) => "unknown",
+        (true, true) => "good",
+    };
+    let findings: String = findings.iter().map(finding).collect();
+    let mut body = format!(
+        r#"<section id="verdict" class="{tone}"><h1>{}</h1>{findings}{}</section>"#,
+        escape(summary),
+        list(notes)
+    );
+    if !failures.is_empty() {
+        body += &format!("<section><h2>Failed to run</h2>{}</section>", list(failures));
+    }
+    Shell { title: "ncclscope probe", body: &body, data, script: include_str!("page.js") }.to_html()
+}
