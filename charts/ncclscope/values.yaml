@@ -85,11 +85,53 @@ placement:
 prometheus:
   # Make PodMonitors where their CRD exists. HTTP service discovery lists whatever has none.
   podMonitors: true
-  # Labels for every PodMonitor. kube-prometheus-stack needs `release: <its Helm release>`.
+  # Labels for every PodMonitor, and for the PrometheusRule. kube-prometheus-stack needs `release: <its Helm release>`.
   monitorLabels: {}
   # A Secret in the release's namespace. Its key `token` is then the bearer token that the operator's metrics and
   # service discovery ask for. They name every namespace's jobs and findings.
   tokenSecret: ""
+  # Where the operator reads back whether jobs are scraped: Prometheus, Mimir, Thanos or VictoriaMetrics. The Secrets
+  # are in the release's namespace.
+  query:
+    # Such as http://prometheus-operated.monitoring:9090. With none, nothing is read.
+    url: ""
+    # Or a Secret whose key `url` has it, with user:password@ before the host.
+    urlSecret: ""
+    tenant: ""
+    # Defaults to X-Scope-OrgID. Thanos wants THANOS-TENANT.
+    tenantHeader: ""
+    # A Secret whose key `token` is a bearer token.
+    tokenSecret: ""
+    # A Secret whose key `ca.crt` has the authorities to trust. HTTPS needs it: the image has none.
+    caSecret: ""
+    interval: 30s
+
+grafana:
+  # Such as https://grafana.example.com, for the links in alerts.
+  url: ""
+  # Labels for every dashboard's object. A ConfigMap also has grafana_dashboard: "1", unless that is set here.
+  dashboardLabels: {}
+  # The dashboards that belong to no job. One release in a Grafana may have them: by default, the one with installCRDs.
+  fleet:
+    enabled: null
+    folder: NCCL
+  operator:
+    # Make grafana-operator's GrafanaDashboards, where their CRD exists, and not ConfigMaps for Grafana's sidecar.
+    enabled: false
+    # A label selector for the Grafanas, in any namespace. By default, all.
+    instanceSelector: {}
+
+# A PrometheusRule where its CRD exists, and else a ConfigMap with the rule file.
+alerts:
+  # One release in a cluster has them: by default, the one with installCRDs.
+  enabled: null
+  # Labels for every alert, such as the team that is called.
+  labels: {}
+  # Where your copy of the project's docs/ can be read, for the links in alerts.
+  docsURL: ""
+  # By kind: SlowLink, SlowNode, Straggler, Hang, StalledLink, JobSilent or OperatorDown. Such as
+  # `Straggler: {enabled: true, severity: info, for: 10m, labels: {team: ml}}`.
+  rules: {}
 
 log:
   # Or text.

@@ -39,7 +39,7 @@ fn finding(kind: FindingKind) -> Value {
         FindingKind::SlowNode => ("warning", "2m", "the NIC of {{ $labels.place }} is slow"),
         FindingKind::Straggler => ("warning", "5m", "a rank on {{ $labels.place }} holds up the others"),
         FindingKind::Hang => {
-            ("critical", "0s", "ranks wait for ever{{ with $labels.place }} for one on {{ . }}{{ end }}")
+            ("critical", "0s", "its ranks hang{{ with $labels.place }}, waiting for one on {{ . }}{{ end }}")
         }
         FindingKind::StalledLink => ("critical", "0s", "nothing moves on {{ $labels.place }}"),
     };

@@ -12,7 +12,7 @@ fn copies() -> Vec<(&'static str, Value)> {
         ("dashboards/job.json", any_job_dashboard()),
         ("dashboards/fleet.json", fleet_dashboard()),
         ("dashboards/alerts.json", alert_rules()),
-        ("charts/ncclscope/files/fleet.json", fleet_dashboard()),
+        ("charts/ncclscope/files/dashboards/fleet.json", fleet_dashboard()),
         ("charts/ncclscope/files/alerts.json", alert_rules()),
     ]
 }

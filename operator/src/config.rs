@@ -7,6 +7,8 @@ use ipnet::IpNet;
 
 use crate::fleet::Fleet;
 use crate::placement;
+use crate::profile::Selector;
+use crate::readback;
 use crate::scope::Scope;
 
 /// How the operator was installed. The Helm chart sets all of this.
@@ -42,6 +44,9 @@ pub struct Config {
     /// A file with the bearer token that metrics and service discovery ask for [default: they ask for none]
     #[arg(long, value_name = "FILE")]
     pub(crate) metrics_token_file: Option<PathBuf>,
+    /// The Secret whose key `token` that file is, for a PodMonitor that the operator makes for itself
+    #[arg(long, value_name = "NAME", value_parser = secret_name)]
+    pub(crate) metrics_token_secret: Option<String>,
     #[command(flatten)]
     pub(crate) image: Image,
     /// A range that pods' addresses are in. No agent outside these is called [default: any that a pod can have]
@@ -68,6 +73,14 @@ pub struct Config {
     /// Leave the operator out of service discovery, because a PodMonitor covers it
     #[arg(long)]
     pub(crate) has_own_monitor: bool,
+    #[command(flatten)]
+    pub(crate) readback: readback::Settings,
+    /// A label for every dashboard's object
+    #[arg(long = "dashboard-label", value_name = "KEY=VALUE", value_parser = label)]
+    pub(crate) dashboard_labels: Vec<(String, String)>,
+    /// Where their CRD exists, make GrafanaDashboards and not ConfigMaps, for the Grafanas that this selects, in JSON
+    #[arg(long, value_name = "SELECTOR", value_parser = crate::fleet::selector)]
+    pub(crate) grafana_instances: Option<Selector>,
     /// Watch the Nodes' labels, so that a profile can expect different rates of different nodes
     #[arg(long)]
     pub(crate) read_node_labels: bool,

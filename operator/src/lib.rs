@@ -4,10 +4,11 @@
 //! new pod -> webhook -> inject                           profiles and quotas are watched cluster-wide
 //! pods -> survey -> collect (a task per job) -> ledger -> status, Events
 //!                                                      -> provision: dashboards, PodMonitors, targets
+//! Prometheus -> readback -> status, and the ledger for jobs that keep another profiler
 //! NcclProbes -> probe (a task each) -> status;   the findings of both -> placement -> marks on Nodes
 //! ```
 //!
-//! The first line runs on every replica. The second runs on the leader, once for each namespace that has a
+//! The first line runs on every replica. The next run on the leader, once for each namespace that has a
 //! profile, so others' pods cost nothing and no tenant waits for another. The last is the leader's too.
 //! `inject`, `survey`, `ledger` and `status` are pure.
 
@@ -43,6 +44,7 @@ mod profile;
 mod provision;
 mod quantity;
 mod reach;
+mod readback;
 mod reconcile;
 mod scope;
 mod status;

@@ -23,7 +23,7 @@ use crate::nodes::Nodes;
 use crate::placement::Placement;
 use crate::probe::Probes;
 use crate::profile::Profile;
-use crate::provision::{MonitorSupport, Replicas};
+use crate::provision::{Crds, Replicas, keep_own_monitor};
 use crate::reconcile::Reconciler;
 use crate::task::Task;
 use crate::webhook::{Lookout, Registration};
@@ -47,7 +47,7 @@ pub(crate) struct Context {
     pub nodes: Nodes,
     pub lookout: Lookout,
     pub registration: Registration,
-    pub monitors: MonitorSupport,
+    pub crds: Crds,
     pub board: Board,
     pub probes: Probes,
     pub placement: Placement,
@@ -80,7 +80,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         nodes: Nodes::start(&client, &config),
         lookout: Lookout::start(&client, &config.scope),
         registration: Registration::start(&client, &config),
-        monitors: MonitorSupport::start(&client),
+        crds: Crds::start(&client),
         board: Board::default(),
         probes: Probes::default(),
         placement: Placement::default(),
@@ -120,7 +120,7 @@ async fn listen(config: &Config, flag: &str, port: u16) -> anyhow::Result<TcpLis
 
 async fn settled(context: &Context) {
     let mut profiles = context.profiles.clone();
-    tokio::join!(profiles.filled(), context.registration.settled(), context.monitors.settled());
+    tokio::join!(profiles.filled(), context.registration.settled(), context.crds.settled());
     // So that a restart does not flip conditions. If these cannot be listed, the statuses will say so.
     let _ =
         timeout(FIRST_LISTS, async { tokio::join!(context.lookout.filled(), context.nodes.filled()) }).await;
@@ -136,6 +136,7 @@ async fn lead_when_elected(context: &Arc<Context>) {
             () = fleet::keep_default_profiles(context) => {}
             () = probe::tend_all(context) => {}
             () = placement::keep(context) => {}
+            () = keep_own_monitor(context) => {}
             _ = leader.wait_for(|leader| *leader != Leader::Us) => tracing::warn!("no longer leading"),
         }
         step_down(context);

@@ -24,6 +24,7 @@ use crate::pod::Pod;
 use crate::profile::{NcclProfile, Policy, Profile, Status};
 use crate::provision::{Provisioner, read_records};
 use crate::reach::Reach;
+use crate::readback::Readback;
 use crate::status::{self, Seen, events, pacing};
 use crate::survey::Survey;
 use crate::task::{call, is_conflict, is_not_found};
@@ -48,6 +49,7 @@ pub(crate) struct Reconciler {
     collectors: Collectors,
     ledger: Ledger,
     provisioner: Provisioner,
+    readback: Readback,
     /// By the profile's UID.
     writes: BTreeMap<String, Write>,
 }
@@ -94,6 +96,7 @@ impl Reconciler {
             collectors: Collectors::new(namespace, means, Reach::of(&context.config)),
             ledger: Ledger::default(),
             provisioner: Provisioner::new(context.clone(), namespace),
+            readback: Readback::start(&context.config.readback, None, namespace),
             writes: BTreeMap::new(),
             context,
         }
@@ -131,19 +134,22 @@ impl Reconciler {
         self.attempts.update(pods, recorded.map(|(run, record)| (run, record.finished_at)));
         let survey = Survey::new(profiles, pods, &self.attempts);
         self.canary.heed(profiles, &survey);
-        let outlooks = self.collectors.follow(&survey, &self.context.nodes, &self.ledger);
+        let mut outlooks = self.collectors.follow(&survey, &self.context.nodes, &self.ledger);
+        let route = |run: &_, policy: Policy<'_>| self.provisioner.route(run, policy);
+        outlooks.extend(self.readback.follow(&survey, &self.ledger, route, now));
         self.ledger.update(profiles, &survey, &outlooks, now);
         self.context.placement.hear_jobs(&self.namespace, &outlooks);
         self.context.probes.note_jobs(&self.namespace, &survey);
         let failures = self.provisioner.provide(profiles, &self.ledger);
         self.context.board.post(Posting {
             namespace: self.namespace.clone(),
-            targets: self.provisioner.targets(&survey, &failures),
+            targets: self.provisioner.targets(&survey),
             jobs: outlooks.clone().into_iter().collect(),
             census: Census::take(&survey, &outlooks),
         });
 
-        self.began.take_if(|began| began.elapsed() >= FIRST_ANSWERS || self.collectors.have_all_reported());
+        let all_have_answered = || self.collectors.have_all_reported() && !self.readback.is_waiting();
+        self.began.take_if(|began| began.elapsed() >= FIRST_ANSWERS || all_have_answered());
         if self.began.is_some() {
             return Vec::new();
         }
@@ -153,6 +159,7 @@ impl Reconciler {
             ledger: &self.ledger,
             outlooks: &outlooks,
             failures: &failures,
+            scrapes: self.readback.verdicts(),
             is_excluded: self.context.config.excluded_namespaces.contains(&self.namespace),
             webhook_problem: self.context.webhook_problem().or(self.canary.problem()),
             image: &self.context.config.image,

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use crate::job::Attempts;
 use crate::pod::Pod;
 use crate::profile::{Phase, Policy, Profile, Run};
+use crate::readback::is_guest;
 
 #[derive(Debug, Default)]
 pub(crate) struct Survey<'a> {
@@ -16,6 +17,8 @@ pub(crate) struct Survey<'a> {
     pub members: Vec<Member<'a>>,
     /// The jobs that have injected pods, finished or not.
     pub jobs: BTreeMap<Run, Job<'a>>,
+    /// The jobs that have none, because they keep Inspector or Mosaic.
+    pub guests: BTreeMap<Run, Job<'a>>,
 }
 
 #[derive(Debug)]
@@ -48,8 +51,9 @@ impl<'a> Survey<'a> {
             outranked.sort_by_key(|policy| Reverse(policy.precedence()));
             let Some(policy) = outranked.pop() else { continue };
             let run = attempts.run_of(pod);
-            if pod.is_injected() {
-                let job = survey.jobs.entry(run.clone()).or_insert(Job { policy, pods: Vec::new() });
+            if pod.is_injected() || is_guest(pod, policy) {
+                let jobs = if pod.is_injected() { &mut survey.jobs } else { &mut survey.guests };
+                let job = jobs.entry(run.clone()).or_insert(Job { policy, pods: Vec::new() });
                 job.policy = std::cmp::min_by_key(job.policy, policy, |policy| policy.precedence());
                 job.pods.push(pod);
             }
@@ -57,6 +61,7 @@ impl<'a> Survey<'a> {
                 survey.members.push(Member { pod, policy, outranked, run });
             }
         }
+        survey.guests.retain(|run, _| !survey.jobs.contains_key(run));
         survey
     }
 }

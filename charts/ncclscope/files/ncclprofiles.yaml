@@ -459,7 +459,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: 'Ready: the policy is in force. Paused: pauses is not empty. Degraded: a running job has an open finding. Provisioned: no dashboard or scrape configuration was refused. RatesApplied: detection.links.expected is in force. Stalled: the spec needs an edit.'
+                description: 'Ready: the policy is in force. Paused: pauses is not empty. Degraded: a running job has an open finding. Provisioned: no dashboard or scrape configuration was refused. RatesApplied: detection.links.expected is in force. Scraped: Prometheus has the running jobs'' metrics. Stalled: the spec needs an edit.'
                 items:
                   description: One aspect of the profile's state.
                   properties:
@@ -870,7 +870,7 @@ spec:
               jobs:
                 description: 'Up to 50 jobs: those that run, then those that finished within keepFinishedJobs.'
                 items:
-                  description: A job that has injected pods.
+                  description: A job that has injected pods, or keeps Inspector or Mosaic.
                   properties:
                     attempt:
                       default: 0
@@ -919,6 +919,14 @@ spec:
                       type: integer
                     record:
                       description: The ConfigMap whose record.json has all its findings, and the rates that its links have reached.
+                      nullable: true
+                      type: string
+                    scrape:
+                      description: 'While it runs, and if the operator reads Prometheus: whether its metrics are there. Up, Pending, Partial, Down, Missing, Duplicated, Unknown or Off.'
+                      nullable: true
+                      type: string
+                    scrapeMessage:
+                      description: If they are not, the likely cause and what to do.
                       nullable: true
                       type: string
                     uid:

@@ -105,9 +105,11 @@ spec:
             {{- if include "ncclscope.monitored" . }}
             - --has-own-monitor
             {{- end }}
-            {{- if .Values.prometheus.tokenSecret }}
+            {{- with .Values.prometheus.tokenSecret }}
             - --metrics-token-file=/metrics-token/token
+            - {{ print "--metrics-token-secret=" . | quote }}
             {{- end }}
+            {{- include "ncclscope.monitoringFlags" . | nindent 12 }}
             {{- if .Values.certManager.enabled }}
             - --certificate-secret={{ $name }}-tls
             {{- end }}
@@ -121,6 +123,10 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
             - name: POD_IP
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            {{- with .Values.prometheus.query.urlSecret }}
+            - name: NCCLSCOPE_PROMETHEUS_URL
+              valueFrom: {secretKeyRef: {name: {{ quote . }}, key: url, optional: true}}
+            {{- end }}
           ports:
             # The kubelet's number, which firewalls between a control plane and its nodes already let through.
             - {name: webhook, containerPort: 10250}
@@ -144,13 +150,18 @@ spec:
             readOnlyRootFilesystem: true
             runAsNonRoot: true
             seccompProfile: {type: RuntimeDefault}
-      {{- with .Values.prometheus.tokenSecret }}
+      {{- $query := .Values.prometheus.query }}
+      {{- $secrets := dict "metrics-token" .Values.prometheus.tokenSecret "prometheus-token" $query.tokenSecret "prometheus-ca" $query.caSecret }}
+      {{- if values $secrets | compact }}
           volumeMounts:
-            - {name: metrics-token, mountPath: /metrics-token, readOnly: true}
+            {{- range $volume, $secret := $secrets }}{{ if $secret }}
+            - {name: {{ $volume }}, mountPath: /{{ $volume }}, readOnly: true}
+            {{- end }}{{ end }}
       volumes:
-        - name: metrics-token
-          # Without it the webhook still works, and metrics are refused.
-          secret: {secretName: {{ quote . }}, optional: true}
+        # Without one the webhook still works, and only metrics or the reading of Prometheus fail.
+        {{- range $volume, $secret := $secrets }}{{ if $secret }}
+        - {name: {{ $volume }}, secret: {secretName: {{ quote $secret }}, optional: true}}
+        {{- end }}{{ end }}
       {{- end }}
       {{- with .Values.priorityClassName }}
       priorityClassName: {{ quote . }}

@@ -36,6 +36,10 @@
 - apiGroups: [monitoring.coreos.com]
   resources: [podmonitors]
   verbs: [list, watch, delete{{ if .Values.prometheus.podMonitors }}, create, patch{{ end }}]
+# Each job's GrafanaDashboard, in the same way.
+- apiGroups: [grafana.integreatly.org]
+  resources: [grafanadashboards]
+  verbs: [list, watch, delete{{ if .Values.grafana.operator.enabled }}, create, patch{{ end }}]
 # An Event when a finding opens or closes.
 - apiGroups: [events.k8s.io]
   resources: [events]
@@ -102,6 +106,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
+  # To have them scraped if the PodMonitor CRD comes after the chart, and to step aside once the chart has a monitor.
+  - apiGroups: [monitoring.coreos.com]
+    resources: [podmonitors]
+    verbs: [list, watch, delete{{ if .Values.prometheus.podMonitors }}, create, patch{{ end }}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

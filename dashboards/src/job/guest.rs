@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use ncclscope_prometheus::any_of;
+use serde::{Deserialize, Serialize};
 
 use super::operations::OPERATIONS;
 use super::{hardware, verdict};
@@ -12,8 +13,9 @@ use crate::table::Table;
 
 const HOSTS: &str = "${hosts:raw}";
 
-/// A job that runs another profiler.
-#[derive(Clone, Debug, Default, PartialEq)]
+/// A job that runs another profiler. It is stored in the job's record.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Guest {
     /// Whether that may be NCCL Inspector.
     pub inspector: bool,

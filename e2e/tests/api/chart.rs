@@ -18,9 +18,12 @@ const EVERY_VALUE: &[&str] = &[
     "--set=watchNamespaces={a,b},agent.networks={10.0.0.0/8,fd00::/8},agent.imagePullSecrets[0].name=pull",
     "--set=imagePullSecrets={pull},certManager.enabled=true,prometheus.tokenSecret=token,replicas=3",
     "--set=log.format=text,log.level=debug,priorityClassName=high,podLabels.tier=1,podAnnotations.on=true",
+    "--set=prometheus.query.url=mimir/prometheus,prometheus.query.tenant=7,prometheus.query.tenantHeader=T",
+    "--set=prometheus.query.tokenSecret=t,prometheus.query.caSecret=ca,grafana.dashboardLabels.load=1",
+    "--set=grafana.operator.enabled=true,grafana.operator.instanceSelector.matchLabels.team=llm",
 ];
 
-fn template(release: &str, flags: &[&str]) -> Result<String> {
+pub(crate) fn template(release: &str, flags: &[&str]) -> Result<String> {
     let mut helm = shared().kube().helm(&["template", release, "--namespace", NAME]);
     helm.arg(in_checkout("charts/ncclscope")).args(flags).run()
 }
@@ -55,6 +58,9 @@ fn a_misspelt_or_impossible_value_is_refused_by_name() {
         ("placement.markNodes=true", "say whose in placement.evidenceNamespaces"),
         ("placement.forgetAfter=1w", "/placement/forgetAfter"),
         ("watchNamespaces={a},ignoreNamespaces={b}", "not both"),
+        ("prometheus.query.url=http://me:secret@prometheus", "/prometheus/query/url"),
+        ("alerts.rules.Slowlink.for=1m", "Slowlink"),
+        ("alerts.rules.Hang.for=5", "/alerts/rules/Hang/for"),
     ] {
         let error = template(NAME, &[IMAGE, "--set", value]).unwrap_err().to_string();
         assert!(error.split_once("failed").is_some_and(|(_, said)| said.contains(complaint)), "{error}");

@@ -1,4 +1,4 @@
-//! A replayed job of four pods: the real plugin, and real agents started as their pods' specs say.
+//! A replayed job: the real plugin, and real agents started as their pods' specs say.
 
 use std::net::SocketAddr;
 use std::process::{Child, Stdio};
@@ -22,11 +22,19 @@ pub(crate) struct Agent {
 impl Job {
     /// The Job `llama`. Rank N is the pod rankN on nodeN.
     pub(crate) fn start(tenant: &Tenant, recording: &str) -> Result<Self> {
-        let rendezvous = free_port()?;
-        let start = |rank| {
+        let pod = |rank| {
             let mut pod = worker("llama", &format!("rank{rank}"));
             pod["spec"]["nodeName"] = json!(format!("node{rank}"));
-            let agent = Agent::start(tenant, &pod)?;
+            pod
+        };
+        Self::replay(tenant, recording, &[0, 1, 2, 3].map(pod))
+    }
+
+    /// Creates the pods, which hold one rank each.
+    pub(crate) fn replay(tenant: &Tenant, recording: &str, pods: &[Value]) -> Result<Self> {
+        let rendezvous = free_port()?;
+        let start = |(rank, pod)| {
+            let agent = Agent::start(tenant, pod)?;
             let trainer = until_dropped(built("replay")?)
                 .arg(in_checkout("e2e/recordings").join(recording))
                 .args([format!("--rank={rank}"), format!("--rendezvous=127.0.0.1:{rendezvous}")])
@@ -36,7 +44,7 @@ impl Job {
                 .spawn()?;
             Ok((agent, trainer))
         };
-        (0..4).map(start).collect::<Result<_>>().map(Self)
+        pods.iter().enumerate().map(start).collect::<Result<_>>().map(Self)
     }
 
     pub(crate) fn signal_trainers(&self, name: &str) -> Result<()> {

@@ -14,6 +14,7 @@ mod installation;
 mod isolation;
 mod job;
 mod lifecycle;
+mod monitoring;
 mod preview;
 mod properties;
 mod provisioning;

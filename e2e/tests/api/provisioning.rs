@@ -7,21 +7,23 @@ use serde_json::{Value, json};
 use crate::installation::{Installation, NAME, shared};
 use crate::tenant::{Tenant, condition, gpu_pod, items, worker};
 
-/// Stands in for prometheus-operator's, and checks no field.
-const POD_MONITOR_CRD: &str = "
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata: {name: podmonitors.monitoring.coreos.com}
-spec:
-  group: monitoring.coreos.com
-  names: {kind: PodMonitor, plural: podmonitors}
-  scope: Namespaced
-  versions:
-    - name: v1
-      served: true
-      storage: true
-      schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
-";
+/// Stands in for prometheus-operator's or grafana-operator's, and checks no field.
+fn crd(group: &str, version: &str, kind: &str) -> String {
+    let plural = format!("{}s", kind.to_lowercase());
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let crd = json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{group}")},
+        "spec": {
+            "group": group,
+            "names": {"kind": kind, "plural": plural},
+            "scope": "Namespaced",
+            "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
+        },
+    });
+    crd.to_string()
+}
 
 /// Waits until service discovery lists `count` agents of the tenant.
 fn targets(installation: &Installation, path: &str, tenant: &Tenant, count: usize) -> Result<Vec<Value>> {
@@ -33,7 +35,7 @@ fn targets(installation: &Installation, path: &str, tenant: &Tenant, count: usiz
     })
 }
 
-fn dashboard_in(config_map: &Value) -> Value {
+pub(crate) fn dashboard_in(config_map: &Value) -> Value {
     let file = config_map["data"].as_object().and_then(|files| files.values().next()?.as_str());
     serde_json::from_str(file.unwrap()).unwrap()
 }
@@ -96,34 +98,70 @@ fn jobs_with_odd_names_each_get_a_dashboard_of_their_own() -> Result<()> {
 }
 
 #[test]
-fn pod_monitors_take_over_from_service_discovery_when_their_crd_arrives() -> Result<()> {
-    let labelled = "--set=prometheus.monitorLabels.release=monitoring";
-    let installation = Installation::start(&[labelled])?;
+fn monitors_and_grafana_dashboards_take_over_when_their_crds_arrive() -> Result<()> {
+    let values = "--set=prometheus.monitorLabels.release=monitoring,grafana.operator.enabled=true";
+    let mut installation = Installation::start(&[values])?;
     let spec = |team| json!({"prometheus": {"interval": "90s", "monitorLabels": {"team": team}}});
     let tenant = Tenant::with_profile(&installation, "monitors", spec("llm"))?;
     let _agent = tenant.run_pod(&worker("llama", "p"))?;
     targets(&installation, "/v1/targets", &tenant, 1)?;
+    let dashboard = dashboard_in(&tenant.provisioned("configmaps", 1)?[0]);
 
-    installation.kube().apply(POD_MONITOR_CRD)?;
+    installation.kube().apply(&crd("monitoring.coreos.com", "v1", "PodMonitor"))?;
+    installation.kube().apply(&crd("monitoring.coreos.com", "v1", "PrometheusRule"))?;
+    installation.kube().apply(&crd("grafana.integreatly.org", "v1beta1", "GrafanaDashboard"))?;
     let monitor = tenant.provisioned("podmonitors", 1)?.remove(0);
     let labels = &monitor["metadata"]["labels"];
     assert_eq!([&labels["release"], &labels["team"]], ["monitoring", "llm"]);
     assert_eq!(monitor["spec"]["podMetricsEndpoints"][0]["interval"], "90s");
     assert_eq!(monitor["spec"]["selector"]["matchLabels"], tenant.get(&["pod/p"])?["metadata"]["labels"]);
-    targets(&installation, "/v1/targets", &tenant, 0)?;
+    let stopgap = own_monitor(&installation, "ncclscope-operator")?;
+    wait_for("service discovery to list nothing", || {
+        ensure!(installation.http("/v1/targets")? == "[]");
+        Ok(())
+    })?;
     targets(&installation, "/v1/targets/all", &tenant, 1)?;
 
+    let resource = tenant.provisioned("grafanadashboards", 1)?.remove(0);
+    assert_eq!(resource["spec"]["json"], dashboard.to_string());
+    tenant.provisioned("configmaps", 0)?;
+    let name = format!("grafanadashboard/{}", resource["metadata"]["name"].as_str().unwrap());
+    tenant.kubectl(&["patch", &name, "--type=merge", r#"--patch={"spec": {"json": "{}"}}"#]).run()?;
+    wait_for("the edit to be undone", || {
+        ensure!(tenant.get(&[&name])?["spec"] == resource["spec"]);
+        Ok(())
+    })?;
+
+    // The monitor stays as it was, so discovery must not list its agent again.
     tenant.apply_profile(spec("not a label"))?;
     let status = tenant
         .status_when("it is refused", |status| condition(status, "Provisioned")["status"] == "False")?;
     assert!(condition(&status, "Provisioned")["message"].to_string().contains("not a label"), "{status:#}");
+    assert_eq!(installation.http("/v1/targets")?, "[]");
 
-    let notes = installation.helm_upgrade(&[labelled, "--force-conflicts"])?;
+    let selector = "--set=grafana.operator.instanceSelector.matchLabels.team=llm";
+    let notes = installation.helm_upgrade(&[values, selector, "--force-conflicts"])?;
     assert!(notes.contains("http://ncclscope.ncclscope.svc:8080/v1/targets/all\n"), "{notes}");
-    let own = installation
-        .kube()
-        .kubectl(&["get", "podmonitors", "--selector=release=monitoring", "--namespace", NAME])
-        .run()?;
-    assert!(own.contains(NAME), "{own}");
-    Ok(())
+    installation.start_operator()?;
+    assert_eq!(own_monitor(&installation, NAME)?["spec"], stopgap["spec"]);
+    installation.kube().get(&["prometheusrule", NAME, "--namespace", NAME])?;
+    wait_for("the dashboard to select other Grafanas", || {
+        let selector = &tenant.provisioned("grafanadashboards", 1)?[0]["spec"]["instanceSelector"];
+        ensure!(*selector == json!({"matchLabels": {"team": "llm"}}), "{selector}");
+        Ok(())
+    })
+}
+
+/// Waits until the operator has one PodMonitor, of this name.
+fn own_monitor(installation: &Installation, name: &str) -> Result<Value> {
+    wait_for("the operator's own monitor", || {
+        let mut all = installation.kube().list(&[
+            "podmonitors",
+            "--selector=release=monitoring",
+            "--namespace",
+            NAME,
+        ])?;
+        ensure!(all.len() == 1 && all[0]["metadata"]["name"] == name, "{all:#?}");
+        Ok(all.remove(0))
+    })
 }

@@ -4,10 +4,9 @@ use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
 use ncclscope_e2e::scenario::{self, OPERATOR_NAMESPACE};
-use ncclscope_e2e::{Cluster, Kube, Prometheus, Run, wait_for};
+use ncclscope_e2e::{Cluster, Kube, Prometheus, Run, dashboard_queries, wait_for};
 use serde_json::{Value, json};
 
-use crate::dashboard;
 use crate::upkeep::{self, Failover, Removal};
 
 pub(crate) struct Evidence {
@@ -21,7 +20,7 @@ pub(crate) struct Evidence {
     pub replicas_scraped: Vec<Value>,
     pub ranks_with_all_reduces: Vec<Value>,
     pub dashboard: Value,
-    /// Each of the dashboard's queries, and the series that it gave over the job's run.
+    /// Each query of the dashboard's sections that this job fills, and the series that it gave over the job's run.
     pub dashboard_answers: Vec<(String, Vec<Value>)>,
     pub pod_of_another_team: Value,
     pub pod_without_a_gpu: Value,
@@ -56,6 +55,9 @@ fn gather() -> Result<Evidence> {
     let all_reduces = r#"sum by (rank) (ncclscope_operations_total{operation="AllReduce"}) > 0"#;
     let rank_of = |series: &Value| series["metric"]["rank"].clone();
     let answer = |query: String| prometheus.query_since(&query, start).map(|series| (query, series));
+    let sections = ["/Open findings", "/Findings", "Links/", "Who waits for whom/Wait", "Operations/"];
+    let queries = dashboard_queries(&dashboard, &[]).into_iter();
+    let queries = queries.filter(|query| sections.iter().any(|section| query.name.starts_with(section)));
     Ok(Evidence {
         statuses,
         job_outcome: scenario::job_outcome(kube)?,
@@ -63,7 +65,7 @@ fn gather() -> Result<Evidence> {
         up,
         replicas_scraped: prometheus.query_since(r#"up{job="ncclscope-operator"} == 1"#, start)?,
         ranks_with_all_reduces: prometheus.query_since(all_reduces, start)?.iter().map(rank_of).collect(),
-        dashboard_answers: dashboard::queries(&dashboard).into_iter().map(answer).collect::<Result<_>>()?,
+        dashboard_answers: queries.map(|query| answer(query.expression)).collect::<Result<_>>()?,
         dashboard,
         pod_of_another_team: run_pod(kube, "another-team", "vision", 1)?,
         pod_without_a_gpu: run_pod(kube, "no-gpu", "llm", 0)?,

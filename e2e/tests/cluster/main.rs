@@ -1,6 +1,5 @@
 //! The main job on a real cluster. It is gone through once, and each test judges one part of what was seen.
 
-mod dashboard;
 mod evidence;
 mod upkeep;
 
@@ -116,7 +115,7 @@ fn prometheus_told_only_what_the_notes_say_scrapes_each_pod_once() {
 }
 
 #[test]
-fn every_query_of_the_jobs_dashboard_returns_data() {
+fn the_jobs_dashboard_shows_its_links_waits_and_operations() {
     let answers = &evidence().dashboard_answers;
     assert!(!answers.is_empty(), "the dashboard has no queries");
     let has_a_number = |series: &Value| items(&series["values"]).iter().any(|point| point[1] != "NaN");

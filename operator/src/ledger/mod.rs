@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use ncclscope_dashboards::Guest;
 use ncclscope_diagnosis::Baselines;
 use ncclscope_model::{Finding, FindingKind};
 
@@ -15,6 +16,7 @@ use crate::collect::{Legacy, Outlook, Outlooks};
 use crate::names::clip;
 use crate::pod::Pod;
 use crate::profile::{Coverage, Phase, Policy, Profile, Run};
+use crate::readback::note_guests;
 use crate::survey::Survey;
 
 /// For each profile. A CronJob could otherwise leave thousands of dashboards.
@@ -45,6 +47,8 @@ pub(crate) struct Record {
     pub whereabouts: BTreeMap<String, Vec<String>>,
     /// Of a running job whose links have been timed.
     pub baselines: Option<Arc<Baselines>>,
+    /// Of a job that keeps another profiler: what its metrics are found by.
+    pub guest: Option<Arc<Guest>>,
 }
 
 impl Ledger {
@@ -87,16 +91,21 @@ impl Ledger {
         outlooks: &Outlooks,
         now: Timestamp,
     ) {
-        for (run, job) in &survey.jobs {
+        for (run, job) in survey.jobs.iter().chain(&survey.guests) {
             let phase = job.phase();
             // An evicted pod has no time of ending. Its job must not look new each time we see it.
             let last_known = || job.finished_at().or(job.pods().filter_map(Pod::created_at).max());
             let record = self.records.entry(run.clone()).or_insert_with(|| Record::new(phase, last_known()));
             job.policy.profile.uid().clone_into(&mut record.profile_uid);
             record.enter(phase, job.finished_at().unwrap_or(now));
+            if survey.guests.contains_key(run) {
+                note_guests(record.guest.get_or_insert_default(), job);
+            } else {
+                record.guest = None;
+            }
         }
         for (run, record) in &mut self.records {
-            if !survey.jobs.contains_key(run) {
+            if !survey.jobs.contains_key(run) && !survey.guests.contains_key(run) {
                 record.enter(Phase::Finished, now);
             }
             if let Some(outlook) = outlooks.get(run) {
@@ -147,11 +156,12 @@ impl Record {
             findings: Vec::new(),
             whereabouts: BTreeMap::new(),
             baselines: None,
+            guest: None,
         }
     }
 
     pub(crate) fn is_worth_storing(&self) -> bool {
-        !self.findings.is_empty() || self.baselines.is_some()
+        !self.findings.is_empty() || self.baselines.is_some() || self.guest.is_some()
     }
 
     fn restore(&mut self, finding: Finding, whereabouts: &[String]) {

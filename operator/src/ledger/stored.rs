@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::ensure;
 use jiff::Timestamp;
+use ncclscope_dashboards::Guest;
 use ncclscope_diagnosis::Baselines;
 use ncclscope_model::Finding;
 use serde::{Deserialize, Serialize};
@@ -31,6 +32,8 @@ struct Stored {
     findings: Vec<StoredFinding>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     baselines: Option<Baselines>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    guest: Option<Guest>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -63,15 +66,17 @@ impl Record {
             coverage: self.coverage.clone(),
             findings: findings.collect(),
             baselines: self.baselines.as_deref().cloned(),
+            guest: self.guest.as_deref().cloned(),
         };
         serde_json::to_string_pretty(&stored).expect("a record has only text for keys") + "\n"
     }
 
     pub(crate) fn from_text(text: &str, profile_uid: &str) -> anyhow::Result<(Run, Self)> {
-        let Stored { version, job, phase, finished_at, ranks, nodes, coverage, findings, baselines } =
+        let Stored { version, job, phase, finished_at, ranks, nodes, coverage, findings, baselines, guest } =
             serde_json::from_str(text)?;
         ensure!(version == VERSION, "it has version {version}, and this release reads {VERSION}");
-        let mut record = Self { ranks, nodes, coverage, ..Self::new(phase, finished_at) };
+        let mut record =
+            Self { ranks, nodes, coverage, guest: guest.map(Arc::new), ..Self::new(phase, finished_at) };
         (record.profile_uid, record.baselines) = (profile_uid.into(), baselines.map(Arc::new));
         for StoredFinding { finding, whereabouts } in findings {
             record.restore(finding, &whereabouts);

@@ -34,6 +34,7 @@ pub(crate) struct PodSpec {
     pub init_containers: Vec<Container>,
     pub volumes: Vec<Volume>,
     pub node_name: Option<String>,
+    pub hostname: Option<String>,
     pub host_network: bool,
     pub os: Named,
     pub priority_class_name: String,

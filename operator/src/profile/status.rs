@@ -15,7 +15,7 @@ pub(crate) struct Status {
     pub observed_generation: i64,
     /// Ready: the policy is in force. Paused: pauses is not empty. Degraded: a running job has an open finding. Provisioned: no
     /// dashboard or scrape configuration was refused. RatesApplied: detection.links.expected is in force.
-    /// Stalled: the spec needs an edit.
+    /// Scraped: Prometheus has the running jobs' metrics. Stalled: the spec needs an edit.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -123,7 +123,7 @@ pub(crate) struct Run {
     pub attempt: u32,
 }
 
-/// A job that has injected pods.
+/// A job that has injected pods, or keeps Inspector or Mosaic.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct JobStatus {
@@ -137,6 +137,14 @@ pub(crate) struct JobStatus {
     pub nodes: usize,
     #[serde(flatten)]
     pub coverage: Coverage,
+    /// While it runs, and if the operator reads Prometheus: whether its metrics are there. Up, Pending, Partial,
+    /// Down, Missing, Duplicated, Unknown or Off.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub scrape: Option<Scrape>,
+    /// If they are not, the likely cause and what to do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scrape_message: Option<String>,
     /// The UID of its Grafana dashboard, which is at /d/UID.
     #[serde(default, rename = "dashboardUID", skip_serializing_if = "Option::is_none")]
     pub dashboard_uid: Option<String>,
@@ -166,6 +174,20 @@ pub(crate) enum Phase {
     Running,
     Pending,
     Finished,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Scrape {
+    Up,
+    Pending,
+    Partial,
+    Down,
+    Missing,
+    Duplicated,
+    Off,
+    /// Also what a later release may write, so that the rest of its status is still read.
+    #[serde(other)]
+    Unknown,
 }
 
 /// One fault, named at its cause.

@@ -111,7 +111,7 @@ impl Archive {
             record.findings.iter().map(|finding| self.hasher.hash_one((&finding.id, finding.until)));
         let in_any_order = findings.fold(0, u64::wrapping_add);
         let news = (in_any_order, record.finished_at, record.whereabouts.len(), record.baselines.is_some());
-        let news = self.hasher.hash_one(news);
+        let news = self.hasher.hash_one((news, record.guest.as_ref().map(|guest| guest.hosts.len())));
         let wait = match self.editions.get(run) {
             Some(last) if last.news != news => last.wait,
             Some(last) if now < last.made_at + last.wait => return Some(last.dossier.clone()),

@@ -1,14 +1,20 @@
-//! A job's dashboard, as the ConfigMap that Grafana's sidecar loads.
+//! A job's dashboard, as the ConfigMap that Grafana's sidecar loads, or as grafana-operator's GrafanaDashboard.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::ApiResource;
-use ncclscope_dashboards::JobDashboard;
+use kube::api::{ApiResource, GroupVersionKind};
+use ncclscope_dashboards::{Circumstances, Guest, JobDashboard};
 use serde_json::{Value, json};
 
 use super::keeper::Order;
 use super::{MANAGED_BY_LABEL, object_name};
-use crate::names::{JOB_ID_LABEL, MANAGER};
-use crate::profile::Run;
+use crate::config::Config;
+use crate::ledger::Record;
+use crate::names::{JOB_ID_LABEL, MANAGER, digest};
+use crate::profile::{Period, Run, Selector, Spec};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Dashboard {
@@ -16,6 +22,17 @@ pub(super) struct Dashboard {
     kind: String,
     name: String,
     folder: String,
+    labels: BTreeMap<String, String>,
+    cluster: Option<String>,
+    interval: Period,
+    finished_at: Option<Timestamp>,
+    guest: Option<Arc<Guest>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct GrafanaDashboard {
+    pub dashboard: Dashboard,
+    pub instances: Selector,
 }
 
 pub(crate) fn dashboard_uid(job_id: &str) -> String {
@@ -23,13 +40,38 @@ pub(crate) fn dashboard_uid(job_id: &str) -> String {
 }
 
 impl Dashboard {
-    pub(super) fn new(namespace: &str, run: &Run, folder: &str) -> Self {
+    pub(super) fn new(config: &Config, namespace: &str, spec: &Spec, run: &Run, record: &Record) -> Self {
         Self {
             namespace: namespace.into(),
             kind: run.kind.clone(),
             name: run.name.clone(),
-            folder: folder.into(),
+            folder: spec.grafana.folder.clone(),
+            labels: config.dashboard_labels.iter().cloned().collect(),
+            cluster: None,
+            interval: spec.prometheus.interval,
+            finished_at: record.finished_at,
+            guest: record.guest.clone(),
         }
+    }
+
+    pub(super) fn is_later_than(&self, other: &Self) -> bool {
+        self.finished_at.unwrap_or(Timestamp::MAX) > other.finished_at.unwrap_or(Timestamp::MAX)
+    }
+
+    fn text(&self, id: &str) -> String {
+        let Self { namespace, kind, name, .. } = self;
+        let circumstances = Circumstances {
+            cluster: self.cluster.clone(),
+            interval: self.interval.duration(),
+            finished_at: self.finished_at,
+            guest: self.guest.as_deref().cloned(),
+        };
+        JobDashboard { uid: &dashboard_uid(id), namespace, kind, name }.under(&circumstances).to_string()
+    }
+
+    fn labels(&self, id: &str) -> BTreeMap<String, String> {
+        let ours = [(JOB_ID_LABEL.into(), id.into()), (MANAGED_BY_LABEL.into(), MANAGER.into())];
+        self.labels.clone().into_iter().chain(ours).collect()
     }
 }
 
@@ -47,17 +89,49 @@ impl Order for Dashboard {
     }
 
     fn contents(&self, id: &str) -> Value {
-        let Self { namespace, kind, name, folder } = self;
-        let dashboard = JobDashboard { uid: &dashboard_uid(id), namespace, kind, name };
         // The sidecar writes every namespace's keys into one folder, so the key must be unique too.
-        let key = format!("{}.json", object_name(name, id));
+        let key = format!("{}.json", self.name(id));
+        let mut labels = self.labels(id);
+        labels.entry("grafana_dashboard".into()).or_insert("1".into());
         json!({
             "metadata": {
-                "labels": {"grafana_dashboard": "1", JOB_ID_LABEL: id, MANAGED_BY_LABEL: MANAGER},
+                "labels": labels,
                 // The sidecar's default annotation, and the one that it is most often set to.
-                "annotations": {"k8s-sidecar-target-directory": folder, "grafana_folder": folder},
+                "annotations": {"k8s-sidecar-target-directory": self.folder, "grafana_folder": self.folder},
             },
-            "data": {key: dashboard.to_json().to_string()},
+            "data": {key: self.text(id)},
+        })
+    }
+}
+
+impl Order for GrafanaDashboard {
+    fn resource() -> ApiResource {
+        ApiResource::from_gvk(&GroupVersionKind::gvk(
+            "grafana.integreatly.org",
+            "v1beta1",
+            "GrafanaDashboard",
+        ))
+    }
+
+    fn selector() -> String {
+        JOB_ID_LABEL.into()
+    }
+
+    /// An object's instanceSelector cannot be changed, so another selector makes another object.
+    fn name(&self, id: &str) -> String {
+        format!("{}-{}", self.dashboard.name(id), &digest(&[&json!(self.instances).to_string()])[..6])
+    }
+
+    fn contents(&self, id: &str) -> Value {
+        let Self { dashboard, instances } = self;
+        json!({
+            "metadata": {"labels": dashboard.labels(id)},
+            "spec": {
+                "instanceSelector": instances,
+                "allowCrossNamespaceImport": true,
+                "folder": dashboard.folder,
+                "json": dashboard.text(id),
+            },
         })
     }
 }

@@ -110,7 +110,7 @@ fn list(context: &Context, monitored_too: bool) -> Option<Vec<u8>> {
     let interval = intervals.fold(OPERATOR_INTERVAL, Period::min);
     // They have no namespace label, which would push aside the one on their series.
     let replicas = (context.replicas.addresses().into_iter())
-        .filter(|_| monitored_too || !context.config.has_own_monitor)
+        .filter(|_| monitored_too || !(context.config.has_own_monitor || context.replicas.is_monitored()))
         .map(|address| group(address, interval, json!({"job": "ncclscope-operator"})));
     let agents = postings.iter().flat_map(|posting| {
         let listed = posting.targets.iter().filter(|target| monitored_too || !target.is_monitored);

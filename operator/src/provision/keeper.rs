@@ -1,7 +1,7 @@
 //! Makes one kind of object in a namespace match what was ordered: it creates, mends and removes them.
 //! It works in the background, so that a thousand dashboards delay no finding.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -40,18 +40,34 @@ type Refusals = BTreeMap<String, String>;
 /// Orders, with the version of the object that was found to match. Rendering each to compare it takes long.
 type Fulfilled<O> = BTreeMap<String, ((OwnerReference, O), Option<String>)>;
 
+#[derive(Default)]
+struct Report {
+    refusals: Refusals,
+    /// Of the orders refused, those that have no older object either.
+    lacking: BTreeSet<String>,
+}
+
 pub(super) struct Keeper<O> {
     /// `None` until the first order, so that nothing is removed before the jobs are known.
     orders: watch::Sender<Option<Arc<Orders<O>>>>,
-    refusals: watch::Receiver<Refusals>,
+    report: watch::Receiver<Report>,
     _task: Task,
 }
 
 impl<O: Order> Keeper<O> {
     pub(super) fn start(client: &Client, namespace: &str) -> Self {
+        Self::owned_by(client, namespace, is_profile)
+    }
+
+    /// It removes only objects that have such an owner.
+    pub(super) fn owned_by(
+        client: &Client,
+        namespace: &str,
+        is_ours: impl Fn(&OwnerReference) -> bool + Send + Sync + 'static,
+    ) -> Self {
         let api = Api::namespaced_with(client.clone(), namespace, &O::resource());
         let (orders, mut ordered) = watch::channel(None::<Arc<Orders<O>>>);
-        let (report, refusals) = watch::channel(Refusals::new());
+        let (publish, report) = watch::channel(Report::default());
         let task = Task::spawn(async move {
             let ours = watcher::Config::default().labels(&O::selector());
             let mut existing = Mirror::sifting(vec![api.clone()], ours, |object: &mut DynamicObject| {
@@ -64,9 +80,9 @@ impl<O: Order> Keeper<O> {
                 let orders = ordered.borrow_and_update().clone();
                 let mut settled = true;
                 if let Some(orders) = orders {
-                    let refusals = fulfil(&api, &orders, &existing.all(), &mut fulfilled).await;
-                    settled = refusals.is_empty();
-                    report.send_replace(refusals);
+                    let report = fulfil(&api, &orders, &existing.all(), &is_ours, &mut fulfilled).await;
+                    settled = report.refusals.is_empty();
+                    publish.send_replace(report);
                 }
                 sleep(PAUSE).await;
                 tokio::select! {
@@ -76,7 +92,7 @@ impl<O: Order> Keeper<O> {
                 }
             }
         });
-        Self { orders, refusals, _task: task }
+        Self { orders, report, _task: task }
     }
 
     /// Replaces the orders, and returns why earlier ones were refused, by job id.
@@ -84,7 +100,12 @@ impl<O: Order> Keeper<O> {
         if self.orders.borrow().as_deref() != Some(&orders) {
             self.orders.send_replace(Some(Arc::new(orders)));
         }
-        self.refusals.borrow().clone()
+        self.report.borrow().refusals.clone()
+    }
+
+    /// Whether an order was refused, and has no object at all.
+    pub(super) fn lacks(&self, id: &str) -> bool {
+        self.report.borrow().lacking.contains(id)
     }
 }
 
@@ -92,11 +113,12 @@ async fn fulfil<O: Order>(
     api: &Api<DynamicObject>,
     orders: &Orders<O>,
     existing: &[Arc<DynamicObject>],
+    is_ours: &impl Fn(&OwnerReference) -> bool,
     fulfilled: &mut Fulfilled<O>,
-) -> Refusals {
+) -> Report {
     fulfilled.retain(|id, (order, _)| orders.get(id) == Some(order));
     let mut existing: BTreeMap<_, _> = existing.iter().map(|object| (object.name_any(), &**object)).collect();
-    let mut refusals = Refusals::new();
+    let (mut refusals, mut lacking) = (Refusals::new(), BTreeSet::new());
     let mut refuse = |id: &str, verb: &str, name: &str, error: anyhow::Error| {
         let refusal = format!("cannot {verb} the {} {name}: {error:#}", O::resource().kind);
         tracing::warn!(namespace = api.namespace(), "{refusal}");
@@ -122,12 +144,15 @@ async fn fulfil<O: Order>(
         };
         match version {
             Ok(version) => drop(fulfilled.insert(id.clone(), ((owner.clone(), order.clone()), version))),
-            Err(error) => refuse(id, "write", &name, error),
+            Err(error) => {
+                lacking.extend(object.is_none().then(|| id.clone()));
+                refuse(id, "write", &name, error);
+            }
         }
     }
 
     // Others' controllers copy a pod's labels to their own objects, so the label alone proves nothing.
-    for (name, _) in existing.iter().filter(|(_, object)| profile_that_owns(**object).is_some()) {
+    for (name, _) in existing.iter().filter(|(_, object)| object.owner_references().iter().any(is_ours)) {
         let outcome = call(api.delete(name, &DeleteParams::default())).await;
         OWN.count_write(&O::resource().kind, &outcome);
         match outcome {
@@ -135,7 +160,7 @@ async fn fulfil<O: Order>(
             _ => {}
         }
     }
-    refusals
+    Report { refusals, lacking }
 }
 
 fn matches(object: &DynamicObject, mut wanted: Value) -> bool {
@@ -153,15 +178,19 @@ fn render<O: Order>(id: &str, owner: &OwnerReference, order: &O) -> Value {
     object
 }
 
-/// Replaces a ConfigMap's files by their digest, so that a thousand dashboards take little memory.
+/// Replaces a ConfigMap's files, or a GrafanaDashboard's, by their digest, so that a thousand dashboards take little memory.
 fn condense(object: &mut Value) {
-    for field in ["data", "binaryData"] {
-        object.get_mut(field).into_iter().for_each(|files| *files = json!(digest(&[&files.to_string()])));
+    for field in ["/data", "/binaryData", "/spec/json"] {
+        object.pointer_mut(field).into_iter().for_each(|files| *files = json!(digest(&[&files.to_string()])));
     }
 }
 
 pub(super) fn profile_that_owns(object: &impl ResourceExt) -> Option<&OwnerReference> {
-    object.owner_references().iter().find(|owner| owner.kind == NcclProfile::kind(&()))
+    object.owner_references().iter().find(|owner| is_profile(owner))
+}
+
+fn is_profile(owner: &OwnerReference) -> bool {
+    owner.kind == NcclProfile::kind(&())
 }
 
 /// Left until after comparing, since the items of a list come without their type.

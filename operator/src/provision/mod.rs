@@ -2,10 +2,12 @@
 //! Kubernetes removes them with it, and no finalizer is needed.
 
 mod archive;
+mod crd;
 mod dashboard;
 pub(crate) mod discovery;
 mod keeper;
 mod monitor;
+mod own_monitor;
 mod replicas;
 
 use std::collections::BTreeMap;
@@ -15,19 +17,21 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 
 pub(crate) use archive::{read_records, record_name, run_id};
+pub(crate) use crd::Crds;
 pub(crate) use dashboard::dashboard_uid;
-pub(crate) use monitor::MonitorSupport;
+pub(crate) use own_monitor::keep_own_monitor;
 pub(crate) use replicas::Replicas;
 
 use self::archive::{Archive, Dossier};
-use self::dashboard::Dashboard;
+use self::dashboard::{Dashboard, GrafanaDashboard};
 use self::discovery::Target;
 use self::keeper::{Keeper, Orders};
 use self::monitor::Monitor;
 use crate::ledger::Ledger;
 use crate::operator::Context;
-use crate::profile::{Policy, Profile};
+use crate::profile::{Policy, Profile, Run};
 use crate::reach::Reach;
+use crate::readback::Route;
 use crate::survey::Survey;
 
 /// On dashboards and monitors, by which people select those. Records have a label of their own.
@@ -49,7 +53,8 @@ pub(crate) struct Provisioner {
     dashboards: Keeper<Dashboard>,
     archive: Archive,
     records: Keeper<Dossier>,
-    /// Only while the cluster has their CRD.
+    /// These two only while the cluster has their CRD.
+    grafana_dashboards: Option<Keeper<GrafanaDashboard>>,
     monitors: Option<Keeper<Monitor>>,
 }
 
@@ -63,6 +68,7 @@ impl Provisioner {
             dashboards,
             archive: Archive::default(),
             records,
+            grafana_dashboards: None,
             monitors: None,
         }
     }
@@ -82,10 +88,14 @@ impl Provisioner {
                 }
                 let id = run.job_id(&self.namespace);
                 if spec.grafana.enabled {
-                    let dashboard = Dashboard::new(&self.namespace, run, &spec.grafana.folder);
-                    dashboards.entry(id.clone()).or_insert((owner.clone(), dashboard));
+                    let dashboard = Dashboard::new(config, &self.namespace, spec, run, record);
+                    let order = dashboards.entry(id.clone()).or_insert((owner.clone(), dashboard.clone()));
+                    // A job's runs share the dashboard, which opens on the latest.
+                    if dashboard.is_later_than(&order.1) {
+                        *order = (owner.clone(), dashboard);
+                    }
                 }
-                if spec.prometheus.enabled && !config.no_pod_monitors {
+                if spec.prometheus.enabled && !config.no_pod_monitors && record.guest.is_none() {
                     let mut labels: BTreeMap<_, _> = config.monitor_labels.iter().cloned().collect();
                     labels.extend(spec.prometheus.monitor_labels.clone());
                     let monitor =
@@ -96,22 +106,50 @@ impl Provisioner {
         }
 
         self.archive.retain(|run| ledger.has(run));
-        if self.context.monitors.is_installed() != self.monitors.is_some() {
-            self.monitors =
-                self.monitors.is_none().then(|| Keeper::start(&self.context.client, &self.namespace));
-        }
+        let Context { client, crds, .. } = &*self.context;
+        crds.monitors.staff(&mut self.monitors, || Keeper::start(client, &self.namespace));
+        crds.dashboards.staff(&mut self.grafana_dashboards, || Keeper::start(client, &self.namespace));
         Failures {
-            dashboards: self.dashboards.order(dashboards),
+            dashboards: self.order_dashboards(dashboards),
             records: self.records.order(records),
             monitors: self.monitors.as_ref().map(|keeper| keeper.order(monitors)).unwrap_or_default(),
         }
     }
 
-    pub(crate) fn targets(&self, survey: &Survey<'_>, failures: &Failures) -> Vec<Target> {
-        let makes_monitors = self.monitors.is_some() && !self.context.config.no_pod_monitors;
+    /// In one form only: a Grafana that was given both would have the same UID twice.
+    fn order_dashboards(&self, mut config_maps: Orders<Dashboard>) -> BTreeMap<String, String> {
+        let mut refusals = BTreeMap::new();
+        if let Some(keeper) = &self.grafana_dashboards {
+            let resources = self.context.config.grafana_instances.iter().flat_map(|instances| {
+                std::mem::take(&mut config_maps).into_iter().map(|(id, (owner, dashboard))| {
+                    (id, (owner, GrafanaDashboard { dashboard, instances: instances.clone() }))
+                })
+            });
+            refusals = keeper.order(resources.collect());
+        }
+        refusals.extend(self.dashboards.order(config_maps));
+        refusals
+    }
+
+    pub(crate) fn targets(&self, survey: &Survey<'_>) -> Vec<Target> {
         discovery::targets(&self.namespace, survey, &Reach::of(&self.context.config), |id| {
-            makes_monitors && !failures.monitors.contains_key(id)
+            self.has_monitor(id)
         })
+    }
+
+    pub(crate) fn route(&self, run: &Run, policy: Policy<'_>) -> Route {
+        let is_labelled = !self.context.config.monitor_labels.is_empty()
+            || !policy.spec.prometheus.monitor_labels.is_empty();
+        if self.has_monitor(&run.job_id(&self.namespace)) {
+            Route::PodMonitor { is_labelled }
+        } else {
+            Route::Discovery
+        }
+    }
+
+    /// One whose change was refused still has its agents scraped.
+    fn has_monitor(&self, id: &str) -> bool {
+        !self.context.config.no_pod_monitors && self.monitors.as_ref().is_some_and(|keeper| !keeper.lacks(id))
     }
 }
 

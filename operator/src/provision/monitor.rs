@@ -1,20 +1,14 @@
 //! A job's PodMonitor, for clusters that run prometheus-operator.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use kube::Client;
 use kube::api::{ApiResource, GroupVersionKind};
 use serde_json::{Value, json};
-use tokio::sync::watch;
 
 use super::keeper::Order;
 use super::{MANAGED_BY_LABEL, object_name};
 use crate::names::*;
 use crate::profile::Period;
-use crate::task::{Task, call, is_not_found};
-
-const LOOK_EVERY: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Monitor {
@@ -74,41 +68,4 @@ fn relabelings() -> Value {
         copy(JOB_NAME_ANNOTATION, "job_name"),
         {"targetLabel": "node", "sourceLabels": ["__meta_kubernetes_pod_node_name"]},
     ])
-}
-
-/// Whether the cluster has the PodMonitor CRD, which can come and go while we run.
-pub(crate) struct MonitorSupport {
-    installed: watch::Receiver<Option<bool>>,
-    _task: Task,
-}
-
-impl MonitorSupport {
-    pub(crate) fn start(client: &Client) -> Self {
-        let (announce, installed) = watch::channel(None);
-        let (client, monitors) = (client.clone(), Monitor::resource());
-        let task = Task::spawn(async move {
-            loop {
-                let installed = match call(client.list_api_group_resources(&monitors.api_version)).await {
-                    Ok(list) => list.resources.iter().any(|resource| resource.name == monitors.plural),
-                    Err(error) if is_not_found(&error) => false,
-                    Err(error) => {
-                        tracing::warn!("cannot tell whether PodMonitors exist: {error:#}");
-                        announce.borrow().unwrap_or(false)
-                    }
-                };
-                announce.send_replace(Some(installed));
-                tokio::time::sleep(LOOK_EVERY).await;
-            }
-        });
-        Self { installed, _task: task }
-    }
-
-    /// Waits for the first look.
-    pub(crate) async fn settled(&self) {
-        let _ = self.installed.clone().wait_for(Option::is_some).await;
-    }
-
-    pub(super) fn is_installed(&self) -> bool {
-        *self.installed.borrow() == Some(true)
-    }
 }

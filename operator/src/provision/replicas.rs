@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use kube::api::ObjectMeta;
 use kube::runtime::watcher;
@@ -14,6 +15,8 @@ use crate::mirror::Mirror;
 pub(crate) struct Replicas {
     own: SocketAddr,
     pods: Option<Mirror<Replica>>,
+    /// By a PodMonitor that the leader keeps.
+    is_monitored: AtomicBool,
 }
 
 #[derive(Clone, Debug, Deserialize, kube::Resource)]
@@ -41,7 +44,15 @@ impl Replicas {
             let pods = Api::namespaced(client.clone(), &config.namespace);
             Mirror::sifting(vec![pods], watcher::Config::default().labels(selector), runs)
         });
-        Self { own: config.http_address(), pods }
+        Self { own: config.http_address(), pods, is_monitored: false.into() }
+    }
+
+    pub(super) fn set_monitored(&self, is_monitored: bool) {
+        self.is_monitored.store(is_monitored, Relaxed);
+    }
+
+    pub(super) fn is_monitored(&self) -> bool {
+        self.is_monitored.load(Relaxed)
     }
 
     pub(super) fn addresses(&self) -> BTreeSet<SocketAddr> {

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Entry, LONGEST_MESSAGE, Seen, gaps, words};
+use super::{Entry, LONGEST_MESSAGE, Seen, gaps, scraped, words};
 use crate::clock::whole_seconds;
 use crate::ledger::Record;
 use crate::names::clip;
@@ -11,7 +11,7 @@ use crate::profile::Truth::{False, True, Unknown};
 use crate::profile::{Condition, Mode, Pause, Phase, Pods, Policy, Profile, Run, Truth};
 use crate::provision::run_id;
 
-type Verdict = (Truth, String, String);
+pub(super) type Verdict = (Truth, String, String);
 
 /// `live` are the open findings of unfinished jobs, worst first.
 pub(super) fn all(
@@ -32,6 +32,7 @@ pub(super) fn all(
         ("Paused", pauses.first().map(|pause| paused(True, pause))),
         ("Degraded", Some(degraded(seen, jobs, pods, live))),
         ("Provisioned", Some(provisioned(seen, jobs))),
+        ("Scraped", Some(scraped::condition(seen.scrapes, jobs))),
         ("RatesApplied", rates_applied(profile, seen.node_access)),
         ("Stalled", stalled),
     ];
@@ -88,12 +89,18 @@ fn degraded(seen: &Seen<'_>, jobs: &[(&Run, &Record)], pods: &Pods, live: &[&Ent
     if running.peek().is_none() {
         return verdict(False, "NoRunningJobs", "no profiled job is running");
     }
-    match running.find(|(run, _)| !seen.outlooks.get(run).is_some_and(|outlook| outlook.has_data())) {
+    let guest = running.clone().find(|(_, record)| record.guest.is_some());
+    let has_data = |run| seen.outlooks.get(run).is_some_and(|outlook| outlook.has_data());
+    match running.find(|(run, record)| record.guest.is_none() && !has_data(*run)) {
         Some((run, _)) => {
             verdict(Unknown, "NoData", format!("{} {} is not reporting: see pods.gaps", run.kind, run.name))
         }
         None if gaps::hide_ranks(pods) => {
             verdict(Unknown, "NoData", "some agents cannot be read, or are switched off: see pods.gaps")
+        }
+        None if let Some((run, _)) = guest => {
+            let message = format!("{} {} keeps its own profiler, which shows few faults", run.kind, run.name);
+            verdict(Unknown, "OtherProfiler", message)
         }
         None => verdict(False, "NoFindings", "no running job has an open finding"),
     }
@@ -132,6 +139,6 @@ fn rates_applied(profile: &Profile, nodes: NodeAccess) -> Option<Verdict> {
     })
 }
 
-fn verdict(status: Truth, reason: &str, message: impl Into<String>) -> Verdict {
+pub(super) fn verdict(status: Truth, reason: &str, message: impl Into<String>) -> Verdict {
     (status, reason.into(), message.into())
 }

@@ -5,6 +5,7 @@ pub(crate) mod events;
 mod gaps;
 mod overlaps;
 pub(crate) mod pacing;
+mod scraped;
 #[cfg(test)]
 mod tests;
 pub(crate) mod words;
@@ -12,7 +13,7 @@ pub(crate) mod words;
 use std::cmp::Reverse;
 
 use jiff::Timestamp;
-use ncclscope_model::{Finding, Place};
+use ncclscope_model::{Finding, FindingKind, Place};
 
 pub(crate) use self::gaps::was_missed;
 use crate::collect::Outlooks;
@@ -24,6 +25,7 @@ use crate::nodes::NodeAccess;
 use crate::profile::{JobFinding, JobStatus, Phase, Profile, Run, Status, Totals};
 use crate::provision::{Failures, dashboard_uid, record_name, run_id};
 use crate::reach::Reach;
+use crate::readback::{Verdict, Verdicts};
 use crate::survey::Survey;
 
 const MOST_JOBS: usize = 50;
@@ -41,6 +43,7 @@ pub(crate) struct Seen<'a> {
     pub ledger: &'a Ledger,
     pub outlooks: &'a Outlooks,
     pub failures: &'a Failures,
+    pub scrapes: Verdicts<'a>,
     /// Whether the installer keeps the webhook out of this namespace.
     pub is_excluded: bool,
     pub webhook_problem: Option<String>,
@@ -102,7 +105,7 @@ fn worst_first<'a>(jobs: &[(&'a Run, &'a Record)]) -> Vec<Entry<'a>> {
     entries.sort_by_key(|&Entry { finding, job_has_finished, .. }| {
         let percent_left = match (finding.bits_per_second, finding.expected_bits_per_second) {
             (Some(rate), Some(expected)) => rate.saturating_mul(100) / expected.max(1),
-            _ if finding.delay_seconds.is_some() => 100,
+            _ if finding.kind == FindingKind::Straggler => 100,
             _ => 0,
         };
         (finding.until.map(Reverse), job_has_finished, percent_left)
@@ -147,12 +150,15 @@ fn job_status(profile: &Profile, seen: &Seen<'_>, run: &Run, record: &Record) ->
     let has_dashboard = profile.spec.as_ref().is_ok_and(|spec| spec.grafana.enabled)
         && !seen.failures.dashboards.contains_key(&id);
     let is_stored = record.is_worth_storing() && !seen.failures.records.contains_key(&run_id(run));
+    let scrape = seen.scrapes.and_then(|verdicts| verdicts.get(run));
     JobStatus {
         run: run.clone(),
         phase: record.phase,
         ranks: record.ranks,
         nodes: record.nodes,
         coverage: record.coverage.clone(),
+        scrape: scrape.map(Verdict::scrape),
+        scrape_message: scrape.and_then(Verdict::cause).map(|(_, message)| message),
         dashboard_uid: has_dashboard.then(|| dashboard_uid(&id)),
         record: is_stored.then(|| record_name(run)),
         finished_at: record.finished_at,

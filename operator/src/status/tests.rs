@@ -57,6 +57,7 @@ impl Scene {
             ledger: &ledger,
             outlooks: &outlooks,
             failures: &Failures::default(),
+            scrapes: None,
             is_excluded: false,
             webhook_problem: None,
             image: &crate::fixtures::injector().image,

@@ -1,0 +1,159 @@
+# Unit tests of the alert rules: promtool test rules dashboards/tests/alerts.yaml
+rule_files: [../alerts.json]
+evaluation_interval: 1m
+
+tests:
+  - name: a slow link alerts once after its delay, outlasts a change of leader, and ends with its finding
+    interval: 1m
+    input_series:
+      - series: ncclscope_finding_open{instance="a",namespace="llm",job_kind="Job",job_name="llama",kind="SlowLink",place="node3→node0"}
+        values: 1x3 stale
+      - series: ncclscope_job_open_findings{instance="a",namespace="llm",job_kind="Job",job_name="llama"}
+        values: 1x3 stale
+      - series: ncclscope_finding_open{instance="b",namespace="llm",job_kind="Job",job_name="llama",kind="SlowLink",place="node3→node0"}
+        values: _ _ _ _ _ 1 stale
+      - series: ncclscope_job_open_findings{instance="b",namespace="llm",job_kind="Job",job_name="llama"}
+        values: _ _ _ _ _ 1 0x5
+      - series: ncclscope_finding_info{namespace="llm",job_kind="Job",job_name="llama",kind="SlowLink",place="node3→node0",message="Check the cable."}
+        values: 1x5 0
+      - series: ncclscope_finding_info{namespace="llm",job_kind="Job",job_name="llama",kind="SlowLink",place="node3→node0",message="An earlier one."}
+        values: 0x6
+      # Two attempts at once must not fail the rule.
+      - series: ncclscope_job_info{namespace="llm",job_kind="Job",job_name="llama",profile="all",dashboard_uid="D",attempt="0"}
+        values: 1x10
+      - series: ncclscope_job_info{namespace="llm",job_kind="Job",job_name="llama",profile="all",dashboard_uid="D",attempt="1"}
+        values: 1x10
+    alert_rule_test:
+      - {eval_time: 1m, alertname: NcclSlowLink}
+      - eval_time: 2m
+        alertname: NcclSlowLink
+        exp_alerts: &slow-link
+          - exp_labels:
+              {severity: warning, namespace: llm, job_kind: Job, job_name: llama, profile: all, dashboard_uid: D,
+               kind: SlowLink, place: node3→node0, from_node: node3, to_node: node0}
+            exp_annotations:
+              summary: "Job llm/llama: the link node3→node0 is slow"
+              description: Check the cable.
+              dashboard_url: /d/D
+              runbook_url: docs/findings.md#slowlink
+      - {eval_time: 4m, alertname: NcclSlowLink, exp_alerts: *slow-link}
+      - {eval_time: 5m, alertname: NcclSlowLink, exp_alerts: *slow-link}
+      - {eval_time: 6m, alertname: NcclSlowLink}
+      - {eval_time: 5m, alertname: NcclSlowNode}
+
+  - name: a job with an odd name and no dashboard of its own keeps its name, and its message
+    interval: 1m
+    input_series:
+      - series: ncclscope_finding_open{cluster="east",namespace="gpu",job_kind="Slurm",job_name="a\"}\n$x{{é}}",kind="SlowNode",place="n6"}
+        values: 1x5
+      - series: ncclscope_finding_info{cluster="east",namespace="gpu",job_kind="Slurm",job_name="a\"}\n$x{{é}}",kind="SlowNode",place="n6",message="Check the NIC."}
+        values: 1x5
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: NcclSlowNode
+        exp_alerts:
+          - exp_labels:
+              {severity: warning, cluster: east, namespace: gpu, job_kind: Slurm, job_name: "a\"}\n$x{{é}}",
+               kind: SlowNode, place: n6, node: n6}
+            exp_annotations:
+              summary: "Slurm gpu/a\"}\n$x{{é}}: the NIC of n6 is slow"
+              description: Check the NIC.
+              dashboard_url: /d/ncclscope-job?var-cluster=east&var-namespace=gpu&var-job_kind=Slurm&var-job_name=a%22%7D%0A%24x%7B%7B%C3%A9%7D%7D
+              runbook_url: docs/findings.md#slownode
+
+  - name: what stops a job alerts at once, and a straggler only once it has lasted
+    interval: 1m
+    input_series:
+      - {series: 'ncclscope_job_info{namespace="a",job_kind="Job",job_name="j",dashboard_uid="D"}', values: 1x6}
+      - {series: 'ncclscope_finding_open{namespace="a",job_kind="Job",job_name="j",kind="Hang"}', values: 1x6}
+      - {series: 'ncclscope_finding_info{namespace="a",job_kind="Job",job_name="j",kind="Hang",message="Most are missing."}', values: 1x6}
+      - {series: 'ncclscope_finding_open{namespace="a",job_kind="Job",job_name="j",kind="StalledLink",place="n1→n2"}', values: 1x6}
+      - {series: 'ncclscope_finding_open{namespace="a",job_kind="Job",job_name="j",kind="Straggler",place="n4"}', values: 1x6}
+    alert_rule_test:
+      - eval_time: 0m
+        alertname: NcclHang
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: a, job_kind: Job, job_name: j, dashboard_uid: D, kind: Hang}
+            exp_annotations:
+              summary: "Job a/j: its ranks hang"
+              description: Most are missing.
+              dashboard_url: /d/D
+              runbook_url: docs/findings.md#hang
+      - eval_time: 0m
+        alertname: NcclStalledLink
+        exp_alerts:
+          - exp_labels:
+              {severity: critical, namespace: a, job_kind: Job, job_name: j, dashboard_uid: D,
+               kind: StalledLink, place: n1→n2, from_node: n1, to_node: n2}
+            exp_annotations:
+              summary: "Job a/j: nothing moves on n1→n2"
+              description: The NcclProfile's status says what to check.
+              dashboard_url: /d/D
+              runbook_url: docs/findings.md#stalledlink
+      - {eval_time: 4m, alertname: NcclStraggler}
+      - eval_time: 5m
+        alertname: NcclStraggler
+        exp_alerts:
+          - exp_labels:
+              {severity: warning, namespace: a, job_kind: Job, job_name: j, dashboard_uid: D, kind: Straggler, place: n4, node: n4}
+            exp_annotations:
+              summary: "Job a/j: a rank on n4 holds up the others"
+              description: The NcclProfile's status says what to check.
+              dashboard_url: /d/D
+              runbook_url: docs/findings.md#straggler
+
+  - name: a job that stays silent alerts whatever the reasons, unless it was switched off
+    interval: 1m
+    input_series:
+      - {series: 'ncclscope_job_info{namespace="a",job_kind="Job",job_name="j",profile="all",dashboard_uid="D"}', values: 1x20}
+      - {series: 'ncclscope_job_silent{namespace="a",job_kind="Job",job_name="j",reason="agent_blocked"}', values: 1x5 stale}
+      - {series: 'ncclscope_job_silent{namespace="a",job_kind="Job",job_name="j",reason="nccl_not_started"}', values: _ _ _ _ _ _ 1x14}
+      - {series: 'ncclscope_job_silent{namespace="a",job_kind="Job",job_name="loading",reason="nccl_not_started"}', values: 1x10 stale}
+      - {series: 'ncclscope_job_silent{namespace="a",job_kind="Job",job_name="off",reason="switched_off"}', values: 1x20}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: NcclJobSilent}
+      - eval_time: 15m
+        alertname: NcclJobSilent
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: a, job_kind: Job, job_name: j, profile: all, dashboard_uid: D}
+            exp_annotations:
+              summary: Job a/j is profiled but silent
+              description: >-
+                Its pods run with the plugin, and none reports, so a fault would go unseen.
+                The NcclProfile's status.pods.gaps says why.
+              dashboard_url: /d/D
+              runbook_url: docs/profile.md#why-is-my-pod-not-reporting
+
+  - name: the operator is down when no replica leads, and still when none is scraped
+    interval: 1m
+    input_series:
+      - {series: 'ncclscope_operator_leader{instance="a"}', values: 1x9 0x9 stale}
+      - {series: 'ncclscope_operator_leader{instance="b"}', values: 0x19 stale}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: NcclOperatorDown}
+      - eval_time: 15m
+        alertname: NcclOperatorDown
+        exp_alerts: &down
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: The ncclscope operator is down
+              description: No replica leads, or none is scraped. Jobs run on, but their faults raise no alert.
+              dashboard_url: /d/ncclscope-fleet
+              runbook_url: docs/operations.md#replicas
+      - {eval_time: 21m, alertname: NcclOperatorDown, exp_alerts: *down}
+
+  - name: a cluster that drops out of a shared store is named
+    interval: 1m
+    input_series:
+      - {series: 'ncclscope_operator_leader{cluster="east"}', values: 1x10}
+      - {series: 'ncclscope_operator_leader{cluster="west"}', values: 1 stale}
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: NcclOperatorDown
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: west}
+            exp_annotations:
+              summary: The ncclscope operator of west is down
+              description: No replica leads, or none is scraped. Jobs run on, but their faults raise no alert.
+              dashboard_url: /d/ncclscope-fleet
+              runbook_url: docs/operations.md#replicas

@@ -1,0 +1,238 @@
+//! Replayed jobs, which a real Prometheus and a real VictoriaMetrics find through the operator and scrape.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use ncclscope_e2e::{Query, Store, dashboard_queries, free_port, wait_for};
+use ncclscope_prometheus::Series;
+use serde_json::{Value, json};
+
+use super::exporter::{self, BUSY_POD, LATE_POD};
+use crate::installation::Installation;
+use crate::job::Job;
+use crate::provisioning::dashboard_in;
+use crate::tenant::{Tenant, condition, gpu_pod, items, worker};
+
+const NAMESPACE: &str = "watched";
+/// Of the job that replays `fsdp-mild-link`. Its neighbour's name differs only in what a careless query would lose.
+const ODD: &str = "\"}\n$x[[y]]\\訓練";
+const NEIGHBOUR: &str = "\"}\n$y[[y]]\\訓練";
+
+/// Panels that these jobs have nothing for. The others of their kind differ in one label.
+const EMPTY: [&str; 8] = [
+    "Send by size/Bus bandwidth within a node",
+    "Send by size/Time within a node",
+    "Recv by size/Bus bandwidth within a node",
+    "Recv by size/Time within a node",
+    "ReduceScatter by size/Bus bandwidth within a node",
+    "ReduceScatter by size/Time within a node",
+    "AllGather by size/Bus bandwidth within a node",
+    "AllGather by size/Time within a node",
+];
+
+/// By query, what it gave for any of some dashboards.
+type Answers = BTreeMap<String, Vec<Series>>;
+
+fn member(job: &str, name: &str, node: usize) -> Value {
+    let mut pod = gpu_pod(name);
+    pod["metadata"]["annotations"] = json!({"kueue.x-k8s.io/pod-group-name": job});
+    pod["spec"]["nodeName"] = json!(format!("node{node}"));
+    pod
+}
+
+fn run_guest(tenant: &Tenant, job: &str, name: &str, plugin: &str) -> Result<()> {
+    let mut pod = worker(job, name);
+    pod["spec"]["containers"][0]["env"] = json!([{"name": "NCCL_PROFILER_PLUGIN", "value": plugin}]);
+    tenant.create(&pod, &[])?;
+    tenant.set_status(&format!("pod/{name}"), json!({"phase": "Running"}))
+}
+
+fn job<'a>(status: &'a Value, name: &str) -> &'a Value {
+    items(&status["jobs"]).iter().find(|job| job["name"] == name).unwrap_or(&Value::Null)
+}
+
+fn straggler(status: &Value) -> Option<&Value> {
+    items(&status["findings"]).iter().find(|finding| finding["job"]["name"] == "inspected")
+}
+
+/// Waits until each query has given a number at some time, but for those of the panels in `empty`.
+fn answers(store: &Store, queries: &[Query], since: Timestamp, empty: &[&str]) -> Result<Answers> {
+    let mut answers = Answers::new();
+    wait_for("every query to have an answer", || {
+        let open: Vec<_> =
+            queries.iter().filter(|query| answers.get(&query.name).is_none_or(Vec::is_empty)).collect();
+        for query in open {
+            let all = store.range(&query.expression, since, Timestamp::now())?;
+            let numbers =
+                all.into_iter().filter(|series| series.samples.iter().any(|(_, value)| value.is_finite()));
+            answers.entry(query.name.clone()).or_default().extend(numbers);
+        }
+        let is_awaited =
+            |name: &&String| answers[*name].is_empty() && !empty.iter().any(|panel| name.starts_with(panel));
+        let awaited: Vec<_> = answers.keys().filter(is_awaited).collect();
+        ensure!(awaited.is_empty(), "{awaited:#?}");
+        Ok(())
+    })?;
+    Ok(answers)
+}
+
+fn most(series: &[Series]) -> f64 {
+    series.iter().flat_map(|series| &series.samples).map(|(_, value)| *value).fold(f64::NAN, f64::max)
+}
+
+fn labelled<'a>(series: &'a [Series], labels: [&str; 2]) -> Vec<[&'a str; 2]> {
+    series.iter().map(|series| labels.map(|label| series.label(label))).collect()
+}
+
+/// One test, because the installation, the stores and the replays take most of its time.
+#[test]
+fn jobs_are_scraped_once_fill_their_dashboards_and_are_read_back() -> Result<()> {
+    let [first_port, second_port] = [free_port()?, free_port()?];
+    let reading = |port| {
+        format!("--set=prometheus.query.url=127.0.0.1:{port}/,prometheus.query.interval=1s,clusterName=east")
+    };
+    let mut installation = Installation::start(&[&reading(first_port)])?;
+    // The recordings' wires fall short of this rate however busy the machine is.
+    let detection = json!({"links": {"slowFor": "2s", "expected": [{"ratePerGPU": "400G"}]}, "stragglers": {"slowFor": "1s"}});
+    let spec = json!({"detection": detection, "prometheus": {"interval": "1s"}});
+    let tenant = Tenant::with_profile(&installation, NAMESPACE, spec)?;
+
+    let _deaf = tenant.run_pod(&worker("deaf", "deaf0"))?;
+    (0..4).try_for_each(|n| run_guest(&tenant, "inspected", &format!("inspected{n}"), "inspector"))?;
+    run_guest(&tenant, "either", BUSY_POD, "$(PROFILER)")?;
+    let status =
+        tenant.status_when("Prometheus is missed", |status| job(status, "deaf")["scrape"] == "Unknown")?;
+    assert!(
+        condition(&status, "Scraped")["message"].to_string().contains("Connection refused"),
+        "{status:#}"
+    );
+
+    let discovery =
+        format!("http://{}/v1/targets", installation.operator.as_ref().context("stopped")?.address());
+    let others = json!({
+        "targets": [exporter::start(NAMESPACE, ["odd1", BUSY_POD])?],
+        "labels": {"namespace": "monitoring", "pod": "exporter", "node": "node9"},
+    });
+    let configuration = |discovery: Value| {
+        let jobs = [
+            json!({"job_name": "ncclscope", "http_sd_configs": [discovery]}),
+            json!({"job_name": "others", "static_configs": [others]}),
+        ];
+        json!({"global": {"scrape_interval": "1s"}, "scrape_configs": jobs})
+    };
+    let prometheus =
+        Store::prometheus(first_port, &configuration(json!({"url": discovery, "refresh_interval": "1s"})))?;
+    let victoria = Store::victoria_metrics(second_port, &configuration(json!({"url": discovery})))?;
+
+    let since = Timestamp::now();
+    let replay = |job, prefix, recording, nodes: &[usize]| {
+        let pods =
+            nodes.iter().enumerate().map(|(rank, node)| member(job, &format!("{prefix}{rank}"), *node));
+        Job::replay(&tenant, recording, &pods.collect::<Vec<_>>())
+    };
+    let _jobs = [
+        replay("pipeline", "stage", "pipeline-healthy", &[0, 1, 2, 3, 4, 5, 6, 7])?,
+        replay(ODD, "odd", "fsdp-mild-link", &[0, 1, 2])?,
+        replay(NEIGHBOUR, "local", "one-node-straggler", &[0; 4])?,
+    ];
+
+    let status = tenant.status_when("each job is judged", |status| {
+        let are_up = [ODD, NEIGHBOUR, "pipeline", "inspected", "either"]
+            .map(|name| job(status, name)["scrape"] == "Up");
+        are_up == [true; 5] && job(status, "deaf")["scrape"] == "Down" && straggler(status).is_some()
+    })?;
+    assert_eq!(
+        [&condition(&status, "Scraped")["status"], &condition(&status, "Scraped")["reason"]],
+        ["False", "TargetDown"]
+    );
+    let late = straggler(&status).unwrap().clone();
+    assert_eq!([&late["kind"], &late["at"]["pod"]], ["Straggler", LATE_POD]);
+
+    let dashboards: Vec<_> = tenant.provisioned("configmaps", 6)?.iter().map(dashboard_in).collect();
+    let of_jobs = |names: &[&str]| -> Vec<_> {
+        let is_theirs = |dashboard: &&Value| {
+            names.iter().any(|name| job(&status, name)["dashboardUID"] == dashboard["uid"])
+        };
+        dashboards.iter().filter(is_theirs).flat_map(|dashboard| dashboard_queries(dashboard, &[])).collect()
+    };
+    let choices =
+        [("cluster", "east"), ("namespace", NAMESPACE), ("job_kind", "PodGroup"), ("job_name", "pipeline")];
+    let [fleet, any_job] = [
+        dashboard_queries(&ncclscope_dashboards::fleet_dashboard(), &[]),
+        dashboard_queries(&ncclscope_dashboards::any_job_dashboard(), &choices),
+    ];
+    for store in [&prometheus, &victoria] {
+        let all = answers(store, &of_jobs(&[ODD, NEIGHBOUR, "pipeline", "deaf"]), since, &EMPTY)?;
+        assert_eq!(all["Pipeline stages/Stages/A"].len(), 4);
+        check_the_odd_job(store, &of_jobs(&[ODD]), since)?;
+        check_the_fleet(&answers(store, &fleet, since, &[])?, &job(&status, "deaf")["dashboardUID"]);
+        let guests = answers(store, &of_jobs(&["inspected", "either"]), since, &[])?;
+        assert_eq!(most(&guests["Links, by Mosaic/Slowest senders/A"]).round(), 250.0);
+        assert_eq!(most(&guests["GPUs/GPU use/C"]), 80.0);
+        let chosen: Vec<_> = any_job
+            .iter()
+            .filter(|it| it.name.starts_with("Menus") || it.name == "/Ranks/A")
+            .cloned()
+            .collect();
+        assert_eq!(
+            labelled(&answers(store, &chosen, since, &[])?["Menus/Cluster/A"], ["cluster", ""]),
+            [["east", ""]]
+        );
+        for query in
+            super::importable_dashboards()?.iter().flat_map(|dashboard| dashboard_queries(dashboard, &[]))
+        {
+            store.instant(&query.expression, None)?;
+        }
+    }
+
+    drop(prometheus);
+    let status =
+        tenant.status_when("Prometheus is down", |status| job(status, ODD)["scrape"] == "Unknown")?;
+    assert_eq!(straggler(&status), Some(&late));
+
+    // The new leader has another port, at which nothing scrapes it.
+    installation.helm_upgrade(&[&reading(second_port), "--force-conflicts"])?;
+    installation.start_operator()?;
+    let status = tenant.status_when("VictoriaMetrics is read", |status| {
+        job(status, "inspected")["scrape"] == "Up"
+            && job(status, ODD)["scrapeMessage"].to_string().contains("the operator: ")
+    })?;
+    assert_eq!(straggler(&status), Some(&late));
+    Ok(())
+}
+
+/// Three ranks in a ring, on wires of 4 Gbit/s.
+fn check_the_odd_job(store: &Store, queries: &[Query], since: Timestamp) -> Result<()> {
+    let ask = |name: &str, holds: &dyn Fn(&[Series]) -> bool| {
+        let query = queries.iter().find(|query| query.name == name).context("no such query")?;
+        wait_for(name, || {
+            let series = store.range(&query.expression, since, Timestamp::now())?;
+            ensure!(holds(&series), "{series:?}");
+            Ok(())
+        })
+    };
+    let ring = [["node0", "node1"], ["node1", "node2"], ["node2", "node0"]];
+    let has_the_ring =
+        |series: &[Series], ends| ring.iter().all(|link| labelled(series, ends).contains(link));
+    ask("/Ranks/A", &|series| most(series) == 3.0)?;
+    ask("/Processes/A", &|series| most(series) == 3.0)?;
+    ask("/Findings/A", &|series| {
+        series.iter().any(|it| it.label("kind") == "SlowLink" && it.label("message").contains("bit/s"))
+    })?;
+    ask("Links/Worst links/A", &|series| {
+        has_the_ring(series, ["from_node", "to_node"]) && (1e9..1e10).contains(&most(series))
+    })?;
+    ask("Links/Senders by receivers/A", &|series| has_the_ring(series, ["from", "to"]))?;
+    ask("Who waits for whom/Waited for/A", &|series| series.len() == 3)?;
+    ask("AllGather by size/Bus bandwidth over the network/A", &|series| (5e7..1e9).contains(&most(series)))?;
+    ask("GPUs/GPU use/A", &|series| most(series) == 90.0)
+}
+
+fn check_the_fleet(answers: &Answers, deaf_jobs_dashboard: &Value) {
+    let silent = labelled(&answers["/Silent jobs/A"], ["job_name", "dashboard_uid"]);
+    assert!(silent.iter().any(|[name, uid]| *name == "deaf" && deaf_jobs_dashboard == uid), "{silent:?}");
+    assert_eq!(labelled(&answers["/Clusters/A"], ["cluster", ""]), [["east", ""]]);
+    let offenders = labelled(&answers["Over time/Nodes that offend again and again/A"], ["cluster", "node"]);
+    assert!(offenders.contains(&["east", "node0"]), "{offenders:?}");
+}

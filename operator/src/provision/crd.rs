@@ -1,0 +1,68 @@
+//! Whether the cluster has a kind of object, whose CRD can come and go while we run.
+
+use std::time::Duration;
+
+use kube::Client;
+use kube::api::ApiResource;
+use tokio::sync::watch;
+
+use super::dashboard::GrafanaDashboard;
+use super::keeper::{Keeper, Order};
+use super::monitor::Monitor;
+use crate::task::{Task, call, is_not_found};
+
+const LOOK_EVERY: Duration = Duration::from_secs(10);
+
+/// Those of prometheus-operator and grafana-operator.
+pub(crate) struct Crds {
+    pub(super) monitors: Crd,
+    pub(super) dashboards: Crd,
+}
+
+pub(super) struct Crd {
+    installed: watch::Receiver<Option<bool>>,
+    _task: Task,
+}
+
+impl Crds {
+    pub(crate) fn start(client: &Client) -> Self {
+        Self {
+            monitors: Crd::start(client, Monitor::resource()),
+            dashboards: Crd::start(client, GrafanaDashboard::resource()),
+        }
+    }
+
+    /// Waits for the first look.
+    pub(crate) async fn settled(&self) {
+        for crd in [&self.monitors, &self.dashboards] {
+            let _ = crd.installed.clone().wait_for(Option::is_some).await;
+        }
+    }
+}
+
+impl Crd {
+    fn start(client: &Client, kind: ApiResource) -> Self {
+        let (announce, installed) = watch::channel(None);
+        let client = client.clone();
+        let task = Task::spawn(async move {
+            loop {
+                let installed = match call(client.list_api_group_resources(&kind.api_version)).await {
+                    Ok(list) => list.resources.iter().any(|resource| resource.name == kind.plural),
+                    Err(error) if is_not_found(&error) => false,
+                    Err(error) => {
+                        tracing::warn!("cannot tell whether {}s exist: {error:#}", kind.kind);
+                        announce.borrow().unwrap_or(false)
+                    }
+                };
+                announce.send_replace(Some(installed));
+                tokio::time::sleep(LOOK_EVERY).await;
+            }
+        });
+        Self { installed, _task: task }
+    }
+
+    /// Has there be a keeper for as long as there is the CRD.
+    pub(super) fn staff<O: Order>(&self, post: &mut Option<Keeper<O>>, start: impl FnOnce() -> Keeper<O>) {
+        *post = (*self.installed.borrow() == Some(true)).then(|| post.take().unwrap_or_else(start));
+    }
+}
