@@ -96,7 +96,7 @@ impl Reconciler {
             collectors: Collectors::new(namespace, means, Reach::of(&context.config)),
             ledger: Ledger::default(),
             provisioner: Provisioner::new(context.clone(), namespace),
-            readback: Readback::start(&context.config.readback, None, namespace),
+            readback: Readback::start(&context.config.readback, &context.config.cluster_name, namespace),
             writes: BTreeMap::new(),
             context,
         }

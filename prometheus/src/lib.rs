@@ -13,5 +13,5 @@ pub use access::Access;
 pub use address::Address;
 pub use client::Client;
 pub use error::Error;
-pub use promql::{any_of, quote};
+pub use promql::{any_of, of_cluster, quote};
 pub use reply::Series;

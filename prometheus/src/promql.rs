@@ -21,6 +21,12 @@ pub fn any_of(texts: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     quote(&if literals.is_empty() { "a^".into() } else { literals.join("|") })
 }
 
+/// A further matcher, with its comma, that keeps out other clusters' series. Those from before the cluster had its
+/// name have no such label, and are kept. It is empty if the name is.
+pub fn of_cluster(name: &str) -> String {
+    if name.is_empty() { String::new() } else { format!(",cluster=~{}", any_of([name, ""])) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -11,7 +11,7 @@ mod verdict;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use ncclscope_prometheus::{any_of, quote};
+use ncclscope_prometheus::{of_cluster, quote};
 use serde_json::Value;
 
 pub use self::guest::Guest;
@@ -39,8 +39,8 @@ pub struct JobDashboard<'a> {
 /// What else shapes a job's dashboard.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Circumstances {
-    /// The `cluster` label, which keeps out another cluster's job of the same name.
-    pub cluster: Option<String>,
+    /// The `cluster` label, if there is one, which keeps out another cluster's job of the same name.
+    pub cluster: String,
     /// How often the job is scraped.
     pub interval: Duration,
     /// A finished job's dashboard opens on its last hour.
@@ -59,9 +59,7 @@ impl JobDashboard<'_> {
     pub fn under(&self, circumstances: &Circumstances) -> Value {
         let Circumstances { cluster, interval, finished_at, guest } = circumstances;
         let [namespace, kind, name] = [self.namespace, self.kind, self.name].map(quote);
-        // A pod from before the cluster had its name has no such label.
-        let cluster =
-            cluster.as_ref().map(|name| format!(",cluster=~{}", any_of([name, ""]))).unwrap_or_default();
+        let cluster = of_cluster(cluster);
         let mut board = Board::new(self.uid, &self.title(), "1h", "30s")
             .scraped_every(LEAST_INTERVAL.max(*interval).as_secs())
             .define("$JOB", format!("namespace={namespace},job_kind={kind},job_name={name}{cluster}"))
@@ -148,7 +146,7 @@ mod tests {
     #[test]
     fn the_longest_names_leave_it_within_a_config_map() {
         let (namespace, kind, name) = (&"n".repeat(63), &"$".repeat(63), &"$".repeat(253));
-        let circumstances = Circumstances { cluster: Some("$".repeat(63)), ..Circumstances::default() };
+        let circumstances = Circumstances { cluster: "$".repeat(63), ..Circumstances::default() };
         let bytes = JobDashboard { uid: "u", namespace, kind, name }.under(&circumstances).to_string().len();
         assert!(bytes < 1 << 19, "{bytes}");
     }

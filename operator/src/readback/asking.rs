@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ncclscope_prometheus::{Client, Error, Series, any_of, quote};
+use ncclscope_prometheus::{Client, Error, Series, of_cluster, quote};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::sleep;
 
@@ -63,10 +63,10 @@ pub(super) struct Asker {
 }
 
 impl Asker {
-    pub(super) fn start(settings: &Settings, cluster: Option<&str>, namespace: &str) -> Option<Self> {
+    pub(super) fn start(settings: &Settings, cluster: &str, namespace: &str) -> Option<Self> {
         let (address, Settings { access, interval, .. }) = (settings.url.clone()?, settings.clone());
-        let cluster = cluster.map(|name| format!(",cluster=~{}", any_of([name, ""]))).unwrap_or_default();
-        let (query, namespace) = (Sighting::query(&quote(namespace), &cluster), namespace.to_owned());
+        let (query, namespace) =
+            (Sighting::query(&quote(namespace), &of_cluster(cluster)), namespace.to_owned());
         let (questions, mut asked) = watch::channel(Questions::default());
         let (publish, answers) = watch::channel(None);
         let task = Task::spawn(async move {

@@ -64,7 +64,7 @@ pub(crate) struct Readback {
 }
 
 impl Readback {
-    pub(crate) fn start(settings: &Settings, cluster: Option<&str>, namespace: &str) -> Self {
+    pub(crate) fn start(settings: &Settings, cluster: &str, namespace: &str) -> Self {
         Self { asker: Asker::start(settings, cluster, namespace), judge: Judge::new(settings.interval) }
     }
 
