@@ -12,7 +12,7 @@ use crate::SECOND;
 use crate::gated::Gated;
 use crate::kept::KeptSteps;
 use crate::metrics::{MetricSettings, Metrics, Totals};
-use crate::operations::{OperationSummary, Span, Summaries};
+use crate::operations::{NodeViews, OperationSummary, Span, Summaries};
 use crate::rank::Rank;
 use crate::rounds::Now;
 
@@ -37,6 +37,8 @@ pub struct Agent {
     gated: Gated,
     summaries: Summaries,
     keeps_spans: bool,
+    /// First sends that one process made for another, whose journal may not have been read yet.
+    carried: Vec<(journal::Operation, i64)>,
     metrics: Metrics,
     blind_spots: BlindSpots,
     /// Of those, the ones that still hold.
@@ -79,6 +81,7 @@ impl Agent {
             gated: Gated::default(),
             summaries: Summaries::default(),
             keeps_spans: false,
+            carried: Vec::new(),
             metrics: Metrics::default(),
             blind_spots: BlindSpots::default(),
             lasting_blind_spots: BlindSpots::default(),
@@ -101,6 +104,7 @@ impl Agent {
             self.roster_changed_in = now.round;
         }
         self.metrics.advance(now, self.processes.values().flat_map(|it| &it.ranks).map(|rank| rank.label));
+        self.share_within_node();
         for rank in self.processes.values_mut().flat_map(|process| &mut process.ranks) {
             rank.settle(now, &mut self.summaries, &mut self.metrics);
         }
@@ -174,11 +178,11 @@ impl Agent {
             | Record::KernelStopped { operation, .. }
             | Record::TransferOpened { operation }
             | Record::TransferClosed { operation, .. }
-            | Record::Sending { operation, .. } => {
-                if let Some(rank) = process.rank_of(operation.member) {
-                    rank.operations.record(self.now, operation, &record);
-                }
-            }
+            | Record::Sending { operation, .. } => match (process.rank_of(operation.member), &record) {
+                (Some(rank), _) => rank.operations.record(self.now, operation, &record),
+                (None, &Record::Sending { at, .. }) => self.carried.push((operation, at)),
+                (None, _) => {}
+            },
         }
     }
 
@@ -293,6 +297,24 @@ impl Agent {
         if self.blind_spots.insert(reason) {
             tracing::warn!("{reason}");
         }
+    }
+
+    /// Tells each rank what the others saw of its operations.
+    fn share_within_node(&mut self) {
+        let mut ranks: Vec<_> = self.processes.values_mut().flat_map(|process| &mut process.ranks).collect();
+        for (operation, at) in self.carried.drain(..) {
+            let origin = ranks.iter_mut().find(|rank| rank.has(operation.member));
+            origin.into_iter().for_each(|rank| rank.operations.carried(operation, at));
+        }
+        if ranks.len() < 2 {
+            return;
+        }
+        let mut views = NodeViews::default();
+        ranks.iter().for_each(|rank| views.gather(&rank.operations));
+        views.keep_whole_nodes(|communicator| {
+            ranks.iter().filter_map(|rank| rank.shape_in(communicator)).collect()
+        });
+        ranks.into_iter().for_each(|rank| views.show(&mut rank.operations));
     }
 
     fn join(&mut self, process: ProcessId, communicator: &Communicator) {

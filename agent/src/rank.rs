@@ -65,6 +65,10 @@ impl Rank {
         self.seats.get(&member.communicator).is_some_and(|seat| seat.member == member)
     }
 
+    pub(crate) fn shape_in(&self, communicator: u64) -> Option<Shape> {
+        self.seats.get(&communicator).map(|seat| seat.shape)
+    }
+
     /// Two ranks of one communicator are never the same rank here, even where they share a GPU.
     pub(crate) fn could_join(&self, communicator: &Communicator) -> bool {
         let gpus = self.hardware.gpu_uuid.as_ref().zip(communicator.gpu.as_ref());

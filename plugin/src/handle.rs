@@ -3,7 +3,8 @@
 
 use ncclscope_journal::{ConnectionSlot, OperationId};
 
-/// From the low bits: the kind, a step's number, a connection, an operation, and whether the step is the first.
+/// From the low bits: the kind, a step's number, a connection, an operation, whether the step is the first,
+/// and whether the operation is another process's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(transparent)]
 pub(crate) struct Handle(u64);
@@ -27,6 +28,7 @@ const STEP_BITS: u32 = 3;
 const CONNECTION_SHIFT: u32 = STEP_SHIFT + STEP_BITS;
 const OPERATION_SHIFT: u32 = CONNECTION_SHIFT + ConnectionSlot::BITS;
 const FIRST_STEP: u64 = 1 << (OPERATION_SHIFT + OperationId::BITS);
+const CARRIED: u64 = FIRST_STEP << 1;
 
 impl Handle {
     /// NCCL reports nothing more of an event that got this.
@@ -40,6 +42,12 @@ impl Handle {
     #[inline(always)]
     pub(crate) fn on(self, connection: ConnectionSlot) -> Self {
         Self(self.0 | connection.bits() << CONNECTION_SHIFT)
+    }
+
+    /// Says that its operation is another process's, whose data PXN sends through this one.
+    #[inline(always)]
+    pub(crate) fn carried(self) -> Self {
+        Self(self.0 | CARRIED)
     }
 
     /// The handle of this transfer's step; `NONE` if this is no transfer.
@@ -65,9 +73,19 @@ impl Handle {
         self.is_transfer() || self.kind() == kind::UNTRACKED
     }
 
+    /// `NONE` if it is another process's.
     #[inline(always)]
     pub(crate) fn operation(self) -> OperationId {
-        OperationId::from_bits(self.0 >> OPERATION_SHIFT)
+        if self.0 & CARRIED == 0 {
+            OperationId::from_bits(self.0 >> OPERATION_SHIFT)
+        } else {
+            OperationId::NONE
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn carried_operation(self) -> Option<OperationId> {
+        (self.0 & CARRIED != 0).then(|| OperationId::from_bits(self.0 >> OPERATION_SHIFT))
     }
 
     #[inline(always)]

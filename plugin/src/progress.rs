@@ -29,6 +29,11 @@ pub(crate) fn state(
         (state::SEND_OFFERED, _) if handle.operation() != OperationId::NONE => {
             journal.sending(handle.operation(), now);
         }
+        (state::SEND_OFFERED, _) => {
+            if let Some(operation) = handle.carried_operation() {
+                journal.carrying(slot, operation, now());
+            }
+        }
         (state::SEND_TAKEN, kind::SEND_STEP) => journal.step_began(slot, step, argument(), now()),
         (state::RECEIVE_POSTED, kind::RECEIVE_STEP) => journal.step_began(slot, step, 0, now()),
         (state::RECEIVE_ARRIVED, kind::RECEIVE_STEP) => journal.step_ended(slot, step, argument(), now()),

@@ -95,6 +95,9 @@ impl Recorder {
         let own = self.own(context, parent).inspect(|&operation| self.journal.transfer_opened(operation));
         let operation = own.unwrap_or(OperationId::NONE);
         match self.journal.connection(context, route) {
+            Some(slot) if own.is_none() && route.sends && !route.point_to_point => {
+                Handle::new(kind::SENDING, parent.operation()).on(slot).carried()
+            }
             Some(slot) => {
                 Handle::new(if route.sends { kind::SENDING } else { kind::RECEIVING }, operation).on(slot)
             }

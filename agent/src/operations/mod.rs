@@ -2,6 +2,7 @@
 
 mod beat;
 mod done;
+mod mates;
 mod open;
 mod rhythm;
 mod span;
@@ -21,6 +22,7 @@ use crate::rank::member;
 use crate::rounds::Now;
 use crate::{MILLISECOND, SECOND};
 pub(crate) use done::{Done, Method};
+pub(crate) use mates::NodeViews;
 use open::Open;
 use rhythm::Rhythm;
 pub use span::Span;
@@ -79,6 +81,13 @@ impl Operations {
         });
         open.last_seen = now.nanos;
         open.record(operation.member.rank, record);
+    }
+
+    /// A neighbour saw the operation's first send. That may come long after it was taken to be over, and is then no news.
+    pub(crate) fn carried(&mut self, operation: Operation, at: i64) {
+        if let Some(open) = self.open.get_mut(&operation) {
+            open.record(operation.member.rank, &Record::Sending { operation, at });
+        }
     }
 
     pub(crate) fn copied(&mut self, member: journal::Member, function: CopyFunction, bytes: u64) {
@@ -199,13 +208,16 @@ impl Operations {
                 Some(on_host)
             }
         });
+        let entered_by = span.map(|(began, _)| began).or(open.ended());
+        if let Some(entered_by) =
+            entered_by.filter(|_| span.is_none() || !open.has_exact_start(function, shape))
+        {
+            self.rhythm.doubt_until(entered_by);
+        }
         if let Some((began, ended)) = span {
             self.last_end = self.last_end.max(Some(ended));
             self.rhythm.add_span(began, ended);
             self.rhythm.add_work(operation.member.communicator, shape, function, bytes.unwrap_or(0));
-            if !open.has_exact_start(function, shape) {
-                self.rhythm.blind(began, ended);
-            }
         }
         let (method, particulars) = (Method::of(open.plan), open.particulars(operation.member.communicator));
         Some(Done { function, bytes: bytes?, nanos, ranks: shape.ranks, method, particulars })
@@ -274,10 +286,18 @@ impl Operations {
         let mut latest: BTreeMap<_, _> =
             self.histories.iter().map(|(&member, past)| (member, past.entered.clone())).collect();
         let (mut last_active, mut sees_kernels) = (self.last_end, self.sees_kernels);
-        for Entered { operation, open, function, began, .. } in self.entered(shape_of) {
+        for Entered { operation, open, function, began, .. } in self.entered(&shape_of) {
             note_entry(latest.entry(operation.member).or_default(), function, operation.sequence);
             last_active = last_active.max(Some(began));
             sees_kernels |= open.has_kernel_events();
+        }
+        // A rank with nothing to send may be in one of these unseen.
+        for (operation, open) in
+            self.open.iter().filter(|(_, open)| open.node.is_some() && open.has_kernel_events())
+        {
+            let Some(shape) = shape_of(operation.member) else { continue };
+            let function = open.function(operation.function, shape);
+            note_entry(latest.entry(operation.member).or_default(), function, operation.sequence);
         }
         sees_kernels &= self.lost_at.is_none_or(|lost_at| last_active.is_some_and(|at| at > lost_at));
         let entered = latest.into_iter().flat_map(|(own, functions)| {

@@ -8,6 +8,7 @@ use ncclscope_model::Function;
 
 use super::Shape;
 use super::done::Particulars;
+use super::mates::NodeView;
 
 /// A kernel may finish on data whose arrival the proxy has yet to notice.
 const ARRIVAL_LAG: i64 = 50_000;
@@ -36,12 +37,14 @@ pub(super) struct Open {
     receives: u32,
     channels: u32,
     running_kernels: i32,
-    open_transfers: i32,
+    pub(super) open_transfers: i32,
     kernel: Bounds<i64>,
     pub(super) gpu: Bounds<u64>,
     sending_at: Option<i64>,
     last_arrival: Option<i64>,
-    last_transfer: Option<i64>,
+    pub(super) last_transfer: Option<i64>,
+    /// Only where a rank of the node has found its kernel events missing or stale.
+    pub(super) node: Option<NodeView>,
 }
 
 /// The bytes that one launch sends to a peer, and receives from it.
@@ -109,7 +112,9 @@ impl Open {
                 self.last_transfer = self.last_transfer.max(Some(at));
                 self.last_arrival = self.last_arrival.max((!sends).then_some(at));
             }
-            Record::Sending { at, .. } => self.sending_at = self.sending_at.or(Some(at)),
+            Record::Sending { at, .. } => {
+                self.sending_at = Some(self.sending_at.map_or(at, |first| first.min(at)))
+            }
             Record::Joined(_)
             | Record::Left(_)
             | Record::Copies { .. }
@@ -165,8 +170,19 @@ impl Open {
     }
 
     pub(super) fn is_over(&self) -> bool {
-        let has_run = self.kernel.stop.is_some() || self.last_transfer.is_some();
-        has_run && self.running_kernels <= 0 && self.open_transfers <= 0
+        let has_run = self.kernel.stop.is_some() || self.last_transfer_of_node().is_some();
+        let is_node_busy = self.node.is_some_and(|node| node.is_busy);
+        has_run && self.running_kernels <= 0 && self.open_transfers <= 0 && !is_node_busy
+    }
+
+    /// Whether it has transfers to go by, and no kernel events that are its own, nor any to come.
+    pub(super) fn lacks_kernel(&self) -> bool {
+        let has_transfers = self.open_transfers > 0 || self.last_transfer.is_some();
+        has_transfers && !self.has_true_kernel() && (self.has_stirred() || !self.expects_kernel)
+    }
+
+    fn last_transfer_of_node(&self) -> Option<i64> {
+        self.last_transfer.max(self.node.and_then(|node| node.last_transfer))
     }
 
     /// Whether its kernel events are its own, as far as the network can tell.
@@ -178,7 +194,7 @@ impl Open {
             self.open_transfers > 0 && self.sending_at.is_none() && self.last_transfer.is_none();
         let is_too_early =
             self.sending_at.max(self.last_arrival).is_some_and(|data| data > stop + ARRIVAL_LAG);
-        self.kernel.start.is_some() && !is_before_its_data && !is_too_early
+        self.kernel.start.is_some() && !is_before_its_data && !is_too_early && self.node.is_none()
     }
 
     /// When the rank entered it, if it has. With nothing to send and no kernel, that can only be guessed.
@@ -196,13 +212,15 @@ impl Open {
     /// Whether `began` is when the rank entered, and not when data first reached it through other ranks.
     pub(super) fn has_exact_start(&self, function: Function, shape: Shape) -> bool {
         let is_ring = matches!(self.plan, Some((Algorithm::Ring, _)));
-        let sends_at_once = function.is_point_to_point() || (is_ring && shape.nodes == shape.ranks);
+        let is_chain = matches!(function, Function::Broadcast | Function::Reduce);
+        let is_whole_node = shape.nodes == shape.ranks || (self.node.is_some() && !is_chain);
+        let sends_at_once = function.is_point_to_point() || (is_ring && is_whole_node);
         self.has_true_kernel() || (sends_at_once && self.sending_at.is_some())
     }
 
     /// The latest end that is known.
     pub(super) fn ended(&self) -> Option<i64> {
-        if self.has_true_kernel() { self.kernel.stop } else { self.last_transfer }
+        if self.has_true_kernel() { self.kernel.stop } else { self.last_transfer_of_node() }
     }
 
     pub(super) fn span(&self, function: Function) -> Option<(i64, i64)> {
@@ -233,6 +251,6 @@ impl Open {
 
     /// Whether it has done anything that could be timed.
     pub(super) fn has_stirred(&self) -> bool {
-        self.has_kernel_events() || self.last_transfer.is_some()
+        self.has_kernel_events() || self.last_transfer_of_node().is_some()
     }
 }

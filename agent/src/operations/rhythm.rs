@@ -13,6 +13,8 @@ use crate::rounds::Now;
 
 const SPANS_KEPT_FOR: i64 = 4 * SECOND;
 const MOST_SPANS: usize = 1 << 15;
+/// A slice counts if no more than one part in so many of it is in doubt.
+const MOST_DOUBT: i64 = 100;
 const MOST_KINDS: usize = 16;
 /// An operation with less of the bytes, such as for a log line or a checkpoint, may not come in every step.
 const LEAST_SHARE_OF_A_STEP: f64 = 0.002;
@@ -27,8 +29,10 @@ pub(super) struct Rhythm {
     spans: VecDeque<(i64, i64)>,
     /// Nothing is known of the time before this.
     known_since: Option<i64>,
-    /// Spans in which the rank's entries into operations were not seen.
+    /// Spans of which records may be missing.
     blind: VecDeque<(i64, i64)>,
+    /// Spans in which the rank entered an operation, at some moment that was not seen.
+    doubtful: VecDeque<(i64, i64)>,
     /// Of all operations together.
     beat: Beat,
     /// Of each kind of collective, with its bytes.
@@ -65,6 +69,17 @@ impl Rhythm {
         }
     }
 
+    /// Says that the rank entered an operation between the end of the last span and this time.
+    pub(super) fn doubt_until(&mut self, time: i64) {
+        let from = self.spans.back().map_or(time - SPANS_KEPT_FOR, |&(_, ended)| ended);
+        let is_full = self.doubtful.len() == MOST_SPANS;
+        match self.doubtful.back_mut() {
+            _ if from >= time => {}
+            Some(last) if from <= last.1 || is_full => last.1 = last.1.max(time),
+            _ => self.doubtful.push_back((from, time)),
+        }
+    }
+
     pub(super) fn blind(&mut self, from: i64, to: i64) {
         match self.blind.back_mut() {
             Some(last) if (from - last.1).abs() < SECOND || (last.0..last.1).contains(&from) => {
@@ -90,6 +105,7 @@ impl Rhythm {
             self.drop_oldest_span();
         }
         self.blind.retain(|&(_, to)| now.age_of(to) <= SPANS_KEPT_FOR);
+        while self.doubtful.pop_front_if(|(_, to)| now.age_of(*to) > SPANS_KEPT_FOR).is_some() {}
         self.beat.expire(now);
         self.kinds.values_mut().for_each(|(beat, _)| beat.expire(now));
         if now.age_of(self.work_halved_at) > WORK_HALVES_IN {
@@ -112,7 +128,9 @@ impl Rhythm {
         unsettled: Vec<(i64, i64)>,
     ) -> Option<Activity> {
         let touches = |&(began, ended): &(i64, i64)| began < to && ended > from;
-        if self.known_since? > from || from >= to || self.blind.iter().any(touches) {
+        let in_doubt = self.doubtful.iter().map(|&(began, ended)| (ended.min(to) - began.max(from)).max(0));
+        let is_unseen = self.blind.iter().any(touches) || in_doubt.sum::<i64>() > (to - from) / MOST_DOUBT;
+        if self.known_since? > from || from >= to || is_unseen {
             return None;
         }
         let mut spans: Vec<_> = self.spans.iter().copied().chain(unsettled).filter(touches).collect();

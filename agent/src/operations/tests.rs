@@ -209,3 +209,44 @@ fn copy_engine_collectives_are_counted_with_their_size_and_never_waited_in() {
         ["AllGather", "AllToAll", "Gather", "Scatter"].map(|name| (name, 400, Some("COPY_ENGINE"), None));
     assert_eq!(Vec::from_iter(seen), expected);
 }
+
+/// Two ranks of one node, in a CUDA graph. The first only sends, through the second, which only receives.
+#[test]
+fn with_stale_kernels_a_rank_enters_at_its_first_send_and_leaves_with_its_nodes_last_transfer() {
+    let mut agent = Agent::new(1);
+    let ranks = [0, 1].map(|rank| {
+        let (process, member) = (agent.started(Process::default()), Member { rank, ..MEMBER });
+        let communicator = Communicator { member, id: 1, name: String::new(), ranks: 4, nodes: 2, gpu: None };
+        agent.record(process, Record::Joined(communicator));
+        (process, Operation { member, function: Function::AllReduce, sequence: 0 })
+    });
+    agent.take_spans();
+    for (process, operation) in ranks {
+        let (algorithm, protocol) = (Algorithm::Ring, Protocol::Simple);
+        agent.record(process, Record::Collective { operation, bytes: MEGABYTE, algorithm, protocol });
+        kernel(operation, (10, 11), (5000, 5800)).into_iter().for_each(|it| agent.record(process, it));
+    }
+    let [(_, sent), (neighbour, received)] = ranks;
+    agent.record(neighbour, Record::TransferOpened { operation: received });
+    agent.advance(SECOND);
+    assert_eq!(agent.operations(), [], "the GPU is still computing");
+
+    agent.record(neighbour, Record::Sending { operation: sent, at: SECOND });
+    agent.advance(3 * SECOND);
+    assert_eq!(agent.answer(&Request::default()).waits.len(), 1);
+    agent.record(neighbour, Record::TransferClosed { operation: received, at: 3 * SECOND, sends: false });
+    agent.advance(4 * SECOND);
+    let spans: Vec<_> = agent.take_spans().iter().map(|span| (span.rank, span.began, span.ended)).collect();
+    assert_eq!(spans, [(0, SECOND, 3 * SECOND)]);
+}
+
+#[test]
+fn a_send_that_a_neighbour_makes_for_an_operation_long_over_is_no_wait() {
+    let mut rank = Rank::among(4);
+    let operation = rank.enqueues(Function::AllReduce, 0, MEGABYTE);
+    rank.hears(kernel(operation, (10, 11), (5000, 5800)));
+    rank.settled();
+    let neighbour = rank.agent.started(Process::default());
+    rank.agent.record(neighbour, Record::Sending { operation, at: rank.now });
+    assert_eq!(rank.times(), [(1, Some(800))]);
+}

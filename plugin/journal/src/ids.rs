@@ -1,6 +1,7 @@
 //! Integers that carry their own meaning. NCCL holds them in place of pointers, and under PXN hands
 //! them to other processes, so any value must be safe to receive.
 
+use crate::Operation;
 use crate::layout::{connection, member, scatter};
 
 /// One rank of one communicator, named alike in every process of the job.
@@ -124,6 +125,14 @@ impl OperationId {
     #[inline(always)]
     pub(crate) fn slot(self) -> usize {
         self.0 as usize % member::COUNT
+    }
+
+    pub(crate) fn of(self, member: Member) -> Operation {
+        Operation {
+            member,
+            function: Function::from_code(self.function_code() as u64),
+            sequence: self.sequence(),
+        }
     }
 
     pub(crate) fn generation(self) -> u64 {

@@ -143,6 +143,8 @@ pub(crate) mod kind {
     /// The rest of the tag is the connection's slot and generation.
     pub(crate) const STEP: u32 = 8;
     pub(crate) const COPIES: u32 = 9;
+    /// `SENDING`, for an operation of the process whose context it holds.
+    pub(crate) const CARRYING: u32 = 10;
 }
 
 /// Fibonacci hashing: every bit of the input reaches the high bits of the result.

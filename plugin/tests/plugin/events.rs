@@ -108,8 +108,10 @@ fn under_pxn_a_neighbour_records_the_steps_as_the_origins_and_leaves_its_own_ope
 
     neighbour.exchange(foreign, operation, (2, true), 4096);
     neighbour.call(&format!("finalize {foreign}"));
-    let [Record::Step(step)] = drain(&mut reader)[..] else { panic!("{:#?}", neighbour.records()) };
-    assert_eq!(step.connection.origin, member(&origin.records()));
+    let [Record::Sending { operation, .. }, Record::Step(step)] = drain(&mut reader)[..] else {
+        panic!("{:#?}", neighbour.records())
+    };
+    assert_eq!([operation.member, step.connection.origin], [member(&origin.records()); 2]);
     assert_eq!(step.bytes, 4096);
 }
 

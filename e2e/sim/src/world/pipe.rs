@@ -41,8 +41,9 @@ pub(super) struct End {
 
 /// One operation's steps on a connection.
 pub(super) struct Transfer {
-    /// None under PXN, where the operation is another process's.
-    pub operation: Option<Operation>,
+    pub operation: Operation,
+    /// Under PXN the operation is another process's.
+    pub is_own: bool,
     pub first: u64,
     pub end: u64,
     pub depth: u64,
@@ -74,9 +75,10 @@ impl End {
         }
     }
 
-    pub(super) fn open(&mut self, operation: Option<Operation>, steps: u64, depth: u64) {
+    pub(super) fn open(&mut self, (operation, is_own): (Operation, bool), steps: u64, depth: u64) {
         self.transfers.push_back(Transfer {
             operation,
+            is_own,
             first: self.promised,
             end: self.promised + steps,
             depth,
@@ -92,8 +94,13 @@ impl End {
     }
 
     pub(super) fn close(&mut self, steps: u64) -> Option<Record> {
-        let operation = self.transfers.pop_front_if(|transfer| transfer.end == steps)?.operation?;
-        Some(Record::TransferClosed { operation, at: self.last_end, sends: self.connection.route.sends })
+        let Transfer { operation, is_own, .. } =
+            self.transfers.pop_front_if(|transfer| transfer.end == steps)?;
+        is_own.then_some(Record::TransferClosed {
+            operation,
+            at: self.last_end,
+            sends: self.connection.route.sends,
+        })
     }
 }
 

@@ -58,8 +58,9 @@ impl World {
                 break;
             }
             let opened = pipe.sender.transfers.iter().find(|transfer| transfer.first == next);
-            if let Some(operation) = opened.and_then(|transfer| transfer.operation) {
-                self.journals.sending(pipe.sender.proxy, now, operation);
+            let recorded = opened.filter(|it| it.is_own || !pipe.sender.connection.route.point_to_point);
+            if let Some(transfer) = recorded.filter(|_| !pipe.is_held) {
+                self.journals.sending(pipe.sender.proxy, now, transfer.operation);
             }
             let cleared_at = match next < pipe.receiver.begun {
                 _ if bytes < self.manners.gated_from => now,

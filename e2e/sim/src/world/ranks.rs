@@ -131,7 +131,7 @@ impl World {
         for &(wire, slicing, sends) in &seat.transfers {
             let is_own = !sends || self.plan.wires[wire].carrier == rank;
             let end = if sends { &mut self.pipes[wire].sender } else { &mut self.pipes[wire].receiver };
-            end.open(is_own.then_some(operation), slicing.steps * slicing.loops, slicing.depth);
+            end.open((operation, is_own), slicing.steps * slicing.loops, slicing.depth);
             if is_own {
                 self.journals.write(rank, now, Record::TransferOpened { operation });
             }

@@ -5,7 +5,7 @@ use std::io;
 
 use super::file::{WordFile, text};
 use crate::layout::member;
-use crate::{Communicator, Context, Function, Gpu, Member, Operation, OperationId, Record};
+use crate::{Communicator, Context, Gpu, Member, Operation, OperationId, Record};
 
 #[derive(Default)]
 pub(super) struct Members {
@@ -53,11 +53,7 @@ impl Members {
             self.learn(id.slot(), &file.array(member::START + id.slot() * member::WORDS).ok()?, take);
             self.member(id)
         })?;
-        Some(Operation {
-            member,
-            function: Function::from_code(id.function_code() as u64),
-            sequence: id.sequence(),
-        })
+        Some(id.of(member))
     }
 
     fn member(&self, id: OperationId) -> Option<Member> {

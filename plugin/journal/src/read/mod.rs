@@ -11,7 +11,9 @@ use std::{fmt, io};
 
 use crate::clock::{Anchor, Conversion};
 use crate::layout::{self, header, kind};
-use crate::{Algorithm, Clock, ConnectionState, CopyFunction, OperationId, Process, Protocol, Record};
+use crate::{
+    Algorithm, Clock, ConnectionState, Context, CopyFunction, OperationId, Process, Protocol, Record,
+};
 use connections::Connections;
 use file::{WordFile, text};
 use members::Members;
@@ -132,6 +134,9 @@ impl Reader {
         lost += cursor.advance(file, |Sealed { tag, payload }| {
             let record = if tag & 0xff == kind::STEP {
                 connections.step(file, tag >> 8, payload, time).map(Record::Step)
+            } else if tag == kind::CARRYING {
+                let operation = OperationId::from_bits(payload[0]).of(Context(payload[2]).member());
+                Some(Record::Sending { operation, at: time.nanos(payload[1]) })
             } else {
                 let operation = members.operation(file, OperationId::from_bits(payload[0]), &mut take);
                 operation.and_then(|operation| about(operation, tag, payload, time))

@@ -9,7 +9,7 @@ use crate::layout::connection::{
     self as word, COUNT, GENERATIONS, MOST_IN_FLIGHT, STEP_BYTES, STEP_WAS_HELD,
 };
 use crate::layout::{kind, scatter};
-use crate::{ConnectionSlot, Context, Route};
+use crate::{ConnectionSlot, Context, OperationId, Route};
 
 /// How many slots, from the one that it hashes to, a connection may use.
 const PROBES: u64 = 64;
@@ -76,6 +76,12 @@ impl Pages {
     #[inline(always)]
     pub fn step_offered(&self, slot: ConnectionSlot) -> bool {
         self.add(slot.first_word() + word::OFFERS, 1) == 0
+    }
+
+    /// Records that another process's collective has data to send on a connection, as under PXN.
+    #[inline(always)]
+    pub fn carrying(&self, slot: ConnectionSlot, operation: OperationId, now: u64) {
+        self.append(kind::CARRYING, [operation.bits(), now, self.get(slot.first_word() + word::ORIGIN)]);
     }
 
     /// Whether the next send has been offered more than once.
