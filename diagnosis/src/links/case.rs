@@ -110,8 +110,9 @@ impl Case {
         let weight = reading.weight
             * scale.min(if is_slow && !sample.is_even { 1.0 } else { WEIGHT_OF_A_LONE_SAMPLE });
         let ceiling = self.shortfall.as_ref().and_then(|shortfall| shortfall.rate.quantile(0.75));
+        let nic_ceilings = [0, 1].map(|end| self.shortfall.as_ref()?.nic_rates[end].quantile(0.75));
         for (evidence, vote) in
-            self.all_evidence_mut().into_iter().zip(votes(sample, Marks { threshold, ceiling }))
+            self.all_evidence_mut().into_iter().zip(votes(sample, Marks { threshold, ceiling, nic_ceilings }))
         {
             evidence.add(vote, weight, (sample.began, sample.ended), settings);
         }

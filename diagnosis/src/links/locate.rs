@@ -22,6 +22,8 @@ const ALIKE_WITHIN: f64 = 1.3;
 const SETTLES_IN: Nanos = 4 * SECOND;
 /// So many links are not slow at once by chance, whatever their rates.
 const TOO_MANY_FOR_CHANCE: usize = 6;
+/// If more of them meet in one port, it is that port and a bystander or two. Each port of three has two thirds.
+const MOST_IN_ONE_PORT: f64 = 0.7;
 const FABRIC: &str = "the whole fabric";
 
 /// A link under suspicion, as a witness for some cause.
@@ -131,7 +133,7 @@ impl Search<'_> {
             *meeting.entry(port).or_default() += 1;
         }
         let is_spread = witnesses.len() >= 3
-            && meeting.values().all(|&links| links < witnesses.len())
+            && meeting.values().all(|&links| links as f64 <= witnesses.len() as f64 * MOST_IN_ONE_PORT)
             && meeting.values().filter(|&&links| links > 0).count() * 3 >= meeting.len() * 2;
         let since = onset(witnesses);
         let links = members.iter().filter_map(|ports| self.unexplained.get(ports));

@@ -181,13 +181,21 @@ impl References {
     ) -> Option<Reference> {
         let nominal = |port| roster.facts(roster.port(port)?)?.bits_per_second_per_gpu;
         let declared = nominal(from).zip(nominal(to)).filter(|_| !history.class.is_small);
-        let gpus = f64::from(1_u32 << history.class.senders_log2);
-        let gpus = if roster.port(from)?.hardware.uses_rdma { 1.0 } else { gpus };
         let like = self.0.get(&history.class).map(|&rate| (rate, Basis::LikeLinks));
         let own = history.own_standard().map(|rate| (rate, Basis::OwnPast));
-        let outside = declared
-            .map(|(from, to)| (from.min(to) as f64 * gpus * DELIVERED_SHARE, Basis::Declared))
-            .or(like);
+        // Over sockets a node's GPUs share its NIC. Those that send are owed their shares, and may get all the rest.
+        let (sender, receiver) = (roster.port(from)?, roster.port(to)?);
+        let (sending, sharing) = match sender.hardware.uses_rdma {
+            true => (1, 1),
+            false => (1 << history.class.senders_log2, sender.ranks.min(receiver.ranks)),
+        };
+        let by_declaration = |(from, to): (u64, u64)| {
+            let [owed, most] =
+                [sending, sharing].map(|gpus| from.min(to) as f64 * f64::from(gpus) * DELIVERED_SHARE);
+            like.filter(|&(rate, _)| owed < rate && rate < most)
+                .unwrap_or((like.map_or(owed, |(rate, _)| rate.min(most).max(owed)), Basis::Declared))
+        };
+        let outside = declared.map(by_declaration).or(like);
         let (rate, basis) = outside.into_iter().chain(own).max_by(|a, b| a.0.total_cmp(&b.0))?;
         let in_bursts = like.into_iter().chain(own).map(|(rate, _)| rate).reduce(f64::max);
         Some(Reference { rate, basis, in_bursts })

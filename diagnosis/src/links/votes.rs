@@ -17,6 +17,8 @@ pub(super) struct Marks {
     pub(super) threshold: f64,
     /// What the link carried in its slow samples, if it has had some lately.
     pub(super) ceiling: Option<f64>,
+    /// And what its sender's NIC carried then, and its receiver's.
+    pub(super) nic_ceilings: [Option<f64>; 2],
 }
 
 /// The most that the link could have been held to by anything but a fault.
@@ -36,7 +38,7 @@ pub(super) fn vouches(sample: &Sample, threshold: f64) -> [bool; 2] {
 ///
 /// Many a sample is neither slow nor fast: a busy NIC explains it, or latency leaves it open. If it stays
 /// under the ceiling of the slow ones it hardly speaks against a fault, and if it goes through, it does.
-pub(super) fn votes(sample: &Sample, Marks { threshold, ceiling }: Marks) -> [Vote; 3] {
+pub(super) fn votes(sample: &Sample, Marks { threshold, ceiling, nic_ceilings }: Marks) -> [Vote; 3] {
     let vote = |slow, recovered| Vote { slow, recovered };
     if at_most(sample) < threshold {
         let slow = if at_most(sample) < threshold * GRAVE_BELOW { 2.0 } else { 1.0 };
@@ -53,10 +55,18 @@ pub(super) fn votes(sample: &Sample, Marks { threshold, ceiling }: Marks) -> [Vo
         _ if !is_under(own_rate) => vote(-2.0, 1.0),
         _ => vote(if is_under(sample.at_most) { -0.25 } else { -0.5 }, 0.1),
     };
-    let nic = |at_most: f64| match at_most {
+    let nic = |at_most: f64, nic_ceiling: Option<f64>| match at_most {
+        // The other NIC holds the link back, but to more than this one could give it before.
+        _ if at_most < threshold
+            && nic_ceiling.is_some_and(|ceiling| own_rate > ceiling * AT_THE_CEILING) =>
+        {
+            vote(-2.0, 1.0)
+        }
         _ if at_most < threshold => vote(-0.4, 0.0),
+        // Behind its own slow inflow a NIC mostly trickles, which says nothing either way.
+        _ if is_under(sample.nic_at_least) && !sample.is_sustained => vote(-0.1, 0.1),
         _ if is_under(sample.nic_at_least) => vote(-0.5, 0.1),
         _ => fast(at_most),
     };
-    [itself, nic(sample.sender_at_most), nic(sample.receiver_at_most)]
+    [itself, nic(sample.sender_at_most, nic_ceilings[0]), nic(sample.receiver_at_most, nic_ceilings[1])]
 }
