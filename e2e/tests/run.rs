@@ -10,8 +10,14 @@ use serde_json::{Value, json};
 #[test]
 fn link_that_slows_and_recovers_is_reported_with_its_rate_and_times() -> Result<()> {
     let dir = tempfile::tempdir()?;
-    let path = dir.path().join("report.json");
-    let output = scenario::without_a_cluster(&["--report", &path.to_string_lossy()])?.output()?;
+    let [path, trace] = ["report.json", "trace.json"].map(|name| dir.path().join(name));
+    let output = scenario::without_a_cluster(&[
+        "--report",
+        &path.to_string_lossy(),
+        "--trace",
+        &trace.to_string_lossy(),
+    ])?
+    .output()?;
     let (printed, shown) = (String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?);
     assert!(output.status.success(), "{shown}");
     assert_eq!(printed.lines().count(), 1, "standard output is the job's alone: {printed}");
@@ -37,6 +43,17 @@ fn link_that_slows_and_recovers_is_reported_with_its_rate_and_times() -> Result<
     let link = &findings[0];
     assert_eq!([&link["kind"], &link["from"]["node"], &link["to"]["node"]], ["SlowLink", "node3", "node0"]);
     assert!((850e6..=1150e6).contains(&link["bitsPerSecond"].as_f64().unwrap()), "{link:#}");
+
+    let trace: Value = serde_json::from_slice(&std::fs::read(trace)?)?;
+    let events = trace["traceEvents"].as_array().unwrap();
+    let like_it =
+        events.iter().filter(|it| it["name"] == "AllReduce" && it["args"]["bytes"] == commonest["bytes"]);
+    assert_eq!(
+        json!(like_it.count()),
+        commonest["count"],
+        "the trace has each rank's part of each operation"
+    );
+    assert_eq!(events.iter().filter(|it| it["ph"] == "X" && it["name"] == "SlowLink").count(), 1);
 
     // The link was slow from 12 s to 22 s of the recording.
     let start = scenario::start_of_replay(&printed)?;

@@ -32,6 +32,7 @@ pub(crate) const PLUGIN_PATH: &str = "/ncclscope/libnccl-profiler-scope.so";
 pub(crate) const JOURNALS_PATH: &str = "/ncclscope/journals";
 pub(crate) const PLUGIN_VARIABLE: &str = "NCCL_PROFILER_PLUGIN";
 pub(crate) const DETAIL_VARIABLE: &str = "NCCL_SCOPE_DETAIL";
+pub(crate) const NVTX_VARIABLE: &str = "NCCL_SCOPE_NVTX";
 
 /// The agent binds before the job starts, so it keeps above node ports, Ray's workers and the ports
 /// that Linux hands out.

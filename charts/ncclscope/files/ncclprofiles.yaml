@@ -329,6 +329,15 @@ spec:
                 - "Off"
                 - false
                 x-kubernetes-preserve-unknown-fields: true
+              nvtx:
+                default:
+                  enabled: false
+                description: 'Whether each operation in flight is an NVTX range, for a job that runs under Nsight Systems: true, or {enabled: true}. Defaults to false.'
+                properties:
+                  enabled:
+                    description: Defaults to false.
+                    type: boolean
+                x-kubernetes-preserve-unknown-fields: true
               otlp:
                 default: {}
                 description: A collector that the agents push their metrics to. It applies to pods created from now on.

@@ -25,7 +25,7 @@ pub(super) enum Outcome {
     NeverStarted(ExitCode),
 }
 
-pub(super) fn run(command: &[OsString], plugin: &Path, journals: &Path) -> Result<Outcome> {
+pub(super) fn run(command: &[OsString], plugin: &Path, journals: &Path, nvtx: bool) -> Result<Outcome> {
     let (program, arguments) = command.split_first().context("no command was given")?;
     if let Some(other) =
         std::env::var_os(PLUGIN_VARIABLE).filter(|other| !other.is_empty() && other != plugin)
@@ -41,6 +41,7 @@ pub(super) fn run(command: &[OsString], plugin: &Path, journals: &Path) -> Resul
             .args(arguments)
             .env(PLUGIN_VARIABLE, plugin)
             .env("NCCL_SCOPE_DIR", journals)
+            .envs(nvtx.then_some(("NCCL_SCOPE_NVTX", "1")))
             .spawn()
         {
             Ok(child) => child,

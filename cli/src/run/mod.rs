@@ -8,6 +8,7 @@ mod journals;
 mod monitor;
 mod outputs;
 mod reporter;
+mod trace;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -30,6 +31,12 @@ pub(crate) struct Arguments {
     /// Write the job's report to this file: .html for the page, .json for the data
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
+    /// Write all ranks' operations to this .json file, as a timeline of at most 64 MB that Perfetto opens
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// Show each operation as an NVTX range, for a command that runs under Nsight Systems
+    #[arg(long)]
+    nvtx: bool,
     /// How long a link must stay slow, or a rank late, to be a finding
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration::parse)]
     slow_for: Duration,
@@ -44,10 +51,11 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(
-    Arguments { report, slow_for, stall_after, command, outputs }: Arguments,
+    Arguments { report, trace, nvtx, slow_for, stall_after, command, outputs }: Arguments,
 ) -> Result<ExitCode> {
     log_to_stderr(tracing::Level::WARN);
     let report_file = report.map(|path| ReportFile::prepare("--report", path)).transpose()?;
+    let trace_file = trace.map(|path| trace::prepare(path, report_file.as_ref())).transpose()?;
     let plugin = plugin::find()?;
     let outputs = Outputs::start(outputs, &command)?;
     let journals = journals::make_folder()?;
@@ -57,9 +65,10 @@ pub(crate) fn run(
         Settings { slow_for, late_for: slow_for, stall_after, ..Settings::default() },
         reporter.as_ref().map(Reporter::observer),
         outputs,
+        trace_file,
     )?;
 
-    let status = match job::run(&command, &plugin, journals.path())? {
+    let status = match job::run(&command, &plugin, journals.path(), nvtx)? {
         job::Outcome::Ended(status) => status,
         job::Outcome::NeverStarted(status) => return Ok(status),
     };

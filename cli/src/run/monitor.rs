@@ -15,6 +15,8 @@ use ncclscope_report::Report;
 
 use super::outputs::Outputs;
 use super::reporter::{Observer, report_so_far};
+use super::trace::Trace;
+use crate::report::ReportFile;
 use crate::say;
 
 /// Diagnosis stays a little behind the present, so the job's last moments need this long to count.
@@ -31,6 +33,7 @@ impl Monitor {
         settings: Settings,
         observer: Option<Observer>,
         outputs: Outputs,
+        trace_file: Option<ReportFile>,
     ) -> Result<Self> {
         let (stop, stopped) = mpsc::channel();
         let mut folder = Folder::new(journals);
@@ -44,6 +47,7 @@ impl Monitor {
                 shown: BTreeMap::new(),
                 observer,
                 outputs,
+                trace: trace_file.map(|file| (file, Trace::default())),
             }
             .run(&stopped)
         })?;
@@ -65,11 +69,14 @@ struct Collector {
     shown: BTreeMap<String, (FindingKind, bool)>,
     observer: Option<Observer>,
     outputs: Outputs,
+    trace: Option<(ReportFile, Trace)>,
 }
 
 impl Collector {
     fn run(mut self, stopped: &Receiver<()>) -> Report {
-        let mut next_round = Instant::now();
+        // The first comes before any record, as the trace needs.
+        self.round();
+        let mut next_round = Instant::now() + COLLECT_EVERY;
         while stopped.recv_timeout(READ_EVERY.min(next_round.saturating_duration_since(Instant::now())))
             == Err(RecvTimeoutError::Timeout)
         {
@@ -87,6 +94,11 @@ impl Collector {
         }
         let now = self.now();
         self.outputs.finish(self.folder.agent(), &self.diagnosis, now);
+        if let Some((file, trace)) = &self.trace
+            && let Err(error) = file.write_text(&trace.to_json(&self.diagnosis.findings()))
+        {
+            say(format_args!("{error:#}"));
+        }
         report_so_far(self.folder.agent(), &self.diagnosis)
     }
 
@@ -97,6 +109,9 @@ impl Collector {
         let reply = self.folder.answer(&request);
         let answered_at = self.now();
         self.observer.iter_mut().for_each(|observer| observer.hear(&reply));
+        if let Some((_, trace)) = &mut self.trace {
+            trace.add(self.folder.take_spans(), (reply.answered_at, answered_at));
+        }
         self.diagnosis.absorb(&source, asked_at, answered_at, reply);
         self.diagnosis.conclude(self.now());
         self.show_changes();

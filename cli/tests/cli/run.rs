@@ -123,3 +123,23 @@ fn missing_plugin_is_found_out_before_the_job() {
     fs::remove_file(dist.path(PLUGIN)).unwrap();
     assert_says(&dist.refusal(&[], 125), "keep the two files together");
 }
+
+#[test]
+fn nvtx_is_asked_of_the_plugin_only_with_the_flag() {
+    let dist = Dist::new();
+    for (flags, expected) in [(&["--nvtx"][..], "1\n"), (&[], "\n")] {
+        let output = dist.run(flags, "echo $NCCL_SCOPE_NVTX").env_remove("NCCL_SCOPE_NVTX").output().unwrap();
+        assert_eq!(String::from_utf8(output.stdout).unwrap(), expected);
+    }
+}
+
+#[test]
+fn a_trace_needs_a_json_file_of_its_own() {
+    let dist = Dist::new();
+    let [page, data] = ["t.html", "t.json"].map(|name| dist.path(name).to_str().unwrap().to_owned());
+    assert_says(&ends_with(125, &mut dist.run(&["--trace", &page], "true")), "ends in .json");
+    assert_says(&ends_with(125, &mut dist.run(&["--trace", &data, "--report", &data], "true")), "its own");
+    ends_with(0, &mut dist.run(&["--trace", &data], "true"));
+    let trace: serde_json::Value = serde_json::from_slice(&fs::read(data).unwrap()).unwrap();
+    assert_eq!(trace["ncclscope"]["version"], 1);
+}

@@ -64,12 +64,16 @@ fn a_pod_can_opt_out() {
 fn the_users_variables_win() {
     let spec = json!({
         "detail": "Operations",
+        "nvtx": true,
         "env": [{"name": "NCCL_DEBUG", "value": "WARN"}, {"name": "NCCL_ALGO", "value": "Ring"}],
     });
     let own = json!([{"name": "NCCL_DEBUG", "valueFrom": {"configMapKeyRef": {"name": "c", "key": "k"}}}]);
     let pod = gpu_pod("p").with("/spec/containers/0/env", own.clone()).admitted(spec);
     assert_eq!(pod.0["spec"]["containers"][0]["env"][0], own[0]);
-    assert_eq!(variables(&pod, 0)[3..], ["NCCL_SCOPE_DETAIL=operations", "NCCL_ALGO=Ring"]);
+    assert_eq!(
+        variables(&pod, 0)[3..],
+        ["NCCL_SCOPE_DETAIL=operations", "NCCL_SCOPE_NVTX=1", "NCCL_ALGO=Ring"]
+    );
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::names::{DETAIL_VARIABLE, JOURNALS_PATH, PLUGIN_PATH, PLUGIN_VARIABLE};
+use crate::names::{DETAIL_VARIABLE, JOURNALS_PATH, NVTX_VARIABLE, PLUGIN_PATH, PLUGIN_VARIABLE};
 use crate::pod::Container;
 use crate::profile::{Detail, LoadBy, Spec};
 
@@ -28,6 +28,7 @@ impl<'a> Variables<'a> {
             names_plugin.then_some((PLUGIN_VARIABLE, PLUGIN_PATH)),
             Some(("NCCL_SCOPE_DIR", JOURNALS_PATH)),
             detail(spec),
+            spec.nvtx.enabled.then_some((NVTX_VARIABLE, "1")),
         ];
         let missing = ours.into_iter().flatten().filter(|(name, _)| !is_set(name)).collect();
         let mut variables = Self { missing, ..Self::default() };
@@ -52,8 +53,9 @@ pub(super) fn detail(spec: &Spec) -> Option<(&'static str, &'static str)> {
 
 /// The ConfigMaps that could set a variable which we would add.
 pub(super) fn config_maps<'a>(container: &'a Container, spec: &'a Spec) -> impl Iterator<Item = &'a String> {
-    let names =
-        [PLUGIN_VARIABLE, DETAIL_VARIABLE].into_iter().chain(spec.env.iter().map(|extra| &*extra.name));
+    let ours =
+        [PLUGIN_VARIABLE, DETAIL_VARIABLE].into_iter().chain(spec.nvtx.enabled.then_some(NVTX_VARIABLE));
+    let names = ours.chain(spec.env.iter().map(|extra| &*extra.name));
     names.flat_map(|name| sources(container, name)).filter_map(|(map, _)| map)
 }
 

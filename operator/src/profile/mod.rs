@@ -3,6 +3,7 @@
 mod check;
 mod detection;
 mod mode;
+mod nvtx;
 mod outputs;
 mod overlap;
 mod pause;

@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::detection::Detection;
 use super::mode::Mode;
+use super::nvtx::Nvtx;
 use super::outputs::{Compatibility, Otlp};
 use super::period::Period;
 use super::resources::Resources;
@@ -68,6 +69,9 @@ pub(crate) struct Spec {
     pub env: Vec<Variable>,
     /// The sidecar that reads what the plugin records.
     pub agent: Agent,
+    /// Whether each operation in flight is an NVTX range, for a job that runs under Nsight Systems: true, or
+    /// {enabled: true}. Defaults to false.
+    pub nvtx: Nvtx,
     /// When to report a finding. A change applies to running jobs too.
     pub detection: Detection,
     /// Each job's scrape configuration.
@@ -112,6 +116,7 @@ impl Default for Spec {
             load_by: LoadBy::Variable,
             env: Vec::new(),
             agent: Agent::default(),
+            nvtx: Nvtx::default(),
             detection: Detection::default(),
             prometheus: Prometheus::default(),
             grafana: Grafana::default(),
