@@ -33,6 +33,14 @@ fn the_manuals_example_is_accepted_without_a_warning_and_is_ready() -> Result<()
 }
 
 #[test]
+fn nvtx_is_a_switch_or_a_section() -> Result<()> {
+    let tenant = Tenant::new(shared(), "nvtx")?;
+    tenant.try_out(&profile(json!({"nvtx": {"enabled": true}})))?;
+    assert_eq!(tenant.create(&profile(json!({"nvtx": true})), &[])?["spec"]["nvtx"], true);
+    tenant.status_when("it is ready", |status| condition(status, "Ready")["status"] == "True").map(drop)
+}
+
+#[test]
 fn a_bad_value_is_refused_with_its_field_and_the_fix() -> Result<()> {
     let tenant = Tenant::new(shared(), "bad-values")?;
     let slow_for = |text| json!({"detection": {"links": {"slowFor": text}}});
