@@ -11,6 +11,7 @@ files = $$(find * -path target -prune -o -name '$(1)' -print)
 build: plugin
 	cargo build --locked --release --package ncclscope
 	install -D $(TARGET_DIR)/release/ncclscope dist/ncclscope
+	ln -sf ncclscope dist/kubectl-ncclscope
 
 plugin:
 	plugin/build.sh dist/libnccl-profiler-scope.so

@@ -12,7 +12,7 @@ cargo_test=(cargo test --locked --workspace --no-fail-fast)
 can_run() {
   case $1 in
     pure) ;;
-    api) e2e/tools/fetch.sh api && e2e/tools/fetch.sh gitops && e2e/tools/fetch.sh stores && e2e/tools/fetch.sh grafana ;;
+    api) e2e/tools/fetch.sh api && e2e/tools/fetch.sh gitops && e2e/tools/fetch.sh stores && e2e/tools/fetch.sh grafana && e2e/tools/fetch.sh otlp ;;
     cluster) e2e/cluster/preflight.sh && e2e/tools/fetch.sh api && e2e/tools/fetch.sh cluster ;;
     *) echo "test.sh: the tiers are pure, api and cluster, not '$1'" >&2 && exit 2 ;;
   esac >/dev/null

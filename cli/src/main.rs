@@ -11,6 +11,7 @@ mod plugin;
 mod probe;
 mod report;
 mod run;
+mod watch;
 
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
@@ -27,6 +28,8 @@ enum Command {
     Report(Box<report::Arguments>),
     /// Measure the links to other hosts, over TCP or through NCCL, or diagnose nccl-tests' logs
     Probe(Box<probe::Arguments>),
+    /// Show a cluster's jobs and findings as they change
+    Watch(watch::Arguments),
     /// Print what the operator's webhook would make of a manifest
     Inject(inject::Arguments),
     /// What the operator adds to a job's pods
@@ -40,10 +43,11 @@ enum Command {
 const OWN_FAILURE: u8 = 125;
 
 fn main() -> ExitCode {
-    let outcome = match Command::parse() {
+    let outcome = match Command::parse_from(watch::as_kubectl_plugin(std::env::args_os())) {
         Command::Run(arguments) => run::run(arguments),
         Command::Report(arguments) => Ok(report::run(*arguments)),
         Command::Probe(arguments) => Ok(probe::run(*arguments)),
+        Command::Watch(arguments) => Ok(watch::run(arguments)),
         Command::Inject(arguments) => Ok(inject::run(arguments)),
         Command::Agent(command) => agent::run(command).map(|()| ExitCode::SUCCESS),
         Command::Operator(arguments) => operator::run(*arguments).map(|()| ExitCode::SUCCESS),

@@ -6,6 +6,7 @@
 #   fetch.sh gitops    Kustomize and Lua, to try the examples
 #   fetch.sh stores    Prometheus with promtool, VictoriaMetrics and node_exporter, to run on loopback
 #   fetch.sh grafana   Grafana's schema, which is in TypeScript, and its compiler
+#   fetch.sh otlp      Python with OpenTelemetry's classes, to decode what is pushed
 #   fetch.sh lint      the linters for shell and Python
 #   fetch.sh glibc     glibc 2.17 and an unwinder built for it, to link the plugin against
 #
@@ -29,12 +30,13 @@ case ${1:-} in
   gitops) conda=(kustomize=5.8 lua=5.1) ;;
   stores) debian=(prometheus victoria-metrics prometheus-node-exporter) ;;
   grafana) conda=(nodejs=22) npm=(@grafana/schema@13.2.3 typescript@5.9) ;;
+  otlp) conda=(python=3.12 opentelemetry-proto=1) ;;
   lint) conda=(shellcheck=0.11 ruff=0.16 mypy=2) ;;
   glibc)
     platform=linux-$(uname -m | sed s/x86_64/64/)
     conda=("sysroot_$platform=2.17" "libgcc-devel_$platform=14")
     ;;
-  *) die "usage: fetch.sh api|cluster|gitops|stores|grafana|lint|glibc" ;;
+  *) die "usage: fetch.sh api|cluster|gitops|stores|grafana|otlp|lint|glibc" ;;
 esac
 
 # create_with_rattler PREFIX SPEC...: for a machine with no conda client, borrows one from PyPI.

@@ -3,6 +3,7 @@
 mod agent;
 mod formats;
 mod inject;
+mod outputs;
 mod report_file;
 mod run;
 

@@ -63,6 +63,12 @@ fn a_bad_value_is_refused_with_its_field_and_the_fix() -> Result<()> {
         (variable("LD_PRELOAD"), "spec.env[0].name", "set it in the pod"),
         (variable("NCCL_PROFILER_PLUGIN"), "spec.env[0].name", "remove it"),
         (in_nothing, "spec.podSelector.matchExpressions[0]", "need values"),
+        (
+            json!({"otlp": {"endpoint": "grpc://c:4317"}}),
+            "spec.otlp.endpoint",
+            "such as http://collector:4318",
+        ),
+        (json!({"otlp": {"endpoint": "https://me:secret@c"}}), "spec.otlp.endpoint", "no user or password"),
         (json!({"grafana": {"folder": "../etc"}}), "spec.grafana.folder", "no slash"),
         (json!({"grafana": {"folder": r"a\b"}}), "spec.grafana.folder", "no slash"),
     ] {

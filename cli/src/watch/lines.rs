@@ -1,0 +1,47 @@
+//! For a pipe: how things stand, and then a line for each change. Tabs part the time, the subject, the event and its words.
+
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+use ncclscope_metrics::place;
+use ncclscope_report::words::{count, plain, time};
+
+use super::fleet::{FindingEntry, Fleet, JobEntry};
+
+/// What has been said, and still holds.
+#[derive(Default)]
+pub(super) struct Said(HashSet<[String; 3]>);
+
+impl Said {
+    pub(super) fn news(&mut self, fleet: &Fleet, now: Timestamp) -> String {
+        let (before, mut text) = (std::mem::take(&mut self.0), String::new());
+        // `gist` is what makes it news. Figures that only move are none.
+        let mut say = |subject: String, event: String, gist: String, words: String| {
+            let key = [subject, event, gist];
+            if !before.contains(&key) {
+                text += &format!("{now:.0}\t{}\t{}\t{}\n", plain(&key[0]), plain(&key[1]), plain(&words));
+            }
+            self.0.insert(key);
+        };
+        for (profile, remark) in fleet.remarks() {
+            say(profile, "Note".into(), remark.clone(), remark);
+        }
+        for JobEntry { name, job, .. } in fleet.jobs() {
+            let size = format!("{} on {}", count(job.ranks, "rank"), count(job.nodes, "node"));
+            say(name, job.phase.clone(), format!("{} {size}", job.run.uid), size);
+        }
+        for FindingEntry { job, run, finding, is_open } in fleet.findings().into_iter().rev() {
+            let (kind, gist) = (finding.kind, format!("{} {} {}", run.uid, finding.id, place(finding)));
+            let (event, words) = match finding.until {
+                _ if is_open => (kind.to_string(), finding.message.clone()),
+                Some(until) => {
+                    let lasted = time(until.duration_since(finding.since).as_secs_f64().max(0.0));
+                    ("Cleared".into(), format!("{kind} at {}, after {lasted}", place(finding)))
+                }
+                None => ("Ended".into(), format!("{kind} at {} lasted until the job ended", place(finding))),
+            };
+            say(job, event, gist, words);
+        }
+        text
+    }
+}

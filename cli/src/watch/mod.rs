@@ -1,0 +1,111 @@
+//! `ncclscope watch`: jobs and findings as the NcclProfiles' statuses have them, with the user's own rights.
+
+mod fleet;
+mod lines;
+mod screen;
+mod source;
+#[cfg(test)]
+mod tests;
+
+use std::ffi::OsString;
+use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use ncclscope_report::words::plain;
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use self::fleet::Fleet;
+use self::screen::Screen;
+use self::source::Source;
+use crate::{say, single_thread_runtime};
+
+/// Ages move on, and the window may have been resized.
+const REDRAW_EVERY: Duration = Duration::from_secs(1);
+/// A large fleet's statuses change all the time.
+const LEAST_PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// Show only this namespace [default: all, or the context's if you may not list all]
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// Show all namespaces, or fail
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    all_namespaces: bool,
+    /// The kubeconfig's context to use
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+    /// The kubeconfig file [default: as kubectl finds it]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// Show how things stand, and exit
+    #[arg(long)]
+    once: bool,
+}
+
+/// kubectl runs us as `kubectl-ncclscope`, and then no command means `watch`.
+pub(crate) fn as_kubectl_plugin(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let mut arguments: Vec<_> = arguments.collect();
+    let is_plugin =
+        arguments.first().is_some_and(|program| Path::new(program).ends_with("kubectl-ncclscope"));
+    let is_flag = |word: &str| word.starts_with('-') && !["-h", "--help", "-V", "--version"].contains(&word);
+    if is_plugin && arguments.get(1).is_none_or(|first| is_flag(&first.to_string_lossy())) {
+        arguments.insert(1, "watch".into());
+    }
+    arguments
+}
+
+pub(crate) fn run(arguments: Arguments) -> ExitCode {
+    let outcome = single_thread_runtime().map_err(Into::into).and_then(|it| it.block_on(follow(arguments)));
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        // As after `| head`.
+        Err(error)
+            if error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            say(plain(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn follow(arguments: Arguments) -> Result<()> {
+    let (source, fleet) = Source::open(&arguments).await?;
+    let (announce, mut news) = watch::channel(fleet);
+    tokio::spawn(source.follow(announce));
+
+    let is_terminal = io::stdout().is_terminal() && std::env::var_os("TERM").is_some_and(|it| it != "dumb");
+    let (mut said, mut is_first) = (lines::Said::default(), true);
+    let mut trouble = None;
+    loop {
+        let text = {
+            let (fleet, now): (watch::Ref<'_, Fleet>, _) = (news.borrow_and_update(), Timestamp::now());
+            if !is_terminal && trouble != fleet.trouble {
+                trouble.clone_from(&fleet.trouble);
+                say(trouble.as_ref().map_or("the API server answers again".into(), |(_, why)| plain(why)));
+            }
+            match (is_terminal, arguments.once) {
+                (false, _) => said.news(&fleet, now),
+                (true, true) => Screen::of_terminal().page(&fleet, now),
+                (true, false) => Screen::of_terminal().frame(&fleet, now, is_first),
+            }
+        };
+        io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush())?;
+        if arguments.once {
+            return Ok(());
+        }
+        is_first = false;
+        tokio::time::sleep(LEAST_PAUSE).await;
+        if let Ok(changed) = timeout(REDRAW_EVERY, news.changed()).await {
+            changed?;
+        }
+    }
+}

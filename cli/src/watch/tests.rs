@@ -1,0 +1,104 @@
+use serde_json::{Value, json};
+use unicode_width::UnicodeWidthStr;
+
+use super::fleet::Profile;
+use super::*;
+
+fn now() -> Timestamp {
+    "2030-01-01T00:02:00Z".parse().unwrap()
+}
+
+fn job(name: &str, phase: &str) -> Value {
+    json!({"kind": "Job", "name": name, "phase": phase, "ranks": 4, "nodes": 4, "links": 8, "unmeasuredLinks": 4})
+}
+
+fn slow_link(job: &str, message: &str, until: Option<&str>) -> Value {
+    json!({
+        "job": {"kind": "Job", "name": job}, "id": "f1", "kind": "SlowLink", "message": message,
+        "from": {"node": "node3"}, "to": {"node": "node0"},
+        "since": "2030-01-01T00:01:00Z", "detectedAt": "2030-01-01T00:01:10Z", "until": until,
+    })
+}
+
+fn fleet(status: Value) -> Fleet {
+    let profiles = [(("team".into(), "all".into()), Profile::read(&json!({"status": status})))];
+    Fleet { profiles: profiles.into(), ..Fleet::default() }
+}
+
+#[test]
+fn the_screen_leads_with_what_is_wrong() {
+    let fleet = fleet(json!({
+        "jobs": [job("bert", "Running"), job("llama", "Running"), job("old", "Finished")],
+        "findings": [
+            slow_link("llama", "node3 to node0 runs at 958 Mbit/s, where 1.95 Gbit/s is expected. Check its cable.", None),
+            slow_link("old", "", None),
+        ],
+        "pods": {"gaps": [{"reason": "NcclTooOld", "message": "use 2.27 or later", "count": 2}]},
+    }));
+    let expected = "\
+ncclscope, all namespaces: 2 running jobs, 1 open finding
+
+SlowLink  node3→node0  team/Job/llama  for 60 s
+    node3 to node0 runs at 958 Mbit/s, where 1.95 Gbit/s is expected. Check its
+    cable.
+
+JOB             PHASE     RANKS  NODES  LINKS TIMED  FINDINGS
+team/Job/llama  Running       4      4          4/8  1 open
+team/Job/bert   Running       4      4          4/8  none
+team/Job/old    Finished      4      4          4/8  1 past
+
+team/NcclProfile/all: 2 pods not reporting: use 2.27 or later
+
+SlowLink  node3→node0  team/Job/old  until the job ended
+";
+    assert_eq!(Screen { columns: 80, rows: 24, has_colour: false }.page(&fleet, now()), expected);
+}
+
+#[test]
+fn a_frame_fits_any_window_and_no_name_works_the_terminal() {
+    let name = |number| format!("\x1b]0;x\x07\n\u{9b}2J{}{number}", "訓".repeat(80));
+    let jobs: Vec<_> = (0..50).map(|number| job(&name(number), "Running")).collect();
+    let findings: Vec<_> = (0..50).map(|number| slow_link(&name(number), &name(0), None)).collect();
+    let fleet = fleet(json!({"jobs": jobs, "findings": findings}));
+    for (columns, rows) in [(80, 24), (200, 60), (20, 8), (1, 1)] {
+        let frame = Screen { columns, rows, has_colour: false }.frame(&fleet, now(), false);
+        let text = ["\x1b[H", "\x1b[K", "\x1b[J"].iter().fold(frame, |text, code| text.replace(code, ""));
+        assert!(!text.contains(|c: char| c.is_control() && c != '\n'), "{text:?}");
+        assert!(text.lines().count() < rows && text.lines().all(|line| line.width() <= columns), "{text}");
+        assert!(rows < 24 || (text.contains("訓1 ") && text.contains("SlowLink")), "{text}");
+    }
+}
+
+#[test]
+fn a_pipe_gets_each_change_once() {
+    let mut said = lines::Said::default();
+    let mut news = |phase, finding: Option<Value>| {
+        let fleet = fleet(json!({"jobs": [job("a\tb\n", phase)], "findings": Vec::from_iter(finding)}));
+        said.news(&fleet, now()).replace("2030-01-01T00:02:00Z\tteam/Job/a b \t", "")
+    };
+    let finding = |message, until| Some(slow_link("a\tb\n", message, until));
+    assert_eq!(news("Running", None), "Running\t4 ranks on 4 nodes\n");
+    assert_eq!(news("Running", finding("958 Mbit/s", None)), "SlowLink\t958 Mbit/s\n");
+    assert_eq!(news("Running", finding("957 Mbit/s", None)), "");
+    let cleared = "Cleared\tSlowLink at node3→node0, after 30 s\n";
+    assert_eq!(news("Running", finding("", Some("2030-01-01T00:01:30Z"))), cleared);
+    assert_eq!(news("Running", finding("again", None)), "SlowLink\tagain\n");
+    let ended = "Finished\t4 ranks on 4 nodes\nEnded\tSlowLink at node3→node0 lasted until the job ended\n";
+    assert_eq!(news("Finished", finding("again", None)), ended);
+}
+
+#[test]
+fn what_cannot_be_shown_is_said() {
+    let remarks = |status| fleet(status).remarks().into_iter().map(|(_, remark)| remark).collect::<String>();
+    assert!(remarks(json!({"findings": [{"kind": "OfALaterRelease"}]})).ends_with("update ncclscope"));
+    assert_eq!(remarks(json!({"totals": {"openFindings": 3}})), "it has no room for 3 open findings");
+}
+
+#[test]
+fn under_kubectl_no_command_means_watch() {
+    let rest = |line: &str| as_kubectl_plugin(line.split(' ').map(Into::into))[1..].join(" ".as_ref());
+    assert_eq!(rest("/bin/kubectl-ncclscope"), "watch");
+    assert_eq!(rest("kubectl-ncclscope -n team"), "watch -n team");
+    assert_eq!(rest("kubectl-ncclscope report x.json"), "report x.json");
+    assert_eq!([rest("kubectl-ncclscope --help"), rest("ncclscope -n team")], ["--help", "-n team"]);
+}
