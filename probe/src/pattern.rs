@@ -2,20 +2,19 @@
 
 use std::sync::LazyLock;
 
+use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, Nonce, UnboundKey};
+
 /// Far beyond the window of any link's compression. It is odd, so that a misplaced block never matches.
 const PERIOD: usize = (16 << 20) - 3;
 
-/// SplitMix64's output. To change it is to change the protocol's version.
+/// A cipher's output for a fixed key. To change it is to change the protocol's version.
 static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    let mut noise = Vec::with_capacity(PERIOD + 8);
-    let mut state = 0_u64;
-    while noise.len() < PERIOD {
-        state = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let word = (state ^ (state >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let word = (word ^ (word >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        noise.extend_from_slice(&(word ^ (word >> 31)).to_le_bytes());
-    }
-    noise
+    let mut noise = vec![0; PERIOD];
+    let key =
+        LessSafeKey::new(UnboundKey::new(&CHACHA20_POLY1305, &[0; 32]).expect("the key has its length"));
+    let sealed =
+        key.seal_in_place_separate_tag(Nonce::assume_unique_for_key([0; 12]), Aad::empty(), &mut noise);
+    sealed.map(|_| noise).expect("the noise is not too long")
 });
 
 /// A position in the endless repetition of the noise.

@@ -127,7 +127,11 @@ impl Results<'_> {
 pub(super) fn figures(kind: &Kind) -> [String; 6] {
     let runs = &kind.runs;
     let picked = [0, runs.len() / 2, runs.len() - 1].map(|index| runs[index]);
-    let [lowest, median, highest] = picked.map(|run| rate(run.bits_per_second.unwrap_or(0) as f64));
+    let [lowest, median, highest] = picked.map(|run| {
+        let bits = run.bits_per_second.unwrap_or(0) as f64;
+        // nccl-tests' users know their bus bandwidth in bytes.
+        if run.is_netpipe() { rate(bits) } else { format!("{:.2} GB/s", bits / 8e9) }
+    });
     let latency = if picked[1].is_netpipe() { time(picked[1].latency_seconds()) } else { String::new() };
     [kind.title.clone(), runs.len().to_string(), lowest, median, highest, latency]
 }

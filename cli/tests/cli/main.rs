@@ -4,6 +4,7 @@ mod agent;
 mod formats;
 mod inject;
 mod outputs;
+mod probe;
 mod report_file;
 mod run;
 

@@ -184,7 +184,12 @@ impl Section<'_> {
             likeness: Likeness::default(),
         };
         let (gpus, nodes) = (count(run.ranks.len(), "GPU"), count(run.nodes().len(), "node"));
-        let up_to = last.map(|row| format!(" up to {}", size(row.point.bytes))).unwrap_or_default();
+        // Sizes are cut to a multiple of the ranks.
+        let asked_for = |bytes: u64| {
+            if bytes > 1 << 24 { bytes.checked_next_multiple_of(1 << 20).unwrap_or(bytes) } else { bytes }
+        };
+        let up_to =
+            last.map(|row| format!(" up to {}", size(asked_for(row.point.bytes)))).unwrap_or_default();
         run.likeness = Likeness { title: format!("{} of {gpus} on {nodes}{up_to}", run.test), detail };
         run
     }

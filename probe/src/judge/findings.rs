@@ -59,7 +59,7 @@ fn node(paths: &[Path], culprit: &Culprit, located: &Located) -> Finding {
     };
     let recurrences = gpu.map_or(0, |gpu| located.recurrences(gpu));
     let clue = if culprit.among.len() > 1 {
-        format!(" It is one of the GPUs {}, which always ran together.", culprit.among.join(", "))
+        format!(" It is one of the GPUs {}, which ran together.", culprit.among.join(", "))
     } else if recurrences > 1 {
         format!(" The GPU in this slot is slow on {recurrences} nodes, so check what they share too.")
     } else {
@@ -101,6 +101,9 @@ fn link(bad: &[&Path], fine_ports: &BTreeSet<&Port>) -> Finding {
         .into_iter()
         .filter(|end| worst.is_exact() && is_one_pair && !fine_ports.contains(&Port::of(end)));
     let doubt = match &untried.collect::<Vec<_>>()[..] {
+        _ if !worst.is_exact() => {
+            " Several GPUs took part, so it may be one GPU's NIC on either node.".to_owned()
+        }
         [end] => format!(" {} has not run well with any partner, so it may be its NIC.", port(end)),
         _ => String::new(),
     };

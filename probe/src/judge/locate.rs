@@ -28,7 +28,7 @@ pub(super) struct Culprit<'a> {
     pub(super) port: Port<'a>,
     pub(super) side: Side,
     pub(super) witnesses: Vec<usize>,
-    /// The GPUs that cannot be told apart, since they always ran together.
+    /// The GPUs that cannot be told apart, since they ran together.
     pub(super) among: Vec<&'a str>,
 }
 
@@ -199,14 +199,21 @@ impl<'s, 'a> Search<'s, 'a> {
         if culprit.port.gpu.is_none() {
             return is_only_node.then_some(culprit);
         }
-        let mut always = first.ports.clone();
-        always.retain(|port| witnesses().all(|path| path.ports.contains(port)));
+        let share = |port: &Port| {
+            witnesses().filter(|path| path.ports.contains(port)).count() as f64 / witnesses().len() as f64
+        };
         if first.is_exact() {
-            let is_only_port = always.len() == 1 && self.fine_pairs.contains(&first.nodes);
+            let is_only_port =
+                first.ports.iter().any(|port| share(port) < 1.0) && self.fine_pairs.contains(&first.nodes);
             return (is_only_node || is_only_port).then_some(culprit);
         }
-        let mut among: Vec<_> =
-            always.iter().filter(|port| !self.cleared.contains(port)).filter_map(|port| port.gpu).collect();
+        // A witness or two may be slow for its other node's sake, so the GPU at fault need not be in all of them.
+        let own = witnesses().flat_map(|path| &path.ports).filter(|port| port.node == culprit.port.node);
+        let likely = own
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .filter(|port| !self.cleared.contains(port) && share(port) >= LEAST_SPOILED);
+        let mut among: Vec<_> = likely.filter_map(|port| port.gpu).collect();
         if among.iter().any(|gpu| located.recurrences(gpu) >= FEWEST_RECURRENCES) {
             among.retain(|gpu| located.recurrences(gpu) >= FEWEST_RECURRENCES);
         }

@@ -227,6 +227,18 @@ fn of_gpus_that_always_ran_together_none_is_singled_out() {
 }
 
 #[test]
+fn a_run_that_its_partner_spoiled_does_not_single_a_gpu_out() {
+    let run = |gpus: [&str; 2], other: &str, gigabits| {
+        both_ways(&[gpus[0], &format!("{other}/0"), gpus[1], &format!("{other}/1")], gigabits)
+    };
+    let mut trials: Vec<_> = ["b", "c", "d", "e"].map(|other| run(["a/0", "a/1"], other, 40)).into();
+    trials.push(run(["a/1", "a/2"], "f", 40));
+    trials.extend(["b", "c", "d", "e", "g", "h"].map(|other| run(["a/2", "a/3"], other, 100)));
+    trials.extend(["c", "d", "e"].map(|other| run(["b/0", "b/1"], other, 100)));
+    assert_eq!(blamed(&trials), ["a"]);
+}
+
+#[test]
 fn a_node_whose_own_gpus_are_slow_together_is_named() {
     let inside = |node: &str, gigabits| both_ways(&[&format!("{node}/0"), &format!("{node}/1")], gigabits);
     assert_eq!(blamed(&[inside("a", 2900), inside("b", 900), inside("c", 2900)]), ["b"]);

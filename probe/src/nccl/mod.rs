@@ -70,9 +70,10 @@ impl Worker {
         let (ours, theirs) = Socket::pair(Domain::UNIX, Type::STREAM, None).map_err(cannot)?;
         let channel = Channel::new(ours, limit.clone()).map_err(cannot)?;
         let mut command = Command::new(program);
-        // NCCL logs to standard output, which is for results. NCCL_COMM_ID would override our own meeting place.
+        // NCCL logs to standard output, which is for results.
         command.args(arguments).stdin(OwnedFd::from(theirs)).stdout(io::stderr());
-        command.env_remove(SECRET_VARIABLE).env_remove("NCCL_COMM_ID");
+        // A job's settings for where ranks meet, and for calls that return early, would override ours.
+        command.env_remove(SECRET_VARIABLE).env_remove("NCCL_COMM_ID").env_remove("NCCL_COMM_BLOCKING");
         command.envs(station.interface.iter().map(|name| ("NCCL_SOCKET_IFNAME", format!("={name}"))));
         Ok(Self { process: Some(command.spawn().map_err(cannot)?), channel })
     }
