@@ -21,7 +21,7 @@ can_run() {
 run() {
   case $1 in
     pure) "${cargo_test[@]}" && "${cargo_test[@]}" --test run --test sidecar ;;
-    cluster) "${cargo_test[@]}" --test cluster --test links --test pods ;;
+    cluster) "${cargo_test[@]}" --test cluster --test links --test pods --test probing ;;
     *) "${cargo_test[@]}" --test "$1" ;;
   esac
 }

@@ -7,8 +7,10 @@ mod board;
 mod fleet;
 mod job;
 mod panel;
+mod probe;
 mod table;
 
 pub use alerts::alert_rules;
 pub use fleet::fleet_dashboard;
 pub use job::{Circumstances, Guest, JobDashboard, any_job_dashboard};
+pub use probe::probe_dashboard;

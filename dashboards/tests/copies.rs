@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ncclscope_dashboards::{alert_rules, any_job_dashboard, fleet_dashboard};
+use ncclscope_dashboards::{alert_rules, any_job_dashboard, fleet_dashboard, probe_dashboard};
 use serde_json::Value;
 
 fn copies() -> Vec<(&'static str, Value)> {
     vec![
         ("dashboards/job.json", any_job_dashboard()),
         ("dashboards/fleet.json", fleet_dashboard()),
+        ("dashboards/probes.json", probe_dashboard()),
         ("dashboards/alerts.json", alert_rules()),
         ("charts/ncclscope/files/dashboards/fleet.json", fleet_dashboard()),
         ("charts/ncclscope/files/alerts.json", alert_rules()),

@@ -47,6 +47,25 @@ impl Cluster {
         &self.kube
     }
 
+    /// Holds each direction between the pods of the first `nodes` to so many Mbit/s, at the bridge that joins them.
+    pub fn shape_links(&self, nodes: u16, megabits: impl Fn(u16, u16) -> u32) -> Result<()> {
+        let mut commands = String::new();
+        for to in 0..nodes {
+            // Only another kind of root replaces the last one's classes.
+            commands += &format!("qdisc replace dev node{to} root handle 9: pfifo\n");
+            commands += &format!("qdisc replace dev node{to} root handle 1: htb\n");
+            for from in (0..nodes).filter(|&from| from != to) {
+                let (port, class, rate) = (format!("dev node{to}"), format!("1:1{from}"), megabits(from, to));
+                commands += &format!(
+                    "class add {port} parent 1: classid {class} htb rate {rate}mbit burst 64k cburst 64k quantum 1514\n\
+                     qdisc add {port} parent {class} bfifo limit 512k\n\
+                     filter add {port} parent 1: protocol ip u32 match ip src 10.244.{from}.0/24 flowid {class}\n"
+                );
+            }
+        }
+        self.kube.command("tc", &["-batch", "-"]).run_with(&commands).map(drop)
+    }
+
     /// Loads `image` on every node.
     pub fn load(&self, image: &Image) -> Result<()> {
         let site = self.keeper.site();

@@ -71,7 +71,7 @@ impl Kube {
         Ok(serde_json::from_value(self.get(arguments)?["items"].take())?)
     }
 
-    fn command(&self, program: &str, arguments: &[&str]) -> Command {
+    pub(crate) fn command(&self, program: &str, arguments: &[&str]) -> Command {
         let mut command = self.site.command(if self.network.is_some() { "nsenter" } else { program });
         if let Some(network) = &self.network {
             command.arg(format!("--net={}", network.display())).arg(program);

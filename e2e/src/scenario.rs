@@ -45,9 +45,15 @@ pub fn load_images(cluster: &Cluster) -> Result<()> {
 
 /// Installs the chart, and returns the configuration that its notes give for Prometheus.
 pub fn install_chart(kube: &Kube) -> Result<String> {
+    install_chart_with(kube, &[])
+}
+
+/// The same, with more of Helm's flags.
+pub fn install_chart_with(kube: &Kube, flags: &[&str]) -> Result<String> {
     let notes = (kube.helm(&["install", "ncclscope"]).arg(in_checkout("charts/ncclscope")))
         .args(["--namespace", OPERATOR_NAMESPACE, "--create-namespace", "--wait", "--timeout=2m"])
         .args(["--set", "image.repository=example.com/ncclscope,image.tag=local"])
+        .args(flags)
         .run()?;
     let from_heading = notes.lines().skip_while(|line| *line != "scrape_configs:");
     let configuration: Vec<_> = from_heading.take_while(|line| !line.trim().is_empty()).collect();

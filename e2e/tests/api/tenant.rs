@@ -66,6 +66,13 @@ pub(crate) fn gaps(status: &Value) -> Vec<String> {
         .collect()
 }
 
+/// One that no other pod has.
+pub(crate) fn loopback_address() -> Ipv4Addr {
+    static PODS: AtomicU8 = AtomicU8::new(1);
+    let [.., high, low] = std::process::id().to_be_bytes();
+    Ipv4Addr::new(127, high | 0x80, low, PODS.fetch_add(1, Ordering::Relaxed))
+}
+
 impl Tenant {
     /// Makes a namespace that enforces Pod Security's "restricted" level.
     pub(crate) fn new(installation: &Installation, namespace: &'static str) -> Result<Self> {
@@ -183,12 +190,10 @@ impl Tenant {
     /// Creates a pod and says that it runs, at a loopback address of its own. The listener holds the place
     /// of its agent, and answers nothing.
     pub(crate) fn run_pod(&self, pod: &Value) -> Result<TcpListener> {
-        static PODS: AtomicU8 = AtomicU8::new(1);
         let pod = self.create(pod, &[])?;
         let port =
             pod["metadata"]["annotations"]["ncclscope.dev/agent-port"].as_str().context("not injected")?;
-        let [.., high, low] = std::process::id().to_be_bytes();
-        let ip = Ipv4Addr::new(127, high | 0x80, low, PODS.fetch_add(1, Ordering::Relaxed));
+        let ip = loopback_address();
         let listener = TcpListener::bind(SocketAddr::from((ip, port.parse()?)))?;
         let name = pod["metadata"]["name"].as_str().context("no name")?;
         self.set_status(

@@ -2,6 +2,7 @@
 
 mod census;
 mod own;
+mod probes;
 
 use std::sync::Arc;
 
@@ -36,6 +37,7 @@ fn page(context: &Context) -> Page {
     for posting in context.board.postings().unwrap_or_default() {
         write_jobs(&mut page, &cluster, &posting);
     }
+    probes::write(&mut page, &cluster, &context.probes.all(), &context.placement.degraded_nodes());
     page
 }
 

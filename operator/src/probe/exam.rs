@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ncclscope_model::{Finding, Place};
+use ncclscope_model::Place;
 use ncclscope_probe::{Judgement, Rules, Trial, judge};
 
 use super::pairing::{End, Pair, Round, first_rounds, pack};
@@ -10,6 +10,8 @@ use super::spec::Spec;
 
 /// Of a nominal rate, as in a profile. The rest goes to headers.
 const DELIVERED_SHARE: f64 = 0.9;
+/// A pod can claim any, and a status holds only 63 bits.
+const HIGHEST_RATE: u64 = 1 << 53;
 /// Each may clear a fluke, and so put the blame elsewhere.
 const MOST_PASSES: usize = 6;
 /// An accused end has so many of its slow pairs measured again, and meets so many good ends for the first time.
@@ -60,6 +62,7 @@ impl Exam {
     pub(super) fn record(&mut self, trials: Vec<Trial>) {
         for mut trial in trials {
             trial.expected_bits_per_second = self.expected;
+            trial.outcome = trial.outcome.map(|rate| rate.min(HIGHEST_RATE));
             self.trials.push(trial);
         }
     }
@@ -110,7 +113,7 @@ impl Exam {
         let links =
             judgement.findings.iter().filter_map(|it| end(it.from.as_ref()?).zip(end(it.to.as_ref()?)));
         retests.extend(links.map(|(a, b)| Pair::of(a, b)).filter(|pair| self.times.get(pair) == Some(&1)));
-        let blamed = judgement.findings.iter().filter_map(|finding: &Finding| finding.at.as_ref());
+        let blamed = judgement.findings.iter().filter_map(|finding| finding.at.as_ref());
         let failed = judgement.failed.iter().flat_map(|trial| [&trial.from, &trial.to]);
         let suspects: BTreeSet<_> = judgement.suspects.iter().filter_map(end).collect();
         let accused: BTreeSet<_> = blamed.chain(failed).flat_map(|place| self.ends_at(place)).collect();

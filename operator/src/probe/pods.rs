@@ -78,7 +78,7 @@ impl Blueprint {
         }
         // A quota may ask for both. The limit is high, since a throttled listener would read as a slow link.
         let resources = &mut pod["spec"]["containers"][0]["resources"];
-        for (name, request, limit) in [("cpu", "100m", "8"), ("memory", "128Mi", "1Gi")] {
+        for (name, request, limit) in [("cpu", "100m", "4"), ("memory", "128Mi", "1Gi")] {
             let is_unsaid = resources["requests"][name].is_null() && resources["limits"][name].is_null();
             if is_unsaid && spec.transport == Transport::Tcp {
                 (resources["requests"][name], resources["limits"][name]) = (json!(request), json!(limit));

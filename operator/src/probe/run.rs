@@ -51,9 +51,11 @@ impl Outcome {
     }
 
     /// Where NCCL fell back on sockets for some pairs, those say nothing of the RDMA that the others used.
-    pub(super) fn testimony(&self, probe: &Probe) -> Testimony {
+    pub(super) fn testimony(&self, probe: &Probe, spec: &Spec) -> Testimony {
         let has_rdma = self.paths.values().any(|path| path.fabric == Fabric::Rdma);
-        let fabric = if has_rdma { Fabric::Rdma } else { Fabric::Tcp };
+        // If nothing ran it is unknown, and TCP must not clear what may be RDMA's.
+        let may_have = self.paths.is_empty() && spec.transport == Transport::Nccl;
+        let fabric = if has_rdma || may_have { Fabric::Rdma } else { Fabric::Tcp };
         let is_of_fabric = |link: &&Link| self.path(link).is_some_and(|path| path.fabric == fabric);
         Testimony {
             namespace: probe.home().into(),

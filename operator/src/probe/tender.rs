@@ -8,7 +8,7 @@ use kube::api::{Patch, PatchParams};
 use kube::{Api, Resource};
 use ncclscope_probe::Secret;
 use serde_json::json;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio::time::{sleep, timeout};
 
 use super::Probe;
@@ -107,6 +107,7 @@ impl Tender<'_> {
     async fn run(&mut self, Plans { spec, blueprint, schedule }: &Plans<'_>) {
         let (context, probe) = (self.context, self.probe);
         let (progress, news) = watch::channel("waiting for other probes of this namespace".to_owned());
+        let (is_working, mut has_ended) = oneshot::channel::<()>();
         self.write(self.clerk().started()).await;
         let work = async {
             let _turn = context.probes.turn_to_run(probe.home()).await;
@@ -120,22 +121,20 @@ impl Tender<'_> {
                 Err(Hindrance::new("TimedOut", message))
             });
             dismiss_all(context, probe).await;
+            drop(is_working);
             outcome
         };
+        // It is not cut short, or a write on its way could land on the verdict.
         let report = async {
-            loop {
-                sleep(PROGRESS_EVERY).await;
+            while timeout(PROGRESS_EVERY, &mut has_ended).await.is_err() {
                 let message = news.borrow().clone();
                 self.write(self.clerk().running(&message)).await;
             }
         };
-        let outcome = tokio::select! {
-            outcome = work => outcome,
-            never = report => never,
-        };
+        let (outcome, ()) = tokio::join!(work, report);
 
         if let Ok(outcome) = &outcome {
-            context.placement.hear_probe(outcome.testimony(probe)).await;
+            context.placement.hear_probe(outcome.testimony(probe, spec)).await;
         }
         let next_run_at = schedule.as_ref().and_then(|schedule| schedule.after(context.clock.now()));
         self.write(Status { next_run_at, ..self.clerk().finished(&outcome) }).await;

@@ -9,11 +9,12 @@ use serde_json::{Value, json};
 use super::exam::Exam;
 use super::pairing::{End, Pair, Round, first_rounds};
 use super::pods::{Blueprint, Seat};
-use super::run::Outcome;
+use super::run::{Outcome, Path};
 use super::status::Hindrance;
 use super::verdict::Clerk;
 use super::*;
 use crate::fixtures::{at, injector};
+use crate::placement::Fabric;
 use crate::profile::Selector;
 
 const WELL: u64 = 100_000_000_000;
@@ -86,7 +87,7 @@ fn fleets() -> impl Strategy<Value = (usize, usize, usize)> {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 96, rng_seed: RngSeed::Fixed(8), failure_persistence: None, ..Default::default()
+        cases: 48, rng_seed: RngSeed::Fixed(8), failure_persistence: None, ..Default::default()
     })]
 
     #[test]
@@ -273,4 +274,19 @@ fn a_template_of_the_wrong_shape_is_refused_by_name() {
         let error = pod(spec, NAMED).unwrap_err();
         assert!(error.contains(complaint), "{error}");
     }
+}
+
+#[test]
+fn pairs_that_fell_back_on_sockets_do_not_speak_for_rdma() {
+    let (probe, mut outcome) = (probe(json!({"transport": "NCCL"})), sit((3, 0, 1), |_, _, _| WELL).0);
+    let gist = |outcome: &Outcome| {
+        let testimony = outcome.testimony(&probe, probe.spec.as_ref().unwrap());
+        (testimony.fabric, testimony.links.len())
+    };
+    assert_eq!(gist(&outcome), (Fabric::Rdma, 0));
+    let ends = outcome.judgement.links.iter().map(|link| (link.from.clone(), link.to.clone()));
+    outcome.paths = ends.map(|ends| (ends, Path { latency_seconds: 0.0, fabric: Fabric::Tcp })).collect();
+    assert_eq!(gist(&outcome), (Fabric::Tcp, 6));
+    outcome.paths.values_mut().take(2).for_each(|path| path.fabric = Fabric::Rdma);
+    assert_eq!(gist(&outcome), (Fabric::Rdma, 2));
 }

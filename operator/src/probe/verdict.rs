@@ -90,7 +90,7 @@ impl Clerk<'_> {
             Some(MeasuredLink {
                 from: from.clone(),
                 to: to.clone(),
-                bits_per_second: link.bits_per_second?.min(i64::MAX as u64),
+                bits_per_second: link.bits_per_second?,
                 latency_seconds: latency
                     .filter(|it| (0.0..60.0).contains(it))
                     .map(|it| (it * 1e8).round() / 1e8),
