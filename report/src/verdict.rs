@@ -163,7 +163,8 @@ impl<'a> Blame<'a> {
         let is = |named: &Option<Place>, end: &Place| {
             named.as_ref().is_some_and(|named| {
                 let is_same_rank = named.rank.zip(end.rank).is_none_or(|(named, own)| named == own);
-                named.node == end.node && is_same_rank && (named.nics.is_empty() || named.nics == end.nics)
+                let is_same_nic = named.nics.is_empty() || end.nics.is_empty() || named.nics == end.nics;
+                named.node == end.node && is_same_rank && is_same_nic
             })
         };
         let near = [from, to].into_iter().filter_map(|end| self.0.get(end.node.as_str())).flatten();

@@ -1,0 +1,62 @@
+//! A job's links, and their rates over time.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use ncclscope_model::{Fit, Link, Place};
+use ncclscope_prometheus::Series;
+use ncclscope_report::{Chronicle, Report};
+
+use super::findings::place;
+use super::last_seen;
+use super::reader::Reader;
+
+const ENDS: &str = "from_node, from_rank, to_node, to_rank";
+
+pub(super) async fn read(reader: &Reader<'_>, chronicle: &mut Chronicle, report: &mut Report) -> Result<()> {
+    // Each of the operator's leaders has series of its own, and the last to lead knows best.
+    let latest = async |name: &str| {
+        let mut all = reader.latest("links", &reader.own(&format!("ncclscope_link_{name}"))).await?;
+        all.sort_by_key(last_seen);
+        anyhow::Ok(BTreeMap::from_iter(all.iter().filter_map(|it| Some((ends(it)?, it.value())))))
+    };
+    let (rates, mut bytes) = (latest("rate_bytes_per_second").await?, latest("sent_bytes_total").await?);
+    let (latencies, fitted) =
+        (latest("latency_seconds").await?, latest("fitted_rate_bytes_per_second").await?);
+    rates.keys().for_each(|ends| _ = bytes.entry(ends.clone()).or_default());
+    let bits = |bytes: &f64| (8.0 * bytes).round() as u64;
+    let link = |(ends, bytes): ((Place, Place), f64)| Link {
+        bytes: bytes as u64,
+        bits_per_second: rates.get(&ends).map(bits),
+        fit_of_fastest: (fitted.get(&ends))
+            .map(|rate| Fit { latency_seconds: latencies.get(&ends).copied(), bits_per_second: bits(rate) }),
+        fit_of_all: None,
+        from: ends.0,
+        to: ends.1,
+    };
+    report.links = bytes.into_iter().map(link).collect();
+
+    let counts = reader.own("ncclscope_job_links");
+    let all = reader.midway(&format!("sum(max by (state) ({}))", counts.selector)).await?;
+    if let Some(all) = all.first().map(|it| it.value() as usize).filter(|&all| all > report.links.len()) {
+        let kept = report.links.len();
+        report
+            .notes
+            .push(format!("Of the job's {all} links, Prometheus holds the {kept} that were slowest."));
+    }
+
+    let (rate, step) = (reader.own("ncclscope_link_rate_bytes_per_second"), reader.steps.links);
+    let [mean, least] =
+        ["avg", "min"].map(|function| format!("8 * min by ({ENDS}) ({})", rate.over(function, step)));
+    for (series, samples) in reader.pairs("links' rates", (mean, Some(least)), step).await? {
+        let Some(ends) = ends(&series) else { continue };
+        samples
+            .into_iter()
+            .for_each(|(span, mean, least)| chronicle.note_link(&span, ends.clone(), mean, least));
+    }
+    Ok(())
+}
+
+fn ends(series: &Series) -> Option<(Place, Place)> {
+    place(series, "from").zip(place(series, "to"))
+}
