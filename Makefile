@@ -1,7 +1,7 @@
 # docs/development.md explains each target.
 
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
-TIERS := pure api cluster
+TIERS := pure api browser cluster
 
 # files PATTERN: the checkout's own files of one kind.
 files = $$(find * -path target -prune -o -name '$(1)' -print)

@@ -1,5 +1,5 @@
 #!/bin/bash
-# test.sh TIER...: runs the tiers of tests (pure, api, cluster), after `make debug`, and sums them up.
+# test.sh TIER...: runs the tiers of tests (pure, api, browser, cluster), after `make debug`, and sums them up.
 #
 # A tier that this machine cannot run is skipped loudly, and with CI set it fails. Every tier names the whole
 # workspace, so that all share one build.
@@ -13,8 +13,9 @@ can_run() {
   case $1 in
     pure) ;;
     api) e2e/tools/fetch.sh api && e2e/tools/fetch.sh gitops && e2e/tools/fetch.sh stores && e2e/tools/fetch.sh grafana && e2e/tools/fetch.sh otlp ;;
+    browser) e2e/tools/fetch.sh browser && e2e/tools/fetch.sh stores ;;
     cluster) e2e/cluster/preflight.sh && e2e/tools/fetch.sh api && e2e/tools/fetch.sh cluster ;;
-    *) echo "test.sh: the tiers are pure, api and cluster, not '$1'" >&2 && exit 2 ;;
+    *) echo "test.sh: the tiers are pure, api, browser and cluster, not '$1'" >&2 && exit 2 ;;
   esac >/dev/null
 }
 

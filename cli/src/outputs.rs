@@ -36,9 +36,9 @@ pub(crate) struct Flags {
         ignore_case = true
     )]
     compatibility: Option<Vec<Profiler>>,
-    /// The job's name in metrics, the same on all its nodes [default: Slurm's job id]
+    /// The job's name in metrics and in its report, the same on all its nodes [default: Slurm's job id]
     #[arg(long, value_name = "NAME", env = "NCCLSCOPE_JOB_NAME")]
-    job: Option<String>,
+    pub job: Option<String>,
     /// The cluster's name in metrics [default: Slurm's]
     #[arg(long, value_name = "NAME", env = "NCCLSCOPE_CLUSTER")]
     cluster: Option<String>,

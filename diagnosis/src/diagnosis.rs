@@ -222,6 +222,11 @@ impl Diagnosis {
         self.pipelines.infer()
     }
 
+    /// The same, each with the rate of the last round that timed it, and not the median of several.
+    pub fn links_unsmoothed(&self) -> Vec<Link> {
+        self.links.list_unsmoothed(&self.roster)
+    }
+
     /// The most ranks that the job has had at one time.
     pub fn ranks(&self) -> usize {
         self.roster.size().0

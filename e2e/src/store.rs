@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr};
-use std::process::Child;
+use std::process::{Child, Command};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -12,6 +12,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::checkout::tools;
+use crate::command::Run;
 use crate::process::until_dropped;
 use crate::wait::{PATIENCE, wait_for};
 
@@ -26,8 +27,29 @@ pub struct Store {
 impl Store {
     /// Starts Prometheus with this whole configuration, and waits until it answers.
     pub fn prometheus(port: u16, configuration: &Value) -> Result<Self> {
+        Self::prometheus_in(tempfile::tempdir()?, port, configuration)
+    }
+
+    /// Starts a Prometheus that scrapes nothing, and holds these samples, which are in OpenMetrics text.
+    pub fn prometheus_holding(port: u16, samples: &str) -> Result<Self> {
+        let folder = tempfile::tempdir()?;
+        fs::write(folder.path().join("samples"), samples)?;
+        let mut promtool = Command::new(tools("stores")?.join("promtool"));
+        promtool.args([
+            "tsdb",
+            "create-blocks-from",
+            "--max-block-duration=200h",
+            "openmetrics",
+            "samples",
+            "data",
+        ]);
+        promtool.current_dir(&folder).run()?;
+        Self::prometheus_in(folder, port, &Value::Object(Default::default()))
+    }
+
+    fn prometheus_in(folder: TempDir, port: u16, configuration: &Value) -> Result<Self> {
         let flags = ["--config.file=configuration.yml", "--storage.tsdb.path=data"];
-        Self::start("prometheus", &flags, "--web.listen-address", port, configuration)
+        Self::start(folder, "prometheus", &flags, "--web.listen-address", port, configuration)
     }
 
     /// The same for VictoriaMetrics, which then shows samples at once and not after 30 s.
@@ -39,7 +61,7 @@ impl Store {
             "-search.disableCache",
             "-storageDataPath=data",
         ];
-        Self::start("victoria-metrics", &flags, "-httpListenAddr", port, configuration)
+        Self::start(tempfile::tempdir()?, "victoria-metrics", &flags, "-httpListenAddr", port, configuration)
     }
 
     /// Such as `http://127.0.0.1:9090`.
@@ -58,8 +80,15 @@ impl Store {
         self.ask(async |client| client.range(query, start, end, step).await).with_context(|| query.to_owned())
     }
 
-    fn start(program: &str, flags: &[&str], listen: &str, port: u16, configuration: &Value) -> Result<Self> {
-        let (folder, address) = (tempfile::tempdir()?, SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+    fn start(
+        folder: TempDir,
+        program: &str,
+        flags: &[&str],
+        listen: &str,
+        port: u16,
+        configuration: &Value,
+    ) -> Result<Self> {
+        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
         fs::write(folder.path().join("configuration.yml"), configuration.to_string())?;
         let mut command = until_dropped(tools("stores")?.join(program));
         command.args(flags).arg(format!("{listen}={address}")).current_dir(&folder);

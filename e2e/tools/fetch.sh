@@ -7,6 +7,7 @@
 #   fetch.sh stores    Prometheus with promtool, VictoriaMetrics and node_exporter, to run on loopback
 #   fetch.sh grafana   Grafana's schema, which is in TypeScript, and its compiler
 #   fetch.sh otlp      Python with OpenTelemetry's classes, to decode what is pushed
+#   fetch.sh browser   Chromium and its driver: the system's if it has both
 #   fetch.sh lint      the linters for shell and Python
 #   fetch.sh glibc     glibc 2.17 and an unwinder built for it, to link the plugin against
 #
@@ -31,12 +32,16 @@ case ${1:-} in
   stores) debian=(prometheus victoria-metrics prometheus-node-exporter) ;;
   grafana) conda=(nodejs=22) npm=(@grafana/schema@13.2.3 typescript@5.9) ;;
   otlp) conda=(python=3.12 opentelemetry-proto=1) ;;
+  browser)
+    if command -v chromium >/dev/null && driver=$(command -v chromedriver); then dirname "$driver" && exit; fi
+    debian=(chromium chromium-common chromium-driver fonts-liberation)
+    ;;
   lint) conda=(shellcheck=0.11 ruff=0.16 mypy=2) ;;
   glibc)
     platform=linux-$(uname -m | sed s/x86_64/64/)
     conda=("sysroot_$platform=2.17" "libgcc-devel_$platform=14")
     ;;
-  *) die "usage: fetch.sh api|cluster|gitops|stores|grafana|otlp|lint|glibc" ;;
+  *) die "usage: fetch.sh api|cluster|gitops|stores|grafana|otlp|browser|lint|glibc" ;;
 esac
 
 # create_with_rattler PREFIX SPEC...: for a machine with no conda client, borrows one from PyPI.
@@ -82,6 +87,7 @@ if [[ ! -e $dir/complete ]]; then
   ((${#npm[@]} == 0)) || PATH=$dir/bin:$PATH npm install --global --prefix "$dir" --cache "$scratch/npm" \
     --ignore-scripts --no-audit --no-fund "${npm[@]}" >&2
   ((${#debian[@]} == 0)) || "$HERE/unpack-debian.sh" "$dir" "$scratch" "${debian[@]}" >&2
+  [[ $1 != browser ]] || "$HERE/wrap-chromium.sh" "$dir" >&2
   touch "$dir/complete"
 fi
 echo "$dir/bin"

@@ -2,9 +2,10 @@
 
 /**
  * `x` and `y` are {title, format, log, base}. Each line is {name, points: [[x, y], ...], dashed, colour}, and one with
- * `isModel` has no dots, since nothing was measured at its points. Straight strokes join the points.
+ * `isModel` has no dots, since nothing was measured at its points. Straight strokes join the points, but not those
+ * whose x differ by more than the factor `joinsWithin`.
  */
-function curves({ label, x: across, y: up, lines, height = 240 }) {
+function curves({ label, x: across, y: up, lines, height = 240, joinsWithin = Infinity }) {
   const fits = (value, axis) => Number.isFinite(value) && (axis.log ? value > 0 : value >= 0);
   const drawn = lines
     .map((line, index) => ({ colour: colour(index), ...line, points: line.points.filter(([x, y]) => fits(x, across) && fits(y, up)) }))
@@ -20,10 +21,11 @@ function curves({ label, x: across, y: up, lines, height = 240 }) {
 
   function draw(width) {
     const [left, right, top, bottom] = [72, width - 22, 8, height - 36];
-    const [xTicks, yTicks] = [ticksOf(across, 0, Math.max(3, Math.floor((right - left) / 75))), ticksOf(up, 1, 5)];
+    const [xTicks, yTicks] = [ticksOf(across, 0, Math.max(3, Math.floor((right - left) / 75))), ticksOf(up, 1, up.log ? 7 : 5)];
     const x = scale([xTicks[0], xTicks.at(-1)], [left, right], across.log);
     const y = scale([yTicks[0], yTicks.at(-1)], [bottom, top], up.log);
-    const path = (line) => line.points.map(([a, b], index) => `${index ? "L" : "M"}${x(a)} ${y(b)}`).join("");
+    const joins = (a, before) => before !== undefined && !(a / before[0] > joinsWithin);
+    const path = ({ points: own }) => own.map(([a, b], index) => `${joins(a, own[index - 1]) ? "L" : "M"}${x(a)} ${y(b)}`).join("");
     const dots = (line) => line.points.map(([a, b]) => svg("circle", { class: "point", cx: x(a), cy: y(b), r: 3.5 }));
 
     function showNearest(event) {

@@ -22,13 +22,15 @@ function timeLabels(x, y) {
 
 /**
  * Each line is {name, colour, step, mean, extreme}. A sample is a level stroke at its mean, with a shade up or down
- * to its extreme. Nothing is drawn across a missing one. `level` is a {value, name} to draw a rule at.
+ * to its extreme. Nothing is drawn across a missing one. `level` is a value to draw a rule at, and what lies
+ * above `most` is drawn at the top.
  */
-function historyChart({ label, lines, format: spell, top, isBinary, level, extremeName, height = 104 }) {
-  const highest = lines.flatMap((line) => [line.mean, line.extreme ?? []].flat()).reduce((a, b) => Math.max(a, b), level?.value ?? 0);
-  const ticks = ticksUpTo(Math.max(top ?? 0, highest), height > 120 ? 4 : 2, isBinary);
+function historyChart({ label, lines, format: spell, top, isBinary, level, most = Infinity, extremeName, height = 104 }) {
+  const highest = lines.flatMap((line) => [line.mean, line.extreme ?? []].flat()).reduce((a, b) => Math.max(a, b), level ?? 0);
+  const ticks = ticksUpTo(Math.max(top ?? 0, Math.min(highest, most)), height > 120 ? 4 : 2, isBinary);
   const [ceiling, floor] = [6, height - 20];
-  const y = scale([0, ticks.at(-1)], [floor, ceiling]);
+  const unbounded = scale([0, ticks.at(-1)], [floor, ceiling]);
+  const y = (value) => Math.max(ceiling, unbounded(value));
   let highlight = () => {};
 
   function draw(width) {
@@ -47,8 +49,8 @@ function historyChart({ label, lines, format: spell, top, isBinary, level, extre
       if (time < 0 || time > lengthOfJob) return leave();
       fill(cursor, { x1: x(time), x2: x(time), visibility: "visible" }, []);
       const value = ({ name, colour: paint, step, mean, extreme }) => {
-        const [usual, most] = [mean, extreme].map((values) => values?.[Math.floor(time / step)]);
-        const beyond = most != null && spell(most) !== spell(usual ?? most) && `, ${extremeName} ${spell(most)}`;
+        const [usual, far] = [mean, extreme].map((values) => values?.[Math.floor(time / step)]);
+        const beyond = far != null && spell(far) !== spell(usual ?? far) && `, ${extremeName} ${spell(far)}`;
         return [swatch(paint), `${name}: `, usual == null ? "no data" : [spell(usual), beyond]];
       };
       tooltip.show(event, `${format.seconds(time)} · ${format.utc(startOfJob + 1000 * time)}`, lines.map(value));
@@ -65,7 +67,7 @@ function historyChart({ label, lines, format: spell, top, isBinary, level, extre
       band,
       gridLines(ticks, y, [left, right], spell),
       timeLabels(x, height - 5),
-      level && svg("line", { class: "level", x1: left, x2: right, y1: y(level.value), y2: y(level.value) }),
+      level && svg("line", { class: "level", x1: left, x2: right, y1: y(level), y2: y(level) }),
       lines.map((line) => strokesOf(line, x, y)),
       cursor,
     );

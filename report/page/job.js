@@ -3,8 +3,8 @@
 fill(document.querySelector("main"), {}, [
   profileSection(),
   timelineSection(),
-  linksSection(),
   pipelineSection(),
+  linksSection(),
   operationsSection(),
 ]);
 

@@ -50,24 +50,29 @@ function placeNames() {
 
 const bitsOf = (megabits) => megabits.map((value) => (value == null ? null : value * 1e6));
 
+function quantileOf(values, share) {
+  const known = values.filter((value) => value != null).sort((a, b) => a - b);
+  return known[Math.floor(known.length * share)];
+}
+
 /** What the job's links usually did at each time, at the coarsest step that any has. */
 function medianHistory(links) {
   const histories = links.map((link) => link.history).filter(Boolean);
   if (histories.length < 3) return null;
   const step = histories.reduce((most, history) => Math.max(most, history.stepSeconds), 0);
   const alike = histories.filter((history) => history.stepSeconds === step);
-  const mean = alike[0].meanMegabits.map((_, index) => {
-    const rates = alike.map((history) => history.meanMegabits[index]).filter((rate) => rate != null);
-    return rates.sort((a, b) => a - b)[rates.length >> 1];
-  });
-  return { name: "median of the job's links", colour: "var(--muted)", step, mean: bitsOf(mean).map((rate) => rate ?? null) };
+  const mean = alike[0].meanMegabits.map((_, index) => quantileOf(alike.map((history) => history.meanMegabits[index]), 0.5));
+  return { name: "median of the job's links", colour: "var(--muted)", step, mean: bitsOf(mean) };
 }
 
 function rateChart({ history, blame }, median) {
   const [mean, extreme] = [history.meanMegabits, history.leastMegabits].map(bitsOf);
   const lines = [median, { name: "this link", colour: colour(0), step: history.stepSeconds, mean, extreme }].filter(Boolean);
-  const level = blame?.expected != null ? { value: blame.expected } : undefined;
-  const chart = historyChart({ label: "The link's rate over time", lines, format: format.rate, level, extremeName: "lowest", height: 150 });
+  const level = blame?.expected;
+  // A socket's buffer can make a first burst look many times faster than the wire.
+  const most = 1.5 * Math.max(level ?? 0, ...lines.map((line) => quantileOf(line.mean, 0.75) ?? 0));
+  const label = "The link's rate over time";
+  const chart = historyChart({ label, lines, format: format.rate, level, most, extremeName: "lowest", height: 150 });
   const key = legend([...lines].reverse().concat(level ? { name: "expected", colour: "var(--good)" } : []));
   const caption = el("figcaption", {}, el("h3", {}, "Rate over time"), key);
   return { element: el("figure", {}, caption, chart), showSelection: chart.showSelection };

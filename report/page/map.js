@@ -1,6 +1,8 @@
 // The map of links: a row for each sender and a column for each receiver. Only a finding makes a cell red.
 
 const MOST_MAP_ROWS = 32;
+/** Start-up leaves links that carried a few bytes once. */
+const isIdle = (link) => link.rate == null && link.bytes < 2 ** 20 && !link.blame;
 
 /** `links` are worst first. Where there are too many ends, a cell stands for a block, and shows its worst link. */
 function linkMap(links, { nameOf, shortNameOf, chosen, choose }) {
@@ -12,23 +14,24 @@ function linkMap(links, { nameOf, shortNameOf, chosen, choose }) {
   const names = Array.from({ length: rows }, (_, row) => shortNameOf(row * perRow));
   const margin = 14 + 6.2 * names.reduce((most, name) => Math.max(most, name.length), 0);
 
-  function paintOf({ rate, blame }) {
+  function paintOf(link) {
+    const { rate, blame } = link;
     if (blame) return { fill: blame.isOpen ? "var(--bad)" : "var(--warn)", isStrong: true };
-    if (rate == null) return { fill: "var(--idle)" };
-    const strength = 0.2 + (0.8 * rate) / fastest;
-    return { fill: `color-mix(in srgb, var(--accent) ${100 * strength}%, var(--card))`, isStrong: strength > 0.62 };
+    if (rate == null) return { fill: isIdle(link) ? "var(--line)" : "var(--idle)" };
+    const strength = 0.12 + (0.38 * rate) / fastest;
+    return { fill: `color-mix(in srgb, var(--accent) ${100 * strength}%, var(--card))` };
   }
 
   function draw(width) {
     const [left, top] = [margin + 14, 18 + margin * 0.75];
-    const side = Math.min(64, Math.floor((width - left - margin / 2) / rows));
+    const side = Math.min(84, Math.floor((width - left - margin / 2) / rows));
     const stride = Math.ceil(14 / side);
     const cell = (group) => {
       const [link] = group;
       const [x, y] = [left + rowOf(link.to) * side, top + rowOf(link.from) * side];
       const { fill: paint, isStrong } = paintOf(link);
-      const rate = link.blame?.rate ?? link.rate;
-      const [figure, unit] = rate == null ? ["?"] : format.rate(rate).split(" ");
+      const rate = link.blame?.isOpen ? link.rate : (link.blame?.rate ?? link.rate);
+      const [figure, unit] = rate == null ? [isIdle(link) ? "" : "?"] : format.rate(rate).split(" ");
       const heading = `${nameOf(link.from)} → ${nameOf(link.to)}`;
       const lines = [stateOf(link), group.length > 1 && `the worst of ${format.count(group.length, "link")}`];
       const text = (content, offset) => svg("text", { x: x + side / 2, y: y + side / 2 + offset }, content);
@@ -64,17 +67,21 @@ function linkMap(links, { nameOf, shortNameOf, chosen, choose }) {
   }
 
   const key = [
-    { name: "measured: stronger is faster", colour: "var(--accent)" },
+    { name: "measured: stronger is faster", colour: "color-mix(in srgb, var(--accent) 50%, var(--card))" },
     links.some((link) => link.blame?.isOpen) && { name: "in a finding", colour: "var(--bad)" },
     links.some((link) => link.blame?.isOpen === false) && { name: "in a finding that cleared", colour: "var(--warn)" },
-    links.some((link) => link.rate == null) && { name: "unmeasured", colour: "var(--idle)" },
+    links.some((link) => link.rate == null && !isIdle(link)) && { name: "unmeasured", colour: "var(--idle)" },
+    links.some(isIdle) && { name: "barely used", colour: "var(--line)" },
   ];
   const chart = plot({ id: "map" }, draw);
-  const blocks = perRow > 1 && aside(`A cell is ${perRow} senders by ${perRow} receivers, and shows their worst link.`);
-  return { element: el("figure", {}, chart, legend(key.filter(Boolean)), blocks), redraw: chart.redraw };
+  const help = aside(
+    perRow > 1 && `A cell is ${perRow} senders by ${perRow} receivers, and shows their worst link. `,
+    "Links that share a NIC each read low, so a low rate alone is no fault.",
+  );
+  return { element: el("figure", {}, chart, legend(key.filter(Boolean)), help), redraw: chart.redraw };
 }
 
 function stateOf({ rate, blame }) {
   const last = rate == null ? "unmeasured" : `last measured at ${format.rate(rate)}`;
-  return blame?.rate == null ? last : `${format.rate(blame.rate)} in its finding, ${last}`;
+  return blame?.rate == null || blame.isOpen ? last : `${format.rate(blame.rate)} while it was slow, ${last}`;
 }

@@ -19,6 +19,7 @@ function operationsSection() {
     x: { title: "Size of the operation", format: format.bytes, log: true, base: 4 },
     y: { title, format: format.bandwidth },
     lines: [...kinds].map(line),
+    joinsWithin: 16,
   });
 
   const isMean = costliest.some((operation) => operation.meanSeconds != null);

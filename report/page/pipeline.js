@@ -1,14 +1,18 @@
 // How the job divides its work: pipeline stages, and groups of ranks.
 
 function pipelineSection() {
-  const { stages = [], dataParallelGroups = [], tensorParallelGroups = [] } = data.pipeline ?? {};
-  const groups = [rankGroups("Data-parallel", dataParallelGroups), rankGroups("Tensor-parallel", tensorParallelGroups)];
-  if (stages.length === 0) return groups.some(Boolean) && section("pipeline", "Parallelism", groups);
-
+  const stages = data.pipeline?.stages ?? [];
+  if (stages.length === 0) return null;
   const help =
     "Inferred from the traffic. Waiting is all time in NCCL, and the bubble is the part of it " +
     "in which a stage waits for another to send.";
-  return section("pipeline", `Pipeline of ${stages.length} stages`, el("ol", { class: "stages" }, stages.map(stageCard)), groups, aside(help));
+  const cards = el("ol", { class: "stages" }, stages.map(stageCard));
+  return section("pipeline", `Pipeline of ${stages.length} stages`, cards, parallelGroups(), aside(help));
+}
+
+function parallelGroups() {
+  const { dataParallelGroups = [], tensorParallelGroups = [] } = data.pipeline ?? {};
+  return [rankGroups("Data-parallel", dataParallelGroups), rankGroups("Tensor-parallel", tensorParallelGroups)];
 }
 
 function stageCard({ index, ranks, sentBytes, waitingShare, bubbleShare }) {

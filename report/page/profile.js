@@ -16,10 +16,12 @@ function profileSection() {
     fact("GPUs", known(job.gpus, format.number), job.gpuModel),
     fact("CPUs", known(job.cpus, format.number)),
     fact("NCCL", job.ncclVersion),
+    fact("Pipeline", data.pipeline?.stages.length ? `${data.pipeline.stages.length} stages` : null),
     fact("Training step", known(job.stepSeconds, format.seconds), "median"),
   );
   const ids = data.job && [{ name: "Job", value: job.name }, ...job.ids];
-  return section("profile", "Job profile", facts, sharesOfTime(job), ids && el("div", { class: "ids" }, ids.map(copyable)));
+  const groups = !data.pipeline?.stages.length && parallelGroups();
+  return section("profile", "Job profile", facts, sharesOfTime(job), groups, ids && el("div", { class: "ids" }, ids.map(copyable)));
 }
 
 function outcomeOf({ isRunning, signal, exitStatus }) {

@@ -7,7 +7,7 @@ use ncclscope_model::Place;
 use serde::{Deserialize, Serialize};
 
 use crate::segment::percentile;
-use crate::{Report, SegmentKind, verdict, words};
+use crate::{Operation, Report, SegmentKind, verdict, words};
 
 /// Two healthy runs differ by less than these.
 const STEPS_VARY_BY: f64 = 1.05;
@@ -202,7 +202,9 @@ fn operations(now: &Report, earlier: &Report) -> Changes {
     let earlier: BTreeMap<_, _> = earlier.operations.iter().map(|it| ((&it.name, it.bytes), it)).collect();
     let mut common: Vec<_> = (now.operations.iter())
         .filter_map(|operation| {
-            let before = earlier.get(&(&operation.name, operation.bytes))?.seconds()?;
+            // A mean over a class of sizes is not a median of one size.
+            let is_alike = |it: &&&Operation| it.mean_seconds.is_some() == operation.mean_seconds.is_some();
+            let before = earlier.get(&(&operation.name, operation.bytes)).filter(is_alike)?.seconds()?;
             let name = format!("{} of {}", operation.name, words::bytes(operation.bytes as f64));
             let change = Change { name, measure: Measure::Seconds, before, after: operation.seconds()? };
             Some((operation.count as f64 * change.difference(), change))

@@ -4,7 +4,6 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 use serde::de::IgnoredAny;
-use serde_json::error::Category;
 use serde_json::ser::Formatter;
 
 use crate::{Report, VERSION};
@@ -47,11 +46,16 @@ impl Report {
             Some('<') => return Err(ReadError::Page),
             Some(_) => {}
         }
-        serde_json::from_str::<IgnoredAny>(&text).map_err(|error| match error.classify() {
-            Category::Eof => ReadError::Truncated(error.line()),
-            _ => ReadError::NotJson(error),
+        let is_object = text.trim_start().starts_with('{');
+        let ends_in_a_number = is_object && text.ends_with(['.', '-', '+', 'e']);
+        serde_json::from_str::<IgnoredAny>(&text).map_err(|error| {
+            match error.is_eof() || ends_in_a_number {
+                true => ReadError::Truncated(error.line()),
+                false => ReadError::NotJson(error),
+            }
         })?;
         match serde_json::from_str::<Outline>(&text).map(|outline| outline.version) {
+            _ if !is_object => Err(ReadError::Foreign),
             Ok(VERSION) => serde_json::from_str(&text).map_err(ReadError::Damaged),
             Ok(version) if version > VERSION => Err(ReadError::Later(version)),
             _ => Err(ReadError::Foreign),

@@ -57,9 +57,10 @@ pub(crate) fn run(
     let report_file = report.map(|path| ReportFile::prepare("--report", path)).transpose()?;
     let trace_file = trace.map(|path| trace::prepare(path, report_file.as_ref())).transpose()?;
     let plugin = plugin::find()?;
+    let name = outputs.shared.job.clone();
     let outputs = Outputs::start(outputs, &command)?;
     let journals = journals::make_folder()?;
-    let reporter = report_file.map(|file| Reporter::start(file, &command)).transpose()?;
+    let reporter = report_file.map(|file| Reporter::start(file, name, &command)).transpose()?;
     let monitor = Monitor::start(
         journals.path(),
         Settings { slow_for, late_for: slow_for, stall_after, ..Settings::default() },

@@ -108,7 +108,7 @@ impl Collector {
         let asked_at = self.now();
         let reply = self.folder.answer(&request);
         let answered_at = self.now();
-        self.observer.iter_mut().for_each(|observer| observer.hear(&reply));
+        self.observer.iter().for_each(|observer| observer.hear(&reply));
         if let Some((_, trace)) = &mut self.trace {
             trace.add(self.folder.take_spans(), (reply.answered_at, answered_at));
         }

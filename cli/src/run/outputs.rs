@@ -26,7 +26,7 @@ pub(super) struct Flags {
     #[arg(long, value_name = "ADDR", value_parser = address)]
     listen: Option<SocketAddr>,
     #[command(flatten)]
-    shared: crate::outputs::Flags,
+    pub(super) shared: crate::outputs::Flags,
 }
 
 /// A port alone is on every address, as with Prometheus's exporters.

@@ -5,6 +5,7 @@ mod formats;
 mod inject;
 mod outputs;
 mod probe;
+mod report;
 mod report_file;
 mod run;
 

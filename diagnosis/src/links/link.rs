@@ -188,6 +188,10 @@ impl Link {
         self.rates.median()
     }
 
+    pub(super) fn last_rate(&self) -> Option<f64> {
+        self.rates.last()
+    }
+
     pub(super) fn standard(&self) -> Option<f64> {
         self.standard
     }

@@ -190,11 +190,19 @@ impl Links {
     }
 
     pub(crate) fn list(&self, roster: &Roster) -> Vec<ncclscope_model::Link> {
+        self.list_with(roster, Link::rate)
+    }
+
+    pub(crate) fn list_unsmoothed(&self, roster: &Roster) -> Vec<ncclscope_model::Link> {
+        self.list_with(roster, Link::last_rate)
+    }
+
+    fn list_with(&self, roster: &Roster, rate: fn(&Link) -> Option<f64>) -> Vec<ncclscope_model::Link> {
         let listed = self.placed(roster).map(|(from, to, link)| ncclscope_model::Link {
             from: from.clone(),
             to: to.clone(),
             bytes: link.bytes,
-            bits_per_second: link.rate().map(words::rounded),
+            bits_per_second: rate(link).map(words::rounded),
             fit_of_fastest: fit(link, |lines| lines.fastest),
             fit_of_all: fit(link, |lines| lines.all),
         });

@@ -77,6 +77,10 @@ impl<const N: usize> Latest<N> {
         Some(best.map_or(median, |best| median.max(best - (best - median) * FADE)))
     }
 
+    pub(super) fn last(&self) -> Option<f64> {
+        Some(self.values[self.count.checked_sub(1)? % N].into())
+    }
+
     pub(super) fn median(&self) -> Option<f64> {
         self.quantile(0.5)
     }

@@ -2,6 +2,7 @@
 //! the findings against what was really done to the job. A recording takes a fraction of a second.
 
 mod job;
+mod report;
 mod truth;
 
 use std::time::Duration;
@@ -67,15 +68,18 @@ impl Tape {
     /// Plays it with findings after 2 s of slowness or 5 s of stall. `seed` decides round trips, whom the
     /// troubles befall, and where in a round the job starts.
     pub fn play(&self, troubles: Troubles, seed: u64) -> Result<Score> {
-        let (slow_for, stall_after) = (Duration::from_secs(2), Duration::from_secs(5));
-        let settings = Settings { slow_for, late_for: slow_for, stall_after, ..Settings::default() };
         let starts_at = SECOND + (seed * 137 % 500) as Nanos * MILLISECOND;
         let job = RecordedJob::new(self.recording.truth(), &self.calls, starts_at)?;
         let ends_at = job.ends_at();
-        let mut collector = Collector::new(job, settings, troubles, seed);
+        let mut collector = Collector::new(job, settings(), troubles, seed);
         collector.run_until(ends_at + SECOND);
         let findings = collector.findings();
         let verdicts = judge(&truth::of(self.recording.truth(), starts_at), &findings);
         Ok(Score { verdicts, findings, pipeline: collector.diagnosis.pipeline() })
     }
+}
+
+fn settings() -> Settings {
+    let (slow_for, stall_after) = (Duration::from_secs(2), Duration::from_secs(5));
+    Settings { slow_for, late_for: slow_for, stall_after, ..Settings::default() }
 }

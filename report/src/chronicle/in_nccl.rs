@@ -22,9 +22,13 @@ impl Chronicle {
     /// Takes the time of the operations that ended in the span, and the waiting among it, each as a share of the
     /// ranks' time in the span. Spans must come in order.
     pub fn note_time_in_nccl(&mut self, span: &Span, share: f64, waiting_share: f64) {
-        let length = |span: &Span| span.end.duration_since(span.start).as_secs_f64();
         let fresh = Pending { span: span.clone(), seconds: 0.0, waiting_seconds: 0.0, overdrawn: 0 };
         let mut pending = self.pending.take().filter(|it| it.span.end == span.start).unwrap_or(fresh);
+        // What fits in its own span shows that the ranks were outside NCCL before it.
+        if pending.seconds == 0.0 && share > 0.0 && share <= 1.0 {
+            self.note_pending(&Pending { span: pending.span.start..span.start, ..pending });
+            pending.span.start = span.start;
+        }
         pending.span.end = span.end;
         pending.seconds += share * length(span);
         pending.waiting_seconds += waiting_share * length(span);
@@ -33,12 +37,20 @@ impl Chronicle {
         pending.overdrawn += u32::from(pending.seconds > room);
         if pending.seconds <= 0.0 || (pending.seconds > room && pending.overdrawn <= MOST_OVERDRAWN) {
             self.pending = Some(pending);
-            return;
+        } else {
+            self.note_pending(&pending);
         }
-        let percent = |seconds: f64| 100.0 * seconds / room.max(pending.seconds);
+    }
+
+    fn note_pending(&mut self, pending: &Pending) {
+        let percent = |seconds: f64| 100.0 * seconds / length(&pending.span).max(pending.seconds);
         let waiting = pending.waiting_seconds.clamp(0.0, pending.seconds);
         for (name, seconds) in [(COMMUNICATING, pending.seconds - waiting), (WAITING, waiting)] {
             self.note(&pending.span, Reading::new(Resource::Nccl, name, percent(seconds)));
         }
     }
+}
+
+pub(super) fn length(span: &Span) -> f64 {
+    span.end.duration_since(span.start).as_secs_f64()
 }

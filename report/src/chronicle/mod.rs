@@ -17,6 +17,7 @@ use crate::samples::{Sample, Samples, Value, merged};
 use crate::{Figure, Job, Report, Resource, Series, Timeline};
 use in_nccl::{COMMUNICATING, WAITING};
 pub use rounds::Round;
+use segments::Phases;
 
 /// Statistics and pauses come from finer samples than a chart has room for.
 const MOST_CHARTED_SAMPLES: usize = 1024;
@@ -164,21 +165,29 @@ impl Chronicle {
         self.operations.end_at(end);
         self.links.end_at(end);
 
+        // Start-up has rhythms of its own. Without them a step's length is truer, and so are the pauses.
+        self.forget_steps_before(Phases::of(&self, &job, self.median_step()).training().start);
         job.step_seconds = self.median_step();
-        let segments = segments::of(&self, &job, &report.findings);
+        let phases = Phases::of(&self, &job, job.step_seconds);
         let share = |name| {
             let samples = self.resources.series.get(&Key(Resource::Nccl, String::from(name)))?;
-            let percent = Sample::of(self.resources.within(samples, &segments.training)).mean()?;
+            let percent = Sample::of(self.resources.within(samples, &phases.training())).mean()?;
             Some(Figure::rounded(percent / 100.0).0)
         };
         (job.communicating_share, job.waiting_share) = (share(COMMUNICATING), share(WAITING));
-        report.notes.extend(segments.notes);
+        report.notes.extend(phases.note_on_pauses());
         Report {
             timeline: Some(self.timeline(&report, job.until)),
-            segments: segments.listed,
+            segments: segments::of(&self, &phases, &report.findings),
             job: Some(job),
             ..report
         }
+    }
+
+    fn forget_steps_before(&mut self, seconds: f64) {
+        let count = (seconds / self.resources.step) as usize;
+        let samples = self.resources.series.get_mut(&Key(Resource::Step, STEP.into()));
+        samples.into_iter().flatten().take(count).for_each(|sample| *sample = Sample::default());
     }
 
     fn median_step(&self) -> Option<f64> {

@@ -12,44 +12,68 @@ use crate::{Job, Segment, SegmentKind, Statistics, verdict, words};
 const MOST_PAUSES: usize = 48;
 const MOST_FINDINGS: usize = 48;
 
-pub(super) struct Segments {
-    pub(super) listed: Vec<Segment>,
-    /// From the end of start-up until the shutdown, in seconds.
-    pub(super) training: Range<f64>,
-    /// What was left out.
-    pub(super) notes: Vec<String>,
+/// What a job did when.
+pub(super) struct Phases {
+    all: Vec<Phase>,
+    sample_seconds: f64,
+    end: f64,
 }
 
-pub(super) fn of(chronicle: &Chronicle, job: &Job, findings: &[Finding]) -> Segments {
-    let (end, sample_seconds) = (chronicle.seconds(job.until), chronicle.operations.step);
-    let seconds = |samples: &Range<usize>| {
-        samples.start as f64 * sample_seconds..end.min(samples.end as f64 * sample_seconds)
-    };
-    let operations: Vec<_> = chronicle.operations.series.values().flatten().map(Sample::mean).collect();
-    let &Job { step_seconds, is_running, .. } = job;
-    let phases = Activity { operations: &operations, sample_seconds, step_seconds, is_running }.phases();
-    let notes = note_on_pauses(&phases, sample_seconds).into_iter().collect();
-    let phases = with_at_most(MOST_PAUSES, phases);
+impl Phases {
+    pub(super) fn of(chronicle: &Chronicle, job: &Job, step_seconds: Option<f64>) -> Self {
+        let operations: Vec<_> = chronicle.operations.series.values().flatten().map(Sample::mean).collect();
+        let (sample_seconds, is_running) = (chronicle.operations.step, job.is_running);
+        let all = Activity { operations: &operations, sample_seconds, step_seconds, is_running }.phases();
+        Self { all, sample_seconds, end: chronicle.seconds(job.until) }
+    }
 
+    /// From the end of start-up until the shutdown, in seconds.
+    pub(super) fn training(&self) -> Range<f64> {
+        let phases =
+            self.all.iter().filter(|(kind, _)| matches!(kind, SegmentKind::Steady | SegmentKind::Pause));
+        phases
+            .map(|(_, samples)| self.seconds(samples))
+            .reduce(|a, b| a.start..b.end)
+            .unwrap_or(0.0..self.end)
+    }
+
+    /// If there are too many to list.
+    pub(super) fn note_on_pauses(&self) -> Option<String> {
+        let pauses = self.all.iter().filter(|(kind, _)| *kind == SegmentKind::Pause);
+        let (count, samples) =
+            (pauses.clone().count(), pauses.map(|(_, samples)| samples.len()).sum::<usize>());
+        (count > MOST_PAUSES).then(|| {
+            let time = words::time(samples as f64 * self.sample_seconds);
+            format!("The job paused {count} times, for {time} in all. Only the {MOST_PAUSES} longest are segments.")
+        })
+    }
+
+    fn seconds(&self, samples: &Range<usize>) -> Range<f64> {
+        samples.start as f64 * self.sample_seconds..self.end.min(samples.end as f64 * self.sample_seconds)
+    }
+}
+
+pub(super) fn of(chronicle: &Chronicle, phases: &Phases, findings: &[Finding]) -> Vec<Segment> {
+    let end = phases.end;
     // The last sample may be cut short, so that its middle lies past the end.
     let whole = Segment {
         statistics: statistics(chronicle, &(0.0..end + chronicle.resources.step)),
         ..segment(chronicle, SegmentKind::Whole, "Whole job".into(), &(0.0..end))
     };
     let mut listed = vec![whole];
-    for (index, (kind, samples)) in phases.iter().enumerate() {
-        listed.push(segment(chronicle, *kind, name(&phases, index), &seconds(samples)));
+    let kept = with_at_most(MOST_PAUSES, phases.all.clone());
+    for (index, (kind, samples)) in kept.iter().enumerate() {
+        listed.push(segment(chronicle, *kind, name(&kept, index), &phases.seconds(samples)));
     }
     for finding in findings.iter().take(MOST_FINDINGS) {
-        let span = chronicle.span(&(finding.since..finding.until.unwrap_or(job.until).min(job.until)));
+        let span =
+            chronicle.seconds(finding.since)..finding.until.map_or(end, |at| chronicle.seconds(at).min(end));
         if !span.is_empty() {
             let segment = segment(chronicle, SegmentKind::Finding, verdict::title(finding), &span);
             listed.push(Segment { finding: Some(finding.id.clone()), ..segment });
         }
     }
-    let is_training = |(kind, _): &&Phase| matches!(kind, SegmentKind::Steady | SegmentKind::Pause);
-    let training = phases.iter().filter(is_training).map(|(_, samples)| seconds(samples));
-    Segments { listed, training: training.reduce(|a, b| a.start..b.end).unwrap_or(0.0..end), notes }
+    listed
 }
 
 fn segment(chronicle: &Chronicle, kind: SegmentKind, name: String, span: &Range<f64>) -> Segment {
@@ -75,13 +99,4 @@ fn name(phases: &[Phase], index: usize) -> String {
     };
     let alike = |phases: &[Phase]| phases.iter().filter(|phase| phase.0 == kind).count();
     if alike(phases) > 1 { format!("{name} {}", alike(&phases[..=index])) } else { name.into() }
-}
-
-fn note_on_pauses(phases: &[Phase], sample_seconds: f64) -> Option<String> {
-    let pauses = phases.iter().filter(|(kind, _)| *kind == SegmentKind::Pause);
-    let (count, samples) = (pauses.clone().count(), pauses.map(|(_, samples)| samples.len()).sum::<usize>());
-    (count > MOST_PAUSES).then(|| {
-        let time = words::time(samples as f64 * sample_seconds);
-        format!("The job paused {count} times, for {time} in all. Only the {MOST_PAUSES} longest pauses are segments.")
-    })
 }

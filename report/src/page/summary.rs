@@ -41,10 +41,12 @@ fn findings(report: &Report) -> String {
 }
 
 fn finding(report: &Report, finding: &Finding) -> String {
-    let (what, check) =
-        finding.message.split_at(finding.message.find(" Check ").unwrap_or(finding.message.len()));
-    let check =
-        check.strip_prefix(" Check ").map(|rest| format!("<p><strong>Check</strong> {}</p>", escape(rest)));
+    let (check, what): (Vec<_>, Vec<_>) =
+        finding.message.split_inclusive(". ").partition(|sentence| sentence.starts_with("Check "));
+    let check = check
+        .concat()
+        .strip_prefix("Check ")
+        .map(|rest| format!("<p><strong>Check</strong> {}</p>", escape(rest)));
     let is_running = report.job.as_ref().is_none_or(|job| job.is_running);
     let (class, state) = match (finding.is_open(), is_running) {
         (true, true) => ("bad", "Open"),
@@ -62,7 +64,7 @@ fn finding(report: &Report, finding: &Finding) -> String {
         escape(&verdict::title(finding)),
         utc(finding.since),
         lasted.unwrap_or_default(),
-        escape(what),
+        escape(&what.concat()),
         check.unwrap_or_default(),
         places.collect::<String>(),
     )

@@ -14,7 +14,11 @@ const VARIABLES: [(&str, &str); 5] = [
     ("Torch run", "TORCHELASTIC_RUN_ID"),
 ];
 
-pub(super) fn of(command: &[OsString], variable: impl Fn(&str) -> Option<String>) -> Job {
+pub(super) fn of(
+    name: Option<String>,
+    command: &[OsString],
+    variable: impl Fn(&str) -> Option<String>,
+) -> Job {
     let is_script = |word: &&OsString| {
         let is_bare = word.to_str().is_some_and(|word| !word.contains([' ', '=', '\n']));
         is_bare && SCRIPTS.iter().any(|ending| Path::new(word).extension() == Some(ending.as_ref()))
@@ -25,7 +29,11 @@ pub(super) fn of(command: &[OsString], variable: impl Fn(&str) -> Option<String>
     let host = Id::new("Host", rustix::system::uname().nodename().to_string_lossy());
     let scheduled = VARIABLES.into_iter().filter_map(|(name, key)| Some(Id::new(name, variable(key)?)));
     let ids = scheduled.filter(|id| !id.value.is_empty()).chain([host]).collect();
-    Job { name: words.join(" "), ids, ..Job::default() }
+    Job {
+        name: name.filter(|name| !name.trim().is_empty()).unwrap_or(words.join(" ")),
+        ids,
+        ..Job::default()
+    }
 }
 
 #[cfg(test)]
@@ -36,7 +44,7 @@ mod tests {
     fn a_job_goes_by_its_program_and_script_and_its_arguments_stay_private() {
         let command =
             ["/usr/bin/torchrun", "--token=a.py", "src/train.py", "--key", "secret"].map(OsString::from);
-        let job = of(&command, |name| (name == "SLURM_JOB_ID").then(|| "4711".into()));
+        let job = of(None, &command, |name| (name == "SLURM_JOB_ID").then(|| "4711".into()));
         assert_eq!((job.name.as_str(), &job.ids[0]), ("torchrun train.py", &Id::new("Slurm job", "4711")));
     }
 }

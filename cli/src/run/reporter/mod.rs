@@ -53,9 +53,10 @@ struct Known {
 }
 
 impl Reporter {
-    pub(super) fn start(file: ReportFile, command: &[OsString]) -> Result<Self> {
+    pub(super) fn start(file: ReportFile, name: Option<String>, command: &[OsString]) -> Result<Self> {
         let started = (Timestamp::now(), Instant::now());
-        let job = Job { cpus: machine::cpus(), ..identity::of(command, |name| std::env::var(name).ok()) };
+        let job =
+            Job { cpus: machine::cpus(), ..identity::of(name, command, |name| std::env::var(name).ok()) };
         let chronicle = Chronicle::new(started.0, COLLECT_EVERY);
         let known = Mutex::new(Known { chronicle, job, gpus: Vec::new(), used_gpus: BTreeSet::new() });
         let record = Arc::new(Record { started, known });

@@ -20,28 +20,32 @@ pub(in crate::run) struct Observer {
     next_draft_after: Duration,
     /// The findings that were open in the last draft.
     drafted: Vec<String>,
-    step_seconds: Option<f64>,
 }
 
 impl Observer {
     pub(super) fn new(record: Arc<Record>, drafts: SyncSender<Report>) -> Self {
-        Self { record, drafts, next_draft_after: DRAFTS_APART[0], drafted: Vec::new(), step_seconds: None }
+        Self { record, drafts, next_draft_after: DRAFTS_APART[0], drafted: Vec::new() }
     }
 
-    pub(in crate::run) fn hear(&mut self, reply: &Reply) {
+    pub(in crate::run) fn hear(&self, reply: &Reply) {
         let gpus = reply.roster.iter().flatten().filter_map(|rank| rank.hardware.gpu_uuid.clone());
         self.record.known().used_gpus.extend(gpus);
-        self.step_seconds = reply.activity.first().map(|activity| f64::from(activity.period_micros) / 1e6);
     }
 
     pub(in crate::run) fn round(&mut self, agent: &Agent, diagnosis: &Diagnosis) {
+        let totals = agent.totals();
         let round = Round {
-            operations: agent.operations().iter().map(|summary| summary.count).sum(),
-            step_seconds: self.step_seconds,
-            links: diagnosis.links(),
-            ..Round::default()
+            operations: totals.operations,
+            in_nccl: (totals.communication_seconds, totals.wait_seconds),
+            ranks: totals.running_ranks,
+            step_seconds: totals.step_seconds,
+            links: diagnosis.links_unsmoothed(),
         };
-        self.record.known().chronicle.note_round(self.record.now(), round);
+        {
+            let mut known = self.record.known();
+            known.chronicle.note_round(self.record.now(), round);
+            known.job.nccl_version = totals.nccl_version;
+        }
 
         // A job that hangs is soon killed, and we may be with it.
         let mut open: Vec<_> =

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use cpu_time::ThreadTime;
 use jiff::{SignedDuration, Timestamp};
-use ncclscope_agent::READ_EVERY;
+use ncclscope_agent::{READ_EVERY, Totals};
 use ncclscope_diagnosis::{COLLECT_EVERY, Diagnosis, Settings, Source};
 use ncclscope_journal::{ConnectionState, Process, Record};
 use ncclscope_model::observation::Hardware;
@@ -133,6 +133,11 @@ impl<J: Job> Collector<J> {
         let mut findings: Vec<_> = self.seen.values().cloned().collect();
         findings.sort_by_key(|finding| finding.detected_at);
         findings
+    }
+
+    /// What each agent has counted.
+    pub fn totals(&self) -> Vec<Totals> {
+        self.pods.iter().map(|pod| pod.agent.totals()).collect()
     }
 
     /// Drops the agents, so that a benchmark can see what memory they held.

@@ -18,7 +18,7 @@ pub(super) struct Pod {
     pub source: Source,
     index: usize,
     clock: Clock,
-    agent: Agent,
+    pub agent: Agent,
     journals: Vec<Option<Journal>>,
     is_described: bool,
     dies_at: Option<Nanos>,

@@ -1,0 +1,8 @@
+//! The job report: its page in real Chromium, and its figures out of a real Prometheus.
+
+mod driver;
+mod from_prometheus;
+mod history;
+mod jobs;
+mod live;
+mod page;

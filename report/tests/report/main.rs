@@ -1,0 +1,34 @@
+//! A report's figures and sentences, from readings whose right answers are known.
+
+mod comparison;
+mod reading;
+mod statistics;
+mod verdict;
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use ncclscope_report::{Chronicle, Job, Report, Span};
+
+const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
+/// Made by the first release, which had no timeline.
+const FIRST_RELEASE: &str = include_str!("../../../cli/tests/cli/samples/report-v1.json");
+
+fn at(seconds: i64) -> Timestamp {
+    START + SignedDuration::from_secs(seconds)
+}
+
+fn second(number: i64) -> Span {
+    at(number)..at(number + 1)
+}
+
+/// A job of so many seconds, each of which `note` fills.
+fn chronicled(report: Report, seconds: i64, note: impl Fn(&mut Chronicle, i64)) -> Report {
+    let mut chronicle = Chronicle::new(START, Duration::from_secs(1));
+    (0..seconds).for_each(|number| note(&mut chronicle, number));
+    chronicle.complete(report, Job { until: at(seconds), ..Job::default() })
+}
+
+fn first_release() -> Report {
+    Report::from_json(FIRST_RELEASE.as_bytes()).unwrap()
+}

@@ -1,0 +1,45 @@
+//! The sentence at the top.
+
+use ncclscope_report::{Job, Report};
+
+use crate::first_release;
+
+#[test]
+fn each_kind_of_finding_has_its_sentence() {
+    let alone = |finding| Report { findings: vec![finding], ..first_release() }.verdict();
+    assert_eq!(
+        Vec::from_iter(first_release().findings.into_iter().map(alone)),
+        [
+            "Links that share switch=leaf-7 ran at 964 Mbit/s instead of 1.93 Gbit/s.",
+            "Rank 1 on node1 was 250 ms late in every step, and held up the others for 60 s.",
+            "The network of node2 ran at only 500 Mbit/s for 60 s.",
+            "The job hung for 2 min, waiting for rank 2 on node2.",
+            "Nothing moved on the link from node0 to node1 for 2 min.",
+        ]
+    );
+}
+
+#[test]
+fn an_open_finding_leads_and_else_the_longest() {
+    let mut report = first_release();
+    assert!(report.verdict().ends_with("1.93 Gbit/s; there are 4 more findings."), "{}", report.verdict());
+    report.findings.remove(0);
+    assert!(report.verdict().starts_with("The job hung"), "{}", report.verdict());
+}
+
+#[test]
+fn what_was_not_seen_is_never_called_healthy() {
+    let healthy = Report { findings: Vec::new(), ..first_release() };
+    assert_eq!(healthy.verdict(), "No slow link, straggler or hang was found.");
+    let mut untimed = healthy.clone();
+    untimed.links[1].bits_per_second = None;
+    let undiagnosed = Report { job: Some(Job { are_findings_unknown: true, ..Job::default() }), ..healthy };
+    for (report, words) in [
+        (untimed, "but 1 busy link could not be timed"),
+        (undiagnosed, "does not say whether it was healthy"),
+        (Report::default(), "nothing to judge"),
+    ] {
+        assert!(report.verdict().contains(words), "{}", report.verdict());
+        assert!(report.to_html().contains(r#"id="verdict" class="unknown""#));
+    }
+}
