@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use ncclscope_model::words::plain;
 use ncclscope_operator::manifest::{Format, MOST_BYTES, Preview};
 
 use crate::say;
@@ -61,9 +62,4 @@ fn with_bytes<T>(path: &Path, use_them: impl FnOnce(&[u8]) -> Result<T>) -> Resu
         if is_standard { read(&mut io::stdin()) } else { File::open(path).and_then(|mut it| read(&mut it)) };
     outcome.with_context(|| format!("cannot read {name}"))?;
     use_them(&bytes).context(name)
-}
-
-/// A manifest's names are quoted in what we say, and must not work the terminal.
-fn plain(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }

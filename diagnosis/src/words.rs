@@ -2,29 +2,12 @@
 
 use ncclscope_model::Place;
 use ncclscope_model::observation::{Hardware, Wait};
+pub(crate) use ncclscope_model::words::{rate, rounded};
 
 use crate::Nanos;
 
-/// To three figures: the rest is noise, and would make the status change for nothing.
-pub(crate) fn rounded(value: f64) -> u64 {
-    let whole = value as u64;
-    let unit = 10_u64.pow(whole.checked_ilog10().unwrap_or(0).saturating_sub(2));
-    whole.saturating_add(unit / 2) / unit * unit
-}
-
-pub(crate) fn rate(bits_per_second: f64) -> String {
-    match rounded(bits_per_second) as f64 {
-        rate if rate >= 1e9 => format!("{} Gbit/s", rate / 1e9),
-        rate if rate >= 1e6 => format!("{} Mbit/s", rate / 1e6),
-        rate => format!("{} kbit/s", rate / 1e3),
-    }
-}
-
 pub(crate) fn time(nanos: Nanos) -> String {
-    match rounded(nanos as f64) as f64 {
-        nanos if nanos >= 1e9 => format!("{} s", nanos / 1e9),
-        nanos => format!("{} ms", nanos / 1e6),
-    }
+    ncclscope_model::words::time(nanos as f64 / 1e9)
 }
 
 /// As in "node3 (mlx5_2)".
@@ -64,16 +47,4 @@ pub(crate) fn nic_reports(place: &Place, hardware: &Hardware) -> String {
         (!facts.is_empty()).then(|| format!(" {} on {}: {}.", nic.name, place.node, facts.join(", ")))
     });
     sentences.take(2).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn figures_have_three_digits_and_a_fitting_unit() {
-        assert_eq!(super::rate(957_834_000.0), "958 Mbit/s");
-        assert_eq!(super::rate(999_700_000.0), "1 Gbit/s");
-        assert_eq!(super::rate(1_925_400_000.0), "1.93 Gbit/s");
-        assert_eq!(super::time(186_420_000), "186 ms");
-        assert_eq!(super::time(61_234_000_000), "61.2 s");
-    }
 }

@@ -11,6 +11,7 @@ pub mod proof;
 pub mod timing;
 mod usage;
 mod wire;
+pub mod words;
 
 pub use blind_spot::{BlindSpot, BlindSpots};
 pub use finding::{Finding, FindingKind, Fit, Link, Place};

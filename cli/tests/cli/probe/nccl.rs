@@ -121,7 +121,8 @@ fn a_call_that_hangs_outlives_neither_the_deadline_nor_the_asker_nor_the_listene
     let (asked, mut far) =
         (Listening::start(|command| with_gpus(command, "near")), far_with(FAULT, "join-hangs"));
     assert_says(
-        &ends_with(1, &mut near(&far, &["--deadline", "6s"])), "NCCL did not connect, though TCP works",
+        &ends_with(1, &mut near(&far, &["--deadline", "6s"])),
+        "NCCL did not connect, though TCP works",
     );
     assert_ends(&hanging(&mut far));
 
