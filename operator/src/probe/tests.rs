@@ -167,7 +167,7 @@ fn a_slow_partner_is_listed_and_does_not_fail_the_target() {
     let status =
         status(&Status::default(), sit((1, 3, 1), |a, b, _| WELL / if is_slow(a, b) { 4 } else { 1 }).0);
     assert_eq!(status.phase, Some(Phase::Passed));
-    assert_eq!(status.worst_link.as_deref(), Some("node3 25.0 Gbit/s of 100 Gbit/s"));
+    assert_eq!(status.worst_link.as_deref(), Some("node3 25 Gbit/s of 100 Gbit/s"));
 }
 
 #[test]

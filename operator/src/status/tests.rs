@@ -83,7 +83,7 @@ fn a_slow_link_degrades_the_profile_and_leaves_it_ready() {
         with(vec![closed(slow_link(0, 1, 10)), slow_link(1, 2, 1500), slow_link(3, 0, 958)]).status(60);
     assert_eq!(condition(&status, "Ready"), (Truth::True, "Injecting"));
     assert_eq!(condition(&status, "Degraded"), (Truth::True, "SlowLink"));
-    assert_eq!(status.worst_link.as_deref(), Some("node3→node0 958 Mbit/s of 2.00 Gbit/s"));
+    assert_eq!(status.worst_link.as_deref(), Some("node3→node0 958 Mbit/s of 2 Gbit/s"));
     assert_eq!(ids(&status.degraded_links), ["slow-3-0", "slow-1-2"]);
     assert_eq!(ids(&status.findings), ["slow-3-0", "slow-1-2", "slow-0-1"]);
     assert_eq!(status.totals, Some(Totals { jobs: 1, degraded_links: 2, open_findings: 2 }));
@@ -244,7 +244,7 @@ fn a_write_that_did_not_stay_is_not_repeated_each_second() {
 fn the_worst_link_names_what_it_shares_with_others() {
     let status =
         with(vec![Finding { shared: Some("switch=leaf-7".into()), ..slow_link(3, 0, 958) }]).status(60);
-    assert_eq!(status.worst_link.as_deref(), Some("switch=leaf-7: node3→node0 958 Mbit/s of 2.00 Gbit/s"));
+    assert_eq!(status.worst_link.as_deref(), Some("switch=leaf-7: node3→node0 958 Mbit/s of 2 Gbit/s"));
 }
 
 #[test]

@@ -185,7 +185,7 @@ fn netpipes_two_forms_are_compared_and_its_hosts_come_from_the_files_names() {
         json!([finding["from"]["node"], finding["to"]["node"], finding["bitsPerSecond"]]),
         json!(["c1", "d1", 1_000_000_000])
     );
-    assert_says(&text, "20 us");
+    assert_says(&text, "20 µs");
 }
 
 #[test]
