@@ -11,6 +11,8 @@ mod plugin;
 mod probe;
 mod report;
 mod run;
+#[cfg(test)]
+mod surface;
 mod watch;
 
 use std::io::{IsTerminal, Write};
