@@ -6,11 +6,10 @@ TIERS := pure api browser cluster
 # files PATTERN: the checkout's own files of one kind.
 files = $$(find * -path target -prune -o -name '$(1)' -print)
 
-.PHONY: build plugin image bench bench-operator bench-webhook debug demo test lint
+.PHONY: build plugin image package check-package bench bench-operator bench-webhook debug demo test lint
 
 build: plugin
-	cargo build --locked --release --package ncclscope
-	install -D $(TARGET_DIR)/release/ncclscope dist/ncclscope
+	packaging/binary.sh dist/libnccl-profiler-scope.so dist/ncclscope
 	ln -sf ncclscope dist/kubectl-ncclscope
 
 plugin:
@@ -36,10 +35,17 @@ test: debug
 image: build
 	@image/build.sh dist
 
+package: image
+	@packaging/package.sh dist $(IMAGE)
+
+check-package: package debug
+	cargo test --locked --workspace --test package -- --test-threads=1
+
 # To cargo, "all targets" leaves out the tests that a plain `cargo test` does not run.
 lint:
 	cargo fmt --all --check
 	bin=$$(e2e/tools/fetch.sh lint) && "$$bin/shellcheck" .ci/run $(call files,*.sh) && \
+	  "$$bin/actionlint" -shellcheck "$$bin/shellcheck" .github/workflows/* && \
 	  "$$bin/ruff" check && "$$bin/ruff" format --check $(call files,*.py) && "$$bin/mypy" --strict $(call files,*.py)
 	bin=$$(e2e/tools/fetch.sh api) && "$$bin/helm" lint --strict charts/*
 	cargo clippy --locked --workspace --all-targets -- --deny warnings

@@ -1,7 +1,7 @@
 //! `ncclscope inject`.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -46,10 +46,7 @@ fn inject(Arguments { profile, output, image, file }: Arguments) -> Result<()> {
     }
     let injected = with_bytes(&file, |bytes| preview.inject(bytes, output))?;
     injected.notes.iter().for_each(|note| say(plain(note)));
-    match io::stdout().write_all(injected.manifest.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot print the result"),
-        _ => Ok(()),
-    }
+    crate::print(injected.manifest.as_bytes())
 }
 
 /// Reads no further than shows a file to be too large, and names the file in any error.

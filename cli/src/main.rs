@@ -5,6 +5,7 @@
 mod agent;
 mod duration;
 mod inject;
+mod kubeconfig;
 mod operator;
 mod outputs;
 mod plugin;
@@ -15,10 +16,11 @@ mod run;
 mod surface;
 mod watch;
 
-use std::io::{IsTerminal, Write};
+use std::io::{ErrorKind, IsTerminal, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use anyhow::Context;
+use clap::{CommandFactory, Parser};
 
 /// Profiles NCCL across GPU jobs, and names the link, node or rank that slows one.
 #[derive(Parser)]
@@ -39,6 +41,12 @@ enum Command {
     Agent(agent::Command),
     /// Run the Kubernetes operator, as the Helm chart does
     Operator(Box<operator::Arguments>),
+    /// Print the script with which a shell completes these commands
+    Completions {
+        /// The shell
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
 }
 
 /// As `env` and `timeout` do, so that our own failure is not taken for the job's.
@@ -53,11 +61,26 @@ fn main() -> ExitCode {
         Command::Inject(arguments) => Ok(inject::run(arguments)),
         Command::Agent(command) => agent::run(command).map(|()| ExitCode::SUCCESS),
         Command::Operator(arguments) => operator::run(*arguments).map(|()| ExitCode::SUCCESS),
+        Command::Completions { shell } => print(&completions(shell)).map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| {
         say(format_args!("{error:#}"));
         ExitCode::from(OWN_FAILURE)
     })
+}
+
+fn completions(shell: clap_complete::Shell) -> Vec<u8> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "ncclscope", &mut script);
+    script
+}
+
+/// A reader that has had enough, such as `head`, is no failure.
+fn print(output: &[u8]) -> anyhow::Result<()> {
+    match std::io::stdout().write_all(output) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot print the result"),
+        _ => Ok(()),
+    }
 }
 
 /// One line on standard error. If that is closed, nobody is listening, and it is no reason to stop.

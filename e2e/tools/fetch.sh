@@ -8,8 +8,10 @@
 #   fetch.sh grafana   Grafana's schema, which is in TypeScript, and its compiler
 #   fetch.sh otlp      Python with OpenTelemetry's classes, to decode what is pushed
 #   fetch.sh browser   Chromium and its driver: the system's if it has both
-#   fetch.sh lint      the linters for shell and Python
-#   fetch.sh glibc     glibc 2.17 and an unwinder built for it, to link the plugin against
+#   fetch.sh lint      the linters for shell, Python and workflows
+#   fetch.sh glibc     glibc 2.17 and an unwinder built for it, to link the plugin and the binary against
+#   fetch.sh helm      Helm alone, to package the chart
+#   fetch.sh registry  skopeo and a registry, to try pushing the image
 #
 # A set's folder is named after its recipe, and counts only once it is marked complete. So an interrupted run is
 # redone, a second run waits for the first, and checkouts that want different versions can share the cache.
@@ -17,13 +19,14 @@ set -euo pipefail
 
 HERE=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/ncclscope
+HELM=kubernetes-helm=4.2
 RATTLER=py-rattler==0.26.0
 
 die() { echo "fetch.sh: $*" >&2; exit 1; }
 
 conda=() debian=() npm=()
 case ${1:-} in
-  api) conda=(kubernetes-{server,node,client}"=1.34.3" kubernetes-helm=4.2 etcd=3.4 openssl=3) ;;
+  api) conda=(kubernetes-{server,node,client}"=1.34.3" "$HELM" etcd=3.4 openssl=3) ;;
   cluster)
     conda=(coredns=1.8 prometheus=2.34 jq=1)
     debian=(containerd runc containernetworking-plugins busybox-static nftables iproute2)
@@ -36,12 +39,14 @@ case ${1:-} in
     if command -v chromium >/dev/null && driver=$(command -v chromedriver); then dirname "$driver" && exit; fi
     debian=(chromium chromium-common chromium-driver fonts-liberation)
     ;;
-  lint) conda=(shellcheck=0.11 ruff=0.16 mypy=2) ;;
+  lint) conda=(shellcheck=0.11 ruff=0.16 mypy=2 actionlint=1) ;;
+  helm) conda=("$HELM") ;;
+  registry) debian=(skopeo docker-registry) ;;
   glibc)
     platform=linux-$(uname -m | sed s/x86_64/64/)
     conda=("sysroot_$platform=2.17" "libgcc-devel_$platform=14")
     ;;
-  *) die "usage: fetch.sh api|cluster|gitops|stores|grafana|otlp|browser|lint|glibc" ;;
+  *) die "usage: fetch.sh api|cluster|gitops|stores|grafana|otlp|browser|lint|glibc|helm|registry" ;;
 esac
 
 # create_with_rattler PREFIX SPEC...: for a machine with no conda client, borrows one from PyPI.

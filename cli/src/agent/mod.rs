@@ -3,7 +3,7 @@
 mod memory;
 mod supervisor;
 
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -56,8 +56,9 @@ pub(crate) fn run(command: Command) -> Result<()> {
         Command::Install { dir } => install(&dir)
             .unwrap_or_else(|error| say(format_args!("this pod will not be profiled: {error:#}"))),
         Command::InstallBinary { dir } => {
-            let (this, target) = (std::env::current_exe()?, dir.join("ncclscope"));
-            copy_whole(&this, &dir, &target).with_context(|| format!("cannot write {}", target.display()))?;
+            let (this, target) = (File::open(std::env::current_exe()?)?, dir.join("ncclscope"));
+            plugin::write_whole(this, &target)
+                .with_context(|| format!("cannot write {}", target.display()))?;
         }
         Command::Serve { dir, listen, operator_key, pod_uid, supervisor_pid, outputs } => {
             log_to_stderr(tracing::Level::INFO);
@@ -86,17 +87,8 @@ fn install(volume: &Path) -> Result<()> {
     if let Ok(detail) = std::env::var("NCCL_SCOPE_DETAIL") {
         fs::write(volume.join("detail"), detail).context("cannot note the detail")?;
     }
-    let plugin = plugin::find()?;
-    copy_whole(&plugin, volume, &target).with_context(|| format!("cannot write {}", target.display()))
-}
-
-/// Half a library would crash the process that loads it, so it gets its name only when whole.
-fn copy_whole(library: &Path, volume: &Path, target: &Path) -> std::io::Result<()> {
-    let draft = tempfile::NamedTempFile::new_in(volume)?;
-    fs::copy(library, draft.path())?;
-    fs::set_permissions(draft.path(), Permissions::from_mode(0o755))?;
-    draft.persist(target)?;
-    Ok(())
+    plugin::write_whole(plugin::open()?, &target)
+        .with_context(|| format!("cannot write {}", target.display()))
 }
 
 /// An output that cannot be had is done without, since findings do not depend on it.

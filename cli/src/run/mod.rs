@@ -56,7 +56,7 @@ pub(crate) fn run(
     log_to_stderr(tracing::Level::WARN);
     let report_file = report.map(|path| ReportFile::prepare("--report", path)).transpose()?;
     let trace_file = trace.map(|path| trace::prepare(path, report_file.as_ref())).transpose()?;
-    let plugin = plugin::find()?;
+    let plugin = plugin::path()?;
     let name = outputs.shared.job.clone();
     let outputs = Outputs::start(outputs, &command)?;
     let journals = journals::make_folder()?;

@@ -9,7 +9,7 @@ mod tests;
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, IsTerminal, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ use tokio::time::timeout;
 use self::fleet::Fleet;
 use self::screen::Screen;
 use self::source::Source;
-use crate::{say, single_thread_runtime};
+use crate::{kubeconfig, say, single_thread_runtime};
 
 /// Ages move on, and the window may have been resized.
 const REDRAW_EVERY: Duration = Duration::from_secs(1);
@@ -37,12 +37,8 @@ pub(crate) struct Arguments {
     /// Show all namespaces, or fail
     #[arg(short = 'A', long, conflicts_with = "namespace")]
     all_namespaces: bool,
-    /// The kubeconfig's context to use
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
-    /// The kubeconfig file [default: as kubectl finds it]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
+    #[command(flatten)]
+    cluster: kubeconfig::Flags,
     /// Show how things stand, and exit
     #[arg(long)]
     once: bool,

@@ -3,17 +3,17 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, WatchEvent, WatchParams};
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Api, Client, Config, ResourceExt};
+use kube::{Api, Client, ResourceExt};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::Arguments;
 use super::fleet::{Fleet, Profile};
+use crate::kubeconfig::{configuration, namespace};
 
 const LIST_WITHIN: Duration = Duration::from_secs(20);
 /// A connection that died without a word is noticed after this long.
@@ -29,7 +29,7 @@ pub(super) struct Source {
 
 impl Source {
     pub(super) async fn open(arguments: &Arguments) -> Result<(Self, Fleet)> {
-        let config = configuration(arguments).await?;
+        let config = configuration(&arguments.cluster).await?;
         let (server, own) = (config.cluster_url.to_string(), config.default_namespace.clone());
         let client = Client::try_from(config).context("cannot use the kubeconfig")?;
         let resource =
@@ -136,31 +136,6 @@ impl From<kube::Error> for Failure {
             error => Self::Other(error.into()),
         }
     }
-}
-
-async fn configuration(Arguments { context, kubeconfig, .. }: &Arguments) -> Result<Config> {
-    let options = KubeConfigOptions { context: context.clone(), ..KubeConfigOptions::default() };
-    let file = match kubeconfig {
-        Some(path) => Kubeconfig::read_from(path),
-        None => Kubeconfig::read(),
-    };
-    let error = match file {
-        Ok(file) => {
-            return Ok(Config::from_custom_kubeconfig(file, &options).await.map_err(|it| anyhow!("{it}"))?);
-        }
-        Err(error) => error,
-    };
-    let in_a_pod = Config::incluster().ok().filter(|_| kubeconfig.is_none() && context.is_none());
-    in_a_pod.with_context(|| format!("{error}. Set KUBECONFIG, or give --kubeconfig"))
-}
-
-/// It becomes part of a path.
-fn namespace(typed: &str) -> Result<String> {
-    let name = typed.trim();
-    if name.is_empty() || !name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-') {
-        bail!("{typed:?} is no namespace: a name has lower-case letters, digits and dashes");
-    }
-    Ok(name.into())
 }
 
 fn key(object: &DynamicObject) -> (String, String) {

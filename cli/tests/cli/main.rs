@@ -3,6 +3,7 @@
 mod agent;
 mod formats;
 mod inject;
+mod installed;
 mod outputs;
 mod probe;
 mod report;

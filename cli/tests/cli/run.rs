@@ -118,13 +118,6 @@ fn bad_durations_are_refused_before_the_job() {
 }
 
 #[test]
-fn missing_plugin_is_found_out_before_the_job() {
-    let dist = Dist::new();
-    fs::remove_file(dist.path(PLUGIN)).unwrap();
-    assert_says(&dist.refusal(&[], 125), "keep the two files together");
-}
-
-#[test]
 fn nvtx_is_asked_of_the_plugin_only_with_the_flag() {
     let dist = Dist::new();
     for (flags, expected) in [(&["--nvtx"][..], "1\n"), (&[], "\n")] {
