@@ -1,3 +1,8 @@
+use std::cell::Cell;
+
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::test_runner::{Config, RngSeed, TestRunner};
 use serde_json::{Value, json};
 
 use super::*;
@@ -216,4 +221,39 @@ fn a_profile_that_the_api_server_would_refuse_is_refused_by_its_field() {
         (agents(&pod), notes),
         (1, vec!["NcclProfile/default: spec.podSelectr is unknown, and is ignored".into()])
     );
+}
+
+#[test]
+fn a_mangled_manifest_is_refused_or_comes_out_as_one_that_needs_nothing_more() {
+    const JUNK: [&str; 16] = [
+        "", "~", "1", "[]", "{}", "[~]", "[[a]]", "{a: b}", "&a a", "*a", "<<", "'", "\n", "\n---\n", "- ",
+        "é\u{85}",
+    ];
+    let marks = "{metadata: {labels: {a: b}, annotations: {c: d}}, spec: {initContainers: [], volumes: [], ";
+    let gpu = GPU.replacen("{spec: {", marks, 1);
+    let workloads = WORKLOADS.trim().lines().map(|line| line.replace("GPU", &gpu).replace("CPU", CPU));
+    let manifests = Vec::from_iter(workloads.chain([POD.to_owned()]));
+    let damage = proptest::collection::vec((any::<Index>(), 0..24_usize, select(&JUNK[..])), 1..3);
+    let config =
+        Config { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
+    let (preview, read) = (preview(None).unwrap(), Cell::new(0));
+    let outcome = TestRunner::new(config).run(&(select(manifests), damage), |(mut text, damage)| {
+        for (at, length, junk) in damage {
+            let values = Vec::from_iter(text.match_indices(": ").map(|(at, _)| at + 2).chain([0]));
+            let at = *at.get(&values);
+            // Either some bytes go, or the value stays whole under another key, which is still YAML.
+            match length < 8 {
+                true => text.replace_range(at..text.ceil_char_boundary(at + length), junk),
+                false => text.insert_str(at, &format!("{junk}, other{length}: ")),
+            }
+        }
+        if let Ok(Injected { manifest, .. }) = preview.inject(text.as_bytes(), Format::Yaml) {
+            read.set(read.get() + 1);
+            let again = preview.inject(manifest.as_bytes(), Format::Yaml).map(|again| again.manifest);
+            prop_assert_eq!(again.ok(), Some(manifest), "{}", text);
+        }
+        Ok(())
+    });
+    outcome.unwrap();
+    assert!(read.get() > 150, "only {} were manifests at all", read.get());
 }
