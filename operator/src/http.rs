@@ -126,18 +126,22 @@ impl Response {
 mod tests {
     use std::io::{Read, Write};
 
+    use proptest::prelude::any;
+    use proptest::sample::Index;
+
     use super::*;
+    use crate::fuzz::{damaged_bytes, fuzz};
 
     /// What comes of a server that sends these pieces and hangs up.
-    async fn get(pieces: &[&str]) -> Result<Vec<u8>, String> {
+    async fn get(pieces: &[impl AsRef<[u8]>]) -> Result<Vec<u8>, String> {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let mut connection = Connection::open(listener.local_addr().unwrap()).await.unwrap();
-        let pieces: Vec<String> = pieces.iter().map(|&piece| piece.into()).collect();
+        let pieces: Vec<Vec<u8>> = pieces.iter().map(|piece| piece.as_ref().into()).collect();
         std::thread::spawn(move || {
             let (mut stream, _) = listener.accept()?;
             stream.set_nodelay(true)?;
             let _request = stream.read(&mut [0; 1024])?;
-            pieces.iter().try_for_each(|piece| stream.write_all(piece.as_bytes()))
+            pieces.iter().try_for_each(|piece| stream.write_all(piece))
         });
         let answer = async {
             let response = connection.send(("GET", "/"), None, &[]).await?;
@@ -165,5 +169,18 @@ mod tests {
         ] {
             assert_eq!(get(&["HTTP/1.1 200 OK\r\n", rest]).await.unwrap_err(), complaint);
         }
+    }
+
+    #[test]
+    fn a_damaged_answer_is_refused_or_gives_the_bytes_that_followed_its_head() {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let good = b"HTTP/1.1 401 No\r\nWWW-Authenticate: a.b\r\nContent-Length: 5\r\n\r\nhello";
+        fuzz(500, (damaged_bytes(good), any::<Index>()), |(bytes, cut)| {
+            let (first, rest) = bytes.split_at(cut.index(bytes.len()));
+            let Ok(body) = runtime.block_on(get(&[first, rest])) else { return false };
+            let whole = Response::parse(&bytes).unwrap().unwrap();
+            assert!(whole.length == Some(body.len()) && whole.body_so_far.starts_with(&body));
+            true
+        });
     }
 }

@@ -26,6 +26,8 @@ mod event;
 #[cfg(test)]
 mod fixtures;
 mod fleet;
+#[cfg(test)]
+mod fuzz;
 mod http;
 mod inject;
 mod job;

@@ -13,8 +13,10 @@ pub(crate) struct Quantity(String);
 impl Quantity {
     /// In cores, bytes or devices. `None` unless Kubernetes would read it as zero or more.
     pub(crate) fn amount(&self) -> Option<f64> {
-        let digits = self.0.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(self.0.len());
-        let (number, suffix) = self.0.split_at(digits);
+        let text = self.0.trim();
+        let text = text.strip_prefix('+').unwrap_or(text);
+        let digits = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
+        let (number, suffix) = text.split_at(digits);
         let number: f64 = number.parse().ok()?;
         let power = |units: [&str; 6]| (1..).zip(units).find(|(_, unit)| *unit == suffix).map(|(n, _)| n);
         if let Some(power) = power(["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]) {
@@ -23,6 +25,8 @@ impl Quantity {
         let exponent = match suffix {
             "" => 0,
             "m" => -3,
+            "u" => -6,
+            "n" => -9,
             _ => match power(["k", "M", "G", "T", "P", "E"]) {
                 Some(power) => 3 * power,
                 None => suffix.strip_prefix(['e', 'E'])?.parse().ok()?,
@@ -72,15 +76,31 @@ impl JsonSchema for Quantity {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fuzz::{fuzz, made_of};
 
     #[test]
     fn quantities_are_read_as_kubernetes_reads_them() {
         let good = [("0", 0.0), ("300m", 0.3), (".3", 0.3), ("1.5Ki", 1536.0), ("2M", 2e6), ("12e3", 12e3)];
-        for (text, amount) in good {
+        let rare = [("+1", 1.0), (" 2 ", 2.0), ("500u", 5e-4), ("100n", 1e-7), ("1E", 1e18), ("1E+2", 100.0)];
+        for (text, amount) in good.into_iter().chain(rare) {
             assert_eq!(Quantity::from(text).amount(), Some(amount), "{text}");
         }
         for text in ["", "Mi", "-1", "1 Gi", "128MB", "1K", "1.2.3", "inf"] {
             assert_eq!(Quantity::from(text).amount(), None, "{text}");
         }
+    }
+
+    #[test]
+    fn any_text_is_refused_or_is_an_amount_that_reads_back() {
+        let pieces =
+            &["0", "7", "99999999999", ".", "+", "-", "e", "E", "m", "n", "Ki", "Ei", " ", "é", "NaN"];
+        fuzz(5000, made_of(pieces), |text| {
+            let Some(amount) = Quantity(text).amount() else { return false };
+            assert!(
+                amount >= 0.0
+                    && (amount.is_infinite() || Quantity(amount.to_string()).amount() == Some(amount))
+            );
+            true
+        });
     }
 }

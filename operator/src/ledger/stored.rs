@@ -87,10 +87,12 @@ impl Record {
 
 #[cfg(test)]
 mod tests {
+    use ncclscope_diagnosis::{Diagnosis, Settings};
     use ncclscope_model::{FindingKind, Place};
 
     use super::*;
-    use crate::fixtures::slow_link;
+    use crate::fixtures::{at, slow_link};
+    use crate::fuzz::{damaged_json, fuzz};
 
     /// Clusters hold records like it, so it never changes.
     const VERSION_1: &str = include_str!("record-v1.json");
@@ -123,5 +125,20 @@ mod tests {
             assert!(stored.len() < 1 << 20, "{} bytes", stored.len());
             assert_eq!(Record::from_text(&stored, "uid").unwrap().1.findings[0].id, "slow-0-0");
         }
+    }
+
+    /// A tenant can edit its records.
+    #[test]
+    fn a_damaged_record_is_refused_or_can_be_stored_again_and_carried_on() {
+        fuzz(3000, damaged_json(serde_json::from_str(VERSION_1).unwrap()), |json| {
+            let Ok((run, record)) = Record::from_text(&json.to_string(), "uid") else { return false };
+            let stored = record.to_text(&run);
+            assert_eq!(Record::from_text(&stored, "uid").unwrap().1.to_text(&run), stored);
+            let mut diagnosis = Diagnosis::new(Settings::default());
+            diagnosis.resume(record.findings, record.baselines.as_deref().cloned().unwrap_or_default());
+            [0, 1, 3600].into_iter().for_each(|second| diagnosis.conclude(at(second)));
+            assert!(diagnosis.findings().len() <= 2);
+            true
+        });
     }
 }

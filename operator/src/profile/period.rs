@@ -16,6 +16,8 @@ const SECONDS: &str = "(t.contains('d') ? int(t.split('d')[0]) * 86400 : 0) \
                        + duration('0s' + t.substring(t.indexOf('d') + 1).replace('in', '').replace('ec', '')).getSeconds()";
 const UNITS: [(&str, f64); 6] =
     [("d", 86400.0), ("h", 3600.0), ("min", 60.0), ("m", 60.0), ("sec", 1.0), ("s", 1.0)];
+/// A century, so that adding one to a time cannot overflow.
+const LONGEST: f64 = 36_500.0 * 86400.0;
 
 /// A whole number of seconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -63,7 +65,7 @@ fn seconds(text: &str) -> Option<u64> {
         let (after, unit) = UNITS.iter().find_map(|(name, unit)| Some((after.strip_prefix(name)?, unit)))?;
         (rest, total) = (after, Some(total.unwrap_or(0.0) + number.parse::<f64>().ok()? * unit));
     }
-    total.map(|seconds: f64| seconds.round() as u64)
+    total.filter(|&seconds| seconds <= LONGEST).map(|seconds: f64| seconds.round() as u64)
 }
 
 /// In one unit, which Prometheus reads too.
@@ -96,6 +98,7 @@ impl JsonSchema for Period {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fuzz::{fuzz, made_of};
 
     #[test]
     fn periods_are_read_as_the_api_server_reads_them() {
@@ -109,5 +112,16 @@ mod tests {
         for text in ["", "10", "-5s", "soon", "500ms", "1M", "1m30"] {
             assert!(Period::try_from(text.to_owned()).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn any_text_is_refused_or_is_a_period_that_reads_back_and_fits_a_clock() {
+        let pieces = &["0", "15s", "2h", "999999d", "99999999999", ".", "d", "m", "min", "s", " ", "-", "é"];
+        fuzz(5000, made_of(pieces), |text| {
+            let Ok(period) = Period::try_from(text) else { return false };
+            assert_eq!(Period::try_from(period.to_string()), Ok(period));
+            assert!(crate::fixtures::at(0).checked_add(period.duration()).is_ok());
+            true
+        });
     }
 }

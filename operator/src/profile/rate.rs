@@ -77,6 +77,7 @@ impl JsonSchema for Rate {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fuzz::{fuzz, made_of};
 
     fn read(text: &str) -> Result<u64, String> {
         Rate::try_from(text.to_owned()).map(|rate| rate.bits_per_second)
@@ -95,5 +96,17 @@ mod tests {
         for text in ["400", "50GB", "400GBps", "400GBPS", "50gb/s", "400Gi", "400m", "0G", "-1G", "G", ""] {
             assert_eq!(read(text), Err(format!("the rate {text:?} {ADVICE}")));
         }
+    }
+
+    #[test]
+    fn any_text_is_refused_or_is_a_rate_that_reads_back() {
+        let pieces =
+            &["0", "4", "400G", "99999999999", ".", "-", "M", "T", "Gi", "B/s", "bps", " ", "é", "inf"];
+        fuzz(5000, made_of(pieces), |text| {
+            let Ok(rate) = Rate::try_from(text) else { return false };
+            let again = read(&String::from(rate)).unwrap();
+            assert!(again.abs_diff(rate.bits_per_second) <= rate.bits_per_second >> 50, "{rate:?} {again}");
+            true
+        });
     }
 }

@@ -3,6 +3,7 @@
 
 mod canary;
 mod certificate;
+mod intake;
 mod lookout;
 mod registration;
 mod rotation;
@@ -12,13 +13,13 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use anyhow::anyhow;
-use axum::extract::{DefaultBodyLimit, State};
+use axum::body::Body;
+use axum::extract::State;
 use axum::routing::post;
 use axum::{Json, Router};
 use futures_util::FutureExt;
 use json_patch::Patch;
 use k8s_openapi::ByteString;
-use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
@@ -26,26 +27,9 @@ pub(crate) use canary::Canary;
 pub(crate) use lookout::Lookout;
 pub(crate) use registration::Registration;
 
+use self::intake::{Refusal, Request};
 use crate::inject::{Arrival, Decision, Injector};
 use crate::operator::Context;
-
-/// The API server takes objects of up to 3 MiB.
-const MOST_BODY_BYTES: usize = 4 << 20;
-
-#[derive(Deserialize)]
-struct Review {
-    request: Request,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Request {
-    uid: String,
-    namespace: String,
-    operation: String,
-    dry_run: bool,
-    object: Value,
-}
 
 /// After `stop` it finishes the calls that are under way.
 pub(crate) async fn serve(
@@ -54,23 +38,14 @@ pub(crate) async fn serve(
     stop: impl Future<Output = ()> + Send + 'static,
 ) {
     let listener = tls::Listener::new(listener, context.clone());
-    let routes = Router::new()
-        .route("/v1/inject", post(admit))
-        .layer(DefaultBodyLimit::max(MOST_BODY_BYTES))
-        .with_state(context);
+    let routes = Router::new().route("/v1/inject", post(admit)).with_state(context);
     axum::serve(listener, routes).with_graceful_shutdown(stop).await.expect("serving does not fail");
 }
 
-async fn admit(
-    State(context): State<Arc<Context>>,
-    Json(Review { mut request }): Json<Review>,
-) -> Json<Value> {
+async fn admit(State(context): State<Arc<Context>>, body: Body) -> Result<Json<Value>, Refusal> {
+    let (request, _room) = intake::read(body).await?;
     if request.dry_run && request.object["kind"] == "NcclProfile" {
-        return Json(allow(&request.uid, &canary::answer(&request.object), &[]));
-    }
-    // It is much of a pod's size, and would be copied with each look at the pod.
-    if let Some(Value::Object(metadata)) = request.object.get_mut("metadata") {
-        metadata.remove("managedFields");
+        return Ok(Json(allow(&request.uid, &canary::answer(&request.object), &[])));
     }
     let decision = AssertUnwindSafe(decide(&context, &request))
         .catch_unwind()
@@ -80,7 +55,7 @@ async fn admit(
         tracing::warn!(namespace = request.namespace, "admitted a pod unchanged: {error:#}");
     }
     context.admissions.count(&decision);
-    Json(answer(&request.uid, decision))
+    Ok(Json(answer(&request.uid, decision)))
 }
 
 async fn decide(context: &Context, request: &Request) -> anyhow::Result<Decision> {
