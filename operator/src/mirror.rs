@@ -2,28 +2,33 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use futures_util::{FutureExt, Stream, StreamExt};
-use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::sync::{Semaphore, watch};
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::metrics::OWN;
+use crate::names::hash;
 use crate::task::Task;
 
 /// A page is held whole while it is read, however little of it is kept.
 const PAGE: u32 = 100;
+/// For objects that can have a megabyte each.
+pub(crate) const SHORT_PAGE: u32 = 16;
 /// A new leader lists in every namespace at once, so pages take turns at being read.
 static PAGES_AT_ONCE: Semaphore = Semaphore::const_new(2);
 /// A page that is slow to come gives up its turn.
 const TURN: Duration = Duration::from_millis(500);
+/// The API server gives up on a list after a minute, so a page that takes longer is on a dead connection.
+const PAGE_DEADLINE: Duration = Duration::from_secs(65);
+/// kube-rs sends no pings, and notices a dead connection only when its watch should have ended.
+const WATCH_SECONDS: u32 = 60;
 
 /// By namespace and name.
 type Objects<K> = BTreeMap<(String, String), Arc<K>>;
@@ -54,7 +59,8 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static> Mir
     ) -> Self {
         let (copy, copies) = watch::channel(vec![None; sources.len()]);
         let watches = Task::spawn(async move {
-            let which = which.page_size(PAGE);
+            let page = which.page_size.map_or(PAGE, |asked| asked.min(PAGE));
+            let which = which.page_size(page).timeout(WATCH_SECONDS);
             let sources = sources.into_iter().enumerate();
             join_all(sources.map(|(index, api)| follow(api, which.clone(), &sift, &copy, index))).await;
         });
@@ -111,10 +117,17 @@ async fn follow<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static>
         (key(&object), sift(&mut object).then(|| Arc::new(object)))
     };
     let path = api.resource_url().to_owned();
-    let mut events = pin!(watcher::watcher(api, which).default_backoff());
+    let start = || Box::pin(watcher::watcher(api.clone(), which.clone()));
+    let (mut events, mut backoff) = (start(), Backoff::default());
     let mut listed = Objects::new();
     let mut is_listing = false;
-    while let Some(event) = if is_listing { in_turn(&mut events).await } else { events.next().await } {
+    loop {
+        let Some(event) = (if is_listing { in_turn(&mut events).await } else { events.next().await }) else {
+            OWN.watch_errors.inc();
+            tracing::warn!(path, "a list got no answer in {PAGE_DEADLINE:?}; trying again");
+            events = start();
+            continue;
+        };
         is_listing = matches!(event, Ok(Event::Init | Event::InitApply(_)));
         let (key, object) = match event {
             Ok(Event::Apply(object)) => sifted(object),
@@ -138,6 +151,11 @@ async fn follow<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static>
                 if is_forbidden(&error) && copy.borrow().len() > 1 {
                     copy.send_modify(|sources| sources[index] = Some(Objects::new()));
                 }
+                if calls_for_a_list(&error) {
+                    events = start();
+                }
+                // Watches that fail together try again apart.
+                sleep(backoff.after_failure().mul_f64(1.0 + (hash(&[&path]) % 50) as f64 / 100.0)).await;
                 continue;
             }
         };
@@ -152,6 +170,7 @@ async fn follow<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static>
     }
 }
 
+/// `None` if a page is overdue.
 async fn in_turn<S: Stream + Unpin>(events: &mut S) -> Option<S::Item> {
     // The rest of a page that has been read needs no turn.
     if let Some(event) = events.next().now_or_never() {
@@ -162,9 +181,102 @@ async fn in_turn<S: Stream + Unpin>(events: &mut S) -> Option<S::Item> {
         return event;
     }
     drop(turn);
-    events.next().await
+    timeout(PAGE_DEADLINE, events.next()).await.ok()?
+}
+
+/// kube-rs's own starts over with each list, so a refused list is repeated every second. Yet it lets a watch wait
+/// for a minute after an outage, while a leader acts on what that last saw.
+#[derive(Default)]
+struct Backoff(Option<(Instant, Duration)>);
+
+impl Backoff {
+    const LEAST: Duration = Duration::from_millis(500);
+    const MOST: Duration = Duration::from_secs(4);
+    const FORGIVEN_AFTER: Duration = Duration::from_secs(30);
+
+    fn after_failure(&mut self) -> Duration {
+        let last = self.0.filter(|(at, _)| at.elapsed() < Self::FORGIVEN_AFTER);
+        let pause = last.map_or(Self::LEAST, |(_, pause)| Self::MOST.min(2 * pause));
+        self.0 = Some((Instant::now(), pause));
+        pause
+    }
+}
+
+/// As client-go judges. kube-rs lists again only for a 410 within a watch, and else asks for the same version for ever.
+fn calls_for_a_list(error: &watcher::Error) -> bool {
+    match error {
+        watcher::Error::WatchError(status) => status.code != 429,
+        watcher::Error::WatchStartFailed(kube::Error::Api(status)) => status.code == 410,
+        _ => false,
+    }
 }
 
 fn is_forbidden(error: &watcher::Error) -> bool {
     matches!(error, watcher::Error::InitialListFailed(kube::Error::Api(status)) if status.code == 403)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+
+    use axum::Router;
+    use axum::extract::Request;
+    use axum::http::StatusCode;
+    use k8s_openapi::api::core::v1::ConfigMap;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn page(names: &[&str], next: &str) -> (u16, Value) {
+        let items: Vec<_> = names.iter().map(|name| json!({"metadata": {"name": name}})).collect();
+        (200, json!({"metadata": {"resourceVersion": "1", "continue": next}, "items": items}))
+    }
+
+    fn failure(code: u16) -> Value {
+        json!({"status": "Failure", "code": code})
+    }
+
+    /// The names in each copy that a mirror shows, of a server that gives these answers to lists and to watches.
+    async fn copies(lists: Vec<(u16, Value)>, watches: Vec<(u16, Value)>, count: usize) -> Vec<String> {
+        let answers = Arc::new([lists, watches].map(|answers| Mutex::new(answers.into_iter())));
+        let answer = async move |request: Request| {
+            let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
+            let answer = answers[usize::from(is_watch)].lock().unwrap().next();
+            let Some((code, body)) = answer else { return std::future::pending().await };
+            (StatusCode::from_u16(code).unwrap(), format!("{body}\n"))
+        };
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap()).parse().unwrap();
+        let _server =
+            Task::spawn(async { axum::serve(listener, Router::new().fallback(answer)).await.unwrap() });
+
+        let client = kube::Client::try_from(kube::Config::new(url)).unwrap();
+        let (mut mirror, mut copies) = (Mirror::start(Api::<ConfigMap>::all(client), |_| {}), Vec::new());
+        while copies.len() < count {
+            timeout(Duration::from_secs(30), mirror.changed()).await.expect("no other copy came");
+            copies.push(mirror.all().iter().map(|map| map.name_any()).collect());
+        }
+        copies
+    }
+
+    #[tokio::test]
+    async fn a_list_is_shown_only_when_whole_though_a_page_is_empty_or_has_expired() {
+        let lists =
+            [page(&["x"], "2"), (410, failure(410)), page(&["a"], "2"), page(&[], "3"), page(&["b"], "")];
+        assert_eq!(copies(lists.into(), Vec::new(), 1).await, ["ab"]);
+    }
+
+    #[tokio::test]
+    async fn a_watch_that_cannot_go_on_from_its_version_is_followed_by_a_list() {
+        let within = |code| (200, json!({"type": "ERROR", "object": failure(code)}));
+        let each = [within(410), within(504), (410, failure(410))]
+            .map(|watch| copies(vec![page(&["a", "b"], ""), page(&["b", "c"], "")], vec![watch], 2));
+        assert_eq!(join_all(each).await, [["ab", "bc"]; 3]);
+    }
+
+    #[test]
+    fn failures_in_a_row_are_tried_again_ever_later_but_within_seconds() {
+        let mut backoff = Backoff::default();
+        assert_eq!([(); 5].map(|()| backoff.after_failure().as_millis()), [500, 1000, 2000, 4000, 4000]);
+    }
 }

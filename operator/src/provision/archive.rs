@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use super::keeper::{Order, profile_that_owns};
 use super::object_name;
 use crate::ledger::Record;
-use crate::mirror::Mirror;
+use crate::mirror::{Mirror, SHORT_PAGE};
 use crate::names::{JOB_KIND_ANNOTATION, JOB_NAME_ANNOTATION, digest};
 use crate::profile::Run;
 use crate::status::pacing::FIGURES_EVERY;
@@ -74,7 +74,7 @@ pub(crate) async fn read_records(client: &Client, namespace: &str) -> Vec<(Run, 
             (Some([(KEY.into(), text)].into()), None, None);
         fits
     };
-    let which = watcher::Config::default().labels(&Dossier::selector());
+    let which = watcher::Config::default().labels(&Dossier::selector()).page_size(SHORT_PAGE);
     let mut maps = Mirror::sifting(vec![Api::namespaced(client.clone(), namespace)], which, is_wanted);
     maps.filled().await;
     let read = |map: &ConfigMap| {

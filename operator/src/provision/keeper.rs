@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use crate::metrics::OWN;
-use crate::mirror::Mirror;
+use crate::mirror::{Mirror, SHORT_PAGE};
 use crate::names::{MANAGER, digest};
 use crate::profile::NcclProfile;
 use crate::task::{Task, call, is_not_found};
@@ -69,7 +69,7 @@ impl<O: Order> Keeper<O> {
         let (orders, mut ordered) = watch::channel(None::<Arc<Orders<O>>>);
         let (publish, report) = watch::channel(Report::default());
         let task = Task::spawn(async move {
-            let ours = watcher::Config::default().labels(&O::selector());
+            let ours = watcher::Config::default().labels(&O::selector()).page_size(SHORT_PAGE);
             let mut existing = Mirror::sifting(vec![api.clone()], ours, |object: &mut DynamicObject| {
                 condense(&mut object.data);
                 true
