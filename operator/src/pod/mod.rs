@@ -14,7 +14,9 @@ use serde_json::Value;
 
 pub(crate) use self::status::ContainerState;
 use self::status::PodStatus;
-use crate::names::{AGENT_CONTAINER, AGENT_PORT_ANNOTATION, AGENT_PORTS, INJECT_LABEL, PLUGIN_VARIABLE};
+use crate::names::{
+    AGENT_CONTAINER, AGENT_PORT_ANNOTATION, AGENT_PORTS, INJECT_LABEL, INSTALL_CONTAINER, PLUGIN_VARIABLE,
+};
 use crate::quantity::Quantity;
 
 #[derive(Clone, Debug, Default, Deserialize, kube::Resource)]
@@ -202,12 +204,21 @@ impl Pod {
         if let Some(annotations) = &mut self.metadata.annotations {
             annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         }
+        // What could have kept a pod from being injected is of no more use once it is.
+        let is_injected = self.is_injected();
+        if is_injected {
+            self.spec.volumes = Vec::new();
+            self.spec.init_containers.retain(|container| container.name != INSTALL_CONTAINER);
+        }
         for container in self.spec.init_containers.iter_mut().chain(&mut self.spec.containers) {
+            if is_injected {
+                (container.volume_mounts, container.volume_devices) = Default::default();
+            }
             container
                 .env
                 .retain(|variable| [PLUGIN_VARIABLE, gpu::VISIBLE_DEVICES].contains(&&*variable.name));
             container.env.shrink_to_fit();
-            (container.command, container.args) = Default::default();
+            (container.command, container.args, container.env_from, container.ports) = Default::default();
         }
         self.status.shrink();
     }
