@@ -3,23 +3,25 @@
 //! That profile is a real NcclProfile, so that its namespace sees a status like any other's.
 
 use std::collections::BTreeMap;
+use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
-use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::api::core::v1::{Namespace, ObjectReference};
 use k8s_openapi::api::rbac::v1::ClusterRole;
 use kube::api::{DeleteParams, ObjectMeta, PartialObjectMeta, Patch, PatchParams};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
+use crate::event;
 use crate::metrics::OWN;
 use crate::mirror::Mirror;
 use crate::names::MANAGER;
 use crate::operator::Context;
 use crate::profile::{Mode, NcclProfile, Profile, Selector, Spec};
-use crate::task::{call, is_not_found};
+use crate::task::{call, is_invalid, is_not_found};
 
 /// Marks a default profile, with the name of its release.
 const DEFAULT_LABEL: &str = "ncclscope.dev/default-of";
@@ -35,8 +37,8 @@ pub(crate) struct Fleet {
     #[arg(long, default_value = "Active", ignore_case = true)]
     pub mode: Mode,
     /// The spec, in JSON, of a profile to keep in each namespace that --default-profile-namespaces selects
-    #[arg(long, value_name = "SPEC", value_parser = spec)]
-    default_profile: Option<Value>,
+    #[arg(long, value_name = "SPEC")]
+    default_profile: Option<String>,
     /// A label selector, in JSON
     #[arg(long, value_name = "SELECTOR", default_value = "{}", value_parser = selector)]
     default_profile_namespaces: Selector,
@@ -55,7 +57,16 @@ pub(crate) fn selector(text: &str) -> anyhow::Result<Selector> {
 
 /// The leader's part. It never returns.
 pub(crate) async fn keep_default_profiles(context: &Context) {
-    let Some(spec) = &context.config.fleet.default_profile else { return std::future::pending().await };
+    let spec = match context.config.fleet.default_profile.as_deref().map(spec) {
+        Some(Ok(spec)) => spec,
+        // A mistake here must not stop the webhook, nor replace profiles that work.
+        Some(Err(error)) => {
+            complain(context, &format!("defaultProfile.spec is not used until it is mended: {error:#}"))
+                .await;
+            return pending().await;
+        }
+        None => return pending().await,
+    };
     let shrink = |namespace: &mut PartialObjectMeta<Namespace>| {
         let ObjectMeta { name, labels, deletion_timestamp, .. } = std::mem::take(&mut namespace.metadata);
         namespace.metadata = ObjectMeta { name, labels, deletion_timestamp, ..ObjectMeta::default() };
@@ -63,7 +74,8 @@ pub(crate) async fn keep_default_profiles(context: &Context) {
     let mut namespaces = Mirror::start(Api::all(context.client.clone()), shrink);
     let mut profiles = context.profiles.clone();
     let name = format!("{}-default", context.config.name);
-    let mut keeper = Keeper { context, spec, name, written: BTreeMap::new() };
+    let mut keeper = Keeper { context, spec: &spec, name, written: BTreeMap::new() };
+    let mut has_complained = false;
     namespaces.filled().await;
     loop {
         let mut has_failed = false;
@@ -74,6 +86,10 @@ pub(crate) async fn keep_default_profiles(context: &Context) {
                     "cannot keep the default profile: {error:#}"
                 );
                 has_failed = true;
+                // The API server knows rules that we do not.
+                if is_invalid(&error) && !std::mem::replace(&mut has_complained, true) {
+                    complain(context, &format!("defaultProfile.spec is refused: {error:#}")).await;
+                }
             }
         }
         sleep(LEAST_PAUSE).await;
@@ -83,6 +99,20 @@ pub(crate) async fn keep_default_profiles(context: &Context) {
             () = profiles.changed(), if !has_failed => {}
         }
     }
+}
+
+/// To the installer, who has no status to read.
+async fn complain(Context { client, config, clock, .. }: &Context, problem: &str) {
+    tracing::error!("{problem}");
+    let deployment = ObjectReference {
+        api_version: Some("apps/v1".into()),
+        kind: Some("Deployment".into()),
+        namespace: Some(config.namespace.clone()),
+        name: Some(config.name.clone()),
+        ..ObjectReference::default()
+    };
+    let event = event::about(deployment, "Warning", "InvalidDefaultProfile", problem, clock.now());
+    event::publish(client, &config.namespace, &event).await;
 }
 
 struct Keeper<'a> {

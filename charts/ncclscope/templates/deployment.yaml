@@ -51,7 +51,7 @@ spec:
             - {{ print "--cluster-name=" (replace "$" "$$" .) | quote }}
             {{- end }}
             {{- if .Values.defaultProfile.enabled }}
-            - {{ print "--default-profile=" (toJson .Values.defaultProfile.spec) | quote }}
+            - {{ print "--default-profile=" (toJson .Values.defaultProfile.spec | replace "$" "$$") | quote }}
             - {{ print "--default-profile-namespaces=" (toJson .Values.defaultProfile.namespaceSelector) | quote }}
             {{- end }}
             {{- range .Values.agent.imagePullSecrets }}

@@ -102,6 +102,12 @@ rules:
     resources: [leases]
     resourceNames: [{{ $name }}]
     verbs: [get, create, update]
+  {{- if .Values.defaultProfile.enabled }}
+  # To say that defaultProfile.spec is wrong.
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+  {{- end }}
   # To list its own replicas for Prometheus.
   - apiGroups: [""]
     resources: [pods]

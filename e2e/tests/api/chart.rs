@@ -55,6 +55,17 @@ fn a_misspelt_or_impossible_value_is_refused_by_name() {
         ("watchNamespaces=team", "/watchNamespaces"),
         ("watchNamespaces={Team_A}", "/watchNamespaces/0"),
         ("agent.networks={10.0.0.1}", "/agent/networks/0"),
+        ("agent.networks={10.0.0.0/33}", "/agent/networks/0"),
+        ("prometheus.tokenSecret=My_Token", "/prometheus/tokenSecret"),
+        (
+            "defaultProfile.enabled=true,defaultProfile.spec.detection.link=1",
+            "spec.detection.link is unknown",
+        ),
+        ("defaultProfile.enabled=true,defaultProfile.spec.detail=links", "must be one of [Links Operations]"),
+        (
+            "placement.nodeSelector.matchExpressions[0].key=a,placement.nodeSelector.matchExpressions[0].operator=In",
+            "values",
+        ),
         ("placement.markNodes=true", "say whose in placement.evidenceNamespaces"),
         ("placement.forgetAfter=1w", "/placement/forgetAfter"),
         ("watchNamespaces={a},ignoreNamespaces={b}", "not both"),
@@ -65,6 +76,25 @@ fn a_misspelt_or_impossible_value_is_refused_by_name() {
         let error = template(NAME, &[IMAGE, "--set", value]).unwrap_err().to_string();
         assert!(error.split_once("failed").is_some_and(|(_, said)| said.contains(complaint)), "{error}");
     }
+}
+
+/// With `--reuse-values`, Helm puts the installed chart's values in place of this one's.
+#[test]
+fn the_first_releases_values_render_what_todays_do() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let chart = folder.path().join("ncclscope");
+    Command::new("cp").arg("-r").arg(in_checkout("charts/ncclscope")).arg(&chart).run()?;
+    std::fs::write(chart.join("values.yaml"), include_str!("first-values.yaml"))?;
+    let marks = "--set=placement.markNodes=true,placement.evidenceNamespaces={a},defaultProfile.enabled=true";
+    for flags in
+        [&[IMAGE][..], &[IMAGE, marks, "--set=installCRDs=false,replicas=0,grafana.operator.enabled=true"]]
+    {
+        let mut helm = shared().kube().helm(&["template", NAME, "--namespace", NAME]);
+        let (reused, fresh) = (helm.arg(&chart).args(flags).run()?, template(NAME, flags)?);
+        let difference = reused.lines().zip(fresh.lines()).find(|(reused, fresh)| reused != fresh);
+        assert!(reused == fresh, "add a default to templates/first/defaults.yaml: {difference:?}");
+    }
+    Ok(())
 }
 
 #[test]

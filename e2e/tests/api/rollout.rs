@@ -122,6 +122,21 @@ fn the_installer_gives_selected_namespaces_a_profile_and_can_switch_all_off() ->
     chosen.delete("ncclprofile/ncclscope-default")?;
     default_profiles_when(&installation, is_as_made)?;
 
+    // A value that only the operator or the API server can judge stops neither the webhook nor the profile.
+    for (mistake, said) in [("jobPercent=200", "at most 100"), ("detection.links.slowFor=0s", "must be from")]
+    {
+        let mistake = format!("--set=defaultProfile.spec.{mistake}");
+        installation.helm_upgrade(&[&flags[..], &[&mistake, "--force-conflicts"]].concat())?;
+        installation.start_operator()?;
+        wait_for("a complaint", || {
+            let events = installation.kube().kubectl(&["get", "events", "--namespace", NAME]).run()?;
+            ensure!(events.contains(said), "{events}");
+            Ok(())
+        })?;
+        chosen.wait_until_injecting(true)?;
+        default_profiles_when(&installation, is_as_made)?;
+    }
+
     // As a values file gives `mode: Off`.
     flags.extend(["--set=mode=false", "--force-conflicts"]);
     installation.helm_upgrade(&flags)?;
