@@ -8,6 +8,8 @@
 
 mod channel;
 mod failure;
+#[cfg(test)]
+mod fuzz;
 mod host;
 pub mod import;
 mod judge;

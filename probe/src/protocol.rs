@@ -159,7 +159,7 @@ fn statement(role: &str, listeners_nonce: &[u8], callers_nonce: &[u8]) -> Vec<u8
 }
 
 /// The caller's half of the opening.
-fn prove(channel: &Channel, secret: &Secret) -> Result<(), Fault> {
+pub(crate) fn prove(channel: &Channel, secret: &Secret) -> Result<(), Fault> {
     let (mut greeting, mut theirs, mut tag) = ([0; GREETING.len()], [0; NONCE_BYTES], [0; TAG_BYTES]);
     channel.read_all(&mut greeting)?;
     if greeting != *GREETING {

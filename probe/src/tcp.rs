@@ -155,6 +155,10 @@ pub(crate) fn lead(channel: &Channel, exchange: Exchange) -> Result<Duration, Fa
 
 /// The listener's half of an exchange.
 pub(crate) fn follow(channel: &Channel, exchange: Exchange, mut payload: Payload) -> Result<(), Fault> {
+    // Trips that move nothing would never look at the deadline.
+    if exchange.out == 0 {
+        return Err(Fault::Garbled);
+    }
     channel.send(&Ok::<_, Failure>(()))?;
     for _ in 0..exchange.trips {
         payload.receive(channel, exchange.out)?;

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use super::{Import, Run};
+use super::{Import, parse};
 use crate::words::printable;
 
 /// The path that means standard input.
@@ -13,6 +13,7 @@ pub const STANDARD_INPUT: &str = "-";
 
 const MOST_BYTES: u64 = 256 << 20;
 const MOST_FILES: usize = 1_000_000;
+const LONGEST_LINE: usize = 4096;
 /// gzip, xz, zstd, bzip2 and zip.
 const PACKED: [&[u8]; 5] = [b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh", b"PK\x03\x04"];
 
@@ -24,11 +25,7 @@ pub struct ImportError {
     why: String,
 }
 
-/// `parse` gets a file's name and text, and returns no runs if it is of another kind.
-pub(super) fn read_all(
-    paths: &[PathBuf],
-    parse: impl Fn(&str, &str) -> Result<Vec<Run>, String>,
-) -> Result<Import, ImportError> {
+pub(super) fn read_all(paths: &[PathBuf]) -> Result<Import, ImportError> {
     let runs_in = |path: &Path| {
         let runs = text(path).and_then(|text| parse(&printable(&path.to_string_lossy()), &text));
         let nothing = || "it is neither a log of nccl-tests nor the output of NetPIPE".to_owned();
@@ -108,6 +105,12 @@ fn text(path: &Path) -> Result<String, String> {
     }
     // A byte order mark overrides UTF-8.
     Ok(without_colours(&encoding_rs::UTF_8.decode(&bytes).0))
+}
+
+/// Each with its number. One that is too long to be a result is passed over.
+pub(super) fn lines(text: &str) -> impl Iterator<Item = (&str, usize)> {
+    let numbered = text.lines().flat_map(|line| line.split('\r')).zip(1..);
+    numbered.filter(|(line, _)| line.len() <= LONGEST_LINE)
 }
 
 fn without_colours(text: &str) -> String {

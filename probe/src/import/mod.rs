@@ -3,6 +3,8 @@
 mod files;
 mod nccl_tests;
 mod netpipe;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -102,10 +104,7 @@ pub struct Import {
 impl Import {
     /// Folders are read to any depth. A file that is named must hold a result, and one that is only found may not.
     pub fn read(paths: &[PathBuf]) -> Result<Self, ImportError> {
-        files::read_all(paths, |file, text| {
-            let runs = nccl_tests::parse(file, text);
-            if runs.is_empty() { netpipe::parse(file, text).map(Vec::from_iter) } else { Ok(runs) }
-        })
+        files::read_all(paths)
     }
 
     /// The runs that finished, in order of title.
@@ -147,4 +146,10 @@ impl Import {
         }));
         judgement
     }
+}
+
+/// There are no runs in a file of another kind.
+fn parse(file: &str, text: &str) -> Result<Vec<Run>, String> {
+    let runs = nccl_tests::parse(file, text);
+    if runs.is_empty() { netpipe::parse(file, text).map(Vec::from_iter) } else { Ok(runs) }
 }

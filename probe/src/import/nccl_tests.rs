@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ncclscope_model::Place;
 
+use super::files::lines;
 use super::{Likeness, Run};
 use crate::Point;
 use crate::words::{count, printable, size};
@@ -34,6 +35,8 @@ struct Section<'a> {
     ranks: BTreeMap<u32, Place>,
     models: BTreeSet<String>,
     groups: BTreeSet<&'a str>,
+    /// As they were until 2019.
+    has_milliseconds: bool,
     rows: Vec<Row<'a>>,
     gigabytes_per_second: Option<f64>,
     has_wrong_values: bool,
@@ -51,7 +54,7 @@ pub(super) fn parse(file: &str, text: &str) -> Vec<Run> {
     let mut sections = vec![Section::default()];
     // Older releases do not name the test, but the script that ran them often does.
     let mut mentioned = None;
-    for line in text.split(['\n', '\r']).filter(|line| !line.contains(" NCCL INFO ")) {
+    for (line, _) in lines(text).filter(|(line, _)| !line.contains(" NCCL INFO ")) {
         let words: Vec<_> = line.split_whitespace().collect();
         let name =
             line.split_once("Collective test starting:").and_then(|(_, name)| name.split_whitespace().next());
@@ -75,7 +78,9 @@ pub(super) fn parse(file: &str, text: &str) -> Vec<Run> {
             section.models.insert(rank.model);
             section.groups.extend(rank.group);
             section.ranks.insert(rank.number, rank.place);
-        } else if let Some(row) = row(&words) {
+        } else if words.windows(3).any(|headings| headings == ["bytes", "N", "type"]) {
+            section.has_milliseconds = true;
+        } else if let Some(row) = row(&words, if section.has_milliseconds { 1e3 } else { 1e6 }) {
             section.rows.push(row);
         } else if let Some(average) = after_colon(line, "Avg bus bandwidth") {
             section.gigabytes_per_second = Some(average);
@@ -130,7 +135,7 @@ fn rank<'a>(words: &[&'a str]) -> Option<Rank<'a>> {
 }
 
 /// From `size count type [redop] [root] time algbw busbw ...`.
-fn row<'a>(words: &[&'a str]) -> Option<Row<'a>> {
+fn row<'a>(words: &[&'a str], units_per_second: f64) -> Option<Row<'a>> {
     let is_name = |word: &str| word.starts_with(|letter: char| letter.is_ascii_lowercase());
     let is_rate = |word: &str| word.contains('.') && word.parse::<f64>().is_ok();
     (0..words.len()).find_map(|start| {
@@ -140,8 +145,8 @@ fn row<'a>(words: &[&'a str]) -> Option<Row<'a>> {
         // The column after busbw never has a point in it.
         let has_root = rest.first()?.parse::<i32>().is_ok() && rest.get(3).is_some_and(|word| is_rate(word));
         let [time, algorithm, bus, ..] = rest[usize::from(has_root)..] else { return None };
-        let microseconds = time.parse::<f64>().ok().filter(|time| time.is_finite() && *time > 0.0)?;
-        let point = Point::new(bytes, microseconds / 1e6);
+        let time = time.parse::<f64>().ok().filter(|time| time.is_finite() && *time > 0.0)?;
+        let point = Point::new(bytes, time / units_per_second);
         (is_name(kind) && is_rate(algorithm) && is_rate(bus)).then_some(Row {
             point,
             elements,

@@ -1,10 +1,11 @@
 //! NetPIPE's output. Before version 5 a line is bytes, Mbit/s and seconds; since, it is bytes, the mean, lowest and
-//! highest Gbit/s, and microseconds.
+//! highest Gbit/s, and microseconds. What it shows on a terminal is read too, since people keep that.
 
 use std::path::Path;
 
 use ncclscope_model::Place;
 
+use super::files::lines;
 use super::{Likeness, Run};
 use crate::Point;
 use crate::words::size;
@@ -13,25 +14,16 @@ pub(super) const NAME: &str = "NetPIPE";
 
 /// `None` if it is another kind of file.
 pub(super) fn parse(file: &str, text: &str) -> Result<Option<Run>, String> {
-    let lines = text.lines().flat_map(|line| line.split('\r')).map(str::trim).zip(1..);
-    let mut points = Vec::<Point>::new();
-    let mut lines = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).peekable();
-    while let Some((line, number)) = lines.next() {
-        match point(line) {
-            Some(point) => points.push(point),
-            None if points.is_empty() && number > 10 => return Ok(None),
-            // A title, or the last line of a run that was interrupted.
-            None if points.is_empty() || lines.peek().is_none() => {}
-            None => return Err(format!("line {number} is not one of NetPIPE's, though those before it are")),
-        }
-    }
+    let shown: Vec<_> = lines(text).filter_map(|(line, _)| shown_point(line)).collect();
+    let points = if shown.is_empty() { columns(text)? } else { shown };
     let (Some(last), Some(peak)) =
         (points.last(), points.iter().map(Point::bits_per_second).reduce(f64::max))
     else {
         return Ok(None);
     };
-    // The last sizes of a sweep differ by a few bytes between versions and options.
-    let title = format!("{NAME} up to about {}", size(1 << last.bytes.saturating_add(3).ilog2()));
+    // The last sizes of a sweep differ by a few bytes between versions and options, and a terminal's are rounded.
+    let about = 1 << last.bytes.saturating_add(3 + last.bytes / 1000).ilog2();
+    let title = format!("{NAME} up to about {}", size(about));
     Ok(Some(Run {
         file: file.to_owned(),
         test: NAME.to_owned(),
@@ -41,6 +33,47 @@ pub(super) fn parse(file: &str, text: &str) -> Result<Option<Run>, String> {
         points,
         likeness: Likeness { title, detail: String::new() },
     }))
+}
+
+fn columns(text: &str) -> Result<Vec<Point>, String> {
+    let lines = lines(text).map(|(line, number)| (line.trim(), number));
+    let mut lines = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).peekable();
+    let mut points = Vec::new();
+    while let Some((line, number)) = lines.next() {
+        match point(line) {
+            Some(point) => points.push(point),
+            None if points.is_empty() && number > 10 => break,
+            // A title, or the last line of a run that was interrupted.
+            None if points.is_empty() || lines.peek().is_none() => {}
+            None => return Err(format!("line {number} is not one of NetPIPE's, though those before it are")),
+        }
+    }
+    Ok(points)
+}
+
+/// From `7: 1.021 KB 500 times --> 3.5 Gbps in 2.3 usecs`, whatever comes before it.
+fn shown_point(line: &str) -> Option<Point> {
+    let (before, after) = line.split_once(" times -->")?;
+    let (mut before, mut after) =
+        (before.split_whitespace().rev(), after.split_once(" in ")?.1.split_whitespace());
+    let number = |word: &str| word.parse().ok().filter(|number: &f64| number.is_normal() && *number > 0.0);
+    let unit = match before.nth(1)? {
+        "bytes" | "B" => 1.0,
+        "KB" => 1e3,
+        "MB" => 1e6,
+        "GB" => 1e9,
+        _ => return None,
+    };
+    let bytes = (number(before.next()?)? * unit).round() as u64;
+    let time = number(after.next()?)?;
+    let per_second = match after.next()?.trim_end_matches('s') {
+        "nsec" => 1e9,
+        "usec" => 1e6,
+        "msec" => 1e3,
+        "sec" => 1.0,
+        _ => return None,
+    };
+    Some(Point::new(bytes, time / per_second))
 }
 
 /// Only a line whose rate follows from its size and time is NetPIPE's.

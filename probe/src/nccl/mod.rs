@@ -157,10 +157,16 @@ impl<'a> Nccl<'a> {
         let buffer_bytes = plan.max_bytes.max(MESSAGE_BYTES);
         let patience = || nccl.far.limit.left().saturating_sub(plan.patience());
         let open = [plan.gpu, plan.peer_gpu].map(|gpu| Task::Open { gpu, buffer_bytes });
-        let gpus = nccl.both(open, patience()).map_err(|fault| match fault {
+        let gpus: [Gpu; 2] = nccl.both(open, patience()).map_err(|fault| match fault {
             Fault::Silent => Failure::new(Cause::NoNccl, "CUDA did not start in time.").into(),
             other => other,
         })?;
+        // NCCL would only say "invalid usage".
+        if gpus[0] == gpus[1] && found.near.is_same_host(&found.far) {
+            let message =
+                "both ends are one GPU of the same host. Listen on another host, or choose another GPU.";
+            return Err(Failure::new(Cause::SameHost, message).into());
+        }
         nccl.near.tell(&Task::Invite)?;
         let id: Vec<u8> = nccl.near.reply()?;
         let uses_rdma: [bool; 2] =

@@ -109,6 +109,12 @@ fn whatever_goes_wrong_at_the_far_end_is_told_at_the_near_one() {
 }
 
 #[test]
+fn one_gpu_is_not_measured_against_itself() {
+    let said = ends_with(1, &mut near(&far_with(NODE_VARIABLE, "near"), &[]));
+    assert_says(&said, "both ends are one GPU of the same host");
+}
+
+#[test]
 fn a_transfer_that_hangs_is_named_and_its_process_killed() {
     let mut far = far_with(FAULT, "send-hangs");
     let said = ends_with(1, &mut near(&far, &["--deadline", "8s"]));

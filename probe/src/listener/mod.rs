@@ -1,5 +1,8 @@
 //! The end that waits. It serves only callers that prove its secret, and only for as long as it was told.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::VecDeque;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};

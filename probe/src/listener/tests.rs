@@ -1,0 +1,84 @@
+use std::net::Shutdown;
+
+use jiff::Timestamp;
+use ncclscope_model::Place;
+use proptest::prelude::*;
+use serde_json::json;
+
+use super::*;
+use crate::fuzz::{damaged, seeded};
+use crate::protocol::prove;
+use crate::sweep::Exchange;
+use crate::{Measurement, Plan, Point, Rules, Secret, Transport, Trial, judge};
+
+fn ends() -> [Channel; 2] {
+    let (one, other) = Socket::pair(Domain::UNIX, Type::STREAM, None).unwrap();
+    [one, other].map(|socket| Channel::new(socket, Limit::new(Duration::from_secs(60))).unwrap())
+}
+
+fn frame(json: &str) -> Vec<u8> {
+    [&(json.len() as u32).to_be_bytes(), json.as_bytes()].concat()
+}
+
+/// No call here has an address in it, so none can make the listener dial.
+#[test]
+fn no_damaged_call_crashes_a_listener_or_holds_it_once_the_caller_has_gone() {
+    let station = Station { secret: Secret::generate(), interface: None, worker: Vec::new() };
+    let listener = Listener::bind(station, Some(Ipv4Addr::LOCALHOST.into()), 0).unwrap();
+    let (start, lasting) = (7, Duration::from_millis(1));
+    let requests = [
+        Request::Describe,
+        Request::Introduce(Transport::Nccl),
+        Request::Exchange { exchange: Exchange::one_way(3, true), start },
+        Request::Exchange { exchange: Exchange { out: 0, back: 0, trips: u32::MAX }, start },
+        Request::Receive { lasting, start },
+        Request::Send { start },
+        Request::WasSenderBusy { start },
+        Request::Nccl(nccl::Task::Open { gpu: 0, buffer_bytes: 1 }),
+    ];
+    let calls = requests.map(|request| json!(Call { within: Duration::from_secs(5), request }).to_string());
+    proptest!(seeded(400), |(call in damaged(calls.into()), rest: Vec<u8>)| {
+        let [ours, theirs] = ends();
+        let ended = thread::scope(|scope| {
+            let attending = scope.spawn(|| listener.attend(theirs));
+            prove(&ours, &listener.station.secret).unwrap();
+            ours.write_all(&[frame(&call), rest].concat()).unwrap();
+            ours.socket.shutdown(Shutdown::Write).unwrap();
+            let _ = ours.read_all(&mut [0; 4096]);
+            drop(ours);
+            attending.join().unwrap()
+        });
+        prop_assert!(matches!(ended, Err(Fault::Closed | Fault::Garbled | Fault::OutOfTime)), "{ended:?}");
+    });
+}
+
+#[test]
+fn a_damaged_plan_is_refused_or_has_sizes_in_order() {
+    let plans =
+        [Plan::full(Transport::Tcp), Plan::quick(Transport::Nccl)].map(|plan| json!(plan).to_string());
+    proptest!(seeded(400), |(text in damaged(plans.into()))| {
+        if let Some(plan) = serde_json::from_str::<Plan>(&text).ok().filter(|plan| plan.check().is_ok()) {
+            prop_assert!(plan.sizes().is_sorted_by(|one, next| one < next) && plan.sizes()[0] > 0);
+        }
+    });
+}
+
+#[test]
+fn a_damaged_reply_is_refused_or_can_be_judged_and_shown() {
+    let found = Measurement { points: vec![Point::new(1, 2e-5)], ..Measurement::default() };
+    let failure = Failure { bytes: Some(4096), ..Failure::new(Cause::Stalled, "nothing moved") };
+    let replies = [Ok(found), Err(failure)].map(|reply| json!(reply).to_string());
+    let [near, far] = ["a", "b"].map(|node| Place { node: node.into(), ..Place::default() });
+    proptest!(seeded(400), |(text in damaged(replies.into()))| {
+        let [ours, theirs] = ends();
+        theirs.write_all(&frame(&text)).unwrap();
+        match ours.receive() {
+            Ok(reply) => {
+                let trials = Trial::of_pair(&near, &far, &reply, Timestamp::UNIX_EPOCH);
+                let findings = judge(&trials, &Rules::default()).findings;
+                prop_assert!(findings.iter().all(|finding| !finding.message.contains(char::is_control)));
+            }
+            Err(fault) => prop_assert!(matches!(fault, Fault::Garbled), "{fault:?}"),
+        }
+    });
+}
