@@ -25,6 +25,8 @@ SECRET = secrets.token_hex(16)
 # Of each 1514 bytes on the wire, this many are TCP's payload.
 PAYLOAD = 1448 / 1514
 
+Process = subprocess.Popen[bytes]
+
 
 @dataclass(frozen=True)
 class Pair:
@@ -34,16 +36,17 @@ class Pair:
     nodes: Fabric
     reports: Path
 
-    def start(self, node: int, arguments: list[str]) -> subprocess.Popen[bytes]:
+    def start(self, node: int, arguments: list[str]) -> Process:
         own = {"NCCLSCOPE_PROBE_SECRET": SECRET, "NCCLSCOPE_NODE_NAME": f"node{node}"}
         command = [*self.nodes.enter(node), self.ncclscope, "probe", *arguments, "--interface", "eth0"]
         return subprocess.Popen(command, env=os.environ | self.nodes.environment(node, 2) | own)
 
-    def probe(self, name: str, flags: list[str], meanwhile: Callable[[], None] = lambda: None) -> dict[str, Any]:
+    def probe(self, name: str, flags: list[str], meanwhile: Callable[[Process], None] | None = None) -> dict[str, Any]:
         report = self.reports / f"{name}.json"
         began = time.monotonic()
         probing = self.start(0, [self.nodes.address(1), "--transport", "nccl", "--report", str(report), *flags])
-        meanwhile()
+        if meanwhile:
+            meanwhile(probing)
         probing.wait()
         seconds = time.monotonic() - began
         print(f"  it took {seconds:.1f} s", flush=True)
@@ -79,9 +82,9 @@ def cut(pair: Pair) -> Iterator[str]:
         shown = subprocess.check_output([*pair.nodes.enter(0), "ip", "-json", "-stats", "link", "show", "eth0"])
         return int(json.loads(shown)[0]["stats64"]["tx"]["bytes"])
 
-    def cut_once_it_streams() -> None:
-        before, began = sent(), time.monotonic()
-        while sent() < before + 50e6 and time.monotonic() < began + DEADLINE_SECONDS:
+    def cut_once_it_streams(probing: Process) -> None:
+        before = sent()
+        while sent() < before + 50e6 and probing.poll() is None:
             time.sleep(0.02)
         subprocess.run([*pair.nodes.enter(1), "ip", "link", "set", "eth0", "down"], check=True)
 

@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 MBITS = (100, 1000, 5000)
-LATENCY_ROUNDS = 3
+LATENCY_ROUNDS = 7
 NEAR, FAR = (f"ncclscope-{os.getpid()}-{name}" for name in ("near", "far"))
 FAR_ADDRESS = "10.9.0.2"
 
@@ -84,7 +84,8 @@ def compare(ncclscope: str, mbit: int) -> bool:
         out, back = ours["forwardBitsPerSecond"] / iperf3(""), ours["backwardBitsPerSecond"] / iperf3("--reverse")
         small = "--max-size 8 --stream-for 50ms"
         rounds = [(probe(ncclscope, small)["latencySeconds"], netpipe()) for _ in range(LATENCY_ROUNDS)]
-    latency, theirs = (statistics.median(column) for column in zip(*rounds, strict=True))
+    # Whatever else the machine does can only add to a latency.
+    latency, theirs = (min(column) for column in zip(*rounds, strict=True))
     print(
         f"{mbit:5} Mbit/s: {ours['forwardBitsPerSecond'] / 1e6:.1f} Mbit/s; against iperf3 {out - 1:+.1%} out and "
         f"{back - 1:+.1%} back; {latency * 1e6:.1f} us, against NetPIPE {latency / theirs - 1:+.0%}; "

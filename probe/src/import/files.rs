@@ -100,11 +100,16 @@ fn text(path: &Path) -> Result<String, String> {
     if outcome.map_err(|error| error.to_string())? as u64 > MOST_BYTES {
         return Err(too_large());
     }
+    if bytes.trim_ascii().is_empty() {
+        return Err("it is empty".to_owned());
+    }
     if PACKED.iter().any(|magic| bytes.starts_with(magic)) {
         return Err("it is compressed; unpack it first".to_owned());
     }
-    // A byte order mark overrides UTF-8.
-    Ok(without_colours(&encoding_rs::UTF_8.decode(&bytes).0))
+    // A byte order mark overrides UTF-8. Text that was copied from a page has other kinds of space.
+    let text = without_colours(&encoding_rs::UTF_8.decode(&bytes).0);
+    drop(bytes);
+    Ok(text.replace(['\t', '\u{a0}'], " "))
 }
 
 /// Each with its number. One that is too long to be a result is passed over.

@@ -22,6 +22,7 @@ struct Peers {
     best: f64,
     /// The robust standard deviation of the rates' logarithms.
     scatter: f64,
+    paths: usize,
     pairs: usize,
     /// If one node is in every path, it could be slowing them all.
     has_hub: bool,
@@ -56,10 +57,12 @@ pub(super) fn grade(paths: &mut [Path], rules: &Rules) -> Vec<String> {
             None => lonely += unconfirmed,
         }
     }
+    // Other tools' figures are averages over sizes, which no nominal rate speaks for.
+    let or_else = if paths.iter().all(|path| path.trial.is_both_ways) { "" } else { ", or an expected rate" };
     notes.extend((lonely > 0).then(|| {
         format!(
-            "{} had too little to be compared with. That takes an expected rate, or {FEWEST_PAIRS} like pairs \
-             that do not all share a node.",
+            "{} had too little to be compared with. That takes {FEWEST_PAIRS} like pairs that do not all share \
+             a node{or_else}.",
             words::count(lonely, "measurement")
         )
     }));
@@ -73,9 +76,7 @@ fn reference(path: &Path, peers: Option<&Peers>) -> Option<Reference> {
     // The two directions of one cable are alike, however few cables there are.
     let peers = peers.filter(|peers| peers.pairs >= FEWEST_PAIRS || !path.trial.is_both_ways)?;
     let basis = match (peers.pairs, path.nodes.len()) {
-        (1, _) if peers.has_hub && path.ports.iter().all(|port| port.gpu.is_none()) => {
-            "the other direction reaches"
-        }
+        (1, _) if peers.paths == 2 => "the other direction reaches",
         (_, 1) => "like nodes reach",
         _ => "like links reach",
     };
@@ -117,6 +118,7 @@ impl Peers {
             usual: usual.max(vouched.unwrap_or(0.0)),
             best: all.into_iter().fold(0.0, f64::max),
             scatter,
+            paths: ran.len(),
             pairs: ran.iter().map(|path| &path.nodes).collect::<BTreeSet<_>>().len(),
             has_hub: !common_nodes(ran.iter().copied()).is_empty(),
         })

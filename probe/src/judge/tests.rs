@@ -89,6 +89,8 @@ fn several_faults_are_told_apart() {
 #[test]
 fn a_lone_pair_can_fail_by_its_other_direction_and_pass_only_by_an_expected_rate() {
     assert_eq!(blamed(&[one_way("a", "b", 100), one_way("b", "a", 10)]), ["b>a"]);
+    let gpus = judged(&[one_way("a/0", "b/0", 100), one_way("b/0", "a/0", 10)]);
+    assert!(gpus.findings[0].message.contains("10% of the 100 Gbit/s that the other direction reaches"));
     let even = [one_way("a", "b", 100), one_way("b", "a", 100)];
     assert_eq!(judged(&even).verdict, Verdict::Inconclusive);
     let expecting = |gigabits: u64| {

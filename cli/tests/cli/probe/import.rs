@@ -88,8 +88,9 @@ fn a_slow_gpu_is_named_as_its_log_spells_it_however_the_log_was_kept() {
     fn each_line(text: &str, change: impl Fn(&str) -> String) -> Vec<u8> {
         text.lines().map(|line| change(line) + "\n").collect::<String>().into_bytes()
     }
-    let savings: [fn(&str) -> Vec<u8>; 9] = [
+    let savings: [fn(&str) -> Vec<u8>; 10] = [
         |text| text.into(),
+        |text| text.replace("  ", "\t").replace(' ', "\u{a0}").into(),
         |text| format!("\u{feff}{}", text.replace('\n', "\r\n")).into(),
         |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
         |text| each_line(text, |line| format!(" 0: {line}")),
@@ -197,6 +198,7 @@ fn a_path_with_no_result_is_refused_with_the_reason() {
     };
     assert_says(&refusal(".", None), "no file in it holds a result");
     assert_says(&refusal("absent.log", None), "absent.log: No such file");
+    assert_says(&refusal("empty.log", Some(b"")), "empty.log: it is empty");
     assert_says(&refusal("table.txt", Some(b"1 2 3\n4 5 6\n")), "neither a log of nccl-tests nor");
     assert_says(&refusal("logs.tar.xz", Some(b"\xfd7zXZ\0")), "unpack it first");
     assert_says(&refusal("np.out", Some(b"1 0.381470 0.00002\nwhat\n1 0.381470 0.00002\n")), "line 2");
