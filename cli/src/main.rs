@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod agent;
+mod doctor;
 mod duration;
 mod inject;
 mod kubeconfig;
@@ -34,6 +35,8 @@ enum Command {
     Probe(Box<probe::Arguments>),
     /// Show a cluster's jobs and findings as they change
     Watch(watch::Arguments),
+    /// Check a cluster or one pod, from the webhook to the dashboard, and name the first broken step
+    Doctor(doctor::Arguments),
     /// Print what the operator's webhook would make of a manifest
     Inject(inject::Arguments),
     /// What the operator adds to a job's pods
@@ -58,6 +61,7 @@ fn main() -> ExitCode {
         Command::Report(arguments) => Ok(report::run(*arguments)),
         Command::Probe(arguments) => Ok(probe::run(*arguments)),
         Command::Watch(arguments) => Ok(watch::run(arguments)),
+        Command::Doctor(arguments) => Ok(doctor::run(arguments)),
         Command::Inject(arguments) => Ok(inject::run(arguments)),
         Command::Agent(command) => agent::run(command).map(|()| ExitCode::SUCCESS),
         Command::Operator(arguments) => operator::run(*arguments).map(|()| ExitCode::SUCCESS),

@@ -21,6 +21,7 @@ mod collect;
 mod config;
 #[cfg(test)]
 mod definition;
+pub mod doctor;
 mod election;
 mod event;
 #[cfg(test)]

@@ -60,6 +60,10 @@ pub(crate) fn is_invalid(error: &anyhow::Error) -> bool {
     error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code == 422)
 }
 
+pub(crate) fn is_forbidden(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code == 403)
+}
+
 /// Whether the object has changed since we read it. Its watch will soon bring the change.
 pub(crate) fn is_conflict(error: &anyhow::Error) -> bool {
     error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code == 409)

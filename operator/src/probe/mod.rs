@@ -32,6 +32,7 @@ use serde::Deserialize;
 use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
+pub(crate) use self::pods::PROBE_LABEL;
 pub(crate) use self::spec::NcclProbe;
 use self::spec::Spec;
 pub(crate) use self::status::{Phase, Status};

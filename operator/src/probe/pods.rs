@@ -16,7 +16,7 @@ use crate::pod::{Pod, without_nulls};
 use crate::profile::Selector;
 
 /// The chart's policy lets the operator create and delete only the pods that have it.
-pub(super) const PROBE_LABEL: &str = "ncclscope.dev/probe-uid";
+pub(crate) const PROBE_LABEL: &str = "ncclscope.dev/probe-uid";
 const ROLE_LABEL: &str = "ncclscope.dev/probe-role";
 const HOSTNAME: &str = "kubernetes.io/hostname";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";

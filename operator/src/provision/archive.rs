@@ -24,7 +24,7 @@ use crate::profile::Run;
 use crate::status::pacing::FIGURES_EVERY;
 
 /// Its value is the format's, so that a release leaves alone the records that it cannot read.
-const LABEL: (&str, &str) = ("ncclscope.dev/record", "v1");
+pub(crate) const LABEL: (&str, &str) = ("ncclscope.dev/record", "v1");
 const KEY: &str = "record.json";
 /// Figures settle as a job goes on, so the wait between writes of them doubles up to this.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);

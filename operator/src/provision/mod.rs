@@ -16,7 +16,7 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 
-pub(crate) use archive::{read_records, record_name, run_id};
+pub(crate) use archive::{LABEL as RECORD_LABEL, read_records, record_name, run_id};
 pub(crate) use crd::Crds;
 pub(crate) use dashboard::dashboard_uid;
 pub(crate) use own_monitor::keep_own_monitor;

@@ -58,6 +58,14 @@ pub(crate) fn was_missed(member: &Member<'_>) -> bool {
     !member.pod.is_injected() && Reason::not_injected(member) == Reason::MissedByWebhook
 }
 
+/// The gap that a pod and its profile show, with no word from its agent.
+pub(crate) fn evident_gap(member: &Member<'_>, now: Timestamp) -> Option<Gap> {
+    let pod = member.pod;
+    let reason = (!pod.is_injected()).then(|| Reason::not_injected(member));
+    let reason = reason.or_else(|| Blockage::of(pod, now).map(Reason::Blocked));
+    Some(reason.or(agent_is_down(pod).then_some(Reason::AgentCrashed))?.gap(1, pod.name()))
+}
+
 fn agent_is_down(pod: &Pod) -> bool {
     let state = pod.state_of_init_container(AGENT_CONTAINER);
     state.and_then(|state| state.waiting.as_ref()).is_some_and(|waiting| waiting.reason == "CrashLoopBackOff")

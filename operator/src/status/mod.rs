@@ -15,7 +15,7 @@ use std::cmp::Reverse;
 use jiff::Timestamp;
 use ncclscope_model::{Finding, FindingKind, Place};
 
-pub(crate) use self::gaps::was_missed;
+pub(crate) use self::gaps::{evident_gap, was_missed};
 use crate::collect::Outlooks;
 use crate::config::Image;
 use crate::inject;
