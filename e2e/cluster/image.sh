@@ -6,10 +6,4 @@ work=$(mktemp -d "$STATE/image.XXXXXX")
 trap 'rm -rf "$work"' EXIT
 
 TMPDIR=$work "$(dirname "$0")/../../image/pack.sh" "$@" >"$work/image.tar"
-
-imports=()
-for socket in "$STATE"/node*/containerd.sock; do
-  ctr --address "$socket" --namespace k8s.io images import "$work/image.tar" >/dev/null &
-  imports+=($!)
-done
-for import in "${imports[@]}"; do wait "$import"; done
+"$(dirname "$0")/import.sh" "$work/image.tar"

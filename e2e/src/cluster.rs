@@ -79,4 +79,9 @@ impl Cluster {
             .run()?;
         Ok(())
     }
+
+    /// Loads the image in an archive on every node.
+    pub fn import(&self, archive: &std::path::Path) -> Result<()> {
+        self.keeper.site().script("import").arg(archive).run().map(drop)
+    }
 }

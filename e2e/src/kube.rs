@@ -71,7 +71,8 @@ impl Kube {
         Ok(serde_json::from_value(self.get(arguments)?["items"].take())?)
     }
 
-    pub(crate) fn command(&self, program: &str, arguments: &[&str]) -> Command {
+    /// Any program, in the server's network.
+    pub fn command(&self, program: &str, arguments: &[&str]) -> Command {
         let mut command = self.site.command(if self.network.is_some() { "nsenter" } else { program });
         if let Some(network) = &self.network {
             command.arg(format!("--net={}", network.display())).arg(program);

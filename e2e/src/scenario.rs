@@ -38,7 +38,11 @@ pub fn product_image() -> Result<Image> {
 
 /// Gives every node the product's image, and the job's, which holds nothing of the product.
 pub fn load_images(cluster: &Cluster) -> Result<()> {
-    cluster.load(&product_image()?)?;
+    cluster.load(&product_image()?).and_then(|()| load_trainer(cluster))
+}
+
+/// Gives every node the job's image alone.
+pub fn load_trainer(cluster: &Cluster) -> Result<()> {
     let trainer = Image::running("example.com/trainer:local", built("replay")?);
     cluster.load(&trainer.with_folder(Recording::shipped(RECORDING)?.dir(), "/recording"))
 }
@@ -148,6 +152,14 @@ pub fn job_outcome(kube: &Kube) -> Result<String> {
             .with_context(|| status.to_string())?
             .to_owned())
     })
+}
+
+/// The exit status of `ncclscope doctor`, and all that it printed.
+pub fn doctor(kube: &Kube, arguments: &[&str]) -> Result<(i32, String)> {
+    let output =
+        kube.command(&built("ncclscope")?.to_string_lossy(), &["doctor"]).args(arguments).output()?;
+    let said = String::from_utf8([output.stdout, output.stderr].concat())?;
+    Ok((output.status.code().with_context(|| said.clone())?, said))
 }
 
 /// The same job with no cluster: `ncclscope run`, with `flags`, around the replayer.

@@ -6,6 +6,7 @@
 mod assumptions;
 mod chart;
 mod definition;
+mod doctor;
 mod failover;
 mod findings;
 mod gitops;

@@ -17,6 +17,7 @@ pub(crate) struct Evidence {
     pub finished_pods: Vec<Value>,
     /// Prometheus's `up` series while the job ran.
     pub up: Vec<Value>,
+    pub checkups: [(i32, String); 2],
     pub replicas_scraped: Vec<Value>,
     pub ranks_with_all_reduces: Vec<Value>,
     pub dashboard: Value,
@@ -46,6 +47,7 @@ fn gather() -> Result<Evidence> {
     let dashboard = scenario::dashboard(kube)?;
     let start = scenario::release_job(kube, &pods)?;
     let up = scenario::scraped_pods(&prometheus)?;
+    let checkups = crate::doctor::consult(kube, &pods[1])?;
     let mut statuses = Vec::new();
     scenario::statuses_until_finished(&watch, |at, status| {
         statuses.push((at.duration_since(start).unwrap_or_default().as_secs_f64(), status));
@@ -63,6 +65,7 @@ fn gather() -> Result<Evidence> {
         job_outcome: scenario::job_outcome(kube)?,
         finished_pods: scenario::job_pods(kube)?,
         up,
+        checkups,
         replicas_scraped: prometheus.query_since(r#"up{job="ncclscope-operator"} == 1"#, start)?,
         ranks_with_all_reduces: prometheus.query_since(all_reduces, start)?.iter().map(rank_of).collect(),
         dashboard_answers: queries.map(|query| answer(query.expression)).collect::<Result<_>>()?,

@@ -1,5 +1,6 @@
 //! The main job on a real cluster. It is gone through once, and each test judges one part of what was seen.
 
+mod doctor;
 mod evidence;
 mod upkeep;
 
