@@ -42,7 +42,7 @@ fn moments(stamps: &[Stamps]) -> Vec<&[Stamps]> {
 }
 
 fn median(values: impl Iterator<Item = Nanos>) -> Nanos {
-    timing::quantile(&mut values.map(|it| it as f64).collect::<Vec<_>>(), 0.5).unwrap_or(0.0) as Nanos
+    super::locate::median(values.map(|it| it as f64)).unwrap_or(0.0) as Nanos
 }
 
 /// Where a send completes once the far NIC has it, each step tells how the two clocks stand.
@@ -97,7 +97,7 @@ pub(super) fn by_quickest(traffic: &Traffic, most_rate: Option<f64>, slack: Slac
             let (earliest, likely, latest) = (taken - uncertainty, taken + shift, posted.max(due));
             Aligned {
                 transfer: Transfer { earliest, likely, latest, is_prompt: posted <= earliest, ..sent },
-                skew: 0,
+                skew: shift,
                 nanos: (posted <= taken + uncertainty).then_some(sent.arrived - taken),
             }
         }));

@@ -14,6 +14,9 @@ use crate::{Baselines, Nanos, Settings};
 
 /// In each round.
 const PEAK_FADES_TO: f64 = 0.99;
+/// Bounds that are further apart are those of data that lay in a buffer, or of times that the clocks swamp.
+/// To show the lower one would make a healthy link look slow.
+const TELLS_A_RATE_WITHIN: f64 = 3.0;
 const MOST_FLOWS: usize = 256;
 
 pub(super) struct Link {
@@ -148,8 +151,9 @@ impl Link {
                 is_suspect,
             );
         }
-        let classed = self.readings.iter().filter(|reading| reading.class.is_some());
-        let mut rates: Vec<_> = classed.map(|reading| reading.sample.rate).collect();
+        let samples = self.readings.iter().filter(|reading| reading.class.is_some()).map(|it| it.sample);
+        let telling = samples.filter(|sample| sample.at_most <= sample.rate * TELLS_A_RATE_WITHIN);
+        let mut rates: Vec<_> = telling.map(|sample| sample.rate).collect();
         quantile(&mut rates, 0.5).into_iter().for_each(|rate| self.rates.push(rate));
     }
 

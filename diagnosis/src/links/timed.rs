@@ -145,7 +145,9 @@ fn of_ports(
     by_port.retain(|_, links| links.len() > 1);
     let on_its_clock = |timed: &Timed, transfer: &Transfer| {
         let skew = skew(timed, transfer);
-        Transfer { likely: transfer.likely - skew, arrived: transfer.arrived - skew, ..*transfer }
+        let [likely, arrived, sent, not_before] =
+            [transfer.likely, transfer.arrived, transfer.sent, transfer.not_before].map(|time| time - skew);
+        Transfer { likely, arrived, sent, not_before, ..*transfer }
     };
     let load = |links: Vec<&Timed>| {
         let transfers: Vec<_> =

@@ -87,8 +87,8 @@ impl Load {
         };
         [
             likely,
-            (thin.between(from, to) - own_thin.between(from, to)).max(0.0),
-            at_once.between(from, to) - of_own,
+            (thin.between(from - skew, to - skew) - own_thin.between(from, to)).max(0.0),
+            at_once.between(from - skew, to - skew) - of_own,
         ]
     }
 }

@@ -135,10 +135,20 @@ fn victims_are_not_blamed() {
         (30917, "a rank whose records were lost as the job hung"),
         (60258, "an incast on a second communicator between the same NICs"),
         (50115, "a waiting rank whose clock is set back"),
+        (90391, "a link whose NIC also fills a straggler's buffer, in bursts shorter than the clocks' error"),
     ];
     for (seed, victims) in cases {
         let verdicts = Case::faulty(seed, &impatient()).play().verdicts;
         let is_blameless = verdicts.iter().all(|verdict| verdict.outcome < Outcome::WrongPlace);
         assert!(is_blameless, "{victims}: {verdicts:#?}");
     }
+}
+
+#[test]
+fn links_into_a_stragglers_buffer_are_not_shown_as_slow() {
+    let played = Case::faulty(90391, &impatient()).play();
+    let links = played.collector.diagnosis.links();
+    // Two links share each NIC of 25 Gbit/s.
+    let rates = Vec::from_iter(links.iter().filter_map(|link| link.bits_per_second));
+    assert!(rates.len() == 6 && rates.iter().all(|&rate| rate > 10_000_000_000), "{rates:?}");
 }
