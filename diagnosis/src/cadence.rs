@@ -11,6 +11,8 @@ const MOST_NOTES: usize = 64;
 const LEAST_NOTES: usize = 3;
 /// Steps vary by this much anyway.
 const NOTICEABLE: f64 = 1.03;
+/// Both rates are estimates.
+const ROOM_FOR_ERROR: f64 = 1.5;
 
 #[derive(Default)]
 pub(crate) struct Cadence {
@@ -41,22 +43,40 @@ impl Cadence {
         quantile(&mut Vec::from(self.latest.clone()), 0.5)
     }
 
-    /// A step's length before that time and now, if it has grown.
-    pub(crate) fn growth_since(&self, since: Nanos) -> Option<(f64, f64)> {
+    /// A step's length before that time and now, if it has grown. A link that is `slower` by some factor cannot
+    /// stretch a step by more: then the job has changed, or its steps were not yet known.
+    pub(crate) fn growth_since(&self, since: Nanos, slower: f64) -> Option<(f64, f64)> {
         let mut earlier: Vec<_> =
             self.usual.iter().filter(|&&(at, _)| at < since).map(|&(_, it)| it).collect();
         let before = quantile(&mut earlier, 0.5).filter(|_| earlier.len() >= LEAST_NOTES)?;
-        self.period().filter(|&now| now > before * NOTICEABLE).map(|now| (before, now))
+        let explained = NOTICEABLE..slower * ROOM_FOR_ERROR;
+        self.period().filter(|now| explained.contains(&(now / before))).map(|now| (before, now))
     }
 
     /// A sentence on that growth.
-    pub(crate) fn cost_since(&self, since: Nanos) -> Option<String> {
-        let (before, now) = self.growth_since(since)?;
+    pub(crate) fn cost_since(&self, since: Nanos, slower: f64) -> Option<String> {
+        let (before, now) = self.growth_since(since, slower)?;
         Some(format!(
             " A step takes {}, up from {}, so the job loses about {:.0}% of its time.",
             words::time(now as Nanos),
             words::time(before as Nanos),
             100.0 * (1.0 - before / now),
         ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_is_not_charged_with_more_than_it_could_cause() {
+        let mut cadence = Cadence::default();
+        for second in 0..10 {
+            cadence.periods.push(if second < 5 { 1e8 } else { 8e8 });
+            cadence.conclude(second * SECOND, false);
+        }
+        assert_eq!(cadence.growth_since(5 * SECOND, 10.0), Some((1e8, 8e8)));
+        assert_eq!(cadence.growth_since(5 * SECOND, 2.0), None);
     }
 }

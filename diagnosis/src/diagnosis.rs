@@ -6,7 +6,7 @@ use ncclscope_model::{Finding, FindingKind, Link, Pipeline, Reply, Request};
 
 use crate::agents::{Agents, Standing};
 use crate::cadence::Cadence;
-use crate::ledger::{Ledger, Verdict};
+use crate::ledger::{Figure, Ledger, Verdict};
 use crate::links::Links;
 use crate::pipeline::Pipelines;
 use crate::roster::Roster;
@@ -154,8 +154,10 @@ impl Diagnosis {
         let mut verdicts = links.conclude(roster, agents, settings, horizon, ledger);
         cadence.conclude(now, ledger.has_open());
         for verdict in &mut verdicts {
-            if let Verdict::Claim(claim) = verdict {
-                claim.message.extend(cadence.cost_since(claim.since));
+            if let Verdict::Claim(claim) = verdict
+                && let Figure::Rate { measured, expected } = claim.figure
+            {
+                claim.message.extend(cadence.cost_since(claim.since, expected / measured));
             }
         }
         if settings.stragglers {
@@ -201,7 +203,9 @@ impl Diagnosis {
         let share = match (finding.kind, finding.delay_seconds) {
             (FindingKind::Hang | FindingKind::StalledLink, _) => Some(1.0),
             (_, Some(delay)) => self.cadence.period().map(|period| delay * 1e9 / period.max(1.0)),
-            (_, None) => self.cadence.growth_since(since).map(|(before, now)| 1.0 - before / now),
+            (_, None) => (finding.expected_bits_per_second.zip(finding.bits_per_second))
+                .and_then(|(expected, rate)| self.cadence.growth_since(since, expected as f64 / rate as f64))
+                .map(|(before, now)| 1.0 - before / now),
         };
         share.unwrap_or(0.0).min(1.0)
     }

@@ -212,8 +212,7 @@ pub(super) fn sample(turns: &[Turn], burst: &mut Burst, slack: Slack) -> Option<
         other => (overall, other.is_some_and(|(_, is_even)| is_even)),
     };
 
-    let longest = turns.iter().map(|turn| (turn.transfer.arrived - turn.transfer.earliest) as f64).sum();
-    let mut least = Tally { nanos: longest, ..Tally::sum(turns.iter().map(Tally::of)) };
+    let mut least = Tally { nanos: longest(turns) as f64, ..Tally::sum(turns.iter().map(Tally::of)) };
     if turns[0].follows_idleness {
         *burst = Burst::default();
     }
@@ -248,6 +247,18 @@ pub(super) fn sample(turns: &[Turn], burst: &mut Burst, slack: Slack) -> Option<
         step_bytes: Sizes::of(turns).usual() as u32,
         senders: senders.count_ones(),
     })
+}
+
+/// The most time that the turns can have had the wire. After a gap in what was seen, those behind the first
+/// may have been crossing beside the unseen ones already.
+fn longest(turns: &[Turn]) -> i64 {
+    let (mut nanos, mut crossing_since) = (0, i64::MAX);
+    for Turn { transfer, follows_unseen, .. } in turns.iter().rev() {
+        crossing_since = crossing_since.min(transfer.not_before);
+        let began = if *follows_unseen { crossing_since.min(transfer.earliest) } else { transfer.earliest };
+        nanos += transfer.arrived - began;
+    }
+    nanos
 }
 
 /// Whether some step waited behind another of its own connection. Steps of several that leave together

@@ -135,6 +135,7 @@ fn victims_are_not_blamed() {
         (30917, "a rank whose records were lost as the job hung"),
         (60258, "an incast on a second communicator between the same NICs"),
         (50115, "a waiting rank whose clock is set back"),
+        (91041, "a link held to the last steps of a queue whose start went unseen"),
         (90391, "a link whose NIC also fills a straggler's buffer, in bursts shorter than the clocks' error"),
     ];
     for (seed, victims) in cases {
