@@ -134,6 +134,14 @@ fn releases_in_question(seen: &Seen) -> impl Iterator<Item = &Release> {
 }
 
 impl Release {
+    /// The first release ran one replica, with no Lease.
+    fn holds_elections(&self) -> bool {
+        let pod = self.deployment.spec.as_ref().and_then(|spec| spec.template.spec.as_ref());
+        let mut arguments =
+            pod.into_iter().flat_map(|pod| &pod.containers).flat_map(|it| it.args.iter().flatten());
+        arguments.any(|argument| argument.starts_with("--replica-selector"))
+    }
+
     fn check(&self, now: Timestamp) -> State {
         let Self { deployment, pods, lease, .. } = self;
         let (name, namespace) = (deployment.name_any(), deployment.namespace().unwrap_or_default());
@@ -159,6 +167,7 @@ impl Release {
             _ if ready == 0 => {
                 State::broken(replicas, format!("see {}, and {}", kubectl("describe"), kubectl("logs")))
             }
+            _ if !self.holds_elections() => State::Ok(replicas),
             (Ok(None), _) => State::broken(
                 format!("{replicas}, but none leads"),
                 format!(

@@ -33,7 +33,9 @@ fn healthy() -> RawPod {
         "webhook": {"metadata": metadata, "webhooks": [{
             "clientConfig": {"caBundle": "Y2E="}, "namespaceSelector": {"matchExpressions": [excluded]},
         }]},
-        "deployment": {"metadata": metadata, "spec": {"replicas": 2}, "status": {"readyReplicas": 2}},
+        "deployment": {"metadata": metadata, "status": {"readyReplicas": 2}, "spec": {
+            "replicas": 2, "template": {"spec": {"containers": [{"args": ["--replica-selector=a=b"]}]}},
+        }},
         "replica": {"metadata": {"name": "replica"}},
         "lease": {"spec": {"holderIdentity": "replica_10.0.0.1:8080", "renewTime": at(99)}},
         "service": {},
@@ -163,6 +165,12 @@ fn an_operator_that_cannot_start_is_named_before_all_that_follows_from_it() {
     let down = down.with("/replica/status/containerStatuses", waiting);
     assert_eq!(table(&seen(down.clone())), "ok BROKEN BROKEN ok unknown unknown unknown unknown unknown");
     assert_first_broken(down, Operator, "operator: ImagePullBackOff | push the image");
+}
+
+#[test]
+fn an_operator_of_the_first_release_needs_no_lease() {
+    let first = healthy().with("/deployment/spec/template", json!({})).with("/lease", Value::Null);
+    assert!(!decide(&seen(first)).is_broken());
 }
 
 #[test]
