@@ -32,7 +32,7 @@ for program in containerd containerd-shim-runc-v2 ctr busybox; do
 done
 ln -s "$prefix/debian/usr/lib/cni" "$prefix/bin/cni"
 libraries=$prefix/debian/usr/lib/$(uname -m)-linux-gnu:$prefix/debian/lib/$(uname -m)-linux-gnu
-for program in ip nft runc; do
+for program in ip nft runc tc; do
   path=$(find_program "$program")
   printf '#!/bin/bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' "$libraries" "$path" >"$prefix/bin/$program"
   chmod +x "$prefix/bin/$program"

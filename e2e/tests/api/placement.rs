@@ -93,9 +93,11 @@ fn a_jobs_finding_marks_nodes_until_a_probe_or_an_admin_clears_it() -> Result<()
     let mut kubelet = Kubelet::of(&tenant);
     assert_eq!(condition(&kubelet.run(ends)?, "Passed")["reason"], "Busy");
     assert!(kubelet.pods.is_empty());
+    partners_keep_off_the_job(&tenant)?;
     tenant.delete("pods --all")?;
     drop(job);
-    tenant.status_when("the job is over", |status| status["jobs"][0]["phase"] == "Finished")?;
+    let status = tenant.status_when("the job is over", |status| status["jobs"][0]["phase"] == "Finished")?;
+    assert_eq!(marked(kube)?, ["node1", "node2"], "the marks outlive the job: {status:#}");
     let described = kube.kubectl(&["describe", "node/node1"]).run()?;
     assert!(
         described.contains("NodeDegraded") && described.contains("StalledLink at node1→node2 over TCP"),
@@ -135,6 +137,23 @@ fn a_jobs_finding_marks_nodes_until_a_probe_or_an_admin_clears_it() -> Result<()
         ensure!(left == json!([[], null]) && !nodes.contains("ncclscope.dev/degraded"), "{left} {nodes}");
         Ok(())
     })
+}
+
+fn partners_keep_off_the_job(tenant: &Tenant) -> Result<()> {
+    let spec = json!({"targets": {"nodeNames": ["node5"]}, "partners": {}});
+    tenant.kubectl(&["apply", "--filename=-"]).run_with(&probe(spec).to_string())?;
+    let pods = wait_for("the probe's pods", || {
+        let mut pods = tenant.get(&["pods", "--selector=ncclscope.dev/probe-uid"])?;
+        ensure!(items(&pods["items"]).len() == 4, "not yet");
+        Ok(pods["items"].take())
+    })?;
+    let partner =
+        items(&pods).iter().find(|pod| pod["metadata"]["labels"]["ncclscope.dev/probe-role"] == "partner");
+    let affinity = &partner.context("no partner")?["spec"]["affinity"]["nodeAffinity"];
+    let term = &affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"][0];
+    let avoided: Vec<_> = items(&term["matchFields"]).iter().map(|field| &field["values"][0]).collect();
+    assert_eq!(avoided, ["node5", "node0", "node1", "node2", "node3"]);
+    tenant.delete("ncclprobe/check").map(drop)
 }
 
 fn only_marks_are_allowed(kube: &Kube) -> Result<()> {

@@ -1,4 +1,6 @@
-//! What the API server and the operator make of an NcclProbe, short of measuring.
+//! What the API server and the operator make of an NcclProbe.
+
+use std::process::Command;
 
 use anyhow::Result;
 use ncclscope_e2e::{Run, in_checkout};
@@ -6,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::installation::{NAME, shared};
 use crate::kubelet::{Kubelet, probe};
-use crate::tenant::{Tenant, condition, gpu_pod};
+use crate::tenant::{Tenant, condition, gpu_pod, items};
 
 fn two_nodes(mut spec: Value) -> Value {
     spec["targets"] = json!({"nodeNames": ["a", "b"]});
@@ -36,6 +38,31 @@ fn a_probe_that_cannot_run_is_complete_and_says_what_to_change() -> Result<()> {
         assert!(passed["message"].to_string().contains(advice), "{passed}");
     }
     assert!(kubelet.pods.is_empty());
+    Ok(())
+}
+
+#[test]
+fn through_nccl_each_gpu_is_measured_against_its_namesake_in_both_directions() -> Result<()> {
+    let libraries = tempfile::tempdir()?;
+    let stand_in = libraries.path().join("libcuda.so.1");
+    let source = in_checkout("cli/tests/cli/probe/stand_in.c");
+    Command::new("cc").arg(source).args(["-shared", "-fPIC", "-o"]).arg(&stand_in).run()?;
+    let mut pod = gpu_pod("probe")["spec"].take();
+    pod["containers"][0]["env"] = json!([
+        {"name": "LD_LIBRARY_PATH", "value": libraries.path()},
+        {"name": "NCCLSCOPE_NCCL_LIBRARY", "value": stand_in},
+        {"name": "STAND_IN_MBIT", "value": "100"},
+    ]);
+    let spec = json!({"transport": "NCCL", "podTemplate": {"spec": pod}, "expectedRatePerGPU": "1M"});
+    let status = Kubelet::of(&Tenant::new(shared(), "through-nccl")?).run(two_nodes(spec))?;
+    assert_eq!(status["phase"], "Passed", "{status:#}");
+    let path = |link: &Value| {
+        assert_eq!(link["from"]["gpu"], link["to"]["gpu"]);
+        format!("{} {}", link["from"]["node"], link["from"]["gpu"]).replace('"', "")
+    };
+    let mut senders: Vec<_> = items(&status["links"]).iter().map(path).collect();
+    senders.sort();
+    assert_eq!(senders, ["a 0000:9c:00.0", "a 0000:9d:00.0", "b 0000:9c:00.0", "b 0000:9d:00.0"]);
     Ok(())
 }
 

@@ -15,6 +15,8 @@ use crate::pod::Pod;
 const MOST_TARGETS: usize = 2048;
 /// Three tell a slow target from a slow partner, and more let targets be tested side by side.
 const PARTNERS: (usize, usize) = (3, 8);
+/// Busy nodes that a partner's pod lists. It only prefers to keep off the rest, and is not used there.
+const MOST_AVOIDED: usize = 2048;
 /// After so many targets' pods in a row are refused, the others would be too.
 const MOST_REFUSALS: usize = 3;
 
@@ -70,7 +72,10 @@ impl Run<'_> {
         let named: BTreeSet<_> = partners.iter().flat_map(|it| &it.node_names).map(String::as_str).collect();
         let named = named.into_iter().filter(|node| !targets.contains_key(*node) && !self.keeps_off(node));
         let named: Vec<_> = named.take(PARTNERS.1).collect();
-        let taken: Vec<_> = targets.keys().map(String::as_str).chain(named.iter().copied()).collect();
+        let mut busy = self.context.probes.busy_nodes(&self.context.board);
+        busy.retain(|node| !self.spec.include_busy_nodes && !targets.contains_key(node));
+        let others = targets.keys().chain(busy.iter().take(MOST_AVOIDED));
+        let taken: Vec<_> = others.map(String::as_str).chain(named.iter().copied()).collect();
         let any = partners.and_then(|it| Some(Seat::AnyPartner { selector: it.selector()?, taken: &taken }));
         let more = targets.len().clamp(PARTNERS.0, PARTNERS.1).saturating_sub(named.len());
 

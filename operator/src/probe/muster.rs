@@ -33,6 +33,8 @@ const TROUBLED_FOR: Duration = Duration::from_secs(30);
 /// An image with CUDA in it is large.
 const STARTS_WITHIN: Duration = Duration::from_secs(600);
 pub(super) const ANSWERS_WITHIN: Duration = Duration::from_secs(10);
+/// On a node of eight GPUs that nothing keeps initialized.
+const CUDA_STARTS_WITHIN: Duration = Duration::from_secs(60);
 /// A pod on a dead node never goes.
 const GONE_WITHIN: Duration = Duration::from_secs(10);
 const MOST_GPUS: usize = 16;
@@ -154,7 +156,9 @@ impl<'a> Muster<'a> {
         }
         let address = SocketAddr::new(ip, self.port);
         let _call = self.run.context.probes.turn_to_call(self.run.probe.home()).await;
-        let host = describe(address, &self.run.secret, ANSWERS_WITHIN).await.map_err(|failure| {
+        let within =
+            if self.run.spec.transport == Transport::Nccl { CUDA_STARTS_WITHIN } else { ANSWERS_WITHIN };
+        let host = describe(address, &self.run.secret, within).await.map_err(|failure| {
             let message =
                 format!("its pod does not answer the operator, which a NetworkPolicy must allow: {failure}");
             setback("Unreachable", message, TROUBLED_FOR)

@@ -73,6 +73,11 @@ impl Probes {
         Some(sets.any(|nodes| nodes.contains(node)))
     }
 
+    pub(super) fn busy_nodes(&self, board: &Board) -> BTreeSet<String> {
+        let (postings, state) = (board.postings().unwrap_or_default(), self.lock());
+        postings.iter().filter_map(|posting| state.busy.get(&posting.namespace)).flatten().cloned().collect()
+    }
+
     pub(super) async fn turn_to_run(&self, namespace: &str) -> OwnedSemaphorePermit {
         let queue = self.lock().runs.of(namespace, MOST_RUNS);
         queue.acquire_owned().await.expect("it is never closed")
