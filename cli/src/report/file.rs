@@ -36,6 +36,12 @@ impl ReportFile {
         &self.0
     }
 
+    /// Whether the other path leads to this file too, which need not exist yet.
+    pub(crate) fn is(&self, other: &Path) -> bool {
+        let whole = |path| fs::canonicalize(path).or_else(|_| std::path::absolute(path)).ok();
+        whole(self.path()) == whole(other)
+    }
+
     pub(crate) fn is_page(&self) -> bool {
         !has_ending(&self.0, "json")
     }

@@ -22,7 +22,7 @@ pub(crate) use file::ReportFile;
 use prometheus::{Progress, Wanted, parse_time};
 
 const STANDARD_INPUT: &str = "-";
-const MOST_MIB: u64 = 256;
+const MOST_MIB: u64 = 64;
 /// For each query. It is Prometheus's own limit.
 const PATIENCE: Duration = Duration::from_secs(120);
 const FROM_PROMETHEUS: &str = "From Prometheus";
@@ -95,6 +95,9 @@ fn report(arguments: Arguments) -> Result<()> {
     }
     let output = output.clone().or_else(|| against.is_none().then(|| arguments.default_output()));
     let output = output.map(|path| ReportFile::prepare("--output", path)).transpose()?;
+    if let Some((output, against)) = output.as_ref().zip(against.as_ref()) {
+        ensure!(!output.is(against), "--output would replace {}: give it another name", against.display());
+    }
     let earlier =
         against.as_deref().map(|path| read(path).map(|report| (report, name_of(path)))).transpose()?;
     let mut report = match file {
@@ -102,7 +105,7 @@ fn report(arguments: Arguments) -> Result<()> {
         None => single_thread_runtime()?.block_on(prometheus::report(
             &connect()?,
             &arguments.wanted(),
-            Progress::Shown,
+            &Progress::shown(),
         ))?,
     };
     if let Some((earlier, name)) = earlier {
@@ -153,6 +156,9 @@ fn read(path: &Path) -> Result<Report> {
         false => File::open(path).and_then(|mut file| take(&mut file)),
     };
     outcome.with_context(|| format!("cannot read {name}"))?;
-    ensure!(bytes.len() as u64 <= MOST_MIB << 20, "{name}: it is over {MOST_MIB} MiB, which no report is");
+    ensure!(
+        bytes.len() as u64 <= MOST_MIB << 20,
+        "{name}: it is over {MOST_MIB} MiB, the most that a report may be"
+    );
     Report::from_json(&bytes).context(name)
 }

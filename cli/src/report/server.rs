@@ -82,7 +82,7 @@ impl Server {
         }
         let wanted =
             wanted(uri.query().unwrap_or_default()).map_err(|cause| (StatusCode::BAD_REQUEST, cause))?;
-        let report = prometheus::report(&self.client, &wanted, Progress::Hidden).await.map_err(failed)?;
+        let report = prometheus::report(&self.client, &wanted, &Progress::hidden()).await.map_err(failed)?;
         Ok(if uri.path().ends_with(".json") {
             ("application/json", report.to_json())
         } else {

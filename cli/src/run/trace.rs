@@ -3,7 +3,7 @@
 //! A job can run for days, so the timeline has its beginning and its end, and marks what lies between.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::path::{PathBuf, absolute};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
@@ -22,7 +22,7 @@ pub(super) fn prepare(path: PathBuf, report: Option<&ReportFile>) -> Result<Repo
     let named = format!("--trace {}", path.display());
     let is_json = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("json"));
     ensure!(is_json, "{named}: a trace is JSON, so give a name that ends in .json");
-    let is_taken = report.is_some_and(|report| absolute(report.path()).ok() == absolute(&path).ok());
+    let is_taken = report.is_some_and(|report| report.is(&path));
     ensure!(!is_taken, "{named}: --report names that file too; give each its own");
     ReportFile::prepare("--trace", path)
 }

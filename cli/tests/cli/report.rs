@@ -59,6 +59,8 @@ fn the_first_run_is_held_against_the_second() {
     assert!(!dist.path("slow.html").exists());
     printed(&mut dist.ncclscope(&["report", "good.json", "--against", "slow.json", "-o", "both.json"]));
     assert_eq!(read(&dist, "both.json").unwrap().comparison.unwrap().faster.len(), 1);
+    let mut onto_it = dist.ncclscope(&["report", "good.json", "--against", "slow.json", "-o", "./slow.json"]);
+    assert_says(&ends_with(1, &mut onto_it), "would replace slow.json");
 }
 
 #[test]
@@ -75,6 +77,7 @@ fn a_bad_file_is_named_with_the_cause_and_an_earlier_page_stays() {
             &["good.json", "--against", "foreign.json"],
             "foreign.json: it is JSON, but not an ncclscope report",
         ),
+        (&["/dev/zero"], "it is over 64 MiB"),
         (&["absent.json"], "cannot read absent.json: No such file"),
         (&["--prometheus", "ftp://me:secret@localhost", "--job", "a"], "only http and https"),
     ] {

@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
@@ -24,7 +25,14 @@ fn finished_jobs_are_reported_from_prometheus() -> Result<()> {
     the_job_is_as_it_was(&report, history.start);
     its_resources_are_as_they_were(&report);
 
-    let until = (history.start - std::time::Duration::from_secs(3600)).to_string();
+    let since = (history.start + Duration::from_secs(60 * 1000 + 30)).to_string();
+    let late = ask(&["--job", "llama", "--since", &since])?.0.unwrap();
+    assert_eq!(late.operations[0].count, 2 * 2 * 60 * 560, "only those since");
+    let outage = (history.start + Duration::from_secs(60 * 1120)).to_string();
+    let around = ask(&["--job", "llama", "--since", &outage])?.0.and_then(|report| report.job).unwrap();
+    assert_eq!(around.gpu_model.as_deref(), Some("NVIDIA H200"), "although DCGM was down in its middle");
+
+    let until = (history.start - Duration::from_secs(3600)).to_string();
     let earlier = ask(&["--job", "llama", "--until", &until])?.0.and_then(|report| report.job).unwrap();
     assert_eq!(earlier.until.duration_since(earlier.since).as_mins(), 99, "the name's earlier run");
     let verdict = ask(&["--job", ODD_NAME])?.0.unwrap().verdict();
@@ -89,7 +97,7 @@ fn its_resources_are_as_they_were(report: &Report) {
     };
     let names = ["gpu_0", "gpu_1", "gpu_1_memory", "cpu", "memory", "network_sent"];
     assert_eq!(names.map(|name| median(0, name)), [95.0, 94.0, 1.074e9, 6.0, 2e9, 1.6e7].map(Some));
-    assert_eq!(median(3, "gpu_0"), Some(5.0), "in the pause");
+    assert_eq!(["gpu_0", "step_time"].map(|name| median(3, name)), [Some(5.0), None], "in the pause");
 
     let timeline = report.timeline.as_ref().unwrap();
     let memory = timeline.series.iter().find(|it| it.name == "gpu_0_memory").unwrap();

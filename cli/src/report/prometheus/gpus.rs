@@ -13,6 +13,7 @@ use super::values_of;
 const MOST_APART: usize = 16;
 const MIB: u32 = 1 << 20;
 
+#[derive(Default)]
 pub(super) struct Gpus {
     pub(super) count: Option<usize>,
     pub(super) model: Option<String>,
@@ -46,8 +47,11 @@ pub(super) async fn read(
     let busy = |series: &Series| Reading::new(Resource::Gpu, name(series), 0.0).out_of(100.0);
     reader.note(chronicle, "GPU use", queries(&like("DCGM_FI_DEV_GPU_UTIL"), 1), busy).await?;
     let free = like("DCGM_FI_DEV_FB_FREE").selector;
-    let size =
-        reader.midway(&format!("{MIB} * max({} + {free})", used.selector)).await?.first().map(Series::value);
+    let size = reader
+        .sometime(&format!("{MIB} * max({} + {free})", used.selector))
+        .await?
+        .first()
+        .map(Series::value);
     let memory =
         |series: &Series| Reading::new(Resource::GpuMemory, name(series) + "_memory", 0.0).out_of(size);
     reader.note(chronicle, "GPU memory", queries(&used, MIB), memory).await?;

@@ -37,7 +37,7 @@ pub(super) async fn read(reader: &Reader<'_>, chronicle: &mut Chronicle, report:
     report.links = bytes.into_iter().map(link).collect();
 
     let counts = reader.own("ncclscope_job_links");
-    let all = reader.midway(&format!("sum(max by (state) ({}))", counts.selector)).await?;
+    let all = reader.sometime(&format!("sum(max by (state) ({}))", counts.selector)).await?;
     if let Some(all) = all.first().map(|it| it.value() as usize).filter(|&all| all > report.links.len()) {
         let kept = report.links.len();
         report
@@ -48,7 +48,10 @@ pub(super) async fn read(reader: &Reader<'_>, chronicle: &mut Chronicle, report:
     let (rate, step) = (reader.own("ncclscope_link_rate_bytes_per_second"), reader.steps.links);
     let [mean, least] =
         ["avg", "min"].map(|function| format!("8 * min by ({ENDS}) ({})", rate.over(function, step)));
-    for (series, samples) in reader.pairs("links' rates", (mean, Some(least)), step).await? {
+    let mut histories = reader.pairs("links' rates", (mean, Some(least)), step).await?;
+    // A chronicle has room for only so many, and takes those that come first.
+    histories.sort_by_cached_key(|(_, samples)| samples.iter().map(|&(_, mean, _)| mean as u64).min());
+    for (series, samples) in histories {
         let Some(ends) = ends(&series) else { continue };
         samples
             .into_iter()

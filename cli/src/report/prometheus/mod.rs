@@ -4,6 +4,7 @@ mod findings;
 mod gpus;
 mod links;
 mod pods;
+mod progress;
 mod reader;
 mod search;
 mod work;
@@ -14,11 +15,11 @@ use anyhow::Result;
 use ncclscope_prometheus::{Client, Series};
 use ncclscope_report::{Chronicle, Id, Job, Report};
 
-pub(super) use reader::Progress;
+pub(super) use progress::Progress;
 use reader::Reader;
 pub(super) use search::{NoSuchJob, Wanted, jobs, parse_time};
 
-pub(super) async fn report(client: &Client, wanted: &Wanted, progress: Progress) -> Result<Report> {
+pub(super) async fn report(client: &Client, wanted: &Wanted, progress: &Progress) -> Result<Report> {
     let run = search::find(client, wanted, progress).await?;
     let mut chronicle = Chronicle::new(run.span.start, run.scraped_every);
     let steps = chronicle.steps_until(run.span.end);
@@ -44,8 +45,10 @@ pub(super) async fn report(client: &Client, wanted: &Wanted, progress: Progress)
     links::read(&reader, &mut chronicle, &mut report).await?;
     work::over_time(&reader, &mut chronicle).await?;
     let pods = values_of(&agents, "pod");
-    let gpus = gpus::read(&reader, &mut chronicle, &ranks, &pods).await?;
-    let cpus = pods::read(&reader, &mut chronicle, &pods).await?;
+    let gpus = gpus::read(&reader, &mut chronicle, &ranks, &pods).await;
+    let gpus = or_noted(gpus, "GPUs", &mut report.notes)?;
+    let cpus = pods::read(&reader, &mut chronicle, &pods).await;
+    let cpus = or_noted(cpus, "pods", &mut report.notes)?;
 
     if diagnosed.is_empty() {
         report.notes.push("Prometheus has none of the operator's metrics for this job, and so no findings or links. Check that it scrapes the operator.".into());
@@ -72,6 +75,17 @@ pub(super) async fn report(client: &Client, wanted: &Wanted, progress: Progress)
         ..Job::default()
     };
     Ok(chronicle.complete(report, job))
+}
+
+/// A server may refuse a query that names a large job's every GPU or pod. The rest of the report is still of use.
+fn or_noted<T: Default>(read: Result<T>, whose: &str, notes: &mut Vec<String>) -> Result<T> {
+    read.or_else(|error| match error.downcast_ref() {
+        Some(cause) if reader::is_too_much(cause) => {
+            notes.push(format!("Figures of the job's {whose} are missing. {cause}"));
+            Ok(T::default())
+        }
+        _ => Err(error),
+    })
 }
 
 /// Leaves out what had gone by the last piece of time in which the job was diagnosed.

@@ -26,7 +26,7 @@ pub(super) async fn read(
             format!("kube_pod_container_resource_{kind}{{{matchers},{CONTAINERS},resource=\"{resource}\"}}");
         anyhow::Ok(
             reader
-                .midway(&format!("sum(max by (pod, container) ({each}))"))
+                .sometime(&format!("sum(max by (pod, container) ({each}))"))
                 .await?
                 .first()
                 .map(Series::value),

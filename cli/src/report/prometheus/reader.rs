@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use indicatif::{ProgressBar, ProgressStyle};
 use jiff::{SignedDuration, Timestamp};
 use ncclscope_prometheus::{Client, Error, Series};
 use ncclscope_report::{Chronicle, Reading, Span, Steps};
 
-use super::search::Run;
-use crate::say;
+use super::Progress;
+use super::search::{RUNS_APART_SECONDS, Run};
 
 const LONGEST_PIECE_SECONDS: i64 = 12 * 3600;
 const MOST_POINTS: i64 = 4096;
@@ -19,34 +18,11 @@ const MOST_HALVINGS: u32 = 4;
 /// How far back to look for the last samples of another exporter.
 const GLANCE: Duration = Duration::from_secs(600);
 
-/// Whether to say how far the reading has come.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::report) enum Progress {
-    Shown,
-    Hidden,
-}
-
-impl Progress {
-    /// A bar on a terminal, and elsewhere a line. A short job needs neither.
-    pub(super) fn of(self, what: &str, pieces: u64) -> ProgressBar {
-        if self == Self::Hidden || pieces < 2 {
-            return ProgressBar::hidden();
-        }
-        let style = ProgressStyle::with_template("ncclscope: reading {msg} {bar:24} {pos}/{len}");
-        let bar =
-            ProgressBar::new(pieces).with_style(style.expect("it is valid")).with_message(what.to_owned());
-        if bar.is_hidden() {
-            say(format_args!("reading {what}, in {pieces} pieces"));
-        }
-        bar
-    }
-}
-
 pub(super) struct Reader<'a> {
     pub(super) client: &'a Client,
     pub(super) run: &'a Run,
     pub(super) steps: Steps,
-    pub(super) progress: Progress,
+    pub(super) progress: &'a Progress,
 }
 
 /// Series of one exporter, and how often it is scraped.
@@ -84,28 +60,55 @@ impl Reader<'_> {
         }
     }
 
-    /// Another exporter's series with their samples of some minutes in mid-job, if there are any.
+    /// Another exporter's series with their samples of some minutes, if there are any.
     pub(super) async fn glance(&self, selector: String) -> Result<Option<(Source, Vec<Series>)>> {
-        let found = self.midway(&format!("{selector}[{}]", window(self.length().min(GLANCE)))).await?;
+        let found = self.sometime(&format!("{selector}[{}]", window(self.length().min(GLANCE)))).await?;
         let scraped_every = scrape_interval(&found).unwrap_or(self.run.scraped_every);
         Ok((!found.is_empty()).then_some((Source { selector, scraped_every }, found)))
     }
 
-    pub(super) async fn midway(&self, query: &str) -> Result<Vec<Series>> {
-        let at = (self.run.span.start + (self.length() / 2).max(GLANCE)).min(self.run.span.end);
-        Ok(self.client.instant(query, Some(at)).await?)
+    /// The query's value in mid-job or, since an exporter may just then have been down, near either end.
+    pub(super) async fn sometime(&self, query: &str) -> Result<Vec<Series>> {
+        let after = |time: Duration| (self.run.span.start + time).min(self.run.span.end);
+        let mut times = vec![after(GLANCE.max(self.length() / 2)), self.run.span.end, after(GLANCE)];
+        times.dedup();
+        for at in times {
+            let found = self.client.instant(query, Some(at)).await?;
+            if !found.is_empty() {
+                return Ok(found);
+            }
+        }
+        Ok(Vec::new())
     }
 
     /// Each series, with its last value in each piece of the run.
     pub(super) async fn latest(&self, what: &str, Source { selector, .. }: &Source) -> Result<Vec<Series>> {
+        self.in_pieces(what, |seconds, _| format!("last_over_time({selector}[{seconds}s])")).await
+    }
+
+    /// What counters grew by in each piece of the run, summed by these labels. `increase` would extrapolate, and
+    /// miss all that a series counted before its first scrape.
+    pub(super) async fn counted(&self, what: &str, source: &Source, labels: &str) -> Result<Vec<Series>> {
+        let Source { selector, .. } = source;
+        self.in_pieces(what, |seconds, before| {
+            let now = format!("last_over_time({selector}[{seconds}s])");
+            let earlier = format!("last_over_time({selector}[{before}s] offset {seconds}s)");
+            format!("sum by ({labels}) (({now} - {earlier} >= 0) or {now})")
+        })
+        .await
+    }
+
+    /// Asks at the end of each piece. `query` is given its seconds, and how many before it belong to the same run.
+    async fn in_pieces(&self, what: &str, query: impl Fn(i64, i64) -> String) -> Result<Vec<Series>> {
         // The operator's last word on a job can come a scrape after its agents'.
         let (start, end) = (self.run.span.start.as_second() - 1, self.run.told_until.as_second());
         let pieces = (end - start + LONGEST_PIECE_SECONDS - 1) / LONGEST_PIECE_SECONDS;
         let (bar, mut all) = (self.progress.of(what, pieces as u64), Gathered::default());
         for from in (start..end).step_by(LONGEST_PIECE_SECONDS as usize) {
             let until = end.min(from + LONGEST_PIECE_SECONDS);
-            let query = format!("last_over_time({selector}[{}s])", until - from);
-            let found = self.client.instant(&query, Some(Timestamp::from_second(until)?)).await;
+            let before = if from == start { RUNS_APART_SECONDS } else { LONGEST_PIECE_SECONDS };
+            let found =
+                self.client.instant(&query(until - from, before), Some(Timestamp::from_second(until)?)).await;
             all.add(found.with_context(|| format!("reading {what}"))?);
             bar.inc(1);
         }
@@ -124,9 +127,7 @@ impl Reader<'_> {
         while done < points {
             let last = points.min(done + at_a_time);
             match self.client.range(query, time(done + 1), time(last), step).await {
-                Err(Error::Failed(_) | Error::TooLong(_) | Error::TimedOut(_))
-                    if halvings < MOST_HALVINGS && last - done > 1 =>
-                {
+                Err(error) if is_too_much(&error) && halvings < MOST_HALVINGS && last - done > 1 => {
                     (at_a_time, halvings) = ((last - done + 1) / 2, halvings + 1);
                     bar.set_length(bar.position() + ((points - done + at_a_time - 1) / at_a_time) as u64);
                 }
@@ -190,6 +191,11 @@ impl Reader<'_> {
     }
 }
 
+/// Whether the server is there and lets us in, but could not manage this query.
+pub(super) fn is_too_much(error: &Error) -> bool {
+    matches!(error, Error::Failed(_) | Error::TooLong(_) | Error::TimedOut(_))
+}
+
 /// The pieces of each series, put together again.
 #[derive(Default)]
 struct Gathered(BTreeMap<BTreeMap<String, String>, Vec<(f64, f64)>>);
@@ -216,14 +222,4 @@ pub(super) fn scrape_interval(raw: &[Series]) -> Option<Duration> {
         raw.iter().flat_map(|it| it.samples.windows(2)).map(|pair| pair[1].0 - pair[0].0).collect();
     let median = ncclscope_model::timing::quantile(&mut gaps, 0.5)?;
     Some(Duration::from_secs(median.round().clamp(1.0, 600.0) as u64))
-}
-
-/// What a counter has counted, through its resets.
-pub(super) fn total(series: &Series) -> f64 {
-    let mut before = 0.0;
-    let more = |&(_, now): &(f64, f64)| match std::mem::replace(&mut before, now) {
-        before if before <= now => now - before,
-        _ => now,
-    };
-    series.samples.iter().map(more).sum()
 }

@@ -9,7 +9,8 @@ use jiff::{SignedDuration, Timestamp};
 use ncclscope_prometheus::{Client, Series, quote};
 use ncclscope_report::words;
 
-use super::reader::{Progress, scrape_interval};
+use super::Progress;
+use super::reader::scrape_interval;
 use crate::duration;
 
 /// Every agent has it, from its pod's start.
@@ -18,7 +19,7 @@ const DAY: i64 = 86_400;
 const SEARCHED_SECONDS: i64 = 30 * DAY;
 const MOST_SEARCHED_SECONDS: i64 = 400 * DAY;
 const BIN_SECONDS: i64 = 300;
-const RUNS_APART_SECONDS: i64 = 1800;
+pub(super) const RUNS_APART_SECONDS: i64 = 1800;
 const USUAL_SCRAPE_INTERVAL: Duration = Duration::from_secs(15);
 const MOST_SUGGESTIONS: usize = 8;
 
@@ -51,7 +52,7 @@ pub(super) struct Run {
     pub(super) is_running: bool,
 }
 
-pub(super) async fn find(client: &Client, wanted: &Wanted, progress: Progress) -> Result<Run> {
+pub(super) async fn find(client: &Client, wanted: &Wanted, progress: &Progress) -> Result<Run> {
     let labels = [
         ("namespace", Some(&wanted.namespace)),
         ("job_name", Some(&wanted.job)),
@@ -118,10 +119,18 @@ async fn seen_in(
     presence: &str,
     seconds: Range<i64>,
     wants_only_the_last_run: bool,
-    progress: Progress,
+    progress: &Progress,
 ) -> Result<Vec<Bin>> {
     let query = format!("count by (job_kind, cluster) (count_over_time({presence}[{BIN_SECONDS}s]))");
-    let (mut bins, mut bar) = (Vec::<Bin>::new(), None);
+    let binned = |all: Vec<Series>| {
+        let bins = all.iter().flat_map(|series| {
+            series.samples.iter().map(|&(at, _)| Bin { until: at as i64, flags: flags_for(series) })
+        });
+        Vec::from_iter(bins)
+    };
+    // Thanos moves a range back to multiples of its step, which would leave out the last minutes.
+    let mut bins = binned(client.instant(&query, Some(Timestamp::from_second(seconds.end)?)).await?);
+    let mut bar = None;
     let days = (seconds.start + 1..=seconds.end).rev().step_by(DAY as usize);
     for (day, end) in days.enumerate() {
         if day == 1 {
@@ -131,11 +140,7 @@ async fn seen_in(
         bar.iter().for_each(|bar| bar.set_position(day as u64));
         let start = end - (end - seconds.start - 1).min(DAY - 1) / BIN_SECONDS * BIN_SECONDS;
         let (from, to) = (Timestamp::from_second(start)?, Timestamp::from_second(end)?);
-        for series in client.range(&query, from, to, Duration::from_secs(BIN_SECONDS as u64)).await? {
-            bins.extend(
-                series.samples.iter().map(|&(at, _)| Bin { until: at as i64, flags: flags_for(&series) }),
-            );
-        }
+        bins.extend(binned(client.range(&query, from, to, Duration::from_secs(BIN_SECONDS as u64)).await?));
         bins.sort_unstable();
         if wants_only_the_last_run && !bins.is_empty() {
             let silence =

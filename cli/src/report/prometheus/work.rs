@@ -8,7 +8,7 @@ use ncclscope_prometheus::Series;
 use ncclscope_report::{Chronicle, Operation, Reading};
 
 use super::last_seen;
-use super::reader::{Reader, total};
+use super::reader::Reader;
 
 /// No job is larger, so a longer run of ranks in a label is a mistake.
 const MOST_RANKS: usize = 1 << 18;
@@ -39,12 +39,11 @@ pub(super) async fn operations(reader: &Reader<'_>) -> Result<Vec<Operation>> {
     let mut totals = BTreeMap::<_, [f64; 3]>::new();
     for (index, metric) in ["operations", "operation_seconds", "operation_bus_bytes"].into_iter().enumerate()
     {
-        for series in
-            reader.latest("operations", &reader.own(&format!("ncclscope_sized_{metric}_total"))).await?
-        {
+        let source = reader.own(&format!("ncclscope_sized_{metric}_total"));
+        for series in reader.counted("operations", &source, "operation, size, algorithm").await? {
             let Ok(bytes) = series.label("size").parse::<u64>() else { continue };
             let key = (series.label("operation").to_owned(), bytes, series.label("algorithm").to_owned());
-            totals.entry(key).or_default()[index] += total(&series);
+            totals.entry(key).or_default()[index] = series.samples.iter().map(|&(_, more)| more).sum();
         }
     }
     let operation = |((name, bytes, algorithm), [count, seconds, bus_bytes]): ((_, _, String), [f64; 3])| {
