@@ -18,6 +18,7 @@ function profileSection() {
     fact("NCCL", job.ncclVersion),
     fact("Pipeline", data.pipeline?.stages.length ? `${data.pipeline.stages.length} stages` : null),
     fact("Training step", known(job.stepSeconds, format.seconds), "median"),
+    fact("Paused", known(job.pausedSeconds || null, format.seconds)),
   );
   const ids = data.job && [{ name: "Job", value: job.name }, ...job.ids];
   const groups = !data.pipeline?.stages.length && parallelGroups();

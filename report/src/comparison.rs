@@ -10,7 +10,7 @@ use crate::segment::percentile;
 use crate::{Operation, Report, SegmentKind, verdict, words};
 
 /// Two healthy runs differ by less than these.
-const STEPS_VARY_BY: f64 = 1.05;
+pub(crate) const STEPS_VARY_BY: f64 = 1.05;
 const OTHERS_VARY_BY: f64 = 1.25;
 const PHASES_VARY_BY_SECONDS: f64 = 2.0;
 const WAITING_VARIES_BY: f64 = 0.05;
@@ -145,21 +145,16 @@ fn job(now: &Report, earlier: &Report) -> Changes {
     let change = |name: &str, measure, of: &dyn Fn(&Report) -> Option<f64>| {
         Some(Change { name: name.into(), measure, before: of(earlier)?, after: of(now)? })
     };
-    let seconds_of = |kind, report: &Report| {
-        let alike = report.segments.iter().filter(|segment| segment.kind == kind);
-        let seconds =
-            alike.fold(0.0, |sum, segment| sum + segment.until.duration_since(segment.since).as_secs_f64());
-        report.segments.iter().any(|segment| segment.kind == SegmentKind::Steady).then_some(seconds)
-    };
-    // A share, since one run may simply be longer.
-    let paused = |report: &Report| {
-        Some(seconds_of(SegmentKind::Pause, report)? / seconds_of(SegmentKind::Whole, report)?)
+    let start_up = |report: &Report| {
+        let first = |kind| report.segments.iter().find(|segment| segment.kind == kind);
+        Some(first(SegmentKind::Steady)?.since.duration_since(first(SegmentKind::Whole)?.since).as_secs_f64())
     };
     let step = change("A training step", Measure::Seconds, &|report| report.job.as_ref()?.step_seconds);
     let rest = [
         change("Time spent waiting", Measure::Share, &|report| report.job.as_ref()?.waiting_share),
-        change("Time spent in pauses", Measure::Share, &paused),
-        change("Start-up", Measure::Seconds, &|report| seconds_of(SegmentKind::StartUp, report)),
+        // A share, since one run may simply be longer.
+        change("Time spent in pauses", Measure::Share, &|report| report.job.as_ref()?.paused_share()),
+        change("Start-up", Measure::Seconds, &start_up),
     ];
     let mut all = Changes::among(step, |step| step.factor() > STEPS_VARY_BY);
     let rest = Changes::among(rest.into_iter().flatten(), |change| match change.measure {

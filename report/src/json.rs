@@ -8,6 +8,9 @@ use serde_json::ser::Formatter;
 
 use crate::{Report, VERSION};
 
+/// How gzip, zip, xz and zstd begin.
+const COMPRESSED: [&[u8]; 4] = [b"\x1f\x8b", b"PK\x03\x04", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"];
+
 /// Why a file is not a report that this release can read.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "each has a sentence")]
@@ -18,6 +21,8 @@ pub enum ReadError {
     Truncated(usize),
     #[error("it is a web page: give the report's JSON, which `ncclscope run --report FILE.json` writes")]
     Page,
+    #[error("it is compressed: unpack it, or pipe it in as with `zcat job.json.gz | ncclscope report -`")]
+    Compressed,
     #[error("it is not JSON: {0}")]
     NotJson(serde_json::Error),
     #[error("it is JSON, but not an ncclscope report, which has \"version\", \"ranks\" and \"findings\"")]
@@ -40,6 +45,9 @@ struct Outline {
 impl Report {
     /// Reads a `.json` report, in UTF-8 or in what its byte order mark says.
     pub fn from_json(bytes: &[u8]) -> Result<Self, ReadError> {
+        if COMPRESSED.iter().any(|magic| bytes.starts_with(magic)) {
+            return Err(ReadError::Compressed);
+        }
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
         match text.trim_start().chars().next() {
             None => return Err(ReadError::Empty),

@@ -14,6 +14,7 @@ mod report;
 mod samples;
 mod segment;
 mod shell;
+mod slowdown;
 mod timeline;
 mod verdict;
 pub mod words;

@@ -101,12 +101,23 @@ pub struct Job {
     /// The median length of a training step.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step_seconds: Option<f64>,
+    /// The length of all its pauses, even those that are too many to be segments.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paused_seconds: Option<f64>,
     /// The share of the ranks' time after start-up, from 0 to 1, that they spent in NCCL and not waiting.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub communicating_share: Option<f64>,
     /// The share by which operations outlasted the fastest of their kind and size.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting_share: Option<f64>,
+}
+
+impl Job {
+    /// From 0 to 1.
+    pub(crate) fn paused_share(&self) -> Option<f64> {
+        let seconds = self.until.duration_since(self.since).as_secs_f64();
+        self.paused_seconds.filter(|_| seconds > 0.0).map(|paused| paused / seconds)
+    }
 }
 
 /// Something to copy into a ticket or a command.

@@ -5,8 +5,12 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use ncclscope_model::{Finding, FindingKind, Link, Place};
 
-use crate::{Report, words};
+use crate::{Job, Report, words};
 
+/// More than diagnosis ever lists. A page shows no others.
+pub(crate) const MOST_FINDINGS: usize = 400;
+/// Such a share of a job's time matters more than how the rest was spent.
+const MUCH_PAUSED_FROM: f64 = 0.1;
 /// Start-up leaves links that carried a few bytes once.
 const BUSY_FROM_BYTES: u64 = 1 << 20;
 
@@ -63,16 +67,22 @@ impl Report {
         if self.are_findings_unknown() {
             return "The job's findings could not be had, so this report does not say whether it was healthy.".into();
         }
-        let shares = self.job.as_ref().and_then(|job| job.communicating_share.zip(job.waiting_share));
-        let rest = match (self.untimed_links(), shares) {
-            (0, Some((communicating, waiting))) => format!(
-                ": ranks spent {} of their time communicating and {} waiting",
-                words::percent(communicating),
-                words::percent(waiting)
-            ),
-            (0, None) => String::new(),
-            (untimed, _) => format!(", but {} could not be timed", words::count(untimed, "busy link")),
-        };
+        let job = self.job.as_ref();
+        let paused = job.and_then(Job::paused_share).filter(|&share| share >= MUCH_PAUSED_FROM);
+        let shares = job.and_then(|job| job.communicating_share.zip(job.waiting_share));
+        let rest =
+            match (self.untimed_links(), paused, shares.map(|it| <[_; 2]>::from(it).map(words::percent))) {
+                (untimed @ 1.., ..) => {
+                    format!(", but {} could not be timed", words::count(untimed, "busy link"))
+                }
+                (_, Some(share), _) => {
+                    format!(", but pauses took {} of the job's time", words::percent(share))
+                }
+                (.., Some([communicating, waiting])) => {
+                    format!(": ranks spent {communicating} of their time communicating and {waiting} waiting")
+                }
+                _ => String::new(),
+            };
         format!("No slow link, straggler or hang was found{rest}.")
     }
 
@@ -150,7 +160,9 @@ pub(crate) struct Blame<'a>(HashMap<&'a str, Vec<(usize, &'a Finding)>>);
 impl<'a> Blame<'a> {
     pub(crate) fn of(findings: &'a [Finding]) -> Self {
         let mut by_node = HashMap::<_, Vec<_>>::new();
-        for (index, finding) in findings.iter().enumerate().filter(|(_, it)| it.kind.blames_network()) {
+        for (index, finding) in
+            findings.iter().enumerate().take(MOST_FINDINGS).filter(|(_, it)| it.kind.blames_network())
+        {
             if let Some(place) = finding.from.as_ref().or(finding.at.as_ref()) {
                 by_node.entry(place.node.as_str()).or_default().push((index, finding));
             }

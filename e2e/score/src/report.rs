@@ -28,7 +28,14 @@ impl Tape {
             chronicle.note_round(timestamp(collector.now()), round);
         }
         let diagnosis = &collector.diagnosis;
-        let report = Report { findings: diagnosis.findings(), links: diagnosis.links(), ..Report::default() };
+        let report = Report {
+            ranks: diagnosis.ranks(),
+            nodes: diagnosis.nodes(),
+            findings: diagnosis.findings(),
+            links: diagnosis.links(),
+            pipeline: diagnosis.pipeline(),
+            ..Report::default()
+        };
         Ok(chronicle.complete(report, Job { until: timestamp(collector.now()), ..Job::default() }))
     }
 }

@@ -57,13 +57,16 @@ fn verdict_and_profile_come_first(browser: &Browser) -> Result<()> {
         browser.text("h1")?,
         "The link from node1 to node2 ran at 123 Gbit/s instead of 396 Gbit/s for 20 s."
     );
-    assert_eq!(browser.texts(".finding p")?[..2], ["It is slow.", "Check the cable"]);
+    assert_eq!(
+        browser.texts(".finding p")?[..2],
+        ["It is slow. Meanwhile a training step took 600 ms instead of 300 ms.", "Check the cable"]
+    );
     let sections = browser.value("$$('section').map((it) => it.id)")?;
     assert_eq!(sections, json!(["verdict", "profile", "timeline", "pipeline", "links", "operations"]));
     assert_eq!(
         browser.text(".facts")?,
         "Duration 1 min 40 s from 2027-01-15 08:00:00 UTC Outcome Killed by SIGKILL Nodes 4 Ranks 4 \
-         GPUs 4 NVIDIA H200 CPUs 64 NCCL 2.28.9 Pipeline 2 stages Training step 300 ms median"
+         GPUs 4 NVIDIA H200 CPUs 64 NCCL 2.28.9 Pipeline 2 stages Training step 300 ms median Paused 10 s"
     );
     assert_eq!(
         browser.texts(".shares .heading > span")?,

@@ -165,8 +165,9 @@ impl Chronicle {
         self.operations.end_at(end);
         self.links.end_at(end);
 
-        // Start-up has rhythms of its own. Without them a step's length is truer, and so are the pauses.
-        self.forget_steps_before(Phases::of(&self, &job, self.median_step()).training().start);
+        // Start-up has rhythms of its own, and in a pause the last step's length is only remembered. Without those a
+        // step's length is truer, and so are the pauses.
+        Phases::of(&self, &job, self.median_step()).idle().for_each(|span| self.forget_steps_in(&span));
         job.step_seconds = self.median_step();
         let phases = Phases::of(&self, &job, job.step_seconds);
         let share = |name| {
@@ -175,6 +176,7 @@ impl Chronicle {
             Some(Figure::rounded(percent / 100.0).0)
         };
         (job.communicating_share, job.waiting_share) = (share(COMMUNICATING), share(WAITING));
+        job.paused_seconds = phases.paused_seconds();
         report.notes.extend(phases.note_on_pauses());
         Report {
             timeline: Some(self.timeline(&report, job.until)),
@@ -184,10 +186,11 @@ impl Chronicle {
         }
     }
 
-    fn forget_steps_before(&mut self, seconds: f64) {
-        let count = (seconds / self.resources.step) as usize;
+    fn forget_steps_in(&mut self, span: &Range<f64>) {
+        let [first, end] = [span.start, span.end].map(|time| time / self.resources.step);
         let samples = self.resources.series.get_mut(&Key(Resource::Step, STEP.into()));
-        samples.into_iter().flatten().take(count).for_each(|sample| *sample = Sample::default());
+        let inside = samples.into_iter().flatten().take(end as usize).skip(first.ceil() as usize);
+        inside.for_each(|sample| *sample = Sample::default());
     }
 
     fn median_step(&self) -> Option<f64> {

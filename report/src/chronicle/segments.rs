@@ -7,7 +7,7 @@ use ncclscope_model::Finding;
 use super::{Chronicle, Key};
 use crate::phases::{Activity, Phase, with_at_most};
 use crate::samples::Sample;
-use crate::{Job, Segment, SegmentKind, Statistics, verdict, words};
+use crate::{Job, Segment, SegmentKind, Statistics, verdict};
 
 const MOST_PAUSES: usize = 48;
 const MOST_FINDINGS: usize = 48;
@@ -37,15 +37,33 @@ impl Phases {
             .unwrap_or(0.0..self.end)
     }
 
+    /// All but steady training, in seconds.
+    pub(super) fn idle(&self) -> impl Iterator<Item = Range<f64>> {
+        self.all
+            .iter()
+            .filter(|(kind, _)| *kind != SegmentKind::Steady)
+            .map(|(_, samples)| self.seconds(samples))
+    }
+
+    /// `None` if no operation was ever seen.
+    pub(super) fn paused_seconds(&self) -> Option<f64> {
+        let seconds = self.pauses().fold(0.0, |sum, pause| sum + pause.end - pause.start);
+        (!self.all.is_empty()).then_some(seconds)
+    }
+
     /// If there are too many to list.
     pub(super) fn note_on_pauses(&self) -> Option<String> {
-        let pauses = self.all.iter().filter(|(kind, _)| *kind == SegmentKind::Pause);
-        let (count, samples) =
-            (pauses.clone().count(), pauses.map(|(_, samples)| samples.len()).sum::<usize>());
+        let count = self.pauses().count();
         (count > MOST_PAUSES).then(|| {
-            let time = words::time(samples as f64 * self.sample_seconds);
-            format!("The job paused {count} times, for {time} in all. Only the {MOST_PAUSES} longest are segments.")
+            format!("The job paused {count} times. Only the {MOST_PAUSES} longest pauses are segments.")
         })
+    }
+
+    fn pauses(&self) -> impl Iterator<Item = Range<f64>> {
+        self.all
+            .iter()
+            .filter(|(kind, _)| *kind == SegmentKind::Pause)
+            .map(|(_, samples)| self.seconds(samples))
     }
 
     fn seconds(&self, samples: &Range<usize>) -> Range<f64> {

@@ -3,12 +3,12 @@
 use jiff::Timestamp;
 use ncclscope_model::{Finding, Place};
 
-use crate::verdict::{self, Tone};
+use crate::slowdown::Slowdowns;
+use crate::verdict::{self, MOST_FINDINGS, Tone};
 use crate::{Change, Comparison, Report, escape, words};
 
 /// The rest are folded away.
 const SHOWN_FINDINGS: usize = 3;
-const MOST_FINDINGS: usize = 400;
 
 pub(super) fn of(report: &Report) -> String {
     let name = report.job.as_ref().map_or("Job report".into(), |job| escape(&job.name));
@@ -31,7 +31,9 @@ pub(super) fn of(report: &Report) -> String {
 }
 
 fn findings(report: &Report) -> String {
-    let mut all = report.findings.iter().take(MOST_FINDINGS).map(|it| finding(report, it));
+    let slowdowns = Slowdowns::of(report);
+    let mut all =
+        report.findings.iter().take(MOST_FINDINGS).map(|it| finding(report, it, slowdowns.during(it)));
     let (shown, folded): (String, String) = (all.by_ref().take(SHOWN_FINDINGS).collect(), all.collect());
     if folded.is_empty() {
         return shown;
@@ -40,7 +42,7 @@ fn findings(report: &Report) -> String {
     format!("{shown}<details><summary>{more}</summary>\n{folded}</details>\n")
 }
 
-fn finding(report: &Report, finding: &Finding) -> String {
+fn finding(report: &Report, finding: &Finding, slowdown: Option<String>) -> String {
     let (check, what): (Vec<_>, Vec<_>) =
         finding.message.split_inclusive(". ").partition(|sentence| sentence.starts_with("Check "));
     let check = check
@@ -64,7 +66,7 @@ fn finding(report: &Report, finding: &Finding) -> String {
         escape(&verdict::title(finding)),
         utc(finding.since),
         lasted.unwrap_or_default(),
-        escape(&what.concat()),
+        escape(format!("{} {}", what.concat().trim_end(), slowdown.unwrap_or_default()).trim_end()),
         check.unwrap_or_default(),
         places.collect::<String>(),
     )

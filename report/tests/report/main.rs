@@ -1,6 +1,7 @@
 //! A report's figures and sentences, from readings whose right answers are known.
 
 mod comparison;
+mod damage;
 mod reading;
 mod statistics;
 mod verdict;
@@ -13,6 +14,8 @@ use ncclscope_report::{Chronicle, Job, Report, Span};
 const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 /// Made by the first release, which had no timeline.
 const FIRST_RELEASE: &str = include_str!("../../../cli/tests/cli/samples/report-v1.json");
+/// Every field that came with the page, with made-up values. Never edit it: add another.
+const WITH_TIMELINE: &str = include_str!("report-v1-timeline.json");
 
 fn at(seconds: i64) -> Timestamp {
     START + SignedDuration::from_secs(seconds)

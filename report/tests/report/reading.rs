@@ -2,10 +2,7 @@
 
 use ncclscope_report::Report;
 
-use crate::{FIRST_RELEASE, first_release};
-
-/// Every field that came with the page, with made-up values. Never edit it: add another.
-const WITH_TIMELINE: &str = include_str!("report-v1-timeline.json");
+use crate::{FIRST_RELEASE, WITH_TIMELINE, first_release};
 
 #[test]
 fn a_report_with_a_timeline_is_written_as_it_was_read() {
@@ -46,6 +43,7 @@ fn other_files_are_named_for_what_they_are() {
     for (text, cause) in [
         (" \n".into(), "empty"),
         (first_release().to_html(), "a web page"),
+        ("PK\x03\x04".into(), "compressed"),
         ("version: 1".into(), "not JSON"),
         (r#"{"version": 1, "traceEvents": []}"#.into(), "not an ncclscope report"),
         ("[1, 2, 3]".into(), "not an ncclscope report"),

@@ -1,8 +1,8 @@
 //! The sentence at the top.
 
-use ncclscope_report::{Job, Report};
+use ncclscope_report::{Job, Reading, Report};
 
-use crate::first_release;
+use crate::{chronicled, first_release, second};
 
 #[test]
 fn each_kind_of_finding_has_its_sentence() {
@@ -42,4 +42,14 @@ fn what_was_not_seen_is_never_called_healthy() {
         assert!(report.verdict().contains(words), "{}", report.verdict());
         assert!(report.to_html().contains(r#"id="verdict" class="unknown""#));
     }
+}
+
+#[test]
+fn much_time_in_pauses_is_in_the_verdict_even_if_they_are_too_many_to_list() {
+    let report = chronicled(Report { ranks: 2, ..Report::default() }, 2000, |chronicle, i| {
+        chronicle.note_operations(&second(i), f64::from(!(10..15).contains(&(i % 20))));
+        chronicle.note(&second(i), Reading::step(0.5));
+    });
+    assert!(report.verdict().ends_with("but pauses took 25% of the job's time."), "{}", report.verdict());
+    assert_eq!(report.notes, ["The job paused 100 times. Only the 48 longest pauses are segments."]);
 }
