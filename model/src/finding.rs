@@ -125,6 +125,9 @@ pub struct Link {
     /// Through all steps, with the time that they queued and shared the wire.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fit_of_all: Option<Fit>,
+    /// Bytes and seconds of the fastest step of each size, where both ends timed the steps.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fastest_by_size: Vec<(u32, f64)>,
 }
 
 /// A straight line through steps' times against their sizes.

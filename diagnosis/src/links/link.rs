@@ -184,6 +184,15 @@ impl Link {
         }
     }
 
+    /// Bytes and seconds, of the steps whose times the clocks' uncertainty does not swamp.
+    pub(super) fn fastest_by_size(&self) -> Vec<(u32, f64)> {
+        let Some(joint) = self.joint.as_ref().filter(|_| !self.is_gated()) else { return Vec::new() };
+        let sure =
+            joint.fit.fastest().iter().filter(|&&(_, nanos)| Nanos::from(nanos) > 2 * joint.uncertainty);
+        sure.map(|&(bytes, nanos)| (bytes, ncclscope_model::words::rounded(nanos.into()) as f64 / 1e9))
+            .collect()
+    }
+
     pub(super) fn is_gated(&self) -> bool {
         self.paces.is_some()
     }

@@ -205,6 +205,7 @@ impl Links {
             bits_per_second: rate(link).map(words::rounded),
             fit_of_fastest: fit(link, |lines| lines.fastest),
             fit_of_all: fit(link, |lines| lines.all),
+            fastest_by_size: link.fastest_by_size(),
         });
         let mut listed: Vec<_> = listed.collect();
         listed.sort_by(|a, b| (&a.from, &a.to).cmp(&(&b.from, &b.to)));

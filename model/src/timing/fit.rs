@@ -43,6 +43,11 @@ impl Fit {
         }
     }
 
+    /// Bytes and nanoseconds of the fastest step of each size.
+    pub fn fastest(&self) -> &[(u32, u32)] {
+        &self.fastest
+    }
+
     /// A line needs three sizes, must rise, and must explain four fifths of the variance.
     pub fn lines(&self) -> Lines {
         if self.fastest.len() < LEAST_SIZES {
