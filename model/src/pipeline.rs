@@ -15,7 +15,7 @@ pub struct Pipeline {
     pub tensor_parallel_groups: Vec<Vec<u32>>,
 }
 
-/// The ranks that are equally far along their pipelines. Its figures cover the whole job so far.
+/// The ranks that are equally far along their pipelines. Its figures cover the job so far, and its shares leave out start-up.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Stage {

@@ -4,6 +4,7 @@
 
 mod chains;
 mod groups;
+mod start_up;
 #[cfg(test)]
 mod tests;
 
@@ -14,6 +15,7 @@ use ncclscope_model::{Pipeline, Stage};
 
 use crate::agents::AgentId;
 use crate::roster::{RankId, Roster};
+use start_up::StartUp;
 
 /// A job of more ranks than this is asked in turns.
 const RANKS_PER_ROUND: usize = 128;
@@ -24,7 +26,7 @@ const MOST_TIES: usize = 8;
 /// By the rank's number in the job.
 type Works<'a> = BTreeMap<u32, &'a Work>;
 
-/// One rank's totals.
+/// One rank's totals. Its times are without start-up.
 #[derive(Default)]
 struct Work {
     number: u32,
@@ -34,6 +36,7 @@ struct Work {
     /// By their numbers. A pair of ranks may talk through several communicators.
     partners: Vec<(u32, Partner)>,
     groups: Vec<Group>,
+    start_up: StartUp,
 }
 
 #[derive(Default)]
@@ -63,7 +66,7 @@ impl Pipelines {
             self.works.retain(|id, _| is_running(id));
         }
         for (id, usage) in std::mem::take(&mut self.reported) {
-            if let Some(work) = Work::of(roster, id, &usage, self.works.get(&id)) {
+            if let Some(work) = Work::of(roster, id, usage, self.works.get(&id)) {
                 self.works.insert(id, work);
             }
         }
@@ -75,7 +78,11 @@ impl Pipelines {
 }
 
 impl Work {
-    fn of(roster: &Roster, id: RankId, usage: &Usage, earlier: Option<&Self>) -> Option<Self> {
+    fn of(roster: &Roster, id: RankId, mut usage: Usage, earlier: Option<&Self>) -> Option<Self> {
+        usage.partners.truncate(MOST_TIES);
+        usage.groups.truncate(MOST_TIES);
+        let mut start_up = earlier.map(|work| work.start_up.clone()).unwrap_or_default();
+        start_up.leave_out_of(&mut usage);
         let place = &roster.rank(id)?.place;
         let numbered = |partner: &Partner| {
             // An agent that has restarted came in mid-step, and cannot tell who sent first.
@@ -91,8 +98,9 @@ impl Work {
             node: place.node.clone(),
             elapsed_millis: usage.elapsed_millis,
             in_nccl_millis: usage.in_nccl_millis,
-            partners: usage.partners.iter().take(MOST_TIES).filter_map(numbered).collect(),
-            groups: usage.groups.iter().take(MOST_TIES).copied().collect(),
+            partners: usage.partners.iter().filter_map(numbered).collect(),
+            groups: usage.groups,
+            start_up,
         })
     }
 
