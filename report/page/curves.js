@@ -3,7 +3,7 @@
 /**
  * `x` and `y` are {title, format, log, base}. Each line is {name, points: [[x, y], ...], dashed, colour}, and one with
  * `isModel` has no dots, since nothing was measured at its points. Straight strokes join the points, but not those
- * whose x differ by more than the factor `joinsWithin`.
+ * whose x differ by more than the factor `joinsWithin`, nor those of a line with `isScattered`.
  */
 function curves({ label, x: across, y: up, lines, height = 240, joinsWithin = Infinity }) {
   const fits = (value, axis) => Number.isFinite(value) && (axis.log ? value > 0 : value >= 0);
@@ -45,7 +45,7 @@ function curves({ label, x: across, y: up, lines, height = 240, joinsWithin = In
         svg(
           "g",
           { style: `color: ${line.colour}` },
-          svg("path", { class: line.dashed ? "line dashed" : "line", d: path(line) }),
+          !line.isScattered && svg("path", { class: line.dashed ? "line dashed" : "line", d: path(line) }),
           !line.isModel && dots(line),
         ),
       ),

@@ -3,8 +3,8 @@
 function linksSection() {
   if (data.links.length === 0) return data.ranks > 0 && section("links", "Links", aside("No traffic between nodes was seen."));
   const histories = new Map((data.timeline?.links ?? []).map((history) => [history.link, history]));
-  const links = data.links.map(([index, from, to, bytes, rate, fastest, all, finding]) => (
-    { from, to, bytes, rate, fastest, all, blame: data.blames[finding], history: histories.get(index) }
+  const links = data.links.map(([index, from, to, bytes, rate, fastest, all, finding], place) => (
+    { from, to, bytes, rate, fastest, all, bySize: data.fastestBySize[place] ?? [], blame: data.blames[finding], history: histories.get(index) }
   ));
   const names = placeNames();
   const median = medianHistory(links);
@@ -78,23 +78,26 @@ function rateChart({ history, blame }, median) {
   return { element: el("figure", {}, caption, chart), showSelection: chart.showSelection };
 }
 
-/** The report keeps the lines that were fitted through a link's transfers, and not the transfers. */
-function sizeChart({ rate, fastest, all }) {
+/** Dots are transfers that were timed. Lines were fitted through them, or else follow from the link's rate. */
+function sizeChart({ rate, fastest, all, bySize }) {
   const sizes = Array.from({ length: 13 }, (_, index) => 1024 * 2 ** index);
   const line = (name, [latency, bits]) => ({
-    name: `${name}: ${latency == null ? "" : `${format.seconds(latency)} + `}size at ${format.rate(bits)}`,
+    name,
     points: sizes.map((size) => [size, (latency ?? 0) + (8 * size) / bits]),
     dashed: latency == null,
     isModel: true,
   });
-  const fits = [fastest && line("fastest transfers", fastest), all && line("all transfers", all)].filter(Boolean);
+  const fitted = (through, fit) =>
+    fit && line(`through ${through}: ${fit[0] == null ? "" : `${format.seconds(fit[0])} + `}size at ${format.rate(fit[1])}`, fit);
+  const fits = [fitted("the fastest", fastest), fitted("all", all)].filter(Boolean);
   if (fits.length === 0 && rate == null) return aside("This link carried too little to be timed. That does not show it to be healthy.");
-  const chart = curves({
+  const dots = { name: "fastest of each size", points: [...bySize].sort((a, b) => a[0] - b[0]), isScattered: true };
+  const byRate = rate != null && fits.length === 0 && { ...line(`at ${format.rate(rate)}`, [null, rate]), colour: "var(--muted)" };
+  return curves({
     label: "The link's time against size",
     x: { title: "Size of a transfer", format: format.bytes, log: true, base: 4 },
     y: { title: "Time against size", format: format.seconds, log: true },
-    lines: fits.length > 0 ? fits : [line("by its rate alone", [null, rate])],
+    lines: [dots, ...fits, byRate].filter(Boolean),
     height: 170,
   });
-  return el("div", {}, chart, fits.length === 0 && aside("No line could be fitted through its transfers, so its latency is unknown."));
 }

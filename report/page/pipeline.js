@@ -4,8 +4,8 @@ function pipelineSection() {
   const stages = data.pipeline?.stages ?? [];
   if (stages.length === 0) return null;
   const help =
-    "Inferred from the traffic. Waiting is all time in NCCL, and the bubble is the part of it " +
-    "in which a stage waits for another to send.";
+    "Inferred from the traffic. The bubble is the time in which a stage waits for another to send, so the stage " +
+    "with the smallest sets the pace. Other waiting is the rest of its time in NCCL.";
   const cards = el("ol", { class: "stages" }, stages.map(stageCard));
   return section("pipeline", `Pipeline of ${stages.length} stages`, cards, parallelGroups(), aside(help));
 }
@@ -17,22 +17,17 @@ function parallelGroups() {
 
 function stageCard({ index, ranks, sentBytes, waitingShare, bubbleShare }) {
   const figure = (name, value, paint) => [el("dt", {}, paint && swatch(paint), name), el("dd", {}, value)];
+  const parts = [
+    { name: "Bubble", share: bubbleShare, colour: colour(3) },
+    { name: "Other waiting", share: Math.max(0, waitingShare - bubbleShare), colour: colour(1) },
+  ];
   return el(
     "li",
     {},
     el("h3", {}, `Stage ${index}`),
     el("p", { class: "muted ranks", title: format.ranks(ranks) }, `${ranks.length === 1 ? "rank" : "ranks"} ${format.ranks(ranks)}`),
-    bar([
-      { share: bubbleShare, colour: colour(1) },
-      { share: Math.max(0, waitingShare - bubbleShare), colour: colour(0) },
-    ]),
-    el(
-      "dl",
-      {},
-      figure("Bubble", format.percent(100 * bubbleShare), colour(1)),
-      figure("Waiting in all", format.percent(100 * waitingShare)),
-      figure("Sent", format.bytes(sentBytes)),
-    ),
+    bar(parts),
+    el("dl", {}, parts.map((part) => figure(part.name, format.share(part.share), part.colour)), figure("Sent", format.bytes(sentBytes))),
   );
 }
 

@@ -40,7 +40,7 @@ function sharesOfTime({ communicatingShare: communicating, waitingShare: waiting
     { name: "waiting in NCCL", share: waiting, colour: colour(1) },
     { name: "outside NCCL", share: Math.max(0, 1 - communicating - waiting), colour: "var(--idle)" },
   ];
-  const named = (part) => el("span", {}, swatch(part.colour), el("strong", {}, format.percent(100 * part.share)), ` ${part.name}`);
+  const named = (part) => el("span", {}, swatch(part.colour), el("strong", {}, format.share(part.share)), ` ${part.name}`);
   return el(
     "div",
     { class: "shares" },

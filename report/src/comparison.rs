@@ -10,7 +10,7 @@ use crate::segment::percentile;
 use crate::{Operation, Report, SegmentKind, verdict, words};
 
 /// Two healthy runs differ by less than these.
-pub(crate) const STEPS_VARY_BY: f64 = 1.05;
+const STEPS_VARY_BY: f64 = 1.05;
 const OTHERS_VARY_BY: f64 = 1.25;
 const PHASES_VARY_BY_SECONDS: f64 = 2.0;
 const WAITING_VARIES_BY: f64 = 0.05;

@@ -14,7 +14,6 @@ mod report;
 mod samples;
 mod segment;
 mod shell;
-mod slowdown;
 mod timeline;
 mod verdict;
 pub mod words;

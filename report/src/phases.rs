@@ -14,12 +14,15 @@ const REGULAR_SHARE: f64 = 0.3;
 /// A stretch of operations may be a warm-up only if the longest is so many times longer.
 const LONGEST_OVER_WARM_UP: usize = 4;
 
+/// Training has begun once operations come at this share of their usual rate.
+const TRAINING_FROM: f64 = 0.5;
+
 /// A kind, and the samples that it covers.
 pub(crate) type Phase = (SegmentKind, Range<usize>);
 
 /// How a job's operations went.
 pub(crate) struct Activity<'a> {
-    /// Operations finished in each sample. Where that is unknown, nothing is called a pause.
+    /// The rate at which operations finished, in each sample. Where that is unknown, nothing is called a pause.
     pub(crate) operations: &'a [Option<f64>],
     pub(crate) sample_seconds: f64,
     pub(crate) step_seconds: Option<f64>,
@@ -29,12 +32,14 @@ pub(crate) struct Activity<'a> {
 impl Activity<'_> {
     /// In order and with no holes. There are none if no operation was ever seen.
     pub(crate) fn phases(&self) -> Vec<Phase> {
-        let is_active = |count: &Option<f64>| count.is_some_and(|count| count > 0.0);
-        let Some(first) = self.operations.iter().position(is_active) else { return Vec::new() };
+        let Some(first) = self.operations.iter().position(|rate| rate.is_some_and(|rate| rate > 0.0)) else {
+            return Vec::new();
+        };
         let end = self.operations.len();
         let mut pauses = self.silences(first);
         let least = self.least_pause(&pauses, end - first);
-        pauses.retain(|pause| pause.len() >= least);
+        let first = self.after_first_steps(first, least);
+        pauses.retain(|pause| pause.len() >= least && pause.start > first);
 
         let starts = [first].into_iter().chain(pauses.iter().map(|pause| pause.end));
         let ends = pauses.iter().map(|pause| pause.start).chain([end]);
@@ -55,6 +60,40 @@ impl Activity<'_> {
         }
         phases.retain(|(_, samples)| !samples.is_empty());
         phases
+    }
+
+    /// The first step is slow: it makes connections and compiles, one pipeline stage after another. So training
+    /// begins where the job has fallen furthest behind its usual pace, if it has done no more by then than it
+    /// usually does in `few_steps` samples.
+    fn after_first_steps(&self, first: usize, few_steps: usize) -> usize {
+        let usual = self.usual_work(first, few_steps);
+        let (mut done, mut due, mut furthest) = (0.0, 0.0, (first, 0.0));
+        for (index, rate) in self.operations.iter().enumerate().skip(first) {
+            let Some(rate) = *rate else { continue };
+            if done > usual {
+                // Still falling behind, the job was just slow then.
+                return if due - done > furthest.1 { first } else { furthest.0 };
+            }
+            if rate > 0.0 && due - done > furthest.1 {
+                furthest = (index, due - done);
+            }
+            done += rate;
+            due += TRAINING_FROM * usual / few_steps as f64;
+        }
+        furthest.0
+    }
+
+    /// The work in so many samples: a median weighted by the work, in which idle time counts for nothing.
+    fn usual_work(&self, first: usize, samples: usize) -> f64 {
+        let mut works: Vec<f64> =
+            self.operations[first..].chunks(samples).map(|some| some.iter().flatten().sum()).collect();
+        works.sort_unstable_by(f64::total_cmp);
+        let mut rest = works.iter().sum::<f64>() / 2.0;
+        let is_middle = |work: &f64| {
+            rest -= work;
+            rest <= 0.0
+        };
+        works.into_iter().find(is_middle).unwrap_or(0.0)
     }
 
     fn silences(&self, from: usize) -> Vec<Range<usize>> {
@@ -105,9 +144,15 @@ pub(crate) fn with_at_most(most_pauses: usize, mut phases: Vec<Phase>) -> Vec<Ph
 mod tests {
     use super::*;
 
-    /// A second a character: `#` has operations, `.` has none, `?` is unknown.
+    /// A second a character: `#` has operations, `:` a tenth as many, `.` none, and `?` is unknown.
     fn phases(seconds: &str, step_seconds: Option<f64>, is_running: bool) -> Vec<Phase> {
-        let count = |mark| (mark != '?').then_some(f64::from(mark == '#'));
+        let count = |mark| {
+            (mark != '?').then_some(match mark {
+                '#' => 10.0,
+                ':' => 1.0,
+                _ => 0.0,
+            })
+        };
         let operations: Vec<_> = seconds.chars().map(count).collect();
         Activity { operations: &operations, sample_seconds: 1.0, step_seconds, is_running }.phases()
     }
@@ -129,6 +174,12 @@ mod tests {
             ("a broadcast, a compilation, a checkpoint", Some(0.5),
              "..##.....##########....##########...",
              "uuuuuuuuussssssssssppppssssssssssddd"),
+            ("a first step that trickles through the stages", Some(1.5),
+             "::..::..::..:.############",
+             "uuuuuuuuuuuuuussssssssssss"),
+            ("a long time at a slow pace is training", Some(0.5),
+             "::::::::::::::::::::::::::::::########",
+             "ssssssssssssssssssssssssssssssssssssss"),
             ("long steps are not pauses", Some(5.0),
              "#....#....#..............#....#",
              "sssssssssssppppppppppppppssssss"),

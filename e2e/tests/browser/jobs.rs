@@ -105,6 +105,9 @@ impl Sketch {
             bits_per_second: Some(396_000_000_000),
             fit_of_fastest: fit,
             fit_of_all: fit,
+            fastest_by_size: (10..=20)
+                .map(|power| (1 << power, 4.12e-6 + f64::from(8 << power) / 391e9))
+                .collect(),
         }
     }
 

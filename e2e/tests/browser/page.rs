@@ -57,10 +57,7 @@ fn verdict_and_profile_come_first(browser: &Browser) -> Result<()> {
         browser.text("h1")?,
         "The link from node1 to node2 ran at 123 Gbit/s instead of 396 Gbit/s for 20 s."
     );
-    assert_eq!(
-        browser.texts(".finding p")?[..2],
-        ["It is slow. Meanwhile a training step took 600 ms instead of 300 ms.", "Check the cable"]
-    );
+    assert_eq!(browser.texts(".finding p")?[..2], ["It is slow.", "Check the cable"]);
     let sections = browser.value("$$('section').map((it) => it.id)")?;
     assert_eq!(sections, json!(["verdict", "profile", "timeline", "pipeline", "links", "operations"]));
     assert_eq!(
@@ -72,10 +69,7 @@ fn verdict_and_profile_come_first(browser: &Browser) -> Result<()> {
         browser.texts(".shares .heading > span")?,
         ["40% communicating", "10% waiting in NCCL", "50% outside NCCL"]
     );
-    assert_eq!(
-        browser.text(".stages li + li")?,
-        "Stage 1 ranks 2–3 Bubble 25% Waiting in all 50% Sent 3 GiB"
-    );
+    assert_eq!(browser.text(".stages li + li")?, "Stage 1 ranks 2–3 Bubble 25% Other waiting 25% Sent 3 GiB");
     assert_eq!(browser.texts("#operations .legend > span")?, ["AllReduce, RING", "AllReduce, TREE"]);
 
     browser.click(".ids > :last-child button", 0.5)?;
@@ -167,7 +161,9 @@ fn a_link_is_chosen_on_the_map_or_by_its_finding(browser: &Browser) -> Result<()
     browser.click(".cell:last-of-type", 0.5)?;
     assert_eq!(chosen()?, "node3 → node0");
     assert_eq!(browser.texts("#link-details h3")?, ["Rate over time", "Time against size"]);
-    assert!(browser.text("#link-details")?.contains("fastest transfers: 4.12 µs + size at 391 Gbit/s"));
+    assert!(browser.text("#link-details")?.contains("through the fastest: 4.12 µs + size at 391 Gbit/s"));
+    browser.hover("#link-details .point:last-child", 0.5)?;
+    assert_eq!(browser.text("#tooltip div")?, "1 MiB: 25.6 µs");
     browser.click("[data-finding] button", 0.5)?;
     assert_eq!(chosen()?, "node1 → node2");
     Ok(())

@@ -42,6 +42,13 @@ impl Chronicle {
         }
     }
 
+    /// Where no operation has ended, the ranks may as well be waiting in one, so that time stays a gap.
+    pub(super) fn note_last_time_in_nccl(&mut self) {
+        if let Some(pending) = self.pending.take().filter(|pending| pending.seconds > 0.0) {
+            self.note_pending(&pending);
+        }
+    }
+
     fn note_pending(&mut self, pending: &Pending) {
         let percent = |seconds: f64| 100.0 * seconds / length(&pending.span).max(pending.seconds);
         let waiting = pending.waiting_seconds.clamp(0.0, pending.seconds);

@@ -142,9 +142,9 @@ impl Chronicle {
         self.resources.add(Key(resource, name), self.span(span), Value { mean, least: mean, most: max });
     }
 
-    /// Takes how many operations the ranks finished, or their rate. Only whether it is zero counts.
-    pub fn note_operations(&mut self, span: &Span, count: f64) {
-        self.operations.add((), self.span(span), Value { mean: count, least: count, most: count });
+    /// Takes how many operations the ranks finished in a second.
+    pub fn note_operations(&mut self, span: &Span, rate: f64) {
+        self.operations.add((), self.span(span), Value { mean: rate, least: rate, most: rate });
     }
 
     /// Takes a link's mean and lowest rate, in bits a second. The ends must be those that the report will give it.
@@ -161,13 +161,16 @@ impl Chronicle {
     pub fn complete(mut self, mut report: Report, mut job: Job) -> Report {
         job.since = self.since;
         let end = self.seconds(job.until);
+        self.note_last_time_in_nccl();
         self.resources.end_at(end);
         self.operations.end_at(end);
         self.links.end_at(end);
 
         // Start-up has rhythms of its own, and in a pause the last step's length is only remembered. Without those a
         // step's length is truer, and so are the pauses.
-        Phases::of(&self, &job, self.median_step()).idle().for_each(|span| self.forget_steps_in(&span));
+        Phases::of(&self, &job, self.median_step())
+            .without_steps()
+            .for_each(|span| self.forget_steps_in(&span));
         job.step_seconds = self.median_step();
         let phases = Phases::of(&self, &job, job.step_seconds);
         let share = |name| {

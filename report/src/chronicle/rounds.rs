@@ -42,7 +42,7 @@ impl Chronicle {
         let before = std::mem::take(&mut self.previous);
         let span = before.at.unwrap_or(self.since)..at;
         let seconds = super::in_nccl::length(&span);
-        self.note_operations(&span, operations.saturating_sub(before.operations) as f64);
+        self.note_operations(&span, operations.saturating_sub(before.operations) as f64 / seconds);
         // A step's length and a link's rate are remembered while nothing happens, and are then no readings.
         if let Some(step) = step_seconds.filter(|_| operations > before.operations) {
             self.note(&span, Reading::step(step));

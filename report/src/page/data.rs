@@ -10,6 +10,8 @@ use crate::{Job, Operation, Report, Segment, Timeline};
 
 /// The blamed and the slowest are kept.
 const MOST_LINKS: usize = 8192;
+/// Of those, so many keep their times by size.
+const MOST_WITH_SIZES: usize = 1024;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -26,6 +28,8 @@ pub(super) struct Data<'a> {
     /// Worst first.
     links: Vec<Row>,
     all_links: usize,
+    /// Of the first of those links.
+    fastest_by_size: Vec<&'a [(u32, f64)]>,
     /// Those that blame a link, by their index in the report.
     blames: BTreeMap<usize, Accusation<'a>>,
 }
@@ -79,6 +83,11 @@ pub(super) fn of(report: &Report) -> Data<'_> {
         pipeline: &report.pipeline,
         links: links.iter().map(row).collect(),
         blames: links.iter().filter_map(|link| link.2).map(accusation).collect(),
+        fastest_by_size: links
+            .iter()
+            .take(MOST_WITH_SIZES)
+            .map(|(_, link, _)| &link.fastest_by_size[..])
+            .collect(),
         all_links: report.links.len(),
         places,
     }

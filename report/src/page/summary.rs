@@ -3,7 +3,6 @@
 use jiff::Timestamp;
 use ncclscope_model::{Finding, Place};
 
-use crate::slowdown::Slowdowns;
 use crate::verdict::{self, MOST_FINDINGS, Tone};
 use crate::{Change, Comparison, Report, escape, words};
 
@@ -31,9 +30,7 @@ pub(super) fn of(report: &Report) -> String {
 }
 
 fn findings(report: &Report) -> String {
-    let slowdowns = Slowdowns::of(report);
-    let mut all =
-        report.findings.iter().take(MOST_FINDINGS).map(|it| finding(report, it, slowdowns.during(it)));
+    let mut all = report.findings.iter().take(MOST_FINDINGS).map(|it| finding(report, it));
     let (shown, folded): (String, String) = (all.by_ref().take(SHOWN_FINDINGS).collect(), all.collect());
     if folded.is_empty() {
         return shown;
@@ -42,7 +39,7 @@ fn findings(report: &Report) -> String {
     format!("{shown}<details><summary>{more}</summary>\n{folded}</details>\n")
 }
 
-fn finding(report: &Report, finding: &Finding, slowdown: Option<String>) -> String {
+fn finding(report: &Report, finding: &Finding) -> String {
     let (check, what): (Vec<_>, Vec<_>) =
         finding.message.split_inclusive(". ").partition(|sentence| sentence.starts_with("Check "));
     let check = check
@@ -52,7 +49,7 @@ fn finding(report: &Report, finding: &Finding, slowdown: Option<String>) -> Stri
     let is_running = report.job.as_ref().is_none_or(|job| job.is_running);
     let (class, state) = match (finding.is_open(), is_running) {
         (true, true) => ("bad", "Open"),
-        (true, false) => ("bad", "Until the end"),
+        (true, false) => ("bad", "Never cleared"),
         (false, _) => ("cleared", "Cleared"),
     };
     let lasted = report.seconds_of(finding).map(|seconds| format!(", for {}", words::time(seconds)));
@@ -66,7 +63,7 @@ fn finding(report: &Report, finding: &Finding, slowdown: Option<String>) -> Stri
         escape(&verdict::title(finding)),
         utc(finding.since),
         lasted.unwrap_or_default(),
-        escape(format!("{} {}", what.concat().trim_end(), slowdown.unwrap_or_default()).trim_end()),
+        escape(&what.concat()),
         check.unwrap_or_default(),
         places.collect::<String>(),
     )

@@ -14,7 +14,7 @@ fn survivors<T: std::fmt::Debug>(harm: impl Strategy<Value = T>, damage: impl Fn
     troubled.findings.iter_mut().for_each(|finding| (finding.since, finding.until) = (at(2), Some(at(4))));
     let troubled = chronicled(troubled, 6, |chronicle, i| {
         chronicle.note_operations(&second(i), 1.0);
-        chronicle.note(&second(i), Reading::step(if (2..4).contains(&i) { 0.5 } else { 0.25 }));
+        chronicle.note(&second(i), Reading::step(0.25));
     });
     let samples = [WITH_TIMELINE.to_owned(), troubled.to_json()];
     let config =

@@ -30,9 +30,9 @@ pub(super) async fn read(reader: &Reader<'_>, chronicle: &mut Chronicle, report:
         bits_per_second: rates.get(&ends).map(bits),
         fit_of_fastest: (fitted.get(&ends))
             .map(|rate| Fit { latency_seconds: latencies.get(&ends).copied(), bits_per_second: bits(rate) }),
-        fit_of_all: None,
         from: ends.0,
         to: ends.1,
+        ..Link::default()
     };
     report.links = bytes.into_iter().map(link).collect();
 
