@@ -1,6 +1,7 @@
 //! Plays a recorded NCCL job in real time. It knows nothing of ncclscope: like NCCL, it loads whichever
 //! profiler `NCCL_PROFILER_PLUGIN` names, or else `libnccl-profiler.so`, and runs on without one.
 
+mod laps;
 mod rendezvous;
 mod tempo;
 
@@ -8,7 +9,7 @@ use std::env;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode};
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -33,6 +34,9 @@ struct Arguments {
     /// Where the ranks meet to agree on the start. Rank 0 listens on the port
     #[arg(long, value_name = "HOST:PORT", requires = "rank")]
     rendezvous: Option<String>,
+    /// Play one step over and over, as the file `order` in this folder says
+    #[arg(long, value_name = "FOLDER", requires = "rank")]
+    laps: Option<PathBuf>,
     /// Play this rank for a parent, which is on the socket at standard input
     #[arg(long, hide = true, conflicts_with = "rank")]
     child: Option<u32>,
@@ -46,10 +50,10 @@ fn main() -> ExitCode {
 fn run(arguments: Arguments) -> Result<()> {
     let recording = Recording::open(arguments.recording)?;
     match (arguments.rank.zip(arguments.rendezvous), arguments.child) {
-        (Some((rank, address)), _) => play_rank(&recording, rank, || {
+        (Some((rank, address)), _) => play_rank(&recording, rank, arguments.laps.as_deref(), || {
             rendezvous::over_tcp(&address, rank, recording.truth().ranks).inspect(announce)
         }),
-        (None, Some(rank)) => play_rank(&recording, rank, || {
+        (None, Some(rank)) => play_rank(&recording, rank, None, || {
             rendezvous::follow(UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?))
         }),
         (None, None) => play_job(&recording),
@@ -91,6 +95,7 @@ fn spawn_rank(recording: &Recording, rank: u32) -> Result<(Child, UnixStream)> {
 fn play_rank(
     recording: &Recording,
     rank: u32,
+    laps: Option<&Path>,
     agree_on_start: impl FnOnce() -> Result<SystemTime>,
 ) -> Result<()> {
     let calls = recording.calls(rank)?;
@@ -98,7 +103,11 @@ fn play_rank(
     if let Some(player) = &mut player {
         player.prepare_for(&calls);
     }
-    let tempo = Tempo::starting_at(agree_on_start()?);
+    let start = agree_on_start()?;
+    if let Some(folder) = laps {
+        return laps::play(&calls, &mut player, start, folder, rank);
+    }
+    let tempo = Tempo::starting_at(start);
     for call in &calls {
         tempo.wait_until(call.at);
         if let Some(player) = &mut player {

@@ -21,6 +21,10 @@ impl Tempo {
         Self { start }
     }
 
+    pub(crate) fn time_since(&self, time: Duration) -> Duration {
+        (self.start + time).elapsed()
+    }
+
     pub(crate) fn wait_until(&self, time: Duration) {
         let left = (self.start + time).saturating_duration_since(Instant::now());
         if left > SHORTEST_SLEEP {
