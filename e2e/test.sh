@@ -22,7 +22,10 @@ can_run() {
 run() {
   case $1 in
     pure) "${cargo_test[@]}" && "${cargo_test[@]}" --test run --test sidecar ;;
-    cluster) "${cargo_test[@]}" --test cluster --test links --test pods --test probing ;;
+    cluster)
+      "${cargo_test[@]}" --test cluster --test links --test pods --test probing &&
+        "${CARGO_TARGET_DIR:-target}/debug/campaign" garbage leader
+      ;;
     *) "${cargo_test[@]}" --test "$1" ;;
   esac
 }

@@ -8,7 +8,7 @@ set -euo pipefail
 die() { echo "$*" >&2; exit 1; }
 
 # start NAME COMMAND...: runs a daemon, with its output in the log folder.
-start() { "${@:2}" </dev/null >"$STATE/log/$1.log" 2>&1 & }
+start() { "${@:2}" </dev/null >>"$STATE/log/$1.log" 2>&1 & }
 
 kill_daemons() {
   local daemons

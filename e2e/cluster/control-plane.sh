@@ -20,17 +20,21 @@ contexts: [{name: local, context: {cluster: local, user: admin}}]
 END
 )
 
-# start_api_server DATA_DIR FLAG...: returns once it is ready.
-start_api_server() {
-  # etcd asks for no credentials, so it listens only on sockets in the private folder. It wants them named like hosts.
+# start_etcd DATA_DIR. It asks for no credentials, so it listens only on sockets in the private folder. It wants them
+# named like hosts.
+start_etcd() {
   start etcd env -C "$STATE" etcd --data-dir "$1" --unsafe-no-fsync \
     --listen-client-urls unix://etcd:0 --advertise-client-urls unix://etcd:0 --listen-peer-urls unix://peer:0
   await etcd test -S "$STATE/etcd:0"
+}
+
+# start_api_server FLAG...: returns once it is ready, with its process id in $!.
+start_api_server() {
   start kube-apiserver env -C "$STATE" kube-apiserver --etcd-servers=unix://etcd:0 \
     --tls-cert-file=admin.crt --tls-private-key-file=admin.key --client-ca-file=ca.crt \
     --service-account-key-file=service-accounts.key --service-account-signing-key-file=service-accounts.key \
     --service-account-issuer=https://kubernetes.default.svc.cluster.local \
-    --service-cluster-ip-range=10.96.0.0/16 --authorization-mode=RBAC --allow-privileged "${@:2}"
+    --service-cluster-ip-range=10.96.0.0/16 --authorization-mode=RBAC --allow-privileged "$@"
   await "the API server" is_ready_or_dead $!
   [[ -d /proc/$! ]] || die "kube-apiserver ended: $(tail -n 1 "$STATE/log/kube-apiserver.log")"
 }

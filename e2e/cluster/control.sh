@@ -1,5 +1,5 @@
 #!/bin/bash
-# control.sh NODES: PID 1 of the control plane. Starts its daemons, then the nodes.
+# control.sh NODES: PID 1 of the control plane. Starts its daemons, then the nodes, and then obeys $STATE/orders.
 HERE=$(dirname "$0")
 source "$HERE/common.sh"
 source "$HERE/control-plane.sh"
@@ -14,8 +14,15 @@ ip addr add "$CONTROL_ADDRESS/24" dev bridge0
 route_pods "$nodes"
 ip route add "$SERVICES" via "$(address_of 0)" # node0's kube-proxy serves the control plane too
 
-start_api_server /run/etcd --advertise-address="$CONTROL_ADDRESS" --kubelet-preferred-address-types=InternalIP \
-  --kubelet-client-certificate=admin.crt --kubelet-client-key=admin.key --kubelet-certificate-authority=ca.crt
+serve_api() {
+  start_api_server --advertise-address="$CONTROL_ADDRESS" --kubelet-preferred-address-types=InternalIP \
+    --kubelet-client-certificate=admin.crt --kubelet-client-key=admin.key --kubelet-certificate-authority=ca.crt
+  api_server=$!
+}
+
+mkfifo "$STATE/orders"
+start_etcd /run/etcd
+serve_api
 alone=(--kubeconfig="$KUBECONFIG" --leader-elect=false --secure-port=0)
 start kube-controller-manager kube-controller-manager "${alone[@]}" --root-ca-file="$STATE/ca.crt" \
   --service-account-private-key-file="$STATE/service-accounts.key" --flex-volume-plugin-dir=/run/flex
@@ -38,4 +45,11 @@ for ((n = 0; n < nodes; n++)); do
   await "node$n's namespaces" test -s "$STATE/node$n/pid"
   ip link add "node$n" master bridge0 up type veth peer name eth0 netns "$(<"$STATE/node$n/pid")"
 done
-sleep infinity # bash reaps orphans while it waits
+
+# Bash reaps orphans while it waits.
+while read -r order; do
+  case $order in
+    kill-api-server) kill -KILL "$api_server" ;;
+    start-api-server) serve_api ;;
+  esac
+done <>"$STATE/orders"

@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
 
 use crate::checkout::{in_checkout, tools};
 use crate::command::Run;
@@ -64,6 +65,51 @@ impl Cluster {
             }
         }
         self.kube.command("tc", &["-batch", "-"]).run_with(&commands).map(drop)
+    }
+
+    /// Kills the API server, and leaves etcd running.
+    pub fn kill_api_server(&self) -> Result<()> {
+        self.order("kill-api-server")
+    }
+
+    /// Starts a killed API server again. It may not be ready yet.
+    pub fn start_api_server(&self) -> Result<()> {
+        self.order("start-api-server")
+    }
+
+    fn order(&self, order: &str) -> Result<()> {
+        Ok(std::fs::write(self.keeper.site().state().join("orders"), format!("{order}\n"))?)
+    }
+
+    /// Takes a node's port on the bridge down, or up again. The control plane reaches Services through `node0`.
+    pub fn connect(&self, node: &str, is_connected: bool) -> Result<()> {
+        self.kube
+            .command("ip", &["link", "set", node, if is_connected { "up" } else { "down" }])
+            .run()
+            .map(drop)
+    }
+
+    /// Has a node claim so many GPUs.
+    pub fn set_gpus(&self, node: &str, count: u32) -> Result<()> {
+        let gpus = json!({"nvidia.com/gpu": count});
+        let status = json!({"status": {"capacity": gpus, "allocatable": gpus}});
+        self.kube.patch(&["node", node, "--subresource=status"], &status)
+    }
+
+    /// Sends SIGKILL to one of a pod's containers, given its status.
+    pub fn kill_container(&self, node: &str, container: &Value) -> Result<()> {
+        let id = container["containerID"].as_str().and_then(|id| id.strip_prefix("containerd://"));
+        let site = self.keeper.site();
+        (site.command("ctr").arg("--address").arg(site.state().join(node).join("containerd.sock")))
+            .args([
+                "--namespace=k8s.io",
+                "tasks",
+                "kill",
+                "--signal=SIGKILL",
+                id.context("it has not started")?,
+            ])
+            .run()
+            .map(drop)
     }
 
     /// Loads `image` on every node.

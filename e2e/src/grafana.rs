@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use crate::object::items;
+
 /// One query of one panel.
 #[derive(Clone, Debug)]
 pub struct Query {
@@ -47,10 +49,6 @@ pub fn dashboard_queries(dashboard: &Value, choices: &[(&str, &str)]) -> Vec<Que
         }));
     }
     queries
-}
-
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
 }
 
 fn text(value: &Value) -> &str {

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 use anyhow::{Context, Result, ensure};
 use ncclscope_e2e::{Kube, Run, wait_for};
+pub(crate) use ncclscope_e2e::{condition, items};
 use serde_json::{Value, json};
 
 use crate::installation::{Installation, restricted_namespace};
@@ -49,14 +50,6 @@ pub(crate) fn profile(spec: Value) -> Value {
 
 pub(crate) fn is_injected(pod: &Value) -> bool {
     items(&pod["spec"]["initContainers"]).iter().any(|container| container["name"] == "ncclscope-agent")
-}
-
-pub(crate) fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
-pub(crate) fn condition<'a>(status: &'a Value, name: &str) -> &'a Value {
-    items(&status["conditions"]).iter().find(|condition| condition["type"] == name).unwrap_or(&Value::Null)
 }
 
 /// Each gap's reason and example.

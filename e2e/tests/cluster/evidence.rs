@@ -7,8 +7,6 @@ use ncclscope_e2e::scenario::{self, OPERATOR_NAMESPACE};
 use ncclscope_e2e::{Cluster, Kube, Prometheus, Run, dashboard_queries, wait_for};
 use serde_json::{Value, json};
 
-use crate::upkeep::{self, Failover, Removal};
-
 pub(crate) struct Evidence {
     /// Each status that the profile had, after the seconds of the replay at which it was written.
     pub statuses: Vec<(f64, Value)>,
@@ -25,9 +23,9 @@ pub(crate) struct Evidence {
     pub dashboard_answers: Vec<(String, Vec<Value>)>,
     pub pod_of_another_team: Value,
     pub pod_without_a_gpu: Value,
-    pub failover: Failover,
     pub pod_with_the_operator_down: Value,
-    pub removal: Removal,
+    /// Whether view, edit and admin may each list profiles, create one, and write its status.
+    pub rights: Vec<[bool; 3]>,
 }
 
 pub(crate) fn evidence() -> &'static Evidence {
@@ -72,15 +70,17 @@ fn gather() -> Result<Evidence> {
         dashboard,
         pod_of_another_team: run_pod(kube, "another-team", "vision", 1)?,
         pod_without_a_gpu: run_pod(kube, "no-gpu", "llm", 0)?,
-        failover: upkeep::fail_over(&cluster)?,
-        pod_with_the_operator_down: (upkeep::start_survivor(kube).and_then(|()| stop_operator(kube)))
+        pod_with_the_operator_down: stop_operator(kube)
             .and_then(|()| run_pod(kube, "operator-down", "llm", 1))?,
-        removal: upkeep::remove(kube)?,
+        rights: ["view", "edit", "admin"]
+            .into_iter()
+            .map(|role| rights(kube, role))
+            .collect::<Result<_>>()?,
     })
 }
 
 /// Runs a pod that does nothing, and returns it once it has ended.
-pub(crate) fn run_pod(kube: &Kube, name: &str, team: &str, gpus: u32) -> Result<Value> {
+fn run_pod(kube: &Kube, name: &str, team: &str, gpus: u32) -> Result<Value> {
     let resources = json!({"limits": {"nvidia.com/gpu": gpus}});
     let container =
         json!({"name": "main", "image": Cluster::BUSYBOX, "command": ["true"], "resources": resources});
@@ -100,6 +100,14 @@ pub(crate) fn run_pod(kube: &Kube, name: &str, team: &str, gpus: u32) -> Result<
         );
         Ok(pod)
     })
+}
+
+fn rights(kube: &Kube, role: &str) -> Result<[bool; 3]> {
+    let user = format!("--user={role}");
+    kube.kubectl(&["create", "rolebinding", role, &format!("--clusterrole={role}"), &user]).run()?;
+    let can =
+        |action: &str| kube.kubectl(&["auth", "can-i", "--as", role]).args(action.split(' ')).run().is_ok();
+    Ok(["list ncclprofiles", "create ncclprofiles", "update ncclprofiles --subresource=status"].map(can))
 }
 
 fn stop_operator(kube: &Kube) -> Result<()> {

@@ -2,8 +2,8 @@
 
 mod doctor;
 mod evidence;
-mod upkeep;
 
+use ncclscope_e2e::items;
 use ncclscope_e2e::scenario::name_of;
 use serde_json::{Value, json};
 
@@ -13,12 +13,8 @@ use crate::evidence::evidence;
 const SLOWED_AT: f64 = 12.0;
 const RECOVERED_AT: f64 = 22.0;
 
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
 fn condition<'a>(status: &'a Value, name: &str) -> &'a Value {
-    items(&status["conditions"]).iter().find(|it| it["type"] == name).map_or(&Value::Null, |it| &it["status"])
+    &ncclscope_e2e::condition(status, name)["status"]
 }
 
 fn assert_untouched(pod: &Value) {
@@ -133,4 +129,14 @@ fn pods_that_do_not_match_are_untouched() {
 #[test]
 fn pods_still_start_with_the_operator_down() {
     assert_untouched(&evidence().pod_with_the_operator_down);
+}
+
+#[test]
+fn prometheus_scrapes_both_replicas() {
+    assert_eq!(evidence().replicas_scraped.len(), 2);
+}
+
+#[test]
+fn viewers_read_profiles_editors_write_them_and_nobody_forges_a_status() {
+    assert_eq!(evidence().rights, [[true, false, false], [true, true, false], [true, true, false]]);
 }

@@ -4,10 +4,10 @@ use anyhow::Result;
 use ncclscope_e2e::Run;
 use serde_json::{Value, json};
 
-use crate::team::{EMPTY_NODE, Team, is_injected, items, only_gap_is, sleeper};
+use crate::team::{EMPTY_NODE, Team, is_injected, only_gap_is, sleeper};
 
 fn condition<'a>(status: &'a Value, name: &str) -> [&'a Value; 2] {
-    let found = items(&status["conditions"]).iter().find(|it| it["type"] == name).unwrap_or(&Value::Null);
+    let found = ncclscope_e2e::condition(status, name);
     [&found["status"], &found["reason"]]
 }
 

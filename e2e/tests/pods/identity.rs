@@ -1,10 +1,10 @@
 //! Which job a pod belongs to, with the controllers that Kubernetes comes with.
 
 use anyhow::Result;
-use ncclscope_e2e::Run;
+use ncclscope_e2e::{Run, items};
 use serde_json::{Value, json};
 
-use crate::team::{Team, items, sleeper};
+use crate::team::{Team, sleeper};
 
 /// Each job's kind, name, attempt and whether it is over, in order.
 fn runs(status: &Value) -> Vec<String> {

@@ -75,32 +75,6 @@ fn a_profiler_that_a_secret_names_is_the_one_that_the_job_sees() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn an_agent_that_is_killed_comes_back_and_no_container_restarts() -> Result<()> {
-    let team = Team::new("crash", "restricted", json!({}))?;
-    team.pod("p", sleeper(json!({"shareProcessNamespace": true})))?;
-    team.status_when("the agent answers", |status| only_gap_is(status, "NcclNotStarted", 1))?;
-    // The pod has a process namespace of its own. The supervisor's parent is outside it, and so shows as 0.
-    let script = r#"agent() {
-            for pid in $(pidof ncclscope); do
-                read -r _ _ _ parent _ </proc/$pid/stat && [ "$parent" != 0 ] && echo $pid
-            done
-        }
-        for _ in 1 2 3; do
-            killed=$(agent); kill -KILL $killed || exit
-            until next=$(agent); [ "${next:-$killed}" != "$killed" ]; do sleep 0.1; done
-        done
-        until wget -qO /dev/null http://127.0.0.1:61000/metrics; do sleep 0.1; done"#;
-    team.kubectl(&["exec", "p", "--container=main", "--", "timeout", "60", "sh", "-c", script]).run()?;
-    let log = team.kubectl(&["logs", "p", "--container=ncclscope-agent"]).run()?;
-    assert_eq!(log.matches("the agent ended").count(), 3, "{log}");
-    let is_ready = |pod: &Value| pod["status"]["initContainerStatuses"][1]["ready"] == true;
-    let pod = team.when("pod/p", "the sidecar is ready", is_ready)?;
-    assert_eq!(pod["status"]["initContainerStatuses"][1]["restartCount"], 0, "{pod:#}");
-    assert!(runs_undisturbed(&pod), "{pod:#}");
-    Ok(())
-}
-
 /// This cluster enforces no NetworkPolicy, so the pod drops the operator's packets itself.
 #[test]
 fn a_pod_whose_network_drops_our_connections_is_named_for_it() -> Result<()> {

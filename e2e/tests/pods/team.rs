@@ -4,7 +4,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
-use ncclscope_e2e::{Cluster, Image, Run, built, scenario, wait_for};
+use ncclscope_e2e::{Cluster, Image, Run, built, items, scenario, wait_for};
 use ncclscope_replay::Recording;
 use serde_json::{Value, json};
 
@@ -22,9 +22,7 @@ fn start() -> Result<Cluster> {
     let cluster = Cluster::start(2)?;
     let kube = cluster.kube();
     kube.kubectl(&["taint", "node", EMPTY_NODE, "reserved:NoSchedule"]).run()?;
-    let gpus = json!({"nvidia.com/gpu": 64});
-    let patch = json!({"status": {"capacity": gpus, "allocatable": gpus}}).to_string();
-    kube.kubectl(&["patch", "node/node0", "--subresource=status", "--patch", &patch]).run()?;
+    cluster.set_gpus("node0", 64)?;
 
     cluster.load(&scenario::product_image()?)?;
     let trainer = Image::running(TRAINER, built("replay")?);
@@ -57,10 +55,6 @@ pub(crate) fn spec(image: &str, command: &[&str], more: Value) -> Value {
 
 pub(crate) fn sleeper(more: Value) -> Value {
     spec(Cluster::BUSYBOX, &["sleep", "inf"], more)
-}
-
-pub(crate) fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
 }
 
 pub(crate) fn is_injected(pod: &Value) -> bool {

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 use ncclscope_e2e::scenario::{self, name_of};
-use ncclscope_e2e::{Cluster, Kube, Prometheus, Watch};
+use ncclscope_e2e::{Cluster, Kube, Prometheus, Watch, items};
 use serde_json::Value;
 
 use crate::narrator::Narrator;
@@ -65,7 +65,7 @@ fn show_injection(narrator: &Narrator, pod: &Value) {
         narrator.say(&format!("  {role:15}{}", text(&container["name"])));
     }
     for variable in
-        items(&pod["spec"]["containers"][0]["env"]).filter(|it| text(&it["name"]).starts_with("NCCL_"))
+        items(&pod["spec"]["containers"][0]["env"]).iter().filter(|it| text(&it["name"]).starts_with("NCCL_"))
     {
         narrator.say(&format!("  {:15}{}={}", "variable", text(&variable["name"]), text(&variable["value"])));
     }
@@ -75,7 +75,7 @@ fn show_dashboard(narrator: &Narrator, kube: &Kube) -> Result<()> {
     let dashboard = scenario::dashboard(kube)?;
     narrator.kubectl(kube, &["get", "configmaps", "--selector", "grafana_dashboard=1"])?;
     narrator.say(&format!("Grafana's sidecar would load it as {}, with these panels:", dashboard["title"]));
-    for panel in items(&dashboard["panels"]).filter(|panel| panel["type"] != "row") {
+    for panel in items(&dashboard["panels"]).iter().filter(|panel| panel["type"] != "row") {
         narrator.say(&format!("  {}", text(&panel["title"])));
     }
     Ok(())
@@ -99,10 +99,6 @@ fn follow_the_link(narrator: &Narrator, kube: &Kube, statuses: &Watch, start: Sy
     ensure!(changes > 0, "the status never named a slow link");
     ensure!(shown.is_null(), "the slow link never cleared");
     Ok(())
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 fn text(value: &Value) -> &str {

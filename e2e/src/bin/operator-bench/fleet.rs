@@ -1,19 +1,16 @@
 //! Teams, their profiles and their pods, made through the real API server and webhook.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::Ipv4Addr;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::config::Kubeconfig;
 use kube::{Api, Client};
-use ncclscope_e2e::{Kube, Run};
-use ncclscope_model::proof::KEY_VARIABLE;
+use ncclscope_e2e::{Kube, Run, StandIn};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
-
-use crate::agents::Agent;
 
 pub(crate) const PODS_PER_JOB: u32 = 10;
 const AT_ONCE: usize = 8;
@@ -52,21 +49,12 @@ impl Fleet {
             let (api, pod) = self.create(number, "train", 8).await?;
             let [.., high, low] = number.to_be_bytes();
             let ip = Ipv4Addr::new(127, 1 + (std::process::id() % 100) as u8, high, low);
-            let port = pod["metadata"]["annotations"]["ncclscope.dev/agent-port"].as_str();
-            let containers = pod["spec"]["initContainers"].as_array().into_iter().flatten();
-            let mut variables = containers.filter_map(|container| container["env"].as_array()).flatten();
-            let key = variables.find(|it| it["name"] == KEY_VARIABLE).and_then(|it| it["value"].as_str());
-            let (port, key) = port.zip(key).context("a pod was not injected")?;
-            let agent = Agent {
-                address: (ip, port.parse()?).into(),
-                operator_key: key.into(),
-                rank: number % PODS_PER_JOB,
-            };
+            let agent = StandIn::of(&pod, ip.into(), number % PODS_PER_JOB, PODS_PER_JOB)?;
             Ok((api, pod["metadata"]["name"].as_str().unwrap_or_default().to_owned(), agent))
         })?;
-        let start = async |(api, name, agent): (Api<Pod>, String, Agent)| {
-            let status = Patch::Merge(running(agent.address.ip()));
-            tokio::spawn(async {
+        let start = async |(api, name, agent): (Api<Pod>, String, StandIn)| {
+            let status = Patch::Merge(agent.running());
+            tokio::spawn(async move {
                 agent.serve().await.map_err(|error| eprintln!("an agent failed: {error}"))
             });
             Ok(api.patch_status(&name, &PatchParams::default(), &status).await.map(drop)?)
@@ -128,21 +116,4 @@ fn pod(number: u32, prefix: &str, gpus: u32) -> Value {
             "volumes": volumes.map(|name| json!({"name": name, "emptyDir": {}})),
         },
     })
-}
-
-/// What a kubelet would say.
-fn running(ip: IpAddr) -> Value {
-    let container = |name: &str, state: Value| json!({"name": name, "image": "image", "imageID": "id", "ready": true, "restartCount": 0, "state": state});
-    let conditions = ["PodScheduled", "Initialized", "ContainersReady", "Ready"];
-    json!({"status": {
-        "phase": "Running",
-        "podIP": ip,
-        "podIPs": [{"ip": ip}],
-        "conditions": conditions.map(|name| json!({"type": name, "status": "True"})),
-        "containerStatuses": [container("trainer", json!({"running": {}}))],
-        "initContainerStatuses": [
-            container("ncclscope-install", json!({"terminated": {"exitCode": 0}})),
-            container("ncclscope-agent", json!({"running": {}})),
-        ],
-    }})
 }

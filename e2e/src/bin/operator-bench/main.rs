@@ -1,6 +1,5 @@
 //! Measures what the operator takes, on a real API server. It needs no root.
 
-mod agents;
 mod fleet;
 
 use std::num::NonZeroU32;
