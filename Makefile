@@ -6,7 +6,7 @@ TIERS := pure api browser cluster
 # files PATTERN: the checkout's own files of one kind.
 files = $$(find * -path target -prune -o -name '$(1)' -print)
 
-.PHONY: build plugin image package check-package bench bench-operator bench-webhook debug demo test lint
+.PHONY: build plugin image package check-package bench bench-operator bench-webhook debug demo campaign test lint
 
 build: plugin
 	packaging/binary.sh dist/libnccl-profiler-scope.so dist/ncclscope
@@ -28,6 +28,9 @@ debug:
 
 demo: debug
 	@$(TARGET_DIR)/debug/demo
+
+campaign: debug
+	@$(TARGET_DIR)/debug/campaign $(FAULTS)
 
 test: debug
 	@e2e/test.sh $(TIERS)
