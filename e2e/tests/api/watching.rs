@@ -48,6 +48,11 @@ fn a_finding_reaches_a_tenants_terminal_and_the_metrics_and_agents_push_as_the_p
     ];
     tenant.kubectl(&role).run()?;
     wait_for("the role to count", || once(&["watch"]))?;
+    let mut behind_a_proxy = as_reader(Command::new(&kubectl), &["--once"]);
+    behind_a_proxy
+        .env("HTTPS_PROXY", format!("http://{}", collector.local_addr()?))
+        .env("NO_PROXY", "127.0.0.1")
+        .run()?;
     assert!(once(&["-A"]).unwrap_err().to_string().contains("in all namespaces: choose a namespace with -n"));
 
     let printed = folder.path().join("printed");
