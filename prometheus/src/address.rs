@@ -82,4 +82,16 @@ mod tests {
             assert!(typed.parse::<Address>().unwrap_err().ends_with("http://prometheus:9090"), "{typed}");
         }
     }
+
+    proptest::proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn no_address_or_refusal_shows_the_password(
+            typed in r"( |http://|HTTPS://|ftp://)?me:s3cret@(host|\[::1\]|é|\[|)(:9090|:x)?(/graph|/api/v1|/|[?#%\\ \n]|[a-z]){0,6}",
+        ) {
+            let shown = typed.parse::<Address>().map_or_else(|refusal| refusal, |it| it.to_string());
+            proptest::prop_assert!(!shown.contains("s3cret") && !shown.contains(char::is_control), "{shown}");
+        }
+    }
 }

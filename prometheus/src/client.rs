@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use reqwest::header::{AUTHORIZATION, HeaderMap, LOCATION};
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue, LOCATION};
 use reqwest::redirect::Policy;
 use tokio_rustls::rustls::crypto::ring;
 
@@ -15,12 +15,16 @@ const MOST_REPLY_MIB: usize = 32;
 const LONGEST_GET: usize = 2000;
 /// Thanos and VictoriaMetrics would else answer from those of their stores that are up. Others ignore these.
 const WHOLE_ANSWERS: [(&str, &str); 2] = [("partial_response", "false"), ("deny_partial_response", "1")];
+/// VictoriaMetrics would else move a long range's times to multiples of its step, for its cache.
+const EXACT_TIMES: (&str, &str) = ("nocache", "1");
 
 /// A connection to a server that speaks Prometheus's query API. It needs a tokio runtime.
 #[derive(Clone)]
 pub struct Client {
     api: prometheus_http_query::Client,
     access: Access,
+    /// A pipe, as in `<(oc whoami -t)`, can be read only once.
+    piped_token: Option<HeaderValue>,
     patience: Duration,
 }
 
@@ -52,7 +56,9 @@ impl Client {
         })?;
         let api = prometheus_http_query::Client::from(http, address.0.as_str())
             .map_err(|error| Error::Setting(error.to_string()))?;
-        Ok(Self { api, access: access.clone(), patience })
+        let is_piped = access.token_file.iter().flat_map(std::fs::metadata).any(|file| !file.is_file());
+        let piped_token = if is_piped { access.authorization()? } else { None };
+        Ok(Self { api, access: access.clone(), piped_token, patience })
     }
 
     /// The value of `query` at a time, or now by the server's clock.
@@ -64,7 +70,7 @@ impl Client {
         if let Some(at) = at {
             request = request.at(at.as_second());
         }
-        if let Some(token) = self.access.authorization()? {
+        if let Some(token) = self.token()? {
             request = request.header(AUTHORIZATION, token);
         }
         self.read(if query.len() > LONGEST_GET { request.post_raw().await } else { request.get_raw().await })
@@ -80,14 +86,18 @@ impl Client {
         step: Duration,
     ) -> Result<Vec<Series>, Error> {
         let mut request = self.api.query_range(query, start.as_second(), end.as_second(), step.as_secs_f64());
-        for (name, value) in WHOLE_ANSWERS {
+        for (name, value) in WHOLE_ANSWERS.into_iter().chain([EXACT_TIMES]) {
             request = request.query(name, value);
         }
-        if let Some(token) = self.access.authorization()? {
+        if let Some(token) = self.token()? {
             request = request.header(AUTHORIZATION, token);
         }
         self.read(if query.len() > LONGEST_GET { request.post_raw().await } else { request.get_raw().await })
             .await
+    }
+
+    fn token(&self) -> Result<Option<HeaderValue>, Error> {
+        if self.piped_token.is_some() { Ok(self.piped_token.clone()) } else { self.access.authorization() }
     }
 
     async fn read(

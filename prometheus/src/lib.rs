@@ -15,3 +15,9 @@ pub use client::Client;
 pub use error::Error;
 pub use promql::{any_of, of_cluster, quote};
 pub use reply::Series;
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

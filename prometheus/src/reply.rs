@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use prometheus_http_query::response::{Data, PromqlResult, Sample};
+use prometheus_http_query::response::{InstantVector, RangeVector, Sample};
 use reqwest::StatusCode;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use crate::error::{Error, excerpt};
 
@@ -34,12 +35,29 @@ impl Series {
     }
 }
 
-/// prometheus-http-query's own envelope is private, and fails on VictoriaMetrics's kinds of error.
+/// prometheus-http-query's own envelope is private, holds a whole answer in memory several times over, and fails on
+/// VictoriaMetrics's kinds of error.
 #[derive(Deserialize)]
-#[serde(tag = "status", rename_all = "lowercase")]
-enum Reply {
-    Success { data: PromqlResult },
-    Error { error: String },
+struct Reply<'a> {
+    status: Outcome,
+    #[serde(borrow)]
+    data: Option<Data<'a>>,
+    error: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Outcome {
+    Success,
+    Error,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Data<'a> {
+    result_type: String,
+    #[serde(borrow)]
+    result: Option<&'a RawValue>,
 }
 
 pub(crate) fn read(status: StatusCode, body: &[u8]) -> Result<Vec<Series>, Error> {
@@ -52,8 +70,10 @@ pub(crate) fn read(status: StatusCode, body: &[u8]) -> Result<Vec<Series>, Error
     match (status.as_u16(), serde_json::from_slice(body)) {
         (401 | 403 | 407, _) => Err(Error::Refused(said())),
         (404 | 405, _) => Err(Error::WrongPath(status.to_string())),
-        (_, Ok(Reply::Success { data })) => Ok(series(data.into_inner().0)),
-        (_, Ok(Reply::Error { error })) => Err(Error::Failed(excerpt(&error))),
+        (_, Ok(Reply { status: Outcome::Success, data: Some(data), .. })) => {
+            data.series().ok_or_else(|| Error::NotPrometheus(said()))
+        }
+        (_, Ok(Reply { error: Some(error), .. })) => Err(Error::Failed(excerpt(&error))),
         // VictoriaMetrics answers 400 where others answer 404.
         (400, _) if start.contains("unsupported path") => Err(Error::WrongPath(status.to_string())),
         (200..300, _) => Err(Error::NotPrometheus(said())),
@@ -61,14 +81,69 @@ pub(crate) fn read(status: StatusCode, body: &[u8]) -> Result<Vec<Series>, Error
     }
 }
 
-fn series(data: Data) -> Vec<Series> {
-    match data {
-        Data::Scalar(sample) => vec![Series::new([], &[sample])],
-        Data::Vector(all) => (all.into_iter().map(|one| one.into_inner()))
-            .map(|(labels, sample)| Series::new(labels, &[sample]))
-            .collect(),
-        Data::Matrix(all) => (all.into_iter().map(|one| one.into_inner()))
-            .map(|(labels, samples)| Series::new(labels, &samples))
-            .collect(),
+impl Data<'_> {
+    fn series(&self) -> Option<Vec<Series>> {
+        // Some servers write an empty list as `null`.
+        let Some(result) = self.result.map(RawValue::get) else { return Some(Vec::new()) };
+        Some(match &*self.result_type {
+            "scalar" => vec![Series::new([], &[serde_json::from_str(result).ok()?])],
+            "vector" => (serde_json::from_str::<Vec<_>>(result).ok()?.into_iter())
+                .map(InstantVector::into_inner)
+                .map(|(labels, sample)| Series::new(labels, &[sample]))
+                .collect(),
+            _ => (serde_json::from_str::<Vec<_>>(result).ok()?.into_iter())
+                .map(RangeVector::into_inner)
+                .map(|(labels, samples)| Series::new(labels, &samples))
+                .collect(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const MATRIX: &str = r#"{"status":"success","data":{"resultType":"matrix","result":[{"metric":{"a":"b"},"values":[[1,"2"],[3,"NaN"]]}]}}"#;
+
+    #[test]
+    fn each_servers_way_to_say_nothing_is_an_empty_answer() {
+        for data in [
+            r#"{"resultType":"vector","result":[],"stats":{"of":"another shape"},"analysis":{}}"#,
+            r#"{"resultType":"matrix","result":null}"#,
+            r#"{"resultType":"","result":[]}"#,
+        ] {
+            let body = format!(r#"{{"status":"success","isPartial":false,"data":{data},"infos":["a"]}}"#);
+            assert_eq!(read(StatusCode::OK, body.as_bytes()).unwrap(), [], "{data}");
+        }
+    }
+
+    #[test]
+    fn deep_nesting_is_refused() {
+        let body = MATRIX.replace(r#"[1,"2"]"#, &("[".repeat(100_000) + &"]".repeat(100_000)));
+        assert!(matches!(read(StatusCode::OK, body.as_bytes()), Err(Error::NotPrometheus(_))));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn an_answer_that_is_cut_short_is_never_taken_for_a_whole_one(length in 0..MATRIX.len()) {
+            prop_assert!(read(StatusCode::OK, &MATRIX.as_bytes()[..length]).is_err());
+        }
+
+        #[test]
+        fn a_damaged_answer_gives_its_series_or_a_short_plain_error(
+            status in 200..600_u16,
+            at in 0..MATRIX.len(),
+            noise in prop::collection::vec(any::<u8>(), 0..400),
+        ) {
+            let body = [&MATRIX.as_bytes()[..at], &noise, &MATRIX.as_bytes()[at..]].concat();
+            match read(StatusCode::from_u16(status).unwrap(), &body).map_err(|error| error.to_string()) {
+                Ok(series) => prop_assert!(series.len() <= 1),
+                Err(words) => prop_assert!(words.chars().count() < 450 && !words.contains(char::is_control)),
+            }
+        }
     }
 }

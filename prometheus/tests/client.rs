@@ -1,6 +1,7 @@
 //! The client against servers that answer as real ones do, well or badly.
 
 use std::fs;
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -67,6 +68,20 @@ async fn the_tenant_and_the_latest_token_are_sent_however_the_file_was_saved() {
     }
     fs::write(&file, "\n").unwrap();
     assert!(client.instant("up", None).await.unwrap_err().to_string().contains("must hold one token"));
+}
+
+#[tokio::test]
+async fn a_token_from_a_pipe_serves_every_query() {
+    let (address, mut requests) = serve("200 OK", VECTOR, None).await;
+    let (pipe, mut shell) = std::io::pipe().unwrap();
+    std::io::Write::write_all(&mut shell, b"piped\n").unwrap();
+    drop(shell);
+    let token_file = Some(format!("/dev/fd/{}", pipe.as_raw_fd()).into());
+    let client = client(&address, &Access { token_file, ..Access::default() });
+    for _ in 0..2 {
+        client.instant("up", None).await.unwrap();
+        assert!(requests.recv().await.unwrap().contains("authorization: Bearer piped\r\n"));
+    }
 }
 
 #[tokio::test]
