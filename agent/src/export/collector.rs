@@ -1,5 +1,7 @@
 //! Where to push and how, by OpenTelemetry's standard variables.
 
+use std::fs::File;
+use std::io::Read;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -10,6 +12,7 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 const PATH: &str = "/v1/metrics";
 /// The certificates themselves, for a pod, whose agent has no files to be pointed at.
 const AUTHORITIES_VARIABLE: &str = "NCCLSCOPE_OTLP_AUTHORITIES";
+const MOST_PEM_BYTES: u64 = 1 << 20;
 
 /// An OTLP/HTTP collector.
 pub struct Collector {
@@ -56,7 +59,7 @@ impl Collector {
 
         let file = |name| {
             let read = |(name, path): (String, String)| {
-                std::fs::read(&path).with_context(|| format!("{name}: cannot read {path}"))
+                read_pem(&path).with_context(|| format!("{name}: cannot read {path}"))
             };
             setting(name).map(read).transpose()
         };
@@ -80,7 +83,7 @@ impl Collector {
             timeout: Duration::from_millis(
                 timeout.transpose()?.filter(|&millis| millis > 0).unwrap_or(10_000),
             ),
-            authorities: file("CERTIFICATE")?.or(variable(AUTHORITIES_VARIABLE).map(String::into_bytes)),
+            authorities: file("CERTIFICATE")?.or(variable(AUTHORITIES_VARIABLE).map(|pem| ascii(pem.into()))),
             identity,
             resource,
         }))
@@ -90,6 +93,19 @@ impl Collector {
     pub fn address(&self) -> String {
         format!("{}{}", self.url.origin().ascii_serialization(), self.url.path())
     }
+}
+
+fn read_pem(path: &str) -> Result<Vec<u8>> {
+    let mut pem = Vec::new();
+    let length = File::open(path)?.take(MOST_PEM_BYTES).read_to_end(&mut pem)?;
+    ensure!((length as u64) < MOST_PEM_BYTES, "it has 1 MiB or more, and so is no certificate or key");
+    Ok(ascii(pem))
+}
+
+/// PEM is ASCII, so the rest is an editor's: a BOM, or UTF-16's zeros.
+fn ascii(mut pem: Vec<u8>) -> Vec<u8> {
+    pem.retain(|byte| (1..128).contains(byte));
+    pem
 }
 
 fn url(text: &str) -> Result<Url> {
@@ -129,6 +145,9 @@ fn headers(text: &str) -> Result<HeaderMap> {
 
 #[cfg(test)]
 mod tests {
+    use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+    use proptest::prelude::*;
+
     use super::*;
 
     /// Names that start with `_` stand for `OTEL_EXPORTER_OTLP_` and the rest.
@@ -171,9 +190,42 @@ mod tests {
             ("_PROTOCOL", "grpc", "we push only over HTTP"),
             ("_METRICS_ENDPOINT", "grpc://s3cret@c", "only over HTTP or HTTPS"),
             ("_CERTIFICATE", "/no/such/file", "cannot read /no/such/file"),
+            ("_CERTIFICATE", "/dev/zero", "it has 1 MiB or more"),
         ] {
             let error = format!("{:#}", find(None, &[("_ENDPOINT", "c"), (name, value)]).err().unwrap());
             assert!(error.contains(words) && !error.contains("s3cret"), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_certificate_is_the_same_however_it_was_saved() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for saved in [&b"\xef\xbb\xbfok"[..], b"\xff\xfeo\0k\0"] {
+            std::fs::write(&file, saved).unwrap();
+            let collector = find(Some("c"), &[("_CERTIFICATE", file.path().to_str().unwrap())]);
+            assert_eq!(collector.unwrap().unwrap().authorities.unwrap(), b"ok");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::export::seeded())]
+
+        #[test]
+        fn encoded_pairs_come_back_whatever_they_hold(given in prop::collection::vec((".+", ".*"), 0..4)) {
+            let encode = |text| utf8_percent_encode(text, NON_ALPHANUMERIC);
+            let text = given.iter().map(|(key, value)| format!(" {} = {},", encode(key), encode(value)));
+            prop_assert_eq!(&pairs(&text.collect::<String>()).unwrap(), &given);
+        }
+
+        #[test]
+        fn any_value_gives_a_collector_or_an_error_that_names_its_variable_and_no_secret(
+            name in "_(METRICS_)?(ENDPOINT|HEADERS|TIMEOUT|COMPRESSION|PROTOCOL)",
+            value in r"(https?://|a=|me:)?s3cret[-=,%:/@\[\]0-9 \né]{0,8}",
+        ) {
+            if let Err(error) = find(None, &[(&name, &value), ("_ENDPOINT", "c")]) {
+                let words = format!("{error:#}");
+                prop_assert!(words.contains(&name) && !words.contains("s3cret"), "{words}");
+            }
         }
     }
 }

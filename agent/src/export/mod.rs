@@ -6,6 +6,7 @@
 mod collector;
 mod listen;
 mod otlp;
+mod retry;
 mod textfile;
 
 use std::net::{SocketAddr, TcpListener};
@@ -17,10 +18,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use ncclscope_metrics::{Labels, Metric, Page};
 use tokio::sync::watch;
+use tokio::time::timeout;
 use tracing::{info, warn};
 
 pub use self::collector::Collector;
 use self::otlp::Pusher;
+use self::retry::Failure;
 use self::textfile::Textfile;
 
 const FAILURES: Metric = Metric::counter("ncclscope_export_failures_total", "Writes and pushes that failed");
@@ -52,7 +55,7 @@ impl Exporter {
     /// Keeps a file in this folder for node_exporter.
     pub fn write_to(&mut self, folder: &Path) -> Result<()> {
         let file = Textfile::new(folder, &self.labels)?;
-        self.deliver("textfile", async move |page| file.write(page))
+        self.deliver("textfile", async move |page| Ok(file.write(page)?))
     }
 
     /// Pushes over OTLP.
@@ -79,23 +82,12 @@ impl Exporter {
     fn deliver(
         &mut self,
         name: &'static str,
-        deliver: impl AsyncFn(&Page) -> Result<()> + Send + 'static,
+        deliver: impl AsyncFn(&Page) -> Result<(), Failure> + Send + 'static,
     ) -> Result<()> {
-        let ((pages, mut latest), count) =
-            (watch::channel(Arc::<Page>::default()), Arc::<AtomicU64>::default());
+        let ((pages, latest), count) = (watch::channel(Arc::default()), Arc::<AtomicU64>::default());
         let (failures, delivering) = (Some((name, count.clone())), self.delivering.0.clone());
         on_a_thread(name, async move || {
-            let mut was_failing = false;
-            while latest.changed().await.is_ok() {
-                let page = latest.borrow_and_update().clone();
-                let outcome = deliver(&page).await;
-                count.fetch_add(outcome.is_err().into(), Relaxed);
-                match (std::mem::replace(&mut was_failing, outcome.is_err()), outcome) {
-                    (false, Err(error)) => warn!("{error:#}. The job is not affected, and we keep trying"),
-                    (true, Ok(())) => info!("the {name} output works again"),
-                    _ => {}
-                }
-            }
+            keep_delivering(name, latest, deliver, &count).await;
             drop(delivering);
         })?;
         self.outputs.push(Output { pages, every: self.interval, due_at: Instant::now(), failures });
@@ -135,6 +127,35 @@ impl Exporter {
     }
 }
 
+/// Ends once the last page has had its one try.
+async fn keep_delivering(
+    name: &str,
+    mut latest: watch::Receiver<Arc<Page>>,
+    deliver: impl AsyncFn(&Page) -> Result<(), Failure>,
+    failures: &AtomicU64,
+) {
+    let (mut ending, mut failures_in_a_row) = (latest.clone(), 0);
+    while latest.changed().await.is_ok() {
+        let page = latest.borrow_and_update().clone();
+        let Err(Failure { error, retry }) = deliver(&page).await else {
+            if std::mem::take(&mut failures_in_a_row) > 0 {
+                info!("the {name} output works again");
+            }
+            continue;
+        };
+        if failures_in_a_row == 0 {
+            warn!("{error:#}. The job is not affected, and we keep trying");
+        }
+        failures.fetch_add(1, Relaxed);
+        if let Some(pause) = retry.pause(failures_in_a_row)
+            && timeout(pause, ending.wait_for(|_| false)).await.is_err()
+        {
+            latest.mark_changed();
+        }
+        failures_in_a_row = failures_in_a_row.saturating_add(1);
+    }
+}
+
 fn on_a_thread(name: &str, work: impl AsyncFnOnce() + Send + 'static) -> Result<()> {
     // A resolver that hangs would otherwise get another thread for each push.
     let runtime =
@@ -147,8 +168,31 @@ fn on_a_thread(name: &str, work: impl AsyncFnOnce() + Send + 'static) -> Result<
 }
 
 #[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}
+
+#[cfg(test)]
 mod tests {
+    use super::retry::Retry;
     use super::*;
+
+    #[test]
+    fn a_page_that_met_a_busy_collector_is_sent_again_and_the_last_one_waits_for_no_pause() {
+        let mut exporter = Exporter::new(Labels::default(), Duration::from_secs(300));
+        let ((tried, tries), count) = (mpsc::channel(), AtomicU64::new(0));
+        let busy = async move |page: &Page| {
+            tried.send(page.to_string()).unwrap();
+            let retry = Retry::After(Duration::from_secs(300 * count.fetch_add(1, Relaxed)));
+            Err(Failure { error: anyhow::anyhow!("it is busy"), retry })
+        };
+        exporter.deliver("busy", busy).unwrap();
+        exporter.offer(|_| Page::default());
+        assert_eq!(tries.recv().unwrap(), tries.recv().unwrap());
+        exporter.finish(Duration::from_secs(60), |_| Page::default());
+        assert_eq!(tries.try_iter().count(), 1);
+    }
 
     #[test]
     fn an_output_that_hangs_holds_one_page_and_nothing_else_up() {

@@ -6,9 +6,10 @@ use std::io::Write;
 use std::net::IpAddr;
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow};
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use jiff::Timestamp;
 use ncclscope_metrics::{Kind, Labels, Metric, Page, Value};
 use opentelemetry_proto::tonic::collector::metrics::v1::{
     ExportMetricsServiceRequest, ExportMetricsServiceResponse,
@@ -17,13 +18,15 @@ use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, Key
 use opentelemetry_proto::tonic::metrics::v1 as otlp;
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use prost::Message;
-use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, RETRY_AFTER};
 use reqwest::redirect::Policy;
 use reqwest::{Certificate, Client, Identity};
 
 use super::Collector;
+use super::retry::{Failure, Retry};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+const GRPC_PORT: u16 = 4317;
 
 pub(super) struct Pusher {
     collector: Collector,
@@ -45,12 +48,15 @@ impl Pusher {
         Ok(Self { client: client(&collector)?, collector, resource, began_at: unix_nanos() })
     }
 
-    pub(super) async fn push(&self, page: &Page) -> Result<()> {
-        self.post(page).await.with_context(|| format!("cannot push metrics to {}", self.collector.address()))
+    pub(super) async fn push(&self, page: &Page) -> Result<(), Failure> {
+        let hint = if self.collector.url.port() == Some(GRPC_PORT) { " (gRPC's port: try 4318)" } else { "" };
+        self.post(page).await.map_err(|Failure { error, retry }| {
+            let error = error.context(format!("cannot push metrics to {}{hint}", self.collector.address()));
+            Failure { error, retry }
+        })
     }
 
-    /// In a pod a tenant chooses the address, so nothing of the answer but numbers goes into the log.
-    async fn post(&self, page: &Page) -> Result<()> {
+    async fn post(&self, page: &Page) -> Result<(), Failure> {
         let mut body = self.request(page).encode_to_vec();
         let mut request =
             self.client.post(self.collector.url.clone()).header(CONTENT_TYPE, "application/x-protobuf");
@@ -59,24 +65,12 @@ impl Pusher {
             gzip.write_all(&body)?;
             (body, request) = (gzip.finish()?, request.header(CONTENT_ENCODING, "gzip"));
         }
-        let mut response = request.body(body).send().await.map_err(reqwest::Error::without_url)?;
-        match response.status().as_u16() {
-            200..300 => {}
-            status @ (401 | 403) => bail!("it answered {status}: check the credentials in the headers"),
-            status @ (300..=399 | 404 | 405) => bail!("it answered {status}: check the address's path"),
-            status => bail!("it answered {status}"),
-        }
+        let unheard =
+            |error: reqwest::Error| Failure { error: error.without_url().into(), retry: Retry::SOON };
+        let mut response = request.body(body).send().await.map_err(unheard)?;
         // A real answer is a few bytes, so the first piece is all that is read.
-        let answer = response
-            .chunk()
-            .await
-            .ok()
-            .flatten()
-            .and_then(|it| ExportMetricsServiceResponse::decode(it).ok());
-        let rejected =
-            answer.and_then(|answer| answer.partial_success).map_or(0, |it| it.rejected_data_points);
-        ensure!(rejected == 0, "it rejected {rejected} data points");
-        Ok(())
+        let start = response.chunk().await.ok().flatten().unwrap_or_default();
+        judge(response.status().as_u16(), response.headers(), &start)
     }
 
     fn request(&self, page: &Page) -> ExportMetricsServiceRequest {
@@ -103,6 +97,30 @@ impl Pusher {
     }
 }
 
+/// In a pod a tenant chooses the address, so nothing of the answer but numbers goes into the log.
+fn judge(status: u16, headers: &HeaderMap, body: &[u8]) -> Result<(), Failure> {
+    let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let advice = match status {
+        200..300 if header(CONTENT_TYPE).starts_with("text/html") => " with a web page: check the address",
+        200..300 => {
+            let part = ExportMetricsServiceResponse::decode(body).ok().and_then(|it| it.partial_success);
+            return match part.map_or(0, |part| part.rejected_data_points) {
+                0 => Ok(()),
+                rejected => Err(anyhow!("it rejected {rejected} data points: its log says why").into()),
+            };
+        }
+        429 | 502..=504 => {
+            let retry = Retry::as_asked(header(RETRY_AFTER), Timestamp::now());
+            return Err(Failure { error: anyhow!("it answered {status}: it is busy or down"), retry });
+        }
+        401 | 403 => ": check the credentials in the headers",
+        300..=399 | 404 | 405 => ": check the address's path",
+        413 => ": raise its limit on a request's size, or export fewer profilers' metrics",
+        _ => ": its log says why",
+    };
+    Err(anyhow!("it answered {status}{advice}").into())
+}
+
 fn client(collector: &Collector) -> Result<Client> {
     // It fails only if a provider is there already.
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is what kube uses too")]
@@ -121,21 +139,17 @@ fn client(collector: &Collector) -> Result<Client> {
         return Ok(client.tls_certs_only([]).build()?);
     }
     if let Some(pem) = &collector.authorities {
-        let authorities = Certificate::from_pem_bundle(without_bom(pem)).ok().filter(|it| !it.is_empty());
+        let authorities = Certificate::from_pem_bundle(pem).ok().filter(|it| !it.is_empty());
         client =
             client.tls_certs_only(authorities.context("the collector's CA holds no certificate in PEM")?);
     }
     if let Some(pem) = &collector.identity {
-        let identity = Identity::from_pem(without_bom(pem));
+        let identity = Identity::from_pem(pem);
         client = client.identity(identity.context("the client's certificate and key must be in PEM")?);
     }
     client.build().context(
         "cannot set up HTTPS to the collector: give its CA in OTEL_EXPORTER_OTLP_CERTIFICATE, or in a profile's otlp.caBundle",
     )
-}
-
-fn without_bom(text: &[u8]) -> &[u8] {
-    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }
 
 fn convert<'a>(
@@ -195,4 +209,36 @@ fn attributes<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Vec<Ke
 
 fn unix_nanos() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsPartialSuccess;
+
+    use super::*;
+
+    #[test]
+    fn only_a_busy_collector_is_asked_again_and_only_a_collectors_yes_is_success() {
+        let gist = |status, (name, value), rejected_data_points| {
+            let part = ExportMetricsPartialSuccess { rejected_data_points, error_message: "\x1b[2J".into() };
+            let body = ExportMetricsServiceResponse { partial_success: Some(part) }.encode_to_vec();
+            let headers = HeaderMap::from_iter([(name, str::parse(value).unwrap())]);
+            judge(status, &headers, &body).err().map(|it| (it.error.to_string(), it.retry))
+        };
+        let (later, next) = (Retry::After(Duration::from_secs(7)), Retry::WithTheNextPage);
+        assert_eq!(gist(200, (CONTENT_TYPE, "application/x-protobuf"), 0), None);
+        for (status, header, words, retry) in [
+            (200, (CONTENT_TYPE, "application/x-protobuf"), "it rejected 3 data points", next),
+            (200, (CONTENT_TYPE, "text/html; charset=utf-8"), "it answered 200 with a web page", next),
+            (429, (RETRY_AFTER, "7"), "it answered 429", later),
+            (502, (CONTENT_TYPE, "text/html"), "it answered 502", Retry::SOON),
+            (500, (RETRY_AFTER, "7"), "it answered 500", next),
+            (400, (RETRY_AFTER, "7"), "it answered 400", next),
+        ] {
+            let (said, when) = gist(status, header, 3).unwrap();
+            assert!(said.starts_with(words) && when == retry, "{said}, {when:?}");
+        }
+    }
 }
