@@ -97,7 +97,8 @@ impl Plan {
         let interval = interval.or(mosaic.is_set_up.then_some(Duration::from_secs(5)));
 
         let (slurm_job, pod) = (variable("SLURM_JOB_ID"), variable("NCCLSCOPE_POD_NAME"));
-        let name = given(flags.job).or(slurm_job.clone());
+        // In a pod it is not typed, and must stay the same as on the operator's series.
+        let name = if pod.is_some() { flags.job } else { given(flags.job) }.or(slurm_job.clone());
         let job = JobName {
             cluster: given(flags.cluster).or(variable("SLURM_CLUSTER_NAME")).unwrap_or_default(),
             namespace: variable("NCCLSCOPE_NAMESPACE")
@@ -241,8 +242,8 @@ mod tests {
         let pod =
             [("NCCLSCOPE_POD_NAME", "p"), ("NCCLSCOPE_NAMESPACE", "team"), ("NCCLSCOPE_JOB_KIND", "Job")];
         let Plan { settings, is_on_its_own, .. } =
-            plan(Flags { job: Some("llama".into()), ..Flags::default() }, &pod);
-        assert_eq!((settings.job_id.as_deref(), is_on_its_own), (Some("team/Job/llama"), false));
+            plan(Flags { job: Some("llama ".into()), ..Flags::default() }, &pod);
+        assert_eq!((settings.job_id.as_deref(), is_on_its_own), (Some("team/Job/llama "), false));
     }
 
     #[test]

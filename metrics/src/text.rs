@@ -49,8 +49,6 @@ impl Display for Braces<'_> {
                 match character {
                     '\\' | '"' => write!(out, "\\{character}")?,
                     '\n' => out.write_str("\\n")?,
-                    // The format has no escape for it, and Prometheus's parser takes it for the page's end.
-                    '\0' => out.write_char('␀')?,
                     _ => out.write_char(character)?,
                 }
             }
@@ -67,14 +65,14 @@ mod tests {
     #[test]
     fn values_stay_text_and_no_series_or_label_comes_twice() {
         const UP: Metric = Metric::gauge("up", "Whether it is");
-        let job = Labels::default().with([("node", "old"), ("job", "a\"} 7\n\\${é}\0"), ("rank", "")]);
+        let job = Labels::default().with([("node", "old"), ("job", "a\"} 7\n\\${é}"), ("rank", "")]);
         let mut page = Page::default();
         page.set(UP, &job.with([("node", "new")]), 1.0);
         page.set(UP, &job.with([("node", "new")]), 2.0);
         page.set(UP, &Labels::default(), 0.5);
         let expected = r#"# HELP up Whether it is.
 # TYPE up gauge
-up{job="a\"} 7\n\\${é}␀",node="new"} 1
+up{job="a\"} 7\n\\${é}",node="new"} 1
 up 0.5
 # EOF
 "#;

@@ -10,7 +10,7 @@ use ncclscope_metrics::{Labels, Metric, Page};
 use ncclscope_model::Function;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{MetricSettings, OTHER, Team};
+use super::{MetricSettings, OTHER, Team, UNKNOWN};
 use crate::SECOND;
 use crate::operations::{Done, Method};
 use crate::rounds::Now;
@@ -28,10 +28,10 @@ const P2P_TIME: Metric =
 /// Inspector ignores smaller operations.
 const LEAST_BYTES: u64 = 8192;
 const MOST_LABEL_SETS: usize = 28;
+/// So many are told apart before the lighter ones are folded.
 const MOST_IN_A_WINDOW: usize = 512;
 /// The last means outlast a step that is longer than a window, but not a hang.
 const STALE_AFTER: i64 = 120 * SECOND;
-const UNKNOWN: &str = "unknown";
 const UNITS: [&str; 5] = ["B", "KB", "MB", "GB", "TB"];
 
 /// One rank's. The gauges cover the last window that had any operation, and the one under way.
@@ -65,11 +65,9 @@ impl Inspector {
                 return;
             }
             let team = Some((team.name.clone(), team.nodes, team.ranks));
-            let mut key = Key { function, team, detail: Some((in_units(size), done.method)) };
-            for (depth, room) in [(1, MOST_IN_A_WINDOW), (2, 2 * MOST_IN_A_WINDOW)] {
-                if self.current.len() >= room && !self.current.contains_key(&key) {
-                    key = key.folded(depth);
-                }
+            let key = Key { function, team, detail: Some((in_units(size), done.method)) };
+            if self.current.len() >= MOST_IN_A_WINDOW {
+                self.current = within_the_cap(self.current.iter()).into_iter().collect();
             }
             let (count, gigabytes) = (f64::from(count), bus_bytes / 1e9);
             let log_of_bandwidth = count * (gigabytes / seconds).ln();
@@ -114,7 +112,7 @@ impl Inspector {
             ("node", gpu.0),
             ("gpu", &format!("GPU{}", gpu.1)),
         ]);
-        for (key, means) in self.within_the_cap() {
+        for (key, means) in within_the_cap(self.last.iter().chain(&self.current)) {
             let is_p2p = key.function.is_point_to_point();
             let (bandwidth, time) = if is_p2p { (P2P_BANDWIDTH, P2P_TIME) } else { (BANDWIDTH, TIME) };
             let labels = key.labels(&rank);
@@ -122,22 +120,24 @@ impl Inspector {
             page.set(time, &labels, means.seconds / means.count * 1e6);
         }
     }
+}
 
-    fn within_the_cap(&self) -> BTreeMap<Key, Means> {
-        let mut all =
-            Vec::from_iter(merge(self.last.iter().chain(&self.current).map(|(k, m)| (k.clone(), *m))));
-        all.sort_by(|a, b| b.1.seconds.total_cmp(&a.1.seconds));
-        // Folded twice there is one set for each of seven functions, so some way always fits.
-        let ways = (0..=all.len().min(MOST_LABEL_SETS)).rev().flat_map(|kept| [(kept, 1), (kept, 2)]);
-        let sets = |(kept, depth): (usize, u8)| {
-            let sets = all.iter().enumerate();
-            sets.map(move |(index, (key, means))| (key.folded(if index < kept { 0 } else { depth }), *means))
-        };
-        let fits = |&way: &_| FxHashSet::from_iter(sets(way).map(|(key, _)| key)).len() <= MOST_LABEL_SETS;
-        // The dashboard needs `n_nodes`, so labels of communicators go only if half the room will not save them.
-        let is_fair = |&(kept, depth): &(usize, u8)| depth == 1 || kept <= MOST_LABEL_SETS / 2;
-        ways.filter(is_fair).find(fits).map(|way| merge(sets(way))).unwrap_or_default()
-    }
+fn within_the_cap<'a>(sets: impl Iterator<Item = (&'a Key, &'a Means)>) -> BTreeMap<Key, Means> {
+    let mut all = Vec::from_iter(merge(sets.map(|(key, means)| (key.clone(), *means))));
+    all.sort_by(|a, b| b.1.seconds.total_cmp(&a.1.seconds));
+    let folded = |kept: usize, depth: u8| {
+        let sets = all.iter().enumerate();
+        sets.map(move |(index, (key, means))| (key.folded(if index < kept { 0 } else { depth }), *means))
+    };
+    let fits = |&(kept, depth): &_| {
+        let mut keys = FxHashSet::default();
+        folded(kept, depth).all(|(key, _)| !keys.insert(key) || keys.len() <= MOST_LABEL_SETS)
+    };
+    // The dashboard needs `n_nodes`, so labels of communicators go only if half the room will not save them. Folded
+    // twice there is one set for each of seven functions, so that always fits.
+    let half = MOST_LABEL_SETS / 2;
+    let (kept, depth) = (half..=MOST_LABEL_SETS).rev().map(|kept| (kept, 1)).find(fits).unwrap_or((half, 2));
+    merge(folded(kept, depth))
 }
 
 fn merge(sets: impl Iterator<Item = (Key, Means)>) -> BTreeMap<Key, Means> {
@@ -156,7 +156,7 @@ impl Key {
         let other = || OTHER.to_owned();
         let [name, nodes, ranks] =
             self.team.as_ref().map_or([(); 3].map(|()| other()), |(name, nodes, ranks)| {
-                [if name.is_empty() { UNKNOWN } else { name }.into(), nodes.to_string(), ranks.to_string()]
+                [name.to_string(), nodes.to_string(), ranks.to_string()]
             });
         let size = self
             .detail

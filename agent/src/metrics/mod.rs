@@ -47,6 +47,7 @@ const FOLDED: Metric = Metric::counter(
 const DURATION_BOUNDS: [f64; 6] = [0.0001, 0.001, 0.01, 0.1, 1.0, 10.0];
 /// A label's value in a series that others were folded into.
 const OTHER: &str = "other";
+const UNKNOWN: &str = "unknown";
 const CHANNELS_PER_RANK: usize = 8;
 /// A worker that restarts within this time carries on its series.
 const GONE_RANK_STAYS_FOR: i64 = 600 * SECOND;
@@ -105,7 +106,9 @@ pub(crate) struct Team {
 
 impl Team {
     pub(crate) fn of(&Communicator { member, id, ref name, ranks, nodes, .. }: &Communicator) -> Self {
-        Self { id, name: name.as_str().into(), ranks, nodes, own_rank: member.rank }
+        // As Inspector spells it. One that really has that name must then share its series.
+        let name = if name.is_empty() { UNKNOWN } else { name };
+        Self { id, name: name.into(), ranks, nodes, own_rank: member.rank }
     }
 }
 

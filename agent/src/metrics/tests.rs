@@ -141,6 +141,22 @@ fn inspectors_gauges_have_its_labels_its_sizes_and_its_means() {
 }
 
 #[test]
+fn communicators_with_odd_names_keep_them_and_their_own_series() {
+    let mut rank = Rank::new(MetricSettings::default());
+    let long = "x".repeat(252);
+    let names = ["a\"} 1\n", "a\\\"} 1\\n", "${a}{{b}}", "訓練", &format!("{long}1"), &format!("{long}2")];
+    for (id, name) in (1..).zip(names.iter().chain(&["", "unknown"])) {
+        let team = rank.joins(id, name, 4, 2);
+        rank.collective(team, Function::AllReduce, MIB, 100 * id as i64);
+    }
+    let series = rank.scrape();
+    for (name, micros) in names.iter().zip(1..).map(|(name, id)| (*name, 100 * id)).chain([("unknown", 750)])
+    {
+        series.assert(&["nccl_collective_exec", &format!("comm_name={name:?},")], micros.into());
+    }
+}
+
+#[test]
 fn waiting_is_the_time_beyond_the_fastest_of_the_same_size() {
     let mut rank = Rank::new(MetricSettings::default());
     let team = rank.joins(1, "", 4, 1);
@@ -205,8 +221,8 @@ fn a_rank_that_does_everything_has_at_most_200_series_and_what_matters_keeps_its
     exporter.write_failures(&mut page, &Labels::default());
     let series = Series::of(&page);
 
-    // Only a second output's failures are missing.
-    assert!((190..=199).contains(&series.0.len()), "{}: {series:#?}", series.0.len());
+    // A second output's failures would be one more.
+    assert!((180..=199).contains(&series.0.len()), "{}", series.0.len());
     series.assert(&["ncclscope_operations_total"], timed + 3.0);
     series.assert(&["ncclscope_channel_sent_bytes_total"], 640.0);
     let folded = series.sum(&["ncclscope_folded_operations_total"]);

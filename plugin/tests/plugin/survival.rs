@@ -115,7 +115,9 @@ fn huge_counts_saturate_and_missing_names_are_unknown() {
     job.stop(step);
 
     let records = job.records();
-    assert!(matches!(&records[0], Record::Joined(communicator) if communicator.name == "é".repeat(28)));
+    assert!(
+        matches!(&records[0], Record::Joined(communicator) if communicator.name.starts_with(&("é".repeat(23) + "~~")))
+    );
     assert!(matches!(records[1], Record::Collective { bytes: u64::MAX, .. }));
     assert!(
         matches!(records[2], Record::Collective { operation, bytes: 5, .. } if operation.function == Function::Other)

@@ -14,7 +14,7 @@ use ncclscope_model::Function;
 use rustc_hash::FxHashMap;
 
 use self::window::{Transfer, Window};
-use super::{OTHER, Team};
+use super::{OTHER, Team, UNKNOWN};
 use crate::SECOND;
 use crate::operations::{Done, Method};
 use crate::rounds::Now;
@@ -26,7 +26,6 @@ const IDLE_AFTER: i64 = 600 * SECOND;
 /// A third of a second of the busiest rank's. An operation is settled sooner after its last.
 const MOST_UNCLAIMED: usize = 1 << 14;
 const MOST_STREAMS: usize = 64;
-const UNKNOWN: &str = "unknown";
 
 /// Which transfers a latency is fitted to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

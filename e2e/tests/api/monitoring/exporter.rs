@@ -13,14 +13,20 @@ pub(super) const BUSY_POD: &str = "either0";
 
 /// Serves until the process ends. DCGM knows of one GPU in each of `pods`, and of one in another namespace.
 pub(super) fn start(namespace: &'static str, pods: [&'static str; 2]) -> Result<SocketAddr> {
+    serve(move |seconds| {
+        [dcgm(namespace, pods), inspector(seconds), mosaic(seconds)].concat().join("\n") + "\n"
+    })
+}
+
+/// Answers each request with the page for so many seconds from now.
+pub(super) fn serve(page: impl Fn(f64) -> String + Send + 'static) -> Result<SocketAddr> {
     let (listener, began) = (TcpListener::bind("127.0.0.1:0")?, Instant::now());
     let address = listener.local_addr()?;
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
-            let seconds = began.elapsed().as_secs_f64();
-            let page = [dcgm(namespace, pods), inspector(seconds), mosaic(seconds)].concat().join("\n");
+            let page = page(began.elapsed().as_secs_f64());
             let _ = stream.read(&mut [0; 4096]);
-            let _ = write!(stream, "HTTP/1.0 200 OK\r\nContent-Type: text/plain\r\n\r\n{page}\n");
+            let _ = write!(stream, "HTTP/1.0 200 OK\r\nContent-Type: text/plain\r\n\r\n{page}");
         }
     });
     Ok(address)

@@ -1,6 +1,7 @@
 //! Dashboards, alert rules and reading back, on real stores.
 
 mod exporter;
+mod names;
 mod replay;
 mod rules;
 mod schema;

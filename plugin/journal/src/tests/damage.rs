@@ -54,6 +54,21 @@ fn other_files_are_refused_with_the_reason() {
 }
 
 #[test]
+fn long_names_that_start_alike_stay_apart() {
+    let (journal, mut names) = (Journal::new(), Vec::new());
+    for id in [2, 3] {
+        journal.writer.join(id, format!("{}{id}", "x".repeat(252)).as_bytes(), (0, 2), 2, None);
+    }
+    let note = |record| {
+        if let Record::Joined(communicator) = record {
+            names.push(communicator.name);
+        }
+    };
+    journal.reader().drain(note).unwrap();
+    assert!(matches!(&names[..], [.., a, b] if a != b && a.starts_with("xxx") && a.len() == 56), "{names:?}");
+}
+
+#[test]
 fn text_cannot_steer_a_terminal_or_a_path() {
     let journal = Journal::new();
     let gpu = Gpu { bus_id: "../../0:0".into(), uuid: "GPU-0".into() };

@@ -1,9 +1,10 @@
 //! The table of this process's communicators.
 
+use std::io::Write;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::Pages;
-use crate::layout::{header, member};
+use crate::layout::{WORD_BYTES, header, member};
 use crate::{Context, Gpu, OperationId};
 
 /// Holds a slot while its other words are written. No context is this small.
@@ -31,7 +32,7 @@ impl Pages {
         self.set(first + member::ID, id);
         self.set(first + member::RANKS, ranks.into());
         self.set(first + member::NODES, nodes.into());
-        self.set_text(first + member::NAME, member::NAME_WORDS, name);
+        self.set_text(first + member::NAME, member::NAME_WORDS, &fitted(name));
         let (bus_id, uuid) = gpu.map_or(("", ""), |gpu| (&gpu.bus_id, &gpu.uuid));
         self.set_text(first + member::BUS_ID, member::BUS_ID_WORDS, bus_id.as_bytes());
         self.set_text(first + member::UUID, member::UUID_WORDS, uuid.as_bytes());
@@ -75,6 +76,17 @@ impl Pages {
 #[inline(always)]
 pub(super) fn is_real(context: Context) -> bool {
     context.member().communicator != 0
+}
+
+/// A name that is too long ends in a digest of the whole, so that two that start alike stay two.
+fn fitted(name: &[u8]) -> [u8; member::NAME_WORDS * WORD_BYTES] {
+    let mut room: [u8; _] = std::array::from_fn(|index| name.get(index).copied().unwrap_or(0));
+    if name.len() > room.len() {
+        let fnv = |hash: u32, &byte| (hash ^ u32::from(byte)).wrapping_mul(16_777_619);
+        let end = room.len() - "~~01234567".len();
+        let _ = write!(&mut room[end..], "~~{:08x}", name.iter().fold(2_166_136_261, fnv));
+    }
+    room
 }
 
 #[inline(always)]
