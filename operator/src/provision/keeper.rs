@@ -38,7 +38,20 @@ pub(super) trait Order: Clone + PartialEq + Send + Sync + 'static {
 pub(super) type Orders<O> = BTreeMap<String, (OwnerReference, O)>;
 type Refusals = BTreeMap<String, String>;
 /// Orders, with the version of the object that was found to match. Rendering each to compare it takes long.
-type Fulfilled<O> = BTreeMap<String, ((OwnerReference, O), Option<String>)>;
+type Fulfilled<O> = BTreeMap<String, ((OwnerReference, O), Version)>;
+
+#[derive(PartialEq)]
+struct Version {
+    whole: Option<String>,
+    /// It grows with each change to a custom resource's spec.
+    generation: Option<i64>,
+}
+
+impl Version {
+    fn of(object: &DynamicObject) -> Self {
+        Self { whole: object.resource_version(), generation: object.metadata.generation }
+    }
+}
 
 #[derive(Default)]
 struct Report {
@@ -128,18 +141,20 @@ async fn fulfil<O: Order>(
     for (id, (owner, order)) in orders {
         let name = order.name(id);
         let object = existing.remove(&name);
-        let version = object.and_then(|object| object.resource_version());
-        if fulfilled.get(id).is_some_and(|(_, matched)| *matched == version) {
+        let (version, matched) = (object.map(Version::of), fulfilled.get(id).map(|(_, matched)| matched));
+        if matched.is_some() && matched == version.as_ref() {
             continue;
         }
+        // Comparing would miss a field that was added, such as another path to scrape.
+        let is_edited = version.zip(matched).is_some_and(|(now, then)| now.generation > then.generation);
         let wanted = render(id, owner, order);
         let version = match object {
-            Some(object) if matches(object, wanted.clone()) => Ok(version),
+            Some(object) if !is_edited && matches(object, wanted.clone()) => Ok(Version::of(object)),
             _ => {
                 let (signed, patch) = (PatchParams::apply(MANAGER).force(), Patch::Apply(typed::<O>(wanted)));
                 let outcome = call(api.patch(&name, &signed, &patch)).await;
                 OWN.count_write(&O::resource().kind, &outcome);
-                outcome.map(|object| object.resource_version())
+                outcome.map(|object| Version::of(&object))
             }
         };
         match version {
