@@ -1,3 +1,5 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
 
@@ -92,6 +94,30 @@ fn what_cannot_be_shown_is_said() {
     let remarks = |status| fleet(status).remarks().into_iter().map(|(_, remark)| remark).collect::<String>();
     assert!(remarks(json!({"findings": [{"kind": "OfALaterRelease"}]})).ends_with("update ncclscope"));
     assert_eq!(remarks(json!({"totals": {"openFindings": 3}})), "it has no room for 3 open findings");
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn whatever_a_status_holds_the_screen_fits_and_a_line_has_four_fields(
+        field in "/jobs/0/(name|phase|ranks|links|unmeasuredLinks)|/findings/0/(message|since|until|kind|from/node)|/totals/jobs",
+        value in prop_oneof![
+            r"[\x00-\x1f\x7f-\x9f a訓\u{301}\u{fe0f}☺]{0,200}|(0000|9999)-06-01T00:00:00Z".prop_map(Value::from),
+            any::<i64>().prop_map(Value::from),
+            Just(Value::Null),
+        ],
+        (columns, rows) in (1..200_usize, 1..50_usize),
+    ) {
+        let mut status = json!({"jobs": [job("a", "Running")], "findings": [slow_link("a", "", None)], "totals": {"jobs": 1}});
+        *status.pointer_mut(&field).unwrap() = value;
+        let (fleet, screen) = (fleet(status), Screen { columns, rows, has_colour: false });
+        prop_assert!(screen.frame(&fleet, now(), false).matches('\n').count() < rows);
+        let is_plain = |text: &str| !text.contains(char::is_control);
+        prop_assert!(screen.page(&fleet, now()).lines().all(|line| line.width() <= columns && is_plain(line)));
+        let news = lines::Said::default().news(&fleet, now());
+        prop_assert!(news.lines().all(|line| line.split('\t').filter(|field| is_plain(field)).count() == 4));
+    }
 }
 
 #[test]

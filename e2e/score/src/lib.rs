@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::Result;
 use ncclscope_diagnosis::Settings;
 use ncclscope_replay::{Call, Recording};
-use ncclscope_sim::collect::{Collector, Troubles};
+use ncclscope_sim::collect::{Collector, Job, Troubles};
 use ncclscope_sim::judge::{Verdict, judge};
 use ncclscope_sim::{MILLISECOND, Nanos, SECOND};
 
@@ -76,6 +76,18 @@ impl Tape {
         let findings = collector.findings();
         let verdicts = judge(&truth::of(self.recording.truth(), starts_at), &findings);
         Ok(Score { verdicts, findings, pipeline: collector.diagnosis.pipeline() })
+    }
+
+    /// The most series that an agent has at any second, for each of its ranks.
+    pub fn series_per_rank(&self) -> Result<usize> {
+        let job = RecordedJob::new(self.recording.truth(), &self.calls, SECOND)?;
+        let (ends_at, ranks) = (job.ends_at(), self.calls.len() / job.pods().len());
+        let mut collector = Collector::new(job, settings(), Troubles::default(), 0);
+        let counts = (1..=ends_at / SECOND + 1).map(|second| {
+            collector.run_until(second * SECOND);
+            collector.most_series().div_ceil(ranks)
+        });
+        Ok(counts.max().unwrap_or(0))
     }
 }
 

@@ -12,6 +12,9 @@ fn played_under_every_trouble(name: &str) -> Score {
         assert!(score.is_right(), "with {trouble}: {:#?}", score.verdicts);
         assert_eq!(layout(score), layout(&scores[0].1), "with {trouble}");
     }
+    let series = tape.series_per_rank().unwrap();
+    println!("{name} has {series} series for each rank");
+    assert!((20..100).contains(&series));
     let [(_, untroubled), ..] = scores;
     untroubled
 }

@@ -140,6 +140,12 @@ impl<J: Job> Collector<J> {
         self.pods.iter().map(|pod| pod.agent.totals()).collect()
     }
 
+    /// The most series that any agent has now.
+    pub fn most_series(&self) -> usize {
+        let pages = self.pods.iter().map(|pod| pod.agent.page(&Default::default()).to_string());
+        pages.map(|page| page.lines().filter(|line| !line.starts_with('#')).count()).max().unwrap_or(0)
+    }
+
     /// Drops the agents, so that a benchmark can see what memory they held.
     pub fn stop_agents(&mut self) {
         self.pods = Vec::new();
