@@ -8,6 +8,8 @@ use crate::job::ANY_JOB_UID;
 
 /// The labels that tell jobs apart.
 pub(crate) const JOB: &str = "cluster, namespace, job_kind, job_name";
+/// Under `run`, each node or Slurm task has its own series for a job. The operator's have neither label.
+pub(crate) const SOURCE: &str = "node, task";
 const THE_JOB: &str = "{{ $labels.job_kind }} {{ $labels.namespace }}/{{ $labels.job_name }}";
 
 /// A rule file for Prometheus. Its links are relative: dashboards' to Grafana, and runbooks' to the repository.
@@ -32,6 +34,13 @@ pub(crate) fn with_job_info(series: &str, selector: &str) -> String {
     )
 }
 
+/// Leaves out what a `run` that was killed has left in its textfile. One that lives renews it within 5 minutes.
+pub(crate) fn still_written(series: &str, selector: &str) -> String {
+    format!(
+        "({series}) unless on ({JOB}, {SOURCE}) (time() - ncclscope_job_update_time_seconds{selector} > 600)"
+    )
+}
+
 fn finding(kind: FindingKind) -> Value {
     // Hangs and stalls have waited a minute to be found, and end with their job.
     let (severity, delay, what) = match kind {
@@ -45,9 +54,8 @@ fn finding(kind: FindingKind) -> Value {
     };
     let open = format!("ncclscope_finding_open{{kind=\"{kind}\"}}");
     // While the lead changes hands a job has no series at all, which must not end its alerts.
-    let held = format!(
-        "max by ({JOB}, kind, place) ({open} or (max_over_time({open}[2m]) unless on ({JOB}) ncclscope_job_open_findings))"
-    );
+    let held = format!("{open} or (max_over_time({open}[2m]) unless on ({JOB}) ncclscope_job_open_findings)");
+    let held = format!("max by ({JOB}, kind, place) ({})", still_written(&held, ""));
     let part =
         |series, label, pattern| format!(r#"label_replace({series}, "{label}", "$1", "place", "{pattern}")"#);
     let placed = match kind {

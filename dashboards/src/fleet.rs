@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::alerts::{JOB, with_job_info};
+use crate::alerts::{JOB, SOURCE, still_written, with_job_info};
 use crate::board::Board;
 use crate::panel::Panel;
 use crate::table::Table;
@@ -21,9 +21,13 @@ pub fn fleet_dashboard() -> Value {
     [summary, now, history].into_iter().fold(board, |board, part| part(board)).finish()
 }
 
-/// `by` is empty, or such as `by (cluster)`. Under `run` each node has its own series for a job.
+/// `by` is empty, or such as `by (cluster)`.
 fn open_findings(by: &str) -> String {
-    format!("sum {by} (max by ({JOB}) (ncclscope_job_open_findings{{$FLEET}}))")
+    format!("sum {by} (max by ({JOB}, {SOURCE}) ({}))", current("ncclscope_job_open_findings"))
+}
+
+fn current(metric: &str) -> String {
+    still_written(&format!("{metric}{{$FLEET}}"), "{$FLEET}")
 }
 
 fn jobs(by: &str, matcher: &str) -> String {
@@ -78,7 +82,7 @@ fn now(board: Board) -> Board {
         .panel()
         .if_empty("None")
     };
-    let findings = format!("max by ({JOB}, kind, place) (ncclscope_finding_open{{$FLEET}})");
+    let findings = format!("max by ({JOB}, kind, place) ({})", current("ncclscope_finding_open"));
     let silent = format!("max by ({JOB}, reason) (ncclscope_job_silent{{$FLEET}})");
     let by = "by (cluster)";
     let clusters = Table::new("Clusters", "GPU-hours are those of the time range.", &[CLUSTER])

@@ -74,6 +74,13 @@ impl Panel {
         self.with_default("mappings", json!([{"type": "value", "options": options}]))
     }
 
+    /// Rewrites each legend that matches one of these patterns as a whole.
+    pub(crate) fn rewording(mut self, rules: &[(&str, &str)]) -> Self {
+        let step = |(pattern, words): &(&str, &str)| json!({"id": "renameByRegex", "options": {"regex": pattern, "renamePattern": words}});
+        self.0["transformations"] = rules.iter().map(step).collect();
+        self
+    }
+
     /// What it says in place of "No data".
     pub(crate) fn if_empty(self, text: &str) -> Self {
         self.with_default("noValue", json!(text))

@@ -102,6 +102,19 @@ tests:
               dashboard_url: /d/D
               runbook_url: docs/findings.md#straggler
 
+  - name: the textfile of a run that was killed stops alerting, and that of the same job's other node does not
+    interval: 1m
+    input_series:
+      - {series: 'ncclscope_finding_open{job_kind="Slurm",job_name="7",node="n1",kind="Hang",place="n1"}', values: 1x20}
+      - {series: 'ncclscope_job_update_time_seconds{job_kind="Slurm",job_name="7",node="n1"}', values: 0x20}
+      - {series: 'ncclscope_finding_open{job_kind="Slurm",job_name="7",node="n2",kind="Hang",place="n2"}', values: 1x20}
+      - {series: 'ncclscope_job_update_time_seconds{job_kind="Slurm",job_name="7",node="n2"}', values: 0+60x20}
+    promql_expr_test:
+      - {expr: 'count(ALERTS{alertname="NcclHang"})', eval_time: 10m, exp_samples: [{labels: "{}", value: 2}]}
+      - expr: count by (node) (ALERTS{alertname="NcclHang"})
+        eval_time: 11m
+        exp_samples: [{labels: '{node="n2"}', value: 1}]
+
   - name: a job that stays silent alerts whatever the reasons, unless it was switched off
     interval: 1m
     input_series:

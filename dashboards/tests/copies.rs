@@ -14,6 +14,7 @@ fn copies() -> Vec<(&'static str, Value)> {
         ("dashboards/probes.json", probe_dashboard()),
         ("dashboards/alerts.json", alert_rules()),
         ("charts/ncclscope/files/dashboards/fleet.json", fleet_dashboard()),
+        ("charts/ncclscope/files/dashboards/probes.json", probe_dashboard()),
         ("charts/ncclscope/files/alerts.json", alert_rules()),
     ]
 }

@@ -15,13 +15,11 @@ pub struct Query {
 
 /// All of a dashboard's queries. `choices` give menus' values; the rest have "All", or else nothing.
 pub fn dashboard_queries(dashboard: &Value, choices: &[(&str, &str)]) -> Vec<Query> {
-    let variables = items(&dashboard["templating"]["list"]).iter().map(|variable| {
+    let variables = items(&dashboard["templating"]["list"]).iter().flat_map(|variable| {
         let name = text(&variable["name"]);
-        match choices.iter().find(|(chosen, _)| *chosen == name) {
-            Some((_, value)) => (format!("${name}"), *value),
-            None if variable["type"] == "constant" => (format!("${{{name}:raw}}"), text(&variable["query"])),
-            None => (format!("${name}"), text(&variable["allValue"])),
-        }
+        let default = text(&variable[if variable["type"] == "constant" { "query" } else { "allValue" }]);
+        let value = choices.iter().find(|(chosen, _)| *chosen == name).map_or(default, |(_, value)| value);
+        [(format!("${name}"), value), (format!("${{{name}:raw}}"), value)]
     });
     // Grafana makes the first four scrape intervals, and the second the time range.
     let times = [("$__rate_interval".into(), "8s"), ("$__range".into(), "10m")];

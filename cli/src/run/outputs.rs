@@ -5,11 +5,11 @@ use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use ncclscope_agent::{Agent, Exporter, MetricSettings};
 use ncclscope_diagnosis::Diagnosis;
-use ncclscope_metrics::{JOB_INFO, Job, Labels, LinkTable, Page, Tally};
+use ncclscope_metrics::{JOB_INFO, Job, Labels, LinkTable, Metric, Page, Tally};
 use ncclscope_model::Finding;
 
 use crate::outputs::Plan;
@@ -17,6 +17,11 @@ use crate::say;
 
 /// How long a dead collector may keep us after the command has ended.
 const LAST_DELIVERY_WITHIN: Duration = Duration::from_secs(3);
+/// Every series has the labels, and stores refuse values much longer than this.
+const LONGEST_LABEL: usize = 1024;
+/// If we are killed our textfile stays, and this is how alerts know not to believe it.
+const UPDATED: Metric =
+    Metric::gauge("ncclscope_job_update_time_seconds", "When a running job's series were last renewed");
 
 #[derive(clap::Args)]
 #[group(id = "outputs")]
@@ -50,6 +55,9 @@ impl Outputs {
         let program = command.first().and_then(|program| Path::new(program).file_name()).unwrap_or_default();
         let name = format!("{}-{}", program.display(), std::process::id());
         let mut plan = Plan::new(shared, &name, listen.is_some());
+        if let Some((label, _)) = plan.labels.pairs().iter().find(|(_, value)| value.len() > LONGEST_LABEL) {
+            bail!("the metrics' label {label} is longer than {LONGEST_LABEL} bytes: give a shorter name");
+        }
         let mut exporter = Exporter::new(plan.labels.clone(), plan.settings.interval);
         if let Some(address) = listen {
             say(format_args!(
@@ -68,6 +76,7 @@ impl Outputs {
         self.exporter.offer(|labels| {
             let mut page = page(agent, diagnosis, &findings, (self.began_at, &self.tally), labels);
             page.set(JOB_INFO, labels, 1.0);
+            page.set(UPDATED, labels, now.as_second() as f64);
             page
         });
     }

@@ -14,6 +14,7 @@ fn an_output_that_cannot_work_is_refused_before_the_job_starts() {
         (["--listen", "127.0.0.1"], 2, "write an address and a port"),
         (["--textfile", "ncclscope/metrics"], 125, "--textfile: cannot write metrics in ncclscope/metrics"),
         (["--otlp", "grpc://127.0.0.1:1"], 125, "--otlp: we push only over HTTP or HTTPS"),
+        (["--job", &"x".repeat(1025)], 125, "label job_name is longer than 1024 bytes"),
         (["--interval", "1h"], 2, "it must be from 500ms to 5m"),
         (["--compatibility", "comma"], 2, "inspector, mosaic, none"),
     ] {

@@ -86,16 +86,17 @@ impl JobDashboard<'_> {
 
 /// The same dashboard with menus to choose the job, for those who import it by hand.
 pub fn any_job_dashboard() -> Value {
+    let menus =
+        [("cluster", "Cluster"), ("namespace", "Namespace"), ("job_kind", "Kind"), ("job_name", "Job")];
     let mut board = Board::new(ANY_JOB_UID, "NCCL job", "1h", "30s");
-    let mut chosen = Vec::new();
-    for (label, title) in
-        [("cluster", "Cluster"), ("namespace", "Namespace"), ("job_kind", "Kind"), ("job_name", "Job")]
-    {
-        chosen.push(format!("{label}=\"${label}\""));
-        let narrowed = chosen[..chosen.len() - 1].join(",");
-        board = board.choose_one(label, title, &format!("ncclscope_job_info{{{narrowed}}}"));
+    for (index, (label, title)) in menus.iter().enumerate() {
+        let earlier: Vec<_> =
+            menus[..index].iter().map(|(label, _)| format!("{label}=\"${label}\"")).collect();
+        board = board.choose_one(label, title, &format!("ncclscope_job_info{{{}}}", earlier.join(",")));
     }
-    panels(board.define("$JOB", chosen.join(",")).define("$NAMESPACE", "\"$namespace\"")).finish()
+    // Grafana escapes no line break in a menu's value, and by default no quote. Between backticks none is needed.
+    let job = menus.map(|(label, _)| format!("{label}=`${{{label}:raw}}`")).join(",");
+    panels(board.define("$JOB", job).define("$NAMESPACE", "`${namespace:raw}`")).finish()
 }
 
 fn panels(board: Board) -> Board {
@@ -113,9 +114,10 @@ fn panels(board: Board) -> Board {
     parts.into_iter().fold(board, |board, part| part(board))
 }
 
-/// A job's gauge, folded as in `min by (node)`. Once it has gone with its job, its last value.
+/// A job's gauge, folded as in `min by (node)`. Once all its series have gone with their job, their last values. One
+/// that went alone is not shown: it may be a link that has recovered, and is no longer among the slowest.
 fn latest(fold: &str, series: &str) -> String {
-    format!("({fold} ({series}) or {fold} (last_over_time({series}[$__range])))")
+    format!("({fold} ({series}) or {fold} (last_over_time({series}[$__range])) unless on () group({series}))")
 }
 
 #[cfg(test)]

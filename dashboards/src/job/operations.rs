@@ -5,6 +5,13 @@ use crate::panel::Panel;
 
 /// Those that have a section of their own.
 pub(super) const OPERATIONS: [&str; 5] = ["Send", "Recv", "ReduceScatter", "AllReduce", "AllGather"];
+/// `≤ 16 MB` for `≤ 16777216 B`.
+const SHORT_SIZES: [(&str, &str); 4] = [
+    (r"(.*\d)\d{9} B", "$1 GB"),
+    (r"(.*\d)\d{6} B", "$1 MB"),
+    (r"(.*\d)\d{3} B", "$1 kB"),
+    ("(.*)≤ other B", "$1other sizes"),
+];
 
 pub(super) fn overview(board: Board) -> Board {
     let rate =
@@ -43,6 +50,7 @@ fn sizes(board: Board, matcher: &str, legend: &str) -> Board {
             let graph = |what, description, unit, over: &str, under: &str| {
                 Panel::graph(&format!("{what} {place}"), description, unit)
                     .query(&format!("{legend}≤ {{{{size}}}} B"), format!("{over} / ({under} > 0)"))
+                    .rewording(&SHORT_SIZES)
                     .if_empty("None")
             };
             board.row(

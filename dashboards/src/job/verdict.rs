@@ -1,6 +1,7 @@
 //! What a job's dashboard opens with: whether something is wrong, and where.
 
 use super::latest;
+use crate::alerts::SOURCE;
 use crate::board::Board;
 use crate::panel::Panel;
 use crate::table::Table;
@@ -8,7 +9,10 @@ use crate::table::Table;
 const RATE: &str = "ncclscope_link_rate_bytes_per_second{$JOB}";
 
 pub(super) fn summary(board: Board) -> Board {
-    let verdict = "max(ncclscope_job_open_findings{$JOB}) or -max(ncclscope_job_silent{$JOB})";
+    let verdict = format!(
+        "sum(max by ({SOURCE}) (ncclscope_job_open_findings{{$JOB}})) or -max(ncclscope_job_silent{{$JOB}})"
+    );
+    let total = |series| format!("sum{}", latest(&format!("max by ({SOURCE})"), series));
     let [lost, all] = ["lost_gpu", "gpu"]
         .map(|it| format!("sum(increase(ncclscope_job_{it}_seconds_total{{$JOB}}[$__range]))"));
     board.row(
@@ -32,9 +36,9 @@ pub(super) fn summary(board: Board) -> Board {
                 .query("", latest("max", "ncclscope_step_seconds{$JOB}"))
                 .if_empty("No rhythm"),
             Panel::stat("Unmeasured links", "Links that carry data at a rate that cannot be told.", "none")
-                .query("", latest("max", r#"ncclscope_job_links{$JOB,state="unmeasured"}"#))
+                .query("", total(r#"ncclscope_job_links{$JOB,state="unmeasured"}"#))
                 .alarm("yellow"),
-            Panel::stat("Ranks", "Ranks seen.", "none").query("", latest("max", "ncclscope_job_ranks{$JOB}")),
+            Panel::stat("Ranks", "Ranks seen.", "none").query("", total("ncclscope_job_ranks{$JOB}")),
             Panel::stat("Processes", "Processes that have loaded the plugin.", "none")
                 .query("", latest("sum", "ncclscope_processes{$JOB}")),
             Panel::stat("Lost records", "Records overwritten before an agent read them.", "short")
@@ -48,7 +52,7 @@ pub(super) fn findings(board: Board) -> Board {
     // A finished job has no series, and keeps what it had at its end. Its messages changed, so one is chosen.
     let info = "ncclscope_finding_info{$JOB}";
     let last = format!("last_over_time({info}[$__range])");
-    let states = format!("{info} or on (finding) 0 * topk by (finding) (1, {last})");
+    let states = format!("{info} or on (finding, {SOURCE}) 0 * topk by (finding, {SOURCE}) (1, {last})");
     let list = Table::new(
         "Findings",
         "What is wrong, by how much, and what to check.",

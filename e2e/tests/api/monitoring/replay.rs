@@ -157,7 +157,7 @@ fn jobs_are_scraped_once_fill_their_dashboards_and_are_read_back() -> Result<()>
         dashboards.iter().filter(is_theirs).flat_map(|dashboard| dashboard_queries(dashboard, &[])).collect()
     };
     let choices =
-        [("cluster", "east"), ("namespace", NAMESPACE), ("job_kind", "PodGroup"), ("job_name", "pipeline")];
+        [("cluster", "east"), ("namespace", NAMESPACE), ("job_kind", "PodGroup"), ("job_name", ODD)];
     let [fleet, any_job] = [
         dashboard_queries(&ncclscope_dashboards::fleet_dashboard(), &[]),
         dashboard_queries(&ncclscope_dashboards::any_job_dashboard(), &choices),
@@ -170,15 +170,11 @@ fn jobs_are_scraped_once_fill_their_dashboards_and_are_read_back() -> Result<()>
         let guests = answers(store, &of_jobs(&["inspected", "either"]), since, &[])?;
         assert_eq!(most(&guests["Links, by Mosaic/Slowest senders/A"]).round(), 250.0);
         assert_eq!(most(&guests["GPUs/GPU use/C"]), 80.0);
-        let chosen: Vec<_> = any_job
-            .iter()
-            .filter(|it| it.name.starts_with("Menus") || it.name == "/Ranks/A")
-            .cloned()
-            .collect();
-        assert_eq!(
-            labelled(&answers(store, &chosen, since, &[])?["Menus/Cluster/A"], ["cluster", ""]),
-            [["east", ""]]
-        );
+        let menus: Vec<_> = any_job.iter().filter(|it| it.name.starts_with("Menus")).cloned().collect();
+        let menus = answers(store, &menus, since, &[])?;
+        assert_eq!(labelled(&menus["Menus/Cluster/A"], ["cluster", ""]), [["east", ""]]);
+        assert!(labelled(&menus["Menus/Job/A"], ["job_name", ""]).contains(&[ODD, ""]));
+        check_the_odd_job(store, &any_job, since)?;
         for query in
             super::importable_dashboards()?.iter().flat_map(|dashboard| dashboard_queries(dashboard, &[]))
         {
