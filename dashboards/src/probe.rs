@@ -84,7 +84,7 @@ fn links(board: Board) -> Board {
     );
     let (by, legend) = ("by (cluster, namespace, probe)", "{{namespace}}/{{probe}} {{cluster}}");
     let sinking = "A line that sinks from run to run is a link that is wearing out.";
-    board.section("Links").row(10, [matrix, slowest.panel()]).section("Over time").row(
+    board.section("Links").row(9, [slowest.panel()]).row(12, [matrix]).section("Over time").row(
         8,
         [
             Panel::graph("Slowest rate", sinking, "bps").query(legend, format!("min {by} ({RATE})")),

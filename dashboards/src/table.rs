@@ -17,14 +17,11 @@ pub(crate) struct Table {
 impl Table {
     /// `labels` are its first columns, each with its heading.
     pub(crate) fn new(title: &str, description: &str, labels: &[(&str, &'static str)]) -> Self {
+        let options = json!({"showHeader": true, "cellHeight": "sm"});
         Self {
-            panel: Panel::new(
-                "table",
-                title,
-                description,
-                "none",
-                json!({"showHeader": true, "cellHeight": "sm"}),
-            ),
+            // At Grafana's own least width, the last columns of half a row's table are out of sight.
+            panel: Panel::new("table", title, description, "none", options)
+                .with_default("custom", json!({"minWidth": 80})),
             key: labels.iter().map(|(label, _)| *label).collect::<Vec<_>>().join(", "),
             first_query: None,
             columns: labels.iter().map(|&(label, heading)| (label.into(), heading)).collect(),
@@ -62,11 +59,12 @@ impl Table {
 
     /// For a column of sentences.
     pub(crate) fn wrapping(self, heading: &str) -> Self {
-        self.with_override(heading, "custom.wrapText", json!(true)).with_override(
-            heading,
-            "custom.minWidth",
-            json!(480),
-        )
+        self.with_override(heading, "custom.wrapText", json!(true))
+    }
+
+    /// Leaves the rest of the width to the other columns.
+    pub(crate) fn narrow(self, heading: &str, pixels: u32) -> Self {
+        self.with_override(heading, "custom.width", json!(pixels))
     }
 
     /// For a column of dashboards' UIDs.
@@ -105,7 +103,7 @@ impl Panel {
         query: &str,
     ) -> Self {
         let options = json!({"showHeader": true, "cellHeight": "sm", "frozenColumns": {"left": 1}});
-        let cells = json!({"align": "center", "minWidth": 80, "cellOptions": {"type": "color-background", "mode": "basic"}});
+        let cells = json!({"align": "center", "minWidth": 50, "cellOptions": {"type": "color-background", "mode": "basic"}});
         let nothing = json!({"match": "null", "result": {"text": " ", "color": "transparent"}});
         let mut panel = Self::new("table", title, description, unit, options)
             .query("", query)

@@ -60,6 +60,9 @@ pub(super) fn findings(board: Board) -> Board {
     )
     .column("Open", "bool_yes_no", &format!("max by ($KEY) ({states})"))
     .sorted_by("Open", true)
+    .narrow("Kind", 120)
+    .narrow("Place", 280)
+    .narrow("Open", 90)
     .wrapping("Message");
     let said = |series, label| format!(r#"label_replace({series} > 0, "note", "$1", "{label}", "(.+)")"#);
     let notes = format!(
@@ -67,7 +70,7 @@ pub(super) fn findings(board: Board) -> Board {
         said("ncclscope_job_silent{$JOB}", "reason"),
         said("ncclscope_blind_spot{$JOB}", "reason"),
     );
-    board.row(7, [list.panel().if_empty("None")]).row(
+    board.row(6, [list.panel().if_empty("None")]).row(
         5,
         [
             Panel::timeline("When they were open", "Each finding, for as long as it was open.")
@@ -106,12 +109,22 @@ pub(super) fn links(board: Board) -> Board {
         "bps",
     )
     .query("{{from_node}} → {{to_node}}", format!("8 * min by {pair} ({RATE}) and on {pair} {chosen}"));
-    let map = Panel::matrix(
-        "Senders by receivers",
-        "The slowest link from each row to each column. A red row or column is a node, and a red cell a link. Past 32 nodes, neighbours are folded together.",
-        "bps",
-        ["from", "to"],
-        &format!("8 * {}", latest("min by (from, to)", "ncclscope_map_rate_bytes_per_second{$JOB}")),
-    );
-    board.section("Links").row(9, [worst.panel(), history]).row(11, [map])
+    let cells = latest("min by (from, to)", "ncclscope_map_rate_bytes_per_second{$JOB}");
+    let map = |title, which, unit, query: String| {
+        let description = format!(
+            "The slowest link from each row to each column{which}. A red row or column is a node, and a red cell a link. \
+             Past 32 nodes, neighbours are folded together."
+        );
+        Panel::matrix(title, &description, unit, ["from", "to"], &query)
+    };
+    // A large job's whole map is larger than a screen, and its one red cell could be anywhere.
+    let [senders, receivers] =
+        ["from", "to"].map(|end| format!("and on ({end}) bottomk(10, min by ({end}) {cells})"));
+    let worst_corner = format!("8 * {cells} {senders} {receivers}");
+    board
+        .section("Links")
+        .row(9, [worst.panel(), history])
+        .row(12, [map("Senders by receivers", ", for the 10 slowest of each", "bps", worst_corner)])
+        .folded_section("The whole map")
+        .row(33, [map("Senders by receivers, in Gbit/s", "", "none", format!("8e-9 * {cells}"))])
 }
