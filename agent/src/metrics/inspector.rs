@@ -124,7 +124,9 @@ impl Inspector {
 
 fn within_the_cap<'a>(sets: impl Iterator<Item = (&'a Key, &'a Means)>) -> BTreeMap<Key, Means> {
     let mut all = Vec::from_iter(merge(sets.map(|(key, means)| (key.clone(), *means))));
-    all.sort_by(|a, b| b.1.seconds.total_cmp(&a.1.seconds));
+    all.sort_by(|a, b| {
+        b.0.detail.is_some().cmp(&a.0.detail.is_some()).then(b.1.seconds.total_cmp(&a.1.seconds))
+    });
     let folded = |kept: usize, depth: u8| {
         let sets = all.iter().enumerate();
         sets.map(move |(index, (key, means))| (key.folded(if index < kept { 0 } else { depth }), *means))

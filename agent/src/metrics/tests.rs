@@ -302,6 +302,15 @@ fn mosaics_histograms_have_one_mean_for_each_window() {
 }
 
 #[test]
+fn mosaics_panels_of_sends_find_those_of_a_large_communicator() {
+    let mut rank = Rank::new(MetricSettings { mosaic: Some(Regression::All), ..MetricSettings::default() });
+    let team = rank.joins(1, "", 8, 8);
+    rank.exchange(team, &[2], &[], MIB, 100);
+    rank.agent.exited(rank.process);
+    rank.scrape().assert(&["nccl_profiler_p2p_bytes_sum", r#"comm_type="P2P""#], MIB as f64);
+}
+
+#[test]
 fn mosaics_series_fold_past_their_cap_and_lose_no_byte() {
     let mut rank =
         Rank::new(MetricSettings { mosaic: Some(Regression::Fastest), ..MetricSettings::default() });

@@ -173,7 +173,7 @@ impl Key {
         // Mosaic takes every communicator of two for a pipeline.
         let is_pair = ranks <= 2;
         let local_rank = if is_pair { number } else { rank };
-        let team = base.with([
+        let mut team = base.with([
             ("communicator", id.to_string()),
             ("comm_nranks", ranks.to_string()),
             ("comm_type", if is_pair { "P2P" } else { "COLLECTIVE" }.into()),
@@ -185,7 +185,11 @@ impl Key {
                 format!("Comm{id}_{function}_{algorithm}_{protocol}_{channels}Chnl")
             }
             Subject::AllToAll => format!("Comm{id}_AlltoAll_{ranks}Ranks"),
-            Subject::Send { peer } => format!("Send Pipeline{rank}→Pipeline{peer} (Rank{local_rank})"),
+            // Its panels of sends select by this type, which later releases give to any send.
+            Subject::Send { peer } => {
+                team = team.with([("comm_type", "P2P")]);
+                format!("Send Pipeline{rank}→Pipeline{peer} (Rank{local_rank})")
+            }
             Subject::Link { peer, channel } => {
                 let (from, to) = match is_pair {
                     true => (format!("Pipeline{rank} (Rank{local_rank})"), format!("Pipeline{peer}")),
