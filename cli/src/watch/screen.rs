@@ -145,10 +145,12 @@ fn share_out(sections: Vec<Vec<Line>>, rows: usize) -> Vec<Line> {
 
 fn cut(text: &str, columns: usize) -> String {
     if text.width() <= columns {
-        text.into()
-    } else {
-        within(text.chars(), columns.saturating_sub(1)).chain(['…']).collect()
+        return text.into();
     }
+    let mut start: String = within(text.chars(), columns).collect();
+    // An emoji can be wider than the sum of its characters.
+    while start.width() >= columns && start.pop().is_some() {}
+    start + "…"
 }
 
 /// Jobs' names tend to differ at their ends.

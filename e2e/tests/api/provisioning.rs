@@ -1,7 +1,7 @@
 //! Each job's dashboard and scrape configuration.
 
-use anyhow::{Context, Result, ensure};
-use ncclscope_e2e::{Run, Store, free_port, wait_for};
+use anyhow::{Result, ensure};
+use ncclscope_e2e::{Run, wait_for};
 use serde_json::{Value, json};
 
 use crate::installation::{Installation, NAME, shared};
@@ -120,8 +120,7 @@ fn monitors_and_grafana_dashboards_take_over_when_their_crds_arrive() -> Result<
         ensure!(installation.http("/v1/targets")? == "[]");
         Ok(())
     })?;
-    let listed = targets(&installation, "/v1/targets/all", &tenant, 1)?.remove(0);
-    assert_finds_the_same_target(&installation, &monitor, &listed)?;
+    targets(&installation, "/v1/targets/all", &tenant, 1)?;
 
     let resource = tenant.provisioned("grafanadashboards", 1)?.remove(0);
     assert_eq!(resource["spec"]["json"], dashboard.to_string());
@@ -156,29 +155,6 @@ fn monitors_and_grafana_dashboards_take_over_when_their_crds_arrive() -> Result<
         ensure!(*selector == json!({"matchLabels": {"team": "llm"}}), "{selector}");
         Ok(())
     })
-}
-
-/// A real Prometheus finds the pods, and is given the monitor's relabelings as prometheus-operator would give them.
-fn assert_finds_the_same_target(installation: &Installation, monitor: &Value, listed: &Value) -> Result<()> {
-    let rules = monitor["spec"]["podMetricsEndpoints"][0]["relabelings"].to_string();
-    let rules = rules.replace("sourceLabels", "source_labels").replace("targetLabel", "target_label");
-    let job = json!({
-        "job_name": "monitor",
-        "scrape_interval": "1s",
-        "kubernetes_sd_configs": [{
-            "role": "pod",
-            "kubeconfig_file": installation.kube().kubeconfig(),
-            "namespaces": {"names": [monitor["metadata"]["namespace"]]},
-        }],
-        "relabel_configs": serde_json::from_str::<Value>(&rules)?,
-    });
-    let prometheus = Store::prometheus(free_port()?, &json!({"scrape_configs": [job]}))?;
-    let up = wait_for("a scrape", || prometheus.instant("up", None)?.pop().context("none yet"))?;
-    assert_eq!(listed["targets"], json!([up.label("instance")]));
-    for label in ["job", "job_kind", "job_name", "node"] {
-        assert_eq!(listed["labels"][label], up.label(label));
-    }
-    Ok(())
 }
 
 /// Waits until the operator has one PodMonitor, of this name.

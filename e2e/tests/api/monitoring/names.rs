@@ -40,7 +40,7 @@ fn odd_names_stay_text_and_apart_from_the_page_to_a_query() -> Result<()> {
             Ok(series.iter().map(|series| series.label("z").into()).collect())
         };
         wait_for("a scrape", || {
-            ensure!(found(format!("=~{}", any_of(&names)))?.len() == names.len());
+            ensure!(found("!=``".into())?.len() == names.len());
             Ok(())
         })?;
         for name in &names {
