@@ -40,7 +40,9 @@ fn rendering_gives_the_same_bytes_every_time_and_no_certificate() -> Result<()> 
     for values in [&[IMAGE][..], &[EVERY_VALUE, &[IMAGE]].concat()] {
         let manifests = template(NAME, values)?;
         assert_eq!(manifests, template(NAME, values)?);
-        for never in ["caBundle:", "tls.key", "finalizers", "helm.sh/hook", "kind: NetworkPolicy"] {
+        // A profile has a field that is called caBundle.
+        let manifests = template(NAME, &[values, &["--set=installCRDs=false"]].concat())?;
+        for never in ["caBundle:", "tls.key", "finalizers:", "helm.sh/hook", "kind: NetworkPolicy"] {
             assert!(!manifests.contains(never), "{never}");
         }
     }
