@@ -23,8 +23,8 @@ run() {
   case $1 in
     pure) "${cargo_test[@]}" && "${cargo_test[@]}" --test run --test sidecar ;;
     cluster)
-      "${cargo_test[@]}" --test cluster --test links --test pods --test probing &&
-        "${CARGO_TARGET_DIR:-target}/debug/campaign" garbage leader
+      "${cargo_test[@]}" --test cluster --test links --test pods --test probing --test readme &&
+        "${CARGO_TARGET_DIR:-target}/debug/campaign" garbage leader && make demo
       ;;
     *) "${cargo_test[@]}" --test "$1" ;;
   esac
