@@ -2,6 +2,7 @@
 
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 TIERS := pure api browser cluster
+PARTS := plugin recordings faults healthy smallest scale webhook operator metrics report probe
 
 # files PATTERN: the checkout's own files of one kind.
 files = $$(find * -path target -prune -o -name '$(1)' -print)
@@ -15,12 +16,11 @@ build: plugin
 plugin:
 	plugin/build.sh dist/libnccl-profiler-scope.so
 
-bench: build
-	@plugin/bench/run.sh dist
+bench: build debug
+	@e2e/bench.sh $(PARTS)
 
 bench-operator bench-webhook: bench-%:
-	cargo build --locked --release --package ncclscope --package ncclscope-e2e --bin ncclscope --bin $*-bench
-	@$(TARGET_DIR)/release/$*-bench
+	@e2e/bench.sh $*
 
 # Asking for examples resolves features as the tests do, so that each dependency is compiled once for both.
 debug:
