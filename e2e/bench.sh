@@ -27,7 +27,7 @@ run() {
     webhook | operator) optimized "$1-bench" ;;
     metrics) shown recordings && shown api sweep ;;
     report) shown browser the_page && shown segments ;;
-    probe) PATH=$(e2e/tools/fetch.sh links):$PATH python3 e2e/probe/accuracy.py dist/ncclscope ;;
+    probe) python3 e2e/probe/accuracy.py dist/ncclscope ;;
     *) echo "bench.sh: there is no part '$1': docs/performance.md lists them" >&2 && exit 2 ;;
   esac
 }
