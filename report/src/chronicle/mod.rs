@@ -4,6 +4,7 @@ mod histories;
 mod in_nccl;
 mod rounds;
 mod segments;
+mod steps;
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
@@ -18,6 +19,7 @@ use crate::{Figure, Job, Report, Resource, Series, Timeline};
 use in_nccl::{COMMUNICATING, WAITING};
 pub use rounds::Round;
 use segments::Phases;
+use steps::STEP;
 
 /// Statistics and pauses come from finer samples than a chart has room for.
 const MOST_CHARTED_SAMPLES: usize = 1024;
@@ -26,8 +28,6 @@ const MOST_ACTIVITY_SAMPLES: usize = 65_536;
 const MOST_LINK_SAMPLES: usize = 512;
 const MOST_SERIES: usize = 64;
 const MOST_LINKS: usize = 2048;
-
-const STEP: &str = "step_time";
 
 /// The time that a reading stands for.
 pub type Span = Range<Timestamp>;
@@ -166,11 +166,8 @@ impl Chronicle {
         self.operations.end_at(end);
         self.links.end_at(end);
 
-        // Start-up has rhythms of its own, and in a pause the last step's length is only remembered. Without those a
-        // step's length is truer, and so are the pauses.
-        Phases::of(&self, &job, self.median_step())
-            .without_steps()
-            .for_each(|span| self.forget_steps_in(&span));
+        // With a truer length of a step, the pauses are truer too.
+        self.forget_false_steps(&Phases::of(&self, &job, self.median_step()));
         job.step_seconds = self.median_step();
         let phases = Phases::of(&self, &job, job.step_seconds);
         let share = |name| {
@@ -187,18 +184,6 @@ impl Chronicle {
             job: Some(job),
             ..report
         }
-    }
-
-    fn forget_steps_in(&mut self, span: &Range<f64>) {
-        let [first, end] = [span.start, span.end].map(|time| time / self.resources.step);
-        let samples = self.resources.series.get_mut(&Key(Resource::Step, STEP.into()));
-        let inside = samples.into_iter().flatten().take(end as usize).skip(first.ceil() as usize);
-        inside.for_each(|sample| *sample = Sample::default());
-    }
-
-    fn median_step(&self) -> Option<f64> {
-        let samples = self.resources.series.get(&Key(Resource::Step, STEP.into()))?;
-        crate::Statistics::of(STEP, samples, None).map(|statistics| statistics.p50.0)
     }
 
     fn timeline(&self, report: &Report, until: Timestamp) -> Timeline {

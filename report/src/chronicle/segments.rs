@@ -9,8 +9,6 @@ use crate::phases::{Activity, Phase, with_at_most};
 use crate::samples::Sample;
 use crate::{Job, Segment, SegmentKind, Statistics, verdict};
 
-/// Seconds after the first step. Until then the operations within a step are taken for steps.
-const RHYTHM_SHOWS_AFTER: f64 = 2.5;
 const MOST_PAUSES: usize = 48;
 const MOST_FINDINGS: usize = 48;
 
@@ -18,7 +16,6 @@ const MOST_FINDINGS: usize = 48;
 pub(super) struct Phases {
     all: Vec<Phase>,
     sample_seconds: f64,
-    step_seconds: Option<f64>,
     end: f64,
 }
 
@@ -27,7 +24,7 @@ impl Phases {
         let operations: Vec<_> = chronicle.operations.series.values().flatten().map(Sample::mean).collect();
         let (sample_seconds, is_running) = (chronicle.operations.step, job.is_running);
         let all = Activity { operations: &operations, sample_seconds, step_seconds, is_running }.phases();
-        Self { all, sample_seconds, step_seconds, end: chronicle.seconds(job.until) }
+        Self { all, sample_seconds, end: chronicle.seconds(job.until) }
     }
 
     /// From the end of start-up until the shutdown, in seconds.
@@ -40,11 +37,10 @@ impl Phases {
             .unwrap_or(0.0..self.end)
     }
 
-    /// The times, in seconds, of which no step's length can be known.
-    pub(super) fn without_steps(&self) -> impl Iterator<Item = Range<f64>> {
+    /// All but steady training, in seconds.
+    pub(super) fn idle(&self) -> impl Iterator<Item = Range<f64>> {
         let idle = self.all.iter().filter(|(kind, _)| *kind != SegmentKind::Steady);
-        let settled = self.training().start + self.step_seconds.unwrap_or(0.0) + RHYTHM_SHOWS_AFTER;
-        idle.map(|(_, samples)| self.seconds(samples)).chain(std::iter::once(0.0..settled))
+        idle.map(|(_, samples)| self.seconds(samples))
     }
 
     /// `None` if no operation was ever seen.

@@ -89,3 +89,17 @@ fn gpus_are_in_the_order_of_their_numbers() {
         ["gpu_2", "gpu_10"]
     );
 }
+
+#[test]
+fn a_steps_length_that_the_operations_belie_is_a_gap_and_a_slow_step_that_they_bear_out_is_kept() {
+    let report = chronicled(Report::default(), 30, |chronicle, i| {
+        chronicle.note_operations(&second(i), if (19..=20).contains(&i) { 4.0 } else { 16.0 });
+        let estimate = [(0, 0.01), (10, 3.0), (20, 0.8)].into_iter().find(|&(when, _)| when == i);
+        chronicle.note(&second(i), Reading::step(estimate.map_or(0.2, |(_, seconds)| seconds)));
+    });
+    let steps = &report.timeline.unwrap().series[0].mean;
+    assert_eq!(
+        [0, 9, 10, 20].map(|index| steps[index].map(|step| step.0)),
+        [None, Some(0.2), None, Some(0.8)]
+    );
+}
