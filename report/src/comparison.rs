@@ -3,15 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use ncclscope_model::Place;
+use ncclscope_model::{Link, Place};
 use serde::{Deserialize, Serialize};
 
 use crate::segment::percentile;
+use crate::verdict::Blame;
 use crate::{Operation, Report, SegmentKind, verdict, words};
 
 /// Two healthy runs differ by less than these.
 const STEPS_VARY_BY: f64 = 1.05;
 const OTHERS_VARY_BY: f64 = 1.25;
+/// Behind a slow link the others carry short bursts, which read faster than their wires.
+const BYSTANDERS_VARY_BY: f64 = 1.5;
 const PHASES_VARY_BY_SECONDS: f64 = 2.0;
 const WAITING_VARIES_BY: f64 = 0.05;
 /// An operation that takes less of the time in NCCL is not why a job is slow.
@@ -168,28 +171,52 @@ fn job(now: &Report, earlier: &Report) -> Changes {
 
 /// A job seldom gets the same nodes twice, so links are matched by rank where they can be.
 fn links(now: &Report, earlier: &Report) -> Changes {
-    let rates = |report: &Report| {
-        let histories = report.timeline.iter().flat_map(|timeline| &timeline.links);
-        let histories: BTreeMap<_, _> = histories.map(|history| (history.link, history)).collect();
-        let end = |place: &Place| place.rank.ok_or_else(|| words::port(place));
-        let rate = |(index, link): (usize, &ncclscope_model::Link)| {
-            let samples = histories.get(&index).into_iter().flat_map(|it| it.mean_megabits.iter().flatten());
-            let median = percentile(&mut Vec::from_iter(samples.map(|megabits| megabits.0 * 1e6)), 0.5);
-            let name = format!("Link {} → {}", words::port(&link.from), words::port(&link.to));
-            Some((
-                (end(&link.from), end(&link.to)),
-                (name, median.or(link.bits_per_second.map(|it| it as f64))?),
-            ))
+    let has_slow_link = [now, earlier].iter().flat_map(|it| &it.findings).any(|it| it.kind.blames_network());
+    let (earlier, mut links) = (rates(earlier), Changes { compared: 0, changes: Vec::new() });
+    for (ends, after) in rates(now) {
+        let Some(before) = earlier.get(&ends) else { continue };
+        let is_bystander = has_slow_link && !before.is_blamed && !after.is_blamed;
+        let change = Change {
+            name: after.name,
+            measure: Measure::BitsPerSecond,
+            before: before.bits,
+            after: after.bits,
         };
-        report.links.iter().enumerate().filter_map(rate).collect::<BTreeMap<_, _>>()
-    };
-    let earlier = rates(earlier);
-    let common = rates(now).into_iter().filter_map(|(ends, (name, after))| {
-        Some(Change { name, measure: Measure::BitsPerSecond, before: earlier.get(&ends)?.1, after })
-    });
-    let mut links = Changes::among(common, |change| change.factor() > OTHERS_VARY_BY);
+        links.compared += 1;
+        if change.factor() > if is_bystander { BYSTANDERS_VARY_BY } else { OTHERS_VARY_BY } {
+            links.changes.push(change);
+        }
+    }
     links.changes.sort_by(|a, b| b.factor().total_cmp(&a.factor()));
     links
+}
+
+/// A link's median rate in one run.
+struct Rate {
+    name: String,
+    bits: f64,
+    is_blamed: bool,
+}
+
+/// A rank, or else a port.
+type End = (Option<u32>, Option<String>);
+
+fn rates(report: &Report) -> BTreeMap<[End; 2], Rate> {
+    let histories = report.timeline.iter().flat_map(|timeline| &timeline.links);
+    let histories: BTreeMap<_, _> = histories.map(|history| (history.link, history)).collect();
+    let blame = Blame::of(&report.findings);
+    let end = |place: &Place| (place.rank, place.rank.is_none().then(|| words::port(place)));
+    let rate = |(index, link): (usize, &Link)| {
+        let samples = histories.get(&index).into_iter().flat_map(|it| it.mean_megabits.iter().flatten());
+        let median = percentile(&mut Vec::from_iter(samples.map(|megabits| megabits.0 * 1e6)), 0.5);
+        let rate = Rate {
+            name: format!("Link {} → {}", words::port(&link.from), words::port(&link.to)),
+            bits: median.or(link.bits_per_second.map(|bits| bits as f64))?,
+            is_blamed: blame.for_link(link).is_some(),
+        };
+        Some(([&link.from, &link.to].map(end), rate))
+    };
+    report.links.iter().enumerate().filter_map(rate).collect()
 }
 
 /// Those that cost the most time come first.

@@ -28,7 +28,7 @@ pub enum ReadError {
     #[error("it is JSON, but not an ncclscope report, which has \"version\", \"ranks\" and \"findings\"")]
     Foreign,
     #[error("it is a report of version {0}, and this ncclscope reads version {VERSION}: use a later release")]
-    Later(u32),
+    Later(u64),
     #[error("it is a damaged report: {0}")]
     Damaged(serde_json::Error),
 }
@@ -37,7 +37,7 @@ pub enum ReadError {
 #[derive(serde::Deserialize)]
 #[expect(dead_code, reason = "only their presence counts")]
 struct Outline {
-    version: u32,
+    version: serde_json::Value,
     ranks: IgnoredAny,
     findings: IgnoredAny,
 }
@@ -62,11 +62,11 @@ impl Report {
                 false => ReadError::NotJson(error),
             }
         })?;
-        match serde_json::from_str::<Outline>(&text).map(|outline| outline.version) {
+        match serde_json::from_str::<Outline>(&text).map(|outline| outline.version.as_u64()) {
             _ if !is_object => Err(ReadError::Foreign),
-            Ok(VERSION) => serde_json::from_str(&text).map_err(ReadError::Damaged),
-            Ok(version) if version > VERSION => Err(ReadError::Later(version)),
-            _ => Err(ReadError::Foreign),
+            Err(_) | Ok(Some(0)) => Err(ReadError::Foreign),
+            Ok(Some(version)) if version > VERSION.into() => Err(ReadError::Later(version)),
+            Ok(_) => serde_json::from_str(&text).map_err(ReadError::Damaged),
         }
     }
 

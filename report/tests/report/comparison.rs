@@ -67,3 +67,15 @@ fn noise_is_no_change_and_runs_with_nothing_in_common_are_not_called_equal() {
         run(0, 1.0).against(&Report::default(), "b").summary.contains("no step, link or operation in common")
     );
 }
+
+#[test]
+fn links_that_read_fast_behind_a_slow_one_have_not_got_slower_once_it_is_mended() {
+    let (mended, mut broken) = (run(0, 1.0), run(0, 0.7));
+    let mut finding = first_release().findings.remove(0);
+    (finding.from, finding.to) = (Some(broken.links[1].from.clone()), Some(broken.links[1].to.clone()));
+    broken.findings.push(finding);
+    broken.links[0].bits_per_second = Some(2_600_000_000);
+    let comparison = mended.against(&broken, "monday");
+    assert_eq!(comparison.slower, []);
+    assert!(comparison.faster.iter().any(|it| it.name == "Link node1 → node2"), "{comparison}");
+}

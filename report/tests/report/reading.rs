@@ -49,6 +49,7 @@ fn other_files_are_named_for_what_they_are() {
         ("[1, 2, 3]".into(), "not an ncclscope report"),
         ("[".repeat(100_000) + &"]".repeat(100_000), "not an ncclscope report"),
         (FIRST_RELEASE.replace(r#""version": 1"#, r#""version": 2"#), "version 2"),
+        (FIRST_RELEASE.replace(r#""version": 1"#, r#""version": "1""#), "damaged report"),
         (
             FIRST_RELEASE.replace(r#""nodes": 4"#, r#""nodes": "4""#),
             "damaged report: invalid type: string \"4\", expected usize at line 4",
