@@ -57,7 +57,7 @@ impl Trace {
         spans.sort_by_key(|span| (span.began, span.rank));
         let origin = spans.first().map_or(self.anchor.0, |span| span.began);
         let mut timeline = Timeline { origin, events: String::new(), tracks: BTreeMap::new() };
-        timeline.describe(JOB_PROCESS, "Findings");
+        timeline.describe(JOB_PROCESS, "[Findings]");
         self.add_findings(&mut timeline, findings);
         spans.into_iter().for_each(|span| timeline.operation(span));
 
@@ -100,7 +100,8 @@ impl Timeline {
     fn operation(&mut self, span: &Span) {
         let process = JOB_PROCESS + 1 + u64::from(span.rank);
         if self.tracks.range((process, 0)..=(process, u64::MAX)).next().is_none() {
-            self.describe(process, &format!("Rank {}", span.rank));
+            // Perfetto puts the process's number after its name.
+            self.describe(process, &format!("[Rank {}]", span.rank));
         }
         let mut details = json!({"sequence": span.sequence});
         span.bytes.into_iter().for_each(|bytes| details["bytes"] = bytes.into());

@@ -11,6 +11,8 @@ use super::values_of;
 
 /// A larger job has one series for them all.
 const MOST_APART: usize = 16;
+/// A larger job is first looked for by its pods, since VictoriaMetrics takes no query over 16 KiB.
+const MOST_BY_UUID: usize = 128;
 const MIB: u32 = 1 << 20;
 
 #[derive(Default)]
@@ -27,7 +29,7 @@ pub(super) async fn read(
 ) -> Result<Gpus> {
     let uuids = values_of(ranks, "gpu_uuid");
     let Some((matchers, used, seen)) = find(reader, &uuids, pods).await? else {
-        return Ok(Gpus { count: Some(uuids.len()).filter(|&count| count > 0), model: None });
+        return Ok(Gpus::default());
     };
     let like = |metric| Source { selector: format!("{metric}{{{matchers}}}"), ..used };
     let (numbers, step) = (numbers(ranks, &seen), reader.steps.resources);
@@ -70,7 +72,11 @@ async fn find(
         .into_iter()
         .filter(|_| !pods.is_empty())
         .map(|prefix| format!("{prefix}namespace={},{prefix}pod=~{}", reader.run.namespace, any_of(pods)));
-    for matchers in Vec::from_iter(by_uuid.into_iter().chain(by_pod)) {
+    let mut choices = Vec::from_iter(by_uuid.into_iter().chain(by_pod));
+    if uuids.len() > MOST_BY_UUID {
+        choices.rotate_left(1);
+    }
+    for matchers in choices {
         if let Some((used, seen)) = reader.glance(format!("DCGM_FI_DEV_FB_USED{{{matchers}}}")).await? {
             return Ok(Some((matchers, used, seen)));
         }

@@ -28,10 +28,10 @@ pub(super) async fn report(client: &Client, wanted: &Wanted, progress: &Progress
     let agents = reader.latest("pods", &reader.own("ncclscope_processes")).await?;
     let ranks = reader.latest("ranks", &reader.own("ncclscope_rank_info")).await?;
     let diagnosed = reader.latest("the job's size", &reader.own("ncclscope_job_ranks")).await?;
-    let info = reader.latest("the job's ids", &reader.own("ncclscope_job_info")).await?;
-    let notes = reader.latest("notes", &reader.own("ncclscope_job_note")).await?;
     let most = |all: &[Series]| all.iter().flat_map(|it| &it.samples).map(|it| it.1 as usize).max();
     let nodes = most(&reader.latest("the job's size", &reader.own("ncclscope_job_nodes")).await?);
+    let info = reader.latest("the job's ids", &reader.own("ncclscope_job_info")).await?;
+    let notes = reader.latest("notes", &reader.own("ncclscope_job_note")).await?;
 
     let mut report = Report {
         ranks: most(&diagnosed).unwrap_or(ranks.len()),
@@ -68,7 +68,7 @@ pub(super) async fn report(client: &Client, wanted: &Wanted, progress: &Progress
         until: run.span.end,
         is_running: run.is_running,
         are_findings_unknown: diagnosed.is_empty(),
-        gpus: gpus.count,
+        gpus: gpus.count.or(Some(values_of(&ranks, "gpu_uuid").len()).filter(|&count| count > 0)),
         gpu_model: gpus.model,
         cpus,
         nccl_version: joined(&ranks, "nccl_version"),
