@@ -38,7 +38,7 @@ const format = (() => {
     bytes: (bytes) => scaled(bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB", "PiB"]),
     percent: (percent) => `${percent < 10 ? Number(percent.toFixed(1)) : Math.round(percent)}%`,
     share: (share) => `${Math.round(100 * share)}%`,
-    cores: (cores) => `${Number(threeFigures(cores).toFixed(2))} ${cores === 1 ? "core" : "cores"}`,
+    cores: (cores) => `${format.number(threeFigures(cores))} ${cores === 1 ? "core" : "cores"}`,
     number: (number) => number.toLocaleString("en-US", { maximumFractionDigits: 2 }),
     count: (number, noun) => `${number.toLocaleString("en-US")} ${noun}${number === 1 ? "" : "s"}`,
     utc: (milliseconds) => `${new Date(milliseconds).toISOString().slice(0, 19).replace("T", " ")} UTC`,

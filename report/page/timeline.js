@@ -55,7 +55,7 @@ function strip() {
       return svg(
         "g",
         { class: segment === selection.segment && "selected", style: `color: ${segmentColour(segment)}`, ...listeners },
-        svg("rect", { ...place, rx: 3 }),
+        svg("rect", { ...place, rx: 3, class: place.width < 8 && "slim" }),
         name && svg("text", { x: place.x + 6, y: place.y + 13.5 }, name),
       );
     };

@@ -9,12 +9,12 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-pub const TAB: &str = "\u{e004}";
-pub const ENTER: &str = "\u{e007}";
-pub const ESCAPE: &str = "\u{e00c}";
-pub const LEFT: &str = "\u{e012}";
-pub const RIGHT: &str = "\u{e014}";
-pub const DOWN: &str = "\u{e015}";
+pub(crate) const TAB: &str = "\u{e004}";
+pub(crate) const ENTER: &str = "\u{e007}";
+pub(crate) const ESCAPE: &str = "\u{e00c}";
+pub(crate) const LEFT: &str = "\u{e012}";
+pub(crate) const RIGHT: &str = "\u{e014}";
+pub(crate) const DOWN: &str = "\u{e015}";
 
 const FLAGS: [&str; 7] = [
     "--headless",
@@ -27,7 +27,7 @@ const FLAGS: [&str; 7] = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ];
 
-pub struct Browser {
+pub(crate) struct Browser {
     driver: Child,
     url: String,
     http: reqwest::Client,
@@ -36,7 +36,7 @@ pub struct Browser {
 }
 
 impl Browser {
-    pub fn start() -> Result<Self> {
+    pub(crate) fn start() -> Result<Self> {
         let (programs, port, folder) = (tools("browser")?, free_port()?, tempfile::tempdir()?);
         let mut driver = until_dropped(programs.join("chromedriver"));
         let driver = driver
@@ -44,6 +44,7 @@ impl Browser {
             .env("TMPDIR", folder.path())
             .stdout(Stdio::null())
             .spawn()?;
+        #[allow(deprecated, reason = "it speaks no TLS, but reqwest wants a provider")]
         let _ = tokio_rustls::rustls::crypto::ring::default_provider().install_default();
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -62,19 +63,19 @@ impl Browser {
     }
 
     /// From a file, as a colleague would.
-    pub fn open(&self, page: &str) -> Result<()> {
+    pub(crate) fn open(&self, page: &str) -> Result<()> {
         let path = self.folder.path().join("report.html");
         fs::write(&path, page)?;
         self.visit(&format!("file://{}", path.display()))
     }
 
-    pub fn visit(&self, url: &str) -> Result<()> {
+    pub(crate) fn visit(&self, url: &str) -> Result<()> {
         self.log("performance")?;
         self.post("/url", &json!({"url": url})).map(drop)
     }
 
     /// The value of a JavaScript expression, once the page has drawn what it was about to. `$` and `$$` select.
-    pub fn value(&self, expression: &str) -> Result<Value> {
+    pub(crate) fn value(&self, expression: &str) -> Result<Value> {
         let script = format!(
             "const [$, $$] = [(it) => document.querySelector(it), (it) => [...document.querySelectorAll(it)]];
              const frame = () => new Promise(requestAnimationFrame);
@@ -85,18 +86,18 @@ impl Browser {
     }
 
     /// What can be read in each visible element that matches.
-    pub fn texts(&self, selector: &str) -> Result<Vec<String>> {
+    pub(crate) fn texts(&self, selector: &str) -> Result<Vec<String>> {
         let text = r"(it.innerText ?? it.textContent).replace(/\s+/g, ' ').trim()";
         let all = format!("$$({}).filter((it) => it.checkVisibility()).map((it) => {text})", json!(selector));
         Ok(serde_json::from_value(self.value(&all)?)?)
     }
 
-    pub fn text(&self, selector: &str) -> Result<String> {
+    pub(crate) fn text(&self, selector: &str) -> Result<String> {
         self.texts(selector)?.into_iter().next().with_context(|| format!("there is no {selector}"))
     }
 
     /// With the mouse, so far across the element.
-    pub fn click(&self, selector: &str, across: f64) -> Result<()> {
+    pub(crate) fn click(&self, selector: &str, across: f64) -> Result<()> {
         self.point(
             selector,
             across,
@@ -104,23 +105,23 @@ impl Browser {
         )
     }
 
-    pub fn hover(&self, selector: &str, across: f64) -> Result<()> {
+    pub(crate) fn hover(&self, selector: &str, across: f64) -> Result<()> {
         self.point(selector, across, &[])
     }
 
-    pub fn press(&self, keys: &str) -> Result<()> {
+    pub(crate) fn press(&self, keys: &str) -> Result<()> {
         let strokes =
             keys.chars().flat_map(|key| ["keyDown", "keyUp"].map(|what| json!({"type": what, "value": key})));
         self.act(json!({"type": "key", "id": "keys", "actions": Vec::from_iter(strokes)}))
     }
 
     /// One of the DevTools protocol's commands.
-    pub fn command(&self, name: &str, parameters: Value) -> Result<Value> {
+    pub(crate) fn command(&self, name: &str, parameters: Value) -> Result<Value> {
         self.post("/goog/cdp/execute", &json!({"cmd": name, "params": parameters}))
     }
 
     /// Fails if the page has logged anything, asked for anything, or shows a value that was not there.
-    pub fn check_is_clean(&self) -> Result<()> {
+    pub(crate) fn check_is_clean(&self) -> Result<()> {
         let broken = self
             .value(r"$('main').outerHTML.match(/.{0,60}\b(NaN|undefined|null|Infinity|false)\b.{0,20}/)")?;
         ensure!(broken.is_null(), "the page holds {broken}");

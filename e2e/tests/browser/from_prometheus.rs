@@ -49,7 +49,7 @@ fn finished_jobs_are_reported_from_prometheus() -> Result<()> {
 }
 
 /// The report unless the command failed, and what it said.
-pub fn ask(store: &Store, folder: &Path, flags: &[&str]) -> Result<(Option<Report>, String)> {
+pub(crate) fn ask(store: &Store, folder: &Path, flags: &[&str]) -> Result<(Option<Report>, String)> {
     let mut command = Command::new(built("ncclscope")?);
     command.args(["report", "--prometheus", &store.url(), "--namespace", "team", "-o", "job.json"]);
     let output = command.args(flags).current_dir(folder).output()?;

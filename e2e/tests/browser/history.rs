@@ -7,23 +7,23 @@ use std::ops::Range;
 use jiff::Timestamp;
 
 /// Over a day, so that it is read in pieces.
-pub const MINUTES: i64 = 1560;
-pub const START_UP: Range<i64> = 0..30;
-pub const PAUSE: Range<i64> = 700..740;
-pub const SLOW: Range<i64> = 1000..1100;
+pub(crate) const MINUTES: i64 = 1560;
+pub(crate) const START_UP: Range<i64> = 0..30;
+pub(crate) const PAUSE: Range<i64> = 700..740;
+pub(crate) const SLOW: Range<i64> = 1000..1100;
 /// DCGM's exporter was down.
-pub const UNSEEN: Range<i64> = 1300..1360;
+pub(crate) const UNSEEN: Range<i64> = 1300..1360;
 /// A job whose name must stay text in a query and in a page. Prometheus did not scrape its operator.
-pub const ODD_NAME: &str = r#"a"} or <b>&$x"#;
+pub(crate) const ODD_NAME: &str = r#"a"} or <b>&$x"#;
 
-pub struct History {
-    pub start: Timestamp,
+pub(crate) struct History {
+    pub(crate) start: Timestamp,
     /// By metric.
     lines: BTreeMap<String, String>,
 }
 
 impl History {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let start = Timestamp::from_second((Timestamp::now().as_second() / 60 - MINUTES - 600) * 60).unwrap();
         let mut history = Self { start, lines: BTreeMap::new() };
         let job = r#"namespace="team",job_kind="PyTorchJob",job_name="llama""#;
@@ -47,7 +47,7 @@ impl History {
         history
     }
 
-    pub fn text(&self) -> String {
+    pub(crate) fn text(&self) -> String {
         String::from_iter(self.lines.values().map(String::as_str)) + "# EOF\n"
     }
 

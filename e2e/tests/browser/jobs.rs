@@ -10,19 +10,19 @@ const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
 /// Its time is in a hundred parts. It starts up until 10, pauses from 30 to 40, and has a slow link from rank 1 to
 /// rank 2 from 60 to 80. Its GPUs are at 20% in the pause and otherwise at 95%, and were not seen from 90 to 95.
-pub struct Sketch {
-    pub ranks: u32,
-    pub seconds: i64,
+pub(crate) struct Sketch {
+    pub(crate) ranks: u32,
+    pub(crate) seconds: i64,
     /// How many others each rank sends to.
-    pub peers: u32,
+    pub(crate) peers: u32,
     /// What every name ends with.
-    pub suffix: &'static str,
+    pub(crate) suffix: &'static str,
 }
 
-pub const SMALL: Sketch = Sketch { ranks: 4, seconds: 100, peers: 1, suffix: "" };
+pub(crate) const SMALL: Sketch = Sketch { ranks: 4, seconds: 100, peers: 1, suffix: "" };
 
 impl Sketch {
-    pub fn report(&self) -> Report {
+    pub(crate) fn report(&self) -> Report {
         let links = (0..self.ranks).flat_map(|from| (1..=self.peers).map(move |hop| self.link(from, hop)));
         let report = Report {
             ranks: self.ranks as usize,

@@ -1,5 +1,7 @@
 //! The page, as people use it. One browser serves all, since it is slow to start.
 
+use std::panic::{self, AssertUnwindSafe};
+
 use anyhow::{Context, Result};
 use ncclscope_report::Report;
 use serde_json::json;
@@ -28,10 +30,13 @@ fn the_page_works_in_chromium() -> Result<()> {
         older_and_emptier_reports_have_pages_too,
         a_week_of_a_thousand_ranks_fits_and_works,
     ];
-    for (index, check) in checks.into_iter().enumerate() {
-        browser.open(&page)?;
-        check(&browser).and_then(|()| browser.check_is_clean()).with_context(|| format!("check {index}"))?;
-    }
+    let fails = |check: fn(&Browser) -> Result<()>| {
+        let run =
+            || browser.open(&page).and_then(|()| check(&browser)).and_then(|()| browser.check_is_clean());
+        panic::catch_unwind(AssertUnwindSafe(|| run().unwrap())).is_err()
+    };
+    let failed: Vec<_> = (0..checks.len()).filter(|&index| fails(checks[index])).collect();
+    assert!(failed.is_empty(), "these checks failed: {failed:?}");
     Ok(())
 }
 
@@ -129,7 +134,7 @@ fn a_filter_narrows_list_and_chart_alike(browser: &Browser) -> Result<()> {
     browser.click("#segments [type=search]", 0.3)?;
     browser.press("STEADY")?;
     assert_eq!(browser.texts("#segments .name")?, ["Whole job", "Steady training 1", "Steady training 2"]);
-    assert_eq!(browser.texts("#strip g")?, ["Steady training 1", "Steady training 2"]);
+    assert_eq!(browser.texts("#strip g")?, ["Steady training 2", "Steady training 1"], "the longest first");
     browser.click(&format!("{GPU_CHART} svg"), 0.72)?;
     assert_selected(browser, "Steady training 2", 60.0)?;
 
