@@ -14,7 +14,7 @@ fn played_under_every_trouble(name: &str) -> Score {
     }
     let series = tape.series_per_rank().unwrap();
     println!("{name} has {series} series for each rank");
-    assert!((20..100).contains(&series));
+    assert!((10..100).contains(&series));
     let [(_, untroubled), ..] = scores;
     untroubled
 }

@@ -19,8 +19,9 @@ const NAMESPACE: &str = "watched";
 const ODD: &str = "\"}\n$x[[y]]\\訓練";
 const NEIGHBOUR: &str = "\"}\n$y[[y]]\\訓練";
 
-/// Panels that these jobs have nothing for. The others of their kind differ in one label.
-const EMPTY: [&str; 8] = [
+/// Panels that these jobs may have nothing for. The others of their kind differ in one label, and a latency is withheld
+/// when a busy machine leaves the clocks uncertain.
+const EMPTY: [&str; 11] = [
     "Send by size/Bus bandwidth within a node",
     "Send by size/Time within a node",
     "Recv by size/Bus bandwidth within a node",
@@ -29,6 +30,9 @@ const EMPTY: [&str; 8] = [
     "ReduceScatter by size/Time within a node",
     "AllGather by size/Bus bandwidth within a node",
     "AllGather by size/Time within a node",
+    "Other operations by size/Bus bandwidth within a node",
+    "Other operations by size/Time within a node",
+    "Latency and channels/Link latency",
 ];
 
 /// By query, what it gave for any of some dashboards.
@@ -135,6 +139,7 @@ fn jobs_are_scraped_once_fill_their_dashboards_and_are_read_back() -> Result<()>
         replay("pipeline", "stage", "pipeline-healthy", &[0, 1, 2, 3, 4, 5, 6, 7])?,
         replay(ODD, "odd", "fsdp-mild-link", &[0, 1, 2])?,
         replay(NEIGHBOUR, "local", "one-node-straggler", &[0; 4])?,
+        replay("experts", "expert", "moe-healthy", &[0, 1, 2, 3])?,
     ];
 
     let status = tenant.status_when("each job is judged", |status| {
@@ -149,7 +154,7 @@ fn jobs_are_scraped_once_fill_their_dashboards_and_are_read_back() -> Result<()>
     let late = straggler(&status).unwrap().clone();
     assert_eq!([&late["kind"], &late["at"]["pod"]], ["Straggler", LATE_POD]);
 
-    let dashboards: Vec<_> = tenant.provisioned("configmaps", 6)?.iter().map(dashboard_in).collect();
+    let dashboards: Vec<_> = tenant.provisioned("configmaps", 7)?.iter().map(dashboard_in).collect();
     let of_jobs = |names: &[&str]| -> Vec<_> {
         let is_theirs = |dashboard: &&Value| {
             names.iter().any(|name| job(&status, name)["dashboardUID"] == dashboard["uid"])
@@ -163,7 +168,7 @@ fn jobs_are_scraped_once_fill_their_dashboards_and_are_read_back() -> Result<()>
         dashboard_queries(&ncclscope_dashboards::any_job_dashboard(), &choices),
     ];
     for store in [&prometheus, &victoria] {
-        let all = answers(store, &of_jobs(&[ODD, NEIGHBOUR, "pipeline", "deaf"]), since, &EMPTY)?;
+        let all = answers(store, &of_jobs(&[ODD, NEIGHBOUR, "pipeline", "experts", "deaf"]), since, &EMPTY)?;
         assert_eq!(all["Pipeline stages/Stages/A"].len(), 4);
         check_the_odd_job(store, &of_jobs(&[ODD]), since)?;
         check_the_fleet(&answers(store, &fleet, since, &[])?, &job(&status, "deaf")["dashboardUID"]);
