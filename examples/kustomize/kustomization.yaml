@@ -11,7 +11,8 @@ helmCharts:
     # Set the namespace and the image here, and not with Kustomize's `namespace` and `images`: both are also in the
     # operator's flags.
     namespace: ncclscope
-    kubeVersion: "1.29.0"
+    # The version of your cluster. Below 1.30 no probe is run.
+    kubeVersion: "1.30.0"
     valuesInline:
       image:
         repository: registry.example.com/ncclscope
