@@ -68,10 +68,28 @@ impl Tape {
     /// Plays it with findings after 2 s of slowness or 5 s of stall. `seed` decides round trips, whom the
     /// troubles befall, and where in a round the job starts.
     pub fn play(&self, troubles: Troubles, seed: u64) -> Result<Score> {
+        self.play_among(troubles, seed, [])
+    }
+
+    /// Plays it untroubled with seed 0, while some pods give the replies that were stored from such a playing.
+    pub fn play_with_replies(
+        &self,
+        stored: impl IntoIterator<Item = (usize, Vec<Vec<u8>>)>,
+    ) -> Result<Score> {
+        self.play_among(Troubles::default(), 0, stored)
+    }
+
+    fn play_among(
+        &self,
+        troubles: Troubles,
+        seed: u64,
+        stored: impl IntoIterator<Item = (usize, Vec<Vec<u8>>)>,
+    ) -> Result<Score> {
         let starts_at = SECOND + (seed * 137 % 500) as Nanos * MILLISECOND;
         let job = RecordedJob::new(self.recording.truth(), &self.calls, starts_at)?;
         let ends_at = job.ends_at();
         let mut collector = Collector::new(job, settings(), troubles, seed);
+        stored.into_iter().for_each(|(pod, replies)| collector.replace_agent(pod, replies));
         collector.run_until(ends_at + SECOND);
         let findings = collector.findings();
         let verdicts = judge(&truth::of(self.recording.truth(), starts_at), &findings);

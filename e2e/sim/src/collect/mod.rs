@@ -123,6 +123,11 @@ impl<J: Job> Collector<J> {
         }
     }
 
+    /// Has a pod give these replies, one in each round, whatever it is asked.
+    pub fn replace_agent(&mut self, pod: usize, replies: Vec<Vec<u8>>) {
+        self.pods[pod].stored_replies = Some(replies.into());
+    }
+
     /// The true time.
     pub fn now(&self) -> Nanos {
         self.now

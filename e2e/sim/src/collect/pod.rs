@@ -19,6 +19,8 @@ pub(super) struct Pod {
     index: usize,
     clock: Clock,
     pub agent: Agent,
+    /// Given in place of the agent's, one in each round.
+    pub stored_replies: Option<VecDeque<Vec<u8>>>,
     journals: Vec<Option<Journal>>,
     is_described: bool,
     dies_at: Option<Nanos>,
@@ -43,6 +45,7 @@ impl Pod {
             index,
             clock,
             agent,
+            stored_replies: None,
             journals: Vec::new(),
             is_described: true,
             dies_at,
@@ -104,6 +107,9 @@ impl Pod {
     }
 
     pub(super) fn answer(&mut self, request: &[u8], now: Nanos, job: &mut impl Job) -> Option<Vec<u8>> {
+        if let Some(replies) = &mut self.stored_replies {
+            return replies.pop_front();
+        }
         if self.dies_at.is_some_and(|at| now >= at) {
             return None;
         }
