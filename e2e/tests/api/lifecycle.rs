@@ -40,7 +40,9 @@ fn pods_start_while_the_operator_is_down_and_findings_outlive_it() -> Result<()>
     // The first release kept findings in the status alone.
     let record = status["jobs"][0]["record"].as_str().context("no record")?;
     tenant.record_when(record, |record| record["findings"][0]["id"] == "1")?;
-    assert_eq!((tenant.provisioned("configmaps", 1)?, authority(&installation)?), (dashboard, trusted));
+    // The dashboard's time range changes as its job ends.
+    assert_eq!(tenant.provisioned("configmaps", 1)?[0]["metadata"]["uid"], dashboard[0]["metadata"]["uid"]);
+    assert_eq!(authority(&installation)?, trusted);
     tenant.wait_until_injecting(true)
 }
 
