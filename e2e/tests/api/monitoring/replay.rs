@@ -37,6 +37,7 @@ const EMPTY: [&str; 11] = [
 
 /// By query, what it gave for any of some dashboards.
 type Answers = BTreeMap<String, Vec<Series>>;
+type Expectation<'a> = &'a dyn Fn(&[Series]) -> bool;
 
 fn member(job: &str, name: &str, node: usize) -> Value {
     let mut pod = gpu_pod(name);
@@ -168,8 +169,11 @@ fn jobs_are_scraped_once_fill_their_dashboards_and_are_read_back() -> Result<()>
         dashboard_queries(&ncclscope_dashboards::any_job_dashboard(), &choices),
     ];
     for store in [&prometheus, &victoria] {
-        let all = answers(store, &of_jobs(&[ODD, NEIGHBOUR, "pipeline", "experts", "deaf"]), since, &EMPTY)?;
-        assert_eq!(all["Pipeline stages/Stages/A"].len(), 4);
+        answers(store, &of_jobs(&[ODD, NEIGHBOUR, "pipeline", "experts", "deaf"]), since, &EMPTY)?;
+        until(store, &of_jobs(&["pipeline"]), since, "Pipeline stages/Stages/A", &|series| {
+            let stages = [["0", "0-1"], ["1", "2-3"], ["2", "4-5"], ["3", "6-7"]];
+            stages.iter().all(|stage| labelled(series, ["stage", "ranks"]).contains(stage))
+        })?;
         check_the_odd_job(store, &of_jobs(&[ODD]), since)?;
         check_the_fleet(&answers(store, &fleet, since, &[])?, &job(&status, "deaf")["dashboardUID"]);
         let guests = answers(store, &of_jobs(&["inspected", "either"]), since, &[])?;
@@ -203,16 +207,25 @@ fn jobs_are_scraped_once_fill_their_dashboards_and_are_read_back() -> Result<()>
     Ok(())
 }
 
+/// Waits until what the query of this name has given so far is as it should be.
+fn until(
+    store: &Store,
+    queries: &[Query],
+    since: Timestamp,
+    name: &str,
+    holds: Expectation<'_>,
+) -> Result<()> {
+    let query = queries.iter().find(|query| query.name == name).context("no such query")?;
+    wait_for(name, || {
+        let series = store.range(&query.expression, since, Timestamp::now())?;
+        ensure!(holds(&series), "{series:?}");
+        Ok(())
+    })
+}
+
 /// Three ranks in a ring, on wires of 4 Gbit/s.
 fn check_the_odd_job(store: &Store, queries: &[Query], since: Timestamp) -> Result<()> {
-    let ask = |name: &str, holds: &dyn Fn(&[Series]) -> bool| {
-        let query = queries.iter().find(|query| query.name == name).context("no such query")?;
-        wait_for(name, || {
-            let series = store.range(&query.expression, since, Timestamp::now())?;
-            ensure!(holds(&series), "{series:?}");
-            Ok(())
-        })
-    };
+    let ask = |name: &str, holds: Expectation<'_>| until(store, queries, since, name, holds);
     let ring = [["node0", "node1"], ["node1", "node2"], ["node2", "node0"]];
     let has_the_ring =
         |series: &[Series], ends| ring.iter().all(|link| labelled(series, ends).contains(link));
