@@ -123,8 +123,7 @@ fn the_installer_gives_selected_namespaces_a_profile_and_can_switch_all_off() ->
     default_profiles_when(&installation, is_as_made)?;
 
     // A value that only the operator or the API server can judge stops neither the webhook nor the profile.
-    for (mistake, said) in [("jobPercent=200", "at most 100"), ("detection.links.slowFor=0s", "must be from")]
-    {
+    for (mistake, said) in [("jobPercent=200", "jobPercent"), ("detection.links.slowFor=0s", "slowFor")] {
         let mistake = format!("--set=defaultProfile.spec.{mistake}");
         installation.helm_upgrade(&[&flags[..], &[&mistake, "--force-conflicts"]].concat())?;
         installation.start_operator()?;

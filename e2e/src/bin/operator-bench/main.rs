@@ -150,7 +150,7 @@ fn settle(kube: &Kube, pods: u32) -> Result<()> {
         sleep(Duration::from_secs(2));
         all_report(kube, pods)?;
         let dashboards =
-            kube.kubectl(&["get", "configmaps", "-A", "-l=grafana_dashboard", "--no-headers"]).run()?;
+            kube.kubectl(&["get", "configmaps", "-A", "-l=ncclscope.dev/job-id", "--no-headers"]).run()?;
         ensure!(dashboards.lines().count() == pods.div_ceil(PODS_PER_JOB) as usize, "dashboards are missing");
         ensure!(writes(kube)? == before, "it is still writing");
         Ok(())
