@@ -24,7 +24,7 @@ pub(crate) async fn configuration(Flags { context, kubeconfig }: &Flags) -> Resu
     };
     let error = match file {
         Ok(file) => {
-            return Ok(Config::from_custom_kubeconfig(file, &options).await.map_err(|it| anyhow!("{it}"))?);
+            return Config::from_custom_kubeconfig(file, &options).await.map_err(|it| anyhow!("{it}"));
         }
         Err(error) => error,
     };

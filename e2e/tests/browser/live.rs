@@ -22,7 +22,10 @@ fn a_running_jobs_report_from_prometheus_agrees_with_runs_own() -> Result<()> {
     let is_scraped_again = || {
         let later = Timestamp::now().as_second() + 2;
         let query = format!("timestamp(ncclscope_processes) > {later}");
-        wait_for("a scrape", || Ok(ensure!(!store.instant(&query, None)?.is_empty(), "there was none")))
+        wait_for("a scrape", || {
+            ensure!(!store.instant(&query, None)?.is_empty(), "there was none");
+            Ok(())
+        })
     };
 
     let mut command = Command::new(built("ncclscope")?);

@@ -186,10 +186,10 @@ impl Libraries {
 /// # Safety
 /// `text` is null or a C string.
 unsafe fn text_at(text: *const c_char) -> String {
-    // SAFETY: as the caller promised.
     if text.is_null() {
         "unknown error".to_owned()
     } else {
+        // SAFETY: as the caller promised.
         unsafe { CStr::from_ptr(text) }.to_string_lossy().into()
     }
 }

@@ -131,10 +131,7 @@ fn a_dropped_peer_and_changed_bytes_are_named_with_the_pair_the_size_and_the_dir
         &said(|bytes, backward| flip(bytes, !backward)),
         "at 4 KiB: the bytes to far arrived changed",
     );
-    assert_says(
-        &said(|bytes, backward| flip(bytes, backward)),
-        "at 4 KiB: the bytes from far arrived changed",
-    );
+    assert_says(&said(flip), "at 4 KiB: the bytes from far arrived changed");
 }
 
 #[test]
