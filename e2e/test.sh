@@ -24,7 +24,7 @@ run() {
     pure) "${cargo_test[@]}" && "${cargo_test[@]}" --test run --test sidecar ;;
     cluster)
       "${cargo_test[@]}" --test cluster --test links --test pods --test probing --test readme &&
-        "${CARGO_TARGET_DIR:-target}/debug/campaign" garbage leader && make demo
+        "${CARGO_TARGET_DIR:-target}/debug/campaign" agent leader && make demo
       ;;
     *) "${cargo_test[@]}" --test "$1" ;;
   esac
