@@ -17,6 +17,8 @@ const PEAK_FADES_TO: f64 = 0.99;
 /// Bounds that are further apart are those of data that lay in a buffer, or of times that the clocks swamp.
 /// To show the lower one would make a healthy link look slow.
 const TELLS_A_RATE_WITHIN: f64 = 3.0;
+/// A buffer can make a NIC seem this much faster than it negotiated. Beyond that, the rank has NICs that we missed.
+const FLATTERED_BY: f64 = 1.3;
 const MOST_FLOWS: usize = 256;
 
 pub(super) struct Link {
@@ -128,11 +130,17 @@ impl Link {
             return;
         };
         let (hardware, are_ends_alike) = Class::hardware(from, to);
+        let negotiated = from.hardware.negotiated_gigabits().max(to.hardware.negotiated_gigabits());
+        let negotiated =
+            negotiated.filter(|_| from.hardware.uses_rdma).map(|gigabits| f64::from(gigabits) * 1e9);
         self.readings.sort_by_key(|reading| reading.sample.ended);
         for reading in &mut self.readings {
             // One rank has another number in each communicator.
             reading.sample.senders = reading.sample.senders.min(from.ranks);
             reading.class = Class::of(&reading.sample, hardware);
+            if let Some(most) = negotiated.filter(|most| reading.sample.nic_at_least < most * FLATTERED_BY) {
+                reading.sample.nic_at_least = reading.sample.nic_at_least.min(most);
+            }
             if !are_ends_alike {
                 // What the faster NIC carries is no standard for a link that the slower one bounds.
                 reading.sample.nic_at_least = reading.sample.nic_at_least.min(reading.sample.rate);
