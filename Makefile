@@ -19,7 +19,7 @@ plugin:
 bench: build debug
 	@e2e/bench.sh $(PARTS)
 
-bench-operator bench-webhook: bench-%:
+bench-operator bench-webhook: bench-%: build
 	@e2e/bench.sh $*
 
 # Asking for examples resolves features as the tests do, so that each dependency is compiled once for both.

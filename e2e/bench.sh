@@ -10,10 +10,10 @@ target=${CARGO_TARGET_DIR:-target}
 # shown TEST NAME: a test that prints what it measured.
 shown() { cargo test --locked --quiet --workspace --test "$1" -- --nocapture "${2:-}"; }
 
-# optimized PROGRAM ARGUMENT...: for one whose own speed counts. The operator's look for ncclscope beside them.
+# optimized PROGRAM ARGUMENT...: for one whose own speed counts. Naming ncclscope shares its build of the dependencies.
 optimized() {
   cargo build --locked --release --package ncclscope --package ncclscope-e2e --package ncclscope-sim \
-    --bin ncclscope --bin "$1" && "$target/release/$1" "${@:2}"
+    --bin "$1" && "$target/release/$1" "${@:2}"
 }
 
 run() {
