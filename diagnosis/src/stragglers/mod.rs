@@ -30,6 +30,8 @@ pub(crate) struct Stragglers {
     /// This round's, by team.
     activity: BTreeMap<CommId, Vec<(RankId, Activity)>>,
     runs: BTreeMap<(RankId, CommId), Run>,
+    /// The end of the last slice in which most of a team was seen.
+    seen_until: BTreeMap<CommId, Nanos>,
     /// Teams are alike if they have as many ranks, and are alike in lying within a node or not.
     noise: BTreeMap<(u32, bool), Noise>,
 }
@@ -66,13 +68,22 @@ impl Stragglers {
                 let is_local = members.iter().all(|member| node(member) == node(&members[0]));
                 let ranks = roster.communicator(team).map_or(0, |communicator| communicator.ranks);
                 let noise = self.noise.entry((ranks.max(1).ilog2(), is_local)).or_default();
+                let team_seen_until = self.seen_until.get(&team).copied();
+                if members.len() * 2 > ranks as usize {
+                    self.seen_until.insert(team, slice.1);
+                }
                 for (rank, activity, excess) in excesses(members) {
                     let run = self.runs.entry((rank, team)).or_default();
+                    // It may lag in this slice only by what it spent inside NCCL in the one that it missed.
+                    if team_seen_until > Some(run.updated_at) {
+                        run.drop_block();
+                    }
                     let Some(block) = run.gather(slice, &activity, excess, settings) else { continue };
                     let ended = run.weigh(block, surprise, settings, noise);
                     verdicts.extend(ended.map(|at| Verdict::Ended(Cause::Straggler(rank), at)));
                 }
             }
+            self.seen_until.retain(|_, until| slice.1 - *until < FORGOTTEN_AFTER);
             // A confirmed straggler stays one until it is seen to be on time, or is gone from a job that goes on.
             self.runs.retain(|&(rank, _), run| {
                 slice.1 - run.updated_at < FORGOTTEN_AFTER

@@ -106,6 +106,10 @@ impl Run {
             .filter(|block| block.nanos <= 2 * length + 2 * (to - from))
     }
 
+    pub(super) fn drop_block(&mut self) {
+        self.block = Block::default();
+    }
+
     /// Returns when a confirmed run ended, if it has.
     pub(super) fn weigh(
         &mut self,

@@ -80,6 +80,7 @@ fn look_alikes_that_once_raised_an_alarm_raise_none() {
         (20874, "a pipeline over sockets with large buffers"),
         (40133, "a tree whose NICs are shared by turns"),
         (40214, "EFA, with clocks that drift fast"),
+        (120245, "a rank that is unseen in each step while it gathers from the others"),
         (110188, "a past that a buffer made faster than the NIC"),
     ];
     for (seed, look_alike) in cases {
