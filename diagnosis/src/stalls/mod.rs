@@ -122,7 +122,7 @@ impl Stalls {
             || scene.waits.iter().any(|&(_, _, age)| age >= WORTH_ASKING_AFTER.min(stall_after / 2));
 
         let any_is_silent = agents.silent(now) > 0;
-        let (mut claims, any_is_stuck) = self.transfers.claims(&scene, is_gated);
+        let (mut claims, any_is_stuck) = self.transfers.claims(&scene, any_is_silent, is_gated);
         // A stalled link leaves ranks waiting and others idle, and is the cause of both.
         if !any_is_stuck {
             claims.extend(hangs::claims(&scene, any_is_silent));

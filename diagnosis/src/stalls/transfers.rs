@@ -21,6 +21,8 @@ const FATAL_STALL_STAYS_FOR: Nanos = 600 * SECOND;
 #[derive(Default)]
 pub(super) struct Watch {
     stuck: BTreeMap<Connection, Stuck>,
+    /// What to claim if the job dies before the next round. By then its pods and their places may be gone.
+    if_fatal: Vec<Claim>,
     /// Stalls that their jobs did not outlive, with when that was.
     fatal: Vec<(Claim, Nanos)>,
 }
@@ -50,29 +52,39 @@ impl Stuck {
 
 impl Watch {
     /// Also says whether any transfer looks stuck, if not yet for long enough.
-    pub(super) fn claims(&mut self, scene: &Scene, is_gated: impl Fn(Ports) -> bool) -> (Vec<Claim>, bool) {
+    pub(super) fn claims(
+        &mut self,
+        scene: &Scene,
+        any_is_silent: bool,
+        is_gated: impl Fn(Ports) -> bool,
+    ) -> (Vec<Claim>, bool) {
         let before = std::mem::replace(&mut self.stuck, stuck(scene));
         let has_exited = |rank| scene.roster.rank(rank).is_none_or(|rank| rank.exit.is_some());
         let is_heard =
             |(sender, receiver)| [sender, receiver].iter().all(|rank| scene.progress.contains_key(rank));
-        let mut died = Vec::new();
+        let could_be_fatal = |stuck: &Stuck| stuck.lasted() >= STUCK_WHEN_A_JOB_DIES.min(scene.stall_after);
+        let mut has_died = false;
         for (connection, earlier) in before {
+            let is_remembered = scene.now - earlier.last_seen < 5 * SECOND
+                || (any_is_silent && earlier.lasted() >= scene.stall_after);
             match self.stuck.get_mut(&connection) {
                 Some(stuck) if stuck.arrived == earlier.arrived => stuck.first_seen = earlier.first_seen,
                 Some(_) => {}
-                None if has_exited(earlier.ends.0) || has_exited(earlier.ends.1) => died.push(earlier),
+                None if has_exited(earlier.ends.0) || has_exited(earlier.ends.1) => {
+                    has_died |= could_be_fatal(&earlier)
+                }
                 // One end has not been heard this round.
-                None if scene.now - earlier.last_seen < 5 * SECOND && !is_heard(earlier.ends) => {
+                None if is_remembered && !is_heard(earlier.ends) => {
                     self.stuck.insert(connection, earlier);
                 }
                 None => {}
             }
         }
-        died.retain(|stuck| stuck.lasted() >= STUCK_WHEN_A_JOB_DIES.min(scene.stall_after));
-        if self.fatal.is_empty() {
-            let claims = describe(died, scene.roster, &is_gated, " The job died while it waited.");
-            self.fatal.extend(claims.into_iter().map(|claim| (claim, scene.now)));
+        if has_died && self.fatal.is_empty() {
+            self.fatal.extend(self.if_fatal.drain(..).map(|claim| (claim, scene.now)));
         }
+        let long_stuck = self.stuck.values().copied().filter(could_be_fatal).collect();
+        self.if_fatal = describe(long_stuck, scene.roster, &is_gated, " The job died while it waited.");
         self.fatal.retain(|(_, at)| scene.now - at < FATAL_STALL_STAYS_FOR);
 
         let ripe = self.stuck.values().filter(|stuck| stuck.lasted() >= scene.stall_after).copied().collect();

@@ -69,6 +69,24 @@ fn stuck(is_waiting: bool) -> Reply {
     }
 }
 
+/// What a node says while nothing crosses from node 2 to node 3.
+fn cut(node: u32) -> Reply {
+    let connection =
+        Connection { communicator: CommId(1), from: 2, to: 3, channel: 0, point_to_point: false };
+    let end = End { connection, sends: node == 2, begun: 9, finished: 8, is_held: false, quiet_since: 0 };
+    let mut reply = stuck(true);
+    reply.progress.iter_mut().flatten().for_each(|it| it.ends.extend([2, 3].contains(&node).then_some(end)));
+    reply
+}
+
+fn source(node: u32) -> Source {
+    Source { id: node.to_string(), pod: None, node: Some(format!("node{node}")) }
+}
+
+fn time(round: i64) -> Timestamp {
+    Timestamp::UNIX_EPOCH + SignedDuration::from_nanos(round * ROUND)
+}
+
 fn findings(says: impl Fn(u32) -> Option<Reply>) -> Vec<Finding> {
     watched(fresh(), 0..180, says).findings()
 }
@@ -80,10 +98,9 @@ fn watched(mut diagnosis: Diagnosis, rounds: Range<i64>, says: impl Fn(u32) -> O
         let facts = NodeFacts { topology: vec![format!("switch=leaf{}", node / 4)], ..NodeFacts::default() };
         diagnosis.describe_node(&format!("node{node}"), facts);
     }
-    for now in rounds.map(|round| round * ROUND) {
-        let time = Timestamp::UNIX_EPOCH + SignedDuration::from_nanos(now);
+    for (now, time) in rounds.map(|round| (round * ROUND, time(round))) {
         for node in 0..NODES {
-            let source = Source { id: node.to_string(), pod: None, node: Some(format!("node{node}")) };
+            let source = source(node);
             let after = diagnosis.request(&source).after;
             let Some(mut reply) = says(node).or((now == first).then(Reply::default)) else { continue };
             reply.waits.iter_mut().for_each(|wait| wait.member = member(node));
@@ -161,6 +178,23 @@ fn an_idle_rank_is_a_hang_but_a_silent_agent_is_not() {
     let silent = watched(fresh(), 0..180, |node| (node != 5).then(|| stuck(true)));
     assert_eq!(silent.findings(), []);
     assert!(silent.notes()[0].starts_with("There is no data from 1 of the job's agents"));
+}
+
+#[test]
+fn a_stalled_link_has_not_recovered_when_its_job_is_deleted() {
+    // Before it was due, once it was named, and after the agents had fallen silent.
+    for (stuck_until, deleted_in) in [(60, 60), (180, 180), (180, 240)] {
+        let mut diagnosis = watched(fresh(), 0..stuck_until, |node| Some(cut(node)));
+        (stuck_until..deleted_in).for_each(|round| diagnosis.conclude(time(round)));
+        (0..NODES).for_each(|node| diagnosis.retire(&source(node)));
+        diagnosis.conclude(time(deleted_in));
+        let open = diagnosis.findings().into_iter().filter(Finding::is_open).collect();
+        assert_eq!(
+            named(open),
+            [(FindingKind::StalledLink, "node2 to node3".into())],
+            "in round {deleted_in}"
+        );
+    }
 }
 
 #[test]
