@@ -6,6 +6,7 @@ mod rendezvous;
 mod tempo;
 
 use std::env;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -43,7 +44,7 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    let outcome = run(Arguments::parse()).inspect_err(|error| eprintln!("replay: {error:#}"));
+    let outcome = run(Arguments::parse()).inspect_err(|error| complain(&format!("{error:#}")));
     outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
@@ -123,7 +124,12 @@ fn named_profiler() -> Option<Profiler> {
         .filter(|name| !name.eq_ignore_ascii_case("none"))?;
     // SAFETY: whoever sets the variable, or puts a library under that name, vouches for the library, as they do to NCCL.
     let loaded = unsafe { Profiler::load(name) };
-    loaded.inspect_err(|error| eprintln!("replay: running on without a profiler: {error:#}")).ok()
+    loaded.inspect_err(|error| complain(&format!("running on without a profiler: {error:#}"))).ok()
+}
+
+/// In one write, since all ranks share the stream.
+fn complain(text: &str) {
+    let _ = io::stderr().write_all(format!("replay: {text}\n").as_bytes());
 }
 
 fn announce(start: &SystemTime) {
