@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use ncclscope_model::timing::{Load, Transfer, quantile};
 
 /// For each flow, the bytes of others that came with one of its own. A transfer's `earliest` is when its
-/// receive was posted, and they are in order of arrival.
-pub(crate) fn company<K: Ord + Copy>(flows: BTreeMap<K, Vec<Transfer>>) -> Vec<(K, f64)> {
-    if flows.len() == 1 {
+/// receive was posted, and they are in order of arrival. `small` are the steps that are company and no more.
+pub(crate) fn company<K: Ord + Copy>(flows: BTreeMap<K, Vec<Transfer>>, small: &[Transfer]) -> Vec<(K, f64)> {
+    if flows.is_empty() || (flows.len() == 1 && small.is_empty()) {
         return flows.into_keys().map(|key| (key, 0.0)).collect();
     }
     let mut flows: Vec<_> = flows.into_iter().collect();
@@ -20,7 +20,7 @@ pub(crate) fn company<K: Ord + Copy>(flows: BTreeMap<K, Vec<Transfer>>) -> Vec<(
     let usual_gap = quantile(&mut gaps, 0.5).unwrap_or(0.0) as i64;
     let heads = flows.iter_mut().flat_map(|(_, transfers)| transfers).filter(|it| !is_in_line(it));
     heads.for_each(|head| head.likely = head.earliest.max(head.arrived - usual_gap));
-    let nic = Load::of(flows.iter().flat_map(|(_, transfers)| transfers));
+    let nic = Load::of(flows.iter().flat_map(|(_, transfers)| transfers).chain(small));
     flows.iter().map(|(key, transfers)| (*key, most_company(transfers, &nic))).collect()
 }
 

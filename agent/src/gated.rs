@@ -161,6 +161,7 @@ impl Gated {
             let key = (carrier, connection(end).receiver());
             by_link.entry(key).or_default().push(transfer);
         }
+        let mut untimed = Vec::new();
         for (key, transfers) in &mut by_link {
             let link = self.links.entry(*key).or_default();
             let began_here = transfers.iter().all(|transfer| transfer.earliest >= window * WINDOW);
@@ -172,11 +173,14 @@ impl Gated {
             let latency =
                 link.latency.learn(transfers, nic.gigabits.map(|it| f64::from(it) * 1e9), nic.slack);
             transfers.iter_mut().for_each(|transfer| transfer.allow_for(latency, nic.slack));
-            // EFA sends small steps eagerly, so their time may include waiting for the receiver.
-            transfers.retain(|transfer| transfer.bytes >= LARGE_STEP_BYTES);
+            // EFA sends small steps eagerly, so their time may include waiting for the receiver. They still load the NIC.
+            let small = untimed.len();
+            untimed.extend(transfers.extract_if(.., |transfer| transfer.bytes < LARGE_STEP_BYTES));
+            timing::take_turns(&mut untimed[small..], None);
             timing::take_turns(transfers, Some(link.last_arrival.min(window * WINDOW)));
         }
-        let shared = (by_link.len() > 1).then(|| Load::of(by_link.values().flatten()));
+        let has_rivals = by_link.len() > 1 || !untimed.is_empty();
+        let shared = has_rivals.then(|| Load::of(by_link.values().flatten().chain(&untimed)));
         let around = Surroundings { sender: shared.as_ref(), ..Surroundings::default() };
         for (key, transfers) in &by_link {
             let (link, own) = (self.links.entry(*key).or_default(), Load::of(transfers));
@@ -198,12 +202,16 @@ impl Gated {
 
     fn time_receives(&mut self, now: Now, receives: Vec<(LocalRank, Step)>) {
         let mut flows = BTreeMap::<LinkKey, Vec<Transfer>>::new();
-        let large = receives.into_iter().filter(|(_, step)| step.bytes >= LARGE_STEP_BYTES);
-        for (carrier, Step { connection: end, bytes, began, ended, .. }) in large {
-            let transfer = Transfer::new(connection(end), bytes, began, ended);
-            flows.entry((carrier, connection(end).sender())).or_default().push(transfer);
+        let mut small = Vec::new();
+        for (carrier, Step { connection: end, bytes, began, ended, .. }) in receives {
+            let transfer = |ready| Transfer::new(connection(end), bytes, ready, ended);
+            if bytes < LARGE_STEP_BYTES {
+                small.push(transfer(ended));
+            } else {
+                flows.entry((carrier, connection(end).sender())).or_default().push(transfer(began));
+            }
         }
-        for flow in crowding::company(flows) {
+        for flow in crowding::company(flows, &small) {
             self.crowding.push(now, flow);
         }
     }

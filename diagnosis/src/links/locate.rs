@@ -1,6 +1,7 @@
 //! Traces slow links to the smallest cause that explains them and that no healthy link contradicts:
 //! something that many share, else a port, else the link itself.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use ncclscope_model::timing::quantile;
@@ -114,7 +115,7 @@ impl Search<'_> {
             }
         }
         let mut sets: Vec<_> = sets.into_iter().collect();
-        sets.sort_by_key(|((name, _), members)| (std::cmp::Reverse(members.len()), name != FABRIC));
+        sets.sort_by_key(|((name, _), members)| (Reverse(members.len()), name != FABRIC));
         for ((name, _), members) in sets {
             let witnesses: Vec<_> =
                 members.iter().filter_map(|ports| slow(self.unexplained.get_key_value(ports)?)).collect();
@@ -163,12 +164,13 @@ impl Search<'_> {
                 touching.entry(port).and_modify(|links| links.push(ports));
             }
         }
-        // A port that is already blamed comes first, and then the one that explains most.
+        // A port that is already blamed comes first, then the one that explains most, then one whose links fell together.
         let mut candidates: Vec<_> =
-            touching.iter().map(|(&port, links)| (port, links, self.against(port, links).len())).collect();
-        candidates.retain(|&(_, _, explained)| explained > 0);
-        candidates.sort_by_cached_key(|&(port, _, explained)| {
-            std::cmp::Reverse((self.ledger.is_open(&Cause::SlowNode(port)), explained))
+            touching.iter().map(|(&port, links)| (port, links, self.against(port, links))).collect();
+        candidates.retain(|(.., explained)| !explained.is_empty());
+        candidates.sort_by_cached_key(|(port, _, explained)| {
+            let apart: Nanos = explained.iter().map(|it| (it.since - onset(explained)).abs()).sum();
+            (Reverse((self.ledger.is_open(&Cause::SlowNode(*port)), explained.len())), apart)
         });
         for (port, links, _) in candidates {
             let mut witnesses = self.against(port, links);

@@ -37,8 +37,15 @@ pub(super) fn claims(scene: &Scene, any_is_silent: bool) -> Vec<Claim> {
         scene.waits.iter().map(|&(rank, wait, age)| (rank, (wait, age))).collect();
     let queues = queues(scene);
     let mut absent = BTreeMap::<RankId, (Absence, &Queue)>::new();
+    let mut longest = FxHashMap::<CommId, usize>::default();
     for queue in &queues {
         let Some(communicator) = scene.roster.communicator(queue.wait.member.communicator) else { continue };
+        // A rank that is stuck is missing from the longest queue too. One that is not may never have had this call.
+        let id = queue.wait.member.communicator;
+        if !queue.wait.function.is_point_to_point() && queue.ranks < *longest.entry(id).or_insert(queue.ranks)
+        {
+            continue;
+        }
         let awaited = awaited(queue.wait, communicator).filter(|(_, rank, _)| !waiting.contains_key(rank));
         for (member, rank, has_left) in awaited {
             if let Some(absence) = absence(scene, queue, communicator, (member, rank, has_left)) {

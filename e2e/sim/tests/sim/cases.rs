@@ -139,12 +139,22 @@ fn victims_are_not_blamed() {
         (50115, "a waiting rank whose clock is set back"),
         (91041, "a link held to the last steps of a queue whose start went unseen"),
         (90391, "a link whose NIC also fills a straggler's buffer, in bursts shorter than the clocks' error"),
+        (100274, "ranks that are unseen in a CUDA graph, and so missing from another's odd call"),
+        (100524, "the NIC between a slow NIC and a slow link"),
     ];
     for (seed, victims) in cases {
         let verdicts = Case::faulty(seed, &impatient()).play().verdicts;
         let is_blameless = verdicts.iter().all(|verdict| verdict.outcome < Outcome::WrongPlace);
         assert!(is_blameless, "{victims}: {verdicts:#?}");
     }
+}
+
+#[test]
+fn small_steps_load_the_nic_that_they_share() {
+    // A pipeline's last stage begins to reduce in steps of 48 KiB while its last gradients are still leaving.
+    let case = Case::faulty(100937, &impatient());
+    let scenario = Scenario { faults: Vec::new(), ..case.scenario };
+    assert_eq!(Case { scenario, watched_for: 120 * SECOND, ..case }.play().verdicts, []);
 }
 
 #[test]
