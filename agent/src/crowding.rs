@@ -43,10 +43,12 @@ fn is_in_line(transfer: &Transfer) -> bool {
 /// An upper quantile over the flow's operations, since it may be alone in some and crowded in others.
 fn most_company(transfers: &[Transfer], nic: &Load) -> f64 {
     let own = Load::of(transfers);
+    let between = |from, to| nic.between(from, to) / own.between(from, to).max(1.0) - 1.0;
     let company = |operation: &[Transfer]| {
         let in_line = operation.iter().filter(|it| is_in_line(it)).map(|it| it.likely).min();
         let (from, to) = (in_line.unwrap_or(operation[0].earliest), operation[operation.len() - 1].arrived);
-        nic.between(from, to) / own.between(from, to).max(1.0) - 1.0
+        // The sender times only the part in which it had a queue, and company is what makes one.
+        between(from, from.midpoint(to)).max(between(from.midpoint(to), to))
     };
     let operations = transfers.chunk_by(|before, next| next.earliest < before.arrived);
     quantile(&mut operations.map(company).collect::<Vec<_>>(), 2.0 / 3.0).unwrap_or(0.0).max(0.0)

@@ -7,6 +7,8 @@ use crate::settings::nanos;
 use crate::{Nanos, Settings};
 
 const LEAST_BLOCKS: u32 = 3;
+/// One long pause can lie in three blocks: its start, its body and its end.
+const LEAST_LATE_BLOCKS: u32 = 4;
 /// How unlikely it must be that a straggler was on time for so long by chance, as a natural logarithm.
 const SURPRISE_OF_RECOVERY: f64 = 10.0;
 /// So many blocks are remembered of a rank that has long been late.
@@ -139,9 +141,9 @@ impl Run {
         // Healthy ranks are not quite alike, so it is a little lateness that must be disproved.
         self.late.add(block.began, (share - tolerated, share - tolerated / 4.0), noise);
         let has_lasted = self.updated_at - self.late.began >= nanos(settings.late_for);
-        // One long pause can lie in two blocks.
+        let is_repeated = self.late.beyond_the_mark >= LEAST_LATE_BLOCKS;
         let is_still_late = share >= tolerated.max(self.share() / 3.0);
-        self.is_confirmed = is_still_late && has_lasted && self.late.proves(surprise);
+        self.is_confirmed = is_repeated && is_still_late && has_lasted && self.late.proves(surprise);
         if self.late.is_broken() {
             self.restart();
         }

@@ -89,6 +89,19 @@ fn look_alikes_that_once_raised_an_alarm_raise_none() {
     }
 }
 
+#[test]
+fn look_alikes_that_once_fooled_an_eager_profile_raise_no_alarm() {
+    let cases = [
+        (150792, 30, "an incast that crowds only the end of a message"),
+        (150635, 125, "a tree that crowds only the start of one"),
+        (150439, 75, "one rank's checkpoint, which reaches into three steps"),
+    ];
+    for (seed, seconds, look_alike) in cases {
+        let case = Case { watched_for: seconds * SECOND, ..Case::healthy(seed, &impatient()) };
+        assert_eq!(case.play().verdicts, [], "{look_alike}");
+    }
+}
+
 /// Each of these was once missed.
 #[test]
 fn mild_faults_are_named() {
