@@ -113,6 +113,7 @@ impl Rank {
             seats.extract_if(|_, seat| seat.left_at.is_some_and(|at| now.age_of(at) > LEFT_STAYS_FOR))
         {
             operations.forget(seat.member);
+            metrics.forget(*label, seat.member.communicator);
         }
     }
 

@@ -194,6 +194,11 @@ impl Metrics {
         }
     }
 
+    /// Says that a rank has destroyed a communicator.
+    pub(crate) fn forget(&mut self, rank: u32, communicator: u64) {
+        self.ranks.entry(rank).and_modify(|rank| rank.forget(communicator));
+    }
+
     /// Whether [`Self::step`] is to be called.
     pub(crate) fn wants_steps(&self) -> bool {
         self.settings.mosaic.is_some()

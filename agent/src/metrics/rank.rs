@@ -89,6 +89,10 @@ impl RankMetrics {
         (busy, waited)
     }
 
+    pub(super) fn forget(&mut self, communicator: u64) {
+        self.waiting.forget(communicator);
+    }
+
     pub(super) fn network(&mut self, sends: bool, bytes: u64) {
         let total = if sends { &mut self.sent_bytes } else { &mut self.received_bytes };
         *total = total.saturating_add(bytes);

@@ -172,6 +172,20 @@ fn waiting_is_the_time_beyond_the_fastest_of_the_same_size() {
 }
 
 #[test]
+fn the_fastest_operation_is_forgotten_with_its_communicator() {
+    let mut rank = Rank::new(MetricSettings::default());
+    for micros in [1000, 9000] {
+        let team = rank.joins(1, "", 4, 1);
+        rank.collective(team, Function::AllReduce, MIB, micros);
+        rank.hears(Record::Left(team));
+        rank.rests(60);
+    }
+    let series = rank.scrape();
+    series.assert(&["ncclscope_communication_seconds_total"], 0.010);
+    series.assert(&["ncclscope_wait_seconds_total"], 0.0);
+}
+
+#[test]
 fn a_rank_that_does_everything_has_at_most_200_series_and_what_matters_keeps_its_own() {
     use Function::*;
     let mut rank = Rank::new(MetricSettings::default());

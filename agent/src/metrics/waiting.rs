@@ -38,6 +38,10 @@ impl Waiting {
         Some((busy / 1e9, (nanos - *fastest * bytes).clamp(0.0, busy) / 1e9))
     }
 
+    pub(super) fn forget(&mut self, communicator: u64) {
+        self.fastest.retain(|&(of, ..), _| of != communicator);
+    }
+
     /// Returns how much of the span was not covered yet.
     fn cover(&mut self, began: i64, ended: i64) -> f64 {
         let length = |from: i64, to: i64| to.saturating_sub(from) as f64;
