@@ -2,6 +2,7 @@
 
 mod fleet;
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::process::ExitCode;
 use std::thread::sleep;
@@ -93,15 +94,15 @@ fn main() -> Result<ExitCode> {
 fn measure_quiet(kube: &Kube, operator: &Replica, arguments: &Arguments, report: &mut Report) -> Result<()> {
     let counters = || {
         let own = |name| operator.metric(&format!("ncclscope_operator_{name}_total"));
-        anyhow::Ok([writes(kube)?, own("answers")?, own("missed_answers")?, processor_seconds(operator)?])
+        anyhow::Ok([own("answers")?, own("missed_answers")?, processor_seconds(operator)?])
     };
-    let (before, began) = (counters()?, Instant::now());
+    let (earlier_writes, before, began) = (writes(kube)?, counters()?, Instant::now());
     while began.elapsed().as_secs() < arguments.seconds.into() {
         operator.http("/v1/targets").and(operator.http("/metrics"))?;
         sleep(SCRAPE_EVERY);
     }
     let (after, seconds) = (counters()?, began.elapsed().as_secs_f64());
-    let [writes, answers, missed, processor] = std::array::from_fn(|index| after[index] - before[index]);
+    let [answers, missed, processor] = std::array::from_fn(|index| after[index] - before[index]);
     let what = |figure| format!("{} profiled pods: {figure}", arguments.pods);
     // An operator that fell behind would seem to need less.
     report.check(
@@ -111,7 +112,15 @@ fn measure_quiet(kube: &Kube, operator: &Replica, arguments: &Arguments, report:
     );
     report.check(&what("missed answers"), missed, 0.0);
     report.check(&what("cores"), processor / seconds, 1.0);
-    report.check(&what("writes, other than of the Lease"), writes, 0.0);
+    let mut writes = writes(kube)?;
+    writes.iter_mut().for_each(|(kind, count)| *count -= earlier_writes.get(kind).unwrap_or(&0.0));
+    writes.retain(|_, count| *count > 0.0);
+    report.check(
+        &what("writes, other than of the Lease"),
+        writes.values().fold(0.0, |sum, it| sum + it),
+        0.0,
+    );
+    writes.iter().for_each(|(kind, count)| report.note(kind, *count));
     Ok(())
 }
 
@@ -157,8 +166,8 @@ fn settle(kube: &Kube, pods: u32) -> Result<()> {
     })
 }
 
-/// By the API server's own count.
-fn writes(kube: &Kube) -> Result<f64> {
+/// By the API server's own count, for each kind of request.
+fn writes(kube: &Kube) -> Result<BTreeMap<String, f64>> {
     let is_write = |line: &&str| {
         let has = |label: &str, values: &[&str]| {
             values.iter().any(|value| line.contains(&format!("{label}=\"{value}\"")))
@@ -168,7 +177,8 @@ fn writes(kube: &Kube) -> Result<f64> {
             && !has("resource", &["leases"])
     };
     let metrics = kube.kubectl(&["get", "--raw=/metrics"]).run()?;
-    Ok(metrics.lines().filter(is_write).filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum())
+    let counts = metrics.lines().filter(is_write).filter_map(|line| line.rsplit_once(' '));
+    counts.map(|(kind, count)| Ok((kind.into(), count.parse()?))).collect()
 }
 
 /// The most that it has had resident.
