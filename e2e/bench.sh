@@ -20,8 +20,8 @@ run() {
   case $1 in
     plugin) wc --bytes dist/*.so && shown plugin footprint && plugin/bench/run.sh dist ;;
     recordings) "$target/debug/score" --seeds 1 e2e/recordings/*/ ;;
-    faults) "$target/debug/sim" faults --cases 1000 --seed 100000 ;;
-    healthy) "$target/debug/sim" healthy --hours 100 --seed 110000 ;;
+    faults) "$target/debug/sim" faults --cases 1000 --seed 200000 ;;
+    healthy) "$target/debug/sim" healthy --hours 100 --seed 210000 ;;
     smallest) "$target/debug/sim" smallest --jobs 10 ;;
     scale) optimized sim scale ;;
     webhook | operator) optimized "$1-bench" ;;

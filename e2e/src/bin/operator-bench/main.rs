@@ -18,6 +18,8 @@ use crate::fleet::{Fleet, PODS_PER_JOB};
 /// Linux gives processes' times in these.
 const TICKS_PER_SECOND: f64 = 100.0;
 const SCRAPE_EVERY: Duration = Duration::from_secs(5);
+/// Figures that merely moved while the pods started are written up to 30 s later.
+const FIGURES_ARE_WRITTEN_WITHIN: Duration = Duration::from_secs(35);
 
 /// Measures the operator's memory, processor time and writes: idle among unrelated pods, and following many jobs.
 /// It runs the ncclscope that was built beside it. Exits with 1 if a figure is over its limit.
@@ -78,6 +80,7 @@ fn main() -> Result<ExitCode> {
     let pods = u32::from(arguments.pods);
     fleet.add_profiled_pods(pods)?;
     settle(kube, pods)?;
+    sleep(FIGURES_ARE_WRITTEN_WITHIN);
     measure_quiet(kube, &operator, &arguments, &mut report)?;
     report.check(&format!("{pods} profiled pods: most MB"), megabytes(&operator)?, 256.0);
 
