@@ -135,8 +135,15 @@ fn on_a_cluster_the_chart_and_the_image_name_the_slow_link_and_the_plain_manifes
     };
     kube.helm(&["uninstall", "ncclscope", "--namespace", OPERATOR_NAMESPACE]).run()?;
     doctor_says("- 4 injected pods")?;
-    kube.kubectl(&["delete", "crd", "ncclprofiles.ncclscope.dev", "ncclprobes.ncclscope.dev"]).run()?;
-    kube.kubectl(&["delete", "namespace", OPERATOR_NAMESPACE]).run()?;
+    kube.kubectl(&[
+        "delete",
+        "crd",
+        "ncclprofiles.ncclscope.dev",
+        "ncclprobes.ncclscope.dev",
+        "--timeout=2m",
+    ])
+    .run()?;
+    kube.kubectl(&["delete", "namespace", OPERATOR_NAMESPACE, "--timeout=2m"]).run()?;
 
     kube.apply(&fs::read_to_string(packaged(".yaml"))?.replace("YOUR-REGISTRY/", ""))?;
     kube.kubectl(&["rollout", "status", "deployment/ncclscope", "-n", OPERATOR_NAMESPACE, "--timeout=3m"])

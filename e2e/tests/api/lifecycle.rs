@@ -98,7 +98,7 @@ fn a_lost_certificate_is_replaced_with_no_failed_call_and_uninstalling_leaves_no
     assert!(crd.pointer(field).is_some(), "an upgrade must bring the CRD");
     assert_eq!(authority(&installation)?, second, "an upgrade must leave the certificate alone");
 
-    installation.kube().kubectl(&["delete", "mutatingwebhookconfiguration", NAME]).run()?;
+    installation.kube().kubectl(&["delete", "mutatingwebhookconfiguration", NAME, "--timeout=2m"]).run()?;
     tenant
         .status_when("it says so", |status| condition(status, "Ready")["reason"] == "WebhookUnavailable")?;
 

@@ -101,7 +101,7 @@ fn a_release_for_some_namespaces_has_no_rights_in_others_and_can_use_cert_manage
     }
 
     // A leader that cannot renew its Lease stops, and the other release does not step in.
-    kube.kubectl(&["delete", "rolebinding", WEST, "--namespace", WEST]).run()?;
+    kube.kubectl(&["delete", "rolebinding", WEST, "--namespace", WEST, "--timeout=2m"]).run()?;
     wait_for("it to step down", || {
         ensure!(replica.metric("ncclscope_operator_leader")? == 0.0, "it leads");
         Ok(())

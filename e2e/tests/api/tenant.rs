@@ -203,7 +203,8 @@ impl Tenant {
             .map(drop)
     }
 
+    /// The object is gone when the server answers. kubectl would wait by name, and so for one that is put back.
     pub(crate) fn delete(&self, object: &str) -> Result<()> {
-        self.kubectl(&["delete", "--force"]).args(object.split(' ')).run().map(drop)
+        self.kubectl(&["delete", "--force", "--wait=false"]).args(object.split(' ')).run().map(drop)
     }
 }

@@ -53,7 +53,7 @@ fn a_job_cut_to_its_nodes_size_runs_once_its_blocked_pod_is_deleted() -> Result<
 
     let status = team.status_when("it is noticed", |status| only_gap_is(status, "AgentDoesNotFit", 1))?;
     assert_eq!(condition(&status, "Paused"), ["True", "AgentDoesNotFit"]);
-    team.kubectl(&["delete", "pod", status["pauses"][0]["pod"].as_str().unwrap()]).run()?;
+    team.kubectl(&["delete", "pod", status["pauses"][0]["pod"].as_str().unwrap(), "--timeout=2m"]).run()?;
     team.when("job/large", "its next pod runs", |job| job["status"]["ready"] == 1)?;
     team.status_when("that pod is explained", |status| only_gap_is(status, "Paused", 1))?;
     assert!(is_injected(&team.pod("small", sleeper(json!({})))?));

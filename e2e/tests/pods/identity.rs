@@ -44,7 +44,9 @@ fn resizing_keeps_a_run_and_a_restart_or_a_name_used_again_begins_another() -> R
     let status = team.status_when("it has grown", |status| status["pods"]["injected"] == 5)?;
     assert_eq!(runs(&status), first);
 
-    team.kubectl(&["delete", "pod/shards-0", "job/train", "deployment/serve", "--cascade=foreground"])
+    // kubectl waits by name, so it could take the pod's successor for the pod.
+    team.kubectl(&["delete", "pod/shards-0", "--wait=false"]).run()?;
+    team.kubectl(&["delete", "job/train", "deployment/serve", "--cascade=foreground", "--timeout=2m"])
         .run()?;
     replicated("Deployment", "serve")?;
     job()?;

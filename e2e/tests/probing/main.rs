@@ -104,7 +104,7 @@ fn a_probe_names_a_shaped_link_or_node_which_jobs_avoid_until_it_is_repaired() -
     assert_eq!(nodes_of_job(kube, 3)?, ["node0", "node1", "node3"]);
     kube.patch(&["job/next"], &json!({"spec": {"parallelism": 4}}))?;
     assert_eq!(nodes_of_job(kube, 4)?[2], "node2", "a pod that fits nowhere else still runs");
-    kube.kubectl(&["delete", "job/next", "--cascade=foreground"]).run()?;
+    kube.kubectl(&["delete", "job/next", "--cascade=foreground", "--timeout=2m"]).run()?;
     kube.kubectl(&["wait", "ncclprofile/all", "--for=jsonpath={.status.pods.matched}=0", "--timeout=2m"])
         .run()?;
 

@@ -164,7 +164,7 @@ impl Rig {
         let mut wait = kube.kubectl(&["wait", "jobs", SHORT, "--for=condition=Complete", "--timeout=2m"]);
         wait.run().context("a new job did not complete")?;
         let were_injected = kube.list(&["pods", SHORT])?.iter().all(is_injected);
-        kube.kubectl(&["delete", "jobs,pods", SHORT]).run()?;
+        kube.kubectl(&["delete", "jobs,pods", SHORT, "--timeout=2m"]).run()?;
         Ok(if were_injected { "profiled" } else { "unprofiled" })
     }
 }

@@ -43,7 +43,7 @@ pub(super) fn leader(rig: &Rig) -> Result<String> {
     let (leader, opened) = (rig.leader()?, rig.slow_link_named()?);
     kill(rig, &leader)?;
     let killed = Instant::now();
-    rig.admin(&["delete", "pod", name_of(&leader), "--force"]).run()?;
+    rig.admin(&["delete", "pod", name_of(&leader), "--force", "--timeout=2m"]).run()?;
     let new_job = rig.short_jobs(1)?;
     let status = rig.fresh_status_when("the other leads", |status| status["pods"]["reporting"] == 4)?;
     let outage = killed.elapsed().as_secs();

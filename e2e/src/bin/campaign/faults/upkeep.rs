@@ -23,7 +23,7 @@ pub(super) fn delete_objects(rig: &Rig) -> Result<String> {
 }
 
 pub(super) fn delete_profile(rig: &Rig) -> Result<String> {
-    rig.kube().kubectl(&["delete", PROFILE]).run()?;
+    rig.kube().kubectl(&["delete", PROFILE, "--timeout=2m"]).run()?;
     rig.provisioned_when(0)?;
     let new_job = rig.short_jobs(1)?;
     rig::apply_profile(rig.kube())?;
