@@ -19,8 +19,16 @@ cd "$scratch/debs"
 "${apt[@]}" download "${packages[@]}"
 for deb in *.deb; do dpkg-deb --extract "$deb" "$prefix/debian"; done
 
+# wrap PATH: puts a program in PREFIX/bin, so that it finds the libraries that were unpacked with it.
+wrap() {
+  local wrapper=$prefix/bin/${1##*/} folder
+  folder=lib/$(uname -m)-linux-gnu
+  printf '#!/bin/bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' "$prefix/debian/usr/$folder:$prefix/debian/$folder" "$1" >"$wrapper"
+  chmod +x "$wrapper"
+}
+
 if [[ $1 != containerd ]]; then
-  ln -s "$prefix"/debian/usr/bin/* "$prefix/bin/"
+  for path in "$prefix"/debian/usr/bin/*; do wrap "$path"; done
   exit
 fi
 
@@ -31,9 +39,7 @@ for program in containerd containerd-shim-runc-v2 ctr busybox; do
   ln -s "$path" "$prefix/bin/$program"
 done
 ln -s "$prefix/debian/usr/lib/cni" "$prefix/bin/cni"
-libraries=$prefix/debian/usr/lib/$(uname -m)-linux-gnu:$prefix/debian/lib/$(uname -m)-linux-gnu
 for program in ip nft runc tc; do
   path=$(find_program "$program")
-  printf '#!/bin/bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' "$libraries" "$path" >"$prefix/bin/$program"
-  chmod +x "$prefix/bin/$program"
+  wrap "$path"
 done
