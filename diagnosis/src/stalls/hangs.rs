@@ -32,7 +32,7 @@ enum Absence {
     NeverEntered,
 }
 
-pub(super) fn claims(scene: &Scene, any_is_silent: bool) -> Vec<Claim> {
+pub(super) fn claims(scene: &Scene, any_is_silent: bool, was_held: impl Fn(RankId) -> bool) -> Vec<Claim> {
     let waiting: FxHashMap<RankId, (&Wait, Nanos)> =
         scene.waits.iter().map(|&(rank, wait, age)| (rank, (wait, age))).collect();
     let queues = queues(scene);
@@ -48,7 +48,11 @@ pub(super) fn claims(scene: &Scene, any_is_silent: bool) -> Vec<Claim> {
         }
         let awaited = awaited(queue.wait, communicator).filter(|(_, rank, _)| !waiting.contains_key(rank));
         for (member, rank, has_left) in awaited {
-            if let Some(absence) = absence(scene, queue, communicator, (member, rank, has_left)) {
+            let Some(absence) = absence(scene, queue, communicator, (member, rank, has_left)) else {
+                continue;
+            };
+            // A victim can go before the others: its watchdog came first, or they have not yet said that it is over.
+            if absence == Absence::NeverEntered || !was_held(rank) {
                 absent.entry(rank).or_insert((absence, queue));
             }
         }

@@ -29,6 +29,8 @@ pub(crate) struct Stalls {
     reports: BTreeMap<AgentId, Report>,
     /// When each wait was first seen.
     first_seen: FxHashMap<(RankId, u64, u32), Nanos>,
+    /// When each rank was last seen in a wait that had lasted, if that was lately.
+    held_at: FxHashMap<RankId, Nanos>,
     transfers: transfers::Watch,
     wants_progress: bool,
     /// Since when every agent has been heard, and no rank has waited long.
@@ -116,6 +118,9 @@ impl Stalls {
             let heard = report.progress.iter().filter(|_| agents.is_heard(agent, now));
             scene.progress.extend(heard.map(|(rank, progress)| (*rank, progress)));
         }
+        self.held_at.retain(|_, &mut at| now - at < stall_after.max(WORTH_ASKING_AFTER));
+        let held = scene.waits.iter().filter(|&&(_, _, age)| age >= stall_after);
+        self.held_at.extend(held.map(|&(rank, ..)| (rank, now)));
         let has_stuck_send =
             self.reports.iter().any(|(&agent, it)| it.has_stuck_send && agents.is_heard(agent, now));
         self.wants_progress = has_stuck_send
@@ -125,7 +130,7 @@ impl Stalls {
         let (mut claims, any_is_stuck) = self.transfers.claims(&scene, any_is_silent, is_gated);
         // A stalled link leaves ranks waiting and others idle, and is the cause of both.
         if !any_is_stuck {
-            claims.extend(hangs::claims(&scene, any_is_silent));
+            claims.extend(hangs::claims(&scene, any_is_silent, |rank| self.held_at.contains_key(&rank)));
         }
         if !claims.is_empty() && !scene.waits.is_empty() {
             self.whereabouts = whereabouts::lines(&scene);

@@ -14,6 +14,18 @@ fn member(rank: u32) -> Member {
     Member { communicator: CommId(1), rank: rank % NODES }
 }
 
+fn rank(node: u32) -> Rank {
+    Rank {
+        id: LocalRank(0),
+        pid: 1,
+        node: String::new(),
+        job_rank: Some(node),
+        has_exited: false,
+        memberships: vec![Membership { member: member(node), ranks: NODES, has_left: false }],
+        hardware: Hardware { uses_rdma: true, ..Hardware::default() },
+    }
+}
+
 /// What a node says while it sends to the next at this rate, without the fields that older agents lack.
 fn sending(node: u32, gigabits: u32) -> Reply {
     let (carrier, rate) = (LocalRank(0), gigabits * 1000);
@@ -69,6 +81,13 @@ fn stuck(is_waiting: bool) -> Reply {
     }
 }
 
+/// What a node says once its process has exited, or else has destroyed the communicator.
+fn gone(node: u32, has_exited: bool) -> Reply {
+    let mut rank = Rank { has_exited, ..rank(node) };
+    rank.memberships[0].has_left = !has_exited;
+    Reply { roster: Some(vec![rank]), ..stuck(false) }
+}
+
 /// What a node says while nothing crosses from node 2 to node 3.
 fn cut(node: u32) -> Reply {
     let connection =
@@ -104,16 +123,7 @@ fn watched(mut diagnosis: Diagnosis, rounds: Range<i64>, says: impl Fn(u32) -> O
             let after = diagnosis.request(&source).after;
             let Some(mut reply) = says(node).or((now == first).then(Reply::default)) else { continue };
             reply.waits.iter_mut().for_each(|wait| wait.member = member(node));
-            let rank = Rank {
-                id: LocalRank(0),
-                pid: 1,
-                node: String::new(),
-                job_rank: Some(node),
-                has_exited: false,
-                memberships: vec![Membership { member: member(node), ranks: NODES, has_left: false }],
-                hardware: Hardware { uses_rdma: true, ..Hardware::default() },
-            };
-            let roster = (now == first).then(|| vec![rank]);
+            let roster = reply.roster.take().or((now == first).then(|| vec![rank(node)]));
             diagnosis.absorb(
                 &source,
                 time,
@@ -178,6 +188,25 @@ fn an_idle_rank_is_a_hang_but_a_silent_agent_is_not() {
     let silent = watched(fresh(), 0..180, |node| (node != 5).then(|| stuck(true)));
     assert_eq!(silent.findings(), []);
     assert!(silent.notes()[0].starts_with("There is no data from 1 of the job's agents"));
+}
+
+#[test]
+fn a_rank_that_goes_after_waiting_in_a_hang_is_blamed_only_if_the_others_wait_on() {
+    let hang = |node: &str| (FindingKind::Hang, node.to_owned());
+    for has_exited in [true, false] {
+        // Released before the others were asked again, or ended by its watchdog before theirs.
+        let without_node0 = |absent| {
+            move |node| Some(if node == 0 { gone(node, has_exited) } else { stuck(Some(node) != absent) })
+        };
+        let hung = watched(fresh(), 0..180, |node| Some(stuck(node != 5)));
+        let soon_after = watched(hung, 180..200, without_node0(Some(5)));
+        assert_eq!(named(soon_after.findings()), [hang("node5")]);
+
+        let long_after = watched(soon_after, 200..400, without_node0(None));
+        let open = long_after.findings().into_iter().filter(Finding::is_open).collect();
+        assert_eq!(named(open), [hang("node0")]);
+        assert_eq!(named(findings(without_node0(None))), [hang("node0")]);
+    }
 }
 
 #[test]
