@@ -15,7 +15,6 @@ libraries=$usr/$folder:$usr/$folder/pulseaudio:$prefix/debian/$folder
 printf '<fontconfig><dir>%s</dir><cachedir>%s</cachedir></fontconfig>\n' "$usr/share/fonts" "$prefix/fonts" >"$prefix/fonts.conf"
 for program in "$usr/lib/chromium/chromium" "$usr/bin/chromedriver"; do
   wrapper=$prefix/bin/$(basename "$program")
-  rm -f "$wrapper"
   printf '#!/bin/bash\nLD_LIBRARY_PATH=%q FONTCONFIG_FILE=%q exec %q "$@"\n' "$libraries" "$prefix/fonts.conf" "$program" >"$wrapper"
   chmod +x "$wrapper"
 done

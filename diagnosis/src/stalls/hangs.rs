@@ -32,7 +32,7 @@ enum Absence {
     NeverEntered,
 }
 
-pub(super) fn claims(scene: &Scene, any_is_silent: bool, was_held: impl Fn(RankId) -> bool) -> Vec<Claim> {
+pub(super) fn claims(scene: &Scene, any_is_silent: bool) -> Vec<Claim> {
     let waiting: FxHashMap<RankId, (&Wait, Nanos)> =
         scene.waits.iter().map(|&(rank, wait, age)| (rank, (wait, age))).collect();
     let queues = queues(scene);
@@ -48,11 +48,7 @@ pub(super) fn claims(scene: &Scene, any_is_silent: bool, was_held: impl Fn(RankI
         }
         let awaited = awaited(queue.wait, communicator).filter(|(_, rank, _)| !waiting.contains_key(rank));
         for (member, rank, has_left) in awaited {
-            let Some(absence) = absence(scene, queue, communicator, (member, rank, has_left)) else {
-                continue;
-            };
-            // A victim can go before the others: its watchdog came first, or they have not yet said that it is over.
-            if absence == Absence::NeverEntered || !was_held(rank) {
+            if let Some(absence) = absence(scene, queue, communicator, (member, rank, has_left)) {
                 absent.entry(rank).or_insert((absence, queue));
             }
         }
@@ -109,7 +105,12 @@ fn absence(
     communicator: &Communicator,
     (member, id, has_left): (Member, RankId, bool),
 ) -> Option<Absence> {
-    if let Some(order) = scene.roster.rank(id)?.exit {
+    let exit = scene.roster.rank(id)?.exit;
+    // A victim can go before the others: its watchdog came first, or they have not yet said that it is over.
+    if (exit.is_some() || has_left) && scene.held_at.contains_key(&id) {
+        return None;
+    }
+    if let Some(order) = exit {
         return Some(Absence::Exited(order));
     }
     let (progress, wait) = (scene.progress.get(&id)?, queue.wait);

@@ -53,6 +53,7 @@ struct Scene<'a> {
     /// With how long each has lasted.
     waits: Vec<(RankId, &'a Wait, Nanos)>,
     progress: FxHashMap<RankId, &'a Progress>,
+    held_at: &'a FxHashMap<RankId, Nanos>,
 }
 
 impl Stalls {
@@ -104,7 +105,7 @@ impl Stalls {
         is_gated: impl Fn(Ports) -> bool,
     ) -> Vec<Verdict> {
         let stall_after = nanos(settings.stall_after);
-        let mut scene = Scene { roster, now, stall_after, waits: Vec::new(), progress: FxHashMap::default() };
+        let (mut waits, mut progress) = (Vec::new(), FxHashMap::default());
         let seen_before = std::mem::take(&mut self.first_seen);
         for (&agent, report) in &self.reports {
             for (rank, wait) in &report.waits {
@@ -112,15 +113,16 @@ impl Stalls {
                 let first_seen = seen_before.get(&key).copied().unwrap_or(now);
                 self.first_seen.insert(key, first_seen);
                 if agents.is_heard(agent, now) {
-                    scene.waits.push((*rank, wait, now - wait.since.max(first_seen - UNSEEN_START)));
+                    waits.push((*rank, wait, now - wait.since.max(first_seen - UNSEEN_START)));
                 }
             }
             let heard = report.progress.iter().filter(|_| agents.is_heard(agent, now));
-            scene.progress.extend(heard.map(|(rank, progress)| (*rank, progress)));
+            progress.extend(heard.map(|(rank, progress)| (*rank, progress)));
         }
         self.held_at.retain(|_, &mut at| now - at < stall_after.max(WORTH_ASKING_AFTER));
-        let held = scene.waits.iter().filter(|&&(_, _, age)| age >= stall_after);
+        let held = waits.iter().filter(|&&(_, _, age)| age >= stall_after);
         self.held_at.extend(held.map(|&(rank, ..)| (rank, now)));
+        let scene = Scene { roster, now, stall_after, waits, progress, held_at: &self.held_at };
         let has_stuck_send =
             self.reports.iter().any(|(&agent, it)| it.has_stuck_send && agents.is_heard(agent, now));
         self.wants_progress = has_stuck_send
@@ -130,7 +132,7 @@ impl Stalls {
         let (mut claims, any_is_stuck) = self.transfers.claims(&scene, any_is_silent, is_gated);
         // A stalled link leaves ranks waiting and others idle, and is the cause of both.
         if !any_is_stuck {
-            claims.extend(hangs::claims(&scene, any_is_silent, |rank| self.held_at.contains_key(&rank)));
+            claims.extend(hangs::claims(&scene, any_is_silent));
         }
         if !claims.is_empty() && !scene.waits.is_empty() {
             self.whereabouts = whereabouts::lines(&scene);
