@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ncclscope_journal::{self as journal, Communicator, ConnectionState, Record};
+use ncclscope_journal::{self as journal, Communicator, ConnectionState, Record, Vitals};
 use ncclscope_metrics::{Labels, Page};
 use ncclscope_model::observation::{Cursor, Hardware, LocalRank, Reply, Request};
 use ncclscope_model::timing::quantile;
@@ -20,6 +20,9 @@ use crate::rounds::Now;
 const EXITED_STAYS_FOR: i64 = 10 * SECOND;
 /// The oldest that have exited go sooner beyond this, which a reply's limit sets.
 const MOST_RANKS: usize = 1024;
+
+/// A process that has missed this many heartbeats is not running.
+const STOPPED_AFTER: i64 = 3 * SECOND;
 
 /// A process, within its agent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,6 +52,7 @@ struct Process {
     facts: journal::Process,
     /// One for each GPU that it drives.
     ranks: Vec<Rank>,
+    vitals: Vitals,
     exited_at: Option<i64>,
 }
 
@@ -117,9 +121,15 @@ impl Agent {
         self.lasting_blind_spots.remove(BlindSpot::SwitchedOff);
         self.next_process += 1;
         let id = ProcessId(self.next_process);
-        self.processes.insert(id, Process { facts, ranks: Vec::new(), exited_at: None });
+        self.processes
+            .insert(id, Process { facts, ranks: Vec::new(), vitals: Vitals::default(), exited_at: None });
         self.count_processes();
         id
+    }
+
+    /// Takes what a process says of its own life.
+    pub fn vitals(&mut self, process: ProcessId, vitals: Vitals) {
+        self.processes.entry(process).and_modify(|process| process.vitals = vitals);
     }
 
     /// Says that a process has ended, after its last record.
@@ -159,6 +169,10 @@ impl Agent {
             Record::Joined(communicator) => self.join(id, &communicator),
             Record::Left(member) => {
                 process.rank_of(member).into_iter().for_each(|rank| rank.leave(member, self.now));
+                self.roster_changed_in = self.now.round;
+            }
+            Record::ProxyStopped(member) => {
+                process.rank_of(member).into_iter().for_each(|rank| rank.note_proxy_stopped(member));
                 self.roster_changed_in = self.now.round;
             }
             Record::Copies { member, function, bytes } => {
@@ -241,9 +255,10 @@ impl Agent {
             self.processes.values().flat_map(|process| process.ranks.iter().map(move |rank| (process, rank)));
         for (process, rank) in running.take(MOST_RANKS) {
             if let Some(roster) = &mut reply.roster {
-                roster.push(rank.describe(&process.facts));
+                roster.push(rank.describe(&process.facts, process.vitals.exit_status));
             }
-            rank.report(request, now, &timings, &mut reply);
+            let stopped_since = process.vitals.heartbeat.filter(|&at| now.nanos - at >= STOPPED_AFTER);
+            rank.report(request, now, stopped_since, &timings, &mut reply);
         }
         self.now.round += 1;
         reply

@@ -181,6 +181,7 @@ fn follow(agent: &mut Agent, path: &Path, id: ProcessId, reader: &mut Reader, is
         agent.lost_sight_of(id);
         return false;
     }
+    agent.vitals(id, reader.vitals());
     if !is_alive {
         reader.connections().into_iter().for_each(|states| agent.connections(id, states));
         agent.exited(id);

@@ -34,6 +34,7 @@ struct Seat {
     shape: Shape,
     team: Team,
     left_at: Option<i64>,
+    has_proxy_stopped: bool,
 }
 
 impl Rank {
@@ -86,12 +87,19 @@ impl Rank {
             self.hardware.gpu_uuid = Some(gpu.uuid.clone());
         }
         let (shape, team) = (Shape { ranks, nodes }, Team::of(communicator));
-        self.seats.insert(member.communicator, Seat { member, shape, team, left_at: None });
+        self.seats.insert(
+            member.communicator,
+            Seat { member, shape, team, left_at: None, has_proxy_stopped: false },
+        );
     }
 
     pub(crate) fn leave(&mut self, member: journal::Member, now: Now) {
         self.seats.get_mut(&member.communicator).into_iter().for_each(|seat| seat.left_at = Some(now.nanos));
         self.operations.abandon(|operation| operation.member == member);
+    }
+
+    pub(crate) fn note_proxy_stopped(&mut self, member: journal::Member) {
+        self.seats.entry(member.communicator).and_modify(|seat| seat.has_proxy_stopped = true);
     }
 
     pub(crate) fn exit(&mut self, now: Now, summaries: &mut Summaries, metrics: &mut Metrics) {
@@ -133,11 +141,12 @@ impl Rank {
         spans.into_iter().flatten().map(|span| Span { rank: self.label, ..span })
     }
 
-    pub(crate) fn describe(&self, process: &journal::Process) -> observation::Rank {
+    pub(crate) fn describe(&self, process: &journal::Process, exit_status: Option<u8>) -> observation::Rank {
         let membership = |seat: &Seat| Membership {
             member: member(seat.member),
             ranks: seat.shape.ranks,
             has_left: seat.left_at.is_some(),
+            has_proxy_stopped: seat.has_proxy_stopped,
         };
         observation::Rank {
             id: self.id,
@@ -147,10 +156,18 @@ impl Rank {
             has_exited: self.has_exited,
             memberships: self.seats.values().map(membership).collect(),
             hardware: self.hardware.clone(),
+            exit_status,
         }
     }
 
-    pub(crate) fn report(&self, request: &Request, now: Now, timings: &Timings, reply: &mut Reply) {
+    pub(crate) fn report(
+        &self,
+        request: &Request,
+        now: Now,
+        stopped_since: Option<i64>,
+        timings: &Timings,
+        reply: &mut Reply,
+    ) {
         self.flows.report(self.id, request, now, timings, reply);
         if let Some(usage) = &mut reply.usage {
             usage.extend(self.operations.usage(self.id, now));
@@ -162,10 +179,16 @@ impl Rank {
         reply
             .activity
             .extend(request.slice.and_then(|slice| self.operations.activity(self.id, slice, shape_of)));
-        reply.waits.extend(self.operations.waits(now, shape_of));
+        // A stopped rank holds the others up, wherever it was at the time.
+        if stopped_since.is_none() {
+            reply.waits.extend(self.operations.waits(now, shape_of));
+        }
         if let Some(progress) = &mut reply.progress {
-            progress
-                .push(Progress { ends: self.flows.ends(), ..self.operations.progress(self.id, shape_of) });
+            progress.push(Progress {
+                ends: self.flows.ends(),
+                stopped_since,
+                ..self.operations.progress(self.id, shape_of)
+            });
         }
     }
 }

@@ -56,6 +56,10 @@ enum Command {
 const OWN_FAILURE: u8 = 125;
 
 fn main() -> ExitCode {
+    if let Some(journals) = ncclscope_wrapper::serve_if_witness() {
+        run::remove_after_death(journals.as_ref());
+        return ExitCode::SUCCESS;
+    }
     let outcome = match Command::parse_from(watch::as_kubectl_plugin(std::env::args_os())) {
         Command::Run(arguments) => run::run(arguments),
         Command::Report(arguments) => Ok(report::run(*arguments)),

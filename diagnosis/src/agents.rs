@@ -67,10 +67,9 @@ impl Agents {
         (id, self.all.entry(id).or_default())
     }
 
-    pub(crate) fn remove(&mut self, source: &Source) -> Option<AgentId> {
+    pub(crate) fn remove(&mut self, source: &Source) -> Option<(AgentId, Agent)> {
         let id = self.ids.remove(&source.id)?;
-        self.all.remove(&id);
-        Some(id)
+        Some((id, self.all.remove(&id)?))
     }
 
     pub(crate) fn find(&self, source: &Source) -> Option<&Agent> {

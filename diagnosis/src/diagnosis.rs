@@ -113,7 +113,7 @@ impl Diagnosis {
         let Some(offset) = agent.offset.filter(|_| standing != Standing::Stale) else { return };
         if let Some(ranks) = reply.roster {
             agent.has_seen_ranks |= !ranks.is_empty();
-            self.roster.replace(id, source, ranks);
+            self.roster.replace(id, source, ranks, answered_at);
         }
         self.pipelines.take(&self.roster, id, reply.usage.unwrap_or_default());
         if standing == Standing::ClockStepped {
@@ -137,8 +137,8 @@ impl Diagnosis {
 
     /// Says that an agent's pod is gone.
     pub fn retire(&mut self, source: &Source) {
-        if let Some(id) = self.agents.remove(source) {
-            self.roster.retire(id);
+        if let Some((id, agent)) = self.agents.remove(source) {
+            self.roster.retire(id, agent.heard_at.unwrap_or(0));
             self.stalls.retire(id);
         }
     }

@@ -7,7 +7,7 @@ use ncclscope_model::observation::{self, CommId, Hardware, LocalRank, Member, Me
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::agents::AgentId;
-use crate::{NodeFacts, Source};
+use crate::{Nanos, NodeFacts, Source};
 
 /// Beyond this, a rank's further communicators are not followed.
 const MOST_MEMBERSHIPS: usize = 2048;
@@ -28,12 +28,18 @@ pub(crate) struct Rank {
     pub(crate) place: Place,
     pub(crate) port: PortId,
     pub(crate) hardware: Hardware,
-    /// Counts up in the order that ranks were seen to exit.
-    pub(crate) exit: Option<u64>,
+    pub(crate) exit: Option<Exit>,
     /// Whether its agent still reports on it.
     pub(crate) is_listed: bool,
     job_rank: Option<u32>,
     memberships: Vec<Membership>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Exit {
+    /// When we heard of it.
+    pub(crate) at: Nanos,
+    pub(crate) status: Option<u8>,
 }
 
 /// Where traffic enters and leaves the network. With RDMA each GPU has its own; sockets share the node's.
@@ -54,8 +60,16 @@ enum Nic {
 #[derive(Default)]
 pub(crate) struct Communicator {
     pub(crate) ranks: u32,
-    /// With whether each has destroyed it.
-    pub(crate) members: FxHashMap<u32, (RankId, bool)>,
+    pub(crate) members: FxHashMap<u32, MemberState>,
+}
+
+/// The times are those at which we heard of it.
+#[derive(Clone, Copy)]
+pub(crate) struct MemberState {
+    pub(crate) rank: RankId,
+    /// It destroyed or aborted the communicator.
+    pub(crate) left_at: Option<Nanos>,
+    pub(crate) proxy_stopped_at: Option<Nanos>,
 }
 
 #[derive(Default)]
@@ -75,7 +89,13 @@ pub(crate) struct Roster {
 
 impl Roster {
     /// Takes an agent's whole list of ranks.
-    pub(crate) fn replace(&mut self, agent: AgentId, source: &Source, listed: Vec<observation::Rank>) {
+    pub(crate) fn replace(
+        &mut self,
+        agent: AgentId,
+        source: &Source,
+        listed: Vec<observation::Rank>,
+        now: Nanos,
+    ) {
         self.unlist(agent);
         let mut local = BTreeMap::new();
         let mut seats = FxHashMap::<u32, u32>::default();
@@ -84,16 +104,17 @@ impl Roster {
             let id = RankId { agent, pid: rank.pid, seat: *seat };
             *seat += 1;
             local.insert(rank.id, id);
-            self.enter(id, source, rank);
+            self.enter(id, source, rank, now);
         }
         self.local.insert(agent, local);
     }
 
-    /// Its pod is gone, and so are its processes.
-    pub(crate) fn retire(&mut self, agent: AgentId) {
-        self.serial += 1;
+    /// Its pod is gone, and so are its processes, perhaps ever since it was last heard.
+    pub(crate) fn retire(&mut self, agent: AgentId, last_heard: Nanos) {
         for id in self.unlist(agent) {
-            self.ranks.entry(id).and_modify(|rank| rank.exit = rank.exit.or(Some(self.serial)));
+            self.ranks
+                .entry(id)
+                .and_modify(|rank| rank.exit = rank.exit.or(Some(Exit { at: last_heard, status: None })));
         }
     }
 
@@ -106,14 +127,19 @@ impl Roster {
         ids
     }
 
-    fn enter(&mut self, id: RankId, source: &Source, rank: observation::Rank) {
-        let observation::Rank { node, job_rank, has_exited, mut memberships, hardware, .. } = rank;
+    fn enter(&mut self, id: RankId, source: &Source, rank: observation::Rank, now: Nanos) {
+        let observation::Rank { node, job_rank, has_exited, exit_status, mut memberships, hardware, .. } =
+            rank;
         memberships.truncate(MOST_MEMBERSHIPS);
-        for &Membership { member, ranks, has_left } in &memberships {
+        for &Membership { member, ranks, has_left, has_proxy_stopped } in &memberships {
             let communicator = self.communicators.entry(member.communicator).or_default();
             communicator.ranks = ranks;
             self.largest_communicator = self.largest_communicator.max(ranks as usize);
-            communicator.members.insert(member.rank, (id, has_left));
+            let known = communicator.members.get(&member.rank);
+            let left_at = has_left.then(|| known.and_then(|it| it.left_at).unwrap_or(now));
+            let proxy_stopped_at =
+                has_proxy_stopped.then(|| known.and_then(|it| it.proxy_stopped_at).unwrap_or(now));
+            communicator.members.insert(member.rank, MemberState { rank: id, left_at, proxy_stopped_at });
         }
         let nics = hardware.nics.iter().filter(|_| hardware.uses_rdma).map(|nic| nic.name.clone());
         let place = Place {
@@ -125,8 +151,9 @@ impl Roster {
             nics: nics.collect(),
         };
         self.serial += 1;
-        let exit =
-            has_exited.then(|| self.ranks.get(&id).and_then(|known| known.exit).unwrap_or(self.serial));
+        let exit = has_exited.then(|| {
+            self.ranks.get(&id).and_then(|known| known.exit).unwrap_or(Exit { at: now, status: exit_status })
+        });
         let port = self.port_of(id, &place, &hardware);
         self.ranks.insert(id, Rank { place, port, hardware, exit, is_listed: true, job_rank, memberships });
     }
@@ -239,7 +266,23 @@ impl Roster {
     }
 
     pub(crate) fn member(&self, member: Member) -> Option<RankId> {
-        self.communicators.get(&member.communicator)?.members.get(&member.rank).map(|&(rank, _)| rank)
+        self.state_of(member).map(|state| state.rank)
+    }
+
+    pub(crate) fn state_of(&self, member: Member) -> Option<MemberState> {
+        self.communicators.get(&member.communicator)?.members.get(&member.rank).copied()
+    }
+
+    /// When a member exited or left, whichever came first.
+    pub(crate) fn ended_at(&self, member: MemberState) -> Option<Nanos> {
+        let exit = self.rank(member.rank).and_then(|rank| rank.exit);
+        exit.map(|exit| exit.at).into_iter().chain(member.left_at).min()
+    }
+
+    /// When a communicator first lost a member or a proxy thread. Its peers then meet errors, and stop too.
+    pub(crate) fn broken_at(&self, id: CommId) -> Option<Nanos> {
+        let members = self.communicator(id)?.members.values();
+        members.flat_map(|&member| [self.ended_at(member), member.proxy_stopped_at]).flatten().min()
     }
 
     pub(crate) fn communicator(&self, id: CommId) -> Option<&Communicator> {

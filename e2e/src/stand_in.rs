@@ -38,8 +38,12 @@ impl StandIn {
         let mut variables = items(&pod["spec"]["initContainers"]).iter().flat_map(|it| items(&it["env"]));
         let key = variables.find(|it| it["name"] == KEY_VARIABLE).and_then(|it| it["value"].as_str());
         let (port, key) = port.zip(key).context("a pod was not injected")?;
-        let membership =
-            Membership { member: Member { communicator: CommId(1), rank }, ranks, has_left: false };
+        let membership = Membership {
+            member: Member { communicator: CommId(1), rank },
+            ranks,
+            has_left: false,
+            has_proxy_stopped: false,
+        };
         Ok(Self {
             address: (ip, port.parse()?).into(),
             operator_key: key.into(),
@@ -116,6 +120,7 @@ impl StandIn {
             node: "node".into(),
             job_rank: Some(self.membership.member.rank),
             has_exited: false,
+            exit_status: None,
             memberships: vec![self.membership],
             hardware: Hardware::default(),
         }

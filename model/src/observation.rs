@@ -101,6 +101,8 @@ pub struct Rank {
     #[n(4)] pub has_exited: bool,
     #[n(5)] pub memberships: Vec<Membership>,
     #[n(6)] pub hardware: Hardware,
+    /// A process that was killed has none, and so has one that skipped its exit handlers.
+    #[n(7)] pub exit_status: Option<u8>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
@@ -149,6 +151,8 @@ pub struct Membership {
     #[n(0)] pub member: Member,
     #[n(1)] pub ranks: u32,
     #[n(2)] pub has_left: bool,
+    /// Whether the thread that moves its data has ended, after an error, an abort or a revoke.
+    #[cbor(n(3), default)] pub has_proxy_stopped: bool,
 }
 
 /// One direction of one channel. Its steps match one to one, in order, at its two ends.
@@ -294,6 +298,8 @@ pub struct Progress {
     #[n(3)] pub ends: Vec<End>,
     /// Whether it would be seen to enter an operation that has no network transfers.
     #[n(4)] pub sees_kernels: bool,
+    /// When its process last ran, if that is stopped, frozen or dumping core.
+    #[n(5)] pub stopped_since: Option<i64>,
 }
 
 /// The state of one end of a connection.

@@ -62,7 +62,8 @@ impl Reply {
         check_times(reply.steps.iter().flat_map(|run| &run.steps).flat_map(|step| [step.began, step.ended]))?;
         check_times(reply.waits.iter().map(|wait| wait.since))?;
         for progress in reply.progress.iter().flatten() {
-            check_times(progress.ends.iter().map(|end| end.quiet_since).chain(progress.last_active))?;
+            check_times(progress.ends.iter().map(|end| end.quiet_since))?;
+            check_times([progress.last_active, progress.stopped_since].into_iter().flatten())?;
         }
         check_names(reply.roster.as_deref().unwrap_or_default())?;
         Ok(reply)

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use ncclscope_journal::{Clock, Excuse, Process, SWITCH_FILE, Writer};
+use ncclscope_journal::{Clock, Excuse, Process, SWITCH_FILE, Writer, has_lost_its_owner};
 
 use crate::event::kind;
 use crate::library::Library;
@@ -35,6 +35,10 @@ pub(crate) fn recorder(clock: Clock, say: &dyn Fn(&str)) -> Option<Recorder> {
     if let Some(switch) = folder.as_ref().map(|folder| folder.join(SWITCH_FILE)).filter(|file| file.exists())
     {
         say(&format!("not recording: {} exists", switch.display()));
+        return None;
+    }
+    if let Some(folder) = folder.as_ref().filter(|folder| has_lost_its_owner(folder)) {
+        say(&format!("not recording: the `ncclscope run` that read {} has ended", folder.display()));
         return None;
     }
     let place =

@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicBool, AtomicPtr};
 use ncclscope_journal::{Clock, Gpu, Pages};
 
 use crate::environment::{self, SHARED_MEMORY_TO_BEGIN, SHARED_MEMORY_TO_GO_ON};
-use crate::gpu;
 use crate::recorder::Recorder;
+use crate::{gpu, vitals};
 
 /// What the callbacks need from their surroundings. Tests supply their own, to run on a virtual clock.
 pub trait Host {
@@ -23,6 +23,8 @@ pub trait Host {
     fn journal_on_cycles() -> Option<&'static Pages> {
         None
     }
+    /// Starts the heartbeat, once a communicator has joined.
+    fn start_heartbeats() {}
     /// Stops recording for good.
     fn give_up();
     /// The GPU of the communicator that this thread is making.
@@ -51,6 +53,7 @@ impl Host for ThisProcess {
             unsafe { libc::pthread_atfork(None, None, Some(forget_in_child)) };
             let recorder: &Recorder = Box::leak(Box::new(recorder));
             recorder.journal.survive_truncation();
+            vitals::record_exit_status();
             // Ranges are served on the slower path, so that the fast one need not look for them.
             if clock == Clock::Cycles && recorder.ranges.is_none() {
                 JOURNAL_ON_CYCLES.store(ptr::from_ref::<Pages>(&recorder.journal).cast_mut(), Release);
@@ -77,6 +80,10 @@ impl Host for ThisProcess {
     fn journal_on_cycles() -> Option<&'static Pages> {
         // SAFETY: see `JOURNAL_ON_CYCLES`.
         unsafe { JOURNAL_ON_CYCLES.load(Acquire).as_ref() }
+    }
+
+    fn start_heartbeats() {
+        vitals::start_heartbeats();
     }
 
     fn give_up() {

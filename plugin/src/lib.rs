@@ -16,6 +16,7 @@ mod nvtx;
 mod progress;
 mod recorder;
 mod settings;
+mod vitals;
 
 use abi::{v1, v4, v6};
 use host::ThisProcess;

@@ -303,7 +303,14 @@ impl Operations {
         let entered = latest.into_iter().flat_map(|(own, functions)| {
             functions.into_iter().map(move |(function, sequence)| (member(own), function, sequence))
         });
-        Progress { rank, last_active, entered: entered.collect(), ends: Vec::new(), sees_kernels }
+        Progress {
+            rank,
+            last_active,
+            entered: entered.collect(),
+            ends: Vec::new(),
+            sees_kernels,
+            stopped_since: None,
+        }
     }
 }
 

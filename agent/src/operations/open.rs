@@ -117,6 +117,7 @@ impl Open {
             }
             Record::Joined(_)
             | Record::Left(_)
+            | Record::ProxyStopped(_)
             | Record::Copies { .. }
             | Record::Step(_)
             | Record::Lost(_) => {}

@@ -15,13 +15,16 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use ncclscope_diagnosis::Settings;
 use ncclscope_report::Report;
 use ncclscope_report::words::count;
+use ncclscope_wrapper::Wrapper;
 
 use crate::report::ReportFile;
 use crate::{duration, log_to_stderr, plugin, say};
+use journals::Journals;
+pub(crate) use journals::remove_after_death;
 use monitor::Monitor;
 use outputs::Outputs;
 use reporter::Reporter;
@@ -57,9 +60,11 @@ pub(crate) fn run(
     let report_file = report.map(|path| ReportFile::prepare("--report", path)).transpose()?;
     let trace_file = trace.map(|path| trace::prepare(path, report_file.as_ref())).transpose()?;
     let plugin = plugin::path()?;
+    let program = command.split_first().context("no command was given")?;
+    let mut wrapper = Wrapper::new();
     let name = outputs.shared.job.clone();
     let outputs = Outputs::start(outputs, &command)?;
-    let journals = journals::make_folder()?;
+    let journals = Journals::create()?;
     let reporter = report_file.map(|file| Reporter::start(file, name, &command)).transpose()?;
     let monitor = Monitor::start(
         journals.path(),
@@ -69,20 +74,21 @@ pub(crate) fn run(
         trace_file,
     )?;
 
-    let status = match job::run(&command, &plugin, journals.path(), nvtx)? {
-        job::Outcome::Ended(status) => status,
-        job::Outcome::NeverStarted(status) => return Ok(status),
+    let status = match job::run(&mut wrapper, program, &plugin, journals.path(), nvtx) {
+        Ok(status) => status,
+        Err(status) => return Ok(status),
     };
 
-    let Some(report) = monitor.finish() else {
+    if let Some(report) = monitor.finish() {
+        summarize(&report);
+        if let Some(Err(error)) = reporter.map(|reporter| reporter.finish(report, status)) {
+            say(format_args!("{error:#}"));
+        }
+    } else {
         say("profiling failed, so there is no final report; the command was not affected");
-        return Ok(job::exit_code(status));
-    };
-    summarize(&report);
-    if let Some(Err(error)) = reporter.map(|reporter| reporter.finish(report, status)) {
-        say(format_args!("{error:#}"));
     }
-    Ok(job::exit_code(status))
+    drop(journals);
+    Ok(wrapper.exit_like(status))
 }
 
 fn summarize(report: &Report) {

@@ -8,8 +8,9 @@ use ncclscope_model::observation::{CommId, Member, Wait, is_later};
 use rustc_hash::FxHashMap;
 
 use super::Scene;
+use super::absence::{self, Absence, Ending};
 use crate::ledger::{Cause, Claim, Figure, Site};
-use crate::roster::{Communicator, RankId};
+use crate::roster::{Communicator, MemberState, RankId};
 use crate::{Nanos, words};
 
 const MOST_CLAIMS: usize = 8;
@@ -17,19 +18,19 @@ const MOST_CLAIMS: usize = 8;
 const MOST_QUEUES: usize = 2048;
 
 /// The ranks that wait in one operation.
-struct Queue<'a> {
-    wait: &'a Wait,
+pub(super) struct Queue<'a> {
+    pub(super) wait: &'a Wait,
     ranks: usize,
-    since: Nanos,
+    pub(super) since: Nanos,
     lasted: Nanos,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Absence {
-    /// In the order that they were seen to: the first takes its siblings with it.
-    Exited(u64),
-    Left,
-    NeverEntered,
+impl Queue<'_> {
+    pub(super) fn describe(&self) -> String {
+        let who =
+            if self.ranks == 1 { "A rank waits".to_owned() } else { format!("{} ranks wait", self.ranks) };
+        format!("{who} in {}", words::operation(self.wait))
+    }
 }
 
 pub(super) fn claims(scene: &Scene, any_is_silent: bool) -> Vec<Claim> {
@@ -46,13 +47,23 @@ pub(super) fn claims(scene: &Scene, any_is_silent: bool) -> Vec<Claim> {
         {
             continue;
         }
-        let awaited = awaited(queue.wait, communicator).filter(|(_, rank, _)| !waiting.contains_key(rank));
-        for (member, rank, has_left) in awaited {
-            if let Some(absence) = absence(scene, queue, communicator, (member, rank, has_left)) {
-                absent.entry(rank).or_insert((absence, queue));
+        let awaited =
+            awaited(queue.wait, communicator).filter(|(_, state)| !waiting.contains_key(&state.rank));
+        for (member, state) in awaited {
+            if let Some(absence) = absence(scene, queue, communicator, member, state) {
+                absent.entry(state.rank).or_insert((absence, queue));
             }
         }
     }
+    // A victim can go before the others, as when its watchdog comes first. It is the cause only if nobody else
+    // is, and they have waited for it in turn.
+    let waited_until = |rank: &RankId, why: Absence| {
+        scene.victims.get(rank).filter(|_| why != Absence::NeverEntered).map(|&(_, at)| at)
+    };
+    let are_all_victims = absent.iter().all(|(rank, &(why, _))| waited_until(rank, why).is_some());
+    absent.retain(|rank, &mut (why, _)| {
+        waited_until(rank, why).is_none_or(|at| are_all_victims && scene.now - at >= scene.stall_after)
+    });
     // Ranks in one operation of two sizes are at fault whoever else is missing. Ranks in two operations may
     // only be held up in different places, unless nobody is missing, or so many that they cannot be the cause.
     let has_suspect = !absent.is_empty() && absent.len() <= scene.waits.len();
@@ -67,13 +78,23 @@ pub(super) fn claims(scene: &Scene, any_is_silent: bool) -> Vec<Claim> {
             .into_iter()
             .collect();
     }
-    blame(scene, absent)
+    absence::claims(scene, absent)
 }
 
 /// Those that have lasted, the longest queue first.
 fn queues<'a>(scene: &Scene<'a>) -> Vec<Queue<'a>> {
     let mut queues = BTreeMap::<(CommId, Function, u32, u64, &[u32]), Queue>::new();
+    let mut has_lost_a_member = FxHashMap::<CommId, bool>::default();
     for &(_, wait, lasted) in &scene.waits {
+        // A revoke leaves its operations open too. With every member still there, no crash stopped the proxy.
+        let id = wait.member.communicator;
+        if scene.roster.state_of(wait.member).is_some_and(|state| state.proxy_stopped_at.is_some()) {
+            let mut members = scene.roster.communicator(id).into_iter().flat_map(|it| it.members.values());
+            let look = || members.any(|&state| scene.roster.ended_at(state).is_some());
+            if !*has_lost_a_member.entry(id).or_insert_with(look) {
+                continue;
+            }
+        }
         let (sequence, bytes) =
             if wait.function.is_point_to_point() { (0, 0) } else { (wait.sequence, wait.bytes) };
         let key = (wait.member.communicator, wait.function, sequence, bytes, &wait.peers[..]);
@@ -86,16 +107,14 @@ fn queues<'a>(scene: &Scene<'a>) -> Vec<Queue<'a>> {
     queues
 }
 
-/// The members that an operation needs, with whether each has destroyed the communicator.
+/// The members that an operation needs.
 fn awaited<'a>(
     wait: &'a Wait,
     communicator: &'a Communicator,
-) -> impl Iterator<Item = (Member, RankId, bool)> + 'a {
+) -> impl Iterator<Item = (Member, MemberState)> + 'a {
     let everyone = communicator.members.keys().take(if wait.peers.is_empty() { usize::MAX } else { 0 });
-    everyone.chain(&wait.peers).filter_map(|&rank| {
-        let &(id, has_left) = communicator.members.get(&rank)?;
-        Some((Member { rank, ..wait.member }, id, has_left))
-    })
+    let members = everyone.chain(&wait.peers);
+    members.filter_map(|&rank| Some((Member { rank, ..wait.member }, *communicator.members.get(&rank)?)))
 }
 
 /// Why a member that is not waiting holds the queue up; `None` if it does not, or if we cannot see.
@@ -103,19 +122,21 @@ fn absence(
     scene: &Scene,
     queue: &Queue,
     communicator: &Communicator,
-    (member, id, has_left): (Member, RankId, bool),
+    member: Member,
+    state: MemberState,
 ) -> Option<Absence> {
-    let exit = scene.roster.rank(id)?.exit;
-    // A victim can go before the others: its watchdog came first, or they have not yet said that it is over.
-    if (exit.is_some() || has_left) && scene.held_at.contains_key(&id) {
-        return None;
+    if let Some(at) = scene.roster.ended_at(state) {
+        let how = match scene.roster.rank(state.rank)?.exit.and_then(|exit| exit.status) {
+            Some(0) => Ending::Finished,
+            Some(status) => Ending::Failed(status),
+            None if state.left_at.is_some() => Ending::Left,
+            None => Ending::Vanished,
+        };
+        return Some(Absence::Ended { at, how });
     }
-    if let Some(order) = exit {
-        return Some(Absence::Exited(order));
-    }
-    let (progress, wait) = (scene.progress.get(&id)?, queue.wait);
-    if has_left {
-        return Some(Absence::Left);
+    let (progress, wait) = (scene.progress.get(&state.rank)?, queue.wait);
+    if progress.stopped_since.is_some() {
+        return Some(Absence::Stopped);
     }
     let is_idle = progress.last_active.is_none_or(|at| scene.now - at >= scene.stall_after / 2);
     let mut entered =
@@ -125,58 +146,6 @@ fn absence(
     let would_be_seen =
         progress.sees_kernels || !wait.peers.is_empty() || queue.ranks + 1 == communicator.ranks as usize;
     (is_idle && !has_entered && would_be_seen).then_some(Absence::NeverEntered)
-}
-
-/// One claim for each node with absent ranks, or one in all where they are too many to be separate faults.
-fn blame(scene: &Scene, absent: BTreeMap<RankId, (Absence, &Queue)>) -> Vec<Claim> {
-    let mut absent: Vec<_> = absent
-        .into_iter()
-        .filter_map(|(id, (why, queue))| Some((why, &scene.roster.rank(id)?.place, id, queue)))
-        .collect();
-    absent.sort_by_key(|&(why, place, ..)| (why, place));
-    let are_most = absent.len() > scene.waits.len();
-    let mut claims = Vec::new();
-    while let Some(&(why, place, id, queue)) = absent.first().filter(|_| claims.len() < MOST_CLAIMS) {
-        let alike = absent.extract_if(.., |&mut (_, other, ..)| are_most || other.node == place.node);
-        let explains: Vec<_> = alike.map(|(_, _, id, _)| Cause::Hang(id)).collect();
-        if are_most && why == Absence::NeverEntered && explains.len() > 1 {
-            return vec![Claim { explains, ..unplaced(scene, id, queue) }];
-        }
-        let (what, advice) = match why {
-            Absence::Exited(_) => {
-                ("has exited", "Read the end of its log, and check for an out-of-memory kill.")
-            }
-            Absence::Left => {
-                ("has destroyed the communicator", "Check whether it ran out of data before the others.")
-            }
-            Absence::NeverEntered => {
-                ("never entered it", "Take its stack (py-spy dump), and check its GPU and data loading.")
-            }
-        };
-        let more = if explains.len() > 1 {
-            format!(" {} more are missing too.", explains.len() - 1)
-        } else {
-            String::new()
-        };
-        let message = format!("{}. {} {what}.{more} {advice}", describe(queue), words::rank(place));
-        let (cause, site) = (Cause::Hang(id), Site::At(place.clone()));
-        claims.push(Claim { cause, site, figure: Figure::None, message, since: queue.since, explains });
-    }
-    claims
-}
-
-/// Either those that wait are the odd ones, or most ranks cannot be seen to enter, as under CUDA graphs.
-fn unplaced(scene: &Scene, absent: RankId, queue: &Queue) -> Claim {
-    let waiter = scene.roster.member(queue.wait.member).and_then(|id| scene.roster.rank(id));
-    let advice = waiter
-        .map(|rank| format!(" {} is waiting: compare its stack with the others'.", words::rank(&rank.place)));
-    let message = format!(
-        "{}, which most ranks were not seen to enter.{}",
-        describe(queue),
-        advice.unwrap_or_default()
-    );
-    let (cause, since) = (Cause::Hang(absent), queue.since);
-    Claim { cause, site: Site::Unknown, figure: Figure::None, message, since, explains: Vec::new() }
 }
 
 /// A size of nothing is one whose record was lost.
@@ -219,7 +188,7 @@ fn deadlock(scene: &Scene, queue: &Queue, waiting: &FxHashMap<RankId, (&Wait, Na
     let in_queue = scene.waits.iter().filter(|(_, wait, _)| call(wait) == call(queue.wait));
     let in_queue: rustc_hash::FxHashSet<_> = in_queue.map(|&(rank, ..)| rank).collect();
     let mut odd = Vec::new();
-    for (_, rank, _) in awaited(queue.wait, communicator).filter(|(_, rank, _)| !in_queue.contains(rank)) {
+    for rank in awaited(queue.wait, communicator).map(|(_, it)| it.rank).filter(|it| !in_queue.contains(it)) {
         let &(wait, lasted) = waiting.get(&rank)?;
         // A long operation elsewhere that is still moving data is no deadlock.
         let is_quiet = scene
@@ -243,7 +212,7 @@ fn odd_one_out(scene: &Scene, queue: &Queue, id: RankId, wait: &Wait) -> Option<
     };
     let message = format!(
         "{}. {} called {}{elsewhere} instead. Look for code that runs on some ranks only, or for sizes that differ between ranks.",
-        describe(queue),
+        queue.describe(),
         words::rank(&place),
         words::operation(wait),
     );
@@ -255,10 +224,4 @@ fn odd_one_out(scene: &Scene, queue: &Queue, id: RankId, wait: &Wait) -> Option<
         since: queue.since,
         explains: Vec::new(),
     })
-}
-
-fn describe(queue: &Queue) -> String {
-    let who =
-        if queue.ranks == 1 { "A rank waits".to_owned() } else { format!("{} ranks wait", queue.ranks) };
-    format!("{who} in {}", words::operation(queue.wait))
 }

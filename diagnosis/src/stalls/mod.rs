@@ -1,6 +1,7 @@
 //! Jobs in which nothing moves: a link that delivers nothing (`transfers`), or a rank that the others
 //! wait for (`hangs`). Only what agents say now counts, so a silent agent is never blamed.
 
+mod absence;
 mod hangs;
 mod transfers;
 mod whereabouts;
@@ -8,7 +9,7 @@ mod whereabouts;
 use std::collections::BTreeMap;
 
 use ncclscope_model::FindingKind;
-use ncclscope_model::observation::{Progress, Wait};
+use ncclscope_model::observation::{Member, Progress, Wait};
 use rustc_hash::FxHashMap;
 
 use crate::agents::{AgentId, Agents};
@@ -21,6 +22,8 @@ use crate::{Nanos, SECOND, Settings};
 
 /// Once a rank has waited this long, all are asked where they stand.
 const WORTH_ASKING_AFTER: Nanos = 2 * SECOND;
+/// A rank that ends after waiting this long was a victim. One that freezes seems to wait for less.
+const VICTIM_AFTER: Nanos = 4 * SECOND;
 /// How much older than our first sight of it a wait is believed to be. Any more may be a clock that was set.
 const UNSEEN_START: Nanos = 2 * SECOND;
 
@@ -29,8 +32,8 @@ pub(crate) struct Stalls {
     reports: BTreeMap<AgentId, Report>,
     /// When each wait was first seen.
     first_seen: FxHashMap<(RankId, u64, u32), Nanos>,
-    /// When each rank was last seen in a wait that had lasted, if that was lately.
-    held_at: FxHashMap<RankId, Nanos>,
+    /// Where and when each rank was last seen in a long wait, unless it has run on since.
+    victims: FxHashMap<RankId, (Member, Nanos)>,
     transfers: transfers::Watch,
     wants_progress: bool,
     /// Since when every agent has been heard, and no rank has waited long.
@@ -53,7 +56,7 @@ struct Scene<'a> {
     /// With how long each has lasted.
     waits: Vec<(RankId, &'a Wait, Nanos)>,
     progress: FxHashMap<RankId, &'a Progress>,
-    held_at: &'a FxHashMap<RankId, Nanos>,
+    victims: &'a FxHashMap<RankId, (Member, Nanos)>,
 }
 
 impl Stalls {
@@ -72,6 +75,7 @@ impl Stalls {
         });
         let progress = progress.into_iter().flatten().filter_map(|mut progress| {
             progress.last_active = progress.last_active.map(|at| offset.to_collector(at));
+            progress.stopped_since = progress.stopped_since.map(|at| offset.to_collector(at));
             progress.ends.iter_mut().for_each(|end| end.quiet_since = offset.to_collector(end.quiet_since));
             Some((roster.local(agent, progress.rank)?, progress))
         });
@@ -119,10 +123,14 @@ impl Stalls {
             let heard = report.progress.iter().filter(|_| agents.is_heard(agent, now));
             progress.extend(heard.map(|(rank, progress)| (*rank, progress)));
         }
-        self.held_at.retain(|_, &mut at| now - at < stall_after.max(WORTH_ASKING_AFTER));
-        let held = waits.iter().filter(|&&(_, _, age)| age >= stall_after);
-        self.held_at.extend(held.map(|&(rank, ..)| (rank, now)));
-        let scene = Scene { roster, now, stall_after, waits, progress, held_at: &self.held_at };
+        self.victims.retain(|rank, &mut (member, at)| {
+            let is_stopped = progress.get(rank).is_some_and(|it: &&Progress| it.stopped_since.is_some());
+            let has_ended = roster.state_of(member).and_then(|state| roster.ended_at(state)).is_some();
+            now - at < VICTIM_AFTER || is_stopped || has_ended
+        });
+        let held = waits.iter().filter(|&&(_, _, age)| age >= VICTIM_AFTER.min(stall_after));
+        self.victims.extend(held.map(|&(rank, wait, _)| (rank, (wait.member, now))));
+        let scene = Scene { roster, now, stall_after, waits, progress, victims: &self.victims };
         let has_stuck_send =
             self.reports.iter().any(|(&agent, it)| it.has_stuck_send && agents.is_heard(agent, now));
         self.wants_progress = has_stuck_send

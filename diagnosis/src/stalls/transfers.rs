@@ -1,4 +1,7 @@
 //! Transfers that both ends are ready for, and that do not arrive.
+//!
+//! A crash, an abort or a revoke leaves such transfers on healthy links. So time counts only until the
+//! communicator broke, or the process at either end stopped.
 
 use std::collections::BTreeMap;
 
@@ -35,6 +38,8 @@ struct Stuck {
     since: Nanos,
     first_seen: Nanos,
     last_seen: Nanos,
+    /// From when on something other than the link explains it.
+    explained_at: Option<Nanos>,
     /// The sender's NIC says that all it was given has been acknowledged.
     is_all_sent: bool,
 }
@@ -42,10 +47,11 @@ struct Stuck {
 impl Stuck {
     /// Nothing at first sight: the two ends were not asked at the same instant.
     fn lasted(&self) -> Nanos {
+        let until = self.last_seen.min(self.explained_at.unwrap_or(Nanos::MAX));
         if self.first_seen == self.last_seen {
             0
         } else {
-            self.last_seen - self.since.max(self.first_seen - UNSEEN_START)
+            until - self.since.max(self.first_seen - UNSEEN_START)
         }
     }
 }
@@ -59,18 +65,30 @@ impl Watch {
         is_gated: impl Fn(Ports) -> bool,
     ) -> (Vec<Claim>, bool) {
         let before = std::mem::replace(&mut self.stuck, stuck(scene));
-        let has_exited = |rank| scene.roster.rank(rank).is_none_or(|rank| rank.exit.is_some());
+        let has_ended =
+            |member| scene.roster.state_of(member).is_none_or(|state| scene.roster.ended_at(state).is_some());
+        let mut broken_at = FxHashMap::default();
+        let mut explained_at = |Connection { communicator, .. }, (sender, receiver)| {
+            let broken_at =
+                *broken_at.entry(communicator).or_insert_with(|| scene.roster.broken_at(communicator));
+            let stopped = [sender, receiver].map(|rank| scene.progress.get(&rank)?.stopped_since);
+            stopped.into_iter().chain([broken_at]).flatten().min()
+        };
+        for (&connection, stuck) in &mut self.stuck {
+            stuck.explained_at = explained_at(connection, stuck.ends);
+        }
         let is_heard =
             |(sender, receiver)| [sender, receiver].iter().all(|rank| scene.progress.contains_key(rank));
         let could_be_fatal = |stuck: &Stuck| stuck.lasted() >= STUCK_WHEN_A_JOB_DIES.min(scene.stall_after);
         let mut has_died = false;
-        for (connection, earlier) in before {
+        for (connection, mut earlier) in before {
+            earlier.explained_at = explained_at(connection, earlier.ends).or(earlier.explained_at);
             let is_remembered = scene.now - earlier.last_seen < 5 * SECOND
                 || (any_is_silent && earlier.lasted() >= scene.stall_after);
             match self.stuck.get_mut(&connection) {
                 Some(stuck) if stuck.arrived == earlier.arrived => stuck.first_seen = earlier.first_seen,
                 Some(_) => {}
-                None if has_exited(earlier.ends.0) || has_exited(earlier.ends.1) => {
+                None if has_ended(connection.sender()) || has_ended(connection.receiver()) => {
                     has_died |= could_be_fatal(&earlier)
                 }
                 // One end has not been heard this round.
@@ -80,6 +98,7 @@ impl Watch {
                 None => {}
             }
         }
+        self.stuck.retain(|_, stuck| stuck.explained_at.is_none() || could_be_fatal(stuck));
         if has_died && self.fatal.is_empty() {
             self.fatal.extend(self.if_fatal.drain(..).map(|claim| (claim, scene.now)));
         }
@@ -87,7 +106,9 @@ impl Watch {
         self.if_fatal = describe(long_stuck, scene.roster, &is_gated, " The job died while it waited.");
         self.fatal.retain(|(_, at)| scene.now - at < FATAL_STALL_STAYS_FOR);
 
-        let ripe = self.stuck.values().filter(|stuck| stuck.lasted() >= scene.stall_after).copied().collect();
+        // One that is explained by now had lasted long enough before, and will get no longer.
+        let is_due = |stuck: &Stuck| stuck.lasted() >= scene.stall_after || stuck.explained_at.is_some();
+        let ripe = self.stuck.values().copied().filter(is_due).collect();
         let mut claims: Vec<_> = self.fatal.iter().map(|(claim, _)| claim.clone()).collect();
         if claims.is_empty() {
             claims = describe(ripe, scene.roster, &is_gated, "");
@@ -95,7 +116,7 @@ impl Watch {
         (
             claims,
             !self.fatal.is_empty()
-                || self.stuck.values().any(|stuck| stuck.lasted() >= scene.stall_after / 2),
+                || self.stuck.values().any(|stuck| is_due(stuck) || stuck.lasted() >= scene.stall_after / 2),
         )
     }
 }
@@ -129,6 +150,7 @@ fn stuck(scene: &Scene) -> BTreeMap<Connection, Stuck> {
             since: receive.quiet_since,
             first_seen: scene.now,
             last_seen: scene.now,
+            explained_at: None,
             is_all_sent: send.finished > receive.finished,
         };
         Some((receive.connection, stuck))
@@ -172,7 +194,7 @@ fn describe(
             format!(" In all, {count} links of {} are stalled, so start there.", words::port(&hub.place));
         let message = format!(
             "Nothing has arrived from {} to {} although both ends are ready.{}{ending} Check the cable, the ports and any \
-             firewall between them, and that neither process is frozen.{}{}",
+             firewall between them.{}{}",
             words::port(&from.place),
             words::port(&to.place),
             if count > 1 { &others } else { "" },

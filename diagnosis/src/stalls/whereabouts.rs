@@ -17,6 +17,7 @@ pub(super) fn lines(scene: &Scene) -> Vec<String> {
     for (id, rank) in scene.roster.ranks_by_id() {
         let doing = match (waits.get(&id), scene.progress.get(&id)) {
             _ if rank.exit.is_some() => "exited".to_owned(),
+            (_, Some(progress)) if progress.stopped_since.is_some() => "not running".to_owned(),
             (Some(wait), _) => {
                 let communicator = wait.member.communicator.0;
                 format!("waiting in {} of communicator {communicator:#x}", words::operation(wait))

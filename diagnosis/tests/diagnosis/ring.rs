@@ -21,7 +21,13 @@ fn rank(node: u32) -> Rank {
         node: String::new(),
         job_rank: Some(node),
         has_exited: false,
-        memberships: vec![Membership { member: member(node), ranks: NODES, has_left: false }],
+        exit_status: None,
+        memberships: vec![Membership {
+            member: member(node),
+            ranks: NODES,
+            has_left: false,
+            has_proxy_stopped: false,
+        }],
         hardware: Hardware { uses_rdma: true, ..Hardware::default() },
     }
 }
@@ -73,6 +79,7 @@ fn stuck(is_waiting: bool) -> Reply {
         entered: vec![],
         ends: vec![],
         sees_kernels: true,
+        stopped_since: None,
     };
     Reply {
         waits: Vec::from_iter(is_waiting.then_some(wait)),

@@ -107,7 +107,12 @@ impl Stranger {
             node: "forged".into(),
             job_rank: Some(self.number(PODS)),
             has_exited: self.dice.u8(..30) == 0,
-            memberships: vec![Membership { member: own, ranks: self.number(PODS + 1), has_left: false }],
+            memberships: vec![Membership {
+                member: own,
+                ranks: self.number(PODS + 1),
+                has_left: false,
+                has_proxy_stopped: false,
+            }],
             hardware: Hardware { uses_rdma: self.pod > 1, ..Hardware::default() },
         };
         let clock = if self.dice.u8(..40) == 0 { self.time() } else { self.now };

@@ -27,6 +27,10 @@ pub(crate) mod header {
     /// The one word that a reader may write: anything but 0 stops recording for good.
     pub(crate) const SWITCHED_OFF: usize = 11;
     pub(crate) const NCCL_VERSION: usize = 12;
+    /// When the process last ran, in monotonic nanoseconds; 0 while nothing is promised.
+    pub(crate) const HEARTBEAT: usize = 13;
+    /// What the process passed to `exit`, plus one; 0 if it has not called that.
+    pub(crate) const EXIT_STATUS: usize = 14;
     /// The next chunk of the ring to hand out. It has a cache line to itself.
     pub(crate) const NEXT_CHUNK: usize = 16;
     pub(crate) const NODE: usize = 32;
@@ -58,6 +62,10 @@ pub(crate) mod member {
     pub(crate) const ID: usize = 3;
     pub(crate) const RANKS: usize = 4;
     pub(crate) const NODES: usize = 5;
+    /// The CPU clock of the thread that moves its data; 0 until one has.
+    pub(crate) const PROXY_CLOCK: usize = 6;
+    /// 1 once that thread has ended.
+    pub(crate) const PROXY_STOPPED: usize = 7;
     /// Counts launches; written by the job's threads, so kept off the proxy's cache lines.
     pub(crate) const GROUPS: usize = 8;
     pub(crate) const NAME: usize = 9;

@@ -8,6 +8,7 @@ mod clock;
 mod folder;
 mod ids;
 mod layout;
+mod owner;
 mod read;
 mod record;
 #[cfg(test)]
@@ -19,6 +20,7 @@ pub use folder::{Excuse, FILE_SUFFIX, SWITCH_FILE, is_abandoned};
 pub use ids::{
     Algorithm, ConnectionSlot, Context, CopyFunction, Function, Member, OperationId, Protocol, Route,
 };
+pub use owner::{OwnerLock, has_lost_its_owner};
 pub use read::{OpenError, Reader};
-pub use record::{Communicator, Connection, ConnectionState, Gpu, Operation, Process, Record, Step};
+pub use record::{Communicator, Connection, ConnectionState, Gpu, Operation, Process, Record, Step, Vitals};
 pub use write::{Pages, Writer};

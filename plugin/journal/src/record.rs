@@ -24,6 +24,15 @@ impl Process {
     }
 }
 
+/// What a process says of its own life.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Vitals {
+    /// When it last ran. While it is in a communicator, that is renewed every second.
+    pub heartbeat: Option<i64>,
+    /// What it passed to `exit`. One that is killed, or calls `_exit`, has none.
+    pub exit_status: Option<u8>,
+}
+
 /// A communicator, as one of its ranks sees it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Communicator {
@@ -112,6 +121,8 @@ pub enum Record {
     Joined(Communicator),
     /// A communicator was destroyed.
     Left(Member),
+    /// The thread that moved a communicator's data has ended, after an error, an abort or a revoke.
+    ProxyStopped(Member),
     /// A collective was enqueued. `bytes` is its count times the size of its datatype.
     Collective { operation: Operation, bytes: u64, algorithm: Algorithm, protocol: Protocol },
     /// A collective was given to the copy engines, and nothing more will be heard of it. `bytes` is as above.

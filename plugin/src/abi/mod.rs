@@ -119,6 +119,7 @@ unsafe fn init<H: Host, V: Version>(
         // SAFETY: the caller's promise.
         let (name, gpu) = (unsafe { text(name) }, H::gpu());
         let joined = recorder.journal.join(id, name, (rank as u32, ranks as u32), nodes as u32, gpu.as_ref());
+        H::start_heartbeats();
         recorder.ranges.iter().for_each(|ranges| ranges.join(joined, id, name, (ranks as u32, nodes as u32)));
         let gpu = gpu.map_or("an unknown GPU".into(), |gpu| format!("{} at {}", gpu.uuid, gpu.bus_id));
         let outcome = match joined {

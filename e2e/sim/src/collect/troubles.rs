@@ -65,6 +65,7 @@ impl Clock {
             | Record::Sending { at, .. } => *at = self.read(*at),
             Record::Joined(_)
             | Record::Left(_)
+            | Record::ProxyStopped(_)
             | Record::Copies { .. }
             | Record::Collective { .. }
             | Record::Message { .. }

@@ -17,6 +17,7 @@ struct Known {
     member: Member,
     generation: u64,
     has_left: bool,
+    has_proxy_stopped: bool,
 }
 
 impl Members {
@@ -32,10 +33,13 @@ impl Members {
             self.changes_seen = changes;
             file.rows(member::START, member::COUNT, |slot, words| {
                 self.learn(slot, words, take);
-                let known = self.by_slot.get_mut(&slot).filter(|known| !known.has_left);
-                if let Some(known) = known.filter(|_| words[member::LIVE] == 0) {
+                let Some(known) = self.by_slot.get_mut(&slot).filter(|known| !known.has_left) else { return };
+                if words[member::LIVE] == 0 {
                     known.has_left = true;
                     left.push(known.member);
+                } else if words[member::PROXY_STOPPED] == 1 && !known.has_proxy_stopped {
+                    known.has_proxy_stopped = true;
+                    take(Record::ProxyStopped(known.member));
                 }
             })?;
         }
@@ -75,7 +79,9 @@ impl Members {
         if is_known || !is_whole {
             return;
         }
-        let replaced = self.by_slot.insert(slot, Known { member, generation, has_left: false });
+        let replaced = self
+            .by_slot
+            .insert(slot, Known { member, generation, has_left: false, has_proxy_stopped: false });
         if let Some(replaced) = replaced.filter(|replaced| !replaced.has_left) {
             take(Record::Left(replaced.member));
         }

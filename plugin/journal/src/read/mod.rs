@@ -12,7 +12,7 @@ use std::{fmt, io};
 use crate::clock::{Anchor, Conversion};
 use crate::layout::{self, header, kind};
 use crate::{
-    Algorithm, Clock, ConnectionState, Context, CopyFunction, OperationId, Process, Protocol, Record,
+    Algorithm, Clock, ConnectionState, Context, CopyFunction, OperationId, Process, Protocol, Record, Vitals,
 };
 use connections::Connections;
 use file::{WordFile, text};
@@ -58,6 +58,7 @@ pub struct Reader {
     dropped: u64,
     panics: u64,
     is_switched_off: bool,
+    vitals: Vitals,
 }
 
 impl Reader {
@@ -87,6 +88,7 @@ impl Reader {
             dropped: 0,
             panics: 0,
             is_switched_off: false,
+            vitals: Vitals::default(),
         })
     }
 
@@ -103,6 +105,11 @@ impl Reader {
     /// How often the plugin had failed, as of the last drain. It records nothing after that.
     pub fn panics(&self) -> u64 {
         self.panics
+    }
+
+    /// As of the last drain.
+    pub fn vitals(&self) -> Vitals {
+        self.vitals
     }
 
     /// Tells the plugin to stop recording, which it does at its next launch, and for good.
@@ -129,6 +136,10 @@ impl Reader {
         let mut lost = words[header::DROPPED].saturating_sub(self.dropped).min(u32::MAX.into());
         (self.dropped, self.panics) = (words[header::DROPPED], words[header::PANICS]);
         self.is_switched_off = words[header::SWITCHED_OFF] != 0;
+        self.vitals = Vitals {
+            heartbeat: Some(words[header::HEARTBEAT] as i64).filter(|&nanos| nanos > 0),
+            exit_status: words[header::EXIT_STATUS].checked_sub(1).map(|status| status as u8),
+        };
 
         let mut unknown = 0;
         lost += cursor.advance(file, |Sealed { tag, payload }| {

@@ -57,6 +57,7 @@ impl Pages {
         }
         self.set(first + word::ROUTE, generation << 32 | u64::from(route.bits()));
         self.word(first + word::ORIGIN).store(origin.0, Release);
+        self.note_proxy_thread(origin);
         Some(slot)
     }
 

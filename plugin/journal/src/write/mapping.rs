@@ -118,7 +118,7 @@ fn allocate(file: &File) -> io::Result<()> {
 }
 
 /// A POSIX lock, unlike `flock`, is not inherited: a forked data loader cannot pass for a living rank.
-fn lock(file: &File) -> io::Result<()> {
+pub(crate) fn lock(file: &File) -> io::Result<()> {
     // SAFETY: the descriptor is open.
     let locked = unsafe { libc::lockf(file.as_raw_fd(), libc::F_TLOCK, 0) } == 0;
     if locked { Ok(()) } else { Err(io::Error::last_os_error()) }

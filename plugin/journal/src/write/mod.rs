@@ -7,6 +7,7 @@ mod members;
 mod operations;
 mod rescue;
 pub(crate) mod ring;
+mod vitals;
 
 use std::io;
 use std::ops::Deref;
@@ -17,6 +18,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::layout::{self, header};
 use crate::{Clock, Process};
 use mapping::Mapping;
+pub(crate) use mapping::lock;
 
 /// Writes one process's journal, from any number of threads.
 pub struct Writer {
