@@ -45,6 +45,11 @@ class Fabric:
     def set_link(self, sender: int, receiver: int, mbit: float) -> None:
         _shape(f"{self.prefix}{sender}", "eth0", f"parent 1:1 classid 1:{10 + receiver}", min(mbit, 1), mbit, "change")
 
+    def cut_link(self, sender: int, receiver: int) -> None:
+        """Frames go to an address that nobody has, so neither end is told."""
+        nobody = "lladdr 02:00:00:00:00:00 nud permanent"
+        _run(f"ip -n {self.prefix}{sender} neigh replace {self.address(receiver)} {nobody} dev eth0")
+
 
 def _shape(namespace: str, device: str, place: str, sure: float, most: float, verb: str = "add") -> None:
     limits = f"rate {sure}mbit ceil {most}mbit burst 128k cburst 128k quantum 65536"

@@ -1,10 +1,26 @@
-"""One rank of a small data-parallel PyTorch job, which knows nothing of the profiler: train.py SECONDS READY_FILE"""
+"""One rank of a small data-parallel PyTorch job, which knows nothing of the profiler: train.py SECONDS READY_FILE
 
+It aborts or revokes its communicator once a file such as `abort-2`, for rank 2, appears beside the other.
+"""
+
+import ctypes
 import sys
+import threading
 import time
 from pathlib import Path
 
 import torch  # type: ignore[import-not-found]
+
+
+def give_up_when_told(ready: Path) -> None:
+    backend = torch.distributed.group.WORLD._get_backend(torch.device("cuda"))
+    abort, revoke = (ready.with_name(f"{verb}-{torch.distributed.get_rank()}") for verb in ("abort", "revoke"))
+    while not abort.exists() and not revoke.exists():
+        time.sleep(0.1)
+    if abort.exists():
+        backend.abort()
+    else:
+        print("revoked:", ctypes.CDLL("libnccl.so.2").ncclCommRevoke(ctypes.c_void_p(backend._comm_ptr()), 0), flush=True)
 
 
 def main(seconds: float, ready: Path) -> None:
@@ -23,6 +39,7 @@ def main(seconds: float, ready: Path) -> None:
     step()
     torch.distributed.barrier()
     ready.touch()
+    threading.Thread(target=give_up_when_told, args=[ready], daemon=True).start()
     ends_at, is_over = time.monotonic() + seconds, torch.zeros(1, device=device)
     while not is_over.item():
         step()

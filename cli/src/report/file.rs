@@ -55,8 +55,8 @@ impl ReportFile {
     pub(crate) fn write_text(&self, text: &str) -> Result<()> {
         let Err(error) = write_whole(&behind_links(&self.0), text) else { return Ok(()) };
         let ending = if self.is_page() { "html" } else { "json" };
-        let spare = std::env::temp_dir().join(format!("ncclscope-report-{}.{ending}", std::process::id()));
-        let rescue = write_whole(&spare, text).map(|()| format!(" (it is in {} instead)", spare.display()));
+        let rescue =
+            write_privately(ending, text).map(|spare| format!(" (it is in {} instead)", spare.display()));
         Err(error.context(format!(
             "cannot write the report to {}{}",
             self.0.display(),
@@ -87,6 +87,14 @@ fn write_whole(path: &Path, text: &str) -> Result<()> {
     }
     draft.persist(path)?;
     Ok(())
+}
+
+/// The temporary folder is everybody's, where the report's own may not have been.
+fn write_privately(ending: &str, text: &str) -> Result<PathBuf> {
+    let mut spare =
+        tempfile::Builder::new().prefix("ncclscope-report-").suffix(&format!(".{ending}")).tempfile()?;
+    spare.write_all(text.as_bytes())?;
+    Ok(spare.keep()?.1)
 }
 
 /// The file that a symbolic link stands for, which need not exist yet. Renaming onto the link would replace it.

@@ -9,11 +9,13 @@ mod probe;
 mod report;
 mod report_file;
 mod run;
+mod signals;
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read};
 use std::path::PathBuf;
 use std::process::{Child, Command, Output};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
@@ -81,6 +83,11 @@ impl Running {
         kill_process(Pid::from_child(&self.0), signal).unwrap();
     }
 
+    fn children(&self) -> Vec<Pid> {
+        let listed = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.0.id())).unwrap();
+        listed.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect()
+    }
+
     fn status(&mut self) -> Option<i32> {
         self.0.wait().unwrap().code()
     }
@@ -91,6 +98,12 @@ impl Drop for Running {
         let _ = self.0.kill();
         let _ = self.0.wait();
     }
+}
+
+#[track_caller]
+fn wait_until<T>(mut look: impl FnMut() -> Option<T>) -> T {
+    let pause = || std::thread::sleep(Duration::from_millis(20));
+    (0..3000).find_map(|_| look().ok_or_else(pause).ok()).expect("it never happened")
 }
 
 fn next_line(stream: &mut BufReader<impl Read>) -> String {

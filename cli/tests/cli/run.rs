@@ -4,18 +4,18 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::BufReader;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use rustix::process::Signal;
+use rustix::process::{Signal, kill_process};
 
-use crate::{Dist, PLUGIN, Running, assert_says, ends_with, next_line};
+use crate::{Dist, PLUGIN, Running, assert_says, ends_with, next_line, wait_until};
 
 #[test]
 fn exit_status_is_the_commands() {
     let dist = Dist::new();
-    for (script, status) in [("true", 0), ("exit 3", 3), ("exit 255", 255), ("kill -KILL $$", 137)] {
+    for (script, status) in [("true", 0), ("exit 3", 3), ("exit 255", 255)] {
         ends_with(status, &mut dist.run(&[], script));
     }
 }
@@ -51,27 +51,29 @@ fn command_gets_our_plugin_and_a_folder_that_goes_when_it_ends() {
 }
 
 #[test]
-fn signals_reach_the_command_which_decides_what_follows() {
-    let dist = Dist::new();
-    for signal in [Signal::INT, Signal::QUIT, Signal::TERM, Signal::HUP, Signal::USR1, Signal::USR2] {
-        // A shell cannot trap what it inherits as ignored, and tests may be run under nohup or with `&`.
-        let script = format!("trap 'exit 42' {}; echo ready; read -r never", signal.as_raw());
-        let mut command = dist.ncclscope(&["run", "env", "--default-signal", "sh", "-c", &script]);
-        // In a group of its own it is not in the foreground, where Ctrl-C needs no passing on.
-        command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
-        let mut running = Running(command.spawn().unwrap());
-        let _open = running.0.stdin.take();
-        assert_eq!(next_line(&mut BufReader::new(running.0.stdout.take().unwrap())), "ready");
-        running.signal(signal);
-        assert_eq!(running.status(), Some(42), "{signal:?}");
-    }
-}
+fn the_folder_is_private_and_goes_even_if_run_is_killed() {
+    for kills_witness in [false, true] {
+        let dist = Dist::new();
+        let mut command = dist.run(&[], "echo $NCCL_SCOPE_DIR; echo $$; read -r line; echo still here");
+        let mut run = Running(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
+        let (input, mut output) = (run.0.stdin.take(), BufReader::new(run.0.stdout.take().unwrap()));
+        let (folder, job) = (PathBuf::from(next_line(&mut output)), next_line(&mut output));
+        ends_with(0, &mut dist.run(&[], "true"));
+        assert_eq!(folder.metadata().expect("another run leaves it alone").mode() & 0o777, 0o700);
 
-#[test]
-fn command_inherits_an_ignored_signal_as_under_nohup() {
-    let dist = Dist::new();
-    let script = r#"trap '' HUP; exec "$0" run sh -c 'kill -HUP $$; exit 42'"#;
-    ends_with(42, Command::new("sh").args(["-c", script]).arg(dist.path("ncclscope")));
+        let witness = wait_until(|| run.children().into_iter().find(|it| it.as_raw_pid().to_string() != job));
+        if kills_witness {
+            kill_process(witness, Signal::KILL).unwrap();
+        }
+        run.signal(Signal::KILL);
+        run.status();
+        if kills_witness {
+            ends_with(0, &mut dist.run(&[], "true"));
+        }
+        wait_until(|| (!folder.exists()).then_some(()));
+        drop(input);
+        assert_eq!(next_line(&mut output), "still here");
+    }
 }
 
 #[test]

@@ -1,4 +1,5 @@
 //! Diagnosis, given replies that are written out. Whole jobs are played in e2e/score and e2e/sim.
 
+mod crashes;
 mod ring;
 mod strangers;

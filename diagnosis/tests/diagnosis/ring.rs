@@ -8,13 +8,13 @@ use ncclscope_model::observation::*;
 use ncclscope_model::{Finding, FindingKind, Function, Reply};
 
 const NODES: u32 = 12;
-const ROUND: i64 = 500_000_000;
+pub(crate) const ROUND: i64 = 500_000_000;
 
 fn member(rank: u32) -> Member {
     Member { communicator: CommId(1), rank: rank % NODES }
 }
 
-fn rank(node: u32) -> Rank {
+pub(crate) fn rank(node: u32) -> Rank {
     Rank {
         id: LocalRank(0),
         pid: 1,
@@ -64,7 +64,7 @@ fn sending(node: u32, gigabits: u32) -> Reply {
 }
 
 /// What a node says while it waits in an all-reduce, or idles without having entered it.
-fn stuck(is_waiting: bool) -> Reply {
+pub(crate) fn stuck(is_waiting: bool) -> Reply {
     let wait = Wait {
         member: member(0),
         function: Function::AllReduce,
@@ -96,7 +96,7 @@ fn gone(node: u32, has_exited: bool) -> Reply {
 }
 
 /// What a node says while nothing crosses from node 2 to node 3.
-fn cut(node: u32) -> Reply {
+pub(crate) fn cut(node: u32) -> Reply {
     let connection =
         Connection { communicator: CommId(1), from: 2, to: 3, channel: 0, point_to_point: false };
     let end = End { connection, sends: node == 2, begun: 9, finished: 8, is_held: false, quiet_since: 0 };
@@ -105,7 +105,7 @@ fn cut(node: u32) -> Reply {
     reply
 }
 
-fn source(node: u32) -> Source {
+pub(crate) fn source(node: u32) -> Source {
     Source { id: node.to_string(), pod: None, node: Some(format!("node{node}")) }
 }
 
@@ -118,7 +118,11 @@ fn findings(says: impl Fn(u32) -> Option<Reply>) -> Vec<Finding> {
 }
 
 /// Rounds in which each node says the same, or nothing after its first.
-fn watched(mut diagnosis: Diagnosis, rounds: Range<i64>, says: impl Fn(u32) -> Option<Reply>) -> Diagnosis {
+pub(crate) fn watched(
+    mut diagnosis: Diagnosis,
+    rounds: Range<i64>,
+    says: impl Fn(u32) -> Option<Reply>,
+) -> Diagnosis {
     let first = rounds.start * ROUND;
     for node in 0..NODES {
         let facts = NodeFacts { topology: vec![format!("switch=leaf{}", node / 4)], ..NodeFacts::default() };
@@ -152,12 +156,12 @@ fn restarted(earlier: &Diagnosis) -> Diagnosis {
     diagnosis
 }
 
-fn fresh() -> Diagnosis {
+pub(crate) fn fresh() -> Diagnosis {
     Diagnosis::new(Settings::default())
 }
 
 /// Each finding's kind, and the nodes or the shared thing that it names.
-fn named(findings: Vec<Finding>) -> Vec<(FindingKind, String)> {
+pub(crate) fn named(findings: Vec<Finding>) -> Vec<(FindingKind, String)> {
     let name = |finding: Finding| {
         let nodes: Vec<_> =
             [finding.from, finding.to, finding.at].into_iter().flatten().map(|it| it.node).collect();

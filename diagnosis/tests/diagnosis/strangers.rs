@@ -107,11 +107,12 @@ impl Stranger {
             node: "forged".into(),
             job_rank: Some(self.number(PODS)),
             has_exited: self.dice.u8(..30) == 0,
+            exit_status: self.dice.bool().then(|| self.dice.u8(..2)),
             memberships: vec![Membership {
                 member: own,
                 ranks: self.number(PODS + 1),
                 has_left: false,
-                has_proxy_stopped: false,
+                has_proxy_stopped: self.dice.u8(..30) == 0,
             }],
             hardware: Hardware { uses_rdma: self.pod > 1, ..Hardware::default() },
         };
@@ -124,6 +125,7 @@ impl Stranger {
             entered: vec![],
             ends: self.some(9, Self::end),
             sees_kernels: true,
+            stopped_since: (self.dice.u8(..10) == 0).then(|| self.time()),
         };
         Reply {
             after,

@@ -1,6 +1,7 @@
 // Stands in for NCCL. It reads one command a line, makes the call, and answers with one number.
 // Whatever NCCL would leave unset is garbage here, and a call that does not succeed ends the program.
 #define _GNU_SOURCE
+#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -128,6 +129,18 @@ static uint64_t handles_bus_errors(void) {
   return sigaction(SIGBUS, NULL, &action) == 0 && action.sa_handler != SIG_DFL;
 }
 
+static uint64_t obey(const char *command);
+
+static void *obey_the_rest(void *unused) { return (void *)obey(text()); }
+
+// The rest of the line is a command for a thread, which then ends.
+static uint64_t on_a_thread(void) {
+  pthread_t thread;
+  void *answer;
+  REQUIRE(pthread_create(&thread, NULL, obey_the_rest, NULL) == 0 && pthread_join(thread, &answer) == 0);
+  return (uint64_t)answer;
+}
+
 static uint64_t obey(const char *command) {
 #define IS(name) (strcmp(command, name) == 0)
   if (IS("init")) return init();
@@ -136,6 +149,8 @@ static uint64_t obey(const char *command) {
   if (IS("mount")) return mount_privately();
   if (IS("fork")) return fork_and_wait();
   if (IS("exit")) exit(0);
+  if (IS("fail")) exit(3);
+  if (IS("on-a-thread")) return on_a_thread();
   if (IS("bus-fault")) return bus_fault();
   if (IS("handles-bus-errors")) return handles_bus_errors();
   if (IS("load")) library = open_library(text()), version = number(), profiler = find_profiler(library, version);

@@ -86,7 +86,7 @@ impl Job {
     }
 
     pub(crate) fn in_folder(folder: &Path, version: u8, variables: &[(&str, &str)]) -> Self {
-        static HOST: LazyLock<PathBuf> = LazyLock::new(|| compile("host", &[]));
+        static HOST: LazyLock<PathBuf> = LazyLock::new(|| compile("host", &["-pthread"]));
         let mut command = Command::new(&*HOST);
         command.env_clear().env("NCCL_SCOPE_DIR", folder).envs(variables.iter().copied());
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
@@ -132,6 +132,10 @@ impl Job {
     /// A path as the job sees it.
     pub(crate) fn inside(&self, path: &Path) -> PathBuf {
         format!("/proc/{}/root{}", self.process.id(), path.display()).into()
+    }
+
+    pub(crate) fn pid(&self) -> u32 {
+        self.process.id()
     }
 
     pub(crate) fn journal(&self) -> PathBuf {

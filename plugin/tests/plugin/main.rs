@@ -9,3 +9,4 @@ mod nvtx;
 mod settings;
 mod survival;
 mod truncation;
+mod vitals;

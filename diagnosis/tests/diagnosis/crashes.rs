@@ -1,0 +1,145 @@
+//! Ranks of the ring that end or freeze, and what they leave behind.
+
+use ncclscope_diagnosis::Diagnosis;
+use ncclscope_model::observation::Rank;
+use ncclscope_model::{Finding, FindingKind, Reply};
+
+use crate::ring::{ROUND, cut, fresh, named, rank, source, stuck, watched};
+
+/// A rank's last word: killed, exited with a status, aborted, and revoked or met an error.
+const ENDINGS: [fn(&mut Rank); 4] = [killed, |rank| exits(rank, 1), destroys, stops_proxy];
+
+fn killed(rank: &mut Rank) {
+    rank.has_exited = true;
+}
+
+fn exits(rank: &mut Rank, status: u8) {
+    (rank.has_exited, rank.exit_status) = (true, Some(status));
+}
+
+fn destroys(rank: &mut Rank) {
+    rank.memberships[0].has_left = true;
+}
+
+fn stops_proxy(rank: &mut Rank) {
+    rank.memberships[0].has_proxy_stopped = true;
+}
+
+/// What a node says after this has become of its rank, where it would otherwise say `reply`.
+fn after(ending: impl Fn(&mut Rank), node: u32, reply: Reply) -> Reply {
+    let mut rank = rank(node);
+    ending(&mut rank);
+    let is_gone = rank.has_exited || rank.memberships[0].has_left;
+    Reply { roster: Some(vec![rank]), ..if is_gone { Reply::default() } else { reply } }
+}
+
+fn frozen(since_round: i64, mut reply: Reply) -> Reply {
+    reply.waits.clear();
+    reply.progress.iter_mut().flatten().for_each(|it| it.stopped_since = Some(since_round * ROUND));
+    reply
+}
+
+fn all_killed(diagnosis: Diagnosis, round: i64) -> Vec<Finding> {
+    watched(diagnosis, round..round + 4, |node| Some(after(killed, node, cut(node)))).findings()
+}
+
+fn open(diagnosis: &Diagnosis) -> Vec<Finding> {
+    diagnosis.findings().into_iter().filter(Finding::is_open).collect()
+}
+
+/// The link from node 2 to node 3 stands still from round 0, and a rank ends in `ends_in`.
+fn stalled_until(ends_in: i64, (ended, ending): (u32, fn(&mut Rank)), last: i64) -> Diagnosis {
+    let says = |node| Some(if node == ended { after(ending, node, cut(node)) } else { cut(node) });
+    watched(watched(fresh(), 0..ends_in, |node| Some(cut(node))), ends_in..last, says)
+}
+
+#[test]
+fn a_transfer_left_open_by_a_crash_an_abort_or_a_revoke_accuses_no_link() {
+    for (ended, ending) in [2, 3, 4, 9].into_iter().flat_map(|node| ENDINGS.map(|ending| (node, ending))) {
+        // The launcher ends the rest after 20 s, or only long after a stall would be due.
+        for last in [40, 400] {
+            let findings = all_killed(stalled_until(2, (ended, ending), last), last);
+            assert!(findings.iter().all(|it| it.kind == FindingKind::Hang), "{findings:#?}");
+            assert!(findings.iter().flat_map(|it| &it.at).all(|at| at.rank == Some(ended)), "{findings:#?}");
+        }
+    }
+}
+
+#[test]
+fn a_link_that_had_stalled_for_ten_seconds_before_the_first_end_is_named_at_once_and_stays() {
+    let link = [(FindingKind::StalledLink, "node2 to node3".to_owned())];
+    for (ended, ending) in [2, 3, 9].into_iter().flat_map(|node| ENDINGS.map(|ending| (node, ending))) {
+        let diagnosis = stalled_until(22, (ended, ending), 24);
+        assert_eq!(named(open(&diagnosis)), link);
+        assert_eq!(named(all_killed(diagnosis, 24).into_iter().filter(Finding::is_open).collect()), link);
+        assert_eq!(all_killed(stalled_until(18, (ended, ending), 60), 60), []);
+    }
+}
+
+#[test]
+fn a_pod_that_is_removed_late_ended_when_it_fell_silent() {
+    let mut diagnosis = watched(fresh(), 0..60, |node| (node != 4).then(|| cut(node)));
+    diagnosis.retire(&source(4));
+    assert_eq!(all_killed(diagnosis, 60), []);
+}
+
+#[test]
+fn a_frozen_process_is_not_a_stalled_link() {
+    let freezes = |last| {
+        let unnoticed = watched(fresh(), 0..6, |node| Some(cut(node)));
+        watched(unnoticed, 6..last, |node| Some(if node == 3 { frozen(0, cut(node)) } else { cut(node) }))
+    };
+    assert_eq!(all_killed(freezes(60), 60), [], "a core dump of 30 s");
+    let findings = open(&freezes(130));
+    assert!(findings[0].message.contains("Rank 3 on node3 is not running"), "{findings:#?}");
+    assert_eq!(named(findings), [(FindingKind::Hang, "node3".into())]);
+}
+
+#[test]
+fn operations_left_open_by_a_revoke_are_no_hang() {
+    let revoked = watched(fresh(), 0..180, |node| Some(after(stops_proxy, node, stuck(node != 5))));
+    assert_eq!(revoked.findings(), []);
+}
+
+#[test]
+fn when_the_rest_finish_the_rank_that_made_a_call_too_many_waits_alone_and_nobody_is_blamed() {
+    let clean: [fn(&mut Rank); 3] = [|rank| exits(rank, 0), destroys, killed];
+    for ending in clean {
+        // One of them is well ahead of the others.
+        let first = |node| Some(if node == 7 { after(ending, node, stuck(false)) } else { stuck(node == 0) });
+        let rest = |node| Some(if node == 0 { stuck(true) } else { after(ending, node, stuck(false)) });
+        let findings = watched(watched(fresh(), 0..4, first), 4..180, rest).findings();
+        assert!(findings[0].message.contains("Rank 0 on node0 is waiting"), "{findings:#?}");
+        assert!(!findings[0].message.contains("out-of-memory"), "{findings:#?}");
+        assert_eq!(named(findings), [(FindingKind::Hang, String::new())]);
+    }
+}
+
+#[test]
+fn a_rank_that_finishes_early_is_not_said_to_have_been_killed() {
+    let says =
+        |node| Some(if node == 5 { after(|it| exits(it, 0), node, stuck(false)) } else { stuck(true) });
+    let message = watched(fresh(), 0..180, says).findings().remove(0).message;
+    assert!(
+        message
+            .ends_with("node5 has exited with status 0. Check whether it ran out of data before the others.")
+    );
+}
+
+#[test]
+fn ranks_that_a_crash_takes_with_it_are_not_blamed() {
+    let without = |gone: &'static [u32]| {
+        move |node| Some(if gone.contains(&node) { after(killed, node, stuck(false)) } else { stuck(true) })
+    };
+    let in_turn = watched(watched(fresh(), 0..3, without(&[5])), 3..180, without(&[4, 5, 6]));
+    assert_eq!(named(in_turn.findings()), [(FindingKind::Hang, "node5".into())]);
+    let at_once = watched(fresh(), 0..180, without(&[4, 5, 6]));
+    assert_eq!(named(at_once.findings()), [(FindingKind::Hang, String::new())]);
+}
+
+#[test]
+fn a_rank_whose_watchdog_ends_it_early_in_a_hang_is_not_blamed() {
+    let hung = watched(fresh(), 0..40, |node| Some(stuck(node != 5)));
+    let says = |node| Some(if node == 0 { after(killed, node, stuck(false)) } else { stuck(node != 5) });
+    assert_eq!(named(watched(hung, 40..400, says).findings()), [(FindingKind::Hang, "node5".into())]);
+}
