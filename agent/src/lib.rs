@@ -18,7 +18,7 @@ mod nics;
 mod operations;
 mod rank;
 mod rounds;
-mod seats;
+mod scrapers;
 mod server;
 mod switch;
 
@@ -28,6 +28,7 @@ pub use export::{Collector, Exporter};
 pub use folder::{Folder, READ_EVERY};
 pub use metrics::{MetricSettings, Regression, Totals};
 pub use operations::{OperationSummary, Span};
+pub use scrapers::Scrapers;
 pub use server::{Sidecar, serve, serve_to};
 
 const MILLISECOND: i64 = 1_000_000;

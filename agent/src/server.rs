@@ -2,22 +2,20 @@
 //!
 //! It shares a pod with the job, so it never exits for an error: a crash-looping sidecar would make the pod unready.
 
+use std::future::pending;
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use axum::Router;
 use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, State};
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use hyper::server::conn::http1;
-use hyper_util::rt::TokioIo;
-use hyper_util::service::TowerToHyperService;
 use ncclscope_metrics::{CONTENT_TYPE, Labels, Page};
 use ncclscope_model::{MAX_REPLY_BYTES, MAX_REQUEST_BYTES, OBSERVATIONS_PATH, Reply, Request};
+use ncclscope_server::{Authenticated, Connections, serve_connection};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until, timeout};
@@ -26,19 +24,22 @@ use tracing::{info, warn};
 use crate::audience::{Admission, Audience, Standing};
 use crate::export::Exporter;
 use crate::folder::{Folder, READ_EVERY};
-use crate::seats::{Seat, Seats};
+use crate::scrapers::Scrapers;
 
 /// The kubelet may leave a sidecar only two seconds.
 const LAST_COLLECTION_WITHIN: Duration = Duration::from_millis(1500);
 const BIND_AGAIN_AFTER: Duration = Duration::from_secs(5);
-const MOST_HEADER_BYTES: usize = 32 << 10;
-/// Anyone may scrape, so scrapes together get at most one part in so many of our time.
+/// An operator and a few Prometheus servers need far fewer.
+pub(crate) const MAX_CONNECTIONS: usize = 64;
+/// Scrapes together get at most one part in so many of our time.
 const SCRAPES_SHARE: u32 = 10;
 
 /// An agent with its outputs.
 pub struct Sidecar {
     /// Who may have observations.
     pub audience: Audience,
+    /// Who may have metrics.
+    pub scrapers: Scrapers,
     /// The journals.
     pub folder: Folder,
     /// Where it answers the collector and Prometheus.
@@ -55,6 +56,7 @@ struct Shared {
     /// Until it has sent its last page.
     exporter: Mutex<Option<Exporter>>,
     audience: Audience,
+    scrapers: Scrapers,
     collected: Notify,
     next_scrape: tokio::sync::Mutex<Instant>,
 }
@@ -63,7 +65,7 @@ struct Shared {
 struct Visit {
     shared: Arc<Shared>,
     standing: Mutex<Standing>,
-    collects: Arc<AtomicBool>,
+    collects: Authenticated,
 }
 
 impl Shared {
@@ -87,7 +89,7 @@ pub async fn serve(folder: Folder, address: SocketAddr, stop: impl Future<Output
     serve_to(Audience::Anyone, folder, address, stop).await;
 }
 
-/// [`Sidecar::serve`] with no other output.
+/// [`Sidecar::serve`] with metrics for anyone, and no other output.
 pub async fn serve_to(
     audience: Audience,
     folder: Folder,
@@ -95,7 +97,8 @@ pub async fn serve_to(
     stop: impl Future<Output = ()>,
 ) {
     let exporter = Exporter::new(Labels::default(), Duration::ZERO);
-    Sidecar { audience, folder, address: Some(address), scraped_labels: Labels::default(), exporter }
+    let (scrapers, scraped_labels) = (Scrapers::Anyone, Labels::default());
+    Sidecar { audience, scrapers, folder, address: Some(address), scraped_labels, exporter }
         .serve(stop)
         .await;
 }
@@ -103,12 +106,13 @@ pub async fn serve_to(
 impl Sidecar {
     /// Serves until `stop`, and then a little longer if that lets the job's last seconds get out.
     pub async fn serve(self, stop: impl Future<Output = ()>) {
-        let Self { audience, folder, address, scraped_labels, exporter } = self;
+        let Self { audience, scrapers, folder, address, scraped_labels, exporter } = self;
         let shared = Arc::new(Shared {
             folder: Mutex::new(folder),
             scraped_labels,
             exporter: Mutex::new(Some(exporter)),
             audience,
+            scrapers,
             collected: Notify::new(),
             next_scrape: Instant::now().into(),
         });
@@ -143,12 +147,13 @@ async fn keep_reading(shared: Arc<Shared>) {
 }
 
 async fn answer(shared: Arc<Shared>, address: SocketAddr) {
-    let (mut listener, mut seats) = (bind(address).await, Seats::default());
+    // One is reserved, for the leader.
+    let (mut listener, mut connections) = (bind(address).await, Connections::new(MAX_CONNECTIONS, 1));
     loop {
         let (stream, peer) = axum::serve::Listener::accept(&mut listener).await;
-        let collects = Arc::<AtomicBool>::default();
-        let visit = Visit { shared: shared.clone(), standing: Mutex::default(), collects: collects.clone() };
-        seats.add(Seat { peer: peer.ip(), collects, task: tokio::spawn(converse(stream, visit)) });
+        connections.spawn(peer.ip(), |collects| {
+            converse(stream, Visit { shared: shared.clone(), standing: Mutex::default(), collects })
+        });
     }
 }
 
@@ -160,14 +165,7 @@ async fn converse(stream: TcpStream, visit: Visit) {
         .route("/metrics", get(scrape))
         .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
         .with_state(Arc::new(visit));
-    speak_http(stream, routes).await;
-}
-
-pub(crate) async fn speak_http(stream: TcpStream, routes: Router) {
-    let mut http = http1::Builder::new();
-    http.max_buf_size(MOST_HEADER_BYTES);
-    // What goes wrong on a connection is for its other end to report.
-    let _ = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes)).await;
+    serve_connection(stream, routes, pending()).await;
 }
 
 async fn bind(address: SocketAddr) -> TcpListener {
@@ -192,7 +190,7 @@ async fn observations(State(visit): State<Arc<Visit>>, headers: HeaderMap, body:
     let Visit { shared, standing, collects } = &*visit;
     let authorization = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
     match shared.audience.admit(&mut standing.lock().unwrap_or_else(PoisonError::into_inner), authorization) {
-        Admission::Granted => collects.store(true, Relaxed),
+        Admission::Granted => collects.set(),
         Admission::Challenged(challenge) => {
             return (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, challenge)], NOT_YOURS)
                 .into_response();
@@ -222,7 +220,10 @@ fn encode_within(most_bytes: usize, mut reply: Reply) -> Option<Vec<u8>> {
     })
 }
 
-async fn scrape(State(visit): State<Arc<Visit>>) -> impl IntoResponse {
+async fn scrape(State(visit): State<Arc<Visit>>, uri: Uri, headers: HeaderMap) -> Response {
+    if let Err(advice) = visit.shared.scrapers.admit(&uri, &headers) {
+        return (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], advice).into_response();
+    }
     let mut next_scrape = visit.shared.next_scrape.lock().await;
     sleep_until(*next_scrape).await;
     let (began, Shared { scraped_labels, .. }) = (Instant::now(), &*visit.shared);
@@ -230,7 +231,7 @@ async fn scrape(State(visit): State<Arc<Visit>>) -> impl IntoResponse {
     visit.shared.exporter().iter().for_each(|exporter| exporter.write_failures(&mut page, scraped_labels));
     let page = page.to_string();
     *next_scrape = began + began.elapsed() * SCRAPES_SHARE;
-    ([(header::CONTENT_TYPE, CONTENT_TYPE)], page)
+    ([(header::CONTENT_TYPE, CONTENT_TYPE)], page).into_response()
 }
 
 #[cfg(test)]

@@ -87,8 +87,8 @@ prometheus:
   podMonitors: true
   # Labels for every PodMonitor, and for the PrometheusRule. kube-prometheus-stack needs `release: <its Helm release>`.
   monitorLabels: {}
-  # A Secret in the release's namespace. Its key `token` is then the bearer token that the operator's metrics and
-  # service discovery ask for. They name every namespace's jobs and findings.
+  # The operator's metrics and service discovery ask for a bearer token, which it generates in its own Secret. To
+  # choose the token yourself, name a Secret in the release's namespace that has it in the key `token`.
   tokenSecret: ""
   # Where the operator reads back whether jobs are scraped: Prometheus, Mimir, Thanos or VictoriaMetrics. The Secrets
   # are in the release's namespace.

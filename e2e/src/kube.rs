@@ -71,6 +71,12 @@ impl Kube {
         Ok(serde_json::from_value(self.get(arguments)?["items"].take())?)
     }
 
+    /// The token that the operator has generated, for a release whose name is also that of its namespace.
+    pub fn operator_token(&self, release: &str) -> Result<String> {
+        let template = "--template={{base64decode .data.token}}";
+        self.kubectl(&["get", "secret", release, "--namespace", release, template]).run()
+    }
+
     /// Any program, in the server's network.
     pub fn command(&self, program: &str, arguments: &[&str]) -> Command {
         let mut command = self.site.command(if self.network.is_some() { "nsenter" } else { program });

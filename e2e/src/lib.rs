@@ -33,7 +33,7 @@ pub use command::Run;
 pub use grafana::{Query, dashboard_queries};
 pub use image::Image;
 pub use kube::Kube;
-pub use object::{condition, items};
+pub use object::{condition, items, metrics_token};
 pub use process::{signal, until_dropped};
 pub use prometheus::Prometheus;
 pub use release::{Release, restricted_namespace};

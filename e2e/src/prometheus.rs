@@ -10,6 +10,7 @@ use crate::cluster::Cluster;
 use crate::command::Run;
 use crate::image::Image;
 use crate::kube::Kube;
+use crate::scenario::OPERATOR_NAMESPACE;
 use crate::wait::wait_for;
 
 const NAMESPACE: &str = "monitoring";
@@ -21,7 +22,7 @@ pub struct Prometheus {
 }
 
 impl Prometheus {
-    /// Starts one whose whole configuration file is `configuration`, and waits until it is ready.
+    /// Starts one whose whole configuration file is `configuration`, gives it the operator's token, and waits until it is ready.
     pub fn start(cluster: &Cluster, configuration: &str) -> Result<Self> {
         let kube = cluster.kube().clone();
         kube.kubectl(&["create", "namespace", NAMESPACE]).run()?;
@@ -38,6 +39,9 @@ impl Prometheus {
             kube.kubectl(&["apply", "--filename=-", "--namespace", NAMESPACE]).run_with(manifest)
         };
         apply(&config_map.to_string())?;
+        let token = json!({"token": kube.operator_token(OPERATOR_NAMESPACE)?});
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "ncclscope"}, "stringData": token});
+        apply(&secret.to_string())?;
         wait_for("the namespace to take pods", || apply(include_str!("../manifests/prometheus.yaml")))?;
 
         let prometheus = Self { kube };

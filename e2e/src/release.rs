@@ -49,7 +49,8 @@ impl Release {
         let variables = pod["containers"][0]["env"].as_array().into_iter().flatten();
         operator.envs(variables.filter_map(|it| it["name"].as_str().zip(it["value"].as_str())));
         operator.args(arguments).args(flags).envs([("POD_NAMESPACE", self.name), ("POD_IP", "127.0.0.1")]);
-        Replica::spawn(operator.env("KUBECONFIG", self.kube.kubeconfig_of(self.name, account)?))
+        operator.env("KUBECONFIG", self.kube.kubeconfig_of(self.name, account)?);
+        Replica::spawn(&mut operator, &self.kube, self.name)
     }
 
     /// Starts a replica that the API server calls, and waits until it is ready.

@@ -5,12 +5,14 @@ use std::io::{Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::api_server::free_port;
 use crate::checkout::build_dir;
+use crate::kube::Kube;
 use crate::process::signal;
 use crate::wait::wait_for;
 
@@ -21,10 +23,13 @@ pub struct Replica {
     pub(crate) webhook_port: u16,
     http_port: u16,
     log: PathBuf,
+    kube: Kube,
+    release: &'static str,
+    token: OnceLock<String>,
 }
 
 impl Replica {
-    pub(crate) fn spawn(operator: &mut Command) -> Result<Self> {
+    pub(crate) fn spawn(operator: &mut Command, kube: &Kube, release: &'static str) -> Result<Self> {
         let (webhook_port, http_port) = (free_port()?, free_port()?);
         let logs = build_dir()?.with_file_name("logs");
         fs::create_dir_all(&logs)?;
@@ -33,12 +38,21 @@ impl Replica {
         thread_local!(static STARTED: std::cell::Cell<u32> = const { std::cell::Cell::new(0) });
         let log = path(STARTED.replace(STARTED.get() + 1));
         operator.args([format!("--webhook-port={webhook_port}"), format!("--http-port={http_port}")]);
-        Ok(Self { process: operator.stderr(File::create(&log)?).spawn()?, webhook_port, http_port, log })
+        let process = operator.stderr(File::create(&log)?).spawn()?;
+        Ok(Self {
+            process,
+            webhook_port,
+            http_port,
+            log,
+            kube: kube.clone(),
+            release,
+            token: OnceLock::new(),
+        })
     }
 
     /// Waits until its readiness probe would pass.
     pub fn ready(self) -> Result<Self> {
-        wait_for("the operator to be ready", || self.http("/readyz")).map(|_| self)
+        wait_for("the operator to be ready", || http(self.address(), "GET /readyz", "")).map(|_| self)
     }
 
     /// Where it serves probes, metrics and service discovery.
@@ -46,9 +60,23 @@ impl Replica {
         (Ipv4Addr::LOCALHOST, self.http_port).into()
     }
 
-    /// The body of a successful GET.
+    /// Where it serves the webhook.
+    pub fn webhook_address(&self) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, self.webhook_port).into()
+    }
+
+    /// The token in its Secret, as it was when first asked for.
+    pub fn token(&self) -> Result<&str> {
+        if let Some(token) = self.token.get() {
+            return Ok(token);
+        }
+        let token = self.kube.operator_token(self.release)?;
+        Ok(self.token.get_or_init(|| token))
+    }
+
+    /// The body of a successful GET, with that token.
     pub fn http(&self, path: &str) -> Result<String> {
-        http(self.address(), &format!("GET {path}"), "")
+        http(self.address(), &format!("GET {path}"), &format!("Authorization: Bearer {}\r\n", self.token()?))
     }
 
     /// The value of a series, written as its metrics write it.

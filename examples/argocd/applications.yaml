@@ -1,4 +1,4 @@
-# No ignoreDifferences is needed: the chart renders neither the caBundle nor the Secret's data.
+# No ignoreDifferences is needed: the chart renders neither the webhook's caBundle and path nor the Secret's data.
 apiVersion: argoproj.io/v1alpha1
 kind: Application
 metadata:

@@ -41,7 +41,7 @@ pub struct Config {
     /// The port of its metrics, probes and Prometheus service discovery
     #[arg(long, default_value_t = 8080)]
     pub(crate) http_port: u16,
-    /// A file with the bearer token that metrics and service discovery ask for [default: they ask for none]
+    /// A file with the bearer token that metrics and service discovery ask for [default: the one that it keeps in its own Secret]
     #[arg(long, value_name = "FILE")]
     pub(crate) metrics_token_file: Option<PathBuf>,
     /// The Secret whose key `token` that file is, for a PodMonitor that the operator makes for itself
@@ -115,6 +115,11 @@ impl Config {
     /// Every address of the cluster's IP family.
     pub(crate) fn any_address(&self) -> IpAddr {
         if self.pod_ip.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() }
+    }
+
+    /// The Secret whose key `token` opens its metrics and service discovery.
+    pub(crate) fn token_secret(&self) -> &str {
+        self.metrics_token_secret.as_ref().unwrap_or(&self.name)
     }
 
     /// Where Prometheus and the other replicas reach this one.

@@ -1,7 +1,7 @@
 //! Objects for tests, written as the API server would send them.
 
 use std::net::Ipv4Addr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use jiff::Timestamp;
 use json_patch::jsonptr::Pointer;
@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use crate::config::Image;
 use crate::inject::{Arrival, Decision, Injector, Surroundings};
+use crate::keys::Keys;
 use crate::pod::Pod;
 use crate::profile::Profile;
 
@@ -30,17 +31,13 @@ pub(crate) fn profile(name: &str, spec: Value) -> Arc<Profile> {
 }
 
 pub(crate) fn injector() -> Injector {
+    static KEYS: LazyLock<Arc<Keys>> = LazyLock::new(|| Keys::generate().unwrap().into());
     let image = Image {
         reference: "ncclscope:test".into(),
         pull_policy: "IfNotPresent".into(),
         pull_secrets: Vec::new(),
     };
-    Injector {
-        image,
-        listen: Ipv4Addr::UNSPECIFIED.into(),
-        operator_key: Some("key".into()),
-        cluster: String::new(),
-    }
+    Injector { image, listen: Ipv4Addr::UNSPECIFIED.into(), keys: Some(KEYS.clone()), cluster: String::new() }
 }
 
 /// An open finding on the link from node `from` to node `to`, which should carry 2 Gbit/s.

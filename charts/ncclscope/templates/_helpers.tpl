@@ -109,3 +109,8 @@ matchConditions:
 {{- define "ncclscope.monitored" -}}
 {{- if and .Values.prometheus.podMonitors (.Capabilities.APIVersions.Has "monitoring.coreos.com/v1/PodMonitor") }}yes{{ end }}
 {{- end }}
+
+{{/* The Secret whose key `token` opens the operator's metrics and service discovery. */}}
+{{- define "ncclscope.tokenSecret" -}}
+{{- .Values.prometheus.tokenSecret | default (include "ncclscope.name" .) }}
+{{- end }}

@@ -13,10 +13,8 @@ spec:
   podMetricsEndpoints:
     - port: http
       interval: 15s
-      {{- with .Values.prometheus.tokenSecret }}
       authorization:
-        credentials: {name: {{ quote . }}, key: token}
-      {{- end }}
+        credentials: {name: {{ include "ncclscope.tokenSecret" . | quote }}, key: token}
       # The namespace on the operator's series is the job's, not its own.
       honorLabels: true
       relabelings:

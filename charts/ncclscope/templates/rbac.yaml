@@ -66,11 +66,11 @@ rules:
     resources: [nodes]
     verbs: [list, watch]
   {{- end }}
-  # To have the API server trust the certificate that the operator makes, and to say when it does not.
+  # To give the API server the webhook's secret path, and have it trust the certificate that the operator makes.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [{{ $name }}]
-    verbs: [list, watch{{ if not .Values.certManager.enabled }}, patch{{ end }}]
+    verbs: [list, watch, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -85,7 +85,7 @@ kind: Role
 metadata:
   {{- include "ncclscope.metadata" . | nindent 2 }}
 rules:
-  # To keep that certificate, and the key that agents know the operator by.
+  # To keep that certificate, the key that agents know the operator by, and the token of its metrics.
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [{{ $name }}]

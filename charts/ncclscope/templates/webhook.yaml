@@ -1,5 +1,5 @@
-# The operator fills this with its keys and sets the caBundle below. Neither is rendered, so the chart gives
-# the same bytes every time.
+# The operator fills this with its keys and its token, and sets the caBundle and a secret path below. None is rendered,
+# so the chart gives the same bytes every time.
 apiVersion: v1
 kind: Secret
 metadata:
@@ -21,7 +21,6 @@ webhooks:
       service:
         name: {{ include "ncclscope.name" . }}
         namespace: {{ .Release.Namespace | quote }}
-        path: /v1/inject
         port: 443
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}

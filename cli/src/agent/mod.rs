@@ -1,5 +1,6 @@
 //! `ncclscope agent`: the two containers that the operator adds to a pod.
 
+mod access;
 mod memory;
 mod supervisor;
 
@@ -9,9 +10,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use ncclscope_agent::{Audience, Exporter, Folder, Sidecar};
+use ncclscope_agent::{Exporter, Folder, Sidecar};
 use ncclscope_metrics::Labels;
-use ncclscope_model::proof::{KEY_VARIABLE, POD_UID_VARIABLE};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::outputs::{self, Plan};
@@ -37,12 +37,8 @@ pub(crate) enum Command {
         /// The address to answer on
         #[arg(long, value_name = "ADDR", required_unless_present_any = ["textfile", "otlp"])]
         listen: Option<SocketAddr>,
-        /// Give observations only to the operator that has this public key [default: to anyone]
-        #[arg(long, value_name = "KEY", env = KEY_VARIABLE)]
-        operator_key: Option<String>,
-        /// This pod's UID, which the operator's proof must name
-        #[arg(long, value_name = "UID", env = POD_UID_VARIABLE)]
-        pod_uid: Option<String>,
+        #[command(flatten)]
+        access: access::Flags,
         #[arg(long, hide = true, env = supervisor::VARIABLE)]
         supervisor_pid: Option<u32>,
         #[command(flatten)]
@@ -60,18 +56,12 @@ pub(crate) fn run(command: Command) -> Result<()> {
             plugin::write_whole(this, &target)
                 .with_context(|| format!("cannot write {}", target.display()))?;
         }
-        Command::Serve { dir, listen, operator_key, pod_uid, supervisor_pid, outputs } => {
+        Command::Serve { dir, listen, access, supervisor_pid, outputs } => {
             log_to_stderr(tracing::Level::INFO);
             let Some(supervisor_pid) = supervisor_pid else { return supervisor::supervise() };
             supervisor::die_with(supervisor_pid)?;
             memory::stay_below_the_limit();
-            let operator = |key| Audience::Operator { key, pod_uid: pod_uid.unwrap_or_default() };
-            serve(sidecar(
-                operator_key.map_or(Audience::Anyone, operator),
-                Folder::new(dir),
-                listen,
-                *outputs,
-            ))?;
+            serve(sidecar(access, Folder::new(dir), listen, *outputs))?;
         }
     }
     Ok(())
@@ -93,7 +83,7 @@ fn install(volume: &Path) -> Result<()> {
 
 /// An output that cannot be had is done without, since findings do not depend on it.
 fn sidecar(
-    audience: Audience,
+    access: access::Flags,
     mut folder: Folder,
     address: Option<SocketAddr>,
     flags: outputs::Flags,
@@ -107,7 +97,8 @@ fn sidecar(
     plan.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let cluster = Labels::default().with(plan.settings.cluster.map(|name| ("cluster", name)));
     let scraped_labels = if plan.is_on_its_own { plan.labels } else { cluster };
-    Sidecar { audience, folder, address, scraped_labels, exporter }
+    let (audience, scrapers) = access.resolve(std::env::var_os("NCCLSCOPE_POD_NAME").is_some());
+    Sidecar { audience, scrapers, folder, address, scraped_labels, exporter }
 }
 
 fn serve(sidecar: Sidecar) -> Result<()> {

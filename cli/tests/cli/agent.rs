@@ -122,6 +122,22 @@ fn serves_metrics_before_there_is_a_folder() {
 }
 
 #[test]
+fn in_a_pod_that_missed_the_webhook_it_answers_nobody_but_the_bearer_of_a_token_set_by_hand() {
+    for (variables, with_the_token) in [(&[][..], 401), (&[("NCCLSCOPE_METRICS_TOKEN", "s3cret")], 200)] {
+        let dist = Dist::new();
+        let mut command = dist.ncclscope(&["agent", "serve", "--dir", "journals", "--listen", "127.0.0.1:0"]);
+        command.env("NCCLSCOPE_POD_NAME", "p").envs(variables.iter().copied());
+        let mut sidecar = Sidecar::start(&mut command, dist);
+        if variables.is_empty() {
+            assert_says(&next_line(&mut sidecar.log), "missed the webhook");
+        }
+        let address = sidecar.address();
+        assert_eq!([ask(&address, "GET /metrics", b"").0, post(&address, REQUEST).0], [401; 2]);
+        assert_eq!(ask(&address, "GET /metrics?token=s3cret", b"").0, with_the_token);
+    }
+}
+
+#[test]
 fn its_log_has_no_colour_codes_in_a_pipe() {
     let line = next_line(&mut Sidecar::on("127.0.0.1:0").log);
     assert_says(&line, " INFO listening on ");

@@ -104,7 +104,9 @@ fn request(kube: &Kube) -> Result<String> {
         .to_string();
     let headers =
         format!("host: ncclscope\r\ncontent-type: application/json\r\ncontent-length: {}", body.len());
-    Ok(format!("POST /v1/inject HTTP/1.1\r\n{headers}\r\n\r\n{body}"))
+    let configuration = kube.get(&["mutatingwebhookconfiguration/ncclscope"])?;
+    let path = configuration["webhooks"][0]["clientConfig"]["service"]["path"].as_str().context("no path")?;
+    Ok(format!("POST {path} HTTP/1.1\r\n{headers}\r\n\r\n{body}"))
 }
 
 type Connection = BufReader<StreamOwned<ClientConnection, TcpStream>>;

@@ -42,7 +42,9 @@ fn rendering_gives_the_same_bytes_every_time_and_no_certificate() -> Result<()> 
         assert_eq!(manifests, template(NAME, values)?);
         // A profile has a field that is called caBundle.
         let manifests = template(NAME, &[values, &["--set=installCRDs=false"]].concat())?;
-        for never in ["caBundle:", "tls.key", "finalizers:", "helm.sh/hook", "kind: NetworkPolicy"] {
+        for never in
+            ["caBundle:", "/v1/inject", "tls.key", "finalizers:", "helm.sh/hook", "kind: NetworkPolicy"]
+        {
             assert!(!manifests.contains(never), "{never}");
         }
     }

@@ -58,14 +58,14 @@ fn each_example_installs_the_same_operator_and_sees_no_drift_once_it_runs() -> R
     let agent = &tenant.try_out(&gpu_pod("p"))?["spec"]["initContainers"][1];
     assert_eq!(agent["image"], "registry.example.com/ncclscope:0.1.0");
 
-    // This takes back the test's detour to the webhook, and must leave the certificate alone.
-    let bundle = || {
-        kube.get(&["mutatingwebhookconfiguration", NAME])
-            .map(|it| it["webhooks"][0]["clientConfig"]["caBundle"].clone())
+    // This takes back the test's detour to the webhook, and must leave the certificate and the path alone.
+    let operators_fields = || {
+        let client = kube.get(&["mutatingwebhookconfiguration", NAME])?["webhooks"][0]["clientConfig"].take();
+        anyhow::Ok([client["caBundle"].clone(), client["service"]["path"].clone()])
     };
-    let trusted = bundle()?;
+    let before = operators_fields()?;
     kube.kubectl(&APPLY).arg("--force-conflicts").run_with(&manifests)?;
-    assert!(trusted.is_string() && bundle()? == trusted);
+    assert!(before.iter().all(Value::is_string) && operators_fields()? == before);
     has_no_drift(kube, &manifests)?;
 
     let helm = &argo["source"]["helm"];

@@ -171,7 +171,7 @@ fn only_marks_are_allowed(kube: &Kube) -> Result<()> {
 }
 
 fn scrape(replica: &Replica) -> Result<Store> {
-    let job = json!({"job_name": "operator", "scrape_interval": "1s", "static_configs": [{"targets": [replica.address()]}]});
+    let job = json!({"job_name": "operator", "scrape_interval": "1s", "bearer_token": replica.token()?, "static_configs": [{"targets": [replica.address()]}]});
     Store::prometheus(free_port()?, &json!({"scrape_configs": [job]}))
 }
 

@@ -5,6 +5,7 @@ use std::process::Command;
 use anyhow::Result;
 use ncclscope_e2e::{Run, built, in_checkout};
 use ncclscope_model::proof::{KEY_VARIABLE, POD_UID_VARIABLE};
+use ncclscope_server::token;
 use serde_json::{Value, json};
 
 use crate::installation::shared;
@@ -66,9 +67,11 @@ fn it_prints_what_the_webhook_makes() -> Result<()> {
     for marks in ["labels", "annotations"] {
         assert_eq!(printed["metadata"][marks], by_webhook["metadata"][marks]);
     }
-    // Only the operator has its key to give.
+    // Only the operator has its key and the token to give.
     let variables = by_webhook["spec"]["initContainers"][1]["env"].as_array_mut().unwrap();
-    variables.retain(|it| it["name"] != KEY_VARIABLE && it["name"] != POD_UID_VARIABLE);
+    variables.retain(|it| {
+        [KEY_VARIABLE, POD_UID_VARIABLE, token::VARIABLE].iter().all(|name| it["name"] != *name)
+    });
     assert_eq!(tenant.try_out(&opted_out)?["spec"], by_webhook["spec"]);
 
     let job = inject(&[], &std::fs::read_to_string(in_checkout("e2e/manifests/job.yaml"))?)?;

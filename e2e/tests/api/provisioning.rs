@@ -1,14 +1,15 @@
 //! Each job's dashboard and scrape configuration.
 
 use anyhow::{Result, ensure};
-use ncclscope_e2e::{Run, wait_for};
+use ncclscope_e2e::{Run, metrics_token, wait_for};
+use ncclscope_server::token;
 use serde_json::{Value, json};
 
 use crate::installation::{Installation, NAME, shared};
 use crate::tenant::{Tenant, condition, gpu_pod, items, worker};
 
 /// Stands in for prometheus-operator's or grafana-operator's, and checks no field.
-fn crd(group: &str, version: &str, kind: &str) -> String {
+pub(crate) fn crd(group: &str, version: &str, kind: &str) -> String {
     let plural = format!("{}s", kind.to_lowercase());
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let crd = json!({
@@ -45,7 +46,9 @@ fn running_agents_are_listed_for_prometheus_until_they_finish() -> Result<()> {
     let tenant = Tenant::with_profile(shared(), "discovery", json!({"prometheus": {"interval": "5s"}}))?;
     tenant.create(&worker("llama", "pending"), &[])?;
     let agent = tenant.run_pod(&worker("llama", "running"))?;
+    let pod = tenant.get(&["pod/running"])?;
     let labels = json!({
+        "__param_token": token::of_pod(metrics_token(&pod)?, pod["metadata"]["uid"].as_str().unwrap()),
         "job": "ncclscope-agent", "namespace": "discovery", "job_kind": "Job", "job_name": "llama",
         "pod": "running", "node": "node0", "__scrape_interval__": "5s", "__scrape_timeout__": "5s",
     });
@@ -116,6 +119,8 @@ fn monitors_and_grafana_dashboards_take_over_when_their_crds_arrive() -> Result<
     assert_eq!(monitor["spec"]["podMetricsEndpoints"][0]["interval"], "90s");
     assert_eq!(monitor["spec"]["selector"]["matchLabels"], tenant.get(&["pod/p"])?["metadata"]["labels"]);
     let stopgap = own_monitor(&installation, "ncclscope-operator")?;
+    let credentials = &stopgap["spec"]["podMetricsEndpoints"][0]["authorization"]["credentials"];
+    assert_eq!(*credentials, json!({"name": NAME, "key": "token"}));
     wait_for("service discovery to list nothing", || {
         ensure!(installation.http("/v1/targets")? == "[]");
         Ok(())

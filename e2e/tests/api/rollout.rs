@@ -1,7 +1,7 @@
 //! A cautious rollout: modes, a share of jobs, profiles that overlap, and the installer's switch and default.
 
-use anyhow::{Result, ensure};
-use ncclscope_e2e::{Run, built, wait_for};
+use anyhow::{Context, Result, ensure};
+use ncclscope_e2e::{Run, built, free_port, wait_for};
 use serde_json::{Value, json};
 
 use crate::installation::{Installation, NAME, shared, until_dropped};
@@ -151,19 +151,19 @@ fn the_installer_gives_selected_namespaces_a_profile_and_can_switch_all_off() ->
 fn a_profile_is_not_ready_once_the_api_server_fails_to_reach_the_webhook() -> Result<()> {
     let installation = Installation::start(&[])?;
     let tenant = Tenant::with_profile(&installation, "firewall", json!({}))?;
-    let route_to = |path: &str| {
-        let webhook = json!({"name": "inject.ncclscope.dev", "clientConfig": {"service": {"path": path}}});
+    let route_to = |port: u16| {
+        let webhook = json!({"name": "inject.ncclscope.dev", "clientConfig": {"service": {"port": port}}});
         installation.patch(&["mutatingwebhookconfiguration", NAME], &json!({"webhooks": [webhook]}))
     };
     let ready_for =
         |reason: &str| tenant.status_when(reason, |status| condition(status, "Ready")["reason"] == reason);
 
-    route_to("/nowhere")?;
+    route_to(free_port()?)?;
     tenant.wait_until_injecting(false)?;
     tenant.create(&gpu_pod("missed"), &[])?;
     let status = ready_for("WebhookUnavailable")?;
     assert_eq!(gaps(&status), ["MissedByWebhook missed"]);
 
-    route_to("/v1/inject")?;
+    route_to(installation.operator.as_ref().context("no operator")?.webhook_address().port())?;
     ready_for("Injecting").map(drop)
 }

@@ -3,5 +3,6 @@
 
 mod blocked;
 mod identity;
+mod isolation;
 mod running;
 mod team;

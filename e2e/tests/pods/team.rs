@@ -13,12 +13,21 @@ pub(crate) const TRAINER: &str = "example.com/long-trainer:local";
 /// Nothing else runs there, so that a pod can be cut to its size.
 pub(crate) const EMPTY_NODE: &str = "node1";
 
-fn cluster() -> &'static Cluster {
-    static CLUSTER: LazyLock<Result<Cluster>> = LazyLock::new(start);
+pub(crate) fn cluster() -> &'static Cluster {
+    &started().0
+}
+
+/// From the chart's notes.
+pub(crate) fn scrape_configs() -> &'static str {
+    &started().1
+}
+
+fn started() -> &'static (Cluster, String) {
+    static CLUSTER: LazyLock<Result<(Cluster, String)>> = LazyLock::new(start);
     CLUSTER.as_ref().unwrap_or_else(|error| panic!("{error:#}\nThe logs are in target/logs/cluster."))
 }
 
-fn start() -> Result<Cluster> {
+fn start() -> Result<(Cluster, String)> {
     let cluster = Cluster::start(2)?;
     let kube = cluster.kube();
     kube.kubectl(&["taint", "node", EMPTY_NODE, "reserved:NoSchedule"]).run()?;
@@ -30,8 +39,8 @@ fn start() -> Result<Cluster> {
         .iter()
         .fold(trainer, |it, name| it.with_library(format!("/bin/{name}").into(), name));
     cluster.load(&trainer.with_folder(Recording::shipped("ddp-cut-link")?.dir(), "/recording"))?;
-    scenario::install_chart(kube)?;
-    Ok(cluster)
+    let scrape_configs = scenario::install_chart(kube)?;
+    Ok((cluster, scrape_configs))
 }
 
 /// A pod's spec that asks for a GPU and passes Pod Security's "restricted" level, changed by a merge patch.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures_util::AsyncReadExt;
 use kube::{Api, Client};
+use ncclscope_server::token;
 use tokio::time::timeout;
 
 use super::access::{Read, Unread, read};
@@ -91,7 +92,11 @@ async fn agents_metrics(client: &Client, pods: &Api<Pod>, pod: &Pod) -> Read<Str
     let action = "ask its agent through pods/proxy";
     let failed = |why: &str| Unread::Failed(action.into(), why.into());
     let address = pod.agent_address().ok_or_else(|| failed("it has none"))?;
-    let url = format!("{}/{}:{}/proxy/metrics", pods.resource_url(), pod.name(), address.port());
+    // The API server's audit log keeps the query, so it gets the token that ends with the pod.
+    let query =
+        pod.metrics_token().map(|job| format!("?{}={}", token::PARAMETER, token::of_pod(job, pod.uid())));
+    let (name, port, query) = (pod.name(), address.port(), query.unwrap_or_default());
+    let url = format!("{}/{name}:{port}/proxy/metrics{query}", pods.resource_url());
     let request = axum::http::Request::get(url).body(Vec::new()).map_err(|it| failed(&it.to_string()))?;
     let page = async {
         let body = read(action, client.request_stream(request)).await?.ok_or_else(|| failed("not found"))?;

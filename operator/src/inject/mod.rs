@@ -35,6 +35,7 @@ pub(crate) use room::{LimitRange, Quota, Room};
 use self::containers::Template;
 use self::patch::Additions;
 use crate::config::Image;
+use crate::keys::Keys;
 use crate::names::*;
 use crate::pod::Pod;
 use crate::profile::{Policy, Profile, Run, Spec};
@@ -45,8 +46,8 @@ pub(crate) struct Injector {
     pub image: Image,
     /// The address that agents bind: the unspecified one of the cluster's IP family.
     pub listen: IpAddr,
-    /// The public key of the operator, to which alone agents give their observations. With none, anyone may ask.
-    pub operator_key: Option<String>,
+    /// The operator's, from which agents get their credentials. An agent that has none answers nobody.
+    pub keys: Option<Arc<Keys>>,
     /// Empty unless the installer has named it.
     pub cluster: String,
 }
@@ -146,7 +147,7 @@ impl Injector {
         let run = Run::of(pod);
         mark_job(&mut additions, &run, arrival.namespace)?;
         self.add_containers(&mut additions, pod, &template, policy.spec, arrival.seed)?;
-        self.add_credentials(&mut additions)?;
+        self.add_credentials(&mut additions, &run, arrival.namespace)?;
         for target in obstacle::targets(pod, policy) {
             warnings.extend(loading::load_plugin(&mut additions, &run, target, policy.spec, config_maps)?);
         }

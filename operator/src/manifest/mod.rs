@@ -54,7 +54,7 @@ impl Preview {
         let injector = Injector {
             image: Image::named(image)?,
             listen: Ipv4Addr::UNSPECIFIED.into(),
-            operator_key: None,
+            keys: None,
             cluster: String::new(),
         };
         Ok(Self { injector, profiles: vec![profiles::default()], notes: Vec::new() })

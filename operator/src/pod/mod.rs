@@ -9,6 +9,7 @@ use std::net::SocketAddr;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::ObjectMeta;
+use ncclscope_server::token;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -199,6 +200,11 @@ impl Pod {
             .then_some((ip, port).into())
     }
 
+    /// The token that opens its agent's metrics.
+    pub(crate) fn metrics_token(&self) -> Option<&str> {
+        Some(&*self.agent()?.variable(token::VARIABLE)?.value).filter(|token| !token.is_empty())
+    }
+
     /// Drops what a cached pod does not need: it can be large, and can hold secrets.
     pub(crate) fn shrink(&mut self) {
         if let Some(annotations) = &mut self.metadata.annotations {
@@ -214,9 +220,8 @@ impl Pod {
             if is_injected {
                 (container.volume_mounts, container.volume_devices) = Default::default();
             }
-            container
-                .env
-                .retain(|variable| [PLUGIN_VARIABLE, gpu::VISIBLE_DEVICES].contains(&&*variable.name));
+            let needed = [PLUGIN_VARIABLE, gpu::VISIBLE_DEVICES, token::VARIABLE];
+            container.env.retain(|variable| needed.contains(&&*variable.name));
             container.env.shrink_to_fit();
             (container.command, container.args, container.env_from, container.ports) = Default::default();
         }

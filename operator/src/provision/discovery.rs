@@ -14,6 +14,7 @@ use axum::http::StatusCode;
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use ncclscope_server::token;
 use serde::Serializer;
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -44,6 +45,8 @@ pub(crate) struct Target {
     job_name: String,
     interval: Period,
     is_monitored: bool,
+    /// The pod's own: Prometheus may go on calling an address after another tenant's pod has got it.
+    token: Option<String>,
 }
 
 pub(super) fn targets(
@@ -65,6 +68,7 @@ pub(super) fn targets(
                 interval: job.policy.spec.prometheus.interval,
                 // A pod that was given to another job after it was injected still has its first job's id.
                 is_monitored: has_monitor(&id) && pod.label(JOB_ID_LABEL) == Some(&id),
+                token: pod.metrics_token().map(|job_token| token::of_pod(job_token, pod.uid())),
             })
         }));
     }
@@ -124,7 +128,7 @@ fn list(context: &Context, monitored_too: bool) -> Option<Vec<u8>> {
 
 impl Target {
     fn group(&self, namespace: &str) -> Value {
-        let labels = json!({
+        let mut labels = json!({
             "job": AGENT_CONTAINER,
             "namespace": namespace,
             "job_kind": self.job_kind,
@@ -132,6 +136,10 @@ impl Target {
             "pod": self.pod,
             "node": self.node,
         });
+        if let Some(token) = &self.token {
+            // Prometheus makes it a query parameter, and puts no label that starts with `__` on a series.
+            labels[format!("__param_{}", token::PARAMETER)] = json!(token);
+        }
         group(self.address, self.interval, labels)
     }
 }

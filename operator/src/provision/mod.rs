@@ -77,6 +77,7 @@ impl Provisioner {
     pub(crate) fn provide(&mut self, profiles: &[Arc<Profile>], ledger: &Ledger) -> Failures {
         let (config, now) = (&self.context.config, self.context.clock.now());
         let (mut dashboards, mut monitors, mut records) = (Orders::new(), Orders::new(), Orders::new());
+        let keys = self.context.registration.keys();
         let mut policies: Vec<_> = profiles.iter().filter_map(|profile| Policy::of(profile)).collect();
         policies.sort_by_key(|policy| policy.precedence());
         for Policy { profile, spec } in policies {
@@ -98,8 +99,13 @@ impl Provisioner {
                 if spec.prometheus.enabled && !config.no_pod_monitors && record.guest.is_none() {
                     let mut labels: BTreeMap<_, _> = config.monitor_labels.iter().cloned().collect();
                     labels.extend(spec.prometheus.monitor_labels.clone());
-                    let monitor =
-                        Monitor { name: run.name.clone(), interval: spec.prometheus.interval, labels };
+                    let tokens = keys.iter().flat_map(|keys| keys.job_tokens(&self.namespace, &id)).collect();
+                    let monitor = Monitor {
+                        name: run.name.clone(),
+                        interval: spec.prometheus.interval,
+                        labels,
+                        tokens,
+                    };
                     monitors.entry(id).or_insert((owner.clone(), monitor));
                 }
             }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use kube::api::{ApiResource, GroupVersionKind};
+use ncclscope_server::token;
 use serde_json::{Value, json};
 
 use super::keeper::Order;
@@ -15,6 +16,8 @@ pub(super) struct Monitor {
     pub name: String,
     pub interval: Period,
     pub labels: BTreeMap<String, String>,
+    /// The job's, by each of the agents' keys.
+    pub tokens: Vec<String>,
 }
 
 impl Order for Monitor {
@@ -37,7 +40,11 @@ impl Order for Monitor {
             "metadata": {"labels": labels},
             "spec": {
                 "selector": {"matchLabels": {JOB_ID_LABEL: id}},
-                "podMetricsEndpoints": [{"interval": self.interval, "relabelings": relabelings()}],
+                "podMetricsEndpoints": [{
+                    "interval": self.interval,
+                    "params": {token::PARAMETER: self.tokens},
+                    "relabelings": relabelings(),
+                }],
             },
         })
     }

@@ -20,7 +20,7 @@ const PAUSE: Duration = Duration::from_secs(1);
 struct OwnMonitor {
     labels: BTreeMap<String, String>,
     replicas: BTreeMap<String, String>,
-    token_secret: Option<String>,
+    token_secret: String,
 }
 
 impl OwnMonitor {
@@ -35,7 +35,7 @@ impl OwnMonitor {
         Some(Self {
             labels: config.monitor_labels.iter().cloned().collect(),
             replicas: pairs.collect::<Option<_>>()?,
-            token_secret: config.metrics_token_secret.clone(),
+            token_secret: config.token_secret().into(),
         })
     }
 }
@@ -56,15 +56,13 @@ impl Order for OwnMonitor {
     }
 
     fn contents(&self, id: &str) -> Value {
-        let mut endpoint = json!({
+        let endpoint = json!({
             "port": "http",
             "interval": "15s",
+            "authorization": {"credentials": {"name": self.token_secret, "key": "token"}},
             "honorLabels": true,
             "relabelings": [{"targetLabel": "job", "replacement": "ncclscope-operator"}],
         });
-        if let Some(name) = &self.token_secret {
-            endpoint["authorization"] = json!({"credentials": {"name": name, "key": "token"}});
-        }
         let mut labels = json!(self.labels);
         labels[LABEL] = json!(id);
         json!({

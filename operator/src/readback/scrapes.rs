@@ -269,7 +269,7 @@ impl Fault {
                 "Prometheus ignores the job's PodMonitor: compare its labels with Prometheus's podMonitorSelector and podMonitorNamespaceSelector, and see that Prometheus may list pods here. One that reads no PodMonitors needs /v1/targets/all"
             }
             Self::NotDiscovered => {
-                "Prometheus has no such target: give it the scrape_configs from the chart's notes, and see that it can reach the operator's port 8080"
+                "Prometheus has no such target: give it the scrape_configs from the chart's notes with the token that they name, and see that it can reach the operator's port 8080"
             }
             Self::TargetDown => {
                 "Prometheus fails to scrape the agent: its Targets page says why. Most often a NetworkPolicy keeps it from ports 61000 to 64999, or its sample limit is too low"
@@ -284,7 +284,7 @@ impl Fault {
                 "Prometheus has none of Inspector's or Mosaic's metrics for the pod's host name: see that NCCL has started, and that they are exported (NCCL_INSPECTOR_PROM_DUMP=1, or Mosaic's collector)"
             }
             Self::OperatorNotScraped => {
-                "its series, which have the findings and links, are not in Prometheus: check the PodMonitor in its namespace, its port 8080, and the token if it asks for one"
+                "its series, which have the findings and links, are not in Prometheus: check the PodMonitor in its namespace, its port 8080, and the token that it asks for"
             }
             Self::OperatorLabelsReplaced => {
                 "its scrape replaces the job's namespace with the operator's own: set honor_labels"

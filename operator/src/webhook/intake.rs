@@ -1,4 +1,4 @@
-//! Reads a call to the webhook. Anyone who reaches the port can make one, so its size, its parts and its time are
+//! Reads a call to the webhook. A tenant writes the pod in it, so its size, its parts and its time are
 //! bounded. To the API server a refusal is a failed call, and it admits the pod as it is.
 
 use std::time::Duration;

@@ -5,6 +5,7 @@ mod canary;
 mod certificate;
 mod intake;
 mod lookout;
+mod path;
 mod registration;
 mod rotation;
 mod tls;
@@ -15,11 +16,14 @@ use std::sync::Arc;
 use anyhow::anyhow;
 use axum::body::Body;
 use axum::extract::State;
+use axum::http::{StatusCode, Uri};
 use axum::routing::post;
-use axum::{Json, Router};
+use axum::serve::Listener;
+use axum::{Extension, Json, Router};
 use futures_util::FutureExt;
 use json_patch::Patch;
 use k8s_openapi::ByteString;
+use ncclscope_server::{Authenticated, Connections, serve_connection};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
@@ -31,18 +35,47 @@ use self::intake::{Refusal, Request};
 use crate::inject::{Arrival, Decision, Injector};
 use crate::operator::Context;
 
+/// An API server makes up to 200 writes at once by default, each on a connection of its own.
+const MAX_CONNECTIONS: usize = 512;
+
 /// After `stop` it finishes the calls that are under way.
 pub(crate) async fn serve(
-    listener: TcpListener,
+    mut listener: TcpListener,
     context: Arc<Context>,
     stop: impl Future<Output = ()> + Send + 'static,
 ) {
-    let listener = tls::Listener::new(listener, context.clone());
-    let routes = Router::new().route("/v1/inject", post(admit)).with_state(context);
-    axum::serve(listener, routes).with_graceful_shutdown(stop).await.expect("serving does not fail");
+    let routes = Router::new().fallback(post(admit)).with_state(context.clone());
+    let (mut connections, stop) = (Connections::new(MAX_CONNECTIONS, MAX_CONNECTIONS / 2), stop.shared());
+    let mut stopped = stop.clone();
+    loop {
+        let (stream, peer) = tokio::select! {
+            accepted = Listener::accept(&mut listener) => accepted,
+            () = &mut stopped => break,
+        };
+        let (context, routes, stop) = (context.clone(), routes.clone(), stop.clone());
+        connections.spawn(peer.ip(), |authenticated| async move {
+            if let Some(stream) = tls::handshake(&context.registration, stream, peer).await {
+                serve_connection(stream, routes.layer(Extension(authenticated)), stop).await;
+            }
+        });
+    }
+    drop(listener);
+    connections.drain().await;
 }
 
-async fn admit(State(context): State<Arc<Context>>, body: Body) -> Result<Json<Value>, Refusal> {
+async fn admit(
+    State(context): State<Arc<Context>>,
+    Extension(authenticated): Extension<Authenticated>,
+    uri: Uri,
+    body: Body,
+) -> Result<Json<Value>, Refusal> {
+    // An answer holds a profile's variables and a job's token.
+    if !context.registration.accepts_path(uri.path()) {
+        let advice = "this webhook answers only the API server, at the path in its MutatingWebhookConfiguration. \
+                      To see what it adds to a pod, run kubectl create --dry-run=server --output=yaml\n";
+        return Err((StatusCode::FORBIDDEN, advice.into()));
+    }
+    authenticated.set();
     let (request, _room) = intake::read(body).await?;
     if request.dry_run && request.object["kind"] == "NcclProfile" {
         return Ok(Json(allow(&request.uid, &canary::answer(&request.object), &[])));
@@ -67,7 +100,7 @@ async fn decide(context: &Context, request: &Request) -> anyhow::Result<Decision
     let injector = Injector {
         image: context.config.image.clone(),
         listen: context.config.any_address(),
-        operator_key: context.registration.public_key(),
+        keys: context.registration.keys(),
         cluster: context.config.cluster_name.clone(),
     };
     let arrival = Arrival { pod: &request.object, namespace: &request.namespace, seed: &request.uid };

@@ -1,5 +1,6 @@
-//! Keeps the agents' key and a good certificate in the chart's Secret, and the certificate's authority in the
-//! webhook's configuration. A webhook that fails open fails silently, so both are watched and put back.
+//! Keeps the agents' key, the metrics' token and a good certificate in the chart's Secret, and the certificate's
+//! authority and the secret path in the webhook's configuration. A webhook that fails open fails silently, so both
+//! objects are watched and put back.
 //!
 //! Every replica does this. Each write names the version that it read, so of two that write together one wins.
 
@@ -16,13 +17,15 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{Patch, PatchParams};
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource};
+use ring::rand::{SystemRandom, generate};
 use serde::de::DeserializeOwned;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tokio_rustls::rustls::ServerConfig;
 
 use super::certificate::{self, Identity, SecretData};
+use super::path::SecretPath;
 use super::rotation;
 use crate::config::Config;
 use crate::keys::{self, Keyring, Keys};
@@ -32,6 +35,8 @@ use crate::task::{Task, call, is_conflict};
 
 /// Keeps a quarrel with another writer slow.
 const PAUSE: Duration = Duration::from_millis(200);
+/// In the Secret: the bearer token of the operator's metrics and service discovery.
+const TOKEN: &str = "token";
 
 pub(crate) struct Registration {
     state: watch::Receiver<State>,
@@ -42,6 +47,8 @@ pub(crate) struct Registration {
 #[derive(Default)]
 struct State {
     server: Option<Arc<ServerConfig>>,
+    path: SecretPath,
+    metrics_token: Option<String>,
     secret: Option<OwnerReference>,
     outcome: Option<Result<(), String>>,
 }
@@ -78,9 +85,17 @@ impl Registration {
         self.keys.clone()
     }
 
-    /// What new pods' agents are to trust. It is there before the webhook has a certificate.
-    pub(crate) fn public_key(&self) -> Option<String> {
-        self.keys.borrow().as_ref().map(|keys| keys.public().into())
+    /// They are there before the webhook has a certificate.
+    pub(crate) fn keys(&self) -> Option<Arc<Keys>> {
+        self.keys.borrow().clone()
+    }
+
+    pub(crate) fn metrics_token(&self) -> Option<String> {
+        self.state.borrow().metrics_token.clone()
+    }
+
+    pub(super) fn accepts_path(&self, path: &str) -> bool {
+        self.state.borrow().path.accepts(path, Instant::now())
     }
 
     /// The chart's Secret, as the owner of what should go with the release.
@@ -144,6 +159,7 @@ impl Registrar {
         let missing = |kind| format!("the {kind} {} is missing: run helm upgrade to put it back", self.name);
         let data = self.mend(&*secret.with_context(|| missing("Secret"))?).await?;
         let configuration = configuration.with_context(|| missing("MutatingWebhookConfiguration"))?;
+        let configuration = self.set_path(configuration).await?;
         let Some(name) = &self.issued_into else {
             return self
                 .rotate_to(Identity::load(&data, &self.host, Timestamp::now())?, &configuration)
@@ -167,6 +183,11 @@ impl Registrar {
             let known = self.keys.borrow().as_ref().map(|keys| keys.pem().clone());
             lacking.insert(keys::CURRENT.into(), known.unwrap_or(Keys::generate()?.pem().clone()));
         }
+        if token_in(&data).is_none() {
+            // Prometheus has the token that we know.
+            let known = self.announce.borrow().metrics_token.clone();
+            lacking.insert(TOKEN.into(), ByteString(known.map_or_else(random_token, Ok)?.into()));
+        }
         if let (None, Err(reason)) = (&self.issued_into, Identity::load(&data, &self.host, now)) {
             tracing::info!(secret = self.name, %reason, "issuing a certificate");
             lacking.extend(certificate::issue(&self.host, now)?);
@@ -177,9 +198,39 @@ impl Registrar {
             call(self.secrets.patch(&self.name, &signed(), &patch)).await.context("cannot store a key")?;
             data.extend(lacking);
         }
-        self.keys.send_replace(Keys::load(&data).map(Arc::new));
-        self.announce.send_modify(|state| state.secret = secret.owner_ref(&()));
+        let keys = Arc::new(Keys::load(&data).context("the agents' key is unreadable")?);
+        self.keys.send_replace(Some(keys.clone()));
+        self.announce.send_modify(|state| {
+            state.path.follow(&keys, Instant::now());
+            (state.metrics_token, state.secret) = (token_in(&data), secret.owner_ref(&()));
+        });
         Ok(data)
+    }
+
+    /// Returns the configuration as it then is.
+    async fn set_path(
+        &self,
+        configuration: Arc<MutatingWebhookConfiguration>,
+    ) -> anyhow::Result<Arc<MutatingWebhookConfiguration>> {
+        let path = self.announce.borrow().path.current().to_owned();
+        let stale: Vec<_> = (configuration.webhooks.iter().flatten())
+            .filter(|it| it.client_config.service.as_ref().is_some_and(|to| to.path.as_ref() != Some(&path)))
+            .map(|webhook| json!({"name": webhook.name, "clientConfig": {"service": {"path": path}}}))
+            .collect();
+        if stale.is_empty() {
+            return Ok(configuration);
+        }
+        self.patch(&configuration, stale).await.map(Arc::new).context("cannot set the webhook's path")
+    }
+
+    async fn patch(
+        &self,
+        configuration: &MutatingWebhookConfiguration,
+        webhooks: Vec<Value>,
+    ) -> anyhow::Result<MutatingWebhookConfiguration> {
+        let version = &configuration.metadata.resource_version;
+        let patch = Patch::Strategic(json!({"metadata": {"resourceVersion": version}, "webhooks": webhooks}));
+        call(self.configurations.patch(&self.name, &signed(), &patch)).await
     }
 
     async fn rotate_to(
@@ -197,12 +248,7 @@ impl Registrar {
             .map(|webhook| json!({"name": webhook.name, "clientConfig": {"caBundle": bundle}}))
             .collect();
         if !stale.is_empty() {
-            let version = &configuration.metadata.resource_version;
-            let patch =
-                Patch::Strategic(json!({"metadata": {"resourceVersion": version}, "webhooks": stale}));
-            call(self.configurations.patch(&self.name, &signed(), &patch))
-                .await
-                .context("cannot set the webhook's caBundle")?;
+            self.patch(configuration, stale).await.context("cannot set the webhook's caBundle")?;
         }
         if self.served == stored || rotation::changes_over(&bundle.0, &self.served, since.elapsed()) {
             if self.served != stored {
@@ -222,6 +268,16 @@ where
 {
     let which = watcher::Config::default().fields(&format!("metadata.name={name}"));
     Mirror::sifting(vec![api.clone()], which, |_| true)
+}
+
+fn token_in(data: &SecretData) -> Option<String> {
+    let token = str::from_utf8(&data.get(TOKEN)?.0).ok()?.trim();
+    (!token.is_empty()).then(|| token.into())
+}
+
+fn random_token() -> anyhow::Result<String> {
+    let random = generate(&SystemRandom::new()).ok().context("the system gives no random bytes")?;
+    Ok(format!("{:032x}", u128::from_le_bytes(random.expose())))
 }
 
 fn bundle_of(webhook: &MutatingWebhook) -> &[u8] {

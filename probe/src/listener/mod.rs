@@ -5,8 +5,8 @@ mod tests;
 
 use std::collections::VecDeque;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::atomic::AtomicBool;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::thread;
 use std::time::Duration;
@@ -33,8 +33,16 @@ pub struct Listener {
     /// That of the station's interface.
     interface_address: Option<IpAddr>,
     gpus: OnceLock<Vec<Gpu>>,
+    max_callers: usize,
     /// The latest streams that a CPU held back, by where in the pattern they began.
     busy_senders: Mutex<VecDeque<u32>>,
+}
+
+/// An open connection, which ends when this is dropped.
+struct Caller {
+    socket: Weak<Socket>,
+    is_authenticated: Arc<AtomicBool>,
+    _leash: Leash,
 }
 
 impl Listener {
@@ -50,7 +58,14 @@ impl Listener {
                 format!("cannot listen on port {port}: {error}. Choose another port or address."),
             )
         })?;
-        Ok(Self { station, socket, interface_address, gpus: OnceLock::new(), busy_senders: Mutex::default() })
+        Ok(Self {
+            station,
+            socket,
+            interface_address,
+            gpus: OnceLock::new(),
+            max_callers: MOST_CALLERS,
+            busy_senders: Mutex::default(),
+        })
     }
 
     /// The port that it has, which is news if it asked for port 0.
@@ -73,17 +88,22 @@ impl Listener {
         drop(Payload::new(0));
         let limit = Limit::new(lasting).until(stop);
         thread::scope(|scope| {
-            let mut callers: Vec<(Weak<Socket>, Leash)> = Vec::new();
+            let mut callers: Vec<Caller> = Vec::new();
             while !limit.is_over() {
                 let accepted = self.socket.accept();
                 // Work for a caller that has hung up would disturb the next measurement.
-                callers.retain(|(socket, _)| socket.upgrade().is_some_and(|socket| !is_closed(&socket)));
+                callers.retain(|caller| caller.socket.upgrade().is_some_and(|socket| !is_closed(&socket)));
+                if accepted.is_ok() && callers.len() >= self.max_callers {
+                    evict_oldest_stranger(&mut callers);
+                }
                 match accepted {
-                    Ok((socket, _)) if callers.len() < MOST_CALLERS => {
+                    Ok((socket, _)) if callers.len() < self.max_callers => {
                         let (limit, leash) = limit.leashed();
                         let Ok(channel) = Channel::new(socket, limit) else { continue };
-                        callers.push((Arc::downgrade(&channel.socket), leash));
-                        let _ = thread::Builder::new().spawn_scoped(scope, || self.attend(channel));
+                        let (socket, flag) = (Arc::downgrade(&channel.socket), Arc::<AtomicBool>::default());
+                        callers.push(Caller { socket, is_authenticated: flag.clone(), _leash: leash });
+                        let _ =
+                            thread::Builder::new().spawn_scoped(scope, move || self.attend(channel, &flag));
                     }
                     Err(error) if !is_wait(&error) => thread::sleep(TICK),
                     _ => {}
@@ -92,7 +112,7 @@ impl Listener {
         });
     }
 
-    fn attend(&self, mut channel: Channel) -> Result<(), Fault> {
+    fn attend(&self, mut channel: Channel, is_authenticated: &AtomicBool) -> Result<(), Fault> {
         let limit = channel.limit.clone();
         channel.limit = limit.within(OPENING_TIME);
         let _ = channel.socket.set_tcp_nodelay(true);
@@ -100,6 +120,7 @@ impl Listener {
             let _ = channel.socket.bind_device(self.station.interface.as_deref().map(str::as_bytes));
         }
         admit(&channel, &self.station.secret)?;
+        is_authenticated.store(true, Relaxed);
         let mut worker = None;
         loop {
             let Call { within, request } = channel.receive()?;
@@ -146,6 +167,15 @@ impl Listener {
             Ok(gpus) => Host { gpus: self.gpus.get_or_init(|| gpus).clone(), ..host },
             Err(failure) => Host { no_nccl: Some(failure.message), ..host },
         }
+    }
+}
+
+/// So that idle connections keep out no caller that has the secret.
+fn evict_oldest_stranger(callers: &mut Vec<Caller>) {
+    let oldest = callers.iter().position(|caller| !caller.is_authenticated.load(Relaxed));
+    if let Some(socket) = oldest.and_then(|index| callers.remove(index).socket.upgrade()) {
+        // Its thread then ends at once, and not at its next look at the limit.
+        let _ = socket.shutdown(Shutdown::Both);
     }
 }
 

@@ -1,4 +1,5 @@
-use std::net::Shutdown;
+use std::io::Read;
+use std::net::TcpStream;
 
 use jiff::Timestamp;
 use ncclscope_model::Place;
@@ -40,7 +41,7 @@ fn no_damaged_call_crashes_a_listener_or_holds_it_once_the_caller_has_gone() {
     proptest!(seeded(400), |(call in damaged(calls.into()), rest: Vec<u8>)| {
         let [ours, theirs] = ends();
         let ended = thread::scope(|scope| {
-            let attending = scope.spawn(|| listener.attend(theirs));
+            let attending = scope.spawn(|| listener.attend(theirs, &AtomicBool::default()));
             prove(&ours, &listener.station.secret).unwrap();
             ours.write_all(&[frame(&call), rest].concat()).unwrap();
             ours.socket.shutdown(Shutdown::Write).unwrap();
@@ -50,6 +51,26 @@ fn no_damaged_call_crashes_a_listener_or_holds_it_once_the_caller_has_gone() {
         });
         prop_assert!(matches!(ended, Err(Fault::Closed | Fault::Garbled | Fault::OutOfTime)), "{ended:?}");
     });
+}
+
+#[test]
+fn idle_connections_keep_out_no_caller_that_has_the_secret() {
+    let station = Station { secret: Secret::generate(), interface: None, worker: Vec::new() };
+    let listener = Listener::bind(station, Some(Ipv4Addr::LOCALHOST.into()), 0).unwrap();
+    let listener = Listener { max_callers: 8, ..listener };
+    let (stop, patience) = (Arc::<AtomicBool>::default(), Duration::from_secs(60));
+    let connect = || TcpStream::connect((Ipv4Addr::LOCALHOST, listener.port())).unwrap();
+    let outcome = thread::scope(|scope| {
+        scope.spawn(|| listener.serve(patience, stop.clone()));
+        let idle: Vec<_> = (0..listener.max_callers).map(|_| connect()).collect();
+        // Its greeting shows that the last has been accepted.
+        idle.last().unwrap().read_exact(&mut [0]).unwrap();
+        let caller = Channel::new(connect().into(), Limit::new(patience)).unwrap();
+        let outcome = prove(&caller, &listener.station.secret);
+        stop.store(true, Relaxed);
+        outcome
+    });
+    assert!(outcome.is_ok(), "{outcome:?}");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use ncclscope_e2e::scenario::{self, NODES, OPERATOR_NAMESPACE, name_of};
+use ncclscope_e2e::scenario::{self, NODES, OPERATOR_NAMESPACE};
 use ncclscope_e2e::{Cluster, Image, Kube, Run, built, condition, in_checkout, items, tools, wait_for};
 use ncclscope_replay::Recording;
 use serde_json::{Value, json};
@@ -138,9 +138,11 @@ impl Rig {
 
     /// What the leader has resident.
     pub(crate) fn operator_megabytes(&self) -> Result<f64> {
-        let pod = name_of(&self.leader()?).to_owned();
-        let path = format!("/api/v1/namespaces/{OPERATOR_NAMESPACE}/pods/{pod}:8080/proxy/metrics");
-        let page = wait_for("its metrics", || self.kube().kubectl(&["get", "--raw", &path]).run())?;
+        // The API server's proxy passes on no Authorization, so the job's pod asks.
+        let (leader, token) = (self.leader()?, self.kube().operator_token(OPERATOR_NAMESPACE)?);
+        let ip = leader["status"]["podIP"].as_str().context("the leader has no address")?;
+        let script = format!("wget -qO - --header 'Authorization: Bearer {token}' http://{ip}:8080/metrics");
+        let page = wait_for("its metrics", || self.job.shell(0, &script))?;
         let bytes =
             page.lines().find_map(|line| line.strip_prefix("ncclscope_operator_resident_memory_bytes "));
         Ok(bytes.context("it does not tell its memory")?.parse::<f64>()? / 1e6)

@@ -113,15 +113,24 @@ fn jobs_are_scraped_once_fill_their_dashboards_and_are_read_back() -> Result<()>
         "{status:#}"
     );
 
-    let discovery =
-        format!("http://{}/v1/targets", installation.operator.as_ref().context("stopped")?.address());
+    let operator = installation.operator.as_ref().context("stopped")?;
+    let (discovery, token) =
+        (format!("http://{}/v1/targets", operator.address()), operator.token()?.to_owned());
     let others = json!({
         "targets": [exporter::start(NAMESPACE, ["odd1", BUSY_POD])?],
         "labels": {"namespace": "monitoring", "pod": "exporter", "node": "node9"},
     });
-    let configuration = |discovery: Value| {
+    let configuration = |mut discovery: Value| {
+        discovery["authorization"] = json!({"credentials": token});
+        let only = |job: &str| json!([{"source_labels": ["job"], "regex": job, "action": "keep"}]);
         let jobs = [
-            json!({"job_name": "ncclscope", "http_sd_configs": [discovery]}),
+            json!({"job_name": "ncclscope", "http_sd_configs": [discovery], "relabel_configs": only("ncclscope-agent")}),
+            json!({
+                "job_name": "ncclscope-operator",
+                "authorization": discovery["authorization"],
+                "http_sd_configs": [discovery],
+                "relabel_configs": only("ncclscope-operator"),
+            }),
             json!({"job_name": "others", "static_configs": [others]}),
         ];
         json!({"global": {"scrape_interval": "1s"}, "scrape_configs": jobs})

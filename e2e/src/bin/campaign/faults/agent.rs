@@ -1,7 +1,7 @@
 //! What can become of one rank's agent.
 
 use anyhow::{Result, ensure};
-use ncclscope_e2e::wait_for;
+use ncclscope_e2e::{metrics_token, wait_for};
 use serde_json::Value;
 
 use crate::rig::Rig;
@@ -20,7 +20,11 @@ pub(super) fn kill(rig: &Rig) -> Result<String> {
         let script = format!(r#"[ "$agent" ]; [ "$agent" != "{killed}" ]; kill -KILL $agent; printf $agent"#);
         killed = wait_for("another agent", || rig.job.shell(RANK, &script))?;
     }
-    wait_for("it to answer", || rig.job.shell(RANK, "wget -qO /dev/null http://127.0.0.1:61000/metrics"))?;
+    let pod = rig.job.pod(RANK)?;
+    // The agent of an earlier release has no token.
+    let token = metrics_token(&pod).unwrap_or_default();
+    let scrape = format!("wget -qO /dev/null 'http://127.0.0.1:61000/metrics?token={token}'");
+    wait_for("it to answer", || rig.job.shell(RANK, &scrape))?;
     ensure!(sidecar(rig)?["restartCount"] == restarts, "its container restarted");
     Ok("No container restarts".into())
 }
