@@ -19,6 +19,17 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
+/// The first few, and how many more there are.
+pub(crate) fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+    const MAX_LISTED: usize = 16;
+    let mut items = items.into_iter();
+    let listed = Vec::from_iter(items.by_ref().take(MAX_LISTED).map(|item| item.to_string())).join(", ");
+    match items.count() {
+        0 => listed,
+        more => format!("{listed} and {more} more"),
+    }
+}
+
 /// Short, and with nothing that a terminal would act on.
 pub(crate) fn printable(text: &str) -> String {
     plain(text).chars().take(700).collect()

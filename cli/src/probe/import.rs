@@ -65,7 +65,8 @@ impl FailedPair<'_> {
 pub(super) fn run(Arguments { paths, report, threshold }: Arguments) -> Result<()> {
     let file = report.map(|path| ReportFile::prepare("--report", path)).transpose()?;
     let import = Import::read(&paths)?;
-    import.skipped.iter().take(MOST_LINES).for_each(|why| say(format_args!("skipped {why}")));
+    let skipped = import.unreadable.iter().chain(&import.skipped);
+    skipped.take(MOST_LINES).for_each(|why| say(format_args!("skipped {why}")));
     let (results, kinds) =
         (results(&import, import.judge(&threshold.rules(), Timestamp::now())), import.kinds());
     print(&text(&results, &kinds))?;

@@ -91,7 +91,7 @@ pub(super) fn of_import(results: &import::Results, kinds: &[Kind]) -> String {
 fn median_and_slowest(Kind { title, runs }: &Kind) -> Chart {
     let name = |run: &Run| match (&run.ranks[..], run.nodes()) {
         ([one, other], _) => format!("{}, {}", port(one), port(other)),
-        (_, nodes) if nodes.len() <= 2 => nodes.join(", "),
+        (_, nodes) if matches!(nodes.len(), 1 | 2) => nodes.join(", "),
         _ => run.file.clone(),
     };
     let median = runs.len() / 2;

@@ -5,15 +5,15 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use super::{Import, parse};
+use super::{Import, Run, parse};
 use crate::words::printable;
 
 /// The path that means standard input.
 pub const STANDARD_INPUT: &str = "-";
 
-const MOST_BYTES: u64 = 256 << 20;
-const MOST_FILES: usize = 1_000_000;
-const LONGEST_LINE: usize = 4096;
+const MAX_BYTES: u64 = 256 << 20;
+const MAX_FILES: usize = 1_000_000;
+pub(super) const MAX_LINE_BYTES: usize = 4096;
 /// gzip, xz, zstd, bzip2 and zip.
 const PACKED: [&[u8]; 5] = [b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh", b"PK\x03\x04"];
 
@@ -25,13 +25,26 @@ pub struct ImportError {
     why: String,
 }
 
+/// Why a file gave no runs.
+enum Problem {
+    /// It may hold results.
+    Unreadable(String),
+    NoResult(String),
+}
+
+impl From<io::Error> for Problem {
+    fn from(error: io::Error) -> Self {
+        Self::Unreadable(error.to_string())
+    }
+}
+
+impl ImportError {
+    fn new(path: &Path, why: impl ToString) -> Self {
+        Self { path: path.to_owned(), why: why.to_string() }
+    }
+}
+
 pub(super) fn read_all(paths: &[PathBuf]) -> Result<Import, ImportError> {
-    let runs_in = |path: &Path| {
-        let runs = text(path).and_then(|text| parse(&printable(&path.to_string_lossy()), &text));
-        let nothing = || "it is neither a log of nccl-tests nor the output of NetPIPE".to_owned();
-        let runs = runs.and_then(|runs| if runs.is_empty() { Err(nothing()) } else { Ok(runs) });
-        runs.map_err(|why| ImportError { path: path.to_owned(), why })
-    };
     let (mut import, mut seen) = (Import::default(), BTreeSet::new());
     // A file that is reached twice would count as its own peer, and a folder that is, perhaps for ever.
     let mut is_new = |path: &Path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.to_owned()));
@@ -40,71 +53,92 @@ pub(super) fn read_all(paths: &[PathBuf]) -> Result<Import, ImportError> {
             continue;
         }
         if !path.is_dir() {
-            import.runs.extend(runs_in(path)?);
+            let refused = |(Problem::Unreadable(why) | Problem::NoResult(why))| ImportError::new(path, why);
+            import.runs.extend(runs_in(path).map_err(refused)?);
             continue;
         }
-        for file in files_under(path, &mut is_new)? {
+        for file in files_under(path, &mut is_new, &mut import.unreadable)? {
+            let described = |why| ImportError::new(&file, why).to_string();
             match runs_in(&file) {
                 Ok(runs) => import.runs.extend(runs),
-                Err(error) => import.skipped.push(error.to_string()),
+                Err(Problem::Unreadable(why)) => import.unreadable.push(described(why)),
+                Err(Problem::NoResult(why)) => import.skipped.push(described(why)),
             }
         }
     }
     match paths.first() {
         Some(path) if import.runs.is_empty() => {
-            let example = import.skipped.first().map(|skipped| format!(" ({skipped})")).unwrap_or_default();
-            Err(ImportError { path: path.clone(), why: format!("no file in it holds a result{example}") })
+            let example = import.unreadable.first().or(import.skipped.first());
+            let example = example.map(|example| format!(" ({example})")).unwrap_or_default();
+            Err(ImportError::new(path, format!("no file in it holds a result{example}")))
         }
         _ => Ok(import),
     }
 }
 
 /// In order of name, without hidden ones.
-fn files_under(folder: &Path, is_new: &mut impl FnMut(&Path) -> bool) -> Result<Vec<PathBuf>, ImportError> {
+fn files_under(
+    folder: &Path,
+    is_new: &mut impl FnMut(&Path) -> bool,
+    unreadable: &mut Vec<String>,
+) -> Result<Vec<PathBuf>, ImportError> {
     let (mut files, mut folders) = (Vec::new(), vec![folder.to_owned()]);
     while let Some(inner) = folders.pop() {
-        let entries = fs::read_dir(&inner).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-        let entries = entries.map_err(|error| ImportError { path: inner, why: error.to_string() })?;
+        let entries = match fs::read_dir(&inner).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
+            Ok(entries) => entries,
+            Err(error) if inner == folder => return Err(ImportError::new(folder, error)),
+            Err(error) => {
+                unreadable.push(ImportError::new(&inner, error).to_string());
+                continue;
+            }
+        };
         let shown = entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
         for path in
             shown.map(fs::DirEntry::path).collect::<BTreeSet<_>>().into_iter().filter(|path| is_new(path))
         {
-            if path.is_dir() {
-                folders.push(path);
-            } else if path.is_file() {
-                files.push(path);
+            match path.metadata() {
+                Ok(found) if found.is_dir() => folders.push(path),
+                // A pipe or a device might never end.
+                Ok(found) => files.extend(found.is_file().then_some(path)),
+                Err(error) => unreadable.push(ImportError::new(&path, error).to_string()),
             }
         }
-        if files.len() + folders.len() > MOST_FILES {
-            return Err(ImportError {
-                path: folder.to_owned(),
-                why: format!("it holds over {MOST_FILES} files"),
-            });
+        if files.len() + folders.len() > MAX_FILES {
+            return Err(ImportError::new(folder, format!("it holds over {MAX_FILES} files")));
         }
     }
     files.sort();
     Ok(files)
 }
 
-fn text(path: &Path) -> Result<String, String> {
-    let too_large =
-        || format!("it is larger than {} MiB; take out NCCL's own lines with grep -v", MOST_BYTES >> 20);
-    if path.metadata().is_ok_and(|file| file.len() > MOST_BYTES) {
+fn runs_in(path: &Path) -> Result<Vec<Run>, Problem> {
+    let runs = parse(&printable(&path.to_string_lossy()), &text(path)?).map_err(Problem::Unreadable)?;
+    if runs.is_empty() {
+        return Err(Problem::NoResult("it is neither a log of nccl-tests nor the output of NetPIPE".into()));
+    }
+    Ok(runs)
+}
+
+fn text(path: &Path) -> Result<String, Problem> {
+    let too_large = || {
+        let advice = "take out NCCL's own lines with grep -v";
+        Problem::Unreadable(format!("it is larger than {} MiB; {advice}", MAX_BYTES >> 20))
+    };
+    if path.metadata().is_ok_and(|file| file.len() > MAX_BYTES) {
         return Err(too_large());
     }
     let mut bytes = Vec::new();
-    let mut read = |from: &mut dyn Read| from.take(MOST_BYTES + 1).read_to_end(&mut bytes);
+    let mut read = |from: &mut dyn Read| from.take(MAX_BYTES + 1).read_to_end(&mut bytes);
     let is_standard = path == Path::new(STANDARD_INPUT);
-    let outcome =
-        if is_standard { read(&mut io::stdin()) } else { File::open(path).and_then(|mut it| read(&mut it)) };
-    if outcome.map_err(|error| error.to_string())? as u64 > MOST_BYTES {
+    let length = if is_standard { read(&mut io::stdin()) } else { read(&mut File::open(path)?) }?;
+    if length as u64 > MAX_BYTES {
         return Err(too_large());
     }
     if bytes.trim_ascii().is_empty() {
-        return Err("it is empty".to_owned());
+        return Err(Problem::NoResult("it is empty".into()));
     }
     if PACKED.iter().any(|magic| bytes.starts_with(magic)) {
-        return Err("it is compressed; unpack it first".to_owned());
+        return Err(Problem::NoResult("it is compressed; unpack it first".into()));
     }
     // A byte order mark overrides UTF-8. Text that was copied from a page has other kinds of space.
     let text = without_colours(&encoding_rs::UTF_8.decode(&bytes).0);
@@ -115,7 +149,7 @@ fn text(path: &Path) -> Result<String, String> {
 /// Each with its number. One that is too long to be a result is passed over.
 pub(super) fn lines(text: &str) -> impl Iterator<Item = (&str, usize)> {
     let numbered = text.lines().flat_map(|line| line.split('\r')).zip(1..);
-    numbered.filter(|(line, _)| line.len() <= LONGEST_LINE)
+    numbered.filter(|(line, _)| line.len() <= MAX_LINE_BYTES)
 }
 
 fn without_colours(text: &str) -> String {

@@ -3,10 +3,11 @@
 mod files;
 mod nccl_tests;
 mod netpipe;
+mod repeats;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use jiff::Timestamp;
@@ -14,7 +15,7 @@ use ncclscope_model::Place;
 use serde::{Deserialize, Serialize};
 
 pub use self::files::{ImportError, STANDARD_INPUT};
-use crate::{Judgement, Point, Rules, Trial, judge, words};
+use crate::{Judgement, Point, Rules, Trial, Verdict, judge, words};
 
 /// One test of one set of GPUs or hosts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,13 +25,16 @@ pub struct Run {
     pub file: String,
     /// As in `sendrecv_perf`, or `NetPIPE`.
     pub test: String,
-    /// Who took part. It is empty if the run failed before it said so.
+    /// Who took part. It is empty if the log does not say.
     pub ranks: Vec<Place>,
     /// nccl-tests' average bus bandwidth, or NetPIPE's peak.
     pub bits_per_second: Option<u64>,
     /// Why there is no rate.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
+    /// Why its rate cannot be given to any GPUs, and what to do about that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unjudged: Option<String>,
     /// The time of each size. Of nccl-tests, that is the out-of-place time.
     #[serde(skip)]
     pub points: Vec<Point>,
@@ -99,6 +103,8 @@ pub struct Import {
     pub runs: Vec<Run>,
     /// Files in the folders that hold no result, each with the reason.
     pub skipped: Vec<String>,
+    /// Files, folders and links in them that could not be read, each with the reason.
+    pub unreadable: Vec<String>,
 }
 
 impl Import {
@@ -144,12 +150,36 @@ impl Import {
                 words::count(alone, "run")
             )
         }));
+        let mut doubts = self.unjudged_notes();
+        doubts.extend(repeats::note(&kinds, rules, at));
+        doubts.extend(self.unreadable.first().map(|first| {
+            format!(
+                "{} could not be read, and may hold results: {first}.",
+                words::count(self.unreadable.len(), "path")
+            )
+        }));
+        if judgement.verdict == Verdict::Passed && !doubts.is_empty() {
+            judgement.verdict = Verdict::Inconclusive;
+        }
+        judgement.notes.extend(doubts);
         judgement
+    }
+
+    fn unjudged_notes(&self) -> Vec<String> {
+        let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+        for (why, file) in self.runs.iter().filter_map(|run| Some((run.unjudged.as_ref()?, &run.file))) {
+            by_reason.entry(why).or_default().push(file);
+        }
+        let notes = by_reason.into_iter().map(|(why, files)| {
+            let runs = words::count(files.len(), "run");
+            format!("{runs} in {} could not be judged: {why}", words::list(BTreeSet::from_iter(files)))
+        });
+        notes.collect()
     }
 }
 
 /// There are no runs in a file of another kind.
 fn parse(file: &str, text: &str) -> Result<Vec<Run>, String> {
     let runs = nccl_tests::parse(file, text);
-    if runs.is_empty() { netpipe::parse(file, text).map(Vec::from_iter) } else { Ok(runs) }
+    if runs.is_empty() { netpipe::parse(file, text) } else { Ok(runs) }
 }

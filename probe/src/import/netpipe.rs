@@ -12,37 +12,59 @@ use crate::words::size;
 
 pub(super) const NAME: &str = "NetPIPE";
 
-/// `None` if it is another kind of file.
-pub(super) fn parse(file: &str, text: &str) -> Result<Option<Run>, String> {
-    let shown: Vec<_> = lines(text).filter_map(|(line, _)| shown_point(line)).collect();
+/// Below this, a terminal shows sizes exactly.
+const MIN_ROUNDED_BYTES: u64 = 1000;
+/// Of a title, before the first row.
+const MAX_TITLE_LINES: usize = 10;
+
+/// There are none in another kind of file.
+pub(super) fn parse(file: &str, text: &str) -> Result<Vec<Run>, String> {
+    let shown: Vec<_> = lines(text).filter_map(|(line, number)| Some((shown_point(line)?, number))).collect();
     let points = if shown.is_empty() { columns(text)? } else { shown };
-    let (Some(last), Some(peak)) =
-        (points.last(), points.iter().map(Point::bits_per_second).reduce(f64::max))
-    else {
-        return Ok(None);
-    };
+    Ok(sweeps(&points)?.into_iter().filter_map(|points| run(file, points)).collect())
+}
+
+fn run(file: &str, points: Vec<Point>) -> Option<Run> {
+    let (last, peak) = (points.last()?, points.iter().map(Point::bits_per_second).reduce(f64::max)?);
     // The last sizes of a sweep differ by a few bytes between versions and options, and a terminal's are rounded.
     let about = 1 << last.bytes.saturating_add(3 + last.bytes / 1000).ilog2();
-    let title = format!("{NAME} up to about {}", size(about));
-    Ok(Some(Run {
+    Some(Run {
         file: file.to_owned(),
         test: NAME.to_owned(),
         ranks: hosts(file).map(|node| Place { node, ..Place::default() }).into(),
         bits_per_second: Some(peak as u64),
-        failure: None,
         points,
-        likeness: Likeness { title, detail: String::new() },
-    }))
+        likeness: Likeness { title: format!("{NAME} up to about {}", size(about)), detail: String::new() },
+        ..Run::default()
+    })
 }
 
-fn columns(text: &str) -> Result<Vec<Point>, String> {
+/// A run that was appended to a file begins at the first size again. Each point comes with its line's number.
+fn sweeps(points: &[(Point, usize)]) -> Result<Vec<Vec<Point>>, String> {
+    let Some((first, _)) = points.first() else { return Ok(Vec::new()) };
+    // Sizes step back a little where their perturbations overlap.
+    let follows = |size: u64, next: u64| next > size / 2 && (next != size || size >= MIN_ROUNDED_BYTES);
+    let sweeps = points.chunk_by(|(one, _), (next, _)| follows(one.bytes, next.bytes));
+    let sweep = |sweep: &[(Point, usize)]| match sweep[0] {
+        (start, _) if start.bytes == first.bytes => Ok(sweep.iter().map(|&(point, _)| point).collect()),
+        (_, number) => Err(format!(
+            "NetPIPE's sizes are out of order at line {number}, as when runs are mixed; give each run a file"
+        )),
+    };
+    sweeps.map(sweep).collect()
+}
+
+fn columns(text: &str) -> Result<Vec<(Point, usize)>, String> {
     let lines = lines(text).map(|(line, number)| (line.trim(), number));
     let mut lines = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).peekable();
     let mut points = Vec::new();
     while let Some((line, number)) = lines.next() {
+        let is_row = || line.contains(' ') && line.split_whitespace().all(|word| word.parse::<f64>().is_ok());
         match point(line) {
-            Some(point) => points.push(point),
-            None if points.is_empty() && number > 10 => break,
+            Some(point) => points.push((point, number)),
+            // In another tool's table, a later row could fit by chance.
+            None if points.is_empty() && (number > MAX_TITLE_LINES || is_row()) => break,
+            None if points.len() == 1 && is_row() => return Ok(Vec::new()),
             // A title, or the last line of a run that was interrupted.
             None if points.is_empty() || lines.peek().is_none() => {}
             None => return Err(format!("line {number} is not one of NetPIPE's, though those before it are")),
@@ -76,14 +98,18 @@ fn shown_point(line: &str) -> Option<Point> {
     Some(Point::new(bytes, time / per_second))
 }
 
-/// Only a line whose rate follows from its size and time is NetPIPE's.
+/// Only a line whose rate follows from its size and time is NetPIPE's. It writes all but the size with decimals,
+/// where other tools have a count of iterations.
 fn point(line: &str) -> Option<Point> {
-    let numbers =
-        line.split_whitespace().map(|word| word.parse().ok().filter(|number: &f64| number.is_finite()));
+    let numbers = line.split_whitespace().enumerate().map(|(column, word)| {
+        word.parse().ok().filter(|number: &f64| number.is_finite() && (column == 0 || word.contains('.')))
+    });
     // The last is the rate's step in the file.
     let (bytes, rate, seconds, step) = match numbers.collect::<Option<Vec<_>>>()?[..] {
         [bytes, megabits, seconds] => (bytes, megabits * f64::from(1 << 20), seconds, 1.0),
-        [bytes, gigabits, _, _, microseconds] => (bytes, gigabits * 1e9, microseconds / 1e6, 1e6),
+        [bytes, gigabits, lowest, highest, microseconds] if (lowest..=highest).contains(&gigabits) => {
+            (bytes, gigabits * 1e9, microseconds / 1e6, 1e6)
+        }
         _ => return None,
     };
     let point = Point::new(bytes as u64, seconds);
@@ -106,7 +132,8 @@ fn hosts(file: &str) -> [String; 2] {
         .next()
         .zip(words.next())
         .map(|(to, from)| (from, to))
-        .filter(|(from, to)| is_host(from) && is_host(to));
+        // Of three, as in `gpu1_gpu2_day2`, any two could be the hosts.
+        .filter(|(from, to)| is_host(from) && is_host(to) && !words.next().is_some_and(is_host));
     match name.split_once("-to-").or(name.split_once("_to_")).or(last_two) {
         Some((from, to)) => [from.to_owned(), to.to_owned()],
         None => ["sender", "receiver"].map(|role| format!("{file} ({role})")),

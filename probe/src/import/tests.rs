@@ -51,11 +51,74 @@ fn netpipes_files_and_what_it_shows_give_the_same_figures() {
 }
 
 #[test]
+fn other_tables_of_numbers_are_not_netpipes() {
+    for text in [
+        // perftest, with and without the peak, at rates where the iterations pass for Gbit/s.
+        " #bytes #iterations BW peak[MB/sec] BW average[MB/sec] MsgRate[Mpps]\n 65536 5000 6100.04 6100.00 0.097600\n",
+        "65536 5000 0.00 6553.60 0.104858\n",
+        // Bytes, repetitions, and the least, most and mean microseconds.
+        "1048576 40 30.10 409.00 209.72\n",
+        // One row fits by chance, first or last.
+        "1024 7.8125 0.001\n2048 7.9 0.5\n",
+        "512 7.9 0.5\n1024 7.8125 0.001\n",
+        "1000000 8.0 9.0 10.0 1000.0\n",
+    ] {
+        assert_eq!(parse("gpu1_gpu2.txt", text), Ok(Vec::new()), "{text}");
+    }
+}
+
+#[test]
+fn netpipes_runs_are_told_apart_if_appended_and_refused_if_mixed() {
+    let slower = NETPIPES[1].replace("8.389", "4.194").replace("8000", "16000");
+    let runs = parse("np.out", &[NETPIPES[1], &slower].concat()).unwrap();
+    let peaks: Vec<_> = runs.iter().map(|run| words::rate(run.bits_per_second.unwrap() as f64)).collect();
+    assert_eq!(peaks, ["8.39 Gbit/s", "4.19 Gbit/s"]);
+    let mixed = [1, 1, 2, 2].map(|bytes| format!("0: {bytes} bytes 9 times --> 0.38 Mbps in 20.00 usec\n"));
+    assert!(parse("np.out", &mixed.concat()).unwrap_err().contains("out of order at line 4"));
+}
+
+#[test]
+fn a_name_with_three_possible_hosts_names_none() {
+    let nodes = |file| parse(file, NETPIPES[0]).unwrap()[0].nodes().join(" ");
+    assert_eq!(nodes("ib_gpu1_gpu2.out"), "gpu1 gpu2");
+    assert_eq!(nodes("a1_b1_day2"), "a1_b1_day2 (receiver) a1_b1_day2 (sender)");
+}
+
+#[test]
+fn a_round_that_was_slow_is_not_hidden_by_one_that_was_not() {
+    let round = |day: &str, is_slow: fn(u8, u8) -> bool| -> Vec<Run> {
+        let pairs = (0..5).flat_map(|one| (one + 1..5).map(move |other| (one, other)));
+        let log = |(one, other)| {
+            let text =
+                OF_2025.replace("on a", &format!("on n{one}")).replace("on b", &format!("on n{other}"));
+            let text =
+                text.replace("9d", "1b").replace("4.19", if is_slow(one, other) { "2.00" } else { "4.19" });
+            parse(&format!("{day}/{one}{other}"), &text).unwrap()
+        };
+        pairs.flat_map(log).collect()
+    };
+    let judged = |is_slow| {
+        let runs = [round("monday", |_, _| false), round("today", is_slow)].concat();
+        let judgement = Import { runs, ..Import::default() }.judge(&Rules::default(), Timestamp::UNIX_EPOCH);
+        assert_eq!(judgement.findings, []);
+        (judgement.verdict, judgement.notes.concat())
+    };
+    assert_eq!(judged(|_, _| false), (Verdict::Passed, String::new()));
+    for ((verdict, note), words) in [
+        (judged(|one, other| one == 3 || other == 3), "points to n3 (GPU 0000:1b:00)."),
+        (judged(|one, other| (one, other) == (1, 2)), "16 Gbit/s in today/12, and 33.5 Gbit/s in monday/12"),
+        (judged(|_, _| true), "points to the whole fabric."),
+    ] {
+        assert!(verdict == Verdict::Inconclusive && note.contains(words), "{verdict:?}: {note}");
+    }
+}
+
+#[test]
 fn damaged_files_are_read_or_refused_and_a_finding_names_only_what_ran() {
     let samples: Vec<_> = [OF_2017, OF_2025].into_iter().chain(NETPIPES).map(str::to_owned).collect();
     proptest!(seeded(600), |(texts in prop::collection::vec(damaged(samples), 1..8))| {
         let files = texts.iter().zip(0..).map(|(text, number)| parse(&format!("a{number}-to-b{number}"), text));
-        let import = Import { runs: files.flatten().flatten().collect(), skipped: Vec::new() };
+        let import = Import { runs: files.flatten().flatten().collect(), ..Import::default() };
         for run in &import.runs {
             prop_assert_ne!(run.bits_per_second.is_some(), run.failure.is_some());
             prop_assert!(run.points.iter().all(|point| point.seconds.is_finite() && point.seconds > 0.0));

@@ -1,6 +1,8 @@
 //! `ncclscope probe import`, on logs that are written here in the formats of nccl-tests' releases.
 
 use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 
 use ncclscope_report::Report;
@@ -190,6 +192,49 @@ fn netpipes_two_forms_are_compared_and_its_hosts_come_from_the_files_names() {
 }
 
 #[test]
+fn a_run_that_cannot_be_judged_is_noted_and_nothing_passes() {
+    let healthy = || logs(Release::Of2025).into_iter().filter(|(name, _)| !name.contains('3'));
+    assert_eq!(imported(healthy()).0["verdict"], "Passed");
+    let whole = section(Release::Of2025, "sendrecv_perf", [(0, 0x9d), (3, 0x9d)], 2.0);
+    let tail = whole[whole.find("#  Rank  1").unwrap()..].to_owned();
+    let (report, text) = imported(healthy().chain([("tail.log".to_owned(), tail)]));
+    assert_eq!(json!([report["verdict"], report["failedPairs"]]), json!(["Inconclusive", []]));
+    assert_says(&text, "1 run in logs/inner/tail.log could not be judged: Rank lines are missing");
+}
+
+#[test]
+fn what_cannot_be_read_in_a_folder_is_named_and_the_rest_is_judged() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name: &str| folder.path().join(name);
+    let set_mode =
+        |name: &str, mode| fs::set_permissions(path(name), fs::Permissions::from_mode(mode)).unwrap();
+    for (name, text) in logs(Release::Of2025) {
+        fs::write(path(&name), text).unwrap();
+        set_mode(&name, 0o644);
+    }
+    fs::create_dir(path("private")).unwrap();
+    symlink("gone", path("dangling")).unwrap();
+    symlink("loop", path("loop")).unwrap();
+    for (name, mode) in [(".", 0o755), ("private", 0), ("0-1.log", 0)] {
+        set_mode(name, mode);
+    }
+    // Root reads everything, and another user may not reach the binary by its path.
+    let mut command = Command::new("/proc/self/fd/0");
+    command.args(["probe", "import"]).arg(folder.path()).stdin(fs::File::open(BINARY).unwrap());
+    if rustix::process::geteuid().is_root() {
+        command.uid(65532);
+    }
+    let output = command.output().unwrap();
+    set_mode("private", 0o700);
+    let [text, said] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    for cause in ["private: Permission", "0-1.log: Permission", "dangling: No such", "loop: Too many"] {
+        assert_says(&said, cause);
+    }
+    assert_says(&text, "4 paths could not be read");
+    assert_says(&text, "SlowNode: node3");
+}
+
+#[test]
 fn a_path_with_no_result_is_refused_with_the_reason() {
     let folder = tempfile::tempdir().unwrap();
     let refusal = |name: &str, bytes: Option<&[u8]>| {
@@ -203,7 +248,7 @@ fn a_path_with_no_result_is_refused_with_the_reason() {
     assert_says(&refusal("logs.tar.xz", Some(b"\xfd7zXZ\0")), "unpack it first");
     assert_says(&refusal("np.out", Some(b"1 0.381470 0.00002\nwhat\n1 0.381470 0.00002\n")), "line 2");
     fs::File::create(folder.path().join("huge.log")).unwrap().set_len(1 << 30).unwrap();
-    std::os::unix::fs::symlink(Path::new("."), folder.path().join("loop")).unwrap();
+    symlink(Path::new("."), folder.path().join("loop")).unwrap();
     assert_says(&refusal("huge.log", None), "larger than 256 MiB");
     assert_says(&refusal("loop", None), "no file in it holds a result");
 }

@@ -1,0 +1,167 @@
+//! The logs of nccl-tests, of any release.
+//!
+//! A rate is given to GPUs only where the log shows that it is theirs. Any other is kept with no ranks, and the reason.
+
+mod debug_log;
+mod line;
+mod prefix;
+mod section;
+mod streams;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ncclscope_model::Place;
+
+use self::line::{Line, Rank, TESTS, test_in};
+use self::section::Section;
+use super::files::lines;
+use super::{Likeness, Run};
+use crate::Point;
+use crate::words::{count, list, printable, size};
+
+const MISSING_RANKS: &str =
+    "Rank lines are missing, so the log does not say which GPUs ran. Import the whole log.";
+const WITHOUT_MPI: &str = " If one mpirun or srun started them, nccl-tests was built without MPI and each process ran \
+                           alone: build it with MPI=1.";
+
+pub(super) fn parse(file: &str, text: &str) -> Vec<Run> {
+    let all: Vec<_> = lines(text).map(|(line, _)| line).collect();
+    let last_word = text.rsplit(char::is_whitespace).next().unwrap_or_default();
+    let (mut runs, mut turns) = (Vec::new(), Turns::default());
+    for stream in streams::separate(&all) {
+        let whole = debug_log::remove(&stream);
+        let mut sections = section::assemble(whole.iter().filter_map(|line| Line::parse(line)));
+        if let Some(last) = sections.last_mut().filter(|last| last.is_cut_at(last_word)) {
+            last.gigabytes_per_second = None;
+        }
+        let mut next = 0;
+        for mixed in section::mixed(&sections) {
+            runs.extend(sections[next..mixed.start].iter().map(|section| run(section, file, &mut turns)));
+            next = mixed.end;
+            runs.extend(mixed_runs(&sections[mixed], file));
+        }
+        runs.extend(sections[next..].iter().map(|section| run(section, file, &mut turns)));
+    }
+    runs
+}
+
+/// Two unnamed tests that look alike are taken to come in the same order for every set of GPUs.
+#[derive(Default)]
+struct Turns {
+    finished: BTreeMap<(Vec<Place>, String), usize>,
+    /// A run that failed may have been any test, or have been tried again.
+    failed: BTreeMap<Vec<Place>, usize>,
+}
+
+impl Turns {
+    fn next(&mut self, run: &Run, detail: &str) -> [usize; 2] {
+        let failed = self.failed.entry(run.ranks.clone()).or_default();
+        let finished = self.finished.entry((run.ranks.clone(), detail.to_owned())).or_default();
+        *if run.failure.is_some() { &mut *failed } else { &mut *finished } += 1;
+        [*finished, *failed]
+    }
+}
+
+fn run(section: &Section, file: &str, turns: &mut Turns) -> Run {
+    let units_per_second = if section.has_milliseconds { 1e3 } else { 1e6 };
+    let points = section.rows.iter().map(|row| Point::new(row.bytes, row.time / units_per_second)).collect();
+    let last = section.rows.last();
+    let mut run =
+        Run { points, ..outcome(section, file, test(section.name, file), last.map(|row| row.bytes)) };
+    if run.failure.is_none() && section.lacks_ranks() {
+        return Run { unjudged: Some(MISSING_RANKS.to_owned()), ..run };
+    }
+    let ranks = || section.ranks.values();
+    run.ranks = ranks().map(place).collect();
+
+    let models: BTreeSet<_> = ranks().map(|rank| &rank.model).collect();
+    let groups = ranks().filter_map(|rank| rank.group).collect::<BTreeSet<_>>().len();
+    // People take out the first rows with the messages of NCCL that split them, so the settings stand for those.
+    let first =
+        section.settings.map(|it| it.join(" ")).or_else(|| Some(section.rows.first()?.bytes.to_string()));
+    let shape = last.map(|row| (row.bytes, row.elements, row.words));
+    let mut detail = format!("{first:?} {shape:?} {models:?} {groups}");
+    if section.name.is_none() {
+        detail += &format!(" {:?}", turns.next(&run, &detail));
+    }
+    let who = format!("{} on {}", count(run.ranks.len(), "GPU"), count(run.nodes().len(), "node"));
+    run.likeness = Likeness { title: title(&run.test, &who, last.map(|row| row.bytes)), detail };
+    run
+}
+
+/// A run for each average, and a failed one for each run that began and has none.
+fn mixed_runs(sections: &[Section], file: &str) -> Vec<Run> {
+    let nodes = |section: &Section| section.ranks.values().map(|rank| printable(rank.node)).collect();
+    let nodes: Vec<BTreeSet<_>> = sections.iter().map(nodes).collect();
+    let why = format!(
+        "runs on {} wrote to one log at the same time, so it does not say which rate is whose. Give each run a file, \
+         or label the lines, as mpirun --tag-output and srun --label do.{}",
+        list(nodes.iter().flatten().collect::<BTreeSet<_>>()),
+        if nodes.iter().any(|nodes| nodes.len() == 1) { WITHOUT_MPI } else { "" }
+    );
+    let names: BTreeSet<_> = sections.iter().filter_map(|section| section.name).collect();
+    let test = test(names.first().copied().filter(|_| names.len() == 1), file);
+    let largest = sections.iter().flat_map(|section| &section.rows).map(|row| row.bytes).max();
+    let finished = sections.iter().filter(|section| section.gigabytes_per_second.is_some());
+    let begun = sections.iter().filter(|section| section.ranks.contains_key(&0)).count();
+    let unfinished = Section { complaint: sections.iter().find_map(|it| it.complaint), ..Section::default() };
+    let unfinished = Run {
+        failure: Some(unfinished.complaint.map_or("it did not finish".to_owned(), complaint)),
+        ..outcome(&unfinished, file, test.clone(), largest)
+    };
+    let mut runs: Vec<_> = finished.map(|section| outcome(section, file, test.clone(), largest)).collect();
+    runs.resize(runs.len().max(begun), unfinished);
+    runs.into_iter().map(|run| Run { unjudged: Some(why.clone()), ..run }).collect()
+}
+
+/// The rate or the failure, of nobody yet.
+fn outcome(section: &Section, file: &str, test: String, largest: Option<u64>) -> Run {
+    let failure = failure(section);
+    let rate = section.gigabytes_per_second.filter(|_| failure.is_none());
+    Run {
+        file: file.to_owned(),
+        likeness: Likeness { title: title(&test, "unknown GPUs", largest), detail: String::new() },
+        test,
+        bits_per_second: rate.map(|rate| (rate * 8e9).round() as u64),
+        failure,
+        ..Run::default()
+    }
+}
+
+fn place(rank: &Rank) -> Place {
+    let (node, gpu) = (printable(rank.node), Some(printable(rank.bus)));
+    Place { rank: Some(rank.number), node, gpu, ..Place::default() }
+}
+
+fn test(name: Option<&str>, file: &str) -> String {
+    name.or_else(|| test_in(file.rsplit('/').next()?)).map_or("nccl-tests".to_owned(), |name| {
+        let name = printable(name.rsplit('/').next().unwrap_or(name));
+        if TESTS.contains(&name.as_str()) { name + "_perf" } else { name }
+    })
+}
+
+fn title(test: &str, who: &str, largest: Option<u64>) -> String {
+    // Sizes are cut to a multiple of the ranks.
+    let asked_for = |bytes: u64| {
+        if bytes > 1 << 24 { bytes.checked_next_multiple_of(1 << 20).unwrap_or(bytes) } else { bytes }
+    };
+    let up_to = largest.map(|bytes| format!(" up to {}", size(asked_for(bytes)))).unwrap_or_default();
+    format!("{test} of {who}{up_to}")
+}
+
+fn failure(section: &Section) -> Option<String> {
+    match (section.gigabytes_per_second, section.complaint, section.rows.last()) {
+        _ if section.has_wrong_values => Some("its results were wrong".to_owned()),
+        (Some(_), ..) => None,
+        (None, Some(line), _) => Some(complaint(line)),
+        (None, None, Some(row)) => Some(format!("the log stops after {}", size(row.bytes))),
+        (None, None, None) => Some("the log stops before the first size".to_owned()),
+    }
+}
+
+/// NCCL's own words are in quotes, if there are any.
+fn complaint(line: &str) -> String {
+    printable(line.split('\'').nth(1).unwrap_or(line).trim_matches([' ', '/']))
+}
