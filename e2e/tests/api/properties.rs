@@ -34,6 +34,7 @@ fn quirks() -> Vec<Value> {
         {"main": {"securityContext": {"privileged": true, "allowPrivilegeEscalation": null}}},
         {"main": {"securityContext": {"runAsNonRoot": null, "seccompProfile": null}},
          "spec": {"securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}}}},
+        {"main": {"securityContext": {"seccompProfile": {"type": "Localhost", "localhostProfile": "own.json"}}}},
         {"main": {"env": [{"name": "NCCL_DEBUG", "value": "INFO"}, {"name": "NCCL_SCOPE_DIR", "value": "/x"}]}},
         {"main": {"envFrom": [{"secretRef": {"name": "token"}}, {"configMapRef": {"name": "absent"}}]}},
         {"main": {"ports": [{"containerPort": 61000, "name": "ncclscope"}]}},

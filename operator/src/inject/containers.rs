@@ -12,7 +12,7 @@ use crate::pod::{Container, Pod};
 use crate::profile::Spec;
 use crate::quantity::Quantity;
 
-/// Only for pods that run as root, where the image's own user is overridden.
+/// Our image's own user.
 const NON_ROOT_UID: i64 = 65532;
 const PORT_NAME: &str = "ncclscope";
 
@@ -96,19 +96,34 @@ pub(super) fn free_port(pod: &Pod, seed: &str) -> Option<u16> {
     AGENT_PORTS.cycle().skip(start).take(AGENT_PORTS.len()).find(|&port| !taken.contains(&port.into()))
 }
 
-/// What Pod Security's "restricted" level asks for, with a UID only where one is needed.
+/// Whatever admits the workload must admit this too, or OpenShift would refuse the pod or choose another SCC for it,
+/// and with that another user. Every SCC allows the fixed fields. A UID and a seccomp profile follow the workload.
 pub(crate) fn security_context(pod: &Pod, workload: &Container) -> Value {
+    let (pods, workloads) = (&pod.spec.security_context, &workload.security_context);
     let mut context = json!({
         "allowPrivilegeEscalation": false,
         "capabilities": {"drop": ["ALL"]},
         "readOnlyRootFilesystem": true,
         "runAsNonRoot": true,
-        "seccompProfile": {"type": "RuntimeDefault"},
     });
-    let workloads = workload.security_context.run_as_user.filter(|&uid| uid != 0);
-    let instead_of_root = (pod.spec.security_context.run_as_user == Some(0)).then_some(NON_ROOT_UID);
-    if let Some(uid) = workloads.or(instead_of_root) {
+    let uid = match (pods.run_as_user, workloads.run_as_user) {
+        (_, Some(uid @ 1..)) => Some(uid),
+        // Given none, we would inherit 0, or get it from an SCC whose range begins there, and then never start.
+        (Some(0), _) | (None, Some(0)) => Some(NON_ROOT_UID),
+        _ => None,
+    };
+    if let Some(uid) = uid {
         context["runAsUser"] = json!(uid);
+    }
+    // SCCs such as anyuid allow no profile, while Pod Security's "restricted" level demands one.
+    let profile = workloads.seccomp_profile.as_ref().filter(|profile| match profile.type_.as_str() {
+        "RuntimeDefault" => true,
+        // One that was made for the workload may forbid calls that we need.
+        "Localhost" => pods.seccomp_profile.is_none(),
+        _ => false,
+    });
+    if let Some(profile) = profile {
+        context["seccompProfile"] = json!(profile);
     }
     context
 }

@@ -42,8 +42,32 @@ fn each_added_container_is_restricted_by_itself() {
         "runAsNonRoot": true,
         "seccompProfile": {"type": "RuntimeDefault"},
     });
-    let pod = gpu_pod("p").admitted(json!({}));
+    let pod = gpu_pod("p").with("/spec/containers/0/securityContext", expected.clone()).admitted(json!({}));
     assert!(added(&pod).iter().all(|container| container["securityContext"] == expected));
+}
+
+/// OpenShift's anyuid, nonroot and hostnetwork allow no profile, and other SCCs only those that they list.
+#[test]
+fn no_seccomp_profile_is_set_that_the_pod_does_not_have() {
+    let (none, default) = (Value::Null, json!({"type": "RuntimeDefault"}));
+    let (own, unconfined) =
+        (json!({"type": "Localhost", "localhostProfile": "a"}), json!({"type": "Unconfined"}));
+    for (pods, containers, expected) in [
+        (&none, &none, &none),
+        (&none, &default, &default),
+        (&none, &own, &own),
+        (&none, &unconfined, &none),
+        (&own, &none, &none),
+        (&default, &own, &none),
+    ] {
+        let pod = gpu_pod("p")
+            .with("/spec/securityContext/seccompProfile", pods.clone())
+            .with("/spec/containers/0/securityContext/seccompProfile", containers.clone())
+            .admitted(json!({}));
+        for container in added(&pod) {
+            assert_eq!(&container["securityContext"]["seccompProfile"], expected, "{pods} {containers}");
+        }
+    }
 }
 
 /// open-feature/open-feature-operator#786
@@ -53,7 +77,8 @@ fn a_uid_is_set_only_to_follow_the_workload_or_to_avoid_root() {
         (None, None, None),
         (Some(1000), None, None),
         (None, Some(1_000_680_000), Some(1_000_680_000)),
-        (None, Some(0), None),
+        (None, Some(0), Some(65532)),
+        (Some(1000), Some(0), None),
         (Some(0), None, Some(65532)),
     ] {
         let pod = gpu_pod("p")

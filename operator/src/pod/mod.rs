@@ -7,6 +7,7 @@ mod status;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
+use k8s_openapi::api::core::v1::SeccompProfile;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::ObjectMeta;
 use ncclscope_server::token;
@@ -132,6 +133,8 @@ struct Claim {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct SecurityContext {
     pub run_as_user: Option<i64>,
+    /// Boxed, since every cached container has this field and few have a profile.
+    pub seccomp_profile: Option<Box<SeccompProfile>>,
 }
 
 /// As Kubernetes reads it, to which a field that is null is absent.

@@ -64,7 +64,7 @@ impl Blueprint {
             ensure!(has_gpus, "transport NCCL needs a first container that asks for the node's GPUs");
         }
 
-        let ours_to_run = json!({
+        let mut ours_to_run = json!({
             "image": ours.reference,
             "imagePullPolicy": ours.pull_policy,
             "securityContext": security_context(&view, first),
@@ -72,6 +72,9 @@ impl Blueprint {
         if has_own_image {
             bring_binary(&mut pod["spec"], &ours_to_run)?;
         } else {
+            if needs_seccomp_profile(&pod["spec"]) {
+                ours_to_run["securityContext"]["seccompProfile"] = json!({"type": "RuntimeDefault"});
+            }
             let container = &mut pod["spec"]["containers"][0];
             fill(container, &ours_to_run);
             container["command"] = Value::Null;
@@ -163,6 +166,16 @@ fn read_template(spec: &Spec) -> Result<Value> {
     }
     fill(&mut pod["spec"]["containers"][0], &json!({"name": "probe"}));
     Ok(pod)
+}
+
+/// Pod Security's "restricted" level demands one. A pod that asks for root or for the host's resources is beyond that
+/// level anyway, and the SCCs that OpenShift has for such pods allow none.
+fn needs_seccomp_profile(spec: &Value) -> bool {
+    let context = &spec["securityContext"];
+    let mut volumes = spec["volumes"].as_array().into_iter().flatten();
+    let uses_host = ["hostNetwork", "hostPID", "hostIPC"].iter().any(|&field| spec[field] == true)
+        || volumes.any(|volume| !volume["hostPath"].is_null());
+    context["seccompProfile"].is_null() && context["runAsUser"] != 0 && !uses_host
 }
 
 /// As the plugin comes to a profiled pod: by an init container, through a volume.

@@ -203,6 +203,26 @@ fn pod(spec: Value, seat: Seat<'_>) -> Result<Value, String> {
 const NAMED: Seat<'_> = Seat::Target { node: "gpu-17", is_named: true };
 
 #[test]
+fn a_seccomp_profile_is_added_only_where_the_level_restricted_could_need_it() {
+    let profile = |spec: Value, list: &str| {
+        let pod = pod(json!({"nodes": ["a"], "podTemplate": {"spec": spec}}), NAMED).unwrap();
+        pod["spec"][list][0]["securityContext"]["seccompProfile"].clone()
+    };
+    let default = json!({"type": "RuntimeDefault"});
+    assert_eq!(profile(json!({}), "containers"), default);
+    for spec in [
+        json!({"hostNetwork": true}),
+        json!({"securityContext": {"runAsUser": 0}}),
+        json!({"volumes": [{"name": "devices", "hostPath": {"path": "/dev/infiniband"}}]}),
+    ] {
+        assert_eq!(profile(spec.clone(), "containers"), Value::Null, "{spec}");
+    }
+    let own = |context| json!({"containers": [{"image": "nccl", "securityContext": context}]});
+    assert_eq!(profile(own(json!({})), "initContainers"), Value::Null);
+    assert_eq!(profile(own(json!({"seccompProfile": default})), "initContainers"), default);
+}
+
+#[test]
 fn a_template_chooses_no_namespace_owner_or_node_and_gets_no_token_unasked() {
     let metadata = json!({
         "namespace": "kube-system", "name": "x", "finalizers": ["x"], "ownerReferences": [{"uid": "x"}],
