@@ -22,8 +22,8 @@ agent:
   # outside them. By default it calls any address that a pod can have.
   networks: []
 
-# The label `cluster` on jobs' series. Leave it empty if Prometheus adds that label itself. Inspector's metrics need one,
-# and then say `default`.
+# The label `cluster` on jobs' series. Leave it empty if Prometheus adds that label itself. A series' own label hides an
+# external one, and Mimir deduplicates Prometheus's replicas by that.
 clusterName: ""
 
 # The switch for the whole fleet: no profile acts more boldly than this. Active, DryRun or Off, as in a profile.

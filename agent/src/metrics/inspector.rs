@@ -106,7 +106,8 @@ impl Inspector {
         gpu: (&str, usize),
     ) {
         let rank = base.with([
-            ("cluster", settings.cluster.as_deref().unwrap_or("default")),
+            // A made-up name would hide Prometheus's external label, by which Mimir tells replicas apart.
+            ("cluster", settings.cluster.as_deref().unwrap_or_default()),
             ("version", "v5.1"),
             ("slurm_job_id", settings.job_id.as_deref().unwrap_or(UNKNOWN)),
             ("node", gpu.0),

@@ -141,6 +141,23 @@ fn inspectors_gauges_have_its_labels_its_sizes_and_its_means() {
 }
 
 #[test]
+fn no_series_hides_a_label_that_prometheus_or_mimir_adds() {
+    let mut rank =
+        Rank::new(MetricSettings { mosaic: Some(Regression::Fastest), ..MetricSettings::default() });
+    let team = rank.joins(1, "", 4, 2);
+    rank.collective(team, Function::AllReduce, MIB, 1000);
+    rank.rests(20);
+    let series = rank.scrape();
+    assert!(series.sum(&["nccl_bus_bandwidth_gbs"]) > 0.0 && series.sum(&["nccl_profiler_"]) > 0.0);
+    for label in ["cluster", "job", "instance", "replica", "__replica__", "prometheus", "prometheus_replica"]
+    {
+        let has_it =
+            |name: &&String| name.split(['{', ',']).any(|pair| pair.starts_with(&format!("{label}=")));
+        assert_eq!(series.0.keys().find(has_it), None);
+    }
+}
+
+#[test]
 fn communicators_with_odd_names_keep_them_and_their_own_series() {
     let mut rank = Rank::new(MetricSettings::default());
     let long = "x".repeat(252);
