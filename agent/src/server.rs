@@ -30,7 +30,7 @@ use crate::scrapers::Scrapers;
 const LAST_COLLECTION_WITHIN: Duration = Duration::from_millis(1500);
 const BIND_AGAIN_AFTER: Duration = Duration::from_secs(5);
 /// An operator and a few Prometheus servers need far fewer.
-pub(crate) const MAX_CONNECTIONS: usize = 64;
+const MAX_CONNECTIONS: usize = 64;
 /// Scrapes together get at most one part in so many of our time.
 const SCRAPES_SHARE: u32 = 10;
 

@@ -7,4 +7,4 @@ mod http;
 pub mod token;
 
 pub use connections::{Authenticated, Connections};
-pub use http::serve_connection;
+pub use http::{serve, serve_connection};

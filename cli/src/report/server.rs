@@ -50,7 +50,8 @@ pub(super) async fn serve(client: Client, address: SocketAddr) -> Result<()> {
     let routes = ["/", "/report.html", "/report.json"]
         .into_iter()
         .fold(Router::new(), |all, path| all.route(path, get(answer)));
-    Ok(axum::serve(listener, routes.with_state(server)).await?)
+    ncclscope_server::serve(listener, routes.with_state(server)).await;
+    Ok(())
 }
 
 async fn answer(State(server): State<Arc<Server>>, headers: HeaderMap, uri: Uri) -> Response {

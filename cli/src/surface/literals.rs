@@ -6,8 +6,8 @@ use regex::Regex;
 
 use super::{files, read};
 
-const CRATES: [&str; 9] =
-    ["agent", "cli", "metrics", "model", "operator", "plugin", "probe", "prometheus", "server"];
+const CRATES: [&str; 10] =
+    ["agent", "cli", "metrics", "model", "operator", "plugin", "probe", "prometheus", "server", "wrapper"];
 
 /// Without comments and tests, where a name could live on after the product has dropped it.
 static SOURCE: LazyLock<String> = LazyLock::new(|| {

@@ -33,12 +33,11 @@ pub struct Listener {
     /// That of the station's interface.
     interface_address: Option<IpAddr>,
     gpus: OnceLock<Vec<Gpu>>,
-    max_callers: usize,
     /// The latest streams that a CPU held back, by where in the pattern they began.
     busy_senders: Mutex<VecDeque<u32>>,
 }
 
-/// An open connection, which ends when this is dropped.
+/// A connection, whose work is called off when this is dropped.
 struct Caller {
     socket: Weak<Socket>,
     is_authenticated: Arc<AtomicBool>,
@@ -58,14 +57,7 @@ impl Listener {
                 format!("cannot listen on port {port}: {error}. Choose another port or address."),
             )
         })?;
-        Ok(Self {
-            station,
-            socket,
-            interface_address,
-            gpus: OnceLock::new(),
-            max_callers: MOST_CALLERS,
-            busy_senders: Mutex::default(),
-        })
+        Ok(Self { station, socket, interface_address, gpus: OnceLock::new(), busy_senders: Mutex::default() })
     }
 
     /// The port that it has, which is news if it asked for port 0.
@@ -93,15 +85,15 @@ impl Listener {
                 let accepted = self.socket.accept();
                 // Work for a caller that has hung up would disturb the next measurement.
                 callers.retain(|caller| caller.socket.upgrade().is_some_and(|socket| !is_closed(&socket)));
-                if accepted.is_ok() && callers.len() >= self.max_callers {
-                    evict_oldest_stranger(&mut callers);
+                if accepted.is_ok() && callers.len() >= MOST_CALLERS {
+                    evict_unauthenticated(&mut callers);
                 }
                 match accepted {
-                    Ok((socket, _)) if callers.len() < self.max_callers => {
-                        let (limit, leash) = limit.leashed();
+                    Ok((socket, _)) if callers.len() < MOST_CALLERS => {
+                        let (limit, _leash) = limit.leashed();
                         let Ok(channel) = Channel::new(socket, limit) else { continue };
                         let (socket, flag) = (Arc::downgrade(&channel.socket), Arc::<AtomicBool>::default());
-                        callers.push(Caller { socket, is_authenticated: flag.clone(), _leash: leash });
+                        callers.push(Caller { socket, is_authenticated: flag.clone(), _leash });
                         let _ =
                             thread::Builder::new().spawn_scoped(scope, move || self.attend(channel, &flag));
                     }
@@ -170,11 +162,11 @@ impl Listener {
     }
 }
 
-/// So that idle connections keep out no caller that has the secret.
-fn evict_oldest_stranger(callers: &mut Vec<Caller>) {
+/// Closes the oldest connection that has not proved the secret, so that idle ones cannot keep a caller out.
+fn evict_unauthenticated(callers: &mut Vec<Caller>) {
     let oldest = callers.iter().position(|caller| !caller.is_authenticated.load(Relaxed));
     if let Some(socket) = oldest.and_then(|index| callers.remove(index).socket.upgrade()) {
-        // Its thread then ends at once, and not at its next look at the limit.
+        // Its thread would otherwise hold the descriptor for another tick.
         let _ = socket.shutdown(Shutdown::Both);
     }
 }

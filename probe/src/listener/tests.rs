@@ -1,6 +1,3 @@
-use std::io::Read;
-use std::net::TcpStream;
-
 use jiff::Timestamp;
 use ncclscope_model::Place;
 use proptest::prelude::*;
@@ -54,23 +51,30 @@ fn no_damaged_call_crashes_a_listener_or_holds_it_once_the_caller_has_gone() {
 }
 
 #[test]
-fn idle_connections_keep_out_no_caller_that_has_the_secret() {
+fn idle_connections_keep_no_caller_out_and_close_none_that_has_proved_the_secret() {
     let station = Station { secret: Secret::generate(), interface: None, worker: Vec::new() };
-    let listener = Listener::bind(station, Some(Ipv4Addr::LOCALHOST.into()), 0).unwrap();
-    let listener = Listener { max_callers: 8, ..listener };
-    let (stop, patience) = (Arc::<AtomicBool>::default(), Duration::from_secs(60));
-    let connect = || TcpStream::connect((Ipv4Addr::LOCALHOST, listener.port())).unwrap();
-    let outcome = thread::scope(|scope| {
-        scope.spawn(|| listener.serve(patience, stop.clone()));
-        let idle: Vec<_> = (0..listener.max_callers).map(|_| connect()).collect();
-        // Its greeting shows that the last has been accepted.
-        idle.last().unwrap().read_exact(&mut [0]).unwrap();
-        let caller = Channel::new(connect().into(), Limit::new(patience)).unwrap();
-        let outcome = prove(&caller, &listener.station.secret);
-        stop.store(true, Relaxed);
-        outcome
-    });
-    assert!(outcome.is_ok(), "{outcome:?}");
+    let listener = Arc::new(Listener::bind(station, Some(Ipv4Addr::LOCALHOST.into()), 0).unwrap());
+    let stop = Arc::<AtomicBool>::default();
+    let (theirs, their_stop) = (listener.clone(), stop.clone());
+    let serving = thread::spawn(move || theirs.serve(Duration::from_secs(60), their_stop));
+    let connect = || {
+        let stream = std::net::TcpStream::connect((Ipv4Addr::LOCALHOST, listener.port())).unwrap();
+        Channel::new(stream.into(), Limit::new(Duration::from_secs(60))).unwrap()
+    };
+    let is_answered = |channel: &Channel| {
+        let call = Call { within: Duration::from_secs(60), request: Request::WasSenderBusy { start: 0 } };
+        channel.send(&call).and_then(|()| channel.receive::<Result<bool, Failure>>()).is_ok()
+    };
+    let caller = || {
+        let channel = connect();
+        assert!(prove(&channel, &listener.station.secret).is_ok() && is_answered(&channel));
+        channel
+    };
+    let early = caller();
+    let _idle: Vec<_> = (0..MOST_CALLERS + 8).map(|_| connect()).collect();
+    assert!(is_answered(&caller()) && is_answered(&early));
+    stop.store(true, Relaxed);
+    serving.join().unwrap();
 }
 
 #[test]
