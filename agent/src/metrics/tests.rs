@@ -142,12 +142,11 @@ fn inspectors_gauges_have_its_labels_its_sizes_and_its_means() {
 
 #[test]
 fn no_series_hides_a_label_that_prometheus_or_mimir_adds() {
-    let mut rank =
-        Rank::new(MetricSettings { mosaic: Some(Regression::Fastest), ..MetricSettings::default() });
+    let mut rank = Rank::new(MetricSettings::default());
     let team = rank.joins(1, "", 4, 2);
     rank.collective(team, Function::AllReduce, MIB, 1000);
-    rank.rests(20);
-    let series = rank.scrape();
+    let mut series = rank.scrape();
+    series.0.extend(mosaics_series(Regression::Fastest).0);
     assert!(series.sum(&["nccl_bus_bandwidth_gbs"]) > 0.0 && series.sum(&["nccl_profiler_"]) > 0.0);
     for label in ["cluster", "job", "instance", "replica", "__replica__", "prometheus", "prometheus_replica"]
     {

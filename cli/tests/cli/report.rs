@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{BufReader, Read, Write};
 use std::net::TcpListener;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -110,7 +110,8 @@ fn a_refused_token_is_named_as_the_cause_and_never_shown() {
 #[test]
 fn a_job_that_is_killed_or_interrupted_gets_its_report() {
     let dist = Dist::new();
-    ends_with(137, &mut dist.run(&["--report", "killed.html"], "kill -KILL $$"));
+    let killed = dist.run(&["--report", "killed.html"], "kill -KILL $$").output().unwrap();
+    assert_eq!(killed.status.signal(), Some(9));
     assert_says(&fs::read_to_string(dist.path("killed.html")).unwrap(), r#""signal":9"#);
 
     // Ctrl-C goes to the whole group.
@@ -127,7 +128,7 @@ fn a_job_that_is_killed_or_interrupted_gets_its_report() {
     ]));
     let _open = running.0.stdin.take();
     kill_process_group(Pid::from_child(&running.0), Signal::INT).unwrap();
-    assert_eq!(running.status(), Some(130));
+    assert_eq!(running.0.wait().unwrap().signal(), Some(2));
     let job = read(&dist, "r.json").unwrap().job.unwrap();
     assert_eq!((job.signal, job.is_running), (Some(2), false));
 }
@@ -140,7 +141,7 @@ fn a_recent_report_with_the_jobs_resources_outlives_our_own_death() {
         0,
         Command::new("cc").args(["-shared", "-fPIC", library, "-o"]).arg(dist.path("libnvidia-ml.so.1")),
     );
-    let script = r#"held=$(head -c 30000000 /dev/zero | tr '\0' x); echo "$NCCL_SCOPE_DIR" >journals; echo ready; read -r _"#;
+    let script = r#"held=$(head -c 30000000 /dev/zero | tr '\0' x); echo ready; read -r _"#;
     let mut command = dist.run(&["--report", "r.json"], script);
     command.env("LD_LIBRARY_PATH", dist.path(""));
     let mut running = waiting(command);
@@ -155,7 +156,6 @@ fn a_recent_report_with_the_jobs_resources_outlives_our_own_death() {
     );
     running.signal(Signal::KILL);
     assert_eq!(running.status(), None);
-    fs::remove_dir(fs::read_to_string(dist.path("journals")).unwrap().trim_end()).unwrap();
 
     assert_eq!(["gpu_0", "gpu_1", "gpu_1_memory"].map(figure), [Some(93.0), None, Some(2000.0)]);
     let job = read(&dist, "r.json").unwrap().job.unwrap();

@@ -38,7 +38,7 @@ impl Wrapped {
         let job = Pid::from_raw(next_line(&mut heard).parse().unwrap()).unwrap();
         let witness = wait_until(|| run.children().into_iter().find(|&child| child != job));
         let mut wrapped = Self { run, job, witness, heard, _dist: dist };
-        assert_eq!(wrapped.hears(), []);
+        assert_eq!(wrapped.hears(), [0; 0]);
         wrapped
     }
 
@@ -48,7 +48,7 @@ impl Wrapped {
 
     /// The signals that have come. Whatever is to be forwarded comes before a mark that is sent after it.
     fn hears(&mut self) -> Vec<i32> {
-        const MARK: Signal = Signal::PWR;
+        const MARK: Signal = Signal::POWER;
         self.run.signal(MARK);
         let heard = std::iter::repeat_with(|| next_line(&mut self.heard).parse().unwrap());
         heard.take_while(|&signal| signal != MARK.as_raw()).collect()
@@ -124,7 +124,9 @@ fn the_command_starts_with_the_signals_ignored_and_blocked_that_it_would_have_ba
             let mut command = Command::new("env");
             command.current_dir(dist.path("")).arg(setting).args(wrapper);
             let output = command.args(["grep", "^Sig[IB]", "/proc/self/status"]).output().unwrap();
-            (output.status.code(), String::from_utf8(output.stdout).unwrap())
+            // glibc keeps signals 32 and 33 for itself.
+            let mask = |line: &str| u64::from_str_radix(&line[8..], 16).unwrap() & !(0b11 << 31);
+            (output.status.code(), Vec::from_iter(str::from_utf8(&output.stdout).unwrap().lines().map(mask)))
         };
         assert_eq!(masks(&["./ncclscope", "run"]), masks(&[]), "{setting}");
     }

@@ -51,6 +51,7 @@ struct Report {
 /// Where the job stands, by the agents that are heard.
 struct Scene<'a> {
     roster: &'a Roster,
+    agents: &'a Agents,
     now: Nanos,
     stall_after: Nanos,
     /// With how long each has lasted.
@@ -130,7 +131,7 @@ impl Stalls {
         });
         let held = waits.iter().filter(|&&(_, _, age)| age >= VICTIM_AFTER.min(stall_after));
         self.victims.extend(held.map(|&(rank, wait, _)| (rank, (wait.member, now))));
-        let scene = Scene { roster, now, stall_after, waits, progress, victims: &self.victims };
+        let scene = Scene { roster, agents, now, stall_after, waits, progress, victims: &self.victims };
         let has_stuck_send =
             self.reports.iter().any(|(&agent, it)| it.has_stuck_send && agents.is_heard(agent, now));
         self.wants_progress = has_stuck_send

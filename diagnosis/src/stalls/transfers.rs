@@ -1,11 +1,11 @@
 //! Transfers that both ends are ready for, and that do not arrive.
 //!
 //! A crash, an abort or a revoke leaves such transfers on healthy links. So time counts only until the
-//! communicator broke, or the process at either end stopped.
+//! communicator broke, a member fell silent, or the process at either end stopped.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use ncclscope_model::observation::{Connection, End};
+use ncclscope_model::observation::{CommId, Connection, End};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Scene;
@@ -18,6 +18,8 @@ use crate::{Nanos, SECOND, words};
 const UNSEEN_START: Nanos = 3 * SECOND + SECOND / 2;
 /// RDMA gives up after about 30 s and the job dies, sooner than a stall is due. This long will do then.
 const STUCK_WHEN_A_JOB_DIES: Nanos = 10 * SECOND;
+/// How long after one rank's death the others can still finish transfers.
+const MAX_CRASH_SPREAD: Nanos = 5 * SECOND;
 const MOST_CLAIMS: usize = 16;
 const FATAL_STALL_STAYS_FOR: Nanos = 600 * SECOND;
 
@@ -67,22 +69,25 @@ impl Watch {
         let before = std::mem::replace(&mut self.stuck, stuck(scene));
         let has_ended =
             |member| scene.roster.state_of(member).is_none_or(|state| scene.roster.ended_at(state).is_some());
-        let mut broken_at = FxHashMap::default();
-        let mut explained_at = |Connection { communicator, .. }, (sender, receiver)| {
-            let broken_at =
-                *broken_at.entry(communicator).or_insert_with(|| scene.roster.broken_at(communicator));
-            let stopped = [sender, receiver].map(|rank| scene.progress.get(&rank)?.stopped_since);
-            stopped.into_iter().chain([broken_at]).flatten().min()
+        let mut breaks = FxHashMap::default();
+        let mut explained_at = |Connection { communicator, .. }, stuck: &Stuck| {
+            let (broken_at, silences) = breaks
+                .entry(communicator)
+                .or_insert_with(|| (scene.roster.broken_at(communicator), silences(scene, communicator)));
+            // A job that went on after an agent fell silent has not lost that agent's ranks.
+            let silent_at = silences.range(stuck.since - MAX_CRASH_SPREAD..).next().copied();
+            let stopped = [stuck.ends.0, stuck.ends.1].map(|rank| scene.progress.get(&rank)?.stopped_since);
+            stopped.into_iter().chain([*broken_at, silent_at]).flatten().min()
         };
         for (&connection, stuck) in &mut self.stuck {
-            stuck.explained_at = explained_at(connection, stuck.ends);
+            stuck.explained_at = explained_at(connection, stuck);
         }
         let is_heard =
             |(sender, receiver)| [sender, receiver].iter().all(|rank| scene.progress.contains_key(rank));
         let could_be_fatal = |stuck: &Stuck| stuck.lasted() >= STUCK_WHEN_A_JOB_DIES.min(scene.stall_after);
         let mut has_died = false;
         for (connection, mut earlier) in before {
-            earlier.explained_at = explained_at(connection, earlier.ends).or(earlier.explained_at);
+            earlier.explained_at = explained_at(connection, &earlier).or(earlier.explained_at);
             let is_remembered = scene.now - earlier.last_seen < 5 * SECOND
                 || (any_is_silent && earlier.lasted() >= scene.stall_after);
             match self.stuck.get_mut(&connection) {
@@ -119,6 +124,13 @@ impl Watch {
                 || self.stuck.values().any(|stuck| is_due(stuck) || stuck.lasted() >= scene.stall_after / 2),
         )
     }
+}
+
+/// When the agents that have fallen silent were last heard. Their nodes may have died.
+fn silences(scene: &Scene, communicator: CommId) -> BTreeSet<Nanos> {
+    let members = scene.roster.communicator(communicator).into_iter().flat_map(|it| it.members.values());
+    let agents = members.filter_map(|member| scene.agents.get(member.rank.agent));
+    agents.filter(|agent| !agent.is_heard(scene.now)).filter_map(|agent| agent.heard_at).collect()
 }
 
 fn stuck(scene: &Scene) -> BTreeMap<Connection, Stuck> {

@@ -4,7 +4,7 @@ use ncclscope_diagnosis::Diagnosis;
 use ncclscope_model::observation::Rank;
 use ncclscope_model::{Finding, FindingKind, Reply};
 
-use crate::ring::{ROUND, cut, fresh, named, rank, source, stuck, watched};
+use crate::ring::{ROUND, continued, cut, fresh, named, rank, source, stuck, time, watched};
 
 /// A rank's last word: killed, exited with a status, aborted, and revoked or met an error.
 const ENDINGS: [fn(&mut Rank); 4] = [killed, |rank| exits(rank, 1), destroys, stops_proxy];
@@ -77,10 +77,11 @@ fn a_link_that_had_stalled_for_ten_seconds_before_the_first_end_is_named_at_once
 }
 
 #[test]
-fn a_pod_that_is_removed_late_ended_when_it_fell_silent() {
-    let mut diagnosis = watched(fresh(), 0..60, |node| (node != 4).then(|| cut(node)));
-    diagnosis.retire(&source(4));
-    assert_eq!(all_killed(diagnosis, 60), []);
+fn a_transfer_that_stops_as_a_node_falls_silent_accuses_no_link() {
+    let mut diagnosis = watched(fresh(), 0..200, |node| (node != 4).then(|| cut(node)));
+    (0..12).for_each(|node| diagnosis.retire(&source(node)));
+    diagnosis.conclude(time(200));
+    assert_eq!(diagnosis.findings(), []);
 }
 
 #[test]
@@ -142,4 +143,17 @@ fn a_rank_whose_watchdog_ends_it_early_in_a_hang_is_not_blamed() {
     let hung = watched(fresh(), 0..40, |node| Some(stuck(node != 5)));
     let says = |node| Some(if node == 0 { after(killed, node, stuck(false)) } else { stuck(node != 5) });
     assert_eq!(named(watched(hung, 40..400, says).findings()), [(FindingKind::Hang, "node5".into())]);
+}
+
+#[test]
+fn an_agent_that_fell_silent_long_before_does_not_hide_a_stalled_link() {
+    let mut diagnosis = watched(fresh(), 0..2, |_| Some(Reply::default()));
+    let cut_later = |node| {
+        let mut reply = cut(node);
+        let ends = reply.progress.iter_mut().flatten().flat_map(|it| &mut it.ends);
+        ends.for_each(|end| end.quiet_since = 40 * ROUND);
+        (node != 7).then_some(reply)
+    };
+    diagnosis = continued(diagnosis, 40..200, cut_later);
+    assert_eq!(named(open(&diagnosis)), [(FindingKind::StalledLink, "node2 to node3".into())]);
 }

@@ -109,7 +109,7 @@ pub(crate) fn source(node: u32) -> Source {
     Source { id: node.to_string(), pod: None, node: Some(format!("node{node}")) }
 }
 
-fn time(round: i64) -> Timestamp {
+pub(crate) fn time(round: i64) -> Timestamp {
     Timestamp::UNIX_EPOCH + SignedDuration::from_nanos(round * ROUND)
 }
 
@@ -123,24 +123,34 @@ pub(crate) fn watched(
     rounds: Range<i64>,
     says: impl Fn(u32) -> Option<Reply>,
 ) -> Diagnosis {
-    let first = rounds.start * ROUND;
     for node in 0..NODES {
         let facts = NodeFacts { topology: vec![format!("switch=leaf{}", node / 4)], ..NodeFacts::default() };
         diagnosis.describe_node(&format!("node{node}"), facts);
     }
+    let introduces = |node| {
+        let reply = says(node).unwrap_or_default();
+        Some(Reply { roster: reply.roster.or(Some(vec![rank(node)])), ..reply })
+    };
+    continued(
+        continued(diagnosis, rounds.start..rounds.start + 1, introduces),
+        rounds.start + 1..rounds.end,
+        &says,
+    )
+}
+
+/// Rounds in which each node says just this.
+pub(crate) fn continued(
+    mut diagnosis: Diagnosis,
+    rounds: Range<i64>,
+    says: impl Fn(u32) -> Option<Reply>,
+) -> Diagnosis {
     for (now, time) in rounds.map(|round| (round * ROUND, time(round))) {
         for node in 0..NODES {
             let source = source(node);
             let after = diagnosis.request(&source).after;
-            let Some(mut reply) = says(node).or((now == first).then(Reply::default)) else { continue };
+            let Some(mut reply) = says(node) else { continue };
             reply.waits.iter_mut().for_each(|wait| wait.member = member(node));
-            let roster = reply.roster.take().or((now == first).then(|| vec![rank(node)]));
-            diagnosis.absorb(
-                &source,
-                time,
-                time,
-                Reply { after, asked_at: now, answered_at: now, roster, ..reply },
-            );
+            diagnosis.absorb(&source, time, time, Reply { after, asked_at: now, answered_at: now, ..reply });
         }
         diagnosis.conclude(time);
     }

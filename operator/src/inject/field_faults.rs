@@ -155,7 +155,10 @@ fn no_search_path_is_set_even_if_a_profile_asks() {
 #[test]
 fn a_renamed_pod_gets_nothing_twice() {
     let spec = json!({"loadBy": "DefaultName"});
-    let first = gpu_pod("p").with("/spec/hostNetwork", json!(true)).admitted(spec.clone());
+    let first = gpu_pod("p")
+        .label("ncclscope.dev/job", "a")
+        .with("/spec/hostNetwork", json!(true))
+        .admitted(spec.clone());
     let renamed = first.clone().with("/metadata/name", json!("q"));
     assert_eq!(renamed.admitted(spec).0["spec"], first.0["spec"]);
 }

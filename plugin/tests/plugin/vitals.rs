@@ -34,7 +34,9 @@ fn the_thread_takes_no_signal_and_lives_only_while_there_is_a_communicator() {
         for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGUSR1, libc::SIGCHLD, libc::SIGALRM] {
             assert_eq!(blocked >> (signal - 1) & 1, 1);
         }
-        contexts.into_iter().for_each(|context| drop(job.call(&format!("finalize {context}"))));
+        for context in contexts {
+            job.call(&format!("finalize {context}"));
+        }
         wait_until(|| other_threads(&job).is_empty());
         let mut reader = job.reader();
         drain(&mut reader);

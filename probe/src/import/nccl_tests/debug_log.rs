@@ -25,7 +25,8 @@ pub(super) fn remove<'a>(lines: &[&'a str]) -> Vec<Cow<'a, str>> {
         let is_cut =
             before.is_some() || warning.and_then(|it| hosts.before_message(it)).is_some_and(is_blank);
 
-        let is_known = |text: &str| Line::parse(text).is_some();
+        // The end of a test's name reads as a mention.
+        let is_known = |text: &str| Line::parse(text).is_some_and(|line| !matches!(line, Line::Mention(_)));
         let is_ended = |head: &mut String| {
             comment.is_some() || head.len() > MAX_LINE_BYTES || (is_known(own) && is_known(head))
         };

@@ -82,7 +82,7 @@ pub(super) fn mixed(sections: &[Section]) -> Vec<Range<usize>> {
             interrupted.filter(|&last| section.has_lines_of(&sections[last]))
         };
         if let Some(mut start) = other {
-            while start > 0 && sections[start - 1].is_only_header() {
+            while start > 0 && sections[start - 1].stops_before_rows() {
                 start -= 1;
             }
             while let Some(earlier) = ranges.pop_if(|earlier| earlier.end > start) {
@@ -116,8 +116,11 @@ impl Section<'_> {
     }
 
     fn is_only_header(&self) -> bool {
-        let has_outcome = self.gigabytes_per_second.is_some() || self.complaint.is_some();
-        self.has_header() && self.ranks.is_empty() && self.rows.is_empty() && !has_outcome
+        self.has_header() && self.ranks.is_empty() && self.stops_before_rows()
+    }
+
+    fn stops_before_rows(&self) -> bool {
+        self.rows.is_empty() && self.gigabytes_per_second.is_none() && self.complaint.is_none()
     }
 
     /// Of the five that a whole run has.
