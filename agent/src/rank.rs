@@ -183,8 +183,9 @@ impl Rank {
         if stopped_since.is_none() {
             reply.waits.extend(self.operations.waits(now, shape_of));
         }
-        if let Some(progress) = &mut reply.progress {
-            progress.push(Progress {
+        // That it is stopped is told unasked, or a suspended job would look like one that runs well.
+        if request.wants_progress || stopped_since.is_some() {
+            reply.progress.get_or_insert_default().push(Progress {
                 ends: self.flows.ends(),
                 stopped_since,
                 ..self.operations.progress(self.id, shape_of)

@@ -34,7 +34,8 @@ class Case(NamedTuple):
 CASES = [
     Case("SIGKILL", 2, 70, ("Hang node2",)),
     Case("SIGSTOP", 1, 70, ("Hang node1",)),
-    Case("revoke", 2, 70),
+    # The rank that revokes exits with status 1, and the others wait for it.
+    Case("revoke", 2, 70, ("Hang node2",)),
     *(Case("SIGKILL", 2, seconds) for seconds in (15, 17, 19, 21, 24, 27, 30)),
     Case("SIGKILL", 1, 20),
     Case("SIGSEGV", 3, 20),

@@ -39,9 +39,10 @@ pub fn of_pod(job_token: &str, pod_uid: &str) -> String {
     derive(job_token.trim().as_bytes(), &["pod", pod_uid])
 }
 
-/// The token in `Authorization: Bearer`.
+/// The token in `Authorization: Bearer`. Older Prometheus leaves the scheme out when it asks for targets.
 pub fn bearer(headers: &HeaderMap) -> Option<&str> {
-    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    let value = headers.get(AUTHORIZATION)?.to_str().ok()?.trim();
+    let (scheme, token) = value.split_once(' ').unwrap_or(("bearer", value));
     scheme.eq_ignore_ascii_case("bearer").then_some(token)
 }
 
@@ -70,7 +71,9 @@ mod tests {
     #[test]
     fn a_token_is_read_from_a_bearer_header_and_from_each_parameter() {
         let header = |value: &str| HeaderMap::from_iter([(AUTHORIZATION, value.parse().unwrap())]);
-        assert_eq!([bearer(&header("Bearer a")), bearer(&header("bearer a"))], [Some("a"); 2]);
+        for value in ["Bearer a", "bearer a", "a"] {
+            assert_eq!(bearer(&header(value)), Some("a"));
+        }
         assert_eq!([bearer(&header("Basic a")), bearer(&HeaderMap::new())], [None; 2]);
         let uri = Uri::from_static("/metrics?token=a%2Bb&other=c&token=d");
         assert_eq!(in_query(&uri).collect::<Vec<_>>(), ["a+b", "d"]);

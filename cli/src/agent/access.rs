@@ -7,13 +7,13 @@ use ncclscope_server::token;
 #[derive(clap::Args)]
 #[group(skip)]
 pub(crate) struct Flags {
-    /// Give observations only to the operator that has this public key [default: in an injected pod to nobody, else to anyone]
+    /// Give observations only to the operator that has this public key [default: in an injected pod or with --metrics-token to nobody, else to anyone]
     #[arg(long, value_name = "KEY", env = KEY_VARIABLE)]
     operator_key: Option<String>,
     /// This pod's UID, which the operator's proof must name
     #[arg(long, value_name = "UID", env = POD_UID_VARIABLE)]
     pod_uid: Option<String>,
-    /// Give metrics only for this token. Given only a key, it gives metrics to nobody, and given only a token, observations [default: as for the key]
+    /// Give metrics only to a scraper that has this token [default: in an injected pod or with --operator-key to nobody, else to anyone]
     #[arg(long, value_name = "TOKEN", env = token::VARIABLE, hide_env_values = true)]
     metrics_token: Option<String>,
 }

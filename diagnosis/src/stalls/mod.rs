@@ -124,17 +124,24 @@ impl Stalls {
             let heard = report.progress.iter().filter(|_| agents.is_heard(agent, now));
             progress.extend(heard.map(|(rank, progress)| (*rank, progress)));
         }
+        let stopped_since = |rank: &RankId| progress.get(rank).and_then(|it: &&Progress| it.stopped_since);
+        // A stopped rank reports no wait. One that had hung before is still hung when it runs again.
+        self.first_seen.extend(seen_before.into_iter().filter(|((rank, ..), first_seen)| {
+            stopped_since(rank).is_some_and(|at| at - first_seen + UNSEEN_START >= stall_after)
+        }));
         self.victims.retain(|rank, &mut (member, at)| {
-            let is_stopped = progress.get(rank).is_some_and(|it: &&Progress| it.stopped_since.is_some());
             let has_ended = roster.state_of(member).and_then(|state| roster.ended_at(state)).is_some();
-            now - at < VICTIM_AFTER || is_stopped || has_ended
+            now - at < VICTIM_AFTER || stopped_since(rank).is_some() || has_ended
         });
+        let any_is_stopped = progress.keys().any(|rank| stopped_since(rank).is_some());
+        let is_suspended = waits.is_empty() && self.victims.keys().any(|rank| stopped_since(rank).is_some());
         let held = waits.iter().filter(|&&(_, _, age)| age >= VICTIM_AFTER.min(stall_after));
         self.victims.extend(held.map(|&(rank, wait, _)| (rank, (wait.member, now))));
         let scene = Scene { roster, agents, now, stall_after, waits, progress, victims: &self.victims };
         let has_stuck_send =
             self.reports.iter().any(|(&agent, it)| it.has_stuck_send && agents.is_heard(agent, now));
         self.wants_progress = has_stuck_send
+            || any_is_stopped
             || scene.waits.iter().any(|&(_, _, age)| age >= WORTH_ASKING_AFTER.min(stall_after / 2));
 
         let any_is_silent = agents.silent(now) > 0;
@@ -150,7 +157,8 @@ impl Stalls {
         let is_moving = is_running && !any_is_silent && !self.wants_progress;
         self.moving_since = is_moving.then(|| self.moving_since.unwrap_or(now));
         let unknown = [FindingKind::Hang, FindingKind::StalledLink].into_iter();
-        let unknown = unknown.filter(|_| any_is_silent && (self.wants_progress || scene.progress.is_empty()));
+        let is_unseen = any_is_silent && (self.wants_progress || scene.progress.is_empty());
+        let unknown = unknown.filter(|_| is_unseen || is_suspended);
         claims.into_iter().map(Verdict::from).chain(unknown.map(Verdict::NoData)).collect()
     }
 }

@@ -157,3 +157,21 @@ fn an_agent_that_fell_silent_long_before_does_not_hide_a_stalled_link() {
     diagnosis = continued(diagnosis, 40..200, cut_later);
     assert_eq!(named(open(&diagnosis)), [(FindingKind::StalledLink, "node2 to node3".into())]);
 }
+
+#[test]
+fn a_hang_does_not_clear_because_the_job_is_suspended() {
+    let hung = |node| Some(stuck(node != 5));
+    let suspended =
+        watched(watched(fresh(), 0..180, hung), 180..300, |node| Some(frozen(178, stuck(node != 5))));
+    assert_eq!(named(open(&suspended)), [(FindingKind::Hang, "node5".into())]);
+    let findings = open(&suspended);
+    assert_eq!(open(&watched(suspended, 300..304, hung)), findings);
+}
+
+#[test]
+fn a_short_wait_is_no_hang_because_the_job_was_suspended_in_it() {
+    let waiting = |node| Some(stuck(node != 5));
+    let suspended =
+        watched(watched(fresh(), 0..20, waiting), 20..300, |node| Some(frozen(18, stuck(node != 5))));
+    assert_eq!(watched(suspended, 300..320, waiting).findings(), []);
+}
