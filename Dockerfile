@@ -1,4 +1,4 @@
-# The image that `make image` packs, for those who would rather build with Docker. See docs/image.md.
+# The image that `make image` packs, for those who would rather build with Docker. See docs/install.md.
 
 FROM rust:1.95-bookworm AS build
 # With pip the build fetches glibc 2.17 to link against. With CI set, it fails if it cannot.

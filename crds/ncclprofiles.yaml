@@ -181,7 +181,7 @@ spec:
                               type: string
                               x-kubernetes-validations:
                               - message: 'must be above zero, in a unit that tells bits from bytes: write 400G, 400Gbps or 400 Gbit/s for bits, or 50GB/s for bytes'
-                                rule: self.matches('^ *[0-9]{1,6}([.][0-9]{1,3})? *(M|Mb|Mbps|Mb/s|Mbit|Mbit/s|Mbits/s|G|Gb|Gbps|Gb/s|Gbit|Gbit/s|Gbits/s|T|Tb|Tbps|Tb/s|Tbit|Tbit/s|Tbits/s|g|gbps|gbit|gbit/s|gbits/s|MB/s|GB/s|TB/s|MiB/s|GiB/s) *$') && self.matches('[1-9]')
+                                rule: self.matches('^ *[0-9]{1,6}([.][0-9]{1,3})? *(K|Kb|Kbps|Kb/s|Kbit|Kbit/s|Kbits/s|M|Mb|Mbps|Mb/s|Mbit|Mbit/s|Mbits/s|G|Gb|Gbps|Gb/s|Gbit|Gbit/s|Gbits/s|T|Tb|Tbps|Tb/s|Tbit|Tbit/s|Tbits/s|k|kbps|kbit|kbit/s|kbits/s|g|gbps|gbit|gbit/s|gbits/s|mbps|mbit|mbit/s|mbits/s|tbps|tbit|tbit/s|tbits/s|KB/s|MB/s|GB/s|TB/s|MiB/s|GiB/s) *$') && self.matches('[1-9]')
                           required:
                           - ratePerGPU
                           type: object
@@ -264,7 +264,7 @@ spec:
                       - message: 'ncclscope sets this variable itself: remove it'
                         rule: '!(self in [''NCCL_PROFILER_PLUGIN'', ''NCCL_SCOPE_DIR''])'
                     value:
-                      default: ""
+                      default: ''
                       description: Its value.
                       maxLength: 4096
                       pattern: ^[^\x00]*$
@@ -489,8 +489,8 @@ spec:
                     status:
                       description: Whether it holds.
                       enum:
-                      - "True"
-                      - "False"
+                      - 'True'
+                      - 'False'
                       - Unknown
                       type: string
                     type:
@@ -559,6 +559,11 @@ spec:
                       description: When it was first shown.
                       format: date-time
                       type: string
+                    episodes:
+                      description: How many times it has come, if more than once.
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
                     expectedBitsPerSecond:
                       description: The rate it should have.
                       minimum: 0.0
@@ -621,6 +626,9 @@ spec:
                       - kind
                       - name
                       type: object
+                    jobFinished:
+                      description: Whether that job has ended. The finding is then not open, even if it has no until.
+                      type: boolean
                     kind:
                       description: What is wrong.
                       enum:
@@ -631,7 +639,10 @@ spec:
                       - StalledLink
                       type: string
                     message:
-                      description: What is wrong, by how much, and what to check.
+                      description: What is wrong, and by how much.
+                      type: string
+                    remedy:
+                      description: What to do about it.
                       type: string
                     shared:
                       description: What several slow links have in common, such as a rail. `from` and `to` are then the worst of them.
@@ -743,6 +754,11 @@ spec:
                       description: When it was first shown.
                       format: date-time
                       type: string
+                    episodes:
+                      description: How many times it has come, if more than once.
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
                     expectedBitsPerSecond:
                       description: The rate it should have.
                       minimum: 0.0
@@ -805,6 +821,9 @@ spec:
                       - kind
                       - name
                       type: object
+                    jobFinished:
+                      description: Whether that job has ended. The finding is then not open, even if it has no until.
+                      type: boolean
                     kind:
                       description: What is wrong.
                       enum:
@@ -815,7 +834,10 @@ spec:
                       - StalledLink
                       type: string
                     message:
-                      description: What is wrong, by how much, and what to check.
+                      description: What is wrong, and by how much.
+                      type: string
+                    remedy:
+                      description: What to do about it.
                       type: string
                     shared:
                       description: What several slow links have in common, such as a rail. `from` and `to` are then the worst of them.

@@ -1,5 +1,5 @@
 #!/bin/bash
-# bench.sh PART...: measures again what docs/performance.md lists under each name, after `make build debug`.
+# bench.sh PART...: measures again what docs/development.md lists under each name, after `make build debug`.
 #
 # Every part runs, even after one has missed its goal. A seed here is the one that the docs give.
 set -uo pipefail
@@ -28,7 +28,7 @@ run() {
     metrics) shown recordings && shown api sweep ;;
     report) shown browser the_page && shown segments ;;
     probe) python3 e2e/probe/accuracy.py dist/ncclscope ;;
-    *) echo "bench.sh: there is no part '$1': docs/performance.md lists them" >&2 && exit 2 ;;
+    *) echo "bench.sh: there is no part '$1': docs/development.md lists them" >&2 && exit 2 ;;
   esac
 }
 

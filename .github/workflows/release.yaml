@@ -1,5 +1,5 @@
 # On a tag such as v0.1.0, runs `make package` on x86-64 and on arm64, and drafts a release that has the files.
-# It pushes to no registry: docs/image.md says how to push the images to your own.
+# It pushes to no registry: docs/install.md says how to push the images to your own.
 name: release
 
 on:

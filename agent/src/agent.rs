@@ -3,23 +3,23 @@
 use std::collections::BTreeMap;
 
 use ncclscope_journal::{self as journal, Communicator, ConnectionState, Record, Vitals};
-use ncclscope_metrics::{Labels, Page};
-use ncclscope_model::observation::{Cursor, Hardware, LocalRank, Reply, Request};
-use ncclscope_model::timing::quantile;
-use ncclscope_model::{BlindSpot, BlindSpots};
+use ncclscope_metrics::{Labels, MetricSet};
+use ncclscope_protocol::observation::{Cursor, Hardware, LocalRank, Reply, Request};
+use ncclscope_protocol::timing::quantile;
+use ncclscope_protocol::{BlindSpot, BlindSpots};
 
 use crate::SECOND;
-use crate::gated::Gated;
-use crate::kept::KeptSteps;
+use crate::kept::KeptChunks;
 use crate::metrics::{MetricSettings, Metrics, Totals};
 use crate::operations::{NodeViews, OperationSummary, Span, Summaries};
 use crate::rank::Rank;
 use crate::rounds::Now;
+use crate::sender_timed::SenderTimed;
 
 /// How long a process that has exited stays in the roster, so that the collector hears of it.
 const EXITED_STAYS_FOR: i64 = 10 * SECOND;
 /// The oldest that have exited go sooner beyond this, which a reply's limit sets.
-const MOST_RANKS: usize = 1024;
+const MAX_RANKS: usize = 1024;
 
 /// A process that has missed this many heartbeats is not running.
 const STOPPED_AFTER: i64 = 3 * SECOND;
@@ -32,12 +32,12 @@ pub struct ProcessId(u64);
 pub struct Agent {
     instance: u64,
     now: Now,
-    processes: BTreeMap<ProcessId, Process>,
+    processes: BTreeMap<ProcessId, ProcessState>,
     next_process: u64,
     next_rank: u32,
     roster_changed_in: u64,
-    kept: KeptSteps,
-    gated: Gated,
+    kept: KeptChunks,
+    sender_timed: SenderTimed,
     summaries: Summaries,
     keeps_spans: bool,
     /// First sends that one process made for another, whose journal may not have been read yet.
@@ -48,7 +48,7 @@ pub struct Agent {
     lasting_blind_spots: BlindSpots,
 }
 
-struct Process {
+struct ProcessState {
     facts: journal::Process,
     /// One for each GPU that it drives.
     ranks: Vec<Rank>,
@@ -56,7 +56,7 @@ struct Process {
     exited_at: Option<i64>,
 }
 
-impl Process {
+impl ProcessState {
     fn rank_of(&mut self, member: journal::Member) -> Option<&mut Rank> {
         self.ranks.iter_mut().find(|rank| rank.has(member))
     }
@@ -81,8 +81,8 @@ impl Agent {
             next_process: 0,
             next_rank: 0,
             roster_changed_in: 1,
-            kept: KeptSteps::default(),
-            gated: Gated::default(),
+            kept: KeptChunks::default(),
+            sender_timed: SenderTimed::default(),
             summaries: Summaries::default(),
             keeps_spans: false,
             carried: Vec::new(),
@@ -95,7 +95,7 @@ impl Agent {
     /// Moves the clock on, and settles what is over. Call it before each batch of records.
     pub fn advance(&mut self, nanos: i64) {
         self.now.nanos = nanos;
-        let mut excess = self.ranks().count().saturating_sub(MOST_RANKS / 2);
+        let mut excess = self.ranks().count().saturating_sub(MAX_RANKS / 2);
         let (now, before) = (self.now, self.processes.len());
         self.processes.retain(|_, process| match process.exited_at {
             Some(at) if excess > 0 || now.age_of(at) > EXITED_STAYS_FOR => {
@@ -113,7 +113,7 @@ impl Agent {
             rank.settle(now, &mut self.summaries, &mut self.metrics);
         }
         self.kept.expire(now);
-        self.gated.advance(now);
+        self.sender_timed.advance(now);
     }
 
     /// Starts following a process.
@@ -121,8 +121,10 @@ impl Agent {
         self.lasting_blind_spots.remove(BlindSpot::SwitchedOff);
         self.next_process += 1;
         let id = ProcessId(self.next_process);
-        self.processes
-            .insert(id, Process { facts, ranks: Vec::new(), vitals: Vitals::default(), exited_at: None });
+        self.processes.insert(
+            id,
+            ProcessState { facts, ranks: Vec::new(), vitals: Vitals::default(), exited_at: None },
+        );
         self.count_processes();
         id
     }
@@ -155,15 +157,15 @@ impl Agent {
     pub fn record(&mut self, id: ProcessId, record: Record) {
         let Some(process) = self.processes.get_mut(&id) else { return };
         match record {
-            Record::Step(step) => {
-                let carrier = process.carrier_of(step.connection.origin);
+            Record::Chunk(chunk) => {
+                let carrier = process.carrier_of(chunk.connection.origin);
                 let Some(carrier) = process.ranks.get(carrier) else { return };
-                self.kept.offer(self.now, carrier.id, &step);
+                self.kept.offer(self.now, carrier.id, &chunk);
                 if carrier.hardware.uses_rdma {
-                    self.gated.offer(carrier.id, carrier.nic, &step);
+                    self.sender_timed.offer(carrier.id, carrier.nic, &chunk);
                 }
-                if self.metrics.wants_steps() {
-                    carrier.count_step(&step, &mut self.metrics);
+                if self.metrics.wants_chunks() {
+                    carrier.count_chunk(&chunk, &mut self.metrics);
                 }
             }
             Record::Joined(communicator) => self.join(id, &communicator),
@@ -183,7 +185,7 @@ impl Agent {
             }
             Record::Lost(records) => {
                 process.ranks.iter_mut().for_each(|rank| rank.operations.note_loss(self.now));
-                self.gated.note_loss();
+                self.sender_timed.note_loss();
                 self.metrics.lost(records);
             }
             Record::Collective { operation, .. }
@@ -244,16 +246,16 @@ impl Agent {
             asked_at: now.nanos,
             answered_at: now.nanos,
             roster: (self.roster_changed_in > after).then(Vec::new),
-            steps: self.kept.after(after),
+            chunks: self.kept.after(after),
             progress: request.wants_progress.then(Vec::new),
-            usage: (request.wants_usage == Some(true)).then(Vec::new),
-            blind_spots: Some(self.lasting_blind_spots),
+            usage: request.wants_usage.then(Vec::new),
+            blind_spots: self.lasting_blind_spots,
             ..Reply::default()
         };
-        let timings = self.gated.after(after, now);
+        let timings = self.sender_timed.after(after, now);
         let running =
             self.processes.values().flat_map(|process| process.ranks.iter().map(move |rank| (process, rank)));
-        for (process, rank) in running.take(MOST_RANKS) {
+        for (process, rank) in running.take(MAX_RANKS) {
             if let Some(roster) = &mut reply.roster {
                 roster.push(rank.describe(&process.facts, process.vitals.exit_status));
             }
@@ -286,7 +288,7 @@ impl Agent {
     }
 
     /// The metrics, each series with these labels too. If they name a node, a rank's series name that rank's own.
-    pub fn page(&self, labels: &Labels) -> Page {
+    pub fn page(&self, labels: &Labels) -> MetricSet {
         self.metrics.page(labels, self.totals().step_seconds, self.blind_spots)
     }
 
@@ -333,16 +335,16 @@ impl Agent {
     }
 
     fn join(&mut self, process: ProcessId, communicator: &Communicator) {
-        let Some(Process { facts, ranks, .. }) = self.processes.get_mut(&process) else { return };
-        let seat = ranks.iter().position(|rank| rank.could_join(communicator)).unwrap_or_else(|| {
+        let Some(ProcessState { facts, ranks, .. }) = self.processes.get_mut(&process) else { return };
+        let index = ranks.iter().position(|rank| rank.could_join(communicator)).unwrap_or_else(|| {
             self.next_rank += 1;
             ranks.push(Rank::new(LocalRank(self.next_rank), facts, communicator, ranks.is_empty()));
             ranks.len() - 1
         });
-        ranks[seat].join(communicator);
-        self.metrics.joined(ranks[seat].label, facts, communicator);
+        ranks[index].join(communicator);
+        self.metrics.joined(ranks[index].label, facts, communicator);
         if self.keeps_spans {
-            ranks[seat].operations.spans.get_or_insert_default();
+            ranks[index].operations.spans.get_or_insert_default();
         }
         self.roster_changed_in = self.now.round;
     }

@@ -4,19 +4,19 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use ncclscope_journal::{Connection, ConnectionState};
-use ncclscope_model::observation::{End, LocalRank, Member, Outflow, Pace, Reply, Request};
+use ncclscope_protocol::observation::{End, LocalRank, Member, Outflow, RateSample, Reply, Request};
 use rustc_hash::FxHashMap;
 
-use crate::gated::Timings;
 use crate::rank::connection;
 use crate::rounds::Now;
+use crate::sender_timed::Timings;
 
 /// Whatever a request asks for, so that a reply stays within its limit.
-const MOST_LINKS: usize = 256;
-const MOST_ENDS: usize = 512;
+const MAX_LINKS: usize = 256;
+const MAX_ENDS: usize = 512;
 const STUCK_AFTER: i64 = 2 * crate::SECOND;
-const PACES_OF_A_SUSPECT: usize = 8;
-const PACES_OTHERWISE: usize = 3;
+const RATE_SAMPLES_OF_A_SUSPECT: usize = 8;
+const RATE_SAMPLES_OTHERWISE: usize = 3;
 
 #[derive(Default)]
 pub(crate) struct Flows {
@@ -51,7 +51,7 @@ impl Flows {
         timings: &Timings,
         reply: &mut Reply,
     ) {
-        let room = (request.most_links as usize).min(MOST_LINKS);
+        let room = (request.max_links as usize).min(MAX_LINKS);
         let is_watched = |peer: &Member| request.watched.contains(peer);
 
         let is_stuck = |state: &ConnectionState| {
@@ -59,14 +59,15 @@ impl Flows {
                 && state.begun > state.finished
                 && now.nanos - state.quiet_since > STUCK_AFTER
         };
-        reply.has_stuck_send = reply.has_stuck_send.or(self.current.iter().any(is_stuck).then_some(true));
+        reply.has_stuck_send |= self.current.iter().any(is_stuck);
 
         let mut outflows = self.outflows(carrier, now, timings);
         // The slowest lead. The rest take turns, and also fill any room that is left.
-        let slowness =
-            |outflow: &Outflow| outflow.paces.iter().map(|pace| pace.nic_at_most).min().unwrap_or(u32::MAX);
+        let slowness = |outflow: &Outflow| {
+            outflow.rate_samples.iter().map(|rate_sample| rate_sample.nic_at_most).min().unwrap_or(u32::MAX)
+        };
         outflows.sort_by_key(|outflow| (!is_watched(&outflow.peer), slowness(outflow)));
-        let watched = outflows.iter().take_while(|outflow| is_watched(&outflow.peer)).count().min(MOST_LINKS);
+        let watched = outflows.iter().take_while(|outflow| is_watched(&outflow.peer)).count().min(MAX_LINKS);
         let leading = (watched + room.saturating_sub(1)).min(outflows.len());
         let rest = &mut outflows[leading..];
         if let Some(turn) = (now.round as usize).checked_rem(rest.len()) {
@@ -74,15 +75,18 @@ impl Flows {
         }
         outflows.truncate(watched + room);
         for (index, outflow) in outflows.iter_mut().enumerate() {
-            let is_suspect = index < watched || room > PACES_OF_A_SUSPECT;
-            thin(&mut outflow.paces, if is_suspect { PACES_OF_A_SUSPECT } else { PACES_OTHERWISE });
+            let is_suspect = index < watched || room > RATE_SAMPLES_OF_A_SUSPECT;
+            thin(
+                &mut outflow.rate_samples,
+                if is_suspect { RATE_SAMPLES_OF_A_SUSPECT } else { RATE_SAMPLES_OTHERWISE },
+            );
         }
         reply.outflows.append(&mut outflows);
 
         let inflows = timings.inflows(carrier);
         let has_room_for_all = inflows.len() <= room;
         let wanted = inflows.into_iter().filter(|inflow| has_room_for_all || is_watched(&inflow.origin));
-        reply.inflows.extend(wanted.take(MOST_LINKS));
+        reply.inflows.extend(wanted.take(MAX_LINKS));
     }
 
     /// Those that have been busy lately.
@@ -92,9 +96,17 @@ impl Flows {
         for state in self.current.iter().filter(|state| state.connection.route.sends) {
             let named = connection(state.connection);
             let (outflow, is_busy) = by_peer.entry(named.receiver()).or_insert_with_key(|&peer| {
-                let (origin, paces) = timings.paces(carrier, peer).unwrap_or((named.from, Vec::new()));
+                let (origin, rate_samples) =
+                    timings.rate_samples(carrier, peer).unwrap_or((named.from, Vec::new()));
                 (
-                    Outflow { carrier, peer, origin, bytes: 0, paces, lines: timings.lines(carrier, peer) },
+                    Outflow {
+                        carrier,
+                        peer,
+                        origin,
+                        bytes: 0,
+                        rate_samples,
+                        lines: timings.lines(carrier, peer),
+                    },
                     false,
                 )
             });
@@ -118,15 +130,18 @@ impl Flows {
         };
         let mut ends: Vec<_> = self.current.iter().filter(could_stall).map(end).collect();
         ends.sort_by_key(|end| Reverse((end.begun > end.finished || end.is_held, end.quiet_since)));
-        ends.truncate(MOST_ENDS);
+        ends.truncate(MAX_ENDS);
         ends
     }
 }
 
-/// Keeps evenly spaced paces, each standing for its neighbours.
-fn thin(paces: &mut Vec<Pace>, most: usize) {
-    let groups = paces.chunks(paces.len().div_ceil(most).max(1));
-    *paces = groups
-        .map(|group| Pace { weight: group.iter().map(|pace| pace.weight).sum(), ..group[group.len() / 2] })
+/// Keeps evenly spaced rate samples, each standing for its neighbours.
+fn thin(rate_samples: &mut Vec<RateSample>, most: usize) {
+    let groups = rate_samples.chunks(rate_samples.len().div_ceil(most).max(1));
+    *rate_samples = groups
+        .map(|group| RateSample {
+            weight: group.iter().map(|rate_sample| rate_sample.weight).sum(),
+            ..group[group.len() / 2]
+        })
         .collect();
 }

@@ -5,8 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use ncclscope_journal::{Excuse, FILE_SUFFIX, Reader, SWITCH_FILE, is_abandoned, monotonic_nanos};
-use ncclscope_model::{BlindSpot, Reply, Request};
+use ncclscope_journal::{FILE_SUFFIX, NoJournalReason, Reader, SWITCH_FILE, is_abandoned, monotonic_nanos};
+use ncclscope_protocol::{BlindSpot, Reply, Request};
 use tracing::warn;
 
 use crate::SECOND;
@@ -20,7 +20,7 @@ use crate::switch;
 pub const READ_EVERY: Duration = Duration::from_millis(50);
 const DESCRIBE_EVERY: i64 = 10 * SECOND;
 /// More are left until some have ended.
-const MOST_JOURNALS: usize = 256;
+const MAX_JOURNALS: usize = 256;
 
 /// A folder of journals, and the agent that reads them.
 pub struct Folder {
@@ -109,7 +109,7 @@ impl Folder {
 
     fn discover(&mut self) {
         let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
-        let paths: BTreeSet<_> = entries.map(|entry| entry.path()).take(16 * MOST_JOURNALS).collect();
+        let paths: BTreeSet<_> = entries.map(|entry| entry.path()).take(16 * MAX_JOURNALS).collect();
         self.ignored.retain(|path| paths.contains(path));
         self.is_switched_off = paths.contains(&self.path.join(SWITCH_FILE));
         if self.is_switched_off {
@@ -117,10 +117,10 @@ impl Folder {
         }
         for path in paths {
             let is_journal = path.as_os_str().as_encoded_bytes().ends_with(FILE_SUFFIX.as_bytes());
-            if let Some(excuse) = Excuse::of(&path) {
-                self.agent.note_blind_spot(match excuse {
-                    Excuse::NcclTooOld => BlindSpot::NcclTooOld,
-                    Excuse::NoJournal => BlindSpot::NoJournal,
+            if let Some(reason) = NoJournalReason::of(&path) {
+                self.agent.note_blind_spot(match reason {
+                    NoJournalReason::NcclTooOld => BlindSpot::NcclTooOld,
+                    NoJournalReason::NoJournal => BlindSpot::NoJournal,
                 });
             } else if is_journal && !self.ignored.contains(&path) {
                 self.open(path);
@@ -132,7 +132,7 @@ impl Folder {
     }
 
     fn open(&mut self, path: PathBuf) {
-        if self.journals.len() >= MOST_JOURNALS || self.journals.contains_key(&path) {
+        if self.journals.len() >= MAX_JOURNALS || self.journals.contains_key(&path) {
             return;
         }
         match Reader::open(&path) {

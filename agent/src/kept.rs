@@ -1,93 +1,94 @@
-//! Steps kept whole, for the collector to match with those of the other end.
+//! Chunks kept whole, for the collector to match with those of the other end.
 //!
 //! A fast rank makes far more than could be sent. So the collector names an instant, the same for
-//! both ends, and steps are kept from then until a rank has had its share. For a job of modest rates the
+//! both ends, and chunks are kept from then until a rank has had its share. For a job of modest rates the
 //! next instant comes first, and nothing is left out.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use ncclscope_journal as journal;
-use ncclscope_model::observation::{Keep, LocalRank, Step, Steps};
+use ncclscope_protocol::observation::{Chunk, Chunks, LocalRank, SampleWindow};
 use rustc_hash::FxHashMap;
 
 use crate::rank::connection;
 use crate::rounds::{Now, Recent};
 
 /// At about 12 bytes each, and at worst 50, these fit in a reply.
-const MOST_KEPT: usize = 1 << 16;
-const MOST_PER_RANK: u32 = 8192;
+const MAX_KEPT: usize = 1 << 16;
+const MAX_PER_RANK: u32 = 8192;
 /// Those planned or under way, and enough past ones to cover all that is kept.
-const MOST_STRETCHES: usize = 16;
+const MAX_STRETCHES: usize = 16;
 
-pub(crate) struct KeptSteps {
+pub(crate) struct KeptChunks {
     stretches: VecDeque<Stretch>,
-    steps: Recent<(LocalRank, journal::Step), MOST_KEPT>,
+    chunks: Recent<(LocalRank, journal::Chunk), MAX_KEPT>,
 }
 
 struct Stretch {
-    keep: Keep,
+    keep: SampleWindow,
     counts: FxHashMap<LocalRank, u32>,
     /// When the first rank had had its share. All stop there, or a shared NIC would look half idle.
     until: i64,
 }
 
 impl Stretch {
-    fn new(keep: Keep) -> Self {
+    fn new(keep: SampleWindow) -> Self {
         Self { keep, counts: FxHashMap::default(), until: i64::MAX }
     }
 }
 
-impl Default for KeptSteps {
+impl Default for KeptChunks {
     fn default() -> Self {
         // Covers the time until the collector's first instant.
-        let first = Stretch::new(Keep { from: i64::MIN, steps: 2048 });
-        Self { stretches: VecDeque::from([first]), steps: Recent::default() }
+        let first = Stretch::new(SampleWindow { from: i64::MIN, chunks: 2048 });
+        Self { stretches: VecDeque::from([first]), chunks: Recent::default() }
     }
 }
 
-impl KeptSteps {
-    /// A collector that has met this agent before, and asks for no steps, wants none.
+impl KeptChunks {
+    /// A collector that has met this agent before, and asks for no chunks, wants none.
     pub(crate) fn end_first_stretch(&mut self, now: Now) {
         if let Some(first) = self.stretches.front_mut().filter(|first| first.keep.from == i64::MIN) {
             first.until = first.until.min(now.nanos);
         }
     }
 
-    pub(crate) fn plan(&mut self, keep: Keep) {
+    pub(crate) fn plan(&mut self, keep: SampleWindow) {
         while self.stretches.pop_back_if(|later| later.keep.from >= keep.from).is_some() {}
-        if self.stretches.len() == MOST_STRETCHES {
+        if self.stretches.len() == MAX_STRETCHES {
             self.stretches.pop_front();
         }
-        self.stretches.push_back(Stretch::new(Keep { steps: keep.steps.min(MOST_PER_RANK), ..keep }));
+        self.stretches
+            .push_back(Stretch::new(SampleWindow { chunks: keep.chunks.min(MAX_PER_RANK), ..keep }));
     }
 
-    pub(crate) fn offer(&mut self, now: Now, carrier: LocalRank, step: &journal::Step) {
-        let stretch = self.stretches.iter_mut().rfind(|stretch| stretch.keep.from <= step.ended);
-        let Some(stretch) = stretch.filter(|stretch| step.ended <= stretch.until) else { return };
+    pub(crate) fn offer(&mut self, now: Now, carrier: LocalRank, chunk: &journal::Chunk) {
+        let stretch = self.stretches.iter_mut().rfind(|stretch| stretch.keep.from <= chunk.ended);
+        let Some(stretch) = stretch.filter(|stretch| chunk.ended <= stretch.until) else { return };
         let count = stretch.counts.entry(carrier).or_default();
         *count += 1;
-        if *count >= stretch.keep.steps {
-            stretch.until = step.ended - 1;
+        if *count >= stretch.keep.chunks {
+            stretch.until = chunk.ended - 1;
         }
-        self.steps.push(now, (carrier, *step));
+        self.chunks.push(now, (carrier, *chunk));
     }
 
     pub(crate) fn expire(&mut self, now: Now) {
-        self.steps.expire(now);
+        self.chunks.expire(now);
     }
 
-    pub(crate) fn after(&self, round: u64) -> Vec<Steps> {
-        let mut runs = BTreeMap::<_, Vec<Step>>::new();
-        for &(carrier, step) in self.steps.after(round) {
-            let journal::Step { ordinal, bytes, began, ended, .. } = step;
+    pub(crate) fn after(&self, round: u64) -> Vec<Chunks> {
+        let mut runs = BTreeMap::<_, Vec<Chunk>>::new();
+        for &(carrier, chunk) in self.chunks.after(round) {
+            let journal::Chunk { ordinal, bytes, began, ended, .. } = chunk;
             let stretch = self.stretches.iter().rfind(|stretch| stretch.keep.from <= ended);
             if stretch.is_some_and(|stretch| ended <= stretch.until) {
-                let key = (carrier, connection(step.connection), step.connection.route.sends);
-                runs.entry(key).or_default().push(Step { ordinal, bytes, began, ended });
+                let key = (carrier, connection(chunk.connection), chunk.connection.route.sends);
+                runs.entry(key).or_default().push(Chunk { ordinal, bytes, began, ended });
             }
         }
         runs.into_iter()
-            .map(|((carrier, connection, sends), steps)| Steps { carrier, connection, sends, steps })
+            .map(|((carrier, connection, sends), chunks)| Chunks { carrier, connection, sends, chunks })
             .collect()
     }
 }

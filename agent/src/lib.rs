@@ -6,12 +6,11 @@
 #![forbid(unsafe_code)]
 
 mod agent;
-mod audience;
-mod crowding;
+mod auth_policy;
 mod export;
 mod flows;
 mod folder;
-mod gated;
+mod incast;
 mod kept;
 mod metrics;
 mod nics;
@@ -19,17 +18,18 @@ mod operations;
 mod rank;
 mod rounds;
 mod scrapers;
+mod sender_timed;
 mod server;
 mod switch;
 
 pub use agent::{Agent, ProcessId};
-pub use audience::Audience;
-pub use export::{Collector, Exporter};
+pub use auth_policy::AuthPolicy;
+pub use export::{Exporter, OtlpEndpoint};
 pub use folder::{Folder, READ_EVERY};
 pub use metrics::{MetricSettings, Regression, Totals};
 pub use operations::{OperationSummary, Span};
 pub use scrapers::Scrapers;
-pub use server::{Sidecar, serve, serve_to};
+pub use server::{Sidecar, serve_to};
 
 const MILLISECOND: i64 = 1_000_000;
 const SECOND: i64 = 1_000_000_000;

@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ncclscope_model::observation::Nic;
+use ncclscope_protocol::observation::Nic;
 
-const MOST_DEVICES: usize = 32;
+const MAX_DEVICES: usize = 32;
 
 pub(crate) struct Devices {
     sysfs: PathBuf,
@@ -18,7 +18,7 @@ impl Devices {
         let entries = fs::read_dir(sysfs.join("class/infiniband")).into_iter().flatten().flatten();
         let mut all: Vec<_> = entries.filter_map(|entry| device(&entry.path())).collect();
         all.sort_by(|a, b| a.0.name.cmp(&b.0.name));
-        all.truncate(MOST_DEVICES);
+        all.truncate(MAX_DEVICES);
         Self { sysfs: sysfs.to_owned(), all }
     }
 

@@ -1,19 +1,19 @@
 //! One GPU of one process: its communicators, its operations and the connections that its NIC carries.
 
 use ncclscope_journal::{self as journal, Communicator, ConnectionState};
-use ncclscope_model::observation::{
+use ncclscope_protocol::observation::{
     self, CommId, Hardware, LocalRank, Member, Membership, Progress, Reply, Request,
 };
 use rustc_hash::FxHashMap;
 
 use crate::SECOND;
 use crate::flows::Flows;
-use crate::gated::{SharedNic, Timings};
-use crate::metrics::{Metrics, Team};
+use crate::metrics::{CommunicatorInfo, Metrics};
 use crate::operations::{Operations, Shape, Span, Summaries};
 use crate::rounds::Now;
+use crate::sender_timed::{SharedNic, Timings};
 
-/// How long a destroyed communicator is still reported, for the sake of its last steps.
+/// How long a destroyed communicator is still reported, for the sake of its last chunks.
 const LEFT_STAYS_FOR: i64 = 5 * SECOND;
 
 pub(crate) struct Rank {
@@ -24,15 +24,15 @@ pub(crate) struct Rank {
     /// Its number in metrics: the launcher's, else its rank in its first communicator.
     pub(crate) label: u32,
     has_exited: bool,
-    seats: FxHashMap<u64, Seat>,
+    states: FxHashMap<u64, MembershipState>,
     flows: Flows,
 }
 
 /// A place in a communicator.
-struct Seat {
+struct MembershipState {
     member: journal::Member,
     shape: Shape,
-    team: Team,
+    info: CommunicatorInfo,
     left_at: Option<i64>,
     has_proxy_stopped: bool,
 }
@@ -51,7 +51,7 @@ impl Rank {
             operations: Operations::default(),
             label: process.job_rank.filter(|_| is_only_gpu).unwrap_or(first.member.rank),
             has_exited: false,
-            seats: FxHashMap::default(),
+            states: FxHashMap::default(),
             flows: Flows::default(),
         };
         rank.find_nic();
@@ -63,11 +63,11 @@ impl Rank {
     }
 
     pub(crate) fn has(&self, member: journal::Member) -> bool {
-        self.seats.get(&member.communicator).is_some_and(|seat| seat.member == member)
+        self.states.get(&member.communicator).is_some_and(|state| state.member == member)
     }
 
     pub(crate) fn shape_in(&self, communicator: u64) -> Option<Shape> {
-        self.seats.get(&communicator).map(|seat| seat.shape)
+        self.states.get(&communicator).map(|state| state.shape)
     }
 
     /// Two ranks of one communicator are never the same rank here, even where they share a GPU.
@@ -75,9 +75,9 @@ impl Rank {
         let gpus = self.hardware.gpu_uuid.as_ref().zip(communicator.gpu.as_ref());
         gpus.is_none_or(|(own, its)| *own == its.uuid)
             && self
-                .seats
+                .states
                 .get(&communicator.member.communicator)
-                .is_none_or(|seat| seat.member == communicator.member)
+                .is_none_or(|state| state.member == communicator.member)
     }
 
     pub(crate) fn join(&mut self, communicator: &Communicator) {
@@ -86,20 +86,23 @@ impl Rank {
             self.hardware.gpu = Some(gpu.bus_id.clone());
             self.hardware.gpu_uuid = Some(gpu.uuid.clone());
         }
-        let (shape, team) = (Shape { ranks, nodes }, Team::of(communicator));
-        self.seats.insert(
+        let (shape, info) = (Shape { ranks, nodes }, CommunicatorInfo::of(communicator));
+        self.states.insert(
             member.communicator,
-            Seat { member, shape, team, left_at: None, has_proxy_stopped: false },
+            MembershipState { member, shape, info, left_at: None, has_proxy_stopped: false },
         );
     }
 
     pub(crate) fn leave(&mut self, member: journal::Member, now: Now) {
-        self.seats.get_mut(&member.communicator).into_iter().for_each(|seat| seat.left_at = Some(now.nanos));
+        self.states
+            .get_mut(&member.communicator)
+            .into_iter()
+            .for_each(|state| state.left_at = Some(now.nanos));
         self.operations.abandon(|operation| operation.member == member);
     }
 
     pub(crate) fn note_proxy_stopped(&mut self, member: journal::Member) {
-        self.seats.entry(member.communicator).and_modify(|seat| seat.has_proxy_stopped = true);
+        self.states.entry(member.communicator).and_modify(|state| state.has_proxy_stopped = true);
     }
 
     pub(crate) fn exit(&mut self, now: Now, summaries: &mut Summaries, metrics: &mut Metrics) {
@@ -109,30 +112,30 @@ impl Rank {
     }
 
     pub(crate) fn settle(&mut self, now: Now, summaries: &mut Summaries, metrics: &mut Metrics) {
-        let Self { operations, seats, label, .. } = self;
-        let shape_of = |member: journal::Member| seats.get(&member.communicator).map(|seat| seat.shape);
+        let Self { operations, states, label, .. } = self;
+        let shape_of = |member: journal::Member| states.get(&member.communicator).map(|state| state.shape);
         operations.settle(now, shape_of, |done| {
             summaries.add(&done);
-            if let Some(seat) = seats.get(&done.particulars.communicator) {
-                metrics.operation(*label, &seat.team, &done);
+            if let Some(state) = states.get(&done.details.communicator) {
+                metrics.operation(*label, &state.info, &done);
             }
         });
-        for (_, seat) in
-            seats.extract_if(|_, seat| seat.left_at.is_some_and(|at| now.age_of(at) > LEFT_STAYS_FOR))
+        for (_, state) in
+            states.extract_if(|_, state| state.left_at.is_some_and(|at| now.age_of(at) > LEFT_STAYS_FOR))
         {
-            operations.forget(seat.member);
-            metrics.forget(*label, seat.member.communicator);
+            operations.forget(state.member);
+            metrics.forget(*label, state.member.communicator);
         }
     }
 
     pub(crate) fn update_connections(&mut self, states: Vec<ConnectionState>, metrics: &mut Metrics) {
-        let is_current = |communicator| self.seats.contains_key(&communicator);
+        let is_current = |communicator| self.states.contains_key(&communicator);
         self.flows.update(states, is_current, |state, bytes| metrics.network(self.label, state, bytes));
     }
 
-    pub(crate) fn count_step(&self, step: &journal::Step, metrics: &mut Metrics) {
-        if let Some(seat) = self.seats.get(&step.connection.origin.communicator) {
-            metrics.step(self.label, &seat.team, step);
+    pub(crate) fn count_chunk(&self, chunk: &journal::Chunk, metrics: &mut Metrics) {
+        if let Some(state) = self.states.get(&chunk.connection.origin.communicator) {
+            metrics.chunk(self.label, &state.info, chunk);
         }
     }
 
@@ -142,11 +145,11 @@ impl Rank {
     }
 
     pub(crate) fn describe(&self, process: &journal::Process, exit_status: Option<u8>) -> observation::Rank {
-        let membership = |seat: &Seat| Membership {
-            member: member(seat.member),
-            ranks: seat.shape.ranks,
-            has_left: seat.left_at.is_some(),
-            has_proxy_stopped: seat.has_proxy_stopped,
+        let membership = |state: &MembershipState| Membership {
+            member: member(state.member),
+            ranks: state.shape.ranks,
+            has_left: state.left_at.is_some(),
+            has_proxy_stopped: state.has_proxy_stopped,
         };
         observation::Rank {
             id: self.id,
@@ -154,7 +157,7 @@ impl Rank {
             node: process.node.clone(),
             job_rank: process.job_rank,
             has_exited: self.has_exited,
-            memberships: self.seats.values().map(membership).collect(),
+            memberships: self.states.values().map(membership).collect(),
             hardware: self.hardware.clone(),
             exit_status,
         }
@@ -175,7 +178,8 @@ impl Rank {
         if self.has_exited {
             return;
         }
-        let shape_of = |member: journal::Member| self.seats.get(&member.communicator).map(|seat| seat.shape);
+        let shape_of =
+            |member: journal::Member| self.states.get(&member.communicator).map(|state| state.shape);
         reply
             .activity
             .extend(request.slice.and_then(|slice| self.operations.activity(self.id, slice, shape_of)));

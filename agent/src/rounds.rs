@@ -22,17 +22,17 @@ impl Now {
     }
 }
 
-pub(crate) struct Recent<T, const MOST: usize>(VecDeque<(Now, T)>);
+pub(crate) struct Recent<T, const MAX: usize>(VecDeque<(Now, T)>);
 
-impl<T, const MOST: usize> Default for Recent<T, MOST> {
+impl<T, const MAX: usize> Default for Recent<T, MAX> {
     fn default() -> Self {
         Self(VecDeque::new())
     }
 }
 
-impl<T, const MOST: usize> Recent<T, MOST> {
+impl<T, const MAX: usize> Recent<T, MAX> {
     pub(crate) fn push(&mut self, now: Now, item: T) {
-        if self.0.len() == MOST {
+        if self.0.len() == MAX {
             self.0.pop_front();
         }
         self.0.push_back((now, item));

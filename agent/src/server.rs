@@ -13,15 +13,15 @@ use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use ncclscope_metrics::{CONTENT_TYPE, Labels, Page};
-use ncclscope_model::{MAX_REPLY_BYTES, MAX_REQUEST_BYTES, OBSERVATIONS_PATH, Reply, Request};
+use ncclscope_metrics::{CONTENT_TYPE, Labels, MetricSet};
+use ncclscope_protocol::{MAX_REPLY_BYTES, MAX_REQUEST_BYTES, OBSERVATIONS_PATH, Reply, Request};
 use ncclscope_server::{Authenticated, Connections, serve_connection};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until, timeout};
 use tracing::{info, warn};
 
-use crate::audience::{Admission, Audience, Standing};
+use crate::auth_policy::{Admission, AuthPolicy, AuthState};
 use crate::export::Exporter;
 use crate::folder::{Folder, READ_EVERY};
 use crate::scrapers::Scrapers;
@@ -37,7 +37,7 @@ const SCRAPES_SHARE: u32 = 10;
 /// An agent with its outputs.
 pub struct Sidecar {
     /// Who may have observations.
-    pub audience: Audience,
+    pub auth_policy: AuthPolicy,
     /// Who may have metrics.
     pub scrapers: Scrapers,
     /// The journals.
@@ -55,16 +55,16 @@ struct Shared {
     scraped_labels: Labels,
     /// Until it has sent its last page.
     exporter: Mutex<Option<Exporter>>,
-    audience: Audience,
+    auth_policy: AuthPolicy,
     scrapers: Scrapers,
     collected: Notify,
     next_scrape: tokio::sync::Mutex<Instant>,
 }
 
 /// One connection.
-struct Visit {
+struct ClientConnection {
     shared: Arc<Shared>,
-    standing: Mutex<Standing>,
+    auth_state: Mutex<AuthState>,
     collects: Authenticated,
 }
 
@@ -77,28 +77,23 @@ impl Shared {
         self.exporter.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn page(&self, labels: &Labels) -> Page {
+    fn page(&self, labels: &Labels) -> MetricSet {
         let mut folder = self.folder();
         folder.read_with_totals();
         folder.agent().page(labels)
     }
 }
 
-/// [`serve_to`] anyone.
-pub async fn serve(folder: Folder, address: SocketAddr, stop: impl Future<Output = ()>) {
-    serve_to(Audience::Anyone, folder, address, stop).await;
-}
-
 /// [`Sidecar::serve`] with metrics for anyone, and no other output.
 pub async fn serve_to(
-    audience: Audience,
+    auth_policy: AuthPolicy,
     folder: Folder,
     address: SocketAddr,
     stop: impl Future<Output = ()>,
 ) {
     let exporter = Exporter::new(Labels::default(), Duration::ZERO);
     let (scrapers, scraped_labels) = (Scrapers::Anyone, Labels::default());
-    Sidecar { audience, scrapers, folder, address: Some(address), scraped_labels, exporter }
+    Sidecar { auth_policy, scrapers, folder, address: Some(address), scraped_labels, exporter }
         .serve(stop)
         .await;
 }
@@ -106,12 +101,12 @@ pub async fn serve_to(
 impl Sidecar {
     /// Serves until `stop`, and then a little longer if that lets the job's last seconds get out.
     pub async fn serve(self, stop: impl Future<Output = ()>) {
-        let Self { audience, scrapers, folder, address, scraped_labels, exporter } = self;
+        let Self { auth_policy, scrapers, folder, address, scraped_labels, exporter } = self;
         let shared = Arc::new(Shared {
             folder: Mutex::new(folder),
             scraped_labels,
             exporter: Mutex::new(Some(exporter)),
-            audience,
+            auth_policy,
             scrapers,
             collected: Notify::new(),
             next_scrape: Instant::now().into(),
@@ -152,19 +147,22 @@ async fn answer(shared: Arc<Shared>, address: SocketAddr) {
     loop {
         let (stream, peer) = axum::serve::Listener::accept(&mut listener).await;
         connections.spawn(peer.ip(), |collects| {
-            converse(stream, Visit { shared: shared.clone(), standing: Mutex::default(), collects })
+            converse(
+                stream,
+                ClientConnection { shared: shared.clone(), auth_state: Mutex::default(), collects },
+            )
         });
     }
 }
 
-async fn converse(stream: TcpStream, visit: Visit) {
+async fn converse(stream: TcpStream, client: ClientConnection) {
     // Nagle's delay would widen the bounds on this host's clock.
     let _ = stream.set_nodelay(true);
     let routes = Router::new()
         .route(OBSERVATIONS_PATH, post(observations))
         .route("/metrics", get(scrape))
         .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
-        .with_state(Arc::new(visit));
+        .with_state(Arc::new(client));
     serve_connection(stream, routes, pending()).await;
 }
 
@@ -185,11 +183,18 @@ async fn bind(address: SocketAddr) -> TcpListener {
     }
 }
 
-async fn observations(State(visit): State<Arc<Visit>>, headers: HeaderMap, body: Bytes) -> Response {
+async fn observations(
+    State(client): State<Arc<ClientConnection>>,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
     const NOT_YOURS: &str = "observations are for the operator that injected this pod";
-    let Visit { shared, standing, collects } = &*visit;
+    let ClientConnection { shared, auth_state, collects } = &*client;
     let authorization = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-    match shared.audience.admit(&mut standing.lock().unwrap_or_else(PoisonError::into_inner), authorization) {
+    match shared
+        .auth_policy
+        .admit(&mut auth_state.lock().unwrap_or_else(PoisonError::into_inner), authorization)
+    {
         Admission::Granted => collects.set(),
         Admission::Challenged(challenge) => {
             return (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, challenge)], NOT_YOURS)
@@ -211,24 +216,24 @@ async fn observations(State(visit): State<Arc<Visit>>, headers: HeaderMap, body:
 
 /// Leaves out what times links, if it must: they are then unmeasured. Who waits and where each rank stands are
 /// given whole or not at all, since a rank that seemed not to wait could be blamed for a hang.
-fn encode_within(most_bytes: usize, mut reply: Reply) -> Option<Vec<u8>> {
+fn encode_within(max_bytes: usize, mut reply: Reply) -> Option<Vec<u8>> {
     let cuts: [fn(&mut Reply); 3] =
-        [|_| {}, |reply| reply.steps.clear(), |reply| (reply.outflows, reply.inflows) = Default::default()];
+        [|_| {}, |reply| reply.chunks.clear(), |reply| (reply.outflows, reply.inflows) = Default::default()];
     cuts.into_iter().find_map(|cut| {
         cut(&mut reply);
-        Some(reply.encode()).filter(|bytes| bytes.len() <= most_bytes)
+        Some(reply.encode()).filter(|bytes| bytes.len() <= max_bytes)
     })
 }
 
-async fn scrape(State(visit): State<Arc<Visit>>, uri: Uri, headers: HeaderMap) -> Response {
-    if let Err(advice) = visit.shared.scrapers.admit(&uri, &headers) {
+async fn scrape(State(client): State<Arc<ClientConnection>>, uri: Uri, headers: HeaderMap) -> Response {
+    if let Err(advice) = client.shared.scrapers.admit(&uri, &headers) {
         return (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], advice).into_response();
     }
-    let mut next_scrape = visit.shared.next_scrape.lock().await;
+    let mut next_scrape = client.shared.next_scrape.lock().await;
     sleep_until(*next_scrape).await;
-    let (began, Shared { scraped_labels, .. }) = (Instant::now(), &*visit.shared);
-    let mut page = visit.shared.page(scraped_labels);
-    visit.shared.exporter().iter().for_each(|exporter| exporter.write_failures(&mut page, scraped_labels));
+    let (began, Shared { scraped_labels, .. }) = (Instant::now(), &*client.shared);
+    let mut page = client.shared.page(scraped_labels);
+    client.shared.exporter().iter().for_each(|exporter| exporter.write_failures(&mut page, scraped_labels));
     let page = page.to_string();
     *next_scrape = began + began.elapsed() * SCRAPES_SHARE;
     ([(header::CONTENT_TYPE, CONTENT_TYPE)], page).into_response()
@@ -236,24 +241,24 @@ async fn scrape(State(visit): State<Arc<Visit>>, uri: Uri, headers: HeaderMap) -
 
 #[cfg(test)]
 mod tests {
-    use ncclscope_model::observation::{CommId, Connection, Inflow, LocalRank, Member, Step, Steps};
+    use ncclscope_protocol::observation::{Chunk, Chunks, CommId, Connection, Inflow, LocalRank, Member};
 
     use super::*;
 
     #[test]
-    fn a_reply_over_the_limit_loses_its_steps_then_its_flows_and_nothing_else() {
+    fn a_reply_over_the_limit_loses_its_chunks_then_its_flows_and_nothing_else() {
         let (carrier, communicator) = (LocalRank(1), CommId(7));
         let connection = Connection { communicator, from: 0, to: 1, channel: 0, point_to_point: false };
         let bare = Reply { roster: Some(Vec::new()), progress: Some(Vec::new()), ..Reply::default() };
         let inflows = vec![Inflow {
             carrier,
             origin: Member { communicator, rank: 1 },
-            crowded_rate: 0,
-            company_percent: None,
+            incast_rate: 0,
+            competing_percent: None,
         }];
         let with_flows = Reply { inflows, ..bare.clone() };
-        let steps = vec![Steps { carrier, connection, sends: true, steps: vec![Step::default(); 9] }];
-        let whole = Reply { steps, ..with_flows.clone() };
+        let chunks = vec![Chunks { carrier, connection, sends: true, chunks: vec![Chunk::default(); 9] }];
+        let whole = Reply { chunks, ..with_flows.clone() };
 
         let within = |bytes| encode_within(bytes, whole.clone()).map(|bytes| Reply::decode(&bytes).unwrap());
         assert_eq!(within(whole.encode().len()), Some(whole.clone()));

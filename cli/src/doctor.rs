@@ -4,13 +4,13 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use kube::Client;
+use ncclscope_doctor::{Subject, examine};
 use ncclscope_model::words::plain;
-use ncclscope_operator::doctor::{Subject, examine};
 
 use crate::kubeconfig::{self, configuration, namespace};
 use crate::{print, say, single_thread_runtime};
 
-/// Apart from 1, which says that a step is broken.
+/// Apart from 1, which says that a check is broken.
 const CANNOT_CHECK: u8 = 2;
 
 #[derive(clap::Args)]

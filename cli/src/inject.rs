@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use ncclscope_manifest::{Format, MAX_BYTES, Preview};
 use ncclscope_model::words::plain;
-use ncclscope_operator::manifest::{Format, MOST_BYTES, Preview};
 
 use crate::say;
 
@@ -54,7 +54,7 @@ fn with_bytes<T>(path: &Path, use_them: impl FnOnce(&[u8]) -> Result<T>) -> Resu
     let is_standard = path == Path::new(STANDARD_INPUT);
     let name = if is_standard { "standard input".into() } else { path.display().to_string() };
     let mut bytes = Vec::new();
-    let mut read = |from: &mut dyn Read| from.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes);
+    let mut read = |from: &mut dyn Read| from.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes);
     let outcome =
         if is_standard { read(&mut io::stdin()) } else { File::open(path).and_then(|mut it| read(&mut it)) };
     outcome.with_context(|| format!("cannot read {name}"))?;

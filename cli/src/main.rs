@@ -4,7 +4,6 @@
 
 mod agent;
 mod doctor;
-mod duration;
 mod inject;
 mod kubeconfig;
 mod operator;
@@ -35,7 +34,7 @@ enum Command {
     Probe(Box<probe::Arguments>),
     /// Show a cluster's jobs and findings as they change
     Watch(watch::Arguments),
-    /// Check a cluster or one pod, from the webhook to the dashboard, and name the first broken step
+    /// Check a cluster or one pod, from the webhook to the dashboard, and name the first broken check
     Doctor(doctor::Arguments),
     /// Print what the operator's webhook would make of a manifest
     Inject(inject::Arguments),

@@ -4,14 +4,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use ncclscope_agent::{Collector, Exporter, MetricSettings, Regression};
+use ncclscope_agent::{Exporter, MetricSettings, OtlpEndpoint, Regression};
 use ncclscope_metrics::{JobName, Labels};
 
-use crate::duration;
-
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(500);
+const MIN_INTERVAL: Duration = Duration::from_millis(500);
 /// After this, Prometheus takes a pushed series for gone.
-const LONGEST_INTERVAL: Duration = Duration::from_secs(300);
+const MAX_INTERVAL: Duration = Duration::from_secs(300);
 const MOSAIC: &str = "NCCL_PROFILER_OTEL_";
 const REGRESSION_MODE: &str = "NCCL_PROFILER_LINEAR_REGRESSION_MODE";
 
@@ -35,7 +33,7 @@ pub(crate) struct Flags {
         value_delimiter = ',',
         ignore_case = true
     )]
-    compatibility: Option<Vec<Profiler>>,
+    compatibility: Option<Vec<Compatibility>>,
     /// The job's name in metrics and in its report, the same on all its nodes [default: Slurm's job id]
     #[arg(long, value_name = "NAME", env = "NCCLSCOPE_JOB_NAME")]
     pub job: Option<String>,
@@ -45,20 +43,20 @@ pub(crate) struct Flags {
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Profiler {
+enum Compatibility {
     Inspector,
     Mosaic,
     None,
 }
 
 fn interval(text: &str) -> Result<Duration, String> {
-    let interval = duration::parse(text)?;
-    let fits = (SHORTEST_INTERVAL..=LONGEST_INTERVAL).contains(&interval);
+    let interval = ncclscope_model::units::positive_duration(text)?;
+    let fits = (MIN_INTERVAL..=MAX_INTERVAL).contains(&interval);
     fits.then_some(interval).ok_or("it must be from 500ms to 5m".into())
 }
 
 /// What the flags and variables come to.
-pub(crate) struct Plan {
+pub(crate) struct OutputPlan {
     pub settings: MetricSettings,
     /// Those of each series that is written or pushed.
     pub labels: Labels,
@@ -67,14 +65,14 @@ pub(crate) struct Plan {
     /// Settings that could not be used. The job may have them for its own ends, so they do not stop it.
     pub warnings: Vec<String>,
     textfile: Option<PathBuf>,
-    collector: Result<Option<Collector>>,
+    collector: Result<Option<OtlpEndpoint>>,
     /// Whether a flag named the collector, so that it is an error if that cannot be used.
     was_collector_asked_for: bool,
 }
 
-type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
+type OutputVariables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-impl Plan {
+impl OutputPlan {
     /// `fallback_name` is the job's if nothing else names it. `is_scraped` says whether there is that other way out.
     pub(crate) fn new(flags: Flags, fallback_name: &str, is_scraped: bool) -> Self {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
@@ -84,9 +82,14 @@ impl Plan {
         Self::with_variables(flags, fallback_name, is_scraped, &|name| given(variable(name)))
     }
 
-    fn with_variables(flags: Flags, fallback_name: &str, is_scraped: bool, variable: Variables<'_>) -> Self {
+    fn with_variables(
+        flags: Flags,
+        fallback_name: &str,
+        is_scraped: bool,
+        variable: OutputVariables<'_>,
+    ) -> Self {
         let mut warnings = Vec::new();
-        let mosaic = Mosaic::read(variable, &mut warnings);
+        let mosaic = MosaicSettings::read(variable, &mut warnings);
         let has = |profiler| flags.compatibility.as_ref().map(|list| list.contains(&profiler));
         let interval = flags.interval.or(mosaic.interval).or(time(
             variable,
@@ -117,9 +120,9 @@ impl Plan {
         ]);
         let defaults = MetricSettings::default();
         let settings = MetricSettings {
-            interval: interval.unwrap_or(defaults.interval).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL),
-            inspector: has(Profiler::Inspector).unwrap_or(defaults.inspector),
-            mosaic: has(Profiler::Mosaic).unwrap_or(mosaic.is_set_up).then_some(mosaic.regression),
+            interval: interval.unwrap_or(defaults.interval).clamp(MIN_INTERVAL, MAX_INTERVAL),
+            inspector: has(Compatibility::Inspector).unwrap_or(defaults.inspector),
+            mosaic: has(Compatibility::Mosaic).unwrap_or(mosaic.is_set_up).then_some(mosaic.regression),
             job_id: Some(match pod {
                 Some(_) => format!("{}/{}/{}", job.namespace, job.kind, job.name),
                 None => slurm_job.unwrap_or(job.name),
@@ -129,10 +132,10 @@ impl Plan {
         };
 
         let mut collector =
-            match Collector::find(flags.otlp.as_deref().or(mosaic.endpoint.as_deref()), variable) {
+            match OtlpEndpoint::find(flags.otlp.as_deref().or(mosaic.endpoint.as_deref()), variable) {
                 // Where Mosaic pushes if it is not told.
                 Ok(None) if mosaic.is_set_up && flags.textfile.is_none() && !is_scraped => {
-                    Collector::find(Some("http://localhost:4318"), variable)
+                    OtlpEndpoint::find(Some("http://localhost:4318"), variable)
                 }
                 found => found,
             };
@@ -161,7 +164,7 @@ fn given(text: Option<String>) -> Option<String> {
 }
 
 fn time(
-    variable: Variables<'_>,
+    variable: OutputVariables<'_>,
     name: &str,
     unit_millis: u64,
     warnings: &mut Vec<String>,
@@ -173,7 +176,7 @@ fn time(
 }
 
 /// What a job that was set up for Mosaic's plugin asks of it.
-struct Mosaic {
+struct MosaicSettings {
     is_set_up: bool,
     endpoint: Option<String>,
     interval: Option<Duration>,
@@ -181,8 +184,8 @@ struct Mosaic {
     regression: Regression,
 }
 
-impl Mosaic {
-    fn read(variable: Variables<'_>, warnings: &mut Vec<String>) -> Self {
+impl MosaicSettings {
+    fn read(variable: OutputVariables<'_>, warnings: &mut Vec<String>) -> Self {
         let switches = ["ENABLE", "TELEMETRY_ENABLE"].map(|name| variable(&format!("{MOSAIC}{name}")));
         let is_off =
             switches.iter().flatten().any(|value| value == "0" || value.eq_ignore_ascii_case("false"));
@@ -213,12 +216,12 @@ mod tests {
     use super::*;
 
     /// Names that start with `_` stand for `NCCL_PROFILER_OTEL_` and the rest.
-    fn plan(flags: Flags, variables: &[(&str, &str)]) -> Plan {
+    fn plan(flags: Flags, variables: &[(&str, &str)]) -> OutputPlan {
         let variable = |wanted: &str| {
             let wanted = wanted.trim_start_matches("NCCL_PROFILER_OTEL");
             variables.iter().find(|(name, _)| *name == wanted).map(|(_, value)| (*value).into())
         };
-        Plan::with_variables(flags, "train-7", false, &variable)
+        OutputPlan::with_variables(flags, "train-7", false, &variable)
     }
 
     #[test]
@@ -229,7 +232,7 @@ mod tests {
             ("SLURM_LOCALID", "0"),
             ("HOSTNAME", "n1"),
         ];
-        let Plan { labels, settings, .. } = plan(Flags::default(), &slurm);
+        let OutputPlan { labels, settings, .. } = plan(Flags::default(), &slurm);
         let expected = [
             ("cluster", "eos"),
             ("namespace", "default"),
@@ -241,7 +244,7 @@ mod tests {
 
         let pod =
             [("NCCLSCOPE_POD_NAME", "p"), ("NCCLSCOPE_NAMESPACE", "team"), ("NCCLSCOPE_JOB_KIND", "Job")];
-        let Plan { settings, is_on_its_own, .. } =
+        let OutputPlan { settings, is_on_its_own, .. } =
             plan(Flags { job: Some("llama ".into()), ..Flags::default() }, &pod);
         assert_eq!((settings.job_id.as_deref(), is_on_its_own), (Some("team/Job/llama "), false));
     }
@@ -249,7 +252,7 @@ mod tests {
     #[test]
     fn mosaics_variables_bring_its_metrics_where_and_as_often_as_it_would_push_them() {
         let gist = |variables: &[_]| {
-            let Plan { settings, collector, .. } = plan(Flags::default(), variables);
+            let OutputPlan { settings, collector, .. } = plan(Flags::default(), variables);
             (
                 settings.mosaic,
                 settings.interval.as_secs(),

@@ -72,9 +72,9 @@ fn finding(kind: FindingKind) -> Value {
     );
     let message = format!(
         "{{{{ with printf \"ncclscope_finding_info{{{matchers},cluster=%q}} == 1\" {values} (or $labels.cluster \"\") | query }}}}\
-         {{{{ . | first | label \"message\" }}}}{{{{ else }}}}The NcclProfile's status says what to check.{{{{ end }}}}"
+         {{{{ . | first | label \"message\" }}}}{{{{ with . | first | label \"remedy\" }}}} {{{{ . }}}}{{{{ end }}}}{{{{ else }}}}The NcclProfile's status says what to check.{{{{ end }}}}"
     );
-    let runbook = format!("findings.md#{}", kind.to_string().to_lowercase());
+    let runbook = format!("runbook.md#{}", kind.to_string().to_lowercase());
     rule(
         &kind.to_string(),
         &with_job_info(&placed, ""),
@@ -94,7 +94,7 @@ fn silent() -> Value {
         "JobSilent",
         &with_job_info(&silent, ""),
         ["warning", "15m"],
-        [&summary, description, &job_dashboard(), "profile.md#why-is-my-pod-not-reporting"],
+        [&summary, description, &job_dashboard(), "runbook.md#jobsilent"],
     )
 }
 
@@ -112,7 +112,7 @@ fn operator_down() -> Value {
         "OperatorDown",
         &expression,
         ["critical", "5m"],
-        [summary, description, &format!("/d/{FLEET_UID}"), "operations.md#replicas"],
+        [summary, description, &format!("/d/{FLEET_UID}"), "runbook.md#operatordown"],
     )
 }
 

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::alerts::{JOB, SOURCE, still_written, with_job_info};
-use crate::board::Board;
+use crate::builder::DashboardBuilder;
 use crate::panel::Panel;
 use crate::table::Table;
 
@@ -14,11 +14,11 @@ const NAME: [(&str, &str); 2] = [("job_kind", "Launcher"), ("job_name", "Job")];
 
 /// The fleet's dashboard, in Grafana's format.
 pub fn fleet_dashboard() -> Value {
-    let board = Board::new(FLEET_UID, "NCCL fleet", "7d", "5m")
+    let builder = DashboardBuilder::new(FLEET_UID, "NCCL fleet", "7d", "5m")
         .choose_any("cluster", "Cluster", "ncclscope_job_info")
         .choose_any("namespace", "Namespace", r#"ncclscope_job_info{cluster=~"$cluster"}"#)
         .define("$FLEET", r#"cluster=~"$cluster",namespace=~"$namespace""#);
-    [summary, now, history].into_iter().fold(board, |board, part| part(board)).finish()
+    [summary, now, history].into_iter().fold(builder, |builder, part| part(builder)).finish()
 }
 
 /// `by` is empty, or such as `by (cluster)`.
@@ -46,9 +46,9 @@ fn share_lost(by: &str) -> String {
     format!("({}) / ({} > 0)", hours(by, "lost_gpu"), hours(by, "gpu"))
 }
 
-fn summary(board: Board) -> Board {
+fn summary(builder: DashboardBuilder) -> DashboardBuilder {
     let lost = "What findings cost in the time range: all of a hang or stall, else as much as steps grew.";
-    board.row(
+    builder.row(
         4,
         [
             Panel::stat("Open findings", "In running jobs.", "none")
@@ -68,7 +68,7 @@ fn summary(board: Board) -> Board {
     )
 }
 
-fn now(board: Board) -> Board {
+fn now(builder: DashboardBuilder) -> DashboardBuilder {
     let [launcher, name] = NAME;
     let dashboard = ("dashboard_uid", "Dashboard");
     let listed = |title, description, labels: &[_], series: &str| {
@@ -92,7 +92,7 @@ fn now(board: Board) -> Board {
         .column("Jobs", "none", &jobs(by, ""))
         .column("Profiled", "percentunit", &share_profiled(by))
         .sorted_by("Lost", true);
-    board
+    builder
         .row(
             8,
             [listed(
@@ -116,7 +116,7 @@ fn now(board: Board) -> Board {
         )
 }
 
-fn history(board: Board) -> Board {
+fn history(builder: DashboardBuilder) -> DashboardBuilder {
     let named = |each: &str| {
         format!(
             "count by ($KEY) (group by (node, {JOB}{each}) (max_over_time(ncclscope_finding_node{{$FLEET}}[$__range])))"
@@ -139,7 +139,7 @@ fn history(board: Board) -> Board {
     let findings = format!(
         "count by (cluster, kind) (group by ({JOB}, kind, place) (max_over_time(ncclscope_finding_open{{$FLEET}}[$__rate_interval])))"
     );
-    board.section("Over time").row(9, [offenders, losers].map(|table| table.panel().if_empty("None"))).row(
+    builder.section("Over time").row(9, [offenders, losers].map(|table| table.panel().if_empty("None"))).row(
         8,
         [
             Panel::graph("Findings", "Open at some time in each step.", "none")

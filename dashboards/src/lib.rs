@@ -3,7 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod alerts;
-mod board;
+mod builder;
 mod fleet;
 mod job;
 mod panel;
@@ -12,5 +12,5 @@ mod table;
 
 pub use alerts::alert_rules;
 pub use fleet::fleet_dashboard;
-pub use job::{Circumstances, Guest, JobDashboard, any_job_dashboard};
+pub use job::{DashboardOptions, ExternalProfiler, JobDashboard, any_job_dashboard};
 pub use probe::probe_dashboard;

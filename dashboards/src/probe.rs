@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::board::Board;
+use crate::builder::DashboardBuilder;
 use crate::panel::Panel;
 use crate::table::Table;
 
@@ -13,16 +13,16 @@ const LATENCY: &str = "ncclscope_probe_link_latency_seconds{$PROBES}";
 
 /// The probes' dashboard, in Grafana's format.
 pub fn probe_dashboard() -> Value {
-    let board = Board::new("ncclscope-probes", "NCCL probes", "30d", "1m")
+    let builder = DashboardBuilder::new("ncclscope-probes", "NCCL probes", "30d", "1m")
         .choose_any("cluster", "Cluster", "ncclscope_probe_phase")
         .choose_any("namespace", "Namespace", r#"ncclscope_probe_phase{cluster=~"$cluster"}"#)
         .choose_any("probe", "Probe", r#"ncclscope_probe_phase{cluster=~"$cluster",namespace=~"$namespace"}"#)
         .define("$PROBES", r#"cluster=~"$cluster",namespace=~"$namespace",probe=~"$probe""#)
         .define("$NODES", r#"cluster=~"$cluster""#);
-    [verdicts, links].into_iter().fold(board, |board, part| part(board)).finish()
+    [verdicts, links].into_iter().fold(builder, |builder, part| part(builder)).finish()
 }
 
-fn verdicts(board: Board) -> Board {
+fn verdicts(builder: DashboardBuilder) -> DashboardBuilder {
     let in_phase = |phase: &str| {
         format!(
             r#"sum(max by (cluster, namespace, probe) (ncclscope_probe_phase{{$PROBES,phase="{phase}"}}))"#
@@ -55,7 +55,7 @@ fn verdicts(board: Board) -> Board {
         "Blamed by a job or a probe, and not yet seen to be well. Jobs can avoid those that are marked.";
     let nodes = Table::new("Degraded nodes", remembered, &[CLUSTER, ("node", "Node"), ("marked", "Marked")])
         .rows("group by ($KEY) (ncclscope_node_degraded{$NODES})");
-    board
+    builder
         .row(
             4,
             [
@@ -69,7 +69,7 @@ fn verdicts(board: Board) -> Board {
         .row(7, [findings, nodes].map(|table| table.panel().if_empty("None")))
 }
 
-fn links(board: Board) -> Board {
+fn links(builder: DashboardBuilder) -> DashboardBuilder {
     let ends = [("from_node", "From"), ("from_gpu", "From GPU"), ("to_node", "To"), ("to_gpu", "To GPU")];
     let slowest = Table::new("Slowest links", "Up to 64 of each probe.", &[&PROBE[..], &ends].concat())
         .column("Rate", "bps", &format!("min by ($KEY) ({RATE})"))
@@ -84,7 +84,7 @@ fn links(board: Board) -> Board {
     );
     let (by, legend) = ("by (cluster, namespace, probe)", "{{namespace}}/{{probe}} {{cluster}}");
     let sinking = "A line that sinks from run to run is a link that is wearing out.";
-    board.section("Links").row(9, [slowest.panel()]).row(12, [matrix]).section("Over time").row(
+    builder.section("Links").row(9, [slowest.panel()]).row(12, [matrix]).section("Over time").row(
         8,
         [
             Panel::graph("Slowest rate", sinking, "bps").query(legend, format!("min {by} ({RATE})")),

@@ -14,7 +14,7 @@ tests:
         values: _ _ _ _ _ 1 stale
       - series: ncclscope_job_open_findings{instance="b",namespace="llm",job_kind="Job",job_name="llama"}
         values: _ _ _ _ _ 1 0x5
-      - series: ncclscope_finding_info{namespace="llm",job_kind="Job",job_name="llama",kind="SlowLink",place="node3→node0",message="Check the cable."}
+      - series: ncclscope_finding_info{namespace="llm",job_kind="Job",job_name="llama",kind="SlowLink",place="node3→node0",message="It is slow.",remedy="Check the cable."}
         values: 1x5 0
       - series: ncclscope_finding_info{namespace="llm",job_kind="Job",job_name="llama",kind="SlowLink",place="node3→node0",message="An earlier one."}
         values: 0x6
@@ -33,9 +33,9 @@ tests:
                kind: SlowLink, place: node3→node0, from_node: node3, to_node: node0}
             exp_annotations:
               summary: "Job llm/llama: the link node3→node0 is slow"
-              description: Check the cable.
+              description: It is slow. Check the cable.
               dashboard_url: /d/D
-              runbook_url: docs/findings.md#slowlink
+              runbook_url: docs/runbook.md#slowlink
       - {eval_time: 4m, alertname: NcclSlowLink, exp_alerts: *slow-link}
       - {eval_time: 5m, alertname: NcclSlowLink, exp_alerts: *slow-link}
       - {eval_time: 6m, alertname: NcclSlowLink}
@@ -59,7 +59,7 @@ tests:
               summary: "Slurm gpu/a\"}\n$x{{é}}: the NIC of n6 is slow"
               description: Check the NIC.
               dashboard_url: /d/ncclscope-job?var-cluster=east&var-namespace=gpu&var-job_kind=Slurm&var-job_name=a%22%7D%0A%24x%7B%7B%C3%A9%7D%7D
-              runbook_url: docs/findings.md#slownode
+              runbook_url: docs/runbook.md#slownode
 
   - name: what stops a job alerts at once, and a straggler only once it has lasted
     interval: 1m
@@ -78,7 +78,7 @@ tests:
               summary: "Job a/j: its ranks hang"
               description: Most are missing.
               dashboard_url: /d/D
-              runbook_url: docs/findings.md#hang
+              runbook_url: docs/runbook.md#hang
       - eval_time: 0m
         alertname: NcclStalledLink
         exp_alerts:
@@ -89,7 +89,7 @@ tests:
               summary: "Job a/j: nothing moves on n1→n2"
               description: The NcclProfile's status says what to check.
               dashboard_url: /d/D
-              runbook_url: docs/findings.md#stalledlink
+              runbook_url: docs/runbook.md#stalledlink
       - {eval_time: 4m, alertname: NcclStraggler}
       - eval_time: 5m
         alertname: NcclStraggler
@@ -100,7 +100,7 @@ tests:
               summary: "Job a/j: a rank on n4 holds up the others"
               description: The NcclProfile's status says what to check.
               dashboard_url: /d/D
-              runbook_url: docs/findings.md#straggler
+              runbook_url: docs/runbook.md#straggler
 
   - name: the textfile of a run that was killed stops alerting, and that of the same job's other node does not
     interval: 1m
@@ -135,7 +135,7 @@ tests:
                 Its pods run with the plugin, and none reports, so a fault would go unseen.
                 The NcclProfile's status.pods.gaps says why.
               dashboard_url: /d/D
-              runbook_url: docs/profile.md#why-is-my-pod-not-reporting
+              runbook_url: docs/runbook.md#jobsilent
 
   - name: the operator is down when no replica leads, and still when none is scraped
     interval: 1m
@@ -152,7 +152,7 @@ tests:
               summary: The ncclscope operator is down
               description: No replica leads, or none is scraped. Jobs run on, but their faults raise no alert.
               dashboard_url: /d/ncclscope-fleet
-              runbook_url: docs/operations.md#replicas
+              runbook_url: docs/runbook.md#operatordown
       - {eval_time: 21m, alertname: NcclOperatorDown, exp_alerts: *down}
 
   - name: a cluster that drops out of a shared store is named
@@ -169,4 +169,4 @@ tests:
               summary: The ncclscope operator of west is down
               description: No replica leads, or none is scraped. Jobs run on, but their faults raise no alert.
               dashboard_url: /d/ncclscope-fleet
-              runbook_url: docs/operations.md#replicas
+              runbook_url: docs/runbook.md#operatordown

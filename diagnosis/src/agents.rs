@@ -1,11 +1,12 @@
 //! The collector's dealings with each agent: its cursor, its clock, and whether it is still heard.
 
-use ncclscope_model::Reply;
-use ncclscope_model::observation::Cursor;
+use ncclscope_protocol::Reply;
+use ncclscope_protocol::observation::Cursor;
 use rustc_hash::FxHashMap;
 
 use crate::clock::Offset;
-use crate::{Nanos, SECOND, Source};
+use crate::input::AgentIdentity;
+use crate::{Nanos, SECOND};
 
 /// After this long without an answer, nothing is known of an agent's ranks.
 const SILENT_AFTER: Nanos = 2 * SECOND;
@@ -16,12 +17,12 @@ pub(crate) struct AgentId(pub(crate) u32);
 #[derive(Default)]
 pub(crate) struct Agents {
     ids: std::collections::HashMap<String, AgentId>,
-    all: FxHashMap<AgentId, Agent>,
+    all: FxHashMap<AgentId, AgentRecord>,
     next_id: u32,
 }
 
 #[derive(Default)]
-pub(crate) struct Agent {
+pub(crate) struct AgentRecord {
     pub(crate) cursor: Cursor,
     pub(crate) offset: Option<Offset>,
     /// Its replies cover the time until this.
@@ -32,24 +33,24 @@ pub(crate) struct Agent {
 
 /// What to make of a reply.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Standing {
+pub(crate) enum Validity {
     /// Late or repeated: what it says has been, or will be, heard in another.
     Stale,
     /// The agent's clock was set, so the times in it mean nothing.
-    ClockStepped,
-    Sound,
+    ClockSet,
+    Valid,
 }
 
-impl Agent {
-    pub(crate) fn hear(&mut self, (asked_at, answered_at): (Nanos, Nanos), reply: &Reply) -> Standing {
+impl AgentRecord {
+    pub(crate) fn hear(&mut self, (asked_at, answered_at): (Nanos, Nanos), reply: &Reply) -> Validity {
         if reply.after != self.cursor || self.heard_at.is_some_and(|heard_at| asked_at < heard_at) {
-            return Standing::Stale;
+            return Validity::Stale;
         }
         let measured = Offset::of_round_trip((asked_at, answered_at), (reply.asked_at, reply.answered_at));
         let narrowed = self.offset.map_or(Some(measured), |known| known.narrowed_by(measured));
         (self.cursor, self.offset, self.heard_at) =
             (reply.cursor, narrowed.or(Some(measured)), Some(asked_at));
-        if narrowed.is_some() { Standing::Sound } else { Standing::ClockStepped }
+        if narrowed.is_some() { Validity::Valid } else { Validity::ClockSet }
     }
 
     pub(crate) fn is_heard(&self, now: Nanos) -> bool {
@@ -58,25 +59,25 @@ impl Agent {
 }
 
 impl Agents {
-    pub(crate) fn enter(&mut self, source: &Source) -> (AgentId, &mut Agent) {
-        let id = self.ids.get(&source.id).copied().unwrap_or_else(|| {
+    pub(crate) fn enter(&mut self, identity: &AgentIdentity) -> (AgentId, &mut AgentRecord) {
+        let id = self.ids.get(&identity.id).copied().unwrap_or_else(|| {
             self.next_id += 1;
-            self.ids.insert(source.id.clone(), AgentId(self.next_id));
+            self.ids.insert(identity.id.clone(), AgentId(self.next_id));
             AgentId(self.next_id)
         });
         (id, self.all.entry(id).or_default())
     }
 
-    pub(crate) fn remove(&mut self, source: &Source) -> Option<(AgentId, Agent)> {
-        let id = self.ids.remove(&source.id)?;
+    pub(crate) fn remove(&mut self, identity: &AgentIdentity) -> Option<(AgentId, AgentRecord)> {
+        let id = self.ids.remove(&identity.id)?;
         Some((id, self.all.remove(&id)?))
     }
 
-    pub(crate) fn find(&self, source: &Source) -> Option<&Agent> {
-        self.get(*self.ids.get(&source.id)?)
+    pub(crate) fn find(&self, identity: &AgentIdentity) -> Option<&AgentRecord> {
+        self.get(*self.ids.get(&identity.id)?)
     }
 
-    pub(crate) fn get(&self, id: AgentId) -> Option<&Agent> {
+    pub(crate) fn get(&self, id: AgentId) -> Option<&AgentRecord> {
         self.all.get(&id)
     }
 

@@ -1,30 +1,30 @@
 //! What to ask a job's agents for, and findings from their answers. It is pure: no I/O, clock or Kubernetes.
 //!
-//! A collector works in rounds: for each agent [`Diagnosis::request`] and [`Diagnosis::absorb`], and
-//! then [`Diagnosis::conclude`]. Each detector turns what it has seen into claims, and the ledger
-//! turns claims into findings that open and clear.
+//! ```text
+//! replies ─→ sources ─→ evidence ─→ locate ─→ faults ─→ lifecycle ─→ findings ─→ snapshot
+//! ```
+//!
+//! A collector works in rounds: for each agent [`Diagnosis::request`] and [`Diagnosis::absorb`], and then
+//! [`Diagnosis::conclude`]. A probe has no rounds, and gives its evidence to [`diagnose_once`].
 
 #![forbid(unsafe_code)]
 
 mod agents;
-mod baselines;
-mod cadence;
 mod clock;
 mod diagnosis;
-mod ledger;
-mod links;
-mod notes;
-mod pipeline;
+mod input;
+mod job;
+mod lifecycle;
+mod locate;
 mod roster;
-mod sampling;
+mod sentences;
 mod settings;
-mod stalls;
-mod stragglers;
-mod words;
+mod source;
+mod sources;
 
-pub use baselines::Baselines;
-pub use diagnosis::Diagnosis;
-pub use settings::{COLLECT_EVERY, NodeFacts, Settings, Source};
+pub use diagnosis::{Diagnosis, LocatedFindings, diagnose_once};
+pub use input::{AgentIdentity, ExternalMetrics, NodeFacts, OperationTime};
+pub use settings::{COLLECT_EVERY, SLOW_BELOW_PERCENT, Settings};
 
 /// A time on the collector's clock, counted from the first that it gave; or a length of time.
 type Nanos = i64;

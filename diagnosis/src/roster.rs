@@ -1,16 +1,18 @@
 //! Who is in the job: ranks, their communicators, and the network ports that they send through.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
 use ncclscope_model::Place;
-use ncclscope_model::observation::{self, CommId, Hardware, LocalRank, Member, Membership};
+use ncclscope_protocol::observation::{self, CommId, Hardware, LocalRank, Member, Membership};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::Nanos;
 use crate::agents::AgentId;
-use crate::{Nanos, NodeFacts, Source};
+use crate::input::AgentIdentity;
 
 /// Beyond this, a rank's further communicators are not followed.
-const MOST_MEMBERSHIPS: usize = 2048;
+const MAX_MEMBERSHIPS: usize = 2048;
 
 /// Stays the same when the agent restarts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -18,11 +20,14 @@ pub(crate) struct RankId {
     pub(crate) agent: AgentId,
     pid: u32,
     /// Which of the process's GPUs.
-    seat: u32,
+    gpu: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct PortId(u32);
+
+/// A sender and a receiver.
+pub(crate) type Ports = (PortId, PortId);
 
 pub(crate) struct Rank {
     pub(crate) place: Place,
@@ -44,14 +49,14 @@ pub(crate) struct Exit {
 
 /// Where traffic enters and leaves the network. With RDMA each GPU has its own; sockets share the node's.
 pub(crate) struct Port {
-    pub(crate) place: Place,
+    pub(crate) place: Arc<Place>,
     pub(crate) hardware: Hardware,
     /// How many running ranks send through it.
     pub(crate) ranks: u32,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Nic {
+enum PortKey {
     OfTheNode,
     Named(Vec<String>),
     OfRank(RankId),
@@ -78,12 +83,14 @@ pub(crate) struct Roster {
     local: FxHashMap<AgentId, BTreeMap<LocalRank, RankId>>,
     communicators: FxHashMap<CommId, Communicator>,
     ports: FxHashMap<PortId, Port>,
-    port_ids: HashMap<(String, Nic), PortId>,
-    facts: HashMap<String, NodeFacts>,
+    port_ids: HashMap<(String, PortKey), PortId>,
+    /// By node, the nominal rate of each GPU's link.
+    declared_rates: HashMap<String, Option<u64>>,
+    has_used_rdma: bool,
     serial: u64,
     has_changed: bool,
-    most_ranks: usize,
-    most_nodes: usize,
+    max_ranks: usize,
+    max_nodes: usize,
     largest_communicator: usize,
 }
 
@@ -92,19 +99,19 @@ impl Roster {
     pub(crate) fn replace(
         &mut self,
         agent: AgentId,
-        source: &Source,
+        identity: &AgentIdentity,
         listed: Vec<observation::Rank>,
         now: Nanos,
     ) {
         self.unlist(agent);
         let mut local = BTreeMap::new();
-        let mut seats = FxHashMap::<u32, u32>::default();
+        let mut gpus = FxHashMap::<u32, u32>::default();
         for rank in listed {
-            let seat = seats.entry(rank.pid).or_default();
-            let id = RankId { agent, pid: rank.pid, seat: *seat };
-            *seat += 1;
+            let gpu = gpus.entry(rank.pid).or_default();
+            let id = RankId { agent, pid: rank.pid, gpu: *gpu };
+            *gpu += 1;
             local.insert(rank.id, id);
-            self.enter(id, source, rank, now);
+            self.enter(id, identity, rank, now);
         }
         self.local.insert(agent, local);
     }
@@ -127,10 +134,10 @@ impl Roster {
         ids
     }
 
-    fn enter(&mut self, id: RankId, source: &Source, rank: observation::Rank, now: Nanos) {
+    fn enter(&mut self, id: RankId, identity: &AgentIdentity, rank: observation::Rank, now: Nanos) {
         let observation::Rank { node, job_rank, has_exited, exit_status, mut memberships, hardware, .. } =
             rank;
-        memberships.truncate(MOST_MEMBERSHIPS);
+        memberships.truncate(MAX_MEMBERSHIPS);
         for &Membership { member, ranks, has_left, has_proxy_stopped } in &memberships {
             let communicator = self.communicators.entry(member.communicator).or_default();
             communicator.ranks = ranks;
@@ -144,13 +151,14 @@ impl Roster {
         let nics = hardware.nics.iter().filter(|_| hardware.uses_rdma).map(|nic| nic.name.clone());
         let place = Place {
             rank: None,
-            node: source.node.clone().unwrap_or(node),
-            pod: source.pod.clone(),
+            node: identity.node.clone().unwrap_or(node),
+            pod: identity.pod.clone(),
             gpu: hardware.gpu.clone(),
             gpu_uuid: hardware.gpu_uuid.clone(),
             nics: nics.collect(),
         };
         self.serial += 1;
+        self.has_used_rdma |= hardware.uses_rdma;
         let exit = has_exited.then(|| {
             self.ranks.get(&id).and_then(|known| known.exit).unwrap_or(Exit { at: now, status: exit_status })
         });
@@ -160,19 +168,19 @@ impl Roster {
 
     fn port_of(&mut self, rank: RankId, place: &Place, hardware: &Hardware) -> PortId {
         let nic = match &place.gpu {
-            _ if !hardware.uses_rdma => Nic::OfTheNode,
-            _ if !place.nics.is_empty() => Nic::Named(place.nics.clone()),
-            Some(gpu) => Nic::Named(vec![gpu.clone()]),
-            None => Nic::OfRank(rank),
+            _ if !hardware.uses_rdma => PortKey::OfTheNode,
+            _ if !place.nics.is_empty() => PortKey::Named(place.nics.clone()),
+            Some(gpu) => PortKey::Named(vec![gpu.clone()]),
+            None => PortKey::OfRank(rank),
         };
         let id = *self.port_ids.entry((place.node.clone(), nic)).or_insert(PortId(self.serial as u32));
-        self.ports.insert(id, Port { place: place.clone(), hardware: hardware.clone(), ranks: 1 });
+        self.ports.insert(id, Port { place: place.clone().into(), hardware: hardware.clone(), ranks: 1 });
         id
     }
 
     /// After a change: forgets what nobody can refer to any more, and numbers the ranks again.
     /// Returns whether there was one.
-    pub(crate) fn tidy(&mut self, ports_in_use: impl FnOnce() -> FxHashSet<PortId>) -> bool {
+    pub(crate) fn tidy(&mut self) -> bool {
         if !std::mem::take(&mut self.has_changed) {
             return false;
         }
@@ -183,14 +191,17 @@ impl Roster {
         self.ranks.retain(|_, rank| {
             rank.is_listed || rank.memberships.iter().any(|of| live.contains(&of.member.communicator))
         });
-        let mut used = ports_in_use();
-        used.extend(self.ranks.values().map(|rank| rank.port));
-        self.ports.retain(|id, _| used.contains(id));
-        self.port_ids.retain(|_, id| used.contains(id));
         self.number_ranks();
         self.place_ports();
         self.count();
         true
+    }
+
+    /// Forgets the ports that no rank has, but for these.
+    pub(crate) fn retain_ports(&mut self, mut used: FxHashSet<PortId>) {
+        used.extend(self.ranks.values().map(|rank| rank.port));
+        self.ports.retain(|id, _| used.contains(id));
+        self.port_ids.retain(|_, id| used.contains(id));
     }
 
     /// The launcher's numbers where they are unique, else each rank's place in its largest communicator.
@@ -222,7 +233,7 @@ impl Roster {
             }
         }
         for (id, (_, place)) in placed {
-            self.ports.entry(id).and_modify(|port| port.place = place);
+            self.ports.entry(id).and_modify(|port| port.place = place.into());
         }
     }
 
@@ -230,22 +241,26 @@ impl Roster {
     fn count(&mut self) {
         let running = self.ranks.values().filter(|rank| rank.is_listed && rank.exit.is_none()).count();
         let largest = self.communicators.values().map(|communicator| communicator.members.len()).max();
-        self.most_ranks = self.most_ranks.max(running).max(largest.unwrap_or(0));
+        self.max_ranks = self.max_ranks.max(running).max(largest.unwrap_or(0));
         let nodes: BTreeSet<_> = self.ranks.values().map(|rank| &rank.place.node).collect();
-        self.most_nodes = self.most_nodes.max(nodes.len()).min(self.most_ranks);
+        self.max_nodes = self.max_nodes.max(nodes.len()).min(self.max_ranks);
     }
 
-    pub(crate) fn describe_node(&mut self, node: &str, facts: NodeFacts) {
-        self.facts.insert(node.to_owned(), facts);
+    pub(crate) fn declare_rate(&mut self, node: &str, bits_per_second_per_gpu: Option<u64>) {
+        self.declared_rates.insert(node.into(), bits_per_second_per_gpu);
     }
 
-    pub(crate) fn facts(&self, port: &Port) -> Option<&NodeFacts> {
-        self.facts.get(&port.place.node)
+    pub(crate) fn declared_rate(&self, port: &Port) -> Option<u64> {
+        *self.declared_rates.get(&port.place.node)?
+    }
+
+    pub(crate) fn has_used_rdma(&self) -> bool {
+        self.has_used_rdma
     }
 
     /// The most ranks, and nodes, that the job has had.
     pub(crate) fn size(&self) -> (usize, usize) {
-        (self.most_ranks, self.most_nodes)
+        (self.max_ranks, self.max_nodes)
     }
 
     /// By NCCL's word, whether or not all of its ranks were seen.
@@ -305,8 +320,12 @@ impl Roster {
         self.ports.get(&id)
     }
 
+    pub(crate) fn ports(&self) -> impl Iterator<Item = &Port> {
+        self.ports.values()
+    }
+
     /// The ports that two ranks talk through; `None` within a node, where there is no cable.
-    pub(crate) fn between(&self, from: RankId, to: RankId) -> Option<(PortId, PortId)> {
+    pub(crate) fn between(&self, from: RankId, to: RankId) -> Option<Ports> {
         let (from, to) = (self.rank(from)?, self.rank(to)?);
         (from.place.node != to.place.node).then_some((from.port, to.port))
     }

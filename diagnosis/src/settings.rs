@@ -2,10 +2,14 @@
 
 use std::time::Duration;
 
-use crate::Nanos;
+use crate::{MILLISECOND, Nanos};
 
 /// How often a collector should make a round.
 pub const COLLECT_EVERY: Duration = Duration::from_millis(500);
+/// The default share of the rate that it should have, below which a link is slow.
+pub const SLOW_BELOW_PERCENT: u8 = 80;
+/// An event this old is in its agent's reply, and so is the other end of a transfer.
+pub(crate) const SETTLING: Nanos = 150 * MILLISECOND;
 
 /// When something counts as a fault. Build it with `..Settings::default()`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,7 +34,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             slow_for: Duration::from_secs(10),
-            slow_below_percent: 80,
+            slow_below_percent: SLOW_BELOW_PERCENT,
             stall_after: Duration::from_secs(60),
             stalls: true,
             stragglers: true,
@@ -42,24 +46,4 @@ impl Default for Settings {
 
 pub(crate) fn nanos(duration: Duration) -> Nanos {
     duration.as_nanos().min(1 << 60) as Nanos
-}
-
-/// Whose agent it is, by the collector's own knowledge and never by the agent's word.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Source {
-    /// Unique within the job, such as a pod's UID.
-    pub id: String,
-    /// The pod's name.
-    pub pod: Option<String>,
-    /// The node's name. Without it, each process's own name for its node is used.
-    pub node: Option<String>,
-}
-
-/// What the owner of a cluster says of a node. Build it with `..NodeFacts::default()`.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct NodeFacts {
-    /// The nominal rate of each GPU's link.
-    pub bits_per_second_per_gpu: Option<u64>,
-    /// What it shares with other nodes, such as `switch=leaf-7`.
-    pub topology: Vec<String>,
 }

@@ -6,8 +6,7 @@ metadata:
 spec:
   completionMode: Indexed
   completions: 4
-  # Raised to 4 once these two are injected, so that they can be another release's.
-  parallelism: 2
+  parallelism: 4
   backoffLimit: 0
   template:
     metadata:

@@ -5,8 +5,8 @@ use std::net::{Ipv4Addr, TcpListener};
 use anyhow::Result;
 
 use crate::checkout::tools;
-use crate::keeper::Keeper;
 use crate::kube::Kube;
+use crate::supervisor::Supervisor;
 
 /// An API server with RBAC and service-account tokens, which can call a webhook at a loopback URL.
 ///
@@ -16,15 +16,15 @@ use crate::kube::Kube;
 #[derive(Debug)]
 pub struct ApiServer {
     kube: Kube,
-    _keeper: Keeper,
+    _supervisor: Supervisor,
 }
 
 impl ApiServer {
     /// Installs the programs if need be, and returns once the server is ready.
     pub fn start() -> Result<Self> {
         let tools = [tools("api")?];
-        let keeper = Keeper::start("api-server", free_port()?, &tools)?;
-        Ok(Self { kube: Kube::new(keeper.site(), None), _keeper: keeper })
+        let supervisor = Supervisor::start("api-server", free_port()?, &tools)?;
+        Ok(Self { kube: Kube::new(supervisor.site(), None), _supervisor: supervisor })
     }
 
     /// The admin's access to it.

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use crate::checkout::{in_checkout, tools};
 use crate::command::Run;
 use crate::image::Image;
-use crate::keeper::Keeper;
 use crate::kube::Kube;
+use crate::supervisor::Supervisor;
 
 /// A cluster of `node0`, `node1` and so on, each with one `nvidia.com/gpu` that is only a number.
 ///
@@ -18,7 +18,7 @@ use crate::kube::Kube;
 #[derive(Debug)]
 pub struct Cluster {
     kube: Kube,
-    keeper: Keeper,
+    supervisor: Supervisor,
 }
 
 impl Cluster {
@@ -38,9 +38,9 @@ impl Cluster {
     /// Installs the programs if need be, and returns once 1 to 9 nodes are ready.
     pub fn start(nodes: u16) -> Result<Self> {
         Self::check_machine()?;
-        let keeper = Keeper::start("cluster", nodes, &[tools("api")?, tools("cluster")?])?;
-        let site = keeper.site();
-        Ok(Self { kube: Kube::new(site, Some(site.state().join("network"))), keeper })
+        let supervisor = Supervisor::start("cluster", nodes, &[tools("api")?, tools("cluster")?])?;
+        let site = supervisor.site();
+        Ok(Self { kube: Kube::new(site, Some(site.state().join("network"))), supervisor })
     }
 
     /// The admin's access to it. Its kubeconfig works only in the cluster's network, where its commands run.
@@ -78,7 +78,7 @@ impl Cluster {
     }
 
     fn order(&self, order: &str) -> Result<()> {
-        Ok(std::fs::write(self.keeper.site().state().join("orders"), format!("{order}\n"))?)
+        Ok(std::fs::write(self.supervisor.site().state().join("orders"), format!("{order}\n"))?)
     }
 
     /// Takes a node's port on the bridge down, or up again. The control plane reaches Services through `node0`.
@@ -99,7 +99,7 @@ impl Cluster {
     /// Sends SIGKILL to one of a pod's containers, given its status.
     pub fn kill_container(&self, node: &str, container: &Value) -> Result<()> {
         let id = container["containerID"].as_str().and_then(|id| id.strip_prefix("containerd://"));
-        let site = self.keeper.site();
+        let site = self.supervisor.site();
         (site.command("ctr").arg("--address").arg(site.state().join(node).join("containerd.sock")))
             .args([
                 "--namespace=k8s.io",
@@ -114,7 +114,7 @@ impl Cluster {
 
     /// Loads `image` on every node.
     pub fn load(&self, image: &Image) -> Result<()> {
-        let site = self.keeper.site();
+        let site = self.supervisor.site();
         let root = tempfile::tempdir_in(site.state())?;
         image.write_to(root.path()).with_context(|| format!("cannot make the image {}", image.name))?;
         site.script("image")
@@ -128,6 +128,6 @@ impl Cluster {
 
     /// Loads the image in an archive on every node.
     pub fn import(&self, archive: &std::path::Path) -> Result<()> {
-        self.keeper.site().script("import").arg(archive).run().map(drop)
+        self.supervisor.site().script("import").arg(archive).run().map(drop)
     }
 }

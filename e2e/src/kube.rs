@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::command::Run;
-use crate::keeper::Site;
+use crate::supervisor::Site;
 
 /// Access to one API server.
 #[derive(Clone, Debug)]

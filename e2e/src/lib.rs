@@ -13,7 +13,6 @@ mod command;
 mod grafana;
 mod image;
 pub mod interrupt;
-mod keeper;
 mod kube;
 mod object;
 mod process;
@@ -23,6 +22,7 @@ mod replica;
 pub mod scenario;
 mod stand_in;
 mod store;
+mod supervisor;
 mod wait;
 mod watch;
 

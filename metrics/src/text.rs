@@ -2,19 +2,19 @@
 
 use std::fmt::{self, Display, Formatter, Write};
 
-use crate::{Kind, Page, Value};
+use crate::{MetricSet, MetricType, Value};
 
-/// Of a [`Page`] as it is displayed.
+/// Of a [`MetricSet`] as it is displayed.
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-impl Display for Page {
+impl Display for MetricSet {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         for (metric, series) in self.metrics() {
             let name = metric.name;
             let kind = match metric.kind {
-                Kind::Counter => "counter",
-                Kind::Gauge => "gauge",
-                Kind::Histogram => "histogram",
+                MetricType::Counter => "counter",
+                MetricType::Gauge => "gauge",
+                MetricType::Histogram => "histogram",
             };
             writeln!(out, "# HELP {name} {}.\n# TYPE {name} {kind}", metric.help)?;
             for (labels, value) in series {
@@ -60,13 +60,13 @@ impl Display for Braces<'_> {
 
 #[cfg(test)]
 mod tests {
-    use crate::{Histogram, Labels, Metric, Page};
+    use crate::{Histogram, Labels, Metric, MetricSet};
 
     #[test]
     fn values_stay_text_and_no_series_or_label_comes_twice() {
         const UP: Metric = Metric::gauge("up", "Whether it is");
         let job = Labels::default().with([("node", "old"), ("job", "a\"} 7\n\\${é}"), ("rank", "")]);
-        let mut page = Page::default();
+        let mut page = MetricSet::default();
         page.set(UP, &job.with([("node", "new")]), 1.0);
         page.set(UP, &job.with([("node", "new")]), 2.0);
         page.set(UP, &Labels::default(), 0.5);
@@ -81,7 +81,7 @@ up 0.5
 
     #[test]
     fn buckets_hold_their_bound_and_all_below() {
-        let (mut histogram, mut page) = (Histogram::new(&[0.5, 1.0]), Page::default());
+        let (mut histogram, mut page) = (Histogram::new(&[0.5, 1.0]), MetricSet::default());
         [0.5, 0.75, 3.0].into_iter().for_each(|value| histogram.observe(value));
         page.set_histogram(Metric::histogram("t", "Times"), &Labels::default(), &histogram);
         let expected = r#"t_bucket{le="0.5"} 1

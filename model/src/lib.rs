@@ -1,21 +1,26 @@
-//! The words that ncclscope's parts share.
+//! What ncclscope's parts share: components, evidence about them, findings, and a job's snapshot.
+//!
+//! ```text
+//! sources ─→ evidence about components ─→ locate ─→ lifecycle ─→ snapshot ─→ status, metrics, report, watch
+//! ```
 
 #![forbid(unsafe_code)]
 
-mod blind_spot;
+mod baselines;
+mod component;
+pub mod evidence;
 mod finding;
-mod function;
-pub mod observation;
+mod link;
 mod pipeline;
-pub mod proof;
-pub mod timing;
-mod usage;
-mod wire;
+mod place;
+mod snapshot;
+pub mod units;
 pub mod words;
 
-pub use blind_spot::{BlindSpot, BlindSpots};
-pub use finding::{Finding, FindingKind, Fit, Link, Place};
-pub use function::Function;
-pub use observation::{Reply, Request};
+pub use baselines::Baselines;
+pub use component::{Component, FABRIC, Topology};
+pub use finding::{Finding, FindingKind, FindingState, Location, Measure};
+pub use link::{Fit, Link, LinkMap, Links, MapCell};
 pub use pipeline::{Pipeline, Stage};
-pub use wire::{DecodeError, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, OBSERVATIONS_PATH};
+pub use place::Place;
+pub use snapshot::{Details, Snapshot};

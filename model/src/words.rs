@@ -46,6 +46,17 @@ pub fn plain(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
+/// With its first letter in upper case.
+pub fn capitalized(sentence: &str) -> String {
+    let mut letters = sentence.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+}
+
+/// The start of `text`, of at most `bytes`.
+pub fn clip(text: &str, bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes)]
+}
+
 fn scaled(mut value: f64, factor: f64, units: &[&str]) -> String {
     let mut unit = 0;
     while three_figures(value) >= 1000.0 && unit + 1 < units.len() {

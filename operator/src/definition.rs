@@ -68,6 +68,11 @@ fn tidy(value: &mut Value) {
     }
 }
 
+/// serde_yaml writes version 1.2, and leaves `Off` bare, which kubectl would read as false.
+fn yaml(crd: &Value) -> String {
+    serde_yaml::to_string(crd).expect("JSON is YAML").replace(" Off\n", " \"Off\"\n")
+}
+
 mod tests {
     use std::path::Path;
 
@@ -76,8 +81,7 @@ mod tests {
     #[test]
     fn the_committed_definitions_match_the_types() {
         for (module, crd) in definitions() {
-            let yaml =
-                format!("# Generated from operator/src/{module}. Do not edit.\n{}", crate::yaml::write(&crd));
+            let yaml = format!("# Generated from operator/src/{module}. Do not edit.\n{}", yaml(&crd));
             for folder in ["crds", "charts/ncclscope/files"] {
                 let copy = format!("{folder}/nccl{module}s.yaml");
                 let path = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(&copy);

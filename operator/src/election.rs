@@ -56,7 +56,7 @@ impl Election {
     }
 
     /// Never returns. The Lease is given `owner`, so that it goes when the release does.
-    pub(crate) async fn stand(&mut self, owner: impl Fn() -> Option<OwnerReference>) {
+    pub(crate) async fn campaign(&mut self, owner: impl Fn() -> Option<OwnerReference>) {
         let mut leads_until = None;
         loop {
             let began = Instant::now();

@@ -3,46 +3,39 @@
 //! That profile is a real NcclProfile, so that its namespace sees a status like any other's.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::future::pending;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::Context as _;
+use futures_util::{Stream, StreamExt, stream};
 use k8s_openapi::api::core::v1::{Namespace, ObjectReference};
 use k8s_openapi::api::rbac::v1::ClusterRole;
 use kube::api::{DeleteParams, ObjectMeta, PartialObjectMeta, Patch, PatchParams};
+use kube::runtime::controller::{self, Action, Controller};
+use kube::runtime::{WatchStreamExt, reflector, watcher};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
-use tokio::time::{sleep, timeout};
+use tokio::sync::Mutex;
+use tokio::time::sleep;
 
-use crate::event;
-use crate::metrics::OWN;
-use crate::mirror::Mirror;
+use crate::cache::{self, Cache};
+use crate::context::Context;
+use crate::event::{self, EventType};
 use crate::names::MANAGER;
-use crate::operator::Context;
-use crate::profile::{Mode, NcclProfile, Profile, Selector, Spec};
+use crate::profile::{NcclProfile, Profile, Spec};
 use crate::task::{call, is_invalid, is_not_found};
+use crate::telemetry::OWN;
 
 /// Marks a default profile, with the name of its release.
 const DEFAULT_LABEL: &str = "ncclscope.dev/default-of";
 /// Below that of a profile which gives none.
 const PRIORITY: i32 = -1000;
 /// Keeps a quarrel with another writer slow.
-const LEAST_PAUSE: Duration = Duration::from_secs(1);
+const MIN_PAUSE: Duration = Duration::from_secs(1);
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(30);
-
-#[derive(Clone, Debug, clap::Args)]
-pub(crate) struct Fleet {
-    /// No profile acts more boldly than this
-    #[arg(long, default_value = "Active", ignore_case = true)]
-    pub mode: Mode,
-    /// The spec, in JSON, of a profile to keep in each namespace that --default-profile-namespaces selects
-    #[arg(long, value_name = "SPEC")]
-    default_profile: Option<String>,
-    /// A label selector, in JSON
-    #[arg(long, value_name = "SELECTOR", default_value = "{}", value_parser = selector)]
-    default_profile_namespaces: Selector,
-}
 
 fn spec(text: &str) -> anyhow::Result<Value> {
     let mut spec: Value = serde_json::from_str(text)?;
@@ -50,59 +43,83 @@ fn spec(text: &str) -> anyhow::Result<Value> {
     Spec::check(&spec)?.1.first().map_or(Ok(spec), |field| Err(anyhow::anyhow!("{field} is unknown")))
 }
 
-pub(crate) fn selector(text: &str) -> anyhow::Result<Selector> {
-    let selector: Selector = serde_json::from_str(text)?;
-    selector.problem().map_or(Ok(selector), |problem| Err(anyhow::Error::msg(problem)))
-}
-
 /// The leader's part. It never returns.
-pub(crate) async fn keep_default_profiles(context: &Context) {
+pub(crate) async fn keep_default_profiles(context: &Context, profiles: &Cache<Profile>) {
     let spec = match context.config.fleet.default_profile.as_deref().map(spec) {
         Some(Ok(spec)) => spec,
         // A mistake here must not stop the webhook, nor replace profiles that work.
         Some(Err(error)) => {
-            complain(context, &format!("defaultProfile.spec is not used until it is mended: {error:#}"))
-                .await;
+            warn_installer(
+                context,
+                &format!("defaultProfile.spec is not used until it is mended: {error:#}"),
+            )
+            .await;
             return pending().await;
         }
         None => return pending().await,
     };
-    let shrink = |namespace: &mut PartialObjectMeta<Namespace>| {
+    let name = format!("{}-default", context.config.name);
+    let (store, writer) = reflector::store();
+    let namespaces = cache::watch(Api::all(context.client.clone()), watcher::Config::default());
+    let namespaces = namespaces.modify(|namespace: &mut PartialObjectMeta<Namespace>| {
         let ObjectMeta { name, labels, deletion_timestamp, .. } = std::mem::take(&mut namespace.metadata);
         namespace.metadata = ObjectMeta { name, labels, deletion_timestamp, ..ObjectMeta::default() };
+    });
+    let controller = Controller::for_stream(namespaces.reflect(writer).applied_objects(), store)
+        .with_config(controller::Config::default().concurrency(1))
+        .reconcile_all_on(edits(profiles.clone(), name.clone()));
+    let (written, has_complained) = Default::default();
+    let state = DefaultProfiles {
+        context: context.clone(),
+        profiles: profiles.clone(),
+        spec,
+        name,
+        written,
+        has_complained,
     };
-    let mut namespaces = Mirror::start(Api::all(context.client.clone()), shrink);
-    let mut profiles = context.profiles.clone();
-    let name = format!("{}-default", context.config.name);
-    let mut keeper = Keeper { context, spec: &spec, name, written: BTreeMap::new() };
-    let mut has_complained = false;
-    namespaces.filled().await;
-    loop {
-        let mut has_failed = false;
-        for namespace in namespaces.all() {
-            if let Err(error) = keeper.keep(&namespace.metadata).await {
-                tracing::warn!(
-                    namespace = namespace.name_any(),
-                    "cannot keep the default profile: {error:#}"
-                );
-                has_failed = true;
-                // The API server knows rules that we do not.
-                if is_invalid(&error) && !std::mem::replace(&mut has_complained, true) {
-                    complain(context, &format!("defaultProfile.spec is refused: {error:#}")).await;
-                }
-            }
-        }
-        sleep(LEAST_PAUSE).await;
-        // Statuses change all the time, and must not have a refused write repeated as often.
-        tokio::select! {
-            _ = timeout(TRY_AGAIN_AFTER, namespaces.changed()) => {}
-            () = profiles.changed(), if !has_failed => {}
-        }
+    controller
+        .run(reconcile, |_, _, _| Action::requeue(TRY_AGAIN_AFTER), state.into())
+        .for_each(async |_| ())
+        .await;
+}
+
+async fn reconcile(
+    namespace: Arc<PartialObjectMeta<Namespace>>,
+    state: Arc<DefaultProfiles>,
+) -> Result<Action, Infallible> {
+    let Err(error) = state.keep(&namespace.metadata).await else { return Ok(Action::await_change()) };
+    tracing::warn!(namespace = namespace.name_any(), "cannot keep the default profile: {error:#}");
+    // The API server knows rules that we do not.
+    if is_invalid(&error) && !state.has_complained.swap(true, Relaxed) {
+        warn_installer(&state.context, &format!("defaultProfile.spec is refused: {error:#}")).await;
     }
+    Ok(Action::requeue(TRY_AGAIN_AFTER))
+}
+
+/// When a profile of that name comes, goes or is edited. Statuses change all the time, and do not count.
+fn edits(profiles: Cache<Profile>, name: String) -> impl Stream<Item = ()> {
+    stream::unfold((profiles, name, Vec::new()), |(mut profiles, name, before)| async move {
+        loop {
+            sleep(MIN_PAUSE).await;
+            let now =
+                Vec::from_iter(profiles.all().iter().filter(|it| it.name() == name).map(|it| version(it)));
+            if now != before {
+                return Some(((), (profiles, name, now)));
+            }
+            profiles.changed().await;
+        }
+    })
+}
+
+/// Its UID and generation.
+type ObjectVersion = (Option<String>, Option<i64>);
+
+fn version(profile: &Profile) -> ObjectVersion {
+    (profile.metadata.uid.clone(), profile.metadata.generation)
 }
 
 /// To the installer, who has no status to read.
-async fn complain(Context { client, config, clock, .. }: &Context, problem: &str) {
+async fn warn_installer(Context { client, config, .. }: &Context, problem: &str) {
     tracing::error!("{problem}");
     let deployment = ObjectReference {
         api_version: Some("apps/v1".into()),
@@ -111,21 +128,23 @@ async fn complain(Context { client, config, clock, .. }: &Context, problem: &str
         name: Some(config.name.clone()),
         ..ObjectReference::default()
     };
-    let event = event::about(deployment, "Warning", "InvalidDefaultProfile", problem, clock.now());
-    event::publish(client, &config.namespace, &event).await;
+    event::publish(client, &deployment, &event::new(EventType::Warning, "InvalidDefaultProfile", problem))
+        .await;
 }
 
-struct Keeper<'a> {
-    context: &'a Context,
-    spec: &'a Value,
+struct DefaultProfiles {
+    context: Context,
+    profiles: Cache<Profile>,
+    spec: Value,
     /// Of the profiles, and of the ClusterRole that owns them.
     name: String,
-    /// By namespace, the UID and generation of the profile as we left it.
-    written: BTreeMap<String, (Option<String>, Option<i64>)>,
+    /// By namespace, the profile as we left it.
+    written: Mutex<BTreeMap<String, ObjectVersion>>,
+    has_complained: AtomicBool,
 }
 
-impl Keeper<'_> {
-    async fn keep(&mut self, namespace: &ObjectMeta) -> anyhow::Result<()> {
+impl DefaultProfiles {
+    async fn keep(&self, namespace: &ObjectMeta) -> anyhow::Result<()> {
         let (config, name) = (&self.context.config, namespace.name.clone().unwrap_or_default());
         let label = |key: &str| namespace.labels.as_ref()?.get(key).map(String::as_str);
         let is_wanted = config.fleet.default_profile_namespaces.matches(label)
@@ -133,15 +152,15 @@ impl Keeper<'_> {
             && config.scope.covers(&name)
             && !config.excluded_namespaces.contains(&name);
         let api = Api::namespaced(self.context.client.clone(), &name);
-        let version = |profile: &Profile| (profile.metadata.uid.clone(), profile.metadata.generation);
+        let mut written = self.written.lock().await;
         let is_named = |profile: &Arc<Profile>| profile.name() == self.name;
 
-        match self.context.profiles.in_namespace(&name).into_iter().find(is_named) {
+        match self.profiles.in_namespace(&name).into_iter().find(is_named) {
             Some(theirs) if theirs.labels().get(DEFAULT_LABEL) != Some(&config.name) => {}
-            Some(ours) if is_wanted && self.written.get(&name) == Some(&version(&ours)) => {}
-            _ if is_wanted => drop(self.written.insert(name, version(&self.apply(&api).await?))),
+            Some(ours) if is_wanted && written.get(&name) == Some(&version(&ours)) => {}
+            _ if is_wanted => drop(written.insert(name, version(&self.apply(&api).await?))),
             Some(_) => {
-                self.written.remove(&name);
+                written.remove(&name);
                 let outcome = call(api.delete(&self.name, &DeleteParams::default())).await;
                 OWN.count_write("NcclProfile", &outcome);
                 outcome.map(drop).or_else(|error| if is_not_found(&error) { Ok(()) } else { Err(error) })?;

@@ -1,4 +1,4 @@
-//! The keys by which the operator proves itself to agents: see [`ncclscope_model::proof`]. A pod trusts the key
+//! The keys by which the operator proves itself to agents: see [`ncclscope_protocol::proof`]. A pod trusts the key
 //! that it was injected with for as long as it runs, so these do not change when the webhook's certificate does.
 //! Jobs' tokens and the webhook's path are derived from them.
 
@@ -10,7 +10,7 @@ use anyhow::{Context, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use k8s_openapi::ByteString;
-use ncclscope_model::proof::{SCHEME, statement};
+use ncclscope_protocol::proof::{SCHEME, statement};
 use ncclscope_server::token;
 use ring::signature::{Ed25519KeyPair, KeyPair};
 use tokio::sync::watch;
@@ -27,11 +27,11 @@ pub(crate) type Keyring = watch::Receiver<Option<Arc<Keys>>>;
 
 #[derive(Debug)]
 pub(crate) struct Keys {
-    current: Key,
-    previous: Option<Key>,
+    current: SigningKey,
+    previous: Option<SigningKey>,
 }
 
-struct Key {
+struct SigningKey {
     pem: ByteString,
     pair: Ed25519KeyPair,
     public: String,
@@ -40,7 +40,7 @@ struct Key {
 }
 
 /// Shows only the public half.
-impl fmt::Debug for Key {
+impl fmt::Debug for SigningKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Key").field(&self.public).finish()
     }
@@ -49,14 +49,14 @@ impl fmt::Debug for Key {
 impl Keys {
     /// `None` if a Secret with this data has no current key.
     pub(crate) fn load(data: &BTreeMap<String, ByteString>) -> Option<Self> {
-        let key = |name| Key::load(data.get(name)?);
+        let key = |name| SigningKey::load(data.get(name)?);
         Some(Self { current: key(CURRENT)?, previous: key(PREVIOUS) })
     }
 
     pub(crate) fn generate() -> anyhow::Result<Self> {
         let pem = rcgen::KeyPair::generate_for(&rcgen::PKCS_ED25519)?.serialize_pem();
         Ok(Self {
-            current: Key::load(&ByteString(pem.into())).context("a new key is unreadable")?,
+            current: SigningKey::load(&ByteString(pem.into())).context("a new key is unreadable")?,
             previous: None,
         })
     }
@@ -98,12 +98,12 @@ impl Keys {
         Ok(format!("{SCHEME}{}", BASE64.encode(key.pair.sign(&statement(pod_uid, nonce)))))
     }
 
-    fn all(&self) -> impl Iterator<Item = &Key> {
+    fn all(&self) -> impl Iterator<Item = &SigningKey> {
         [&self.current].into_iter().chain(&self.previous)
     }
 }
 
-impl Key {
+impl SigningKey {
     fn job_token(&self, namespace: &str, job_id: &str) -> String {
         token::derive(&self.der, &["job", namespace, job_id])
     }

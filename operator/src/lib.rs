@@ -2,59 +2,58 @@
 //!
 //! ```text
 //! new pod -> webhook -> inject                           profiles and quotas are watched cluster-wide
-//! pods -> survey -> collect (a task per job) -> ledger -> status, Events
-//!                                                      -> provision: dashboards, PodMonitors, targets
-//! Prometheus -> readback -> status, and the ledger for jobs that keep another profiler
+//! pods -> job index -> collectors (a task per job) -> job records -> status, Events
+//!                                                         -> provision: dashboards, PodMonitors, targets
+//! Prometheus -> readback -> status, and the job records for jobs that keep another profiler
 //! NcclProbes -> probe (a task each) -> status;   the findings of both -> placement -> marks on Nodes
 //! ```
 //!
 //! The first line runs on every replica. The next run on the leader, once for each namespace that has a
 //! profile, so others' pods cost nothing and no tenant waits for another. The last is the leader's too.
-//! `inject`, `survey`, `ledger` and `status` are pure.
+//! `inject`, `job_index`, `job_records` and `status` are pure. No module depends on one that depends on it.
+//!
+//! The public modules are the resources' types and the pure parts, which `doctor`, `inject` and `watch` share.
 
 #![forbid(unsafe_code)]
+#![allow(missing_docs, reason = "an item is documented where its name is not enough")]
 
 mod admin;
-mod board;
-mod clock;
-mod collect;
-mod config;
+mod allowed_networks;
+mod cache;
+mod collectors;
+pub mod config;
+mod context;
 #[cfg(test)]
 mod definition;
-pub mod doctor;
 mod election;
 mod event;
-#[cfg(test)]
-mod fixtures;
+mod external;
+#[cfg(any(test, feature = "fixtures"))]
+pub mod fixtures;
 mod fleet;
-#[cfg(test)]
-mod fuzz;
-mod http;
-mod inject;
+pub mod inject;
 mod job;
+mod job_index;
+mod job_records;
 mod keys;
-mod ledger;
-pub mod manifest;
-mod metrics;
-mod mirror;
-mod names;
+pub mod names;
 mod nodes;
 mod operator;
 mod placement;
-mod pod;
-mod probe;
-mod profile;
+pub mod pod;
+pub mod probe;
+pub mod profile;
 mod provision;
 mod quantity;
-mod reach;
 mod readback;
 mod reconcile;
 mod scope;
+mod scrape_state;
 mod status;
-mod survey;
-mod task;
+pub mod task;
+mod telemetry;
 mod webhook;
-mod yaml;
 
 pub use config::Config;
 pub use operator::run;
+pub use status::evident_gap;

@@ -7,15 +7,15 @@ use kube::api::{ObjectMeta, PartialObjectMeta};
 use kube::{Api, Client, ResourceExt};
 use ncclscope_diagnosis::NodeFacts;
 
+use crate::cache::Cache;
 use crate::config::Config;
-use crate::mirror::Mirror;
 use crate::profile::{Expected, Selector};
 
-type Labels = BTreeMap<String, String>;
+type NodeLabels = BTreeMap<String, String>;
 
 /// The Nodes' labels, if the installer lets us read them.
 pub(crate) struct Nodes {
-    mirror: Option<Mirror<PartialObjectMeta<Node>>>,
+    cache: Option<Cache<PartialObjectMeta<Node>>>,
     topology_labels: Vec<String>,
 }
 
@@ -32,39 +32,39 @@ impl Nodes {
             let ObjectMeta { name, labels, .. } = std::mem::take(&mut node.metadata);
             node.metadata = ObjectMeta { name, labels, ..ObjectMeta::default() };
         };
-        let watch = || Mirror::start(Api::all(client.clone()), keep_labels);
-        Self { mirror: config.read_node_labels.then(watch), topology_labels: config.topology_labels.clone() }
+        let watch = || Cache::start(Api::all(client.clone()), keep_labels);
+        Self { cache: config.read_node_labels.then(watch), topology_labels: config.topology_labels.clone() }
     }
 
     pub(crate) async fn filled(&self) {
-        if let Some(mut mirror) = self.mirror.clone() {
-            mirror.filled().await;
+        if let Some(mut cache) = self.cache.clone() {
+            cache.filled().await;
         }
     }
 
     pub(crate) fn access(&self) -> NodeAccess {
-        match &self.mirror {
+        match &self.cache {
             None => NodeAccess::NotAllowed,
-            Some(mirror) if mirror.is_filled() => NodeAccess::Listed,
+            Some(cache) if cache.is_filled() => NodeAccess::Listed,
             Some(_) => NodeAccess::NotListed,
         }
     }
 
     /// The names of those that can be seen.
     pub(crate) fn selected_by(&self, selector: &Selector) -> Vec<String> {
-        let all = self.mirror.iter().flat_map(Mirror::all);
+        let all = self.cache.iter().flat_map(Cache::all);
         let selected = all.filter(|node| selector.matches(|key| node.labels().get(key).map(String::as_str)));
         selected.map(|node| node.name_any()).collect()
     }
 
     pub(crate) fn facts(&self, name: &str, expected: &[Expected]) -> NodeFacts {
-        let node = self.mirror.as_ref().and_then(|mirror| mirror.named(name));
+        let node = self.cache.as_ref().and_then(|cache| cache.named(name));
         facts(node.as_deref().map(ResourceExt::labels), expected, &self.topology_labels)
     }
 }
 
 /// `labels` is `None` for a node that we cannot see.
-fn facts(labels: Option<&Labels>, expected: &[Expected], topology_labels: &[String]) -> NodeFacts {
+fn facts(labels: Option<&NodeLabels>, expected: &[Expected], topology_labels: &[String]) -> NodeFacts {
     let label = |key: &str| labels?.get(key).map(String::as_str);
     let entry = match labels {
         Some(_) => expected.iter().find(|entry| entry.node_selector.matches(label)),
@@ -85,7 +85,7 @@ mod tests {
     use super::*;
 
     fn gigabits(labels: Value, expected: Value) -> Option<u64> {
-        let labels: Option<Labels> = serde_json::from_value(labels).unwrap();
+        let labels: Option<NodeLabels> = serde_json::from_value(labels).unwrap();
         let expected: Vec<Expected> = serde_json::from_value(expected).unwrap();
         Some(facts(labels.as_ref(), &expected, &[]).bits_per_second_per_gpu? / 1_000_000_000)
     }

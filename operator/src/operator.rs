@@ -3,63 +3,36 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Context as _;
 use kube::Client;
+use ncclscope_collector::MonotonicClock;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{oneshot, watch};
 use tokio::time::{sleep, timeout};
 
-use crate::board::Board;
-use crate::clock::Clock;
-use crate::collect::Claims;
+use crate::admin::{self, Admin};
 use crate::config::Config;
+use crate::context::Context;
 use crate::election::{Election, Leader};
-use crate::metrics::{Admissions, OWN};
-use crate::mirror::Mirror;
 use crate::nodes::Nodes;
-use crate::placement::Placement;
-use crate::probe::Probes;
+use crate::probe::{self, ProbeContext};
 use crate::profile::Profile;
 use crate::provision::{Crds, Replicas, keep_own_monitor};
-use crate::reconcile::Reconciler;
+use crate::reconcile::{Reconciler, Subsystems};
 use crate::task::Task;
-use crate::webhook::{Lookout, Registration};
-use crate::{admin, fleet, placement, probe, webhook};
+use crate::telemetry::OWN;
+use crate::webhook::{self, Webhook};
+use crate::{fleet, placement};
 
 /// A Service goes on sending to a pod for a moment after it is told to stop.
 const DRAIN: Duration = Duration::from_secs(3);
 /// The API server waits no longer for the webhook.
 const LAST_CALLS: Duration = Duration::from_secs(3);
 const FIRST_LISTS: Duration = Duration::from_secs(10);
-
-/// What the operator's tasks share.
-pub(crate) struct Context {
-    pub config: Config,
-    pub client: Client,
-    pub clock: Clock,
-    pub leader: watch::Receiver<Leader>,
-    pub replicas: Replicas,
-    pub claims: Claims,
-    pub profiles: Mirror<Profile>,
-    pub nodes: Nodes,
-    pub lookout: Lookout,
-    pub registration: Registration,
-    pub crds: Crds,
-    pub board: Board,
-    pub probes: Probes,
-    pub placement: Placement,
-    pub admissions: Admissions,
-}
-
-impl Context {
-    /// Why no pod can be injected, as far as we can tell.
-    pub(crate) fn webhook_problem(&self) -> Option<String> {
-        self.registration.problem().or_else(|| self.lookout.problem())
-    }
-}
 
 /// Runs the operator until SIGTERM or SIGINT. It needs a multi-threaded runtime.
 pub async fn run(config: Config) -> anyhow::Result<()> {
@@ -70,43 +43,47 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     let http = listen(&config, "--http-port", config.http_port).await?;
     let (announce, leader) = watch::channel(Leader::Unknown);
     let mut election = Election::new(&client, &config, announce);
-    let mode = config.fleet.mode;
-    let context = Arc::new(Context {
-        clock: Clock::start(),
-        leader,
-        replicas: Replicas::start(&client, &config),
-        claims: Claims::default(),
-        profiles: config.scope.mirror(&client, move |profile: &mut Profile| profile.fleet_mode = mode),
-        nodes: Nodes::start(&client, &config),
-        lookout: Lookout::start(&client, &config.scope),
-        registration: Registration::start(&client, &config),
-        crds: Crds::start(&client),
-        board: Board::default(),
-        probes: Probes::default(),
-        placement: Placement::default(),
-        admissions: Admissions::default(),
-        config,
-        client,
-    });
+    let context = Context { config: Arc::new(config), client, clock: MonotonicClock::start() };
+    let (Context { config, client, .. }, mode) = (&context, context.config.fleet.mode);
+    let profiles = config.scope.cache(client, move |profile: &mut Profile| profile.fleet_mode = mode);
+    let replicas = Arc::new(Replicas::start(client, config));
+    let subsystems = Subsystems {
+        webhook: Webhook::start(&context, profiles).into(),
+        nodes: Nodes::start(client, config).into(),
+        crds: Crds::start(client).into(),
+        scrape_state: Arc::default(),
+        probes: Arc::default(),
+        placement: Arc::default(),
+    };
 
-    let _admin = Task::spawn(admin::serve(http, context.clone()));
+    let Subsystems { webhook, scrape_state, probes, placement, .. } = subsystems.clone();
+    let admin = Admin {
+        config: config.clone(),
+        leader: leader.clone(),
+        replicas: replicas.clone(),
+        webhook,
+        scrape_state,
+        probes,
+        placement,
+    };
+    let _admin = Task::spawn(admin::serve(http, admin.into()));
     let (keep_serving, stop) = oneshot::channel::<()>();
-    let webhook = tokio::spawn(webhook::serve(https, context.clone(), async { drop(stop.await) }));
+    let webhook = tokio::spawn(webhook::serve(https, subsystems.webhook.clone(), async { drop(stop.await) }));
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "started");
 
     // A replica that cannot see the cluster yet leaves the lead to one that can.
-    let stand = async {
-        settled(&context).await;
-        election.stand(|| context.registration.secret()).await;
+    let campaign = async {
+        settled(&subsystems).await;
+        election.campaign(|| subsystems.webhook.registration.secret()).await;
     };
     let drain = tokio::select! {
-        () = stand => Duration::ZERO,
-        () = lead_when_elected(&context) => Duration::ZERO,
+        () = campaign => Duration::ZERO,
+        () = lead_when_elected(leader, &context, &subsystems, &replicas) => Duration::ZERO,
         _ = interrupt.recv() => Duration::ZERO,
         _ = terminate.recv() => DRAIN,
     };
     tracing::info!("stopping");
-    step_down(&context);
+    step_down(&subsystems);
     tokio::join!(election.resign(), sleep(drain));
     drop(keep_serving);
     let _ = timeout(LAST_CALLS, webhook).await;
@@ -118,51 +95,59 @@ async fn listen(config: &Config, flag: &str, port: u16) -> anyhow::Result<TcpLis
     TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} ({flag})"))
 }
 
-async fn settled(context: &Context) {
-    let mut profiles = context.profiles.clone();
-    tokio::join!(profiles.filled(), context.registration.settled(), context.crds.settled());
+async fn settled(Subsystems { webhook, crds, nodes, .. }: &Subsystems) {
+    let mut profiles = webhook.profiles.clone();
+    tokio::join!(profiles.filled(), webhook.registration.settled(), crds.settled());
     // So that a restart does not flip conditions. If these cannot be listed, the statuses will say so.
     let _ =
-        timeout(FIRST_LISTS, async { tokio::join!(context.lookout.filled(), context.nodes.filled()) }).await;
+        timeout(FIRST_LISTS, async { tokio::join!(webhook.namespace_cache.filled(), nodes.filled()) }).await;
 }
 
-async fn lead_when_elected(context: &Arc<Context>) {
-    let mut leader = context.leader.clone();
+async fn lead_when_elected(
+    mut leader: watch::Receiver<Leader>,
+    context: &Context,
+    subsystems: &Subsystems,
+    replicas: &Replicas,
+) {
+    let (Context { config, client, clock }, Subsystems { nodes, scrape_state, probes, placement, .. }) =
+        (context.clone(), subsystems.clone());
+    let for_probes = Arc::new(ProbeContext { config, client, clock, nodes, scrape_state, probes, placement });
+    let secret = || subsystems.webhook.registration.secret();
     while leader.wait_for(|leader| *leader == Leader::Us).await.is_ok() {
         tracing::info!("leading");
-        OWN.leader.set(1);
+        OWN.is_leader.store(true, Relaxed);
         tokio::select! {
-            () = reconcile_namespaces(context) => {}
-            () = fleet::keep_default_profiles(context) => {}
-            () = probe::tend_all(context) => {}
-            () = placement::keep(context) => {}
-            () = keep_own_monitor(context) => {}
+            () = reconcile_namespaces(context, subsystems) => {}
+            () = fleet::keep_default_profiles(context, &subsystems.webhook.profiles) => {}
+            () = probe::run_controllers(&for_probes) => {}
+            () = placement::keep(context, &subsystems.placement, &secret) => {}
+            () = keep_own_monitor(context, &subsystems.crds, replicas, secret) => {}
             _ = leader.wait_for(|leader| *leader != Leader::Us) => tracing::warn!("no longer leading"),
         }
-        step_down(context);
+        step_down(subsystems);
     }
 }
 
-fn step_down(context: &Context) {
-    OWN.leader.set(0);
-    context.board.clear();
-    context.probes.clear();
-    context.placement.clear();
+fn step_down(subsystems: &Subsystems) {
+    OWN.is_leader.store(false, Relaxed);
+    subsystems.scrape_state.clear();
+    subsystems.probes.clear();
+    subsystems.placement.clear();
 }
 
 /// Keeps one reconciler for each namespace that has a profile.
-async fn reconcile_namespaces(context: &Arc<Context>) {
-    let mut profiles = context.profiles.clone();
+async fn reconcile_namespaces(context: &Context, subsystems: &Subsystems) {
+    let mut profiles = subsystems.webhook.profiles.clone();
     let mut reconcilers: BTreeMap<String, Task> = BTreeMap::new();
     loop {
         let namespaces: BTreeSet<_> =
             profiles.all().iter().filter_map(|profile| profile.metadata.namespace.clone()).collect();
         // One that has ended has panicked, and starts again.
         reconcilers.retain(|namespace, task| namespaces.contains(namespace) && !task.has_ended());
-        context.board.cover(&namespaces);
+        subsystems.scrape_state.cover(&namespaces);
         for namespace in namespaces {
             reconcilers.entry(namespace).or_insert_with_key(|namespace| {
-                Task::spawn(Reconciler::new(context.clone(), namespace).run())
+                Task::spawn(Reconciler::new(context.clone(), subsystems.clone(), namespace).run())
             });
         }
         let _ = timeout(Duration::from_secs(10), profiles.changed()).await;

@@ -76,7 +76,7 @@ impl JsonSchema for Quantity {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fuzz::{fuzz, made_of};
+    use ncclscope_fuzz::{fuzz, made_of};
 
     #[test]
     fn quantities_are_read_as_kubernetes_reads_them() {

@@ -4,50 +4,63 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::events::v1::Event;
-use kube::api::PostParams;
 use kube::runtime::watcher;
 use kube::{Api, Resource};
 use serde_json::json;
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::board::Posting;
-use crate::collect::{Collectors, Means};
+use crate::allowed_networks::AllowedNetworks;
+use crate::cache::Cache;
+use crate::collectors::Collectors;
+use crate::context::Context;
+use crate::event;
 use crate::job::Attempts;
-use crate::ledger::Ledger;
-use crate::metrics::{Census, OWN};
-use crate::mirror::Mirror;
-use crate::names::MANAGER;
-use crate::operator::Context;
+use crate::job_index::JobIndex;
+use crate::job_records::{JobRecords, JobStates};
+use crate::nodes::Nodes;
+use crate::placement::Placement;
 use crate::pod::Pod;
+use crate::probe::Probes;
 use crate::profile::{NcclProfile, Policy, Profile, Status};
-use crate::provision::{Provisioner, read_records};
-use crate::reach::Reach;
+use crate::provision::{Crds, Provisioner, read_records};
 use crate::readback::Readback;
+use crate::scrape_state::{JobCounts, NamespaceState, ScrapeState};
 use crate::status::{self, Seen, events, pacing};
-use crate::survey::Survey;
-use crate::task::{call, is_conflict, is_not_found};
-use crate::webhook::Canary;
+use crate::task::{call, is_conflict, is_not_found, signed};
+use crate::telemetry::OWN;
+use crate::webhook::{Canary, Webhook};
 
 /// A thousand pods that start together are looked at a few times, not a thousand.
-const LEAST_PAUSE: Duration = Duration::from_millis(200);
+const MIN_PAUSE: Duration = Duration::from_millis(200);
 /// What agents report, an edit of a profile, and the passing of time are noticed this soon.
-const MOST_PAUSE: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_secs(1);
 /// A new leader waits up to this long for agents' first answers, before it says that their jobs are not reporting.
 const FIRST_ANSWERS: Duration = Duration::from_secs(3);
 /// Of a profile against a pod or another profile. So many take a few milliseconds.
 const FEW_MATCHES: usize = 2000;
 
+/// The parts of the operator that a reconciler reads, and those that it tells of its jobs.
+#[derive(Clone)]
+pub(crate) struct Subsystems {
+    pub webhook: Arc<Webhook>,
+    pub nodes: Arc<Nodes>,
+    pub crds: Arc<Crds>,
+    pub scrape_state: Arc<ScrapeState>,
+    pub probes: Arc<Probes>,
+    pub placement: Arc<Placement>,
+}
+
 pub(crate) struct Reconciler {
-    context: Arc<Context>,
+    context: Context,
+    subsystems: Subsystems,
     namespace: String,
     /// Until the first status is due.
     began: Option<Instant>,
     attempts: Attempts,
     canary: Canary,
     collectors: Collectors,
-    ledger: Ledger,
+    job_records: JobRecords,
     provisioner: Provisioner,
     readback: Readback,
     /// By the profile's UID.
@@ -63,21 +76,21 @@ struct Write {
 /// The pods that concern some profile. Others take no memory, and so are listed again when a profile changes.
 struct Pods {
     /// Each profile's UID and generation.
-    sifted_by: Vec<(String, Option<i64>)>,
-    mirror: Mirror<Pod>,
+    filtered_by: Vec<(String, Option<i64>)>,
+    cache: Cache<Pod>,
 }
 
 impl Pods {
     async fn watch(api: Api<Pod>, profiles: &[Arc<Profile>]) -> Self {
         let kept = profiles.to_vec();
-        let mut mirror = Mirror::sifting(vec![api], watcher::Config::default(), move |pod| {
+        let mut cache = Cache::filtering(vec![api], watcher::Config::default(), move |pod| {
             pod.shrink();
             // A copy has none of the spare room that its lists were read into.
             *pod = pod.clone();
             Policy::for_pod(&kept, pod).is_some()
         });
-        mirror.filled().await;
-        Self { sifted_by: generations(profiles), mirror }
+        cache.filled().await;
+        Self { filtered_by: generations(profiles), cache }
     }
 }
 
@@ -86,43 +99,51 @@ fn generations(profiles: &[Arc<Profile>]) -> Vec<(String, Option<i64>)> {
 }
 
 impl Reconciler {
-    pub(crate) fn new(context: Arc<Context>, namespace: &str) -> Self {
-        let means = Means::new(context.clock, context.claims.clone(), context.registration.keyring());
+    pub(crate) fn new(context: Context, subsystems: Subsystems, namespace: &str) -> Self {
+        let keys = subsystems.webhook.registration.keyring();
         Self {
             namespace: namespace.into(),
             began: None,
             attempts: Attempts::default(),
-            canary: Canary::start(&context, namespace),
-            collectors: Collectors::new(namespace, means, Reach::of(&context.config)),
-            ledger: Ledger::default(),
-            provisioner: Provisioner::new(context.clone(), namespace),
+            canary: Canary::start(&context, subsystems.webhook.profiles.clone(), namespace),
+            collectors: Collectors::new(
+                namespace,
+                context.clock,
+                keys.clone(),
+                AllowedNetworks::of(&context.config),
+            ),
+            job_records: JobRecords::default(),
+            provisioner: Provisioner::new(context.clone(), subsystems.crds.clone(), keys, namespace),
             readback: Readback::start(&context.config.readback, &context.config.cluster_name, namespace),
             writes: BTreeMap::new(),
             context,
+            subsystems,
         }
     }
 
     pub(crate) async fn run(mut self) {
         let stored = read_records(&self.context.client, &self.namespace).await;
-        self.ledger = Ledger::restore(&self.context.profiles.in_namespace(&self.namespace), stored);
+        self.job_records =
+            JobRecords::restore(&self.subsystems.webhook.profiles.in_namespace(&self.namespace), stored);
         let api = Api::namespaced(self.context.client.clone(), &self.namespace);
-        let mut pods = Pods::watch(api.clone(), &self.context.profiles.in_namespace(&self.namespace)).await;
+        let mut pods =
+            Pods::watch(api.clone(), &self.subsystems.webhook.profiles.in_namespace(&self.namespace)).await;
         self.canary.settled().await;
         self.began = Some(Instant::now());
         loop {
-            let profiles = self.context.profiles.in_namespace(&self.namespace);
-            if pods.sifted_by != generations(&profiles) {
+            let profiles = self.subsystems.webhook.profiles.in_namespace(&self.namespace);
+            if pods.filtered_by != generations(&profiles) {
                 pods = Pods::watch(api.clone(), &profiles).await;
             }
-            let all = pods.mirror.all();
+            let all = pods.cache.all();
             // A tenant decides how long this takes, and the webhook shares our threads.
             let is_long = profiles.len() * (profiles.len() + all.len()) > FEW_MATCHES;
             let mut reconcile = || self.reconcile(&profiles, &all);
             for (profile, status) in if is_long { block_in_place(reconcile) } else { reconcile() } {
                 self.write(&profile, status, &all).await;
             }
-            sleep(LEAST_PAUSE).await;
-            let _ = timeout(MOST_PAUSE - LEAST_PAUSE, pods.mirror.changed()).await;
+            sleep(MIN_PAUSE).await;
+            let _ = timeout(MAX_PAUSE - MIN_PAUSE, pods.cache.changed()).await;
         }
     }
 
@@ -130,23 +151,16 @@ impl Reconciler {
     fn reconcile(&mut self, profiles: &[Arc<Profile>], pods: &[Arc<Pod>]) -> Vec<(Arc<Profile>, Status)> {
         let now = self.context.clock.now();
 
-        let recorded = profiles.iter().flat_map(|profile| self.ledger.jobs_of(profile));
+        let recorded = profiles.iter().flat_map(|profile| self.job_records.jobs_of(profile));
         self.attempts.update(pods, recorded.map(|(run, record)| (run, record.finished_at)));
-        let survey = Survey::new(profiles, pods, &self.attempts);
-        self.canary.heed(profiles, &survey);
-        let mut outlooks = self.collectors.follow(&survey, &self.context.nodes, &self.ledger);
+        let job_index = JobIndex::new(profiles, pods, &self.attempts);
+        self.canary.update(profiles, &job_index);
+        let mut job_states = self.collectors.follow(&job_index, &self.subsystems.nodes, &self.job_records);
         let route = |run: &_, policy: Policy<'_>| self.provisioner.route(run, policy);
-        outlooks.extend(self.readback.follow(&survey, &self.ledger, route, now));
-        self.ledger.update(profiles, &survey, &outlooks, now);
-        self.context.placement.hear_jobs(&self.namespace, &outlooks);
-        self.context.probes.note_jobs(&self.namespace, &survey);
-        let failures = self.provisioner.provide(profiles, &self.ledger);
-        self.context.board.post(Posting {
-            namespace: self.namespace.clone(),
-            targets: self.provisioner.targets(&survey),
-            jobs: outlooks.clone().into_iter().collect(),
-            census: Census::take(&survey, &outlooks),
-        });
+        job_states.extend(self.readback.follow(&job_index, &self.job_records, route, now));
+        self.job_records.update(profiles, &job_index, &job_states, now);
+        let failures = self.provisioner.provide(profiles, &self.job_records);
+        self.publish(&job_index, &job_states);
 
         let all_have_answered = || self.collectors.have_all_reported() && !self.readback.is_waiting();
         self.began.take_if(|began| began.elapsed() >= FIRST_ANSWERS || all_have_answered());
@@ -155,16 +169,16 @@ impl Reconciler {
         }
         let seen = Seen {
             namespace: &self.namespace,
-            survey: &survey,
-            ledger: &self.ledger,
-            outlooks: &outlooks,
+            job_index: &job_index,
+            job_records: &self.job_records,
+            job_states: &job_states,
             failures: &failures,
             scrapes: self.readback.verdicts(),
             is_excluded: self.context.config.excluded_namespaces.contains(&self.namespace),
-            webhook_problem: self.context.webhook_problem().or(self.canary.problem()),
+            webhook_problem: self.subsystems.webhook.problem().or(self.canary.problem()),
             image: &self.context.config.image,
-            reach: Reach::of(&self.context.config),
-            node_access: self.context.nodes.access(),
+            allowed_networks: AllowedNetworks::of(&self.context.config),
+            node_access: self.subsystems.nodes.access(),
         };
         self.writes.retain(|uid, _| profiles.iter().any(|profile| profile.uid() == uid));
         let due = profiles.iter().filter_map(|profile| {
@@ -175,17 +189,21 @@ impl Reconciler {
         due.collect()
     }
 
+    /// To placement, to probes, and for Prometheus.
+    fn publish(&self, job_index: &JobIndex<'_>, job_states: &JobStates) {
+        self.subsystems.placement.add_jobs(&self.namespace, job_states);
+        self.subsystems.probes.note_jobs(&self.namespace, job_index);
+        self.subsystems.scrape_state.post(NamespaceState {
+            namespace: self.namespace.clone(),
+            targets: self.provisioner.targets(job_index),
+            jobs: job_states.clone().into_iter().collect(),
+            job_counts: JobCounts::take(job_index, job_states),
+        });
+    }
+
     async fn write(&mut self, profile: &Profile, status: Status, pods: &[Arc<Pod>]) {
         self.writes.insert(profile.uid().into(), Write { at: Instant::now(), status: status.clone() });
         let client = &self.context.client;
-        let signed = PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() };
-        let warn = |what, error| {
-            tracing::warn!(
-                namespace = self.namespace,
-                profile = profile.name(),
-                "cannot write {what}: {error:#}"
-            );
-        };
 
         // The metadata holds the version that we read, so no Event is announced from a stale status.
         let object = json!({
@@ -195,7 +213,7 @@ impl Reconciler {
             "status": status,
         });
         let profiles: Api<Profile> = Api::namespaced(client.clone(), &self.namespace);
-        let outcome = call(profiles.replace_subresource("status", profile.name(), &signed, &object)).await;
+        let outcome = call(profiles.replace_subresource("status", profile.name(), &signed(), &object)).await;
         OWN.count_write("NcclProfile", &outcome);
         match outcome {
             Ok(_) => {}
@@ -204,15 +222,18 @@ impl Reconciler {
                 self.writes.entry(profile.uid().into()).and_modify(|write| write.status = Status::default());
                 return;
             }
-            Err(error) => return warn("the status", error),
+            Err(error) => {
+                return tracing::warn!(
+                    namespace = self.namespace,
+                    profile = profile.name(),
+                    "cannot write the status: {error:#}"
+                );
+            }
         }
 
-        let api: Api<Event> = Api::namespaced(client.clone(), &self.namespace);
-        for event in events::announce(profile, &status, pods, self.context.clock.now()) {
-            let outcome = call(api.create(&signed, &event)).await;
-            OWN.count_write("Event", &outcome);
-            if let Err(error) = outcome {
-                return warn("an Event", error);
+        for (regarding, event) in events::announce(profile, &status, pods) {
+            if !event::publish(client, &regarding, &event).await {
+                break;
             }
         }
     }

@@ -8,7 +8,7 @@ use kube::runtime::watcher;
 use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 
-use crate::mirror::Mirror;
+use crate::cache::Cache;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub(crate) struct Scope {
@@ -26,11 +26,11 @@ impl Scope {
     }
 
     /// All objects of a kind in those namespaces, as `adjust` leaves them.
-    pub(crate) fn mirror<K>(
+    pub(crate) fn cache<K>(
         &self,
         client: &Client,
         adjust: impl Fn(&mut K) + Send + Sync + 'static,
-    ) -> Mirror<K>
+    ) -> Cache<K>
     where
         K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
         K: Clone + Debug + DeserializeOwned + Send + Sync + 'static,
@@ -42,7 +42,7 @@ impl Scope {
         };
         let others: Vec<_> = self.ignored.iter().map(|name| format!("metadata.namespace!={name}")).collect();
         let field_selector = (!others.is_empty()).then(|| others.join(","));
-        Mirror::sifting(
+        Cache::filtering(
             sources,
             watcher::Config { field_selector, ..watcher::Config::default() },
             move |object| {

@@ -31,7 +31,7 @@ impl Drop for Task {
 }
 
 /// Makes a call to the API server. A refusal is worded as the server worded it.
-pub(crate) async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
+pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
     match tokio::time::timeout(API_DEADLINE, request).await {
         Ok(Err(kube::Error::Api(status))) => {
             Err(Refusal { code: status.code, message: status.message }.into())
@@ -52,7 +52,7 @@ struct Refusal {
     message: String,
 }
 
-pub(crate) fn is_not_found(error: &anyhow::Error) -> bool {
+pub fn is_not_found(error: &anyhow::Error) -> bool {
     error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code == 404)
 }
 
@@ -60,7 +60,7 @@ pub(crate) fn is_invalid(error: &anyhow::Error) -> bool {
     error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code == 422)
 }
 
-pub(crate) fn is_forbidden(error: &anyhow::Error) -> bool {
+pub fn is_forbidden(error: &anyhow::Error) -> bool {
     error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code == 403)
 }
 

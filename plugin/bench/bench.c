@@ -7,12 +7,12 @@
 
 #include "ticks.h"
 
-enum { FLOOR, PLUGIN, BURSTS = 1600, BURST = 16, PAUSE_NANOS = 1500000, MOST_THREADS = 64, MOST_TICKS = 1 << 17 };
+enum { FLOOR, PLUGIN, BURSTS = 1600, BURST = 16, PAUSE_NANOS = 1500000, MAX_THREADS = 64, MAX_TICKS = 1 << 17 };
 
 // How many callbacks, or whole operations, took each number of ticks.
-typedef uint32_t Histogram[MOST_TICKS];
+typedef uint32_t Histogram[MAX_TICKS];
 
-static void count(Histogram histogram, uint64_t ticks) { histogram[ticks < MOST_TICKS ? ticks : MOST_TICKS - 1]++; }
+static void count(Histogram histogram, uint64_t ticks) { histogram[ticks < MAX_TICKS ? ticks : MAX_TICKS - 1]++; }
 
 // traffic.h twice: once as it is, and once with a stopwatch around each callback.
 #include "../tests/c/traffic.h"
@@ -30,7 +30,7 @@ typedef struct {
 } Caller;
 
 static Profiler *profilers[2];
-static Caller callers[MOST_THREADS];
+static Caller callers[MAX_THREADS];
 static int threads, offers;
 
 static void *call(void *argument) {
@@ -53,9 +53,9 @@ static void *call(void *argument) {
 
 // Of all callers' histograms at that offset, in ticks.
 static double quantile(size_t offset, double fraction) {
-  static uint64_t at_most[MOST_TICKS];
+  static uint64_t at_most[MAX_TICKS];
   uint64_t total = 0;
-  for (int ticks = 0; ticks < MOST_TICKS; ticks++) {
+  for (int ticks = 0; ticks < MAX_TICKS; ticks++) {
     for (int index = 0; index < threads; index++) total += ((uint32_t *)((char *)&callers[index] + offset))[ticks];
     at_most[ticks] = total;
   }
@@ -71,7 +71,7 @@ static double nanos(void) {
 }
 
 int main(int given, char **arguments) {
-  REQUIRE(given == 5 && (threads = atoi(arguments[3])) > 0 && threads <= MOST_THREADS && (offers = atoi(arguments[4])) > 0);
+  REQUIRE(given == 5 && (threads = atoi(arguments[3])) > 0 && threads <= MAX_THREADS && (offers = atoi(arguments[4])) > 0);
   static int mask;
   for (int which = FLOOR; which <= PLUGIN; which++) {
     profilers[which] = find_profiler(open_library(arguments[1 + which]), 6);

@@ -3,13 +3,13 @@
 
 use ncclscope_journal::{ConnectionSlot, OperationId};
 
-/// From the low bits: the kind, a step's number, a connection, an operation, whether the step is the first,
+/// From the low bits: the kind, a chunk's number, a connection, an operation, whether the chunk is the first,
 /// and whether the operation is another process's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(transparent)]
 pub(crate) struct Handle(u64);
 
-/// The kinds of handle. A transfer's steps have the transfer's kind plus `STEP`.
+/// The kinds of handle. A transfer's chunks have the transfer's kind plus `CHUNK`.
 pub(crate) mod kind {
     pub(crate) const OPERATION: u64 = 1;
     pub(crate) const KERNEL: u64 = 2;
@@ -17,18 +17,18 @@ pub(crate) mod kind {
     pub(crate) const UNTRACKED: u64 = 3;
     pub(crate) const SENDING: u64 = 4;
     pub(crate) const RECEIVING: u64 = 5;
-    pub(crate) const SEND_STEP: u64 = SENDING + STEP;
-    pub(crate) const RECEIVE_STEP: u64 = RECEIVING + STEP;
-    pub(super) const STEP: u64 = 2;
+    pub(crate) const SEND_CHUNK: u64 = SENDING + CHUNK;
+    pub(crate) const RECEIVE_CHUNK: u64 = RECEIVING + CHUNK;
+    pub(super) const CHUNK: u64 = 2;
 }
 
-const STEP_SHIFT: u32 = 3;
-/// NCCL has at most eight steps of a transfer open.
-const STEP_BITS: u32 = 3;
-const CONNECTION_SHIFT: u32 = STEP_SHIFT + STEP_BITS;
+const CHUNK_SHIFT: u32 = 3;
+/// NCCL has at most eight chunks of a transfer open.
+const CHUNK_BITS: u32 = 3;
+const CONNECTION_SHIFT: u32 = CHUNK_SHIFT + CHUNK_BITS;
 const OPERATION_SHIFT: u32 = CONNECTION_SHIFT + ConnectionSlot::BITS;
-const FIRST_STEP: u64 = 1 << (OPERATION_SHIFT + OperationId::BITS);
-const CARRIED: u64 = FIRST_STEP << 1;
+const FIRST_CHUNK: u64 = 1 << (OPERATION_SHIFT + OperationId::BITS);
+const CARRIED: u64 = FIRST_CHUNK << 1;
 
 impl Handle {
     /// NCCL reports nothing more of an event that got this.
@@ -50,17 +50,17 @@ impl Handle {
         Self(self.0 | CARRIED)
     }
 
-    /// The handle of this transfer's step; `NONE` if this is no transfer.
+    /// The handle of this transfer's chunk; `NONE` if this is no transfer.
     #[inline(always)]
-    pub(crate) fn step(self, number: u32) -> Self {
-        let first = if number == 0 { FIRST_STEP } else { 0 };
-        let step = self.0 | kind::STEP | first | (u64::from(number) % (1 << STEP_BITS)) << STEP_SHIFT;
-        if self.is_transfer() { Self(step) } else { Self::NONE }
+    pub(crate) fn chunk(self, number: u32) -> Self {
+        let first = if number == 0 { FIRST_CHUNK } else { 0 };
+        let chunk = self.0 | kind::CHUNK | first | (u64::from(number) % (1 << CHUNK_BITS)) << CHUNK_SHIFT;
+        if self.is_transfer() { Self(chunk) } else { Self::NONE }
     }
 
     #[inline(always)]
     pub(crate) fn kind(self) -> u64 {
-        self.0 % (1 << STEP_SHIFT)
+        self.0 % (1 << CHUNK_SHIFT)
     }
 
     #[inline(always)]
@@ -94,12 +94,12 @@ impl Handle {
     }
 
     #[inline(always)]
-    pub(crate) fn step_number(self) -> u64 {
-        (self.0 >> STEP_SHIFT) % (1 << STEP_BITS)
+    pub(crate) fn chunk_number(self) -> u64 {
+        (self.0 >> CHUNK_SHIFT) % (1 << CHUNK_BITS)
     }
 
     #[inline(always)]
-    pub(crate) fn is_first_step(self) -> bool {
-        self.0 & FIRST_STEP != 0
+    pub(crate) fn is_first_chunk(self) -> bool {
+        self.0 & FIRST_CHUNK != 0
     }
 }

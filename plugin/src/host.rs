@@ -12,7 +12,7 @@ use crate::recorder::Recorder;
 use crate::{gpu, vitals};
 
 /// What the callbacks need from their surroundings. Tests supply their own, to run on a virtual clock.
-pub trait Host {
+pub trait Platform {
     /// Prepares to record, if that is not done yet. It may be slow, and may `say` things to the user.
     fn prepare(say: &dyn Fn(&str));
     /// `None` while nothing is to be recorded.
@@ -41,7 +41,7 @@ static RECORDER: AtomicPtr<Recorder> = AtomicPtr::new(ptr::null_mut());
 static JOURNAL_ON_CYCLES: AtomicPtr<Pages> = AtomicPtr::new(ptr::null_mut());
 static COUNTS_CYCLES: AtomicBool = AtomicBool::new(false);
 
-impl Host for ThisProcess {
+impl Platform for ThisProcess {
     fn prepare(say: &dyn Fn(&str)) {
         static PREPARED: OnceLock<()> = OnceLock::new();
         PREPARED.get_or_init(|| {

@@ -21,7 +21,7 @@ mod vitals;
 use abi::{v1, v4, v6};
 use host::ThisProcess;
 #[doc(hidden)]
-pub use {abi::v5, host::Host, recorder::Recorder};
+pub use {abi::v5, host::Platform, recorder::Recorder};
 
 /// What NCCL 2.23 to 2.26 fall back to. It only tells the agent that they are too old.
 #[unsafe(export_name = "ncclProfiler_v1")]

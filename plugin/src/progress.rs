@@ -8,11 +8,11 @@ use crate::handle::{Handle, kind};
 
 /// Counts an offer of a send, and says whether it is the first of its transfer, and so needs a time.
 #[inline(always)]
-pub(crate) fn is_first_offer(journal: &Pages, step: Handle) -> bool {
-    !journal.step_is_held(step.connection())
-        && step.kind() == kind::SEND_STEP
-        && journal.step_offered(step.connection())
-        && step.is_first_step()
+pub(crate) fn is_first_offer(journal: &Pages, chunk: Handle) -> bool {
+    !journal.chunk_is_held(chunk.connection())
+        && chunk.kind() == kind::SEND_CHUNK
+        && journal.chunk_offered(chunk.connection())
+        && chunk.is_first_chunk()
 }
 
 /// `argument` is read only for states that have one. Of a transfer's offers, pass only the first.
@@ -24,7 +24,7 @@ pub(crate) fn state(
     argument: impl FnOnce() -> u64,
     now: impl FnOnce() -> u64,
 ) {
-    let (slot, step) = (handle.connection(), handle.step_number());
+    let (slot, chunk) = (handle.connection(), handle.chunk_number());
     match (state, handle.kind()) {
         (state::SEND_OFFERED, _) if handle.operation() != OperationId::NONE => {
             journal.sending(handle.operation(), now);
@@ -34,17 +34,17 @@ pub(crate) fn state(
                 journal.carrying(slot, operation, now());
             }
         }
-        (state::SEND_TAKEN, kind::SEND_STEP) => journal.step_began(slot, step, argument(), now()),
-        (state::RECEIVE_POSTED, kind::RECEIVE_STEP) => journal.step_began(slot, step, 0, now()),
-        (state::RECEIVE_ARRIVED, kind::RECEIVE_STEP) => journal.step_ended(slot, step, argument(), now()),
-        (state::SEND_COMPLETED, _) => journal.step_ended(slot, step, 0, now()),
+        (state::SEND_TAKEN, kind::SEND_CHUNK) => journal.chunk_began(slot, chunk, argument(), now()),
+        (state::RECEIVE_POSTED, kind::RECEIVE_CHUNK) => journal.chunk_began(slot, chunk, 0, now()),
+        (state::RECEIVE_ARRIVED, kind::RECEIVE_CHUNK) => journal.chunk_ended(slot, chunk, argument(), now()),
+        (state::SEND_COMPLETED, _) => journal.chunk_ended(slot, chunk, 0, now()),
         (state::KERNEL_STOPPED, kind::KERNEL) => {
             journal.kernel_stopped(handle.operation(), now(), argument())
         }
         (state::TRANSFER_ENDED, _) if handle.operation() != OperationId::NONE => {
-            // A transfer ends with its last step, whose time we already have.
-            let last_step = handle.is_transfer().then(|| journal.last_step_end(slot));
-            let at = last_step.flatten().unwrap_or_else(now);
+            // A transfer ends with its last chunk, whose time we already have.
+            let last_chunk = handle.is_transfer().then(|| journal.last_chunk_end(slot));
+            let at = last_chunk.flatten().unwrap_or_else(now);
             journal.transfer_closed(handle.operation(), at, handle.kind() == kind::SENDING);
         }
         _ => {}

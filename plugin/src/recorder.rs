@@ -20,7 +20,7 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    /// Records everything: operations, kernels and the steps that time links.
+    /// Records everything: operations, kernels and the chunks that time links.
     pub fn new(journal: Writer) -> Self {
         Self {
             journal,
@@ -46,7 +46,7 @@ impl Recorder {
     }
 
     /// What NCCL must go on reporting when we stop listening. Once a graph has been captured with kernel
-    /// events, one without them puts NCCL's count of kernels out of step with the GPU's. It can then wait for
+    /// events, one without them puts NCCL's count of kernels out of sync with the GPU's. It can then wait for
     /// ever for the first graph's events, and never destroy the communicator.
     pub(crate) fn lasting_events(&self) -> u64 {
         if self.may_have_graphs.load(Relaxed) { self.events() & event::kind::KERNEL_CH } else { 0 }

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, fence};
 use std::time::Duration;
 use std::{mem, ptr, thread};
 
-use crate::host::{Host, ThisProcess};
+use crate::host::{Platform, ThisProcess};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 

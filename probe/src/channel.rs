@@ -16,25 +16,25 @@ use socket2::Socket;
 use crate::Failure;
 
 pub(crate) const TICK: Duration = Duration::from_millis(100);
-const MOST_FRAME_BYTES: usize = 64 << 10;
+const MAX_FRAME_BYTES: usize = 64 << 10;
 
 /// When work must end: at a deadline, or as soon as somebody calls it off.
 #[derive(Clone)]
-pub(crate) struct Limit {
+pub(crate) struct Deadline {
     deadline: Instant,
     stops: Vec<Arc<AtomicBool>>,
 }
 
 /// Calls work off when it is dropped.
-pub(crate) struct Leash(Arc<AtomicBool>);
+pub(crate) struct CancelGuard(Arc<AtomicBool>);
 
-impl Drop for Leash {
+impl Drop for CancelGuard {
     fn drop(&mut self) {
         self.0.store(true, Ordering::Relaxed);
     }
 }
 
-impl Limit {
+impl Deadline {
     pub(crate) fn new(within: Duration) -> Self {
         const YEAR: Duration = Duration::from_secs(365 * 86_400);
         Self { deadline: Instant::now() + within.min(YEAR), stops: Vec::new() }
@@ -49,9 +49,9 @@ impl Limit {
         self
     }
 
-    pub(crate) fn leashed(&self) -> (Self, Leash) {
+    pub(crate) fn cancellable(&self) -> (Self, CancelGuard) {
         let stop = Arc::new(AtomicBool::new(false));
-        (self.clone().until(Arc::clone(&stop)), Leash(stop))
+        (self.clone().until(Arc::clone(&stop)), CancelGuard(stop))
     }
 
     pub(crate) fn left(&self) -> Duration {
@@ -65,7 +65,7 @@ impl Limit {
 
 /// What was seen to go wrong, before anybody asked why.
 #[derive(Debug)]
-pub(crate) enum Fault {
+pub(crate) enum ChannelError {
     /// Nothing moved for as long as the channel's patience.
     Silent,
     /// The other end closed or reset the connection.
@@ -80,7 +80,7 @@ pub(crate) enum Fault {
     Failed(Failure),
 }
 
-impl From<Failure> for Fault {
+impl From<Failure> for ChannelError {
     fn from(failure: Failure) -> Self {
         Self::Failed(failure)
     }
@@ -89,13 +89,13 @@ impl From<Failure> for Fault {
 #[derive(Clone)]
 pub(crate) struct Channel {
     pub(crate) socket: Arc<Socket>,
-    pub(crate) limit: Limit,
+    pub(crate) limit: Deadline,
     /// How long one read or write may make no progress.
     pub(crate) patience: Duration,
 }
 
 impl Channel {
-    pub(crate) fn new(socket: Socket, limit: Limit) -> io::Result<Self> {
+    pub(crate) fn new(socket: Socket, limit: Deadline) -> io::Result<Self> {
         socket.set_read_timeout(Some(TICK))?;
         socket.set_write_timeout(Some(TICK))?;
         Ok(Self { socket: Arc::new(socket), limit, patience: Duration::MAX })
@@ -106,11 +106,11 @@ impl Channel {
     }
 
     /// At least one byte.
-    pub(crate) fn read_some(&self, buffer: &mut [u8]) -> Result<usize, Fault> {
+    pub(crate) fn read_some(&self, buffer: &mut [u8]) -> Result<usize, ChannelError> {
         self.persist(|mut socket| socket.read(buffer))
     }
 
-    pub(crate) fn read_all(&self, mut buffer: &mut [u8]) -> Result<(), Fault> {
+    pub(crate) fn read_all(&self, mut buffer: &mut [u8]) -> Result<(), ChannelError> {
         while !buffer.is_empty() {
             let count = self.read_some(buffer)?;
             buffer = &mut buffer[count..];
@@ -118,7 +118,7 @@ impl Channel {
         Ok(())
     }
 
-    pub(crate) fn write_all(&self, mut bytes: &[u8]) -> Result<(), Fault> {
+    pub(crate) fn write_all(&self, mut bytes: &[u8]) -> Result<(), ChannelError> {
         while !bytes.is_empty() {
             bytes = &bytes[self.persist(|mut socket| socket.write(bytes))?..];
         }
@@ -126,25 +126,25 @@ impl Channel {
     }
 
     /// A frame is a length and that much JSON.
-    pub(crate) fn send(&self, message: &impl Serialize) -> Result<(), Fault> {
-        let json = serde_json::to_vec(message).map_err(|_| Fault::Garbled)?;
+    pub(crate) fn send(&self, message: &impl Serialize) -> Result<(), ChannelError> {
+        let json = serde_json::to_vec(message).map_err(|_| ChannelError::Garbled)?;
         self.write_all(&[&(json.len() as u32).to_be_bytes()[..], &json].concat())
     }
 
-    pub(crate) fn receive<T: DeserializeOwned>(&self) -> Result<T, Fault> {
+    pub(crate) fn receive<T: DeserializeOwned>(&self) -> Result<T, ChannelError> {
         let mut length = [0; 4];
         self.read_all(&mut length)?;
         let length = u32::from_be_bytes(length) as usize;
-        if length > MOST_FRAME_BYTES {
-            return Err(Fault::Garbled);
+        if length > MAX_FRAME_BYTES {
+            return Err(ChannelError::Garbled);
         }
         let mut json = vec![0; length];
         self.read_all(&mut json)?;
-        serde_json::from_slice(&json).map_err(|_| Fault::Garbled)
+        serde_json::from_slice(&json).map_err(|_| ChannelError::Garbled)
     }
 
     /// Every reply is a value or a failure.
-    pub(crate) fn reply<T: DeserializeOwned>(&self) -> Result<T, Fault> {
+    pub(crate) fn reply<T: DeserializeOwned>(&self) -> Result<T, ChannelError> {
         Ok(self.receive::<Result<T, Failure>>()??)
     }
 
@@ -153,24 +153,24 @@ impl Channel {
         !self.socket.peek(&mut [MaybeUninit::uninit()]).is_err_and(|error| is_wait(&error))
     }
 
-    fn persist(&self, mut attempt: impl FnMut(&Socket) -> io::Result<usize>) -> Result<usize, Fault> {
+    fn persist(&self, mut attempt: impl FnMut(&Socket) -> io::Result<usize>) -> Result<usize, ChannelError> {
         // Counting ticks, not time, a process that was itself suspended does not blame its peer.
         let mut waited = Duration::ZERO;
         while !self.limit.is_over() {
             match attempt(&self.socket) {
-                Ok(0) => return Err(Fault::Closed),
+                Ok(0) => return Err(ChannelError::Closed),
                 Ok(count) => return Ok(count),
                 Err(error) if is_wait(&error) => waited += TICK,
                 Err(error) if matches!(error.kind(), ErrorKind::ConnectionReset | ErrorKind::BrokenPipe) => {
-                    return Err(Fault::Closed);
+                    return Err(ChannelError::Closed);
                 }
-                Err(_) => return Err(Fault::Silent),
+                Err(_) => return Err(ChannelError::Silent),
             }
             if waited >= self.patience {
-                return Err(Fault::Silent);
+                return Err(ChannelError::Silent);
             }
         }
-        Err(Fault::OutOfTime)
+        Err(ChannelError::OutOfTime)
     }
 }
 

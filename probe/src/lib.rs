@@ -1,6 +1,6 @@
 //! Measures links, and reads what other tools measured.
 //!
-//! A [`Station`] is one host's end of a probe: it listens, or measures against a listener. [`describe`] and
+//! A [`Prober`] is one host's end of a probe: it listens, or measures against a listener. [`describe`] and
 //! [`measure`] ask that of a listener from afar. [`judge`] names the causes of what was slow, and [`import`]
 //! gives it other tools' results.
 
@@ -18,10 +18,10 @@ mod measurement;
 mod nccl;
 mod pattern;
 mod plan;
+mod prober;
 mod protocol;
 mod remote;
 mod secret;
-mod station;
 mod sweep;
 mod tcp;
 mod trouble;
@@ -34,10 +34,10 @@ pub use listener::Listener;
 pub use measurement::{Measurement, Point, VERSION};
 pub use nccl::work;
 pub use plan::{Order, Plan, Transport};
+pub use prober::Prober;
 pub use remote::{describe, measure};
 pub use secret::{SECRET_VARIABLE, Secret, ShortSecret};
-pub use station::Station;
-pub use sweep::Step;
+pub use sweep::Leg;
 
 /// Where a listener listens unless told otherwise.
 pub const DEFAULT_PORT: u16 = 29617;

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Cause, Failure, words};
 
-const MOST_BYTES: u64 = 1 << 30;
-const MOST_STREAMS: u16 = 64;
-const LONGEST: Duration = Duration::from_secs(3600);
+const MAX_BYTES: u64 = 1 << 30;
+const MAX_STREAMS: u16 = 64;
+const MAX_LENGTH: Duration = Duration::from_secs(3600);
 
 /// What carries the bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,13 +95,13 @@ impl Plan {
     /// Whether it can be carried out.
     pub fn check(&self) -> Result<(), Failure> {
         let (least, most) = (words::size(self.min_bytes), words::size(self.max_bytes));
-        let problem = if self.min_bytes == 0 || self.max_bytes > MOST_BYTES {
-            format!("sizes must be from 1 B to {}, not from {least} to {most}", words::size(MOST_BYTES))
+        let problem = if self.min_bytes == 0 || self.max_bytes > MAX_BYTES {
+            format!("sizes must be from 1 B to {}, not from {least} to {most}", words::size(MAX_BYTES))
         } else if self.min_bytes > self.max_bytes {
             format!("the first size, {least}, is above the last, {most}")
-        } else if !(1..=MOST_STREAMS).contains(&self.streams) {
-            format!("there must be 1 to {MOST_STREAMS} streams, not {}", self.streams)
-        } else if self.deadline > LONGEST {
+        } else if !(1..=MAX_STREAMS).contains(&self.streams) {
+            format!("there must be 1 to {MAX_STREAMS} streams, not {}", self.streams)
+        } else if self.deadline > MAX_LENGTH {
             "the deadline must be an hour at most".to_owned()
         } else if self.stream_for < Duration::from_millis(50) {
             "a stream must last 50 ms or more".to_owned()
@@ -116,7 +116,7 @@ impl Plan {
 
     /// In order, with the first and the last among them.
     pub fn sizes(&self) -> Vec<u64> {
-        let powers = (0..=MOST_BYTES.ilog2()).map(|exponent| 1_u64 << exponent);
+        let powers = (0..=MAX_BYTES.ilog2()).map(|exponent| 1_u64 << exponent);
         let ladder: Vec<_> = if self.is_coarse {
             powers.step_by(6).collect()
         } else {
@@ -128,7 +128,7 @@ impl Plan {
         sizes
     }
 
-    /// How long nothing may move before a step is given up. It leaves time to find out why.
+    /// How long nothing may move before a leg is given up. It leaves time to find out why.
     pub(crate) fn patience(&self) -> Duration {
         (self.deadline / 4).min(Duration::from_secs(if self.transport == Transport::Tcp { 4 } else { 10 }))
     }

@@ -15,9 +15,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use socket2::{Domain, Socket, Type};
 
-use crate::channel::{Channel, Fault, Limit};
+use crate::channel::{Channel, ChannelError, Deadline};
 use crate::secret::random;
-use crate::sweep::Exchange;
+use crate::sweep::RoundTrip;
 use crate::{Cause, Failure, Order, SECRET_VARIABLE, Secret, Transport, nccl};
 
 /// It ends in the protocol's version.
@@ -28,7 +28,7 @@ const TAG_BYTES: usize = 32;
 const SAFE_SEGMENT_BYTES: u32 = 536;
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Call {
+pub(crate) struct Hello {
     /// How long the caller will wait. The listener holds nothing for it after that.
     pub(crate) within: Duration,
     pub(crate) request: Request,
@@ -44,15 +44,15 @@ pub(crate) enum Request {
     /// The reply is an `End`.
     Introduce(Transport),
     /// One reply says that it is ready, and one after the payload whether that was intact.
-    Exchange { exchange: Exchange, start: u32 },
-    /// Payload follows until the connection closes. The reply is a `Tally`.
+    RoundTrip { exchange: RoundTrip, start: u32 },
+    /// Payload follows until the connection closes. The reply is a `StreamTotals`.
     Receive { lasting: Duration, start: u32 },
     /// Payload comes back until the connection closes. There is no reply.
     Send { start: u32 },
     /// The reply is whether a CPU held back the `Send` that began there.
     WasSenderBusy { start: u32 },
     /// For this connection's NCCL process, whose reply is passed on.
-    Nccl(nccl::Task),
+    Nccl(nccl::WorkerTask),
 }
 
 /// How to reach one listener.
@@ -61,7 +61,7 @@ pub(crate) struct Dialer<'a> {
     pub(crate) peer: SocketAddr,
     pub(crate) secret: &'a Secret,
     pub(crate) interface: Option<&'a str>,
-    pub(crate) limit: &'a Limit,
+    pub(crate) limit: &'a Deadline,
     pub(crate) patience: Duration,
 }
 
@@ -127,13 +127,17 @@ impl Dialer<'_> {
         Failure::new(cause, message)
     }
 
-    fn ungreeted(&self, fault: Fault) -> Failure {
+    fn ungreeted(&self, fault: ChannelError) -> Failure {
         let what = match fault {
-            Fault::Failed(failure) => return failure,
-            Fault::OutOfTime => return out_of_time(),
-            Fault::Silent => "accepts connections and says nothing. Its listener is frozen, or it is",
-            Fault::Closed => "hung up at once. Its listener is ending or has too many callers, or it is",
-            Fault::Garbled | Fault::Corrupted { .. } => "is another version of `ncclscope probe listen`, or",
+            ChannelError::Failed(failure) => return failure,
+            ChannelError::OutOfTime => return out_of_time(),
+            ChannelError::Silent => "accepts connections and says nothing. Its listener is frozen, or it is",
+            ChannelError::Closed => {
+                "hung up at once. Its listener is ending or has too many callers, or it is"
+            }
+            ChannelError::Garbled | ChannelError::Corrupted { .. } => {
+                "is another version of `ncclscope probe listen`, or"
+            }
         };
         Failure::new(Cause::Protocol, format!("{} {what} another program.", self.peer))
     }
@@ -144,11 +148,11 @@ pub(crate) fn out_of_time() -> Failure {
 }
 
 impl Channel {
-    pub(crate) fn call(&self, request: Request) -> Result<(), Fault> {
-        self.send(&Call { within: self.limit.left(), request })
+    pub(crate) fn call(&self, request: Request) -> Result<(), ChannelError> {
+        self.send(&Hello { within: self.limit.left(), request })
     }
 
-    pub(crate) fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T, Fault> {
+    pub(crate) fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T, ChannelError> {
         self.call(request)?;
         self.reply()
     }
@@ -159,11 +163,11 @@ fn statement(role: &str, listeners_nonce: &[u8], callers_nonce: &[u8]) -> Vec<u8
 }
 
 /// The caller's half of the opening.
-pub(crate) fn prove(channel: &Channel, secret: &Secret) -> Result<(), Fault> {
+pub(crate) fn prove(channel: &Channel, secret: &Secret) -> Result<(), ChannelError> {
     let (mut greeting, mut theirs, mut tag) = ([0; GREETING.len()], [0; NONCE_BYTES], [0; TAG_BYTES]);
     channel.read_all(&mut greeting)?;
     if greeting != *GREETING {
-        return Err(Fault::Garbled);
+        return Err(ChannelError::Garbled);
     }
     channel.read_all(&mut theirs)?;
     let ours = random::<NONCE_BYTES>();
@@ -177,14 +181,14 @@ pub(crate) fn prove(channel: &Channel, secret: &Secret) -> Result<(), Fault> {
 }
 
 /// The listener's half.
-pub(crate) fn admit(channel: &Channel, secret: &Secret) -> Result<(), Fault> {
+pub(crate) fn admit(channel: &Channel, secret: &Secret) -> Result<(), ChannelError> {
     let (ours, mut answer) = (random::<NONCE_BYTES>(), [0; NONCE_BYTES + TAG_BYTES]);
     channel.write_all(&[&GREETING[..], &ours].concat())?;
     channel.read_all(&mut answer)?;
     let (theirs, tag) = answer.split_at(NONCE_BYTES);
     if !secret.has_signed(&statement("caller", &ours, theirs), tag) {
         channel.write_all(&[0; TAG_BYTES])?;
-        return Err(Fault::Garbled);
+        return Err(ChannelError::Garbled);
     }
     channel.write_all(secret.sign(&statement("listener", &ours, theirs)).as_ref())
 }

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
-use crate::channel::{Fault, Limit};
+use crate::channel::{ChannelError, Deadline};
 use crate::protocol::{Dialer, Request};
 use crate::{Cause, Failure, Host, Measurement, Order, Secret};
 
-const MOST_GPUS: usize = 64;
+const MAX_GPUS: usize = 64;
 const CONNECT_TIME: Duration = Duration::from_secs(5);
 /// For the listener to report that its own deadline has passed.
 const REPLY_TIME: Duration = Duration::from_secs(2);
@@ -17,7 +17,7 @@ const REPLY_TIME: Duration = Duration::from_secs(2);
 /// A listener's name and GPUs. Starting CUDA can take it some seconds.
 pub async fn describe(listener: SocketAddr, secret: &Secret, within: Duration) -> Result<Host, Failure> {
     let mut host: Host = ask(listener, secret, within, Request::Describe).await?;
-    host.gpus.truncate(MOST_GPUS);
+    host.gpus.truncate(MAX_GPUS);
     Ok(host)
 }
 
@@ -31,7 +31,7 @@ async fn ask<T>(peer: SocketAddr, secret: &Secret, within: Duration, request: Re
 where
     T: DeserializeOwned + Send + 'static,
 {
-    let ((limit, _leash), secret) = (Limit::new(within).leashed(), secret.clone());
+    let ((limit, _cancel_guard), secret) = (Deadline::new(within).cancellable(), secret.clone());
     let lost = move |what: &str| Failure::new(Cause::Unreachable, format!("the listener at {peer} {what}."));
     let asking = tokio::task::spawn_blocking(move || {
         let dialer = Dialer {
@@ -47,10 +47,10 @@ where
         })?;
         channel.patience = Duration::MAX;
         channel.ask(request).map_err(|fault| match fault {
-            Fault::Failed(failure) => failure,
-            Fault::Closed => lost("hung up"),
-            Fault::Silent | Fault::OutOfTime => lost("did not reply in time"),
-            Fault::Garbled | Fault::Corrupted { .. } => {
+            ChannelError::Failed(failure) => failure,
+            ChannelError::Closed => lost("hung up"),
+            ChannelError::Silent | ChannelError::OutOfTime => lost("did not reply in time"),
+            ChannelError::Garbled | ChannelError::Corrupted { .. } => {
                 Failure { cause: Cause::Protocol, ..lost("sent a reply that cannot be read") }
             }
         })

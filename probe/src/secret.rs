@@ -8,7 +8,7 @@ use ring::rand::{SecureRandom, SystemRandom};
 /// The variable that holds a probe's secret.
 pub const SECRET_VARIABLE: &str = "NCCLSCOPE_PROBE_SECRET";
 
-const SHORTEST: usize = 16;
+const MIN_LENGTH: usize = 16;
 
 /// A probe's secret. It never crosses the wire.
 #[derive(Clone)]
@@ -16,14 +16,14 @@ pub struct Secret(String);
 
 /// A secret that could be guessed.
 #[derive(Debug, thiserror::Error)]
-#[error("a probe's secret must have at least {SHORTEST} characters")]
+#[error("a probe's secret must have at least {MIN_LENGTH} characters")]
 pub struct ShortSecret;
 
 impl Secret {
     /// White space around it, such as a file's last newline, does not count.
     pub fn new(text: &str) -> Result<Self, ShortSecret> {
         let text = text.trim_matches(|letter: char| letter.is_whitespace() || letter == '\u{feff}');
-        if text.len() < SHORTEST { Err(ShortSecret) } else { Ok(Self(text.to_owned())) }
+        if text.len() < MIN_LENGTH { Err(ShortSecret) } else { Ok(Self(text.to_owned())) }
     }
 
     /// 128 random bits.

@@ -1,41 +1,49 @@
-//! Finds out why a step failed, by trying small and large messages on new connections.
+//! Finds out why a leg failed, by trying small and large messages on new connections.
 
 use std::time::Duration;
 
-use crate::channel::Fault;
+use crate::channel::ChannelError;
 use crate::protocol::{Dialer, out_of_time};
-use crate::sweep::Exchange;
-use crate::{Cause, Failure, Step, Transport, tcp};
+use crate::sweep::RoundTrip;
+use crate::{Cause, Failure, Leg, Transport, tcp};
 
 /// Fills several packets even where they are jumbo frames.
 const LARGE_BYTES: u64 = 32 << 10;
 
 /// `far` is the peer's name.
-pub(crate) fn explain(fault: Fault, step: Step, transport: Transport, dialer: Dialer, far: &str) -> Failure {
-    let was_backward = step == Step::Stream { backward: true };
+pub(crate) fn explain(
+    fault: ChannelError,
+    leg: Leg,
+    transport: Transport,
+    dialer: Dialer,
+    far: &str,
+) -> Failure {
+    let was_backward = leg == Leg::Stream { backward: true };
     let failure = match fault {
-        Fault::Failed(failure) => failure,
-        Fault::OutOfTime => out_of_time(),
-        Fault::Closed => Failure::new(
+        ChannelError::Failed(failure) => failure,
+        ChannelError::OutOfTime => out_of_time(),
+        ChannelError::Closed => Failure::new(
             Cause::Dropped,
             format!("{far} dropped the connection. Its listener was ended, or its time ran out."),
         ),
-        Fault::Garbled => Failure::new(Cause::Protocol, format!("{far} sent a reply that cannot be read.")),
-        Fault::Corrupted { backward } => {
+        ChannelError::Garbled => {
+            Failure::new(Cause::Protocol, format!("{far} sent a reply that cannot be read."))
+        }
+        ChannelError::Corrupted { backward } => {
             let message = format!(
                 "the bytes {} {far} arrived changed. Check the NICs, their offloads, and the hosts' memory.",
                 toward(backward)
             );
             Failure { backward, ..Failure::new(Cause::Corrupted, message) }
         }
-        Fault::Silent => {
-            // All three tries together take no longer than the step was given.
+        ChannelError::Silent => {
+            // All three tries together take no longer than the leg was given.
             let dialer = Dialer { patience: (dialer.patience / 2).min(Duration::from_secs(2)), ..dialer };
-            let stalled = || Failure { backward: was_backward, ..stalled(step, transport) };
+            let stalled = || Failure { backward: was_backward, ..stalled(leg, transport) };
             try_afresh(dialer, far).err().unwrap_or_else(stalled)
         }
     };
-    Failure { bytes: if let Step::PingPong(bytes) = step { Some(bytes) } else { None }, ..failure }
+    Failure { bytes: if let Leg::PingPong(bytes) = leg { Some(bytes) } else { None }, ..failure }
 }
 
 fn toward(backward: bool) -> &'static str {
@@ -45,8 +53,8 @@ fn toward(backward: bool) -> &'static str {
 fn try_afresh(dialer: Dialer, far: &str) -> Result<(), Failure> {
     for backward in [false, true] {
         let channel = dialer.dial().map_err(|failure| gone(&failure, far))?;
-        match tcp::lead(&channel, Exchange::one_way(LARGE_BYTES, backward)) {
-            Err(Fault::Silent) => {
+        match tcp::lead(&channel, RoundTrip::one_way(LARGE_BYTES, backward)) {
+            Err(ChannelError::Silent) => {
                 let message = format!(
                     "small packets pass, but large packets {} {far} are lost. Check that the MTU is the same on \
                      both hosts and on every switch between, and that ICMP is not filtered.",
@@ -54,7 +62,7 @@ fn try_afresh(dialer: Dialer, far: &str) -> Result<(), Failure> {
                 );
                 return Err(Failure { backward, ..Failure::new(Cause::LargePacketsLost, message) });
             }
-            Err(Fault::OutOfTime) => return Err(unexplained()),
+            Err(ChannelError::OutOfTime) => return Err(unexplained()),
             _ => {}
         }
     }
@@ -84,14 +92,14 @@ fn unexplained() -> Failure {
 }
 
 /// When new connections carry all sizes.
-fn stalled(step: Step, transport: Transport) -> Failure {
-    match (transport, step) {
+fn stalled(leg: Leg, transport: Transport) -> Failure {
+    match (transport, leg) {
         (Transport::Tcp, _) => Failure::new(
             Cause::Stalled,
             "nothing moved, though new connections work. Check for a flapping link, heavy loss, or one bad \
              path among several.",
         ),
-        (Transport::Nccl, Step::Start) => Failure::new(
+        (Transport::Nccl, Leg::Start) => Failure::new(
             Cause::Nccl,
             "NCCL did not connect, though TCP works. It needs ports of its own: check firewalls, \
              NCCL_SOCKET_IFNAME and NCCL_IB_HCA, with NCCL_DEBUG=INFO on both ends.",

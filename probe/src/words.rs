@@ -1,14 +1,8 @@
 //! How figures, and text that others wrote, are put in messages.
 
-use ncclscope_model::Place;
+pub(crate) use ncclscope_model::words::plain;
 pub use ncclscope_model::words::{count, rate, time};
-pub(crate) use ncclscope_model::words::{plain, rounded};
 use serde::{Deserialize, Deserializer};
-
-/// As in "node3 (GPU 0000:9d:00)".
-pub fn port(place: &Place) -> String {
-    place.gpu.as_ref().map_or_else(|| place.node.clone(), |gpu| format!("{} (GPU {gpu})", place.node))
-}
 
 /// As in "48 KiB". It is exact, since it names a step of a sweep.
 pub fn size(bytes: u64) -> String {

@@ -10,7 +10,7 @@ use reqwest::header::{HeaderName, HeaderValue};
 use crate::Error;
 
 const TENANT_HEADER: HeaderName = HeaderName::from_static("x-scope-orgid");
-const MOST_FILE_BYTES: u64 = 1 << 20;
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// The tenant, the token and the authority to trust, as flags that any command can take.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -65,9 +65,9 @@ impl Access {
 fn read_ascii(path: &Path) -> Result<String, Error> {
     let mut bytes = Vec::new();
     File::open(path)
-        .and_then(|file| file.take(MOST_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
         .map_err(|error| Error::Setting(format!("cannot read {}: {error}", path.display())))?;
-    if bytes.len() as u64 > MOST_FILE_BYTES {
+    if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(Error::Setting(format!(
             "{} is longer than 1 MiB: is it the right file?",
             path.display()

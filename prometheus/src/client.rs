@@ -10,9 +10,9 @@ use tokio_rustls::rustls::crypto::ring;
 use crate::error::excerpt;
 use crate::{Access, Address, Error, Series, reply};
 
-const MOST_REPLY_MIB: usize = 32;
+const MAX_REPLY_MIB: usize = 32;
 /// Read-only proxies may allow only GET, so POST is kept for queries that no URL would hold.
-const LONGEST_GET: usize = 2000;
+const MAX_GET: usize = 2000;
 /// Thanos and VictoriaMetrics would else answer from those of their stores that are up. Others ignore these.
 const WHOLE_ANSWERS: [(&str, &str); 2] = [("partial_response", "false"), ("deny_partial_response", "1")];
 /// VictoriaMetrics would else move a long range's times to multiples of its step, for its cache.
@@ -73,7 +73,7 @@ impl Client {
         if let Some(token) = self.token()? {
             request = request.header(AUTHORIZATION, token);
         }
-        self.read(if query.len() > LONGEST_GET { request.post_raw().await } else { request.get_raw().await })
+        self.read(if query.len() > MAX_GET { request.post_raw().await } else { request.get_raw().await })
             .await
     }
 
@@ -92,7 +92,7 @@ impl Client {
         if let Some(token) = self.token()? {
             request = request.header(AUTHORIZATION, token);
         }
-        self.read(if query.len() > LONGEST_GET { request.post_raw().await } else { request.get_raw().await })
+        self.read(if query.len() > MAX_GET { request.post_raw().await } else { request.get_raw().await })
             .await
     }
 
@@ -116,8 +116,8 @@ impl Client {
         }
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(|error| broken(&error))? {
-            if body.len() + chunk.len() > MOST_REPLY_MIB << 20 {
-                return Err(Error::TooLong(MOST_REPLY_MIB));
+            if body.len() + chunk.len() > MAX_REPLY_MIB << 20 {
+                return Err(Error::TooLong(MAX_REPLY_MIB));
             }
             body.extend_from_slice(&chunk);
         }

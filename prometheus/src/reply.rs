@@ -38,23 +38,23 @@ impl Series {
 /// prometheus-http-query's own envelope is private, holds a whole answer in memory several times over, and fails on
 /// VictoriaMetrics's kinds of error.
 #[derive(Deserialize)]
-struct Reply<'a> {
-    status: Outcome,
+struct Envelope<'a> {
+    status: QueryStatus,
     #[serde(borrow)]
-    data: Option<Data<'a>>,
+    data: Option<QueryData<'a>>,
     error: Option<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Outcome {
+enum QueryStatus {
     Success,
     Error,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Data<'a> {
+struct QueryData<'a> {
     result_type: String,
     #[serde(borrow)]
     result: Option<&'a RawValue>,
@@ -70,10 +70,10 @@ pub(crate) fn read(status: StatusCode, body: &[u8]) -> Result<Vec<Series>, Error
     match (status.as_u16(), serde_json::from_slice(body)) {
         (401 | 403 | 407, _) => Err(Error::Refused(said())),
         (404 | 405, _) => Err(Error::WrongPath(status.to_string())),
-        (_, Ok(Reply { status: Outcome::Success, data: Some(data), .. })) => {
+        (_, Ok(Envelope { status: QueryStatus::Success, data: Some(data), .. })) => {
             data.series().ok_or_else(|| Error::NotPrometheus(said()))
         }
-        (_, Ok(Reply { error: Some(error), .. })) => Err(Error::Failed(excerpt(&error))),
+        (_, Ok(Envelope { error: Some(error), .. })) => Err(Error::Failed(excerpt(&error))),
         // VictoriaMetrics answers 400 where others answer 404.
         (400, _) if start.contains("unsupported path") => Err(Error::WrongPath(status.to_string())),
         (200..300, _) => Err(Error::NotPrometheus(said())),
@@ -81,7 +81,7 @@ pub(crate) fn read(status: StatusCode, body: &[u8]) -> Result<Vec<Series>, Error
     }
 }
 
-impl Data<'_> {
+impl QueryData<'_> {
     fn series(&self) -> Option<Vec<Series>> {
         // Some servers write an empty list as `null`.
         let Some(result) = self.result.map(RawValue::get) else { return Some(Vec::new()) };

@@ -1,12 +1,12 @@
 // The map of links: a row for each sender and a column for each receiver. Only a finding makes a cell red.
 
-const MOST_MAP_ROWS = 32;
+const MAX_MAP_ROWS = 32;
 /** Start-up leaves links that carried a few bytes once. */
 const isIdle = (link) => link.rate == null && link.bytes < 2 ** 20 && !link.blame;
 
 /** `links` are worst first. Where there are too many ends, a cell stands for a block, and shows its worst link. */
 function linkMap(links, { nameOf, shortNameOf, chosen, choose }) {
-  const perRow = Math.ceil(data.places.length / MOST_MAP_ROWS);
+  const perRow = Math.ceil(data.places.length / MAX_MAP_ROWS);
   const rows = Math.ceil(data.places.length / perRow);
   const rowOf = (place) => Math.floor(place / perRow);
   const cells = [...groupBy(links, (link) => rowOf(link.from) * rows + rowOf(link.to)).values()];

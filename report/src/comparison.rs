@@ -18,8 +18,8 @@ const BYSTANDERS_VARY_BY: f64 = 1.5;
 const PHASES_VARY_BY_SECONDS: f64 = 2.0;
 const WAITING_VARIES_BY: f64 = 0.05;
 /// An operation that takes less of the time in NCCL is not why a job is slow.
-const LEAST_SHARE_OF_OPERATIONS: f64 = 0.01;
-const MOST_OF_A_KIND: usize = 10;
+const MIN_SHARE_OF_OPERATIONS: f64 = 0.01;
+const MAX_OF_A_KIND: usize = 10;
 
 /// One run, held against another.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,7 +46,7 @@ pub struct Change {
     /// Such as `Link node2 → node3`.
     pub name: String,
     /// Its unit.
-    pub measure: Measure,
+    pub measure: ChangeUnit,
     /// In the other run.
     pub before: f64,
     /// In this one.
@@ -57,7 +57,7 @@ pub struct Change {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[allow(missing_docs)]
-pub enum Measure {
+pub enum ChangeUnit {
     Seconds,
     BitsPerSecond,
     Share,
@@ -67,12 +67,12 @@ impl Change {
     /// Such as `1.93 Gbit/s → 480 Mbit/s (-75%)`, in its three parts.
     pub(crate) fn figures(&self) -> [String; 3] {
         let spell = match self.measure {
-            Measure::Seconds => words::time,
-            Measure::BitsPerSecond => words::rate,
-            Measure::Share => words::percent,
+            ChangeUnit::Seconds => words::time,
+            ChangeUnit::BitsPerSecond => words::rate,
+            ChangeUnit::Share => words::percent,
         };
         let by = match self.measure {
-            Measure::Share => format!("{:+.0} points", 100.0 * (self.after - self.before)),
+            ChangeUnit::Share => format!("{:+.0} points", 100.0 * (self.after - self.before)),
             _ if self.before == 0.0 => "new".into(),
             _ => format!("{:+.0}%", 100.0 * (self.after / self.before - 1.0)),
         };
@@ -80,7 +80,7 @@ impl Change {
     }
 
     fn is_slower(&self) -> bool {
-        (self.after > self.before) != (self.measure == Measure::BitsPerSecond)
+        (self.after > self.before) != (self.measure == ChangeUnit::BitsPerSecond)
     }
 
     fn factor(&self) -> f64 {
@@ -101,16 +101,17 @@ impl Report {
         for (Changes { changes, .. }, noun) in kinds.into_iter().zip(["figure", "link", "operation"]) {
             let (worse, better): (Vec<_>, Vec<_>) = changes.into_iter().partition(Change::is_slower);
             for (changes, listed, how) in [(worse, &mut slower, "slower"), (better, &mut faster, "faster")] {
-                if let Some(more @ 1..) = changes.len().checked_sub(MOST_OF_A_KIND) {
+                if let Some(more @ 1..) = changes.len().checked_sub(MAX_OF_A_KIND) {
                     notes.push(format!("{} got {how}.", words::count(more, &format!("more {noun}"))));
                 }
-                listed.extend(changes.into_iter().take(MOST_OF_A_KIND));
+                listed.extend(changes.into_iter().take(MAX_OF_A_KIND));
             }
         }
         let known: BTreeSet<_> = earlier.findings.iter().map(verdict::title).collect();
         let new = self.findings.iter().filter(|finding| !known.contains(&verdict::title(finding)));
-        let new_findings: Vec<_> =
-            new.map(|finding| verdict::capitalized(&verdict::what_happened(finding, "")) + ".").collect();
+        let new_findings: Vec<_> = new
+            .map(|finding| ncclscope_model::words::capitalized(&verdict::what_happened(finding, "")) + ".")
+            .collect();
         let summary = match slower.first() {
             Some(change) => {
                 let [before, after, by] = change.figures();
@@ -152,16 +153,16 @@ fn job(now: &Report, earlier: &Report) -> Changes {
         let first = |kind| report.segments.iter().find(|segment| segment.kind == kind);
         Some(first(SegmentKind::Steady)?.since.duration_since(first(SegmentKind::Whole)?.since).as_secs_f64())
     };
-    let step = change("A training step", Measure::Seconds, &|report| report.job.as_ref()?.step_seconds);
+    let step = change("A training step", ChangeUnit::Seconds, &|report| report.job.as_ref()?.step_seconds);
     let rest = [
-        change("Time spent waiting", Measure::Share, &|report| report.job.as_ref()?.waiting_share),
+        change("Time spent waiting", ChangeUnit::Share, &|report| report.job.as_ref()?.waiting_share),
         // A share, since one run may simply be longer.
-        change("Time spent in pauses", Measure::Share, &|report| report.job.as_ref()?.paused_share()),
-        change("Start-up", Measure::Seconds, &start_up),
+        change("Time spent in pauses", ChangeUnit::Share, &|report| report.job.as_ref()?.paused_share()),
+        change("Start-up", ChangeUnit::Seconds, &start_up),
     ];
     let mut all = Changes::among(step, |step| step.factor() > STEPS_VARY_BY);
     let rest = Changes::among(rest.into_iter().flatten(), |change| match change.measure {
-        Measure::Share => change.difference() > WAITING_VARIES_BY,
+        ChangeUnit::Share => change.difference() > WAITING_VARIES_BY,
         _ => change.factor() > OTHERS_VARY_BY && change.difference() > PHASES_VARY_BY_SECONDS,
     });
     all.compared += rest.compared;
@@ -178,7 +179,7 @@ fn links(now: &Report, earlier: &Report) -> Changes {
         let is_bystander = has_slow_link && !before.is_blamed && !after.is_blamed;
         let change = Change {
             name: after.name,
-            measure: Measure::BitsPerSecond,
+            measure: ChangeUnit::BitsPerSecond,
             before: before.bits,
             after: after.bits,
         };
@@ -192,25 +193,25 @@ fn links(now: &Report, earlier: &Report) -> Changes {
 }
 
 /// A link's median rate in one run.
-struct Rate {
+struct LinkRate {
     name: String,
     bits: f64,
     is_blamed: bool,
 }
 
 /// A rank, or else a port.
-type End = (Option<u32>, Option<String>);
+type Endpoint = (Option<u32>, Option<String>);
 
-fn rates(report: &Report) -> BTreeMap<[End; 2], Rate> {
+fn rates(report: &Report) -> BTreeMap<[Endpoint; 2], LinkRate> {
     let histories = report.timeline.iter().flat_map(|timeline| &timeline.links);
     let histories: BTreeMap<_, _> = histories.map(|history| (history.link, history)).collect();
     let blame = Blame::of(&report.findings);
-    let end = |place: &Place| (place.rank, place.rank.is_none().then(|| words::port(place)));
+    let end = |place: &Place| (place.rank, place.rank.is_none().then(|| place.port_name()));
     let rate = |(index, link): (usize, &Link)| {
         let samples = histories.get(&index).into_iter().flat_map(|it| it.mean_megabits.iter().flatten());
         let median = percentile(&mut Vec::from_iter(samples.map(|megabits| megabits.0 * 1e6)), 0.5);
-        let rate = Rate {
-            name: format!("Link {} → {}", words::port(&link.from), words::port(&link.to)),
+        let rate = LinkRate {
+            name: format!("Link {} → {}", link.from.port_name(), link.to.port_name()),
             bits: median.or(link.bits_per_second.map(|bits| bits as f64))?,
             is_blamed: blame.for_link(link).is_some(),
         };
@@ -228,14 +229,14 @@ fn operations(now: &Report, earlier: &Report) -> Changes {
             let is_alike = |it: &&&Operation| it.mean_seconds.is_some() == operation.mean_seconds.is_some();
             let before = earlier.get(&(&operation.name, operation.bytes)).filter(is_alike)?.seconds()?;
             let name = format!("{} of {}", operation.name, words::bytes(operation.bytes as f64));
-            let change = Change { name, measure: Measure::Seconds, before, after: operation.seconds()? };
+            let change = Change { name, measure: ChangeUnit::Seconds, before, after: operation.seconds()? };
             Some((operation.count as f64 * change.difference(), change))
         })
         .collect();
     let compared = common.len();
     let all_seconds: f64 = now.operations.iter().filter_map(|it| Some(it.count as f64 * it.seconds()?)).sum();
     common.retain(|(cost, change)| {
-        change.factor() > OTHERS_VARY_BY && *cost >= all_seconds * LEAST_SHARE_OF_OPERATIONS
+        change.factor() > OTHERS_VARY_BY && *cost >= all_seconds * MIN_SHARE_OF_OPERATIONS
     });
     common.sort_by(|a, b| b.0.total_cmp(&a.0));
     Changes { compared, changes: common.into_iter().map(|(_, change)| change).collect() }

@@ -5,23 +5,23 @@ use std::ops::Range;
 
 use crate::SegmentKind;
 
-const LEAST_PAUSE_SECONDS: f64 = 2.0;
-const LEAST_PAUSE_STEPS: f64 = 2.5;
+const MIN_PAUSE_SECONDS: f64 = 2.0;
+const MIN_PAUSE_STEPS: f64 = 2.5;
 /// Where no step's length is known, a silence is part of a step if it comes this often,
 const REGULAR_FROM: usize = 4;
 /// and such silences take this much of the time.
 const REGULAR_SHARE: f64 = 0.3;
 /// A stretch of operations may be a warm-up only if the longest is so many times longer.
-const LONGEST_OVER_WARM_UP: usize = 4;
+const MAX_OVER_WARM_UP: usize = 4;
 
 /// Training has begun once operations come at this share of their usual rate.
 const TRAINING_FROM: f64 = 0.5;
 
 /// A kind, and the samples that it covers.
-pub(crate) type Phase = (SegmentKind, Range<usize>);
+pub(crate) type PhaseRange = (SegmentKind, Range<usize>);
 
 /// How a job's operations went.
-pub(crate) struct Activity<'a> {
+pub(crate) struct Throughput<'a> {
     /// The rate at which operations finished, in each sample. Where that is unknown, nothing is called a pause.
     pub(crate) operations: &'a [Option<f64>],
     pub(crate) sample_seconds: f64,
@@ -29,15 +29,15 @@ pub(crate) struct Activity<'a> {
     pub(crate) is_running: bool,
 }
 
-impl Activity<'_> {
+impl Throughput<'_> {
     /// In order and with no holes. There are none if no operation was ever seen.
-    pub(crate) fn phases(&self) -> Vec<Phase> {
+    pub(crate) fn phases(&self) -> Vec<PhaseRange> {
         let Some(first) = self.operations.iter().position(|rate| rate.is_some_and(|rate| rate > 0.0)) else {
             return Vec::new();
         };
         let end = self.operations.len();
         let mut pauses = self.silences(first);
-        let least = self.least_pause(&pauses, end - first);
+        let least = self.min_pause(&pauses, end - first);
         let first = self.after_first_steps(first, least);
         pauses.retain(|pause| pause.len() >= least && pause.start > first);
 
@@ -46,7 +46,7 @@ impl Activity<'_> {
         let stretches: Vec<_> = starts.zip(ends).map(|(start, end)| start..end).collect();
         let longest = stretches.iter().map(Range::len).max().unwrap_or(0);
         let is_warm_up = |(stretch, pause): &(&Range<usize>, &Range<usize>)| {
-            stretch.len() < pause.len() && stretch.len() * LONGEST_OVER_WARM_UP < longest
+            stretch.len() < pause.len() && stretch.len() * MAX_OVER_WARM_UP < longest
         };
         let warm_ups = stretches.iter().zip(&pauses).take_while(is_warm_up).count();
 
@@ -108,7 +108,7 @@ impl Activity<'_> {
     }
 
     /// In samples.
-    fn least_pause(&self, silences: &[Range<usize>], samples: usize) -> usize {
+    fn min_pause(&self, silences: &[Range<usize>], samples: usize) -> usize {
         let step = self.step_seconds.unwrap_or_else(|| {
             let mut lengths: Vec<_> = silences.iter().map(Range::len).collect();
             lengths.sort_unstable_by_key(|&length| Reverse(length));
@@ -121,15 +121,15 @@ impl Activity<'_> {
                 0.0
             }
         });
-        ((step * LEAST_PAUSE_STEPS).max(LEAST_PAUSE_SECONDS) / self.sample_seconds).ceil() as usize
+        ((step * MIN_PAUSE_STEPS).max(MIN_PAUSE_SECONDS) / self.sample_seconds).ceil() as usize
     }
 }
 
 /// Keeps the longest pauses. The others become part of the steady training around them.
-pub(crate) fn with_at_most(most_pauses: usize, mut phases: Vec<Phase>) -> Vec<Phase> {
+pub(crate) fn with_at_most(max_pauses: usize, mut phases: Vec<PhaseRange>) -> Vec<PhaseRange> {
     let mut pauses: Vec<_> = phases.iter_mut().filter(|(kind, _)| *kind == SegmentKind::Pause).collect();
     pauses.sort_by_key(|(_, samples)| Reverse(samples.len()));
-    pauses.into_iter().skip(most_pauses).for_each(|(kind, _)| *kind = SegmentKind::Steady);
+    pauses.into_iter().skip(max_pauses).for_each(|(kind, _)| *kind = SegmentKind::Steady);
     phases.dedup_by(|(kind, samples), (earlier_kind, earlier)| {
         let continues = kind == earlier_kind;
         if continues {
@@ -145,7 +145,7 @@ mod tests {
     use super::*;
 
     /// A second a character: `#` has operations, `:` a tenth as many, `.` none, and `?` is unknown.
-    fn phases(seconds: &str, step_seconds: Option<f64>, is_running: bool) -> Vec<Phase> {
+    fn phases(seconds: &str, step_seconds: Option<f64>, is_running: bool) -> Vec<PhaseRange> {
         let count = |mark| {
             (mark != '?').then_some(match mark {
                 '#' => 10.0,
@@ -154,10 +154,10 @@ mod tests {
             })
         };
         let operations: Vec<_> = seconds.chars().map(count).collect();
-        Activity { operations: &operations, sample_seconds: 1.0, step_seconds, is_running }.phases()
+        Throughput { operations: &operations, sample_seconds: 1.0, step_seconds, is_running }.phases()
     }
 
-    fn spelled(phases: Vec<Phase>) -> String {
+    fn spelled(phases: Vec<PhaseRange>) -> String {
         let letter = |kind| match kind {
             SegmentKind::StartUp => "u",
             SegmentKind::Steady => "s",

@@ -1,7 +1,7 @@
 //! The report's JSON. People keep these files, so a field can be added but never renamed or removed.
 
 use jiff::Timestamp;
-use ncclscope_model::{Finding, Link, Pipeline};
+use ncclscope_model::{Finding, Link, Pipeline, Snapshot};
 use serde::{Deserialize, Serialize};
 
 use crate::{Comparison, Segment, Timeline};
@@ -59,6 +59,23 @@ impl Default for Report {
             segments: Vec::new(),
             timeline: None,
             comparison: None,
+        }
+    }
+}
+
+impl Report {
+    /// All of a report but its operations, and what a [`crate::TimelineBuilder`] adds.
+    pub fn of(Snapshot { ranks, nodes, findings, details, .. }: &Snapshot) -> Self {
+        let links =
+            details.links.listed.iter().map(|link| Link { latest_bits_per_second: None, ..link.clone() });
+        Self {
+            ranks: *ranks,
+            nodes: *nodes,
+            findings: findings.clone(),
+            notes: details.notes.clone(),
+            links: links.collect(),
+            pipeline: details.pipeline.clone(),
+            ..Self::default()
         }
     }
 }

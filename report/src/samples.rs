@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 /// Less of a sample than this is the rounding of times, and not a reading that reaches into it.
-const LEAST_OVERLAP: f64 = 1e-6;
+const MIN_OVERLAP: f64 = 1e-6;
 
 /// What was read in one stretch of time.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Sample {
+pub(crate) struct Bucket {
     /// Of each reading times its seconds.
     sum: f64,
     seconds: f64,
@@ -17,7 +17,7 @@ pub(crate) struct Sample {
     most: f32,
 }
 
-impl Sample {
+impl Bucket {
     pub(crate) fn mean(&self) -> Option<f64> {
         self.if_seen(self.sum / self.seconds)
     }
@@ -55,7 +55,7 @@ impl Sample {
 
 /// A reading's mean, and the extremes that it hides.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Value {
+pub(crate) struct Aggregate {
     pub(crate) mean: f64,
     pub(crate) least: f64,
     pub(crate) most: f64,
@@ -63,40 +63,47 @@ pub(crate) struct Value {
 
 /// Series that share one length of sample.
 #[derive(Clone, Debug)]
-pub(crate) struct Samples<Key> {
-    pub(crate) step: f64,
-    pub(crate) series: BTreeMap<Key, Vec<Sample>>,
-    most_samples: usize,
-    most_series: usize,
+pub(crate) struct Samples<NaturalKey> {
+    pub(crate) interval: f64,
+    pub(crate) series: BTreeMap<NaturalKey, Vec<Bucket>>,
+    max_samples: usize,
+    max_series: usize,
 }
 
-impl<Key: Ord> Samples<Key> {
-    pub(crate) fn new(step: f64, most_samples: usize, most_series: usize) -> Self {
-        Self { step, series: BTreeMap::new(), most_samples, most_series }
+impl<NaturalKey: Ord> Samples<NaturalKey> {
+    pub(crate) fn new(interval: f64, max_samples: usize, max_series: usize) -> Self {
+        Self { interval, series: BTreeMap::new(), max_samples, max_series }
     }
 
     /// Counts a reading in each sample that it overlaps, for as long as it does.
-    pub(crate) fn add(&mut self, key: Key, span: Range<f64>, Value { mean, least, most }: Value) {
-        let has_room = self.series.len() < self.most_series || self.series.contains_key(&key);
+    pub(crate) fn add(
+        &mut self,
+        key: NaturalKey,
+        span: Range<f64>,
+        Aggregate { mean, least, most }: Aggregate,
+    ) {
+        let has_room = self.series.len() < self.max_series || self.series.contains_key(&key);
         if !(has_room && [mean, least, most].iter().all(|value| (0.0..1e30).contains(value))) {
             return;
         }
         self.make_room_until(span.end);
-        let (step, count) = (self.step, self.count_until(span.end));
+        let (interval, count) = (self.interval, self.count_until(span.end));
         let samples = self.series.entry(key).or_default();
-        samples.resize(samples.len().max(count), Sample::default());
-        for (index, sample) in samples[..count].iter_mut().enumerate().skip((span.start / step) as usize) {
-            let seconds = span.end.min((index + 1) as f64 * step) - span.start.max(index as f64 * step);
-            if seconds > LEAST_OVERLAP {
-                let part = Sample { sum: mean * seconds, seconds, least: least as f32, most: most as f32 };
+        samples.resize(samples.len().max(count), Bucket::default());
+        for (index, sample) in samples[..count].iter_mut().enumerate().skip((span.start / interval) as usize)
+        {
+            let seconds =
+                span.end.min((index + 1) as f64 * interval) - span.start.max(index as f64 * interval);
+            if seconds > MIN_OVERLAP {
+                let part = Bucket { sum: mean * seconds, seconds, least: least as f32, most: most as f32 };
                 *sample = sample.and(part);
             }
         }
     }
 
     pub(crate) fn make_room_until(&mut self, end: f64) {
-        while self.count_until(end) > self.most_samples {
-            self.step *= 2.0;
+        while self.count_until(end) > self.max_samples {
+            self.interval *= 2.0;
             self.series.values_mut().for_each(|samples| *samples = merged(samples, 2));
         }
     }
@@ -105,34 +112,34 @@ impl<Key: Ord> Samples<Key> {
     pub(crate) fn end_at(&mut self, end: f64) {
         self.make_room_until(end);
         let count = self.count_until(end);
-        self.series.values_mut().for_each(|samples| samples.resize(count, Sample::default()));
+        self.series.values_mut().for_each(|samples| samples.resize(count, Bucket::default()));
         self.series.retain(|_, samples| samples.iter().any(|sample| sample.mean().is_some()));
     }
 
     pub(crate) fn count_until(&self, end: f64) -> usize {
-        ((end - LEAST_OVERLAP) / self.step).ceil() as usize
+        ((end - MIN_OVERLAP) / self.interval).ceil() as usize
     }
 
     /// The samples whose middle is in the span, or else the one that the span's own middle is in.
-    pub(crate) fn within<'a>(&self, samples: &'a [Sample], span: &Range<f64>) -> &'a [Sample] {
-        let index = |time: f64| (((time / self.step) - 0.5).ceil() as usize).min(samples.len());
-        let middle = (span.start.midpoint(span.end) / self.step) as usize;
+    pub(crate) fn within<'a>(&self, samples: &'a [Bucket], span: &Range<f64>) -> &'a [Bucket] {
+        let index = |time: f64| (((time / self.interval) - 0.5).ceil() as usize).min(samples.len());
+        let middle = (span.start.midpoint(span.end) / self.interval) as usize;
         let inside = samples.get(index(span.start)..index(span.end)).filter(|inside| !inside.is_empty());
         inside.or(samples.get(middle..=middle)).unwrap_or_default()
     }
 }
 
 /// So many at a time as one.
-pub(crate) fn merged(samples: &[Sample], at_a_time: usize) -> Vec<Sample> {
-    samples.chunks(at_a_time).map(Sample::of).collect()
+pub(crate) fn merged(samples: &[Bucket], at_a_time: usize) -> Vec<Bucket> {
+    samples.chunks(at_a_time).map(Bucket::of).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn steady(value: f64) -> Value {
-        Value { mean: value, least: value, most: value }
+    fn steady(value: f64) -> Aggregate {
+        Aggregate { mean: value, least: value, most: value }
     }
 
     #[test]
@@ -154,8 +161,8 @@ mod tests {
             samples.add((), f64::from(second)..f64::from(second + 1), steady(value));
         }
         let kept = &samples.series[&()];
-        assert_eq!((samples.step, kept.len()), (8192.0, 74));
+        assert_eq!((samples.interval, kept.len()), (8192.0, 74));
         assert_eq!(kept.iter().position(|sample| sample.most() == Some(99.0)), Some(400_000 / 8192));
-        assert_eq!(Sample::of(kept).mean(), Some(0.5 + 99.0 / f64::from(week)));
+        assert_eq!(Bucket::of(kept).mean(), Some(0.5 + 99.0 / f64::from(week)));
     }
 }

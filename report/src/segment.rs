@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::Figure;
-use crate::samples::Sample;
+use crate::samples::Bucket;
 
 /// A spike is a run of samples whose maximum is above this share of the capacity.
 const SPIKE_ABOVE: f64 = 0.9;
@@ -69,8 +69,8 @@ pub struct Statistics {
 
 impl Statistics {
     /// `None` if nothing was seen in any of the samples.
-    pub(crate) fn of(series: &str, samples: &[Sample], capacity: Option<f64>) -> Option<Self> {
-        let (all, mut means) = (Sample::of(samples), Vec::from_iter(samples.iter().filter_map(Sample::mean)));
+    pub(crate) fn of(series: &str, samples: &[Bucket], capacity: Option<f64>) -> Option<Self> {
+        let (all, mut means) = (Bucket::of(samples), Vec::from_iter(samples.iter().filter_map(Bucket::mean)));
         let [p10, p50, p90] = [0.1, 0.5, 0.9].map(|share| percentile(&mut means, share).map(Figure::rounded));
         Some(Self {
             series: series.into(),
@@ -93,8 +93,8 @@ pub(crate) fn percentile(values: &mut [f64], share: f64) -> Option<f64> {
 }
 
 /// A gap neither begins a spike nor ends one.
-fn spikes(samples: &[Sample], above: f64) -> usize {
+fn spikes(samples: &[Bucket], above: f64) -> usize {
     let mut was_high = false;
-    let highs = samples.iter().filter_map(Sample::most).map(|most| most > f64::from(above as f32));
+    let highs = samples.iter().filter_map(Bucket::most).map(|most| most > f64::from(above as f32));
     highs.filter(|&is_high| !std::mem::replace(&mut was_high, is_high) && is_high).count()
 }

@@ -3,16 +3,14 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use ncclscope_model::{Finding, FindingKind, Link, Place};
+use ncclscope_model::{Finding, FindingKind, Link, Location, Place};
 
 use crate::{Job, Report, words};
 
 /// More than diagnosis ever lists. A page shows no others.
-pub(crate) const MOST_FINDINGS: usize = 400;
+pub(crate) const MAX_FINDINGS: usize = 400;
 /// Such a share of a job's time matters more than how the rest was spent.
 const MUCH_PAUSED_FROM: f64 = 0.1;
-/// Start-up leaves links that carried a few bytes once.
-const BUSY_FROM_BYTES: u64 = 1 << 20;
 
 /// How the verdict is coloured.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +31,7 @@ impl Report {
             more => format!("; there are {more} more findings"),
         };
         let lasted = self.seconds_of(worst).map(|seconds| format!(" for {}", words::time(seconds)));
-        capitalized(&format!("{}{others}.", what_happened(worst, &lasted.unwrap_or_default())))
+        words::capitalized(&format!("{}{others}.", what_happened(worst, &lasted.unwrap_or_default())))
     }
 
     pub(crate) fn tone(&self) -> Tone {
@@ -53,11 +51,11 @@ impl Report {
         Some(until.duration_since(finding.since).as_secs_f64()).filter(|&seconds| seconds > 0.0)
     }
 
-    /// The first that is open, or else the one that lasted longest.
+    /// The worst that is open, or else the one that lasted longest.
     fn worst_finding(&self) -> Option<&Finding> {
         let longest =
             || self.findings.iter().rev().max_by_key(|it| it.until.map(|at| at.duration_since(it.since)));
-        self.findings.iter().find(|finding| finding.is_open()).or_else(longest)
+        self.findings.iter().filter(|it| it.is_open()).min_by_key(|it| it.worst_first()).or_else(longest)
     }
 
     fn without_findings(&self) -> String {
@@ -95,33 +93,33 @@ impl Report {
     }
 
     fn untimed_links(&self) -> usize {
-        self.links
-            .iter()
-            .filter(|link| link.bytes >= BUSY_FROM_BYTES && link.bits_per_second.is_none())
-            .count()
+        self.links.iter().filter(|link| link.is_busy() && link.bits_per_second.is_none()).count()
     }
 }
 
 /// A clause that says what a finding is, with `lasted` where it reads best.
 pub(crate) fn what_happened(finding: &Finding, lasted: &str) -> String {
-    let port = |place: &Option<Place>| place.as_ref().map_or("a node".into(), words::port);
-    let rank = finding.at.as_ref().map_or("a rank".into(), words::rank);
-    let link = format!("the link from {} to {}", port(&finding.from), port(&finding.to));
-    let ran = match (finding.bits_per_second, finding.expected_bits_per_second) {
+    let Finding { location, measure, .. } = finding;
+    let port = |place: Option<&Place>| place.map_or("a node".into(), Place::port_name);
+    let rank = location.at().map_or("a rank".into(), Place::rank_name);
+    let (from, to) = location.ends().unzip();
+    let link = format!("the link from {} to {}", port(from), port(to));
+    let ran = match (measure.bits_per_second(), measure.expected_bits_per_second()) {
         (Some(rate), Some(expected)) => {
             format!("ran at {} instead of {}", words::rate(rate as f64), words::rate(expected as f64))
         }
         (Some(rate), None) => format!("ran at only {}", words::rate(rate as f64)),
         (None, _) => "ran slowly".into(),
     };
-    match (finding.kind, &finding.shared) {
+    match (finding.kind, location.shared()) {
         (FindingKind::SlowLink, Some(shared)) => format!("links that share {shared} {ran}{lasted}"),
         (FindingKind::SlowLink, None) => format!("{link} {ran}{lasted}"),
-        (FindingKind::SlowNode, _) => format!("the network of {} {ran}{lasted}", port(&finding.at)),
+        (FindingKind::SlowNode, _) => format!("the network of {} {ran}{lasted}", port(location.at())),
         (FindingKind::Straggler, _) => {
-            let delay = finding.delay_seconds.map(|delay| words::time(delay) + " ").unwrap_or_default();
+            let delay = measure.delay_seconds().map(|delay| words::time(delay) + " ").unwrap_or_default();
             format!("{rank} was {delay}late in every step, and held up the others{lasted}")
         }
+        (FindingKind::Hang, _) if *location == Location::Job => format!("the job hung{lasted}"),
         (FindingKind::Hang, _) => format!("the job hung{lasted}, waiting for {rank}"),
         (FindingKind::StalledLink, _) => format!("nothing moved on {link}{lasted}"),
     }
@@ -136,22 +134,13 @@ pub(crate) fn title(finding: &Finding) -> String {
         FindingKind::Hang => "Hang",
         FindingKind::StalledLink => "Stalled link",
     };
-    match finding {
-        Finding { shared: Some(shared), .. } => format!("{kind}s: {shared}"),
-        Finding { from: Some(from), to: Some(to), .. } => {
-            format!("{kind}: {} → {}", words::port(from), words::port(to))
-        }
-        Finding { at: Some(at), .. } if finding.kind.blames_network() => {
-            format!("{kind}: {}", words::port(at))
-        }
-        Finding { at: Some(at), .. } => format!("{kind}: {}", words::rank(at)),
-        _ => kind.into(),
+    match &finding.location {
+        Location::Shared { name, .. } => format!("{kind}s: {name}"),
+        Location::Link { from, to } => format!("{kind}: {} → {}", from.port_name(), to.port_name()),
+        Location::At(at) if finding.kind.blames_network() => format!("{kind}: {}", at.port_name()),
+        Location::At(at) => format!("{kind}: {}", at.rank_name()),
+        Location::Job => kind.into(),
     }
-}
-
-pub(crate) fn capitalized(sentence: &str) -> String {
-    let mut letters = sentence.chars();
-    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
 }
 
 /// Which links the findings are about.
@@ -161,9 +150,9 @@ impl<'a> Blame<'a> {
     pub(crate) fn of(findings: &'a [Finding]) -> Self {
         let mut by_node = HashMap::<_, Vec<_>>::new();
         for (index, finding) in
-            findings.iter().enumerate().take(MOST_FINDINGS).filter(|(_, it)| it.kind.blames_network())
+            findings.iter().enumerate().take(MAX_FINDINGS).filter(|(_, it)| it.kind.blames_network())
         {
-            if let Some(place) = finding.from.as_ref().or(finding.at.as_ref()) {
+            if let Some(place) = finding.location.places().next() {
                 by_node.entry(place.node.as_str()).or_default().push((index, finding));
             }
         }
@@ -172,16 +161,18 @@ impl<'a> Blame<'a> {
 
     /// The index of the first finding that names the link, or either of its ends as a slow node.
     pub(crate) fn for_link(&self, Link { from, to, .. }: &Link) -> Option<usize> {
-        let is = |named: &Option<Place>, end: &Place| {
-            named.as_ref().is_some_and(|named| {
+        let is = |named: Option<&Place>, end: &Place| {
+            named.is_some_and(|named| {
                 let is_same_rank = named.rank.zip(end.rank).is_none_or(|(named, own)| named == own);
                 let is_same_nic = named.nics.is_empty() || end.nics.is_empty() || named.nics == end.nics;
                 named.node == end.node && is_same_rank && is_same_nic
             })
         };
         let near = [from, to].into_iter().filter_map(|end| self.0.get(end.node.as_str())).flatten();
-        let about = near
-            .filter(|(_, it)| (is(&it.from, from) && is(&it.to, to)) || is(&it.at, from) || is(&it.at, to));
+        let about = near.filter(|(_, Finding { location, .. })| {
+            let (sender, receiver) = location.ends().unzip();
+            (is(sender, from) && is(receiver, to)) || is(location.at(), from) || is(location.at(), to)
+        });
         about.map(|&(index, _)| index).min()
     }
 }

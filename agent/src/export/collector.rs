@@ -12,10 +12,10 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 const PATH: &str = "/v1/metrics";
 /// The certificates themselves, for a pod, whose agent has no files to be pointed at.
 const AUTHORITIES_VARIABLE: &str = "NCCLSCOPE_OTLP_AUTHORITIES";
-const MOST_PEM_BYTES: u64 = 1 << 20;
+const MAX_PEM_BYTES: u64 = 1 << 20;
 
 /// An OTLP/HTTP collector.
-pub struct Collector {
+pub struct OtlpEndpoint {
     pub(super) url: Url,
     pub(super) headers: HeaderMap,
     pub(super) compresses: bool,
@@ -28,7 +28,7 @@ pub struct Collector {
     pub(super) resource: Vec<(String, String)>,
 }
 
-impl Collector {
+impl OtlpEndpoint {
     /// The one at `address`, or else the one that the variables name, if any. `variable` gives no empty value.
     pub fn find(address: Option<&str>, variable: &dyn Fn(&str) -> Option<String>) -> Result<Option<Self>> {
         let setting = |name: &str| {
@@ -97,8 +97,8 @@ impl Collector {
 
 fn read_pem(path: &str) -> Result<Vec<u8>> {
     let mut pem = Vec::new();
-    let length = File::open(path)?.take(MOST_PEM_BYTES).read_to_end(&mut pem)?;
-    ensure!((length as u64) < MOST_PEM_BYTES, "it has 1 MiB or more, and so is no certificate or key");
+    let length = File::open(path)?.take(MAX_PEM_BYTES).read_to_end(&mut pem)?;
+    ensure!((length as u64) < MAX_PEM_BYTES, "it has 1 MiB or more, and so is no certificate or key");
     Ok(ascii(pem))
 }
 
@@ -151,8 +151,8 @@ mod tests {
     use super::*;
 
     /// Names that start with `_` stand for `OTEL_EXPORTER_OTLP_` and the rest.
-    fn find(address: Option<&str>, variables: &[(&str, &str)]) -> Result<Option<Collector>> {
-        Collector::find(address, &|wanted| {
+    fn find(address: Option<&str>, variables: &[(&str, &str)]) -> Result<Option<OtlpEndpoint>> {
+        OtlpEndpoint::find(address, &|wanted| {
             let wanted = wanted.trim_start_matches("OTEL_EXPORTER_OTLP");
             variables.iter().find(|(name, _)| *name == wanted).map(|(_, value)| (*value).into())
         })

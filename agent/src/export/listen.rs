@@ -5,11 +5,11 @@ use std::sync::Arc;
 use axum::Router;
 use axum::http::header;
 use axum::routing::get;
-use ncclscope_metrics::{CONTENT_TYPE, Page};
+use ncclscope_metrics::{CONTENT_TYPE, MetricSet};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
-pub(super) async fn answer(listener: std::net::TcpListener, mut pages: watch::Receiver<Arc<Page>>) {
+pub(super) async fn answer(listener: std::net::TcpListener, mut pages: watch::Receiver<Arc<MetricSet>>) {
     let Ok(listener) = TcpListener::from_std(listener) else { return };
     // Early scrapes wait for the first page: an empty one would say that nothing is there.
     let _ = pages.changed().await;

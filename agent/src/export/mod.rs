@@ -16,14 +16,14 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use ncclscope_metrics::{Labels, Metric, Page};
+use ncclscope_metrics::{Labels, Metric, MetricSet};
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
-pub use self::collector::Collector;
+pub use self::collector::OtlpEndpoint;
 use self::otlp::Pusher;
-use self::retry::Failure;
+use self::retry::PushError;
 use self::textfile::Textfile;
 
 const FAILURES: Metric = Metric::counter("ncclscope_export_failures_total", "Writes and pushes that failed");
@@ -40,7 +40,7 @@ pub struct Exporter {
 }
 
 struct Output {
-    pages: watch::Sender<Arc<Page>>,
+    pages: watch::Sender<Arc<MetricSet>>,
     every: Duration,
     due_at: Instant,
     failures: Option<(&'static str, Arc<AtomicU64>)>,
@@ -59,7 +59,7 @@ impl Exporter {
     }
 
     /// Pushes over OTLP.
-    pub fn push_to(&mut self, collector: Collector) -> Result<()> {
+    pub fn push_to(&mut self, collector: OtlpEndpoint) -> Result<()> {
         let pusher = Pusher::new(collector, &self.labels)?;
         self.deliver("otlp", async move |page| pusher.push(page).await)
     }
@@ -82,7 +82,7 @@ impl Exporter {
     fn deliver(
         &mut self,
         name: &'static str,
-        deliver: impl AsyncFn(&Page) -> Result<(), Failure> + Send + 'static,
+        deliver: impl AsyncFn(&MetricSet) -> Result<(), PushError> + Send + 'static,
     ) -> Result<()> {
         let ((pages, latest), count) = (watch::channel(Arc::default()), Arc::<AtomicU64>::default());
         let (failures, delivering) = (Some((name, count.clone())), self.delivering.0.clone());
@@ -95,7 +95,7 @@ impl Exporter {
     }
 
     /// Call it often. If any output is due, `make` is asked for a page whose series have the labels given.
-    pub fn offer(&mut self, make: impl FnOnce(&Labels) -> Page) {
+    pub fn offer(&mut self, make: impl FnOnce(&Labels) -> MetricSet) {
         let now = Instant::now();
         if self.outputs.iter().all(|output| output.due_at > now) {
             return;
@@ -110,7 +110,7 @@ impl Exporter {
     }
 
     /// Sends a last page, and waits for that no longer than `patience`.
-    pub fn finish(mut self, patience: Duration, make: impl FnOnce(&Labels) -> Page) {
+    pub fn finish(mut self, patience: Duration, make: impl FnOnce(&Labels) -> MetricSet) {
         self.outputs.iter_mut().for_each(|output| output.due_at = Instant::now());
         self.offer(make);
         let Self { outputs, delivering: (own, all_done), .. } = self;
@@ -120,7 +120,7 @@ impl Exporter {
         }
     }
 
-    pub(crate) fn write_failures(&self, page: &mut Page, labels: &Labels) {
+    pub(crate) fn write_failures(&self, page: &mut MetricSet, labels: &Labels) {
         for (name, count) in self.outputs.iter().filter_map(|output| output.failures.as_ref()) {
             page.set(FAILURES, &labels.with([("output", name)]), count.load(Relaxed) as f64);
         }
@@ -130,14 +130,14 @@ impl Exporter {
 /// Ends once the last page has had its one try.
 async fn keep_delivering(
     name: &str,
-    mut latest: watch::Receiver<Arc<Page>>,
-    deliver: impl AsyncFn(&Page) -> Result<(), Failure>,
+    mut latest: watch::Receiver<Arc<MetricSet>>,
+    deliver: impl AsyncFn(&MetricSet) -> Result<(), PushError>,
     failures: &AtomicU64,
 ) {
     let (mut ending, mut failures_in_a_row) = (latest.clone(), 0);
     while latest.changed().await.is_ok() {
         let page = latest.borrow_and_update().clone();
-        let Err(Failure { error, retry }) = deliver(&page).await else {
+        let Err(PushError { error, retry }) = deliver(&page).await else {
             if std::mem::take(&mut failures_in_a_row) > 0 {
                 info!("the {name} output works again");
             }
@@ -182,15 +182,15 @@ mod tests {
     fn a_page_that_met_a_busy_collector_is_sent_again_and_the_last_one_waits_for_no_pause() {
         let mut exporter = Exporter::new(Labels::default(), Duration::from_secs(300));
         let ((tried, tries), count) = (mpsc::channel(), AtomicU64::new(0));
-        let busy = async move |page: &Page| {
+        let busy = async move |page: &MetricSet| {
             tried.send(page.to_string()).unwrap();
             let retry = Retry::After(Duration::from_secs(300 * count.fetch_add(1, Relaxed)));
-            Err(Failure { error: anyhow::anyhow!("it is busy"), retry })
+            Err(PushError { error: anyhow::anyhow!("it is busy"), retry })
         };
         exporter.deliver("busy", busy).unwrap();
-        exporter.offer(|_| Page::default());
+        exporter.offer(|_| MetricSet::default());
         assert_eq!(tries.recv().unwrap(), tries.recv().unwrap());
-        exporter.finish(Duration::from_secs(60), |_| Page::default());
+        exporter.finish(Duration::from_secs(60), |_| MetricSet::default());
         assert_eq!(tries.try_iter().count(), 1);
     }
 
@@ -199,14 +199,14 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let mut exporter = Exporter::new(Labels::default(), Duration::ZERO);
         let (entered, has_entered) = mpsc::channel();
-        let hang = async move |_: &Page| {
+        let hang = async move |_: &MetricSet| {
             entered.send(()).unwrap();
             std::future::pending().await
         };
         exporter.deliver("hung", hang).unwrap();
         exporter.write_to(folder.path()).unwrap();
         let page = |number: u32| {
-            let mut page = Page::default();
+            let mut page = MetricSet::default();
             page.set(Metric::gauge("round", "Which"), &Labels::default(), number.into());
             page
         };

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use jiff::Timestamp;
-use ncclscope_metrics::{Kind, Labels, Metric, Page, Value};
+use ncclscope_metrics::{Labels, Metric, MetricSet, MetricType, Value};
 use opentelemetry_proto::tonic::collector::metrics::v1::{
     ExportMetricsServiceRequest, ExportMetricsServiceResponse,
 };
@@ -22,21 +22,21 @@ use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, RETRY_AFTER};
 use reqwest::redirect::Policy;
 use reqwest::{Certificate, Client, Identity};
 
-use super::Collector;
-use super::retry::{Failure, Retry};
+use super::OtlpEndpoint;
+use super::retry::{PushError, Retry};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const GRPC_PORT: u16 = 4317;
 
 pub(super) struct Pusher {
-    collector: Collector,
+    collector: OtlpEndpoint,
     client: Client,
     resource: Resource,
     began_at: u64,
 }
 
 impl Pusher {
-    pub(super) fn new(collector: Collector, labels: &Labels) -> Result<Self> {
+    pub(super) fn new(collector: OtlpEndpoint, labels: &Labels) -> Result<Self> {
         let labels = BTreeMap::from_iter(labels.pairs());
         let instance = labels.get("pod").or(labels.get("node")).map(|name| ("service.instance.id", *name));
         let own = [("service.name", "ncclscope"), ("service.version", VERSION)].into_iter().chain(instance);
@@ -48,15 +48,15 @@ impl Pusher {
         Ok(Self { client: client(&collector)?, collector, resource, began_at: unix_nanos() })
     }
 
-    pub(super) async fn push(&self, page: &Page) -> Result<(), Failure> {
+    pub(super) async fn push(&self, page: &MetricSet) -> Result<(), PushError> {
         let hint = if self.collector.url.port() == Some(GRPC_PORT) { " (gRPC's port: try 4318)" } else { "" };
-        self.post(page).await.map_err(|Failure { error, retry }| {
+        self.post(page).await.map_err(|PushError { error, retry }| {
             let error = error.context(format!("cannot push metrics to {}{hint}", self.collector.address()));
-            Failure { error, retry }
+            PushError { error, retry }
         })
     }
 
-    async fn post(&self, page: &Page) -> Result<(), Failure> {
+    async fn post(&self, page: &MetricSet) -> Result<(), PushError> {
         let mut body = self.request(page).encode_to_vec();
         let mut request =
             self.client.post(self.collector.url.clone()).header(CONTENT_TYPE, "application/x-protobuf");
@@ -66,14 +66,14 @@ impl Pusher {
             (body, request) = (gzip.finish()?, request.header(CONTENT_ENCODING, "gzip"));
         }
         let unheard =
-            |error: reqwest::Error| Failure { error: error.without_url().into(), retry: Retry::SOON };
+            |error: reqwest::Error| PushError { error: error.without_url().into(), retry: Retry::SOON };
         let mut response = request.body(body).send().await.map_err(unheard)?;
         // A real answer is a few bytes, so the first piece is all that is read.
         let start = response.chunk().await.ok().flatten().unwrap_or_default();
         judge(response.status().as_u16(), response.headers(), &start)
     }
 
-    fn request(&self, page: &Page) -> ExportMetricsServiceRequest {
+    fn request(&self, page: &MetricSet) -> ExportMetricsServiceRequest {
         let scope = |name: &str, version: &str| otlp::ScopeMetrics {
             scope: Some(InstrumentationScope {
                 name: name.into(),
@@ -98,7 +98,7 @@ impl Pusher {
 }
 
 /// In a pod a tenant chooses the address, so nothing of the answer but numbers goes into the log.
-fn judge(status: u16, headers: &HeaderMap, body: &[u8]) -> Result<(), Failure> {
+fn judge(status: u16, headers: &HeaderMap, body: &[u8]) -> Result<(), PushError> {
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let advice = match status {
         200..300 if header(CONTENT_TYPE).starts_with("text/html") => " with a web page: check the address",
@@ -111,7 +111,7 @@ fn judge(status: u16, headers: &HeaderMap, body: &[u8]) -> Result<(), Failure> {
         }
         429 | 502..=504 => {
             let retry = Retry::as_asked(header(RETRY_AFTER), Timestamp::now());
-            return Err(Failure { error: anyhow!("it answered {status}: it is busy or down"), retry });
+            return Err(PushError { error: anyhow!("it answered {status}: it is busy or down"), retry });
         }
         401 | 403 => ": check the credentials in the headers",
         300..=399 | 404 | 405 => ": check the address's path",
@@ -121,7 +121,7 @@ fn judge(status: u16, headers: &HeaderMap, body: &[u8]) -> Result<(), Failure> {
     Err(anyhow!("it answered {status}{advice}").into())
 }
 
-fn client(collector: &Collector) -> Result<Client> {
+fn client(collector: &OtlpEndpoint) -> Result<Client> {
     // It fails only if a provider is there already.
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is what kube uses too")]
     let _ = tokio_rustls::rustls::crypto::ring::default_provider().install_default();
@@ -182,13 +182,13 @@ fn convert<'a>(
     }
     let aggregation_temporality = otlp::AggregationTemporality::Cumulative.into();
     let data = match metric.kind {
-        Kind::Gauge => otlp::metric::Data::Gauge(otlp::Gauge { data_points: numbers }),
-        Kind::Counter => otlp::metric::Data::Sum(otlp::Sum {
+        MetricType::Gauge => otlp::metric::Data::Gauge(otlp::Gauge { data_points: numbers }),
+        MetricType::Counter => otlp::metric::Data::Sum(otlp::Sum {
             data_points: numbers,
             aggregation_temporality,
             is_monotonic: true,
         }),
-        Kind::Histogram => otlp::metric::Data::Histogram(otlp::Histogram {
+        MetricType::Histogram => otlp::metric::Data::Histogram(otlp::Histogram {
             data_points: histograms,
             aggregation_temporality,
         }),

@@ -7,11 +7,11 @@ use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_OWN_PAUSE: Duration = Duration::from_secs(30);
+const MAX_OWN_PAUSE: Duration = Duration::from_secs(30);
 /// After this, Prometheus takes a pushed series for gone.
-const LONGEST_ASKED_PAUSE: Duration = Duration::from_secs(300);
+const MAX_ASKED_PAUSE: Duration = Duration::from_secs(300);
 
-pub(super) struct Failure {
+pub(super) struct PushError {
     pub(super) error: anyhow::Error,
     pub(super) retry: Retry,
 }
@@ -24,7 +24,7 @@ pub(super) enum Retry {
     After(Duration),
 }
 
-impl<E: Into<anyhow::Error>> From<E> for Failure {
+impl<E: Into<anyhow::Error>> From<E> for PushError {
     fn from(error: E) -> Self {
         Self { error: error.into(), retry: Retry::WithTheNextPage }
     }
@@ -38,13 +38,13 @@ impl Retry {
         let until =
             || DateTimeParser::new().parse_timestamp(header).ok()?.duration_since(now).try_into().ok();
         let asked = header.parse().ok().map(Duration::from_secs).or_else(until);
-        Self::After(asked.unwrap_or_default().min(LONGEST_ASKED_PAUSE))
+        Self::After(asked.unwrap_or_default().min(MAX_ASKED_PAUSE))
     }
 
     /// Part of it is by chance, so that a job's agents do not all come back at once.
     pub(super) fn pause(self, earlier_failures: u32) -> Option<Duration> {
         let Self::After(asked) = self else { return None };
-        let own = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(earlier_failures)).min(LONGEST_OWN_PAUSE);
+        let own = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(earlier_failures)).min(MAX_OWN_PAUSE);
         let chance = RandomState::new().hash_one(()) as f64 / u64::MAX as f64;
         Some(asked.max(own / 2) + (own / 2).mul_f64(chance))
     }
@@ -81,7 +81,7 @@ mod tests {
             failures: u32,
         ) {
             let pause = Retry::as_asked(&header, Timestamp::UNIX_EPOCH).pause(failures).unwrap();
-            prop_assert!((FIRST_PAUSE / 2..LONGEST_ASKED_PAUSE + LONGEST_OWN_PAUSE).contains(&pause));
+            prop_assert!((FIRST_PAUSE / 2..MAX_ASKED_PAUSE + MAX_OWN_PAUSE).contains(&pause));
         }
     }
 }

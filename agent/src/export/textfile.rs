@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use ncclscope_metrics::{Labels, Page};
+use ncclscope_metrics::{Labels, MetricSet};
 use ring::digest::{SHA256, digest};
 use tempfile::NamedTempFile;
 
@@ -33,7 +33,7 @@ impl Textfile {
         Ok(file)
     }
 
-    pub(super) fn write(&self, page: &Page) -> Result<()> {
+    pub(super) fn write(&self, page: &MetricSet) -> Result<()> {
         let write = || -> io::Result<()> {
             let mut draft = self.draft()?;
             draft.write_all(page.to_string().as_bytes())?;
@@ -81,13 +81,13 @@ mod tests {
         let file = |job| Textfile::new(folder.path(), &Labels::default().with([("job_name", job)])).unwrap();
         let (over, running, new) = (file("../over"), file("a/b\n"), file("a_b\n"));
         for file in [&over, &running] {
-            file.write(&Page::default()).unwrap();
+            file.write(&MetricSet::default()).unwrap();
         }
         for name in [&over.name, "ncclscope-theirs.prom"] {
             let file = fs::File::create(folder.path().join(name)).unwrap();
             file.set_modified(SystemTime::now() - 2 * ABANDONED_AFTER).unwrap();
         }
-        new.write(&Page::default()).unwrap();
+        new.write(&MetricSet::default()).unwrap();
 
         let names =
             folder.path().read_dir().unwrap().map(|file| file.unwrap().file_name().into_string().unwrap());

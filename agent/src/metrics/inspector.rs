@@ -6,11 +6,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ncclscope_metrics::{Labels, Metric, Page};
-use ncclscope_model::Function;
+use ncclscope_metrics::{Labels, Metric, MetricSet};
+use ncclscope_protocol::Function;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{MetricSettings, OTHER, Team, UNKNOWN};
+use super::{CommunicatorInfo, MetricSettings, OTHER, UNKNOWN};
 use crate::SECOND;
 use crate::operations::{Done, Method};
 use crate::rounds::Now;
@@ -26,27 +26,27 @@ const P2P_TIME: Metric =
     Metric::gauge("nccl_p2p_exec_time_microseconds", "The mean time of sends or receives");
 
 /// Inspector ignores smaller operations.
-const LEAST_BYTES: u64 = 8192;
-const MOST_LABEL_SETS: usize = 28;
+const MIN_BYTES: u64 = 8192;
+const MAX_LABEL_SETS: usize = 28;
 /// So many are told apart before the lighter ones are folded.
-const MOST_IN_A_WINDOW: usize = 512;
+const MAX_IN_A_WINDOW: usize = 512;
 /// The last means outlast a step that is longer than a window, but not a hang.
 const STALE_AFTER: i64 = 120 * SECOND;
 const UNITS: [&str; 5] = ["B", "KB", "MB", "GB", "TB"];
 
 /// One rank's. The gauges cover the last window that had any operation, and the one under way.
 #[derive(Default)]
-pub(super) struct Inspector {
-    current: FxHashMap<Key, Means>,
-    last: FxHashMap<Key, Means>,
+pub(super) struct InspectorMetrics {
+    current: FxHashMap<SeriesKey, Means>,
+    last: FxHashMap<SeriesKey, Means>,
     last_closed_at: i64,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Key {
+struct SeriesKey {
     function: Function,
     /// The communicator's name, nodes and ranks. `None` once folded twice.
-    team: Option<(Arc<str>, u32, u32)>,
+    info: Option<(Arc<str>, u32, u32)>,
     /// The size, as an index in `UNITS` and a number of them. `None` once folded.
     detail: Option<((usize, u64), Method)>,
 }
@@ -58,15 +58,15 @@ struct Means {
     log_of_bandwidth: f64,
 }
 
-impl Inspector {
-    pub(super) fn add(&mut self, team: &Team, done: &Done, seconds: f64) {
+impl InspectorMetrics {
+    pub(super) fn add(&mut self, info: &CommunicatorInfo, done: &Done, seconds: f64) {
         let mut add = |function, count: u32, size: u64, bus_bytes: f64| {
-            if count == 0 || size < LEAST_BYTES || bus_bytes <= 0.0 || seconds <= 0.0 {
+            if count == 0 || size < MIN_BYTES || bus_bytes <= 0.0 || seconds <= 0.0 {
                 return;
             }
-            let team = Some((team.name.clone(), team.nodes, team.ranks));
-            let key = Key { function, team, detail: Some((in_units(size), done.method)) };
-            if self.current.len() >= MOST_IN_A_WINDOW {
+            let info = Some((info.name.clone(), info.nodes, info.ranks));
+            let key = SeriesKey { function, info, detail: Some((in_units(size), done.method)) };
+            if self.current.len() >= MAX_IN_A_WINDOW {
                 self.current = within_the_cap(self.current.iter()).into_iter().collect();
             }
             let (count, gigabytes) = (f64::from(count), bus_bytes / 1e9);
@@ -80,8 +80,7 @@ impl Inspector {
         match done.function {
             // Inspector knows single messages. Those of one launch count as that many of their mean size.
             function if function.is_point_to_point() => {
-                let both =
-                    [(Function::Send, done.particulars.sent), (Function::Recv, done.particulars.received)];
+                let both = [(Function::Send, done.details.sent), (Function::Recv, done.details.received)];
                 for (function, (count, bytes)) in both {
                     let size = bytes / u64::from(count.max(1));
                     add(function, count, size, size as f64);
@@ -100,7 +99,7 @@ impl Inspector {
 
     pub(super) fn write(
         &self,
-        page: &mut Page,
+        page: &mut MetricSet,
         base: &Labels,
         settings: &MetricSettings,
         gpu: (&str, usize),
@@ -123,7 +122,7 @@ impl Inspector {
     }
 }
 
-fn within_the_cap<'a>(sets: impl Iterator<Item = (&'a Key, &'a Means)>) -> BTreeMap<Key, Means> {
+fn within_the_cap<'a>(sets: impl Iterator<Item = (&'a SeriesKey, &'a Means)>) -> BTreeMap<SeriesKey, Means> {
     let mut all = Vec::from_iter(merge(sets.map(|(key, means)| (key.clone(), *means))));
     all.sort_by(|a, b| {
         b.0.detail.is_some().cmp(&a.0.detail.is_some()).then(b.1.seconds.total_cmp(&a.1.seconds))
@@ -134,45 +133,45 @@ fn within_the_cap<'a>(sets: impl Iterator<Item = (&'a Key, &'a Means)>) -> BTree
     };
     let fits = |&(kept, depth): &_| {
         let mut keys = FxHashSet::default();
-        folded(kept, depth).all(|(key, _)| !keys.insert(key) || keys.len() <= MOST_LABEL_SETS)
+        folded(kept, depth).all(|(key, _)| !keys.insert(key) || keys.len() <= MAX_LABEL_SETS)
     };
     // The dashboard needs `n_nodes`, so labels of communicators go only if half the room will not save them. Folded
     // twice there is one set for each of seven functions, so that always fits.
-    let half = MOST_LABEL_SETS / 2;
-    let (kept, depth) = (half..=MOST_LABEL_SETS).rev().map(|kept| (kept, 1)).find(fits).unwrap_or((half, 2));
+    let half = MAX_LABEL_SETS / 2;
+    let (kept, depth) = (half..=MAX_LABEL_SETS).rev().map(|kept| (kept, 1)).find(fits).unwrap_or((half, 2));
     merge(folded(kept, depth))
 }
 
-fn merge(sets: impl Iterator<Item = (Key, Means)>) -> BTreeMap<Key, Means> {
+fn merge(sets: impl Iterator<Item = (SeriesKey, Means)>) -> BTreeMap<SeriesKey, Means> {
     let mut merged = BTreeMap::<_, Means>::new();
     sets.for_each(|(key, means)| merged.entry(key).or_default().take(means));
     merged
 }
 
-impl Key {
+impl SeriesKey {
     fn folded(&self, depth: u8) -> Self {
-        let (team, detail) = (self.team.clone().filter(|_| depth < 2), self.detail.filter(|_| depth < 1));
-        Self { function: self.function, team, detail }
+        let (info, detail) = (self.info.clone().filter(|_| depth < 2), self.detail.filter(|_| depth < 1));
+        Self { function: self.function, info, detail }
     }
 
     fn labels(&self, rank: &Labels) -> Labels {
         let other = || OTHER.to_owned();
         let [name, nodes, ranks] =
-            self.team.as_ref().map_or([(); 3].map(|()| other()), |(name, nodes, ranks)| {
+            self.info.as_ref().map_or([(); 3].map(|()| other()), |(name, nodes, ranks)| {
                 [name.to_string(), nodes.to_string(), ranks.to_string()]
             });
         let size = self
             .detail
             .map_or_else(other, |((unit, number), _)| format!("{number}-{}{}", number + 1, UNITS[unit]));
-        let team = rank.with([("comm_name", name), ("n_nodes", nodes), ("nranks", ranks)]);
+        let info = rank.with([("comm_name", name), ("n_nodes", nodes), ("nranks", ranks)]);
         let function = self.function.to_string();
         if self.function.is_point_to_point() {
-            return team.with([("p2p_operation", function), ("message_size", size)]);
+            return info.with([("p2p_operation", function), ("message_size", size)]);
         }
         let method = self.detail.map_or_else(other, |(_, Method { algorithm, protocol })| {
             format!("{}_{}", algorithm.unwrap_or(UNKNOWN), protocol.unwrap_or(UNKNOWN))
         });
-        team.with([("collective", function), ("message_size", size), ("algo_proto", method)])
+        info.with([("collective", function), ("message_size", size), ("algo_proto", method)])
     }
 }
 

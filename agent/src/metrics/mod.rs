@@ -14,12 +14,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ncclscope_journal::{self as journal, Communicator, ConnectionState};
-use ncclscope_metrics::{Histogram, Labels, Metric, Page};
-use ncclscope_model::BlindSpots;
+use ncclscope_metrics::{Histogram, Labels, Metric, MetricSet};
+use ncclscope_protocol::BlindSpots;
 
 pub use self::mosaic::Regression;
 use self::rank::RankMetrics;
-use self::sizes::Sizes;
+use self::sizes::SizeHistogram;
 use crate::SECOND;
 use crate::operations::Done;
 use crate::rounds::Now;
@@ -51,7 +51,7 @@ const UNKNOWN: &str = "unknown";
 const CHANNELS_PER_RANK: usize = 8;
 /// A worker that restarts within this time carries on its series.
 const GONE_RANK_STAYS_FOR: i64 = 600 * SECOND;
-const MOST_RANKS: usize = 256;
+const MAX_RANKS: usize = 256;
 
 /// What an agent's metrics include.
 #[derive(Clone, Debug, PartialEq)]
@@ -96,7 +96,7 @@ pub struct Totals {
 
 /// What metrics say of a communicator.
 #[derive(Debug)]
-pub(crate) struct Team {
+pub(crate) struct CommunicatorInfo {
     id: u64,
     name: Arc<str>,
     ranks: u32,
@@ -104,7 +104,7 @@ pub(crate) struct Team {
     own_rank: u32,
 }
 
-impl Team {
+impl CommunicatorInfo {
     pub(crate) fn of(&Communicator { member, id, ref name, ranks, nodes, .. }: &Communicator) -> Self {
         // As Inspector spells it. One that really has that name must then share its series.
         let name = if name.is_empty() { UNKNOWN } else { name };
@@ -120,7 +120,7 @@ pub(crate) struct Metrics {
     window_began: i64,
     /// By their numbers, which processes that restart have again.
     ranks: BTreeMap<u32, RankMetrics>,
-    sizes: Sizes,
+    sizes: SizeHistogram,
     durations: Histogram,
     /// `None` is the fold.
     channels: BTreeMap<Option<u8>, u64>,
@@ -136,7 +136,7 @@ impl Default for Metrics {
             now: Now::default(),
             window_began: 0,
             ranks: BTreeMap::new(),
-            sizes: Sizes::default(),
+            sizes: SizeHistogram::default(),
             durations: Histogram::new(&DURATION_BOUNDS),
             channels: BTreeMap::new(),
             lost_records: 0,
@@ -167,7 +167,7 @@ impl Metrics {
     }
 
     pub(crate) fn joined(&mut self, rank: u32, process: &journal::Process, communicator: &Communicator) {
-        if self.ranks.len() >= MOST_RANKS && !self.ranks.contains_key(&rank) {
+        if self.ranks.len() >= MAX_RANKS && !self.ranks.contains_key(&rank) {
             let stalest = self.ranks.iter().min_by_key(|(_, rank)| rank.seen_at).map(|(&number, _)| number);
             self.ranks.retain(|&number, _| Some(number) != stalest);
         }
@@ -175,7 +175,7 @@ impl Metrics {
         self.ranks.entry(rank).or_default().joined(self.now, process, communicator);
     }
 
-    pub(crate) fn operation(&mut self, rank: u32, team: &Team, done: &Done) {
+    pub(crate) fn operation(&mut self, rank: u32, info: &CommunicatorInfo, done: &Done) {
         let ranks = self.ranks.len();
         let Some(rank) = self.ranks.get_mut(&rank) else { return };
         let (busy, waited) = rank.operation(done);
@@ -184,13 +184,13 @@ impl Metrics {
         self.totals.wait_seconds += waited;
         if let Some(seconds) = done.seconds() {
             self.durations.observe(seconds);
-            self.sizes.add(self.now, ranks, team, done, seconds);
+            self.sizes.add(self.now, ranks, info, done, seconds);
             if self.settings.inspector {
-                rank.inspector.add(team, done, seconds);
+                rank.inspector.add(info, done, seconds);
             }
         }
         if self.settings.mosaic.is_some() {
-            rank.mosaic.operation(team, done);
+            rank.mosaic.operation(info, done);
         }
     }
 
@@ -199,13 +199,13 @@ impl Metrics {
         self.ranks.entry(rank).and_modify(|rank| rank.forget(communicator));
     }
 
-    /// Whether [`Self::step`] is to be called.
-    pub(crate) fn wants_steps(&self) -> bool {
+    /// Whether [`Self::chunk`] is to be called.
+    pub(crate) fn wants_chunks(&self) -> bool {
         self.settings.mosaic.is_some()
     }
 
-    pub(crate) fn step(&mut self, rank: u32, team: &Team, step: &journal::Step) {
-        self.ranks.entry(rank).and_modify(|rank| rank.mosaic.step(team, step));
+    pub(crate) fn chunk(&mut self, rank: u32, info: &CommunicatorInfo, chunk: &journal::Chunk) {
+        self.ranks.entry(rank).and_modify(|rank| rank.mosaic.chunk(info, chunk));
     }
 
     /// Takes the bytes that a connection has carried since it was last looked at.
@@ -231,8 +231,13 @@ impl Metrics {
         }
     }
 
-    pub(crate) fn page(&self, base: &Labels, step_seconds: Option<f64>, blind_spots: BlindSpots) -> Page {
-        let mut whole = Page::default();
+    pub(crate) fn page(
+        &self,
+        base: &Labels,
+        step_seconds: Option<f64>,
+        blind_spots: BlindSpots,
+    ) -> MetricSet {
+        let mut whole = MetricSet::default();
         let page = &mut whole;
         let has_node = base.pairs().iter().any(|(name, _)| *name == "node");
         for (&number, rank) in &self.ranks {

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use ncclscope_journal::{self as journal, Communicator, Gpu};
-use ncclscope_metrics::{Labels, Metric, Page};
-use ncclscope_model::Function;
+use ncclscope_metrics::{Labels, Metric, MetricSet};
+use ncclscope_protocol::Function;
 
-use super::inspector::Inspector;
-use super::mosaic::Mosaic;
-use super::waiting::Waiting;
+use super::inspector::InspectorMetrics;
+use super::mosaic::MosaicMetrics;
+use super::waiting::WaitingTime;
 use crate::operations::Done;
 use crate::rounds::Now;
 
@@ -42,11 +42,11 @@ pub(super) struct RankMetrics {
     pub(super) seen_at: i64,
     pub(super) node: String,
     pub(super) gpu: Option<Gpu>,
-    pub(super) inspector: Inspector,
-    pub(super) mosaic: Mosaic,
+    pub(super) inspector: InspectorMetrics,
+    pub(super) mosaic: MosaicMetrics,
     nccl_version: Option<String>,
     operations: BTreeMap<Function, Totals>,
-    waiting: Waiting,
+    waiting: WaitingTime,
     communication_seconds: f64,
     wait_seconds: f64,
     sent_bytes: u64,
@@ -98,7 +98,7 @@ impl RankMetrics {
         *total = total.saturating_add(bytes);
     }
 
-    pub(super) fn write(&self, page: &mut Page, rank: &Labels) {
+    pub(super) fn write(&self, page: &mut MetricSet, rank: &Labels) {
         let facts = [
             ("gpu", self.bus_id()),
             ("gpu_uuid", self.gpu.as_ref().map(|gpu| gpu.uuid.as_str())),

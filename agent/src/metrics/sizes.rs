@@ -3,11 +3,11 @@
 //! When there is no room for another class, the one that has taken least time gives way to an operation that took
 //! longer. So the classes that matter get series, whichever came first.
 
-use ncclscope_metrics::{Labels, Metric, Page};
-use ncclscope_model::Function;
+use ncclscope_metrics::{Labels, Metric, MetricSet};
+use ncclscope_protocol::Function;
 use rustc_hash::FxHashMap;
 
-use super::{OTHER, Team};
+use super::{CommunicatorInfo, OTHER};
 use crate::SECOND;
 use crate::operations::Done;
 use crate::rounds::Now;
@@ -24,30 +24,30 @@ const BUS_BYTES: Metric = Metric::counter(
 );
 
 const CLASSES_PER_RANK: usize = 14;
-const MOST_CLASSES: usize = 112;
+const MAX_CLASSES: usize = 112;
 /// Folds that keep their operation and scope. One more takes the rest.
-const MOST_FOLDS: usize = 6;
+const MAX_FOLDS: usize = 6;
 /// Below 2 to this power, an operation's time has little to do with its size.
-const SMALLEST_POWER: u32 = 16;
+const MIN_POWER: u32 = 16;
 /// A class that has been idle for this long gives way to any other.
 const IDLE_AFTER: i64 = 300 * SECOND;
 
 #[derive(Default)]
-pub(super) struct Sizes {
-    classes: FxHashMap<Class, Totals>,
-    folds: FxHashMap<Option<Broad>, Totals>,
+pub(super) struct SizeHistogram {
+    classes: FxHashMap<SizeClass, Totals>,
+    folds: FxHashMap<Option<CoarseClass>, Totals>,
     pub(super) folded: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Broad {
+struct CoarseClass {
     function: Function,
     is_on_one_node: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Class {
-    broad: Broad,
+struct SizeClass {
+    broad: CoarseClass,
     /// Its operations have at most 2 to this power of bytes.
     power: u32,
     algorithm: Option<&'static str>,
@@ -61,20 +61,20 @@ struct Totals {
     active_at: i64,
 }
 
-impl Sizes {
-    pub(super) fn add(&mut self, now: Now, ranks: usize, team: &Team, done: &Done, seconds: f64) {
-        let broad = Broad { function: done.function, is_on_one_node: team.nodes <= 1 };
+impl SizeHistogram {
+    pub(super) fn add(&mut self, now: Now, ranks: usize, info: &CommunicatorInfo, done: &Done, seconds: f64) {
+        let broad = CoarseClass { function: done.function, is_on_one_node: info.nodes <= 1 };
         let bits = u64::BITS - done.bytes.saturating_sub(1).leading_zeros();
-        let power = bits.next_multiple_of(2).max(SMALLEST_POWER);
-        let class = Class { broad, power, algorithm: done.method.algorithm };
+        let power = bits.next_multiple_of(2).max(MIN_POWER);
+        let class = SizeClass { broad, power, algorithm: done.method.algorithm };
 
-        let has_room = self.classes.len() < (ranks * CLASSES_PER_RANK).min(MOST_CLASSES);
+        let has_room = self.classes.len() < (ranks * CLASSES_PER_RANK).min(MAX_CLASSES);
         let totals = if has_room || self.classes.contains_key(&class) || self.make_room(now, seconds) {
             self.classes.entry(class).or_default()
         } else {
             self.folded += 1;
             let fits =
-                |broad: &Broad| self.folds.len() < MOST_FOLDS || self.folds.contains_key(&Some(*broad));
+                |broad: &CoarseClass| self.folds.len() < MAX_FOLDS || self.folds.contains_key(&Some(*broad));
             self.folds.entry(Some(broad).filter(fits)).or_default()
         };
         totals.count += 1;
@@ -90,8 +90,8 @@ impl Sizes {
         lightest.and_then(|(class, _)| self.classes.remove(&class)).is_some()
     }
 
-    pub(super) fn write(&self, page: &mut Page, base: &Labels) {
-        let mut write = |broad: Option<Broad>, size: &str, algorithm: &str, totals: &Totals| {
+    pub(super) fn write(&self, page: &mut MetricSet, base: &Labels) {
+        let mut write = |broad: Option<CoarseClass>, size: &str, algorithm: &str, totals: &Totals| {
             let labels = base.with([
                 ("operation", broad.map_or(OTHER, |broad| broad.function.name())),
                 ("size", size),
@@ -104,7 +104,7 @@ impl Sizes {
         };
         let mut classes: Vec<_> = self.classes.iter().collect();
         classes.sort_by_key(|(class, _)| **class);
-        for (&Class { broad, power, algorithm }, totals) in classes {
+        for (&SizeClass { broad, power, algorithm }, totals) in classes {
             write(Some(broad), &(1_u128 << power).to_string(), algorithm.unwrap_or("none"), totals);
         }
         self.folds.iter().for_each(|(&broad, totals)| write(broad, OTHER, OTHER, totals));

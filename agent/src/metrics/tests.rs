@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use ncclscope_journal::{
-    Algorithm, Communicator, Connection, ConnectionState, Function, Member, Operation, Process, Protocol,
-    Record, Route, Step,
+    Algorithm, Chunk, Communicator, Connection, ConnectionState, Function, Member, Operation, Process,
+    Protocol, Record, Route,
 };
-use ncclscope_metrics::{Labels, Page};
-use ncclscope_model::BlindSpot;
+use ncclscope_metrics::{Labels, MetricSet};
+use ncclscope_protocol::BlindSpot;
 
 use super::{MetricSettings, Regression};
 use crate::{Agent, Exporter, ProcessId, SECOND};
@@ -87,7 +87,7 @@ impl Rank {
 struct Series(BTreeMap<String, f64>);
 
 impl Series {
-    fn of(page: &Page) -> Self {
+    fn of(page: &MetricSet) -> Self {
         let text = page.to_string();
         let lines =
             text.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.rsplit_once(' '));
@@ -111,13 +111,13 @@ impl Series {
 fn inspectors_gauges_have_its_labels_its_sizes_and_its_means() {
     let (job_id, cluster) = (Some("42".into()), Some("eos".into()));
     let mut rank = Rank::new(MetricSettings { job_id, cluster, ..MetricSettings::default() });
-    let team = rank.joins(1, "", 4, 2);
-    rank.collective(team, Function::AllGather, 1_500_000, 1000);
-    rank.collective(team, Function::AllGather, 1_500_000, 4000);
+    let info = rank.joins(1, "", 4, 2);
+    rank.collective(info, Function::AllGather, 1_500_000, 1000);
+    rank.collective(info, Function::AllGather, 1_500_000, 4000);
     for bytes in [8191, 8192, MIB - 1] {
-        rank.collective(team, Function::AllReduce, bytes, 10);
+        rank.collective(info, Function::AllReduce, bytes, 10);
     }
-    rank.exchange(team, &[1, 2], &[3], 2 * MIB, 1000);
+    rank.exchange(info, &[1, 2], &[3], 2 * MIB, 1000);
     let series = rank.scrape();
 
     let own = r#"cluster="eos",version="v5.1",slurm_job_id="42",node="node0",gpu="GPU0",comm_name="unknown",n_nodes="2",nranks="4""#;
@@ -143,8 +143,8 @@ fn inspectors_gauges_have_its_labels_its_sizes_and_its_means() {
 #[test]
 fn no_series_hides_a_label_that_prometheus_or_mimir_adds() {
     let mut rank = Rank::new(MetricSettings::default());
-    let team = rank.joins(1, "", 4, 2);
-    rank.collective(team, Function::AllReduce, MIB, 1000);
+    let info = rank.joins(1, "", 4, 2);
+    rank.collective(info, Function::AllReduce, MIB, 1000);
     let mut series = rank.scrape();
     series.0.extend(mosaics_series(Regression::Fastest).0);
     assert!(series.sum(&["nccl_bus_bandwidth_gbs"]) > 0.0 && series.sum(&["nccl_profiler_"]) > 0.0);
@@ -162,8 +162,8 @@ fn communicators_with_odd_names_keep_them_and_their_own_series() {
     let long = "x".repeat(252);
     let names = ["a\"} 1\n", "a\\\"} 1\\n", "${a}{{b}}", "訓練", &format!("{long}1"), &format!("{long}2")];
     for (id, name) in (1..).zip(names.iter().chain(&["", "unknown"])) {
-        let team = rank.joins(id, name, 4, 2);
-        rank.collective(team, Function::AllReduce, MIB, 100 * id as i64);
+        let info = rank.joins(id, name, 4, 2);
+        rank.collective(info, Function::AllReduce, MIB, 100 * id as i64);
     }
     let series = rank.scrape();
     for (name, micros) in names.iter().zip(1..).map(|(name, id)| (*name, 100 * id)).chain([("unknown", 750)])
@@ -175,9 +175,9 @@ fn communicators_with_odd_names_keep_them_and_their_own_series() {
 #[test]
 fn waiting_is_the_time_beyond_the_fastest_of_the_same_size() {
     let mut rank = Rank::new(MetricSettings::default());
-    let team = rank.joins(1, "", 4, 1);
+    let info = rank.joins(1, "", 4, 1);
     for (bytes, micros) in [(MIB, 1000), (64 * MIB, 50_000), (MIB, 41_000), (MIB, 1000)] {
-        rank.collective(team, Function::AllReduce, bytes, micros);
+        rank.collective(info, Function::AllReduce, bytes, micros);
     }
     let series = rank.scrape();
     series.assert(&["ncclscope_wait_seconds_total"], 0.040);
@@ -191,9 +191,9 @@ fn waiting_is_the_time_beyond_the_fastest_of_the_same_size() {
 fn the_fastest_operation_is_forgotten_with_its_communicator() {
     let mut rank = Rank::new(MetricSettings::default());
     for micros in [1000, 9000] {
-        let team = rank.joins(1, "", 4, 1);
-        rank.collective(team, Function::AllReduce, MIB, micros);
-        rank.hears(Record::Left(team));
+        let info = rank.joins(1, "", 4, 1);
+        rank.collective(info, Function::AllReduce, MIB, micros);
+        rank.hears(Record::Left(info));
         rank.rests(60);
     }
     let series = rank.scrape();
@@ -205,15 +205,15 @@ fn the_fastest_operation_is_forgotten_with_its_communicator() {
 fn a_rank_that_does_everything_has_at_most_200_series_and_what_matters_keeps_its_own() {
     use Function::*;
     let mut rank = Rank::new(MetricSettings::default());
-    let teams: Vec<_> =
+    let replica_groups: Vec<_> =
         (1..=40).map(|id| rank.joins(id, &format!("\"{id}\"\n"), 4 + id as u32, 1 + id as u32 % 3)).collect();
     let four = rank.joins(41, "", 4, 2);
     let mut timed = 0.0;
     for round in 0..4000_u64 {
-        let (team, bytes) =
-            (teams[round as usize % 40], 1 + (round * 2_654_435_761) % (1 << (10 + round % 23)));
+        let (info, bytes) =
+            (replica_groups[round as usize % 40], 1 + (round * 2_654_435_761) % (1 << (10 + round % 23)));
         for function in [AllReduce, AllGather, ReduceScatter, Broadcast, Reduce, Other] {
-            rank.collective(team, function, bytes, 5);
+            rank.collective(info, function, bytes, 5);
         }
         for (to, from) in [(&[1][..], &[][..]), (&[], &[1]), (&[1], &[2]), (&[1, 2, 3], &[1, 2, 3])] {
             rank.exchange(four, to, from, bytes, 5);
@@ -265,8 +265,8 @@ fn a_rank_that_does_everything_has_at_most_200_series_and_what_matters_keeps_its
 #[test]
 fn varied_sizes_fold_into_a_series_that_inspectors_dashboard_still_finds() {
     let mut rank = Rank::new(MetricSettings::default());
-    let team = rank.joins(1, "", 8, 2);
-    (8..1000).for_each(|kilobytes| rank.exchange(team, &[1], &[], kilobytes << 10, 100));
+    let info = rank.joins(1, "", 8, 2);
+    (8..1000).for_each(|kilobytes| rank.exchange(info, &[1], &[], kilobytes << 10, 100));
     let series = rank.scrape();
     series.assert(
         &["nccl_p2p_exec", r#"n_nodes="2",nranks="8",p2p_operation="Send",message_size="other""#],
@@ -298,7 +298,7 @@ fn mosaics_series(regression: Regression) -> Series {
         for bytes in [100_000, 200_000, 300_000] {
             let began = ended;
             ended = began + (20 + queued) * 1000 + i64::from(bytes);
-            rank.hears(Record::Step(Step { connection, ordinal: 0, bytes, began, ended, was_held: false }));
+            rank.hears(Record::Chunk(Chunk { connection, ordinal: 0, bytes, began, ended, was_held: false }));
         }
         let operation = rank.collective(origin, Function::AllReduce, 400_000, 1000);
         rank.hears(Record::TransferOpened { operation });
@@ -334,8 +334,8 @@ fn mosaics_histograms_have_one_mean_for_each_window() {
 #[test]
 fn mosaics_panels_of_sends_find_those_of_a_large_communicator() {
     let mut rank = Rank::new(MetricSettings { mosaic: Some(Regression::All), ..MetricSettings::default() });
-    let team = rank.joins(1, "", 8, 8);
-    rank.exchange(team, &[2], &[], MIB, 100);
+    let info = rank.joins(1, "", 8, 8);
+    rank.exchange(info, &[2], &[], MIB, 100);
     rank.agent.exited(rank.process);
     rank.scrape().assert(&["nccl_profiler_p2p_bytes_sum", r#"comm_type="P2P""#], MIB as f64);
 }
@@ -348,7 +348,7 @@ fn mosaics_series_fold_past_their_cap_and_lose_no_byte() {
     for (peer, channel) in (1..4096).flat_map(|peer| [(peer, 0), (peer, 1)]) {
         let connection =
             Connection { origin, route: Route { peer, channel, sends: true, point_to_point: true } };
-        rank.hears(Record::Step(Step {
+        rank.hears(Record::Chunk(Chunk {
             connection,
             ordinal: 0,
             bytes: 1,

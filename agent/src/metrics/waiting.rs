@@ -4,35 +4,35 @@
 
 use std::collections::VecDeque;
 
-use ncclscope_model::Function;
+use ncclscope_protocol::Function;
 use rustc_hash::FxHashMap;
 
 use crate::operations::Done;
 
 /// An operation can be settled after so many that it overlapped.
-const MOST_SPANS: usize = 256;
-const MOST_KINDS: usize = 4096;
+const MAX_SPANS: usize = 256;
+const MAX_KINDS: usize = 4096;
 
 #[derive(Default)]
-pub(super) struct Waiting {
+pub(super) struct WaitingTime {
     /// The latest times in operations: in order, and apart.
     spans: VecDeque<(i64, i64)>,
     /// The least nanoseconds a byte, by communicator, function and size.
     fastest: FxHashMap<(u64, Function, u64), f64>,
 }
 
-impl Waiting {
+impl WaitingTime {
     /// Returns the seconds of it that no other operation covered, and those of them that were spent waiting.
     pub(super) fn add(&mut self, done: &Done) -> Option<(f64, f64)> {
-        let (nanos, ended) = (done.nanos.filter(|&nanos| nanos > 0)?, done.particulars.ended?);
+        let (nanos, ended) = (done.nanos.filter(|&nanos| nanos > 0)?, done.details.ended?);
         let busy = self.cover(ended.saturating_sub(nanos), ended);
 
-        if self.fastest.len() >= MOST_KINDS {
+        if self.fastest.len() >= MAX_KINDS {
             self.fastest.clear();
         }
         // A number's exponent and first three bits: sizes within an eighth of each other are alike.
         let (nanos, bytes) = (nanos as f64, done.bytes.max(1) as f64);
-        let kind = (done.particulars.communicator, done.function, bytes.to_bits() >> 49);
+        let kind = (done.details.communicator, done.function, bytes.to_bits() >> 49);
         let fastest = self.fastest.entry(kind).or_insert(f64::MAX);
         *fastest = fastest.min(nanos / bytes);
         Some((busy / 1e9, (nanos - *fastest * bytes).clamp(0.0, busy) / 1e9))
@@ -56,7 +56,7 @@ impl Waiting {
             merged = (merged.0.min(from), merged.1.max(to));
         }
         self.spans.insert(first, merged);
-        if self.spans.len() > MOST_SPANS {
+        if self.spans.len() > MAX_SPANS {
             self.spans.pop_front();
         }
         (length(merged.0, merged.1) - covered).max(0.0)
@@ -69,7 +69,7 @@ mod tests {
 
     #[test]
     fn time_in_several_operations_counts_once_in_whatever_order_they_settle() {
-        let mut waiting = Waiting::default();
+        let mut waiting = WaitingTime::default();
         let spans = [(10, 20), (30, 40), (60, 70), (5, 45), (15, 18), (44, 65), (0, 1)];
         assert_eq!(spans.map(|(from, to)| waiting.cover(from, to)), [10.0, 10.0, 10.0, 20.0, 0.0, 15.0, 1.0]);
     }

@@ -1,7 +1,7 @@
 //! An operation that is over, in the terms of NCCL and of nccl-tests.
 
 use ncclscope_journal::{Algorithm, CopyFunction, Protocol};
-use ncclscope_model::Function;
+use ncclscope_protocol::Function;
 
 use super::Shape;
 
@@ -11,12 +11,12 @@ pub(crate) struct Done {
     pub(crate) nanos: Option<i64>,
     pub(super) ranks: u32,
     pub(crate) method: Method,
-    pub(crate) particulars: Particulars,
+    pub(crate) details: OperationDetails,
 }
 
 /// What only metrics need of it.
 #[derive(Default)]
-pub(crate) struct Particulars {
+pub(crate) struct OperationDetails {
     pub(crate) communicator: u64,
     pub(crate) ended: Option<i64>,
     pub(crate) last_transfer: Option<i64>,
@@ -58,7 +58,7 @@ impl Done {
             nanos: None,
             ranks,
             method: Method { algorithm: Some("COPY_ENGINE"), protocol: None },
-            particulars: Particulars { communicator, ..Particulars::default() },
+            details: OperationDetails { communicator, ..OperationDetails::default() },
         }
     }
 

@@ -1,11 +1,11 @@
 //! One rank's operations, from their records to what the collector needs to know of them.
 
-mod beat;
 mod done;
-mod mates;
+mod idle_time;
+mod local_ranks;
 mod open;
-mod rhythm;
 mod span;
+mod step_detector;
 mod summaries;
 #[cfg(test)]
 mod tests;
@@ -14,28 +14,28 @@ mod usage;
 use std::collections::BTreeMap;
 
 use ncclscope_journal::{self as journal, CopyFunction, Operation, Record};
-use ncclscope_model::Function;
-use ncclscope_model::observation::{self, Activity, CommId, LocalRank, Progress, Wait, is_later};
+use ncclscope_protocol::Function;
+use ncclscope_protocol::observation::{self, Activity, CommId, LocalRank, Progress, Wait, is_later};
 use rustc_hash::FxHashMap;
 
 use crate::rank::member;
 use crate::rounds::Now;
 use crate::{MILLISECOND, SECOND};
 pub(crate) use done::{Done, Method};
-pub(crate) use mates::NodeViews;
+use idle_time::IdleTime;
+pub(crate) use local_ranks::NodeViews;
 use open::Open;
-use rhythm::Rhythm;
 pub use span::Span;
 pub use summaries::OperationSummary;
 pub(crate) use summaries::Summaries;
-use usage::Usage;
+use usage::UsageCounter;
 
 /// Nothing announces an operation's last event, so it is settled once it has been quiet this long.
 const QUIET_FOR: i64 = 100 * MILLISECOND;
 /// One that never ends (events were lost, or CollNet sent none) is settled this long after a later one.
 const OVERTAKEN_FOR: i64 = SECOND;
 const WAIT_WORTH_REPORTING: i64 = SECOND;
-const MOST_OPEN: usize = 1 << 14;
+const MAX_OPEN: usize = 1 << 14;
 
 /// The size of a communicator.
 #[derive(Clone, Copy, Debug)]
@@ -50,9 +50,9 @@ pub(crate) struct Operations {
     /// Collectives that were given to the copy engines since the last settling.
     copies: Vec<(journal::Member, CopyFunction, u64)>,
     seen: u64,
-    histories: FxHashMap<journal::Member, History>,
-    rhythm: Rhythm,
-    usage: Usage,
+    histories: FxHashMap<journal::Member, OperationHistory>,
+    idle_time: IdleTime,
+    usage: UsageCounter,
     /// Kept only while somebody takes them.
     pub(crate) spans: Option<Vec<Span>>,
     last_end: Option<i64>,
@@ -63,7 +63,7 @@ pub(crate) struct Operations {
 
 /// What one membership's settled operations leave behind.
 #[derive(Default)]
-struct History {
+struct OperationHistory {
     latest_number: u64,
     last_end: i64,
     last_gpu_start: u64,
@@ -72,7 +72,7 @@ struct History {
 
 impl Operations {
     pub(crate) fn record(&mut self, now: Now, operation: Operation, record: &Record) {
-        if self.open.len() >= MOST_OPEN && !self.open.contains_key(&operation) {
+        if self.open.len() >= MAX_OPEN && !self.open.contains_key(&operation) {
             return self.note_loss(now);
         }
         let open = self.open.entry(operation).or_insert_with(|| {
@@ -96,7 +96,7 @@ impl Operations {
 
     pub(crate) fn note_loss(&mut self, now: Now) {
         self.lost_at = Some(now.nanos);
-        self.rhythm.blind(now.nanos - SECOND, now.nanos + OVERTAKEN_FOR);
+        self.idle_time.blind(now.nanos - SECOND, now.nanos + OVERTAKEN_FOR);
     }
 
     /// Says that nothing more will come of these.
@@ -109,7 +109,7 @@ impl Operations {
 
     pub(crate) fn forget(&mut self, member: journal::Member) {
         self.histories.remove(&member);
-        self.rhythm.forget(member.communicator);
+        self.idle_time.forget(member.communicator);
         self.usage.forget(CommId(member.communicator));
     }
 
@@ -124,7 +124,7 @@ impl Operations {
                 .into_iter()
                 .for_each(|shape| take(Done::by_copy_engines(member.communicator, function, bytes, shape)));
         }
-        let is_full = self.open.len() >= MOST_OPEN;
+        let is_full = self.open.len() >= MAX_OPEN;
         let is_settled = |operation: &Operation, open: &mut Open| {
             let quiet_for = now.age_of(open.last_seen);
             let is_overtaken =
@@ -144,7 +144,7 @@ impl Operations {
         }
         // In case the clock was set back.
         self.last_end = self.last_end.min(Some(now.nanos));
-        self.rhythm.expire(now);
+        self.idle_time.expire(now);
     }
 
     /// Adds a settled operation to the rank's totals and to its timeline.
@@ -212,20 +212,20 @@ impl Operations {
         if let Some(entered_by) =
             entered_by.filter(|_| span.is_none() || !open.has_exact_start(function, shape))
         {
-            self.rhythm.doubt_until(entered_by);
+            self.idle_time.doubt_until(entered_by);
         }
         if let Some((began, ended)) = span {
             self.last_end = self.last_end.max(Some(ended));
-            self.rhythm.add_span(began, ended);
-            self.rhythm.add_work(operation.member.communicator, shape, function, bytes.unwrap_or(0));
+            self.idle_time.add_span(began, ended);
+            self.idle_time.add_work(operation.member.communicator, shape, function, bytes.unwrap_or(0));
         }
-        let (method, particulars) = (Method::of(open.plan), open.particulars(operation.member.communicator));
-        Some(Done { function, bytes: bytes?, nanos, ranks: shape.ranks, method, particulars })
+        let (method, details) = (Method::of(open.plan), open.details(operation.member.communicator));
+        Some(Done { function, bytes: bytes?, nanos, ranks: shape.ranks, method, details })
     }
 
     /// The length of a training step.
     pub(crate) fn period(&self) -> Option<i64> {
-        self.rhythm.period()
+        self.idle_time.period()
     }
 
     /// Each unsettled operation that the rank has entered, with its function and when it began.
@@ -253,7 +253,7 @@ impl Operations {
             }
             unsettled.push((began, open.ended().filter(|_| open.is_over()).unwrap_or(i64::MAX)));
         }
-        self.rhythm.activity(rank, slice, unsettled)
+        self.idle_time.activity(rank, slice, unsettled)
     }
 
     /// The oldest operation of each membership that has held the rank up for a while.

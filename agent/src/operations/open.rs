@@ -4,15 +4,15 @@
 //! oneself they describe some earlier kernel. The network's events tell when that has happened.
 
 use ncclscope_journal::{self as journal, Algorithm, Protocol, Record};
-use ncclscope_model::Function;
+use ncclscope_protocol::Function;
 
 use super::Shape;
-use super::done::Particulars;
-use super::mates::NodeView;
+use super::done::OperationDetails;
+use super::local_ranks::NodeView;
 
 /// A kernel may finish on data whose arrival the proxy has yet to notice.
 const ARRIVAL_LAG: i64 = 50_000;
-const MOST_PEERS: usize = 16;
+const MAX_PEERS: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Open {
@@ -23,7 +23,7 @@ pub(super) struct Open {
     /// Its communicator or process is gone.
     pub(super) is_abandoned: bool,
     /// With other ranks.
-    pub(super) exchanges: Vec<Exchange>,
+    pub(super) exchanges: Vec<PeerBytes>,
     /// The rank's kernels are being reported, so one that is not has not started.
     expects_kernel: bool,
     is_described: bool,
@@ -38,8 +38,8 @@ pub(super) struct Open {
     channels: u32,
     running_kernels: i32,
     pub(super) open_transfers: i32,
-    kernel: Bounds<i64>,
-    pub(super) gpu: Bounds<u64>,
+    kernel: TimeRange<i64>,
+    pub(super) gpu: TimeRange<u64>,
     sending_at: Option<i64>,
     last_arrival: Option<i64>,
     pub(super) last_transfer: Option<i64>,
@@ -48,7 +48,7 @@ pub(super) struct Open {
 }
 
 /// The bytes that one launch sends to a peer, and receives from it.
-pub(super) struct Exchange {
+pub(super) struct PeerBytes {
     pub(super) peer: u32,
     pub(super) sent: u64,
     pub(super) received: u64,
@@ -56,12 +56,12 @@ pub(super) struct Exchange {
 
 /// The first start and the last stop, over all channels.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Bounds<T> {
+pub(super) struct TimeRange<T> {
     pub(super) start: Option<T>,
     pub(super) stop: Option<T>,
 }
 
-impl<T: Ord + Copy> Bounds<T> {
+impl<T: Ord + Copy> TimeRange<T> {
     fn started(&mut self, at: T) {
         self.start = Some(self.start.map_or(at, |start| start.min(at)));
     }
@@ -119,17 +119,17 @@ impl Open {
             | Record::Left(_)
             | Record::ProxyStopped(_)
             | Record::Copies { .. }
-            | Record::Step(_)
+            | Record::Chunk(_)
             | Record::Lost(_) => {}
         }
     }
 
     fn exchange(&mut self, peer: u32, bytes: u64, sends: bool) {
         let index = self.exchanges.iter().take_while(|exchange| exchange.peer != peer).count();
-        if index == self.exchanges.len() && index < MOST_PEERS {
-            self.exchanges.push(Exchange { peer, sent: 0, received: 0 });
+        if index == self.exchanges.len() && index < MAX_PEERS {
+            self.exchanges.push(PeerBytes { peer, sent: 0, received: 0 });
         }
-        if let Some(Exchange { sent, received, .. }) = self.exchanges.get_mut(index) {
+        if let Some(PeerBytes { sent, received, .. }) = self.exchanges.get_mut(index) {
             let total = if sends { sent } else { received };
             *total = total.saturating_add(bytes);
         }
@@ -233,9 +233,9 @@ impl Open {
         lost_at.is_some_and(|at| self.last_seen <= at && self.first_seen < at)
     }
 
-    pub(super) fn particulars(&self, communicator: u64) -> Particulars {
+    pub(super) fn details(&self, communicator: u64) -> OperationDetails {
         let count = |with_others: u32| with_others.saturating_add(self.sends_to_itself.into());
-        Particulars {
+        OperationDetails {
             communicator,
             ended: self.ended(),
             last_transfer: self.last_transfer,

@@ -1,6 +1,6 @@
 //! One rank's time in one operation, for a timeline.
 
-use ncclscope_model::Function;
+use ncclscope_protocol::Function;
 
 /// Times are nanoseconds on the clock of the records.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use ncclscope_model::Function;
+use ncclscope_protocol::Function;
 
 use super::{Done, Method};
 
 /// Beyond this many exact sizes, a new one is rounded down to a power of two.
-const MOST_SIZES: usize = 512;
+const MAX_SIZES: usize = 512;
 /// Times are counted in buckets this much apart, so a median is within half of it.
 const BUCKET_RATIO: f64 = 1.005;
 
@@ -60,7 +60,7 @@ struct Times {
 impl Summaries {
     pub(crate) fn add(&mut self, done: &Done) {
         let &Done { function, bytes, nanos, method, .. } = done;
-        let has_room = self.0.len() < MOST_SIZES || self.0.contains_key(&(function, bytes));
+        let has_room = self.0.len() < MAX_SIZES || self.0.contains_key(&(function, bytes));
         let bytes = if has_room { bytes } else { bytes.checked_ilog2().map_or(0, |power| 1 << power) };
         let times = self.0.entry((function, bytes)).or_default();
         times.count += 1;

@@ -3,7 +3,7 @@
 use ncclscope_journal::{
     Algorithm, Communicator, CopyFunction, Function, Member, Operation, Process, Protocol, Record,
 };
-use ncclscope_model::Request;
+use ncclscope_protocol::Request;
 
 use crate::{Agent, OperationSummary, ProcessId, SECOND};
 
@@ -189,7 +189,7 @@ fn an_operation_that_never_ends_is_no_wait_once_a_later_one_has() {
 #[test]
 fn operations_of_which_nothing_more_is_heard_are_counted_and_make_room() {
     let mut rank = Rank::among(4);
-    let many = super::MOST_OPEN as u32;
+    let many = super::MAX_OPEN as u32;
     for batch in 1..=2 {
         (0..many).for_each(|number| _ = rank.enqueues(Function::AllReduce, batch * many + number, 8));
         assert_eq!(rank.times(), [(u64::from(batch * many), None)]);

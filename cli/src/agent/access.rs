@@ -1,7 +1,7 @@
 //! The flags and variables that say whom an agent answers.
 
-use ncclscope_agent::{Audience, Scrapers};
-use ncclscope_model::proof::{KEY_VARIABLE, POD_UID_VARIABLE};
+use ncclscope_agent::{AuthPolicy, Scrapers};
+use ncclscope_protocol::proof::{KEY_VARIABLE, POD_UID_VARIABLE};
 use ncclscope_server::token;
 
 #[derive(clap::Args)]
@@ -20,10 +20,10 @@ pub(crate) struct Flags {
 
 impl Flags {
     /// A pod from `ncclscope inject` that missed the webhook has neither key nor token, and must not be open for that.
-    pub(super) fn resolve(self, is_injected: bool) -> (Audience, Scrapers) {
+    pub(super) fn resolve(self, is_injected: bool) -> (AuthPolicy, Scrapers) {
         let Self { operator_key, pod_uid, metrics_token } = self;
         if !is_injected && operator_key.is_none() && metrics_token.is_none() {
-            return (Audience::Anyone, Scrapers::Anyone);
+            return (AuthPolicy::Anyone, Scrapers::Anyone);
         }
         if operator_key.is_none() && metrics_token.is_none() {
             tracing::warn!(
@@ -34,6 +34,6 @@ impl Flags {
         }
         let pod_uid = pod_uid.unwrap_or_default();
         let scrapers = Scrapers::of_pod(metrics_token.as_deref(), &pod_uid);
-        (Audience::Operator { key: operator_key.unwrap_or_default(), pod_uid }, scrapers)
+        (AuthPolicy::Operator { key: operator_key.unwrap_or_default(), pod_uid }, scrapers)
     }
 }

@@ -14,7 +14,7 @@ use ncclscope_agent::{Exporter, Folder, Sidecar};
 use ncclscope_metrics::Labels;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::outputs::{self, Plan};
+use crate::outputs::{self, OutputPlan};
 use crate::{log_to_stderr, plugin, say, single_thread_runtime};
 
 #[derive(clap::Subcommand)]
@@ -88,7 +88,7 @@ fn sidecar(
     address: Option<SocketAddr>,
     flags: outputs::Flags,
 ) -> Sidecar {
-    let mut plan = Plan::new(flags, "unknown", true);
+    let mut plan = OutputPlan::new(flags, "unknown", true);
     folder.configure_metrics(plan.settings.clone());
     let mut exporter = Exporter::new(plan.labels.clone(), plan.settings.interval);
     if let Err(error) = plan.start(&mut exporter) {
@@ -97,8 +97,8 @@ fn sidecar(
     plan.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let cluster = Labels::default().with(plan.settings.cluster.map(|name| ("cluster", name)));
     let scraped_labels = if plan.is_on_its_own { plan.labels } else { cluster };
-    let (audience, scrapers) = access.resolve(std::env::var_os("NCCLSCOPE_POD_NAME").is_some());
-    Sidecar { audience, scrapers, folder, address, scraped_labels, exporter }
+    let (auth_policy, scrapers) = access.resolve(std::env::var_os("NCCLSCOPE_POD_NAME").is_some());
+    Sidecar { auth_policy, scrapers, folder, address, scraped_labels, exporter }
 }
 
 fn serve(sidecar: Sidecar) -> Result<()> {

@@ -21,8 +21,8 @@ use tracing::warn;
 /// Holds the supervisor's pid, and so tells a process that it is the agent.
 pub(super) const VARIABLE: &str = "NCCLSCOPE_SUPERVISOR_PID";
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const MIN_PAUSE: Duration = Duration::from_millis(100);
+const MAX_PAUSE: Duration = Duration::from_secs(30);
 /// An agent that lived this long was not in a crash loop.
 const STEADY_AFTER: Duration = Duration::from_secs(60);
 
@@ -88,7 +88,7 @@ fn reap() -> impl Iterator<Item = (Pid, ExitStatus)> {
 }
 
 fn next_pause(last: Duration, lived: Duration) -> Duration {
-    if lived >= STEADY_AFTER { SHORTEST_PAUSE } else { (last * 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE) }
+    if lived >= STEADY_AFTER { MIN_PAUSE } else { (last * 2).clamp(MIN_PAUSE, MAX_PAUSE) }
 }
 
 /// Each signal leaves a byte in a socket, so none is missed between a look and a wait.
@@ -129,6 +129,6 @@ mod tests {
         let pauses = std::iter::successors(Some(Duration::ZERO), in_a_loop).skip(1).take(11);
         let millis: Vec<_> = pauses.map(|pause| pause.as_millis()).collect();
         assert_eq!(millis, [100, 200, 400, 800, 1600, 3200, 6400, 12_800, 25_600, 30_000, 30_000]);
-        assert_eq!(next_pause(LONGEST_PAUSE, STEADY_AFTER), SHORTEST_PAUSE);
+        assert_eq!(next_pause(MAX_PAUSE, STEADY_AFTER), MIN_PAUSE);
     }
 }

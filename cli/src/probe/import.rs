@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use ncclscope_probe::import::{Import, Kind, Run};
+use ncclscope_probe::import::{Import, ImportedRun, RunGroup};
 use ncclscope_probe::words::{count, rate, time};
 use ncclscope_probe::{Judgement, Verdict};
 use ncclscope_report::Report;
@@ -16,7 +16,7 @@ use crate::report::ReportFile;
 use crate::say;
 
 /// Of each list on a terminal. The report has them all.
-const MOST_LINES: usize = 40;
+const MAX_LINES: usize = 40;
 
 #[derive(clap::Args)]
 #[group(id = "import")]
@@ -39,7 +39,7 @@ pub(super) struct Results<'a> {
     pub(super) report: Report,
     verdict: Verdict,
     pub(super) failed_pairs: Vec<FailedPair<'a>>,
-    runs: &'a [Run],
+    runs: &'a [ImportedRun],
 }
 
 /// Nodes of which some run failed. A run that names no nodes stands alone.
@@ -66,7 +66,7 @@ pub(super) fn run(Arguments { paths, report, threshold }: Arguments) -> Result<(
     let file = report.map(|path| ReportFile::prepare("--report", path)).transpose()?;
     let import = Import::read(&paths)?;
     let skipped = import.unreadable.iter().chain(&import.skipped);
-    skipped.take(MOST_LINES).for_each(|why| say(format_args!("skipped {why}")));
+    skipped.take(MAX_LINES).for_each(|why| say(format_args!("skipped {why}")));
     let (results, kinds) =
         (results(&import, import.judge(&threshold.rules(), Timestamp::now())), import.kinds());
     print(&text(&results, &kinds))?;
@@ -78,7 +78,7 @@ fn results(import: &Import, judgement: Judgement) -> Results<'_> {
     let Judgement { verdict, findings, mut notes, links, .. } = judgement;
     let skipped = import.skipped.len();
     notes.extend((skipped > 0).then(|| format!("{} held no result.", count(skipped, "file"))));
-    let nodes = import.runs.iter().flat_map(Run::nodes).collect::<BTreeSet<_>>().len();
+    let nodes = import.runs.iter().flat_map(ImportedRun::nodes).collect::<BTreeSet<_>>().len();
     let ranks = import.runs.iter().map(|run| run.ranks.len()).max().unwrap_or(0);
     let failed_pairs = failed_pairs(&import.runs);
     Results {
@@ -94,7 +94,7 @@ fn results(import: &Import, judgement: Judgement) -> Results<'_> {
 }
 
 /// Those that failed most often first.
-fn failed_pairs(runs: &[Run]) -> Vec<FailedPair<'_>> {
+fn failed_pairs(runs: &[ImportedRun]) -> Vec<FailedPair<'_>> {
     let mut by_nodes = BTreeMap::<_, Vec<_>>::new();
     for run in runs {
         by_nodes.entry((run.nodes(), run.ranks.is_empty().then_some(&run.file))).or_default().push(run);
@@ -125,7 +125,7 @@ impl Results<'_> {
 }
 
 /// Of a kind's runs: how many, their lowest, median and highest rate, and NetPIPE's median latency.
-pub(super) fn figures(kind: &Kind) -> [String; 6] {
+pub(super) fn figures(kind: &RunGroup) -> [String; 6] {
     let runs = &kind.runs;
     let picked = [0, runs.len() / 2, runs.len() - 1].map(|index| runs[index]);
     let [lowest, median, highest] = picked.map(|run| {
@@ -137,14 +137,14 @@ pub(super) fn figures(kind: &Kind) -> [String; 6] {
     [kind.title.clone(), runs.len().to_string(), lowest, median, highest, latency]
 }
 
-pub(super) fn headings(kinds: &[Kind]) -> [String; 6] {
+pub(super) fn headings(kinds: &[RunGroup]) -> [String; 6] {
     let has_latency = kinds.iter().any(|kind| kind.runs[0].is_netpipe());
     ["test", "runs", "lowest", "median", "highest", if has_latency { "latency" } else { "" }]
         .map(str::to_owned)
 }
 
-fn text(results: &Results, kinds: &[Kind]) -> String {
-    let width = kinds.iter().take(MOST_LINES).map(|kind| kind.title.chars().count()).max().unwrap_or(0);
+fn text(results: &Results, kinds: &[RunGroup]) -> String {
+    let width = kinds.iter().take(MAX_LINES).map(|kind| kind.title.chars().count()).max().unwrap_or(0);
     let row = |[test, runs, lowest, median, highest, latency]: [String; 6]| {
         format!("{test:width$} {runs:>5} {lowest:>13} {median:>13} {highest:>13} {latency:>9}")
             .trim_end()
@@ -168,6 +168,6 @@ fn text(results: &Results, kinds: &[Kind]) -> String {
 
 fn some_lines<T>(items: &[T], line: impl Fn(&T) -> String) -> String {
     let more =
-        items.len().checked_sub(MOST_LINES).filter(|&more| more > 0).map(|more| format!("  and {more} more"));
-    items.iter().take(MOST_LINES).map(line).chain(more).map(|line| line + "\n").collect()
+        items.len().checked_sub(MAX_LINES).filter(|&more| more > 0).map(|more| format!("  and {more} more"));
+    items.iter().take(MAX_LINES).map(line).chain(more).map(|line| line + "\n").collect()
 }

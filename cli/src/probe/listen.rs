@@ -10,7 +10,7 @@ use jiff::SignedDuration;
 use ncclscope_probe::{DEFAULT_PORT, Listener, SECRET_VARIABLE, Secret};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::{duration, say};
+use crate::say;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -24,7 +24,7 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "NAME")]
     interface: Option<String>,
     /// When to exit
-    #[arg(long = "for", value_name = "TIME", default_value = "10m", value_parser = duration::parse)]
+    #[arg(long = "for", value_name = "TIME", default_value = "10m", value_parser = ncclscope_model::units::positive_duration)]
     lasting: Duration,
 }
 
@@ -38,7 +38,7 @@ pub(super) fn run(Arguments { port, address, interface, lasting }: Arguments) ->
         let made = Secret::generate();
         (made.clone(), made.expose().to_owned())
     });
-    let listener = Listener::bind(super::station(secret, interface)?, address, port)?;
+    let listener = Listener::bind(super::prober(secret, interface)?, address, port)?;
     let host =
         address.filter(|ip| !ip.is_unspecified()).map_or_else(|| listener.reached_as(), |ip| ip.to_string());
     let port = listener.port();

@@ -9,22 +9,22 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::Timestamp;
 use ncclscope_model::{Finding, Place};
 use ncclscope_probe::{
-    End, Failure, Measurement, Order, Plan, SECRET_VARIABLE, Station, Step, Transport, Trial, VERSION,
-    Verdict, judge,
+    End, Failure, Leg, Measurement, Order, Plan, Prober, SECRET_VARIABLE, Transport, Trial, VERSION, Verdict,
+    judge,
 };
 use serde::Serialize;
 
-use super::values::{self, Target};
+use super::target::ListenerAddress;
 use super::{Threshold, page, print, tables, to_json};
 use crate::report::ReportFile;
-use crate::{duration, say};
+use crate::say;
 
 #[derive(clap::Args)]
 #[group(id = "measure")]
 pub(super) struct Arguments {
     /// Hosts that run `ncclscope probe listen`, to measure against in turn
-    #[arg(value_name = "HOST[:PORT]", required = true, value_parser = Target::parse)]
-    targets: Vec<Target>,
+    #[arg(value_name = "HOST[:PORT]", required = true, value_parser = ListenerAddress::parse)]
+    targets: Vec<ListenerAddress>,
     /// What carries the bytes
     #[arg(long, value_enum, default_value = "tcp", ignore_case = true)]
     transport: Carrier,
@@ -41,22 +41,22 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "NAME")]
     interface: Option<String>,
     /// The first size
-    #[arg(long, value_name = "SIZE", default_value = "1", value_parser = values::size)]
+    #[arg(long, value_name = "SIZE", default_value = "1", value_parser = ncclscope_model::units::size)]
     min_size: u64,
     /// The last size [default: 8M, or 64M through NCCL, and less on a slow link]
-    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    #[arg(long, value_name = "SIZE", value_parser = ncclscope_model::units::size)]
     max_size: Option<u64>,
     /// How long each direction streams [default: 2s]
-    #[arg(long, value_name = "TIME", value_parser = duration::parse)]
+    #[arg(long, value_name = "TIME", value_parser = ncclscope_model::units::positive_duration)]
     stream_for: Option<Duration>,
     /// Four sizes, and streams of 1s
     #[arg(long)]
     quick: bool,
     /// When to give up on a host [default: 30s, or 90s through NCCL, and more for longer streams]
-    #[arg(long, value_name = "TIME", value_parser = duration::parse)]
+    #[arg(long, value_name = "TIME", value_parser = ncclscope_model::units::positive_duration)]
     deadline: Option<Duration>,
     /// The links' nominal rate, such as 400G. The exit status is then 1 unless they are shown to be up to it
-    #[arg(long, value_name = "RATE", value_parser = values::rate)]
+    #[arg(long, value_name = "RATE", value_parser = ncclscope_model::units::rate)]
     expect: Option<u64>,
     #[command(flatten)]
     threshold: Threshold,
@@ -106,10 +106,10 @@ pub(super) fn run(arguments: Arguments) -> Result<ExitCode> {
     let secret = super::secret()?.with_context(|| {
         format!("{SECRET_VARIABLE} is not set. Run `ncclscope probe listen` on the other host: it prints what to run here")
     })?;
-    let station = super::station(secret, arguments.interface.clone())?;
+    let prober = super::prober(secret, arguments.interface.clone())?;
     let (mut measurements, mut failures) = (Vec::new(), Vec::new());
     for target in &arguments.targets {
-        match measure(&station, target, &plan) {
+        match measure(&prober, target, &plan) {
             Ok(found) => {
                 print(&arguments.format.of(&found))?;
                 found.warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
@@ -125,7 +125,7 @@ pub(super) fn run(arguments: Arguments) -> Result<ExitCode> {
     match arguments.format {
         Format::Json => print(&to_json(&results))?,
         Format::Table => print(&tables::findings(&results.findings, &results.notes))?,
-        _ => results.findings.iter().for_each(|finding| say(&finding.message)),
+        _ => results.findings.iter().for_each(|finding| say(&finding.text())),
     }
     if let Some(report) = report {
         report.write_text(&if report.is_page() { page::of_probe(&results) } else { to_json(&results) })?;
@@ -202,7 +202,7 @@ impl Format {
 }
 
 /// Progress shows only on a terminal.
-fn measure(station: &Station, target: &Target, plan: &Plan) -> Result<Measurement, Failure> {
+fn measure(prober: &Prober, target: &ListenerAddress, plan: &Plan) -> Result<Measurement, Failure> {
     let style = ProgressStyle::with_template("{prefix} [{bar:30}] {msg}").expect("the template is valid");
     let sizes = plan.sizes().len() as u64;
     // A stream takes as long as all the sizes do.
@@ -212,12 +212,12 @@ fn measure(station: &Station, target: &Target, plan: &Plan) -> Result<Measuremen
     bar.set_prefix(target.to_string());
     let peer = target.resolve(plan.deadline.min(Duration::from_secs(10)))?;
     let plan = Plan { deadline: plan.deadline.saturating_sub(bar.elapsed()), ..plan.clone() };
-    station.measure(&Order { peer, plan }, |step| {
-        match step {
-            Step::Start => {}
-            Step::PingPong(_) => bar.inc(1),
-            Step::Stream { backward } => bar.set_position(sizes * (1 + u64::from(backward))),
+    prober.measure(&Order { peer, plan }, |leg| {
+        match leg {
+            Leg::Start => {}
+            Leg::PingPong(_) => bar.inc(1),
+            Leg::Stream { backward } => bar.set_position(sizes * (1 + u64::from(backward))),
         }
-        bar.set_message(step.to_string());
+        bar.set_message(leg.to_string());
     })
 }

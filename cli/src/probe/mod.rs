@@ -5,14 +5,14 @@ mod listen;
 mod measure;
 mod page;
 mod tables;
-mod values;
+mod target;
 
 use std::env::{self, VarError};
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow};
-use ncclscope_probe::{Rules, SECRET_VARIABLE, Secret, Station};
+use ncclscope_probe::{Prober, Rules, SECRET_VARIABLE, Secret};
 
 use crate::say;
 
@@ -40,7 +40,7 @@ enum Command {
 struct Threshold {
     /// A link is slow below this share of the rate that it should have
     #[arg(long, value_name = "PERCENT", default_value_t = Rules::default().slow_below_percent)]
-    #[arg(value_parser = values::percent)]
+    #[arg(value_parser = ncclscope_model::units::percent)]
     slow_below: u8,
 }
 
@@ -71,10 +71,10 @@ fn secret() -> Result<Option<Secret>> {
     }
 }
 
-fn station(secret: Secret, interface: Option<String>) -> Result<Station> {
+fn prober(secret: Secret, interface: Option<String>) -> Result<Prober> {
     let program = env::current_exe().context("cannot find this program's own file")?;
     let interface = interface.map(|name| name.trim().to_owned());
-    Ok(Station { secret, interface, worker: vec![program.into(), "probe".into(), "worker".into()] })
+    Ok(Prober { secret, interface, worker: vec![program.into(), "probe".into(), "worker".into()] })
 }
 
 fn print(text: &str) -> Result<()> {

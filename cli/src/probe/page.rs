@@ -1,8 +1,8 @@
 //! The page of curves. Its words are plain HTML, and `page.js` draws the rest.
 
 use ncclscope_model::Finding;
-use ncclscope_probe::import::{Kind, Run};
-use ncclscope_probe::words::{count, port, rate, time};
+use ncclscope_probe::import::{ImportedRun, RunGroup};
+use ncclscope_probe::words::{count, rate, time};
 use ncclscope_probe::{Measurement, Point};
 use ncclscope_report::{Shell, escape};
 use serde::Serialize;
@@ -10,11 +10,11 @@ use serde::Serialize;
 use super::{import, measure, tables};
 
 /// As many as there are colours.
-const MOST_CURVES: usize = 8;
-const MOST_CHARTS: usize = 24;
+const MAX_CURVES: usize = 8;
+const MAX_CHARTS: usize = 24;
 
 #[derive(Serialize)]
-struct Data {
+struct ChartData {
     /// The headings, and then the rows.
     table: Vec<Vec<String>>,
     charts: Vec<Chart>,
@@ -26,17 +26,17 @@ struct Chart {
     title: String,
     /// What the size over the time is called.
     rate_title: &'static str,
-    curves: Vec<Curve>,
+    curves: Vec<ChartCurve>,
 }
 
 #[derive(Serialize)]
-struct Curve {
+struct ChartCurve {
     name: String,
     /// Bytes and seconds.
     points: Vec<(u64, f64)>,
 }
 
-impl Curve {
+impl ChartCurve {
     fn new(name: String, points: &[Point]) -> Self {
         Self { name, points: points.iter().map(|point| (point.bytes, point.seconds)).collect() }
     }
@@ -50,15 +50,15 @@ pub(super) fn of_probe(results: &measure::Results) -> String {
         vec![tables::title(found), time(found.latency_seconds), out, back]
     };
     let headings = ["pair", "latency", "stream out", "stream back"].map(str::to_owned).into();
-    let curve = |found: &Measurement| Curve::new(found.far.label(&found.near), &found.points);
+    let curve = |found: &Measurement| ChartCurve::new(found.far.label(&found.near), &found.points);
     let chart = |some: &[Measurement]| Chart {
         title: "By message size".to_owned(),
         rate_title: "Ping-pong bandwidth",
         curves: some.iter().map(curve).collect(),
     };
-    let data = Data {
+    let data = ChartData {
         table: [headings].into_iter().chain(measurements.iter().map(row)).collect(),
-        charts: measurements.chunks(MOST_CURVES).map(chart).collect(),
+        charts: measurements.chunks(MAX_CURVES).map(chart).collect(),
     };
     let tail = [(findings.len(), "finding"), (failures.len(), "failure")]
         .into_iter()
@@ -76,32 +76,32 @@ pub(super) fn of_probe(results: &measure::Results) -> String {
     )
 }
 
-pub(super) fn of_import(results: &import::Results, kinds: &[Kind]) -> String {
+pub(super) fn of_import(results: &import::Results, kinds: &[RunGroup]) -> String {
     let rows = [import::headings(kinds)].into_iter().chain(kinds.iter().map(import::figures));
     let mut largest: Vec<_> = kinds.iter().collect();
     largest.sort_by_key(|kind| std::cmp::Reverse(kind.runs.len()));
-    let data = Data {
+    let data = ChartData {
         table: rows.map(Vec::from).collect(),
-        charts: largest.into_iter().take(MOST_CHARTS).map(median_and_slowest).collect(),
+        charts: largest.into_iter().take(MAX_CHARTS).map(median_and_slowest).collect(),
     };
     let failures: Vec<_> = results.failed_pairs.iter().map(import::FailedPair::sentence).collect();
     page(&results.summary(), &results.report.findings, &results.report.notes, &failures, &data)
 }
 
-fn median_and_slowest(Kind { title, runs }: &Kind) -> Chart {
-    let name = |run: &Run| match (&run.ranks[..], run.nodes()) {
-        ([one, other], _) => format!("{}, {}", port(one), port(other)),
+fn median_and_slowest(RunGroup { title, runs }: &RunGroup) -> Chart {
+    let name = |run: &ImportedRun| match (&run.ranks[..], run.nodes()) {
+        ([one, other], _) => format!("{}, {}", one.port_name(), other.port_name()),
         (_, nodes) if matches!(nodes.len(), 1 | 2) => nodes.join(", "),
         _ => run.file.clone(),
     };
     let median = runs.len() / 2;
-    let others = (0..runs.len()).filter(|&index| index != median).take(MOST_CURVES - 1);
+    let others = (0..runs.len()).filter(|&index| index != median).take(MAX_CURVES - 1);
     let curve = |index: usize| {
         let mark = if index == median && runs.len() > 2 { "median: " } else { "" };
-        Curve::new(format!("{mark}{}", name(runs[index])), &runs[index].points)
+        ChartCurve::new(format!("{mark}{}", name(runs[index])), &runs[index].points)
     };
     Chart {
-        title: if runs.len() > MOST_CURVES {
+        title: if runs.len() > MAX_CURVES {
             format!("{title}: the median and the slowest")
         } else {
             title.clone()
@@ -111,13 +111,23 @@ fn median_and_slowest(Kind { title, runs }: &Kind) -> Chart {
     }
 }
 
-fn page(summary: &str, findings: &[Finding], notes: &[String], failures: &[String], data: &Data) -> String {
+fn page(
+    summary: &str,
+    findings: &[Finding],
+    notes: &[String],
+    failures: &[String],
+    data: &ChartData,
+) -> String {
     let list = |items: &[String]| {
         let items: String = items.iter().map(|item| format!("<li>{}</li>", escape(item))).collect();
         if items.is_empty() { items } else { format!(r#"<ul class="notes">{items}</ul>"#) }
     };
-    let finding = |Finding { kind, message, .. }: &Finding| {
-        format!(r#"<p style="margin-top: 10px"><span class="chip">{kind}</span> {}</p>"#, escape(message))
+    let finding = |finding: &Finding| {
+        let kind = finding.kind;
+        format!(
+            r#"<p style="margin-top: 10px"><span class="chip">{kind}</span> {}</p>"#,
+            escape(&finding.text())
+        )
     };
     let tone = match (findings.is_empty(), notes.is_empty() && failures.is_empty()) {
         (false, _) => "bad",

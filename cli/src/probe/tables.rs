@@ -49,7 +49,7 @@ pub(super) fn title(found: &Measurement) -> String {
 }
 
 pub(super) fn findings(findings: &[Finding], notes: &[String]) -> String {
-    let findings = findings.iter().map(|finding| format!("{}: {}\n", finding.kind, finding.message));
+    let findings = findings.iter().map(|finding| format!("{}: {}\n", finding.kind, finding.text()));
     findings.chain(notes.iter().map(|note| format!("Note: {note}\n"))).collect()
 }
 

@@ -99,9 +99,9 @@ fn write_privately(ending: &str, text: &str) -> Result<PathBuf> {
 
 /// The file that a symbolic link stands for, which need not exist yet. Renaming onto the link would replace it.
 fn behind_links(path: &Path) -> PathBuf {
-    const MOST_LINKS: usize = 40;
+    const MAX_LINKS: usize = 40;
     let follow = |link: &PathBuf| Some(link.parent()?.join(fs::read_link(link).ok()?));
-    std::iter::successors(Some(path.to_owned()), follow).take(MOST_LINKS).last().unwrap_or_default()
+    std::iter::successors(Some(path.to_owned()), follow).take(MAX_LINKS).last().unwrap_or_default()
 }
 
 fn draft_beside(path: &Path) -> std::io::Result<NamedTempFile> {

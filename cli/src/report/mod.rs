@@ -1,7 +1,6 @@
 //! `ncclscope report`: a job's page from its JSON or from Prometheus, and what changed between two runs.
 
 mod file;
-mod prometheus;
 mod server;
 
 use std::fs::File;
@@ -19,10 +18,10 @@ use ncclscope_report::words::plain;
 
 use crate::{say, single_thread_runtime};
 pub(crate) use file::ReportFile;
-use prometheus::{Progress, Wanted, parse_time};
+use ncclscope_report::prometheus::{self, ProgressLine, Wanted, parse_time};
 
 const STANDARD_INPUT: &str = "-";
-const MOST_MIB: u64 = 64;
+const MAX_MIB: u64 = 64;
 /// For each query. It is Prometheus's own limit.
 const PATIENCE: Duration = Duration::from_secs(120);
 const FROM_PROMETHEUS: &str = "From Prometheus";
@@ -105,7 +104,7 @@ fn report(arguments: Arguments) -> Result<()> {
         None => single_thread_runtime()?.block_on(prometheus::report(
             &connect()?,
             &arguments.wanted(),
-            &Progress::shown(),
+            &ProgressLine::shown(|line| say(line)),
         ))?,
     };
     if let Some((earlier, name)) = earlier {
@@ -150,15 +149,15 @@ fn name_of(path: &Path) -> String {
 
 fn read(path: &Path) -> Result<Report> {
     let (name, mut bytes) = (name_of(path), Vec::new());
-    let mut take = |from: &mut dyn Read| from.take((MOST_MIB << 20) + 1).read_to_end(&mut bytes);
+    let mut take = |from: &mut dyn Read| from.take((MAX_MIB << 20) + 1).read_to_end(&mut bytes);
     let outcome = match path == Path::new(STANDARD_INPUT) {
         true => take(&mut io::stdin()),
         false => File::open(path).and_then(|mut file| take(&mut file)),
     };
     outcome.with_context(|| format!("cannot read {name}"))?;
     ensure!(
-        bytes.len() as u64 <= MOST_MIB << 20,
-        "{name}: it is over {MOST_MIB} MiB, the most that a report may be"
+        bytes.len() as u64 <= MAX_MIB << 20,
+        "{name}: it is over {MAX_MIB} MiB, the most that a report may be"
     );
     Report::from_json(&bytes).context(name)
 }

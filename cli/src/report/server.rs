@@ -15,11 +15,11 @@ use ncclscope_report::{Shell, escape};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
-use super::prometheus::{self, NoSuchJob, Progress, Wanted, parse_time};
 use crate::say;
+use ncclscope_report::prometheus::{self, NoSuchJob, ProgressLine, Wanted, parse_time};
 
 /// Others wait their turn, since a long job takes Prometheus a while.
-const MOST_AT_ONCE: usize = 2;
+const MAX_AT_ONCE: usize = 2;
 const HTML: &str = "text/html; charset=utf-8";
 
 struct Server {
@@ -46,7 +46,7 @@ pub(super) async fn serve(client: Client, address: SocketAddr) -> Result<()> {
     if !is_private {
         say("whoever can reach that address can read every job that your credentials can");
     }
-    let server = Arc::new(Server { client, is_private, turns: Semaphore::new(MOST_AT_ONCE) });
+    let server = Arc::new(Server { client, is_private, turns: Semaphore::new(MAX_AT_ONCE) });
     let routes = ["/", "/report.html", "/report.json"]
         .into_iter()
         .fold(Router::new(), |all, path| all.route(path, get(answer)));
@@ -83,7 +83,8 @@ impl Server {
         }
         let wanted =
             wanted(uri.query().unwrap_or_default()).map_err(|cause| (StatusCode::BAD_REQUEST, cause))?;
-        let report = prometheus::report(&self.client, &wanted, &Progress::hidden()).await.map_err(failed)?;
+        let report =
+            prometheus::report(&self.client, &wanted, &ProgressLine::hidden()).await.map_err(failed)?;
         Ok(if uri.path().ends_with(".json") {
             ("application/json", report.to_json())
         } else {

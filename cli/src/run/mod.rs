@@ -22,7 +22,7 @@ use ncclscope_report::words::count;
 use ncclscope_wrapper::Wrapper;
 
 use crate::report::ReportFile;
-use crate::{duration, log_to_stderr, plugin, say};
+use crate::{log_to_stderr, plugin, say};
 use journals::Journals;
 pub(crate) use journals::remove_after_death;
 use monitor::Monitor;
@@ -41,10 +41,10 @@ pub(crate) struct Arguments {
     #[arg(long)]
     nvtx: bool,
     /// How long a link must stay slow, or a rank late, to be a finding
-    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration::parse)]
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = ncclscope_model::units::positive_duration)]
     slow_for: Duration,
     /// How long ranks must wait with nothing moving to be a finding
-    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration::parse)]
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = ncclscope_model::units::positive_duration)]
     stall_after: Duration,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]

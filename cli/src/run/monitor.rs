@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use jiff::Timestamp;
 use ncclscope_agent::{Folder, READ_EVERY};
-use ncclscope_diagnosis::{COLLECT_EVERY, Diagnosis, Settings, Source};
-use ncclscope_model::FindingKind;
+use ncclscope_diagnosis::{AgentIdentity, COLLECT_EVERY, Diagnosis, Settings};
+use ncclscope_model::{Finding, FindingKind, Location, Snapshot};
 use ncclscope_report::Report;
 
 use super::outputs::Outputs;
@@ -40,7 +40,7 @@ impl Monitor {
         folder.configure_metrics(outputs.settings.clone());
         let thread = thread::Builder::new().name("monitor".into()).spawn(move || {
             let started = (Timestamp::now(), Instant::now());
-            Collector {
+            LocalCollector {
                 folder,
                 diagnosis: Diagnosis::new(settings),
                 started,
@@ -61,7 +61,7 @@ impl Monitor {
     }
 }
 
-struct Collector {
+struct LocalCollector {
     folder: Folder,
     diagnosis: Diagnosis,
     started: (Timestamp, Instant),
@@ -72,7 +72,7 @@ struct Collector {
     trace: Option<(ReportFile, Trace)>,
 }
 
-impl Collector {
+impl LocalCollector {
     fn run(mut self, stopped: &Receiver<()>) -> Report {
         // The first comes before any record, as the trace needs.
         self.round();
@@ -87,23 +87,22 @@ impl Collector {
                 self.round();
             }
         }
-        self.round();
-        if self.diagnosis.ranks() > 0 {
+        if self.round().ranks > 0 {
             thread::sleep(LAST_ROUND_AFTER);
             self.round();
         }
-        let now = self.now();
-        self.outputs.finish(self.folder.agent(), &self.diagnosis, now);
+        let snapshot = Snapshot { ended_at: Some(self.now()), ..self.diagnosis.snapshot() };
+        self.outputs.finish(self.folder.agent(), &snapshot);
         if let Some((file, trace)) = &self.trace
-            && let Err(error) = file.write_text(&trace.to_json(&self.diagnosis.findings()))
+            && let Err(error) = file.write_text(&trace.to_json(&snapshot.findings))
         {
             say(format_args!("{error:#}"));
         }
-        report_so_far(self.folder.agent(), &self.diagnosis)
+        report_so_far(self.folder.agent(), &snapshot)
     }
 
-    fn round(&mut self) {
-        let source = Source::default();
+    fn round(&mut self) -> Snapshot {
+        let source = AgentIdentity::default();
         let request = self.diagnosis.request(&source);
         let asked_at = self.now();
         let reply = self.folder.answer(&request);
@@ -114,9 +113,11 @@ impl Collector {
         }
         self.diagnosis.absorb(&source, asked_at, answered_at, reply);
         self.diagnosis.conclude(self.now());
-        self.show_changes();
-        self.outputs.round(self.folder.agent(), &self.diagnosis, self.now());
-        self.observer.iter_mut().for_each(|observer| observer.round(self.folder.agent(), &self.diagnosis));
+        let snapshot = self.diagnosis.snapshot();
+        self.show_changes(&snapshot.findings);
+        self.outputs.round(self.folder.agent(), &snapshot, self.now());
+        self.observer.iter_mut().for_each(|observer| observer.round(self.folder.agent(), &snapshot));
+        snapshot
     }
 
     /// The wall clock, were it never set.
@@ -124,30 +125,33 @@ impl Collector {
         self.started.0 + self.started.1.elapsed()
     }
 
-    fn show_changes(&mut self) {
+    fn show_changes(&mut self, findings: &[Finding]) {
         let before = std::mem::take(&mut self.shown);
-        for finding in self.diagnosis.findings() {
+        for finding in findings {
             let state = (finding.kind, finding.is_open());
             match finding.until {
                 _ if before.get(&finding.id) == Some(&state) => {}
-                None => say(format_args!("{}: {}", finding.kind, finding.message)),
+                None => say(format_args!("{}: {}", finding.kind, finding.text())),
                 Some(until) => {
                     let seconds = until.duration_since(finding.since).as_secs_f64();
                     say(format_args!(
-                        "{} {} has cleared, after {seconds:.0} s",
+                        "{}{} has cleared, after {seconds:.0} s",
                         finding.kind,
-                        site(&finding)
+                        site(&finding.location)
                     ));
                 }
             }
-            self.shown.insert(finding.id, state);
+            self.shown.insert(finding.id.clone(), state);
         }
     }
 }
 
-fn site(finding: &ncclscope_model::Finding) -> String {
-    match (&finding.from, &finding.to, &finding.at) {
-        (Some(from), Some(to), _) => format!("from {} to {}", from.node, to.node),
-        (.., at) => at.iter().map(|at| format!("at {}", at.node)).collect(),
+fn site(location: &Location) -> String {
+    match location {
+        Location::Job => String::new(),
+        Location::At(place) => format!(" at {}", place.node),
+        Location::Link { from, to } | Location::Shared { from, to, .. } => {
+            format!(" from {} to {}", from.node, to.node)
+        }
     }
 }

@@ -8,17 +8,16 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use ncclscope_agent::{Agent, Exporter, MetricSettings};
-use ncclscope_diagnosis::Diagnosis;
-use ncclscope_metrics::{JOB_INFO, Job, Labels, LinkTable, Metric, Page, Tally};
-use ncclscope_model::Finding;
+use ncclscope_metrics::{JOB_INFO, Labels, Messages, Metric, MetricSet, write_job};
+use ncclscope_model::Snapshot;
 
-use crate::outputs::Plan;
+use crate::outputs::OutputPlan;
 use crate::say;
 
 /// How long a dead collector may keep us after the command has ended.
 const LAST_DELIVERY_WITHIN: Duration = Duration::from_secs(3);
 /// Every series has the labels, and stores refuse values much longer than this.
-const LONGEST_LABEL: usize = 1024;
+const MAX_LABEL: usize = 1024;
 /// If we are killed our textfile stays, and this is how alerts know not to believe it.
 const UPDATED: Metric =
     Metric::gauge("ncclscope_job_update_time_seconds", "When a running job's series were last renewed");
@@ -46,17 +45,16 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 pub(super) struct Outputs {
     pub(super) settings: MetricSettings,
     exporter: Exporter,
-    began_at: Timestamp,
-    tally: Tally,
+    messages: Messages,
 }
 
 impl Outputs {
     pub(super) fn start(Flags { listen, shared }: Flags, command: &[OsString]) -> Result<Self> {
         let program = command.first().and_then(|program| Path::new(program).file_name()).unwrap_or_default();
         let name = format!("{}-{}", program.display(), std::process::id());
-        let mut plan = Plan::new(shared, &name, listen.is_some());
-        if let Some((label, _)) = plan.labels.pairs().iter().find(|(_, value)| value.len() > LONGEST_LABEL) {
-            bail!("the metrics' label {label} is longer than {LONGEST_LABEL} bytes: give a shorter name");
+        let mut plan = OutputPlan::new(shared, &name, listen.is_some());
+        if let Some((label, _)) = plan.labels.pairs().iter().find(|(_, value)| value.len() > MAX_LABEL) {
+            bail!("the metrics' label {label} is longer than {MAX_LABEL} bytes: give a shorter name");
         }
         let mut exporter = Exporter::new(plan.labels.clone(), plan.settings.interval);
         if let Some(address) = listen {
@@ -67,51 +65,29 @@ impl Outputs {
         }
         plan.start(&mut exporter)?;
         plan.warnings.iter().for_each(say);
-        Ok(Self { settings: plan.settings, exporter, began_at: Timestamp::now(), tally: Tally::default() })
+        Ok(Self { settings: plan.settings, exporter, messages: Messages::default() })
     }
 
-    pub(super) fn round(&mut self, agent: &Agent, diagnosis: &Diagnosis, now: Timestamp) {
-        let findings = diagnosis.findings();
-        self.tally.count(now, diagnosis.ranks(), &findings, |finding| diagnosis.lost_share(finding));
+    pub(super) fn round(&mut self, agent: &Agent, snapshot: &Snapshot, now: Timestamp) {
+        self.messages.update(now, &snapshot.findings);
         self.exporter.offer(|labels| {
-            let mut page = page(agent, diagnosis, &findings, (self.began_at, &self.tally), labels);
+            let mut page = page(agent, snapshot, &self.messages, labels);
             page.set(JOB_INFO, labels, 1.0);
             page.set(UPDATED, labels, now.as_second() as f64);
             page
         });
     }
 
-    /// A textfile outlasts the job, and must not keep an alert firing. So the job's end closes its findings.
-    pub(super) fn finish(self, agent: &Agent, diagnosis: &Diagnosis, now: Timestamp) {
-        let mut findings = diagnosis.findings();
-        findings.iter_mut().for_each(|finding| finding.until = finding.until.or(Some(now)));
-        let past = (self.began_at, &self.tally);
-        self.exporter.finish(LAST_DELIVERY_WITHIN, |labels| page(agent, diagnosis, &findings, past, labels));
+    pub(super) fn finish(self, agent: &Agent, snapshot: &Snapshot) {
+        self.exporter.finish(LAST_DELIVERY_WITHIN, |labels| page(agent, snapshot, &self.messages, labels));
     }
 }
 
-fn page(
-    agent: &Agent,
-    diagnosis: &Diagnosis,
-    findings: &[Finding],
-    (began_at, tally): (Timestamp, &Tally),
-    labels: &Labels,
-) -> Page {
+fn page(agent: &Agent, snapshot: &Snapshot, messages: &Messages, labels: &Labels) -> MetricSet {
     let mut page = agent.page(labels);
     // With no rank seen, zero findings would say that the job is healthy.
-    if diagnosis.ranks() > 0 {
-        let pipeline = diagnosis.pipeline();
-        let job = Job {
-            began_at,
-            ranks: diagnosis.ranks(),
-            nodes: diagnosis.nodes(),
-            findings,
-            notes: &diagnosis.notes(),
-            links: &LinkTable::new(diagnosis.links()),
-            pipeline: pipeline.as_ref(),
-            tally,
-        };
-        job.write(&mut page, labels);
+    if snapshot.ranks > 0 {
+        write_job(&mut page, labels, snapshot, messages);
     }
     page
 }

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::report::ReportFile;
 
 /// Of the first operations, and again of the last. An operation takes at most 320 bytes of the file.
-const MOST_AT_EACH_END: usize = 100_000;
+const MAX_AT_EACH_END: usize = 100_000;
 /// Ranks' processes are numbered after this.
 const JOB_PROCESS: u64 = 1;
 
@@ -40,11 +40,11 @@ impl Trace {
     pub(super) fn add(&mut self, spans: Vec<Span>, now: (i64, Timestamp)) {
         self.anchor = now;
         for span in spans {
-            if self.first.len() < MOST_AT_EACH_END {
+            if self.first.len() < MAX_AT_EACH_END {
                 self.first.push(span);
                 continue;
             }
-            if self.last.len() == MOST_AT_EACH_END {
+            if self.last.len() == MAX_AT_EACH_END {
                 self.last.pop_front();
                 self.left_out += 1;
             }
@@ -56,7 +56,7 @@ impl Trace {
         let mut spans: Vec<_> = self.first.iter().chain(&self.last).collect();
         spans.sort_by_key(|span| (span.began, span.rank));
         let origin = spans.first().map_or(self.anchor.0, |span| span.began);
-        let mut timeline = Timeline { origin, events: String::new(), tracks: BTreeMap::new() };
+        let mut timeline = TraceFile { origin, events: String::new(), tracks: BTreeMap::new() };
         timeline.describe(JOB_PROCESS, "[Findings]");
         self.add_findings(&mut timeline, findings);
         spans.into_iter().for_each(|span| timeline.operation(span));
@@ -67,7 +67,7 @@ impl Trace {
         format!("{{\"traceEvents\":[\n{events}\n],\"displayTimeUnit\":\"ms\",\"ncclscope\":{about}}}\n")
     }
 
-    fn add_findings(&self, timeline: &mut Timeline, findings: &[Finding]) {
+    fn add_findings(&self, timeline: &mut TraceFile, findings: &[Finding]) {
         let nanos = |time: Timestamp| self.anchor.0 + time.duration_since(self.anchor.1).as_nanos() as i64;
         for (track, finding) in (0..).zip(findings) {
             let span = (nanos(finding.since), finding.until.map_or(self.anchor.0, nanos));
@@ -77,7 +77,7 @@ impl Trace {
                 || kind.clone(),
                 &kind,
                 span,
-                json!({"message": finding.message}),
+                json!({"message": finding.text()}),
             );
         }
         let gap =
@@ -89,14 +89,14 @@ impl Trace {
     }
 }
 
-struct Timeline {
+struct TraceFile {
     origin: i64,
     events: String,
     /// By process and key: the track's number, and when its last slice ended.
     tracks: BTreeMap<(u64, u64), (usize, i64)>,
 }
 
-impl Timeline {
+impl TraceFile {
     fn operation(&mut self, span: &Span) {
         let process = JOB_PROCESS + 1 + u64::from(span.rank);
         if self.tracks.range((process, 0)..=(process, u64::MAX)).next().is_none() {
@@ -154,7 +154,7 @@ impl Timeline {
 
 #[cfg(test)]
 mod tests {
-    use ncclscope_model::Function;
+    use ncclscope_protocol::Function;
 
     use super::*;
 
@@ -214,6 +214,6 @@ mod tests {
             ..span(262_143, (month, 2 * month))
         };
         let text = written(vec![span(0, (0, 0)), longest]);
-        assert!(text.lines().all(|line| line.len() * 2 * MOST_AT_EACH_END < 64_000_000), "{text}");
+        assert!(text.lines().all(|line| line.len() * 2 * MAX_AT_EACH_END < 64_000_000), "{text}");
     }
 }

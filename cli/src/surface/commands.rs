@@ -27,33 +27,6 @@ fn choices(argument: &Arg) -> Vec<String> {
     argument.get_possible_values().iter().map(|value| value.get_name().into()).collect()
 }
 
-/// A line for each command, each spelling of a flag, each value that it offers and each position of an argument.
-pub(super) fn flags() -> Vec<String> {
-    let mut lines = Vec::new();
-    for command in &commands() {
-        lines.push(name(command).to_owned());
-        for argument in arguments(command) {
-            let longs = argument.get_long().into_iter().chain(argument.get_all_aliases().unwrap_or_default());
-            let spellings = (longs.map(|long| format!("--{long}")))
-                .chain(argument.get_short().map(|short| format!("-{short}")))
-                .chain(argument.get_index().map(|index| format!("ARGUMENT{index}")));
-            for spelling in spellings {
-                let line = format!("{} {spelling}", name(command));
-                lines.extend(choices(argument).iter().map(|choice| format!("{line} {choice}")));
-                lines.push(line);
-            }
-        }
-    }
-    lines
-}
-
-/// The variables that stand in for flags.
-pub(super) fn variables() -> Vec<String> {
-    let commands = commands();
-    let variables = commands.iter().flat_map(arguments).filter_map(Arg::get_env);
-    variables.map(|name| name.to_string_lossy().into()).collect()
-}
-
 pub(super) fn reference() -> String {
     let mut page = String::from(
         "# Commands and flags\n\nThis page is generated from the program's own parser. `--help` says the same.\n",

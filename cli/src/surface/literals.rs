@@ -6,8 +6,7 @@ use regex::Regex;
 
 use super::{files, read};
 
-const CRATES: [&str; 10] =
-    ["agent", "cli", "metrics", "model", "operator", "plugin", "probe", "prometheus", "server", "wrapper"];
+const CRATES: [&str; 4] = ["agent", "cli", "metrics", "operator"];
 
 /// Without comments and tests, where a name could live on after the product has dropped it.
 static SOURCE: LazyLock<String> = LazyLock::new(|| {
@@ -35,18 +34,4 @@ pub(super) fn metrics() -> Vec<String> {
     let mosaics =
         spelled(r#": (counter|gauge|histogram) "([a-z0-9_]+)" "([A-Za-z_]*)""#, "nccl_profiler_$2$3 $1");
     [ours, mosaics].concat()
-}
-
-/// One that ends in `_` begins several.
-pub(super) fn variables() -> Vec<String> {
-    spelled(r#""((NCCLSCOPE_|NCCL_SCOPE_|NCCL_PROFILE|OTEL_)[A-Z_]+)""#, "$1")
-}
-
-/// And annotations.
-pub(super) fn labels() -> Vec<String> {
-    spelled(r#""(ncclscope\.dev/[a-z-]+)""#, "$1")
-}
-
-pub(super) fn routes() -> Vec<String> {
-    spelled(r#""(/(v1/[a-z/]+|metrics|[a-z]+z|report\.[a-z]+))""#, "$1")
 }

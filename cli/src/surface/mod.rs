@@ -1,9 +1,8 @@
-//! All that users write against, read from the code. Tests hold it against what was released, and against the manual.
+//! All that users write against, read from the code. Tests hold it against the manual.
 
 mod commands;
 mod literals;
 mod manual;
-mod released;
 mod schemas;
 
 use std::fs;

@@ -1,6 +1,6 @@
 //! The resources' fields and the chart's values, as their schemas have them.
 
-use ncclscope_operator::manifest::{Format, Preview};
+use ncclscope_manifest::{Format, Preview};
 use serde_json::Value;
 
 use super::{cell, files, read};
@@ -53,32 +53,6 @@ fn choices(field: &Value) -> Vec<String> {
     let all =
         [&field["enum"], &field["propertyNames"]["enum"]].into_iter().filter_map(Value::as_array).flatten();
     all.filter(|choice| !choice.is_null()).map(text).collect()
-}
-
-/// A line for each type and each choice that a field takes, and for each field that may be left out.
-fn lines(name: &str, schema: &Value) -> Vec<String> {
-    let (mut lines, fields) = (Vec::new(), fields(name, schema, schema));
-    for (path, field) in &fields {
-        lines.extend(types(field).iter().map(|it| format!("{path}: {it}")));
-        lines.extend(choices(field).iter().map(|it| format!("{path} = {it}")));
-        // To require one more would break those who leave it out.
-        let required = field["required"].as_array().map(|names| Vec::from_iter(names.iter().map(text)));
-        if field["properties"].is_object() && !path.contains(".status") {
-            lines.push(format!("{path} requires [{}]", required.unwrap_or_default().join(", ")));
-        }
-    }
-    lines
-}
-
-pub(super) fn resource_fields() -> Vec<String> {
-    resources()
-        .iter()
-        .flat_map(|(kind, version, schema)| lines(&format!("{version}/{kind}"), schema))
-        .collect()
-}
-
-pub(super) fn chart_values() -> Vec<String> {
-    lines("", &serde_json::from_str(&read("charts/ncclscope/values.schema.json")).unwrap())
 }
 
 pub(super) fn reference() -> String {

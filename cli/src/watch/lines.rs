@@ -3,17 +3,16 @@
 use std::collections::HashSet;
 
 use jiff::Timestamp;
-use ncclscope_metrics::place;
 use ncclscope_report::words::{count, plain, time};
 
-use super::fleet::{FindingEntry, Fleet, JobEntry};
+use super::overview::{FindingEntry, JobEntry, Overview};
 
 /// What has been said, and still holds.
 #[derive(Default)]
-pub(super) struct Said(HashSet<[String; 3]>);
+pub(super) struct Printed(HashSet<[String; 3]>);
 
-impl Said {
-    pub(super) fn news(&mut self, fleet: &Fleet, now: Timestamp) -> String {
+impl Printed {
+    pub(super) fn news(&mut self, overview: &Overview, now: Timestamp) -> String {
         let (before, mut text) = (std::mem::take(&mut self.0), String::new());
         // `gist` is what makes it news. Figures that only move are none.
         let mut say = |subject: String, event: String, gist: String, words: String| {
@@ -23,22 +22,24 @@ impl Said {
             }
             self.0.insert(key);
         };
-        for (profile, remark) in fleet.remarks() {
+        for (profile, remark) in overview.remarks() {
             say(profile, "Note".into(), remark.clone(), remark);
         }
-        for JobEntry { name, job, .. } in fleet.jobs() {
+        for JobEntry { name, job, .. } in overview.jobs() {
             let size = format!("{} on {}", count(job.ranks, "rank"), count(job.nodes, "node"));
-            say(name, job.phase.clone(), format!("{} {size}", job.run.uid), size);
+            say(name, format!("{:?}", job.phase), format!("{:?} {size}", job.run.uid), size);
         }
-        for FindingEntry { job, run, finding, is_open } in fleet.findings().into_iter().rev() {
-            let (kind, gist) = (finding.kind, format!("{} {} {}", run.uid, finding.id, place(finding)));
+        for FindingEntry { job, run, finding, is_open } in overview.findings().into_iter().rev() {
+            let (kind, gist) = (finding.kind, format!("{:?} {} {}", run.uid, finding.id, finding.location));
             let (event, words) = match finding.until {
-                _ if is_open => (kind.to_string(), finding.message.clone()),
+                _ if is_open => (kind.to_string(), finding.text()),
                 Some(until) => {
                     let lasted = time(until.duration_since(finding.since).as_secs_f64().max(0.0));
-                    ("Cleared".into(), format!("{kind} at {}, after {lasted}", place(finding)))
+                    ("Cleared".into(), format!("{kind} at {}, after {lasted}", finding.location))
                 }
-                None => ("Ended".into(), format!("{kind} at {} lasted until the job ended", place(finding))),
+                None => {
+                    ("Ended".into(), format!("{kind} at {} lasted until the job ended", finding.location))
+                }
             };
             say(job, event, gist, words);
         }

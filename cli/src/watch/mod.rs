@@ -1,7 +1,7 @@
 //! `ncclscope watch`: jobs and findings as the NcclProfiles' statuses have them, with the user's own rights.
 
-mod fleet;
 mod lines;
+mod overview;
 mod screen;
 mod source;
 #[cfg(test)]
@@ -19,15 +19,15 @@ use ncclscope_report::words::plain;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use self::fleet::Fleet;
+use self::overview::Overview;
 use self::screen::Screen;
-use self::source::Source;
+use self::source::ProfileSource;
 use crate::{kubeconfig, say, single_thread_runtime};
 
 /// Ages move on, and the window may have been resized.
 const REDRAW_EVERY: Duration = Duration::from_secs(1);
-/// A large fleet's statuses change all the time.
-const LEAST_PAUSE: Duration = Duration::from_millis(100);
+/// A large overview's statuses change all the time.
+const MIN_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -74,24 +74,24 @@ pub(crate) fn run(arguments: Arguments) -> ExitCode {
 }
 
 async fn follow(arguments: Arguments) -> Result<()> {
-    let (source, fleet) = Source::open(&arguments).await?;
-    let (announce, mut news) = watch::channel(fleet);
+    let (source, overview) = ProfileSource::open(&arguments).await?;
+    let (announce, mut news) = watch::channel(overview);
     tokio::spawn(source.follow(announce));
 
     let is_terminal = io::stdout().is_terminal() && std::env::var_os("TERM").is_some_and(|it| it != "dumb");
-    let (mut said, mut is_first) = (lines::Said::default(), true);
+    let (mut said, mut is_first) = (lines::Printed::default(), true);
     let mut trouble = None;
     loop {
         let text = {
-            let (fleet, now): (watch::Ref<'_, Fleet>, _) = (news.borrow_and_update(), Timestamp::now());
-            if !is_terminal && trouble != fleet.trouble {
-                trouble.clone_from(&fleet.trouble);
+            let (overview, now): (watch::Ref<'_, Overview>, _) = (news.borrow_and_update(), Timestamp::now());
+            if !is_terminal && trouble != overview.trouble {
+                trouble.clone_from(&overview.trouble);
                 say(trouble.as_ref().map_or("the API server answers again".into(), |(_, why)| plain(why)));
             }
             match (is_terminal, arguments.once) {
-                (false, _) => said.news(&fleet, now),
-                (true, true) => Screen::of_terminal().page(&fleet, now),
-                (true, false) => Screen::of_terminal().frame(&fleet, now, is_first),
+                (false, _) => said.news(&overview, now),
+                (true, true) => Screen::of_terminal().page(&overview, now),
+                (true, false) => Screen::of_terminal().frame(&overview, now, is_first),
             }
         };
         io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush())?;
@@ -99,7 +99,7 @@ async fn follow(arguments: Arguments) -> Result<()> {
             return Ok(());
         }
         is_first = false;
-        tokio::time::sleep(LEAST_PAUSE).await;
+        tokio::time::sleep(MIN_PAUSE).await;
         if let Ok(changed) = timeout(REDRAW_EVERY, news.changed()).await {
             changed?;
         }

@@ -2,13 +2,13 @@
 //! nothing has to be put back however we end.
 
 use jiff::Timestamp;
-use ncclscope_metrics::place;
+use ncclscope_operator::profile::Phase;
 use ncclscope_report::words::{count, plain, time};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use super::fleet::{FindingEntry, Fleet, JobEntry};
+use super::overview::{FindingEntry, JobEntry, Overview};
 
-const MOST_CLEARED: usize = 10;
+const MAX_CLEARED: usize = 10;
 const INDENT: &str = "    ";
 
 pub(super) struct Screen {
@@ -27,7 +27,7 @@ enum Style {
     Doubt = 33,
 }
 
-type Line = (Style, String);
+type ScreenLine = (Style, String);
 
 impl Screen {
     pub(super) fn of_terminal() -> Self {
@@ -38,20 +38,20 @@ impl Screen {
     }
 
     /// All of it, to be scrolled through.
-    pub(super) fn page(&self, fleet: &Fleet, now: Timestamp) -> String {
-        self.sections(fleet, now).concat().iter().map(|line| self.draw(line) + "\n").collect()
+    pub(super) fn page(&self, overview: &Overview, now: Timestamp) -> String {
+        self.sections(overview, now).concat().iter().map(|line| self.draw(line) + "\n").collect()
     }
 
     /// As much as fits, in place of what the window shows.
-    pub(super) fn frame(&self, fleet: &Fleet, now: Timestamp, is_first: bool) -> String {
-        let lines = share_out(self.sections(fleet, now), self.rows.saturating_sub(1));
+    pub(super) fn frame(&self, overview: &Overview, now: Timestamp, is_first: bool) -> String {
+        let lines = share_out(self.sections(overview, now), self.rows.saturating_sub(1));
         // What was there scrolls away, and so is not lost.
         let start = if is_first { "\n".repeat(self.rows) } else { String::new() };
         let lines: String = lines.iter().map(|line| format!("\x1b[K{}\n", self.draw(line))).collect();
         format!("{start}\x1b[H{lines}\x1b[J")
     }
 
-    fn draw(&self, (style, text): &Line) -> String {
+    fn draw(&self, (style, text): &ScreenLine) -> String {
         let text = cut(&plain(text), self.columns);
         if self.has_colour && *style != Style::Plain {
             format!("\x1b[{}m{text}\x1b[0m", *style as u8)
@@ -60,28 +60,28 @@ impl Screen {
         }
     }
 
-    fn sections(&self, fleet: &Fleet, now: Timestamp) -> Vec<Vec<Line>> {
-        let (jobs, findings) = (fleet.jobs(), fleet.findings());
+    fn sections(&self, overview: &Overview, now: Timestamp) -> Vec<Vec<ScreenLine>> {
+        let (jobs, findings) = (overview.jobs(), overview.findings());
         let (open, past) = findings.split_at(findings.partition_point(|entry| entry.is_open));
-        let running = jobs.iter().filter(|entry| entry.job.phase == "Running").count();
+        let running = jobs.iter().filter(|entry| entry.job.phase == Phase::Running).count();
         let ago = |then: Timestamp| time(now.duration_since(then).as_secs().max(0) as f64);
 
         let gist = format!("{}, {}", count(running, "running job"), count(open.len(), "open finding"));
-        let mut top = vec![(Style::Heading, format!("ncclscope, {}: {gist}", fleet.scope()))];
-        if let Some((since, why)) = &fleet.trouble {
+        let mut top = vec![(Style::Heading, format!("ncclscope, {}: {gist}", overview.scope()))];
+        if let Some((since, why)) = &overview.trouble {
             top.extend(self.wrap(Style::Doubt, "", &format!("Out of date for {}: {why}", ago(*since))));
         }
         let open = open.iter().flat_map(|FindingEntry { job, finding, .. }| {
-            let title = format!("{}  {}  {job}  for {}", finding.kind, place(finding), ago(finding.since));
-            [vec![(Style::Fault, title)], self.wrap(Style::Plain, INDENT, &finding.message)].concat()
+            let title = format!("{}  {}  {job}  for {}", finding.kind, finding.location, ago(finding.since));
+            [vec![(Style::Fault, title)], self.wrap(Style::Plain, INDENT, &finding.text())].concat()
         });
-        let remarks = fleet.remarks().into_iter();
+        let remarks = overview.remarks().into_iter();
         let remarks = remarks
             .flat_map(|(profile, remark)| self.wrap(Style::Doubt, "", &format!("{profile}: {remark}")));
-        let past = past.iter().take(MOST_CLEARED).map(|FindingEntry { job, finding, .. }| {
+        let past = past.iter().take(MAX_CLEARED).map(|FindingEntry { job, finding, .. }| {
             let end =
                 finding.until.map_or("until the job ended".into(), |it| format!("cleared {} ago", ago(it)));
-            (Style::Past, format!("{}  {}  {job}  {end}", finding.kind, place(finding)))
+            (Style::Past, format!("{}  {}  {job}  {end}", finding.kind, finding.location))
         });
         let sections = [open.collect(), self.table(&jobs), remarks.collect(), past.collect()];
         let sections = sections.into_iter().filter(|lines: &Vec<_>| !lines.is_empty());
@@ -91,7 +91,7 @@ impl Screen {
             .collect()
     }
 
-    fn table(&self, jobs: &[JobEntry<'_>]) -> Vec<Line> {
+    fn table(&self, jobs: &[JobEntry<'_>]) -> Vec<ScreenLine> {
         const OTHER_COLUMNS: usize = 51;
         let longest = jobs.iter().map(|entry| plain(&entry.name).width()).max().unwrap_or(0);
         let width = longest.min(self.columns.saturating_sub(OTHER_COLUMNS).max(16));
@@ -107,16 +107,26 @@ impl Screen {
                 (0, _, _) => (Style::Plain, format!("{findings} past")),
                 _ => (Style::Fault, format!("{open} open")),
             };
-            let timed = format!("{}/{}", job.links.saturating_sub(job.unmeasured_links), job.links);
-            let cells = [&*job.phase, &job.ranks.to_string(), &job.nodes.to_string(), &timed, &verdict];
-            (if job.phase == "Finished" { Style::Past } else { style }, row(name, cells))
+            let timed = format!(
+                "{}/{}",
+                job.coverage.links.saturating_sub(job.coverage.unmeasured_links),
+                job.coverage.links
+            );
+            let cells = [
+                &*format!("{:?}", job.phase),
+                &job.ranks.to_string(),
+                &job.nodes.to_string(),
+                &timed,
+                &verdict,
+            ];
+            (if job.phase == Phase::Finished { Style::Past } else { style }, row(name, cells))
         });
         let heading = (Style::Heading, row("JOB", ["PHASE", "RANKS", "NODES", "LINKS TIMED", "FINDINGS"]));
         (!jobs.is_empty()).then_some(heading).into_iter().chain(rows).collect()
     }
 
-    fn wrap(&self, style: Style, indent: &str, text: &str) -> Vec<Line> {
-        let mut lines = Vec::<Line>::new();
+    fn wrap(&self, style: Style, indent: &str, text: &str) -> Vec<ScreenLine> {
+        let mut lines = Vec::<ScreenLine>::new();
         for word in plain(text).split_whitespace() {
             match lines.last_mut() {
                 Some((_, line)) if line.width() + 1 + word.width() <= self.columns => {
@@ -130,7 +140,7 @@ impl Screen {
 }
 
 /// Shortens the longest sections until all fit, so that many findings do not hide the jobs, nor many jobs the findings.
-fn share_out(sections: Vec<Vec<Line>>, rows: usize) -> Vec<Line> {
+fn share_out(sections: Vec<Vec<ScreenLine>>, rows: usize) -> Vec<ScreenLine> {
     let fits = |most: &usize| sections.iter().map(|lines| lines.len().min(*most)).sum::<usize>() <= rows;
     let most = (3..=rows).rev().find(fits).unwrap_or(3);
     let shortened = sections.into_iter().flat_map(|mut lines| {

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::Arguments;
-use super::fleet::{Fleet, Profile};
+use super::overview::{Overview, Profile};
 use crate::kubeconfig::{configuration, namespace};
 
 const LIST_WITHIN: Duration = Duration::from_secs(20);
@@ -20,15 +20,15 @@ const LIST_WITHIN: Duration = Duration::from_secs(20);
 const WATCH_FOR: Duration = Duration::from_secs(60);
 const PAUSE: Duration = Duration::from_secs(2);
 
-pub(super) struct Source {
+pub(super) struct ProfileSource {
     api: Api<DynamicObject>,
     namespace: Option<String>,
     server: String,
     version: String,
 }
 
-impl Source {
-    pub(super) async fn open(arguments: &Arguments) -> Result<(Self, Fleet)> {
+impl ProfileSource {
+    pub(super) async fn open(arguments: &Arguments) -> Result<(Self, Overview)> {
         let config = configuration(&arguments.cluster).await?;
         let (server, own) = (config.cluster_url.to_string(), config.default_namespace.clone());
         let client = Client::try_from(config).context("cannot use the kubeconfig")?;
@@ -44,55 +44,55 @@ impl Source {
 
         let mut first = source(arguments.namespace.as_deref().map(namespace).transpose()?);
         match first.list().await {
-            Err(Failure::Forbidden) if first.namespace.is_none() && !arguments.all_namespaces => {
+            Err(WatchError::Forbidden) if first.namespace.is_none() && !arguments.all_namespaces => {
                 let mut second = source(Some(own));
-                let fleet = second.list().await.map_err(|failure| second.explain(failure))?;
-                Ok((second, fleet))
+                let overview = second.list().await.map_err(|failure| second.explain(failure))?;
+                Ok((second, overview))
             }
             Err(failure) => Err(first.explain(failure)),
-            Ok(fleet) => Ok((first, fleet)),
+            Ok(overview) => Ok((first, overview)),
         }
     }
 
     /// It never ends.
-    pub(super) async fn follow(mut self, fleet: watch::Sender<Fleet>) {
+    pub(super) async fn follow(mut self, overview: watch::Sender<Overview>) {
         loop {
             // Why a watch ended does not matter. Without the right to watch, this polls.
-            let _ = timeout(WATCH_FOR, self.watch(&fleet)).await;
+            let _ = timeout(WATCH_FOR, self.watch(&overview)).await;
             sleep(PAUSE).await;
             match self.list().await {
-                Ok(listed) => drop(fleet.send_replace(listed)),
-                Err(failure) => fleet.send_modify(|fleet| {
-                    fleet.trouble.get_or_insert((Timestamp::now(), self.explain(failure).to_string()));
+                Ok(listed) => drop(overview.send_replace(listed)),
+                Err(failure) => overview.send_modify(|overview| {
+                    overview.trouble.get_or_insert((Timestamp::now(), self.explain(failure).to_string()));
                 }),
             }
         }
     }
 
-    async fn list(&mut self) -> Result<Fleet, Failure> {
+    async fn list(&mut self) -> Result<Overview, WatchError> {
         let list = timeout(LIST_WITHIN, self.api.list(&ListParams::default())).await;
-        let list = list.map_err(|_| Failure::Other(anyhow!("no answer within {LIST_WITHIN:?}")))??;
+        let list = list.map_err(|_| WatchError::Other(anyhow!("no answer within {LIST_WITHIN:?}")))??;
         self.version = list.metadata.resource_version.unwrap_or_default();
         let profiles =
             list.items.into_iter().map(|object| (key(&object), Profile::read(&object.data))).collect();
-        Ok(Fleet { namespace: self.namespace.clone(), profiles, trouble: None })
+        Ok(Overview { namespace: self.namespace.clone(), profiles, trouble: None })
     }
 
-    async fn watch(&self, fleet: &watch::Sender<Fleet>) -> kube::Result<()> {
+    async fn watch(&self, overview: &watch::Sender<Overview>) -> kube::Result<()> {
         // What was missed is best had from a list.
-        if fleet.borrow().trouble.is_some() {
+        if overview.borrow().trouble.is_some() {
             return Ok(());
         }
         let mut events = pin!(self.api.watch(&WatchParams::default(), &self.version).await?);
         while let Some(event) = events.try_next().await? {
             match event {
                 WatchEvent::Added(object) | WatchEvent::Modified(object) => {
-                    fleet.send_modify(|it| {
+                    overview.send_modify(|it| {
                         drop(it.profiles.insert(key(&object), Profile::read(&object.data)))
                     });
                 }
                 WatchEvent::Deleted(object) => {
-                    fleet.send_modify(|it| drop(it.profiles.remove(&key(&object))))
+                    overview.send_modify(|it| drop(it.profiles.remove(&key(&object))))
                 }
                 WatchEvent::Bookmark(_) => {}
                 WatchEvent::Error(_) => break,
@@ -101,33 +101,33 @@ impl Source {
         Ok(())
     }
 
-    fn explain(&self, failure: Failure) -> anyhow::Error {
+    fn explain(&self, failure: WatchError) -> anyhow::Error {
         let server = &self.server;
         let scope =
             self.namespace.as_ref().map_or("all namespaces".into(), |it| format!("the namespace {it}"));
         match failure {
-            Failure::Unknown => anyhow!("{server} does not accept your credentials: log in again"),
-            Failure::Forbidden => anyhow!(
+            WatchError::Unknown => anyhow!("{server} does not accept your credentials: log in again"),
+            WatchError::Forbidden => anyhow!(
                 "you may not list NcclProfiles in {scope}: choose a namespace with -n, or ask for the role `view` there"
             ),
-            Failure::NotInstalled => {
+            WatchError::NotInstalled => {
                 anyhow!("{server} knows no NcclProfiles: install ncclscope, or check --context")
             }
-            Failure::Other(error) => {
+            WatchError::Other(error) => {
                 anyhow!("cannot read NcclProfiles from {server}: {}", error.root_cause())
             }
         }
     }
 }
 
-enum Failure {
+enum WatchError {
     Unknown,
     Forbidden,
     NotInstalled,
     Other(anyhow::Error),
 }
 
-impl From<kube::Error> for Failure {
+impl From<kube::Error> for WatchError {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) if status.code == 401 => Self::Unknown,

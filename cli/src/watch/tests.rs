@@ -3,7 +3,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
 
-use super::fleet::Profile;
+use super::overview::Profile;
 use super::*;
 
 fn now() -> Timestamp {
@@ -22,20 +22,27 @@ fn slow_link(job: &str, message: &str, until: Option<&str>) -> Value {
     })
 }
 
-fn fleet(status: Value) -> Fleet {
+/// With the flag that the operator sets on the findings of finished jobs.
+fn overview(mut status: Value) -> Overview {
+    status["observedGeneration"] = json!(1);
+    let jobs = status["jobs"].as_array().cloned().unwrap_or_default();
+    for finding in status.get_mut("findings").and_then(Value::as_array_mut).into_iter().flatten() {
+        let is_finished = |job: &Value| job["name"] == finding["job"]["name"] && job["phase"] == "Finished";
+        finding["jobFinished"] = json!(jobs.iter().any(is_finished));
+    }
     let profiles = [(("team".into(), "all".into()), Profile::read(&json!({"status": status})))];
-    Fleet { profiles: profiles.into(), ..Fleet::default() }
+    Overview { profiles: profiles.into(), ..Overview::default() }
 }
 
 #[test]
 fn the_screen_leads_with_what_is_wrong() {
-    let fleet = fleet(json!({
+    let overview = overview(json!({
         "jobs": [job("bert", "Running"), job("llama", "Running"), job("old", "Finished")],
         "findings": [
             slow_link("llama", "node3 to node0 runs at 958 Mbit/s, where 1.95 Gbit/s is expected. Check its cable.", None),
             slow_link("old", "", None),
         ],
-        "pods": {"gaps": [{"reason": "NcclTooOld", "message": "use 2.27 or later", "count": 2}]},
+        "pods": {"matched": 2, "injected": 2, "reporting": 0, "gaps": [{"reason": "NcclTooOld", "message": "use 2.27 or later", "count": 2, "example": "p"}]},
     }));
     let expected = "\
 ncclscope, all namespaces: 2 running jobs, 1 open finding
@@ -53,7 +60,7 @@ team/NcclProfile/all: 2 pods not reporting: use 2.27 or later
 
 SlowLink  node3→node0  team/Job/old  until the job ended
 ";
-    assert_eq!(Screen { columns: 80, rows: 24, has_colour: false }.page(&fleet, now()), expected);
+    assert_eq!(Screen { columns: 80, rows: 24, has_colour: false }.page(&overview, now()), expected);
 }
 
 #[test]
@@ -61,9 +68,9 @@ fn a_frame_fits_any_window_and_no_name_works_the_terminal() {
     let name = |number| format!("\x1b]0;x\x07\n\u{9b}2J{}{number}", "訓".repeat(80));
     let jobs: Vec<_> = (0..50).map(|number| job(&name(number), "Running")).collect();
     let findings: Vec<_> = (0..50).map(|number| slow_link(&name(number), &name(0), None)).collect();
-    let fleet = fleet(json!({"jobs": jobs, "findings": findings}));
+    let overview = overview(json!({"jobs": jobs, "findings": findings}));
     for (columns, rows) in [(80, 24), (200, 60), (20, 8), (1, 1)] {
-        let frame = Screen { columns, rows, has_colour: false }.frame(&fleet, now(), false);
+        let frame = Screen { columns, rows, has_colour: false }.frame(&overview, now(), false);
         let text = ["\x1b[H", "\x1b[K", "\x1b[J"].iter().fold(frame, |text, code| text.replace(code, ""));
         assert!(!text.contains(|c: char| c.is_control() && c != '\n'), "{text:?}");
         assert!(text.lines().count() < rows && text.lines().all(|line| line.width() <= columns), "{text}");
@@ -73,10 +80,10 @@ fn a_frame_fits_any_window_and_no_name_works_the_terminal() {
 
 #[test]
 fn a_pipe_gets_each_change_once() {
-    let mut said = lines::Said::default();
+    let mut said = lines::Printed::default();
     let mut news = |phase, finding: Option<Value>| {
-        let fleet = fleet(json!({"jobs": [job("a\tb\n", phase)], "findings": Vec::from_iter(finding)}));
-        said.news(&fleet, now()).replace("2030-01-01T00:02:00Z\tteam/Job/a b \t", "")
+        let overview = overview(json!({"jobs": [job("a\tb\n", phase)], "findings": Vec::from_iter(finding)}));
+        said.news(&overview, now()).replace("2030-01-01T00:02:00Z\tteam/Job/a b \t", "")
     };
     let finding = |message, until| Some(slow_link("a\tb\n", message, until));
     assert_eq!(news("Running", None), "Running\t4 ranks on 4 nodes\n");
@@ -91,9 +98,13 @@ fn a_pipe_gets_each_change_once() {
 
 #[test]
 fn what_cannot_be_shown_is_said() {
-    let remarks = |status| fleet(status).remarks().into_iter().map(|(_, remark)| remark).collect::<String>();
+    let remarks =
+        |status| overview(status).remarks().into_iter().map(|(_, remark)| remark).collect::<String>();
     assert!(remarks(json!({"findings": [{"kind": "OfALaterRelease"}]})).ends_with("update ncclscope"));
-    assert_eq!(remarks(json!({"totals": {"openFindings": 3}})), "it has no room for 3 open findings");
+    assert_eq!(
+        remarks(json!({"totals": {"jobs": 0, "degradedLinks": 0, "openFindings": 3}})),
+        "it has no room for 3 open findings"
+    );
 }
 
 proptest! {
@@ -111,11 +122,11 @@ proptest! {
     ) {
         let mut status = json!({"jobs": [job("a", "Running")], "findings": [slow_link("a", "", None)], "totals": {"jobs": 1}});
         *status.pointer_mut(&field).unwrap() = value;
-        let (fleet, screen) = (fleet(status), Screen { columns, rows, has_colour: false });
-        prop_assert!(screen.frame(&fleet, now(), false).matches('\n').count() < rows);
+        let (overview, screen) = (overview(status), Screen { columns, rows, has_colour: false });
+        prop_assert!(screen.frame(&overview, now(), false).matches('\n').count() < rows);
         let is_plain = |text: &str| !text.contains(char::is_control);
-        prop_assert!(screen.page(&fleet, now()).lines().all(|line| line.width() <= columns && is_plain(line)));
-        let news = lines::Said::default().news(&fleet, now());
+        prop_assert!(screen.page(&overview, now()).lines().all(|line| line.width() <= columns && is_plain(line)));
+        let news = lines::Printed::default().news(&overview, now());
         prop_assert!(news.lines().all(|line| line.split('\t').filter(|field| is_plain(field)).count() == 4));
     }
 }

@@ -8,11 +8,14 @@ use std::os::unix::process::CommandExt;
 use std::process::{ChildStderr, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use ncclscope_model::{MAX_REQUEST_BYTES, OBSERVATIONS_PATH, Reply, Request};
+use ncclscope_protocol::{MAX_REQUEST_BYTES, OBSERVATIONS_PATH, Reply, Request};
 use rustix::process::{Pid, Signal, geteuid, kill_process, test_kill_process};
 
-use crate::formats::REQUEST;
 use crate::{BINARY, Dist, PLUGIN, PLUGINS_BYTES, Running, assert_says, ends_with, next_line};
+
+fn request() -> Vec<u8> {
+    Request::default().encode()
+}
 
 #[test]
 fn install_leaves_what_any_user_can_use_and_can_be_repeated() {
@@ -105,9 +108,9 @@ fn post(address: &str, body: &[u8]) -> (u16, Vec<u8>) {
 
 #[track_caller]
 fn assert_answers(address: &str) {
-    let (status, body) = post(address, REQUEST);
+    let (status, body) = post(address, &request());
     assert_eq!(status, 200);
-    assert_eq!(Reply::decode(&body).unwrap().after, Request::decode(REQUEST).unwrap().after);
+    assert_eq!(Reply::decode(&body).unwrap().after, Request::default().after);
 }
 
 #[test]
@@ -132,7 +135,7 @@ fn in_a_pod_that_missed_the_webhook_it_answers_nobody_but_the_bearer_of_a_token_
             assert_says(&next_line(&mut sidecar.log), "missed the webhook");
         }
         let address = sidecar.address();
-        assert_eq!([ask(&address, "GET /metrics", b"").0, post(&address, REQUEST).0], [401; 2]);
+        assert_eq!([ask(&address, "GET /metrics", b"").0, post(&address, &request()).0], [401; 2]);
         assert_eq!(ask(&address, "GET /metrics?token=s3cret", b"").0, with_the_token);
     }
 }
@@ -149,13 +152,13 @@ fn refuses_garbage_and_oversized_requests_and_goes_on() {
     let mut sidecar = Sidecar::on("127.0.0.1:0");
     let address = sidecar.address();
     assert_eq!(send(&address, b"\x16\x03\x01 not HTTP\r\n\r\n").0, 400);
-    for garbage in [&b""[..], b"{}", &REQUEST[..REQUEST.len() - 1], &[0x81; MAX_REQUEST_BYTES]] {
+    for garbage in [&b""[..], b"{}", request().split_last().unwrap().1, &[0x81; MAX_REQUEST_BYTES]] {
         let (status, reason) = post(&address, garbage);
         assert_eq!(status, 400);
         assert_says(&String::from_utf8(reason).unwrap(), "not an ncclscope message");
     }
     assert_eq!(post(&address, &[0; MAX_REQUEST_BYTES + 1]).0, 413);
-    assert_eq!(ask(&address, "POST /v2/observations", REQUEST).0, 404);
+    assert_eq!(ask(&address, "POST /v1/observations", &request()).0, 404);
     assert_answers(&address);
 }
 

@@ -4,6 +4,7 @@ mod agent;
 mod formats;
 mod inject;
 mod installed;
+mod layers;
 mod outputs;
 mod probe;
 mod report;

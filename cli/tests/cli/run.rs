@@ -112,7 +112,7 @@ fn bad_durations_are_refused_before_the_job() {
     for (flag, advice) in [
         ("--slow-for=10", "give a unit, as in 10s"),
         ("--slow-for=0s", "more than zero"),
-        ("--stall-after=-1m", "more than zero"),
+        ("--stall-after=-1m", "write a time such as"),
         ("--stall-after=soon", "write a time such as"),
     ] {
         assert_says(&dist.refusal(&[flag], 2), advice);

@@ -1,15 +1,15 @@
 //! What the job runs on: the network's latency and channels, and the GPUs.
 
-use crate::board::Board;
+use crate::builder::DashboardBuilder;
 use crate::panel::Panel;
 
-pub(super) fn network(board: Board) -> Board {
+pub(super) fn network(builder: DashboardBuilder) -> DashboardBuilder {
     let rate = |by, metric| {
         format!("8 * sum by ({by}) (rate(ncclscope_{metric}_bytes_total{{$JOB}}[$__rate_interval]))")
     };
     let durations = "sum by (le) (rate(ncclscope_operation_duration_seconds_bucket{$JOB}[$__rate_interval]))";
     let quantile = |q| format!("histogram_quantile({q}, {durations}) >= 0");
-    board
+    builder
         .folded_section("Latency and channels")
         .row(
             8,
@@ -38,9 +38,9 @@ pub(super) fn network(board: Board) -> Board {
         )
 }
 
-pub(super) fn gpus(board: Board) -> Board {
+pub(super) fn gpus(builder: DashboardBuilder) -> DashboardBuilder {
     let uuids = r#"label_replace(ncclscope_rank_info{$JOB,gpu_uuid!=""}, "UUID", "$1", "gpu_uuid", "(.+)")"#;
-    dcgm(board, |metric| {
+    dcgm(builder, |metric| {
         format!(
             "(({metric} and on (UUID) {uuids}) or on (UUID) ({} and on (pod) ncclscope_processes{{$JOB}}))",
             of_pods(metric, "")
@@ -60,13 +60,13 @@ pub(super) fn of_pods(metric: &str, matcher: &str) -> String {
 }
 
 /// `select` narrows one of DCGM's metrics to the job's GPUs.
-pub(super) fn dcgm(board: Board, select: impl Fn(&str) -> String) -> Board {
+pub(super) fn dcgm(builder: DashboardBuilder, select: impl Fn(&str) -> String) -> DashboardBuilder {
     let graph = |title, description, unit, metric| {
         Panel::graph(title, description, unit)
             .spread(&select(metric))
             .if_empty("dcgm-exporter has no such series")
     };
-    board.folded_section("GPUs").row(
+    builder.folded_section("GPUs").row(
         8,
         [
             graph(

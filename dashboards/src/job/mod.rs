@@ -2,7 +2,7 @@
 //!
 //! No panel draws a line for each rank or link: it shows the worst few, or the least, the median and the most.
 
-mod guest;
+mod external_profiler;
 mod hardware;
 mod operations;
 mod ranks;
@@ -14,13 +14,13 @@ use jiff::Timestamp;
 use ncclscope_prometheus::{of_cluster, quote};
 use serde_json::Value;
 
-pub use self::guest::Guest;
-use crate::board::Board;
+pub use self::external_profiler::ExternalProfiler;
+use crate::builder::DashboardBuilder;
 
 /// Of the dashboard on which one chooses the job.
 pub(crate) const ANY_JOB_UID: &str = "ncclscope-job";
 /// The operator's series come no more often than this.
-const LEAST_INTERVAL: Duration = Duration::from_secs(15);
+const MIN_INTERVAL: Duration = Duration::from_secs(15);
 const HOUR: Duration = Duration::from_secs(3600);
 
 /// The dashboard of the job whose series carry these labels.
@@ -38,7 +38,7 @@ pub struct JobDashboard<'a> {
 
 /// What else shapes a job's dashboard.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Circumstances {
+pub struct DashboardOptions {
     /// The `cluster` label, if there is one, which keeps out another cluster's job of the same name.
     pub cluster: String,
     /// How often the job is scraped.
@@ -46,31 +46,31 @@ pub struct Circumstances {
     /// A finished job's dashboard opens on its last hour.
     pub finished_at: Option<Timestamp>,
     /// If the job runs another profiler, whose metrics are then shown in place of the agents'.
-    pub guest: Option<Guest>,
+    pub external_profiler: Option<ExternalProfiler>,
 }
 
 impl JobDashboard<'_> {
     /// The dashboard of a running job, in Grafana's format.
     pub fn to_json(&self) -> Value {
-        self.under(&Circumstances::default())
+        self.under(&DashboardOptions::default())
     }
 
     /// The dashboard, in Grafana's format.
-    pub fn under(&self, circumstances: &Circumstances) -> Value {
-        let Circumstances { cluster, interval, finished_at, guest } = circumstances;
+    pub fn under(&self, circumstances: &DashboardOptions) -> Value {
+        let DashboardOptions { cluster, interval, finished_at, external_profiler } = circumstances;
         let [namespace, kind, name] = [self.namespace, self.kind, self.name].map(quote);
         let cluster = of_cluster(cluster);
-        let mut board = Board::new(self.uid, &self.title(), "1h", "30s")
-            .scraped_every(LEAST_INTERVAL.max(*interval).as_secs())
+        let mut builder = DashboardBuilder::new(self.uid, &self.title(), "1h", "30s")
+            .scraped_every(MIN_INTERVAL.max(*interval).as_secs())
             .define("$JOB", format!("namespace={namespace},job_kind={kind},job_name={name}{cluster}"))
             .define("$NAMESPACE", namespace);
         if let Some(end) = finished_at {
             let from = end.saturating_sub(HOUR).unwrap_or(*end);
-            board = board.fixed_on(format!("{from:.3}"), format!("{end:.3}"));
+            builder = builder.fixed_on(format!("{from:.3}"), format!("{end:.3}"));
         }
-        match guest {
-            Some(guest) => guest.panels(board),
-            None => panels(board),
+        match external_profiler {
+            Some(external_profiler) => external_profiler.panels(builder),
+            None => panels(builder),
         }
         .finish()
     }
@@ -88,18 +88,19 @@ impl JobDashboard<'_> {
 pub fn any_job_dashboard() -> Value {
     let menus =
         [("cluster", "Cluster"), ("namespace", "Namespace"), ("job_kind", "Kind"), ("job_name", "Job")];
-    let mut board = Board::new(ANY_JOB_UID, "NCCL job", "1h", "30s");
+    let mut builder = DashboardBuilder::new(ANY_JOB_UID, "NCCL job", "1h", "30s");
     for (index, (label, title)) in menus.iter().enumerate() {
         let earlier: Vec<_> =
             menus[..index].iter().map(|(label, _)| format!("{label}=\"${label}\"")).collect();
-        board = board.choose_one(label, title, &format!("ncclscope_job_info{{{}}}", earlier.join(",")));
+        builder = builder.choose_one(label, title, &format!("ncclscope_job_info{{{}}}", earlier.join(",")));
     }
-    // Grafana escapes no line break in a menu's value, and by default no quote. Between backticks none is needed.
+    // Grafana escapes no line break in a menu's value, and by default no quote. Between backticks none is needed,
+    // though a job whose name has a backtick cannot then be chosen.
     let job = menus.map(|(label, _)| format!("{label}=`${{{label}:raw}}`")).join(",");
-    panels(board.define("$JOB", job).define("$NAMESPACE", "`${namespace:raw}`")).finish()
+    panels(builder.define("$JOB", job).define("$NAMESPACE", "`${namespace:raw}`")).finish()
 }
 
-fn panels(board: Board) -> Board {
+fn panels(builder: DashboardBuilder) -> DashboardBuilder {
     let parts = [
         verdict::summary,
         verdict::findings,
@@ -111,7 +112,7 @@ fn panels(board: Board) -> Board {
         hardware::network,
         hardware::gpus,
     ];
-    parts.into_iter().fold(board, |board, part| part(board))
+    parts.into_iter().fold(builder, |builder, part| part(builder))
 }
 
 /// A job's gauge, folded as in `min by (node)`. Once all its series have gone with their job, their last values. One
@@ -148,17 +149,17 @@ mod tests {
     #[test]
     fn the_longest_names_leave_it_within_a_config_map() {
         let (namespace, kind, name) = (&"n".repeat(63), &"$".repeat(63), &"$".repeat(253));
-        let circumstances = Circumstances { cluster: "$".repeat(63), ..Circumstances::default() };
+        let circumstances = DashboardOptions { cluster: "$".repeat(63), ..DashboardOptions::default() };
         let bytes = JobDashboard { uid: "u", namespace, kind, name }.under(&circumstances).to_string().len();
         assert!(bytes < 1 << 19, "{bytes}");
     }
 
     #[test]
     fn a_finished_jobs_opens_on_its_last_hour_and_a_slow_scrape_widens_rates() {
-        let circumstances = Circumstances {
+        let circumstances = DashboardOptions {
             finished_at: Some("2027-01-15T08:00:00Z".parse().unwrap()),
             interval: Duration::from_secs(120),
-            ..Circumstances::default()
+            ..DashboardOptions::default()
         };
         let json = JobDashboard { uid: "u", namespace: "n", kind: "k", name: "j" }.under(&circumstances);
         assert_eq!(

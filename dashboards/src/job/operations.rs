@@ -1,6 +1,6 @@
 //! Operations: all together, then each kind by size.
 
-use crate::board::Board;
+use crate::builder::DashboardBuilder;
 use crate::panel::Panel;
 
 /// Those that have a section of their own.
@@ -13,11 +13,11 @@ const SHORT_SIZES: [(&str, &str); 4] = [
     ("(.*)≤ other B", "$1other sizes"),
 ];
 
-pub(super) fn overview(board: Board) -> Board {
+pub(super) fn overview(builder: DashboardBuilder) -> DashboardBuilder {
     let rate =
         |metric| format!("sum by (operation) (rate(ncclscope_{metric}_total{{$JOB}}[$__rate_interval]))");
     let count = rate("operations");
-    board.section("Operations").row(
+    builder.section("Operations").row(
         8,
         [
             Panel::graph("Operations", "Summed over ranks.", "ops").query("{{operation}}", &count),
@@ -29,18 +29,18 @@ pub(super) fn overview(board: Board) -> Board {
     )
 }
 
-pub(super) fn by_size(board: Board) -> Board {
-    let board = OPERATIONS.into_iter().fold(board, |board, operation| {
-        sizes(board.folded_section(&format!("{operation} by size")), &format!("=\"{operation}\""), "")
+pub(super) fn by_size(builder: DashboardBuilder) -> DashboardBuilder {
+    let builder = OPERATIONS.into_iter().fold(builder, |builder, operation| {
+        sizes(builder.folded_section(&format!("{operation} by size")), &format!("=\"{operation}\""), "")
     });
     let others = format!("!~\"{}\"", OPERATIONS.join("|"));
-    sizes(board.folded_section("Other operations by size"), &others, "{{operation}} ")
+    sizes(builder.folded_section("Other operations by size"), &others, "{{operation}} ")
 }
 
-fn sizes(board: Board, matcher: &str, legend: &str) -> Board {
+fn sizes(builder: DashboardBuilder, matcher: &str, legend: &str) -> DashboardBuilder {
     [("node", "within a node"), ("network", "over the network")].into_iter().fold(
-        board,
-        |board, (scope, place)| {
+        builder,
+        |builder, (scope, place)| {
             let [count, seconds, bytes] =
                 ["operations", "operation_seconds", "operation_bus_bytes"].map(|name| {
                     let series =
@@ -53,7 +53,7 @@ fn sizes(board: Board, matcher: &str, legend: &str) -> Board {
                     .rewording(&SHORT_SIZES)
                     .if_empty("None")
             };
-            board.row(
+            builder.row(
                 7,
                 [
                     graph(

@@ -1,18 +1,18 @@
 //! Who waits for whom: ranks, and a pipeline's stages.
 
 use super::latest;
-use crate::board::Board;
+use crate::builder::DashboardBuilder;
 use crate::panel::Panel;
 use crate::table::Table;
 
-pub(super) fn waiting(board: Board) -> Board {
+pub(super) fn waiting(builder: DashboardBuilder) -> DashboardBuilder {
     let share =
         |of, span| format!("max by (rank, node, pod) (rate(ncclscope_{of}_seconds_total{{$JOB}}[{span}]))");
     let bars = |title, description, chosen| {
         Panel::bars(title, description, "percentunit")
             .query("rank {{rank}} on {{node}}", format!("{chosen}(8, {}))", share("wait", "5m")))
     };
-    board
+    builder
         .section("Who waits for whom")
         .row(
             8,
@@ -33,7 +33,7 @@ pub(super) fn waiting(board: Board) -> Board {
         )
 }
 
-pub(super) fn pipeline(board: Board) -> Board {
+pub(super) fn pipeline(builder: DashboardBuilder) -> DashboardBuilder {
     let of_stage = |name| latest("max by (stage)", &format!("ncclscope_pipeline_stage_{name}{{$JOB}}"));
     // Only one of the series names the ranks.
     let ranks =
@@ -51,7 +51,7 @@ pub(super) fn pipeline(board: Board) -> Board {
     .sorted_by("Stage", false);
     let history = Panel::graph("Waiting, by stage", "The share of each stage's time.", "percentunit")
         .query("stage {{stage}}", "max by (stage) (ncclscope_pipeline_stage_wait_ratio{$JOB})");
-    board
+    builder
         .folded_section("Pipeline stages")
         .row(8, [stages.panel(), history].map(|it| it.if_empty("No pipeline was seen")))
 }

@@ -2,20 +2,20 @@
 
 use super::latest;
 use crate::alerts::SOURCE;
-use crate::board::Board;
+use crate::builder::DashboardBuilder;
 use crate::panel::Panel;
 use crate::table::Table;
 
 const RATE: &str = "ncclscope_link_rate_bytes_per_second{$JOB}";
 
-pub(super) fn summary(board: Board) -> Board {
+pub(super) fn summary(builder: DashboardBuilder) -> DashboardBuilder {
     let verdict = format!(
         "sum(max by ({SOURCE}) (ncclscope_job_open_findings{{$JOB}})) or -max(ncclscope_job_silent{{$JOB}})"
     );
     let total = |series| format!("sum{}", latest(&format!("max by ({SOURCE})"), series));
     let [lost, all] = ["lost_gpu", "gpu"]
         .map(|it| format!("sum(increase(ncclscope_job_{it}_seconds_total{{$JOB}}[$__range]))"));
-    board.row(
+    builder.row(
         4,
         [
             Panel::stat(
@@ -48,15 +48,15 @@ pub(super) fn summary(board: Board) -> Board {
     )
 }
 
-pub(super) fn findings(board: Board) -> Board {
+pub(super) fn findings(builder: DashboardBuilder) -> DashboardBuilder {
     // A finished job has no series, and keeps what it had at its end. Its messages changed, so one is chosen.
     let info = "ncclscope_finding_info{$JOB}";
     let last = format!("last_over_time({info}[$__range])");
     let states = format!("{info} or on (finding, {SOURCE}) 0 * topk by (finding, {SOURCE}) (1, {last})");
     let list = Table::new(
         "Findings",
-        "What is wrong, by how much, and what to check.",
-        &[("kind", "Kind"), ("place", "Place"), ("message", "Message")],
+        "What is wrong, by how much, and what to do.",
+        &[("kind", "Kind"), ("place", "Place"), ("message", "Message"), ("remedy", "What to do")],
     )
     .column("Open", "bool_yes_no", &format!("max by ($KEY) ({states})"))
     .sorted_by("Open", true)
@@ -70,7 +70,7 @@ pub(super) fn findings(board: Board) -> Board {
         said("ncclscope_job_silent{$JOB}", "reason"),
         said("ncclscope_blind_spot{$JOB}", "reason"),
     );
-    board.row(6, [list.panel().if_empty("None")]).row(
+    builder.row(6, [list.panel().if_empty("None")]).row(
         5,
         [
             Panel::timeline("When they were open", "Each finding, for as long as it was open.")
@@ -89,7 +89,7 @@ pub(super) fn findings(board: Board) -> Board {
     )
 }
 
-pub(super) fn links(board: Board) -> Board {
+pub(super) fn links(builder: DashboardBuilder) -> DashboardBuilder {
     let ends =
         [("from_node", "From"), ("from_rank", "Its rank"), ("to_node", "To"), ("to_rank", "That rank")];
     let worst = Table::new(
@@ -121,7 +121,7 @@ pub(super) fn links(board: Board) -> Board {
     let [senders, receivers] =
         ["from", "to"].map(|end| format!("and on ({end}) bottomk(10, min by ({end}) {cells})"));
     let worst_corner = format!("8 * {cells} {senders} {receivers}");
-    board
+    builder
         .section("Links")
         .row(9, [worst.panel(), history])
         .row(12, [map("Senders by receivers", ", for the 10 slowest of each", "bps", worst_corner)])

@@ -1,8 +1,9 @@
 //! Ranks of the ring that end or freeze, and what they leave behind.
 
 use ncclscope_diagnosis::Diagnosis;
-use ncclscope_model::observation::Rank;
-use ncclscope_model::{Finding, FindingKind, Reply};
+use ncclscope_model::{Finding, FindingKind};
+use ncclscope_protocol::Reply;
+use ncclscope_protocol::observation::Rank;
 
 use crate::ring::{ROUND, continued, cut, fresh, named, rank, source, stuck, time, watched};
 
@@ -60,7 +61,10 @@ fn a_transfer_left_open_by_a_crash_an_abort_or_a_revoke_accuses_no_link() {
         for last in [40, 400] {
             let findings = all_killed(stalled_until(2, (ended, ending), last), last);
             assert!(findings.iter().all(|it| it.kind == FindingKind::Hang), "{findings:#?}");
-            assert!(findings.iter().flat_map(|it| &it.at).all(|at| at.rank == Some(ended)), "{findings:#?}");
+            assert!(
+                findings.iter().filter_map(|it| it.location.at()).all(|at| at.rank == Some(ended)),
+                "{findings:#?}"
+            );
         }
     }
 }
@@ -120,7 +124,7 @@ fn when_the_rest_finish_the_rank_that_made_a_call_too_many_waits_alone_and_nobod
 fn a_rank_that_finishes_early_is_not_said_to_have_been_killed() {
     let says =
         |node| Some(if node == 5 { after(|it| exits(it, 0), node, stuck(false)) } else { stuck(true) });
-    let message = watched(fresh(), 0..180, says).findings().remove(0).message;
+    let message = watched(fresh(), 0..180, says).findings()[0].text();
     assert!(
         message
             .ends_with("node5 has exited with status 0. Check whether it ran out of data before the others.")

@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use jiff::{SignedDuration, Timestamp};
-use ncclscope_diagnosis::{Diagnosis, NodeFacts, Settings, Source};
-use ncclscope_model::observation::*;
-use ncclscope_model::{Finding, FindingKind, Function, Reply};
+use ncclscope_diagnosis::{AgentIdentity, Diagnosis, NodeFacts, Settings};
+use ncclscope_model::{Finding, FindingKind};
+use ncclscope_protocol::observation::*;
+use ncclscope_protocol::{Function, Reply};
 
 const NODES: u32 = 12;
 pub(crate) const ROUND: i64 = 500_000_000;
@@ -35,14 +36,14 @@ pub(crate) fn rank(node: u32) -> Rank {
 /// What a node says while it sends to the next at this rate, without the fields that older agents lack.
 fn sending(node: u32, gigabits: u32) -> Reply {
     let (carrier, rate) = (LocalRank(0), gigabits * 1000);
-    let pace = Pace {
+    let rate_sample = RateSample {
         age_millis: 0,
         weight: 8,
         rate,
         nic_at_least: rate,
         nic_at_most: rate,
         is_sustained: true,
-        ..Pace::default()
+        ..RateSample::default()
     };
     Reply {
         outflows: vec![Outflow {
@@ -50,14 +51,14 @@ fn sending(node: u32, gigabits: u32) -> Reply {
             peer: member(node + 1),
             origin: node,
             bytes: 1,
-            paces: vec![pace],
+            rate_samples: vec![rate_sample],
             lines: None,
         }],
         inflows: vec![Inflow {
             carrier,
             origin: member(node + NODES - 1),
-            crowded_rate: 0,
-            company_percent: None,
+            incast_rate: 0,
+            competing_percent: None,
         }],
         ..Reply::default()
     }
@@ -105,8 +106,8 @@ pub(crate) fn cut(node: u32) -> Reply {
     reply
 }
 
-pub(crate) fn source(node: u32) -> Source {
-    Source { id: node.to_string(), pod: None, node: Some(format!("node{node}")) }
+pub(crate) fn source(node: u32) -> AgentIdentity {
+    AgentIdentity { id: node.to_string(), pod: None, node: Some(format!("node{node}")) }
 }
 
 pub(crate) fn time(round: i64) -> Timestamp {
@@ -159,11 +160,9 @@ pub(crate) fn continued(
 
 /// Another diagnosis, with what an operator stores of this one.
 fn restarted(earlier: &Diagnosis) -> Diagnosis {
-    let stored = serde_json::to_string(&(earlier.findings(), earlier.baselines())).unwrap();
+    let stored = serde_json::to_string(&(earlier.findings(), &earlier.snapshot().details.baselines)).unwrap();
     let (findings, baselines) = serde_json::from_str(&stored).unwrap();
-    let mut diagnosis = fresh();
-    diagnosis.resume(findings, baselines);
-    diagnosis
+    Diagnosis::resume(Settings::default(), findings, baselines)
 }
 
 pub(crate) fn fresh() -> Diagnosis {
@@ -173,9 +172,8 @@ pub(crate) fn fresh() -> Diagnosis {
 /// Each finding's kind, and the nodes or the shared thing that it names.
 pub(crate) fn named(findings: Vec<Finding>) -> Vec<(FindingKind, String)> {
     let name = |finding: Finding| {
-        let nodes: Vec<_> =
-            [finding.from, finding.to, finding.at].into_iter().flatten().map(|it| it.node).collect();
-        (finding.kind, finding.shared.unwrap_or(nodes.join(" to ")))
+        let nodes: Vec<_> = finding.location.places().map(|it| it.node.as_str()).collect();
+        (finding.kind, finding.location.shared().map_or(nodes.join(" to "), Into::into))
     };
     findings.into_iter().map(name).collect()
 }
@@ -208,7 +206,7 @@ fn an_idle_rank_is_a_hang_but_a_silent_agent_is_not() {
     assert_eq!(named(findings(|node| Some(stuck(node != 5)))), [(FindingKind::Hang, "node5".into())]);
     let silent = watched(fresh(), 0..180, |node| (node != 5).then(|| stuck(true)));
     assert_eq!(silent.findings(), []);
-    assert!(silent.notes()[0].starts_with("There is no data from 1 of the job's agents"));
+    assert!(silent.snapshot().details.notes[0].starts_with("There is no data from 1 of the job's agents"));
 }
 
 #[test]
@@ -272,7 +270,7 @@ fn a_hang_says_what_each_rank_does_and_outlives_a_restart() {
     let hung = |node| Some(stuck(node != 5));
     let before = watched(fresh(), 0..180, hung);
     let waiting = "ranks 0-4, 6-11: waiting in AllReduce #7 (8 bytes) of communicator 0x1";
-    assert_eq!(before.whereabouts(), ["rank 5: not seen in any operation", waiting]);
+    assert_eq!(before.snapshot().whereabouts, ["rank 5: not seen in any operation", waiting]);
     assert_eq!(watched(restarted(&before), 190..400, hung).findings(), before.findings());
     assert!(!watched(restarted(&before), 190..210, |node| Some(sending(node, 390))).findings()[0].is_open());
 }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
-use ncclscope_diagnosis::{Diagnosis, Settings, Source};
-use ncclscope_model::observation::*;
-use ncclscope_model::{Function, Reply};
+use ncclscope_diagnosis::{AgentIdentity, Diagnosis, Settings};
+use ncclscope_protocol::observation::*;
+use ncclscope_protocol::{Function, Reply};
 
 const PODS: u32 = 4;
 const ROUND: i64 = 500_000_000;
@@ -44,27 +44,27 @@ impl Stranger {
         Connection { communicator: CommId(1), from, to, channel: 0, point_to_point: from % 2 == 0 }
     }
 
-    fn steps(&mut self) -> Steps {
+    fn chunks(&mut self) -> Chunks {
         let (connection, first) = (self.connection(), (self.now / ROUND * 40) as u32);
         let sends = connection.from == self.pod;
-        let step = |index| {
+        let chunk = |index| {
             let (began, ended) = (self.time(), self.time());
-            Step {
+            Chunk {
                 ordinal: first + index,
                 bytes: [1 << 20, u32::MAX][usize::from(index == 7)],
                 began: began.min(ended),
                 ended,
             }
         };
-        Steps { carrier: LocalRank(0), connection, sends, steps: (0..40).map(step).collect() }
+        Chunks { carrier: LocalRank(0), connection, sends, chunks: (0..40).map(chunk).collect() }
     }
 
-    fn pace(&mut self) -> Pace {
+    fn rate_sample(&mut self) -> RateSample {
         let [age_millis, weight, rate, nic_at_least, nic_at_most] =
             [500, 9, 900, 900, 900].map(|usual| self.number(usual));
         let [at_most, origin_percent] = [900, 100].map(|usual| self.dice.bool().then(|| self.number(usual)));
-        let (is_sustained, is_even) = (self.dice.bool(), self.dice.bool().then(|| self.dice.bool()));
-        Pace {
+        let (is_sustained, is_even) = (self.dice.bool(), self.dice.bool());
+        RateSample {
             age_millis,
             weight,
             rate,
@@ -133,16 +133,16 @@ impl Stranger {
             asked_at: clock,
             answered_at: clock,
             roster: Some(vec![rank]),
-            blind_spots: None,
+            blind_spots: Default::default(),
             usage: Some(self.some(3, Self::usage)),
-            has_stuck_send: Some(self.dice.bool()),
-            steps: self.some(30, Self::steps),
+            has_stuck_send: self.dice.bool(),
+            chunks: self.some(30, Self::chunks),
             outflows: self.some(3, |it| Outflow {
                 carrier,
                 peer: it.member(),
                 origin: own.rank,
                 bytes: it.dice.u64(..),
-                paces: it.some(usize::from(own.rank > 1) * 9, Self::pace),
+                rate_samples: it.some(usize::from(own.rank > 1) * 9, Self::rate_sample),
                 lines: Some(Lines {
                     fastest: Some(Line { latency_nanos: it.number(9), megabits: it.number(9) }),
                     all: None,
@@ -151,15 +151,15 @@ impl Stranger {
             inflows: self.some(9, |it| Inflow {
                 carrier,
                 origin: it.member(),
-                crowded_rate: it.number(100),
-                company_percent: it.dice.bool().then(|| it.number(100)),
+                incast_rate: it.number(100),
+                competing_percent: it.dice.bool().then(|| it.number(100)),
             }),
             activity: vec![Activity {
                 rank: carrier,
                 outside_nccl_micros,
                 has_advanced: true,
                 period_micros,
-                teams: vec![CommId(1)],
+                replica_groups: vec![CommId(1)],
             }],
             waits: self.some(2, |it| Wait {
                 member: own,
@@ -184,21 +184,22 @@ fn nonsense_from_agents_neither_panics_nor_forges_a_node() {
         for round in 0..60 {
             let time = Timestamp::UNIX_EPOCH + SignedDuration::from_nanos(round * ROUND);
             for pod in 0..PODS {
-                let source = Source { id: pod.to_string(), pod: None, node: Some(format!("node{pod}")) };
+                let source =
+                    AgentIdentity { id: pod.to_string(), pod: None, node: Some(format!("node{pod}")) };
                 let dice = Rng::with_seed((seed * 1000 + round as u64) * 10 + u64::from(pod));
                 let reply =
                     Stranger { dice, pod, now: round * ROUND }.reply(diagnosis.request(&source).after);
                 diagnosis.absorb(&source, time, time, Reply::decode(&reply.encode()).unwrap());
             }
             diagnosis.conclude(time);
-            let stages = diagnosis.pipeline().unwrap_or_default().stages;
+            let stages = diagnosis.snapshot().details.pipeline.clone().unwrap_or_default().stages;
             assert!(stages.iter().all(|stage| (stage.bubble_share..=1.0).contains(&stage.waiting_share)));
         }
         for finding in diagnosis.findings() {
             findings += 1;
-            let mut places = [&finding.from, &finding.to, &finding.at].into_iter().flatten();
+            let mut places = finding.location.places();
             assert!(places.all(|place| place.node.starts_with("node")), "seed {seed}: {finding:?}");
-            assert!(finding.delay_seconds.is_none_or(f64::is_finite), "seed {seed}: {finding:?}");
+            assert!(finding.measure.delay_seconds().is_none_or(f64::is_finite), "seed {seed}: {finding:?}");
         }
     }
     assert!(findings > 30, "only {findings} findings: the nonsense no longer reaches the detectors");

@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::ptr;
 
 use anyhow::{Context, Result};
-use nccl_profiler_scope::{Host, Recorder, v5};
-use ncclscope_diagnosis::Source;
+use nccl_profiler_scope::{Platform, Recorder, v5};
+use ncclscope_diagnosis::AgentIdentity;
 use ncclscope_journal::{Clock, ConnectionState, Process, Reader, Writer};
 use ncclscope_replay::{Call, Player, Profiler, Truth};
 use ncclscope_sim::Nanos;
@@ -18,7 +18,7 @@ thread_local! {
 
 struct VirtualHost;
 
-impl Host for VirtualHost {
+impl Platform for VirtualHost {
     fn prepare(_: &dyn Fn(&str)) {}
 
     fn recorder() -> Option<&'static Recorder> {
@@ -82,8 +82,9 @@ impl<'a> RecordedJob<'a> {
 }
 
 impl Job for RecordedJob<'_> {
-    fn pods(&self) -> Vec<Source> {
-        let pod = |node| Source { id: format!("pod{node}"), pod: None, node: Some(format!("node{node}")) };
+    fn pods(&self) -> Vec<AgentIdentity> {
+        let pod =
+            |node| AgentIdentity { id: format!("pod{node}"), pod: None, node: Some(format!("node{node}")) };
         (0..self.ranks.len() / self.ranks_per_node).map(pod).collect()
     }
 

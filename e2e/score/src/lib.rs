@@ -17,7 +17,7 @@ use ncclscope_sim::{MILLISECOND, Nanos, SECOND};
 use job::RecordedJob;
 
 /// A recording, decoded once to be played many times.
-pub struct Tape {
+pub struct DecodedRecording {
     recording: Recording,
     calls: Vec<Vec<Call>>,
 }
@@ -39,7 +39,7 @@ impl Score {
     }
 }
 
-impl Tape {
+impl DecodedRecording {
     /// Decodes all ranks.
     pub fn load(recording: Recording) -> Result<Self> {
         let calls = (0..recording.truth().ranks).map(|rank| recording.calls(rank)).collect::<Result<_>>()?;
@@ -68,32 +68,14 @@ impl Tape {
     /// Plays it with findings after 2 s of slowness or 5 s of stall. `seed` decides round trips, whom the
     /// troubles befall, and where in a round the job starts.
     pub fn play(&self, troubles: Troubles, seed: u64) -> Result<Score> {
-        self.play_among(troubles, seed, [])
-    }
-
-    /// Plays it untroubled with seed 0, while some pods give the replies that were stored from such a playing.
-    pub fn play_with_replies(
-        &self,
-        stored: impl IntoIterator<Item = (usize, Vec<Vec<u8>>)>,
-    ) -> Result<Score> {
-        self.play_among(Troubles::default(), 0, stored)
-    }
-
-    fn play_among(
-        &self,
-        troubles: Troubles,
-        seed: u64,
-        stored: impl IntoIterator<Item = (usize, Vec<Vec<u8>>)>,
-    ) -> Result<Score> {
         let starts_at = SECOND + (seed * 137 % 500) as Nanos * MILLISECOND;
         let job = RecordedJob::new(self.recording.truth(), &self.calls, starts_at)?;
         let ends_at = job.ends_at();
         let mut collector = Collector::new(job, settings(), troubles, seed);
-        stored.into_iter().for_each(|(pod, replies)| collector.replace_agent(pod, replies));
         collector.run_until(ends_at + SECOND);
         let findings = collector.findings();
         let verdicts = judge(&truth::of(self.recording.truth(), starts_at), &findings);
-        Ok(Score { verdicts, findings, pipeline: collector.diagnosis.pipeline() })
+        Ok(Score { verdicts, findings, pipeline: collector.diagnosis.snapshot().details.pipeline.clone() })
     }
 
     /// The most series that an agent has at any second, for each of its ranks.
@@ -103,7 +85,7 @@ impl Tape {
         let mut collector = Collector::new(job, settings(), Troubles::default(), 0);
         let counts = (1..=ends_at / SECOND + 1).map(|second| {
             collector.run_until(second * SECOND);
-            collector.most_series().div_ceil(ranks)
+            collector.max_series().div_ceil(ranks)
         });
         Ok(counts.max().unwrap_or(0))
     }

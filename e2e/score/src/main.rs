@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::Parser;
 use ncclscope_replay::Recording;
-use ncclscope_score::Tape;
+use ncclscope_score::DecodedRecording;
 use ncclscope_sim::seconds;
 
 /// Plays recordings under every trouble, and exits with 1 if any verdict is wrong.
@@ -27,7 +27,8 @@ fn main() -> Result<ExitCode> {
     let Arguments { recordings: folders, seeds, troubles } = Arguments::parse();
     let mut wrong = 0;
     for folder in folders {
-        let tape = Tape::load(Recording::open(&folder)?).with_context(|| format!("cannot read {folder}"))?;
+        let tape = DecodedRecording::load(Recording::open(&folder)?)
+            .with_context(|| format!("cannot read {folder}"))?;
         let (mut playings, mut right, mut delays) = (0, 0, Vec::new());
         for ((trouble, troubles), seed) in
             tape.troubles().into_iter().take(troubles).flat_map(|it| (0..seeds).map(move |seed| (it, seed)))

@@ -2,14 +2,14 @@
 
 use ncclscope_replay as replay;
 use ncclscope_sim::Nanos;
-use ncclscope_sim::judge::{Cause, Spot, Truth};
+use ncclscope_sim::judge::{Cause, ExpectedPlace, Truth};
 
 /// A wire slower than this was as good as cut.
 const CUT_BELOW_MBIT: f64 = 1.0;
 
 pub(crate) fn of(truth: &replay::Truth, starts_at: Nanos) -> Vec<Truth> {
-    let node = |number: u32| Spot { node: format!("node{number}"), rank: None };
-    let rank = |rank: u32| Spot { node: truth.node_of(rank), rank: Some(rank) };
+    let node = |number: u32| ExpectedPlace { node: format!("node{number}"), rank: None };
+    let rank = |rank: u32| ExpectedPlace { node: truth.node_of(rank), rank: Some(rank) };
     let time = |seconds: f64| starts_at + truth.time_of(seconds).as_nanos() as Nanos;
     let convert = |fault: &replay::Fault| {
         let (cause, figure) = match fault.cause {

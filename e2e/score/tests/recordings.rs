@@ -2,11 +2,11 @@
 
 use ncclscope_model::{Finding, Pipeline};
 use ncclscope_replay::Recording;
-use ncclscope_score::{Score, Tape};
+use ncclscope_score::{DecodedRecording, Score};
 
 /// Returns the untroubled playing. No trouble may change which ranks are seen to work together, either.
 fn played_under_every_trouble(name: &str) -> Score {
-    let tape = Tape::load(Recording::shipped(name).unwrap()).unwrap();
+    let tape = DecodedRecording::load(Recording::shipped(name).unwrap()).unwrap();
     let scores = tape.troubles().map(|(trouble, troubles)| (trouble, tape.play(troubles, 0).unwrap()));
     for (trouble, score) in &scores {
         assert!(score.is_right(), "with {trouble}: {:#?}", score.verdicts);
@@ -35,7 +35,7 @@ fn layout(score: &Score) -> String {
 fn a_slow_link_is_named_with_both_rates_and_then_cleared() {
     let [finding] = &right_under_every_trouble("ddp-recovers")[..] else { panic!("not one finding") };
     assert!(
-        (1_850_000_000..2_050_000_000).contains(&finding.expected_bits_per_second.unwrap()),
+        (1_850_000_000..2_050_000_000).contains(&finding.measure.expected_bits_per_second().unwrap()),
         "{finding:?}"
     );
     assert!(
@@ -85,7 +85,7 @@ fn a_nic_that_four_ranks_share_is_one_finding_about_the_node() {
                     tensor [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9, 10, 11]]";
     assert_eq!(layout(&score), expected);
     let [finding] = &score.findings[..] else { panic!("not one finding") };
-    assert_eq!(finding.at.as_ref().map(|at| (at.node.as_str(), at.rank)), Some(("node1", None)));
+    assert_eq!(finding.location.at().map(|at| (at.node.as_str(), at.rank)), Some(("node1", None)));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use ncclscope_replay::Recording;
 use ncclscope_report::{Report, SegmentKind};
-use ncclscope_score::Tape;
+use ncclscope_score::DecodedRecording;
 use ncclscope_sim::{MILLISECOND, Nanos, seconds};
 
 /// A job is ready after its first step, which may as well be called training. A sample takes half a second.
@@ -13,7 +13,7 @@ const FAULT_WITHIN: f64 = 1.5;
 fn check(name: &str, starts_at: Nanos, phases: &[SegmentKind]) -> Report {
     let recording = Recording::shipped(name).unwrap();
     let truth = recording.truth().clone();
-    let report = Tape::load(recording).unwrap().report(starts_at).unwrap();
+    let report = DecodedRecording::load(recording).unwrap().report(starts_at).unwrap();
     let [whole, rest @ ..] = &report.segments[..] else { panic!("{name} has no segments") };
     let (findings, found): (Vec<_>, Vec<_>) = rest.iter().partition(|it| it.kind == SegmentKind::Finding);
     assert_eq!(Vec::from_iter(found.iter().map(|it| it.kind)), phases, "{name}");

@@ -19,11 +19,12 @@ const GRACE_STEPS: Nanos = 120;
 const AFTERMATH: Nanos = 3 * SECOND;
 
 /// A job, and how it is watched.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Case {
     /// The job.
     pub scenario: Scenario,
     /// The profile's settings.
+    #[serde(skip)]
     pub settings: Settings,
     /// Whether the profile says what rate to expect.
     pub declares_rate: bool,

@@ -13,9 +13,9 @@ use crate::world::Plan;
 use crate::{Case, MILLISECOND, Nanos, SECOND, nanos, scaled};
 
 /// A job with more transfers in a training step is made simpler, as far as it can be.
-const MANY_STEPS: u64 = 4_000;
+const MANY_CHUNKS: u64 = 4_000;
 /// A healthy job is watched for about this many transfers, within the two times below.
-const HEALTHY_STEPS: f64 = 120_000.0;
+const HEALTHY_CHUNKS: f64 = 120_000.0;
 const HEALTHY_FOR: (Nanos, Nanos) = (30 * SECOND, 1800 * SECOND);
 /// A path that carries less in a training step has only small messages.
 const BULK_BYTES: u64 = 64 << 10;
@@ -24,8 +24,8 @@ impl Case {
     /// A job with nothing wrong, and much that looks as if there were.
     pub fn healthy(seed: u64, settings: &Settings) -> Self {
         let (mut case, plan) = draw_job(seed, settings);
-        let load = plan.steps() + plan.programs.iter().map(|program| 2 * program.len() as u64).sum::<u64>();
-        case.watched_for = scaled(case.scenario.training.compute, HEALTHY_STEPS / load as f64)
+        let load = plan.chunks() + plan.programs.iter().map(|program| 2 * program.len() as u64).sum::<u64>();
+        case.watched_for = scaled(case.scenario.training.compute, HEALTHY_CHUNKS / load as f64)
             .clamp(HEALTHY_FOR.0, HEALTHY_FOR.1);
         case.troubles = draw_troubles(case.watched_for, &mut Dice::new(seed, "troubles"));
         case
@@ -64,7 +64,7 @@ fn draw_job(seed: u64, settings: &Settings) -> (Case, Plan) {
     let cluster = draw_cluster(dice);
     let mut training = draw_training(&cluster, dice);
     let mut plan = Plan::new(&cluster, &training);
-    if plan.steps() > MANY_STEPS {
+    if plan.chunks() > MANY_CHUNKS {
         training.repeats = if training.workload == Workload::Sharded { 2 } else { 1 };
         training.compute = training.compute.max(SECOND);
         plan = Plan::new(&cluster, &training);

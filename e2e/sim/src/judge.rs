@@ -31,23 +31,23 @@ pub struct Truth {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub enum Cause {
-    SlowLink(Spot, Spot),
+    SlowLink(ExpectedPlace, ExpectedPlace),
     /// A NIC that talks to only one other cannot be told from the links between the two.
     SlowNic {
-        at: Spot,
-        only_peer: Option<Spot>,
+        at: ExpectedPlace,
+        only_peer: Option<ExpectedPlace>,
     },
     /// A rail or a fabric, which is one finding that says what its links share. If they all meet
     /// in one NIC, it cannot be told from that NIC.
-    SlowLinks(Vec<(Spot, Spot)>),
-    CutLink(Spot, Spot),
-    Straggler(Spot),
-    Hang(Spot),
+    SlowLinks(Vec<(ExpectedPlace, ExpectedPlace)>),
+    CutLink(ExpectedPlace, ExpectedPlace),
+    Straggler(ExpectedPlace),
+    Hang(ExpectedPlace),
 }
 
 /// A place that a finding must name.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Spot {
+pub struct ExpectedPlace {
     /// The node's name.
     pub node: String,
     /// None if any rank of the node will do.
@@ -135,10 +135,13 @@ fn verdict(fault: usize, truth: &Truth, findings: &[&Finding]) -> Verdict {
         Some(finding) if findings.len() <= allowed && lasts_as_long(finding) => Outcome::Named,
         _ => Outcome::Inexact,
     };
-    let is_figure_off = named.zip(truth.figure).is_some_and(|(finding, real)| match finding.delay_seconds {
-        Some(delay) => (delay / real - 1.0).abs() > DELAY_TOLERANCE,
-        None => (finding.bits_per_second.unwrap_or(0) as f64 / real - 1.0).abs() > RATE_TOLERANCE,
-    });
+    let is_figure_off =
+        named.zip(truth.figure).is_some_and(|(finding, real)| match finding.measure.delay_seconds() {
+            Some(delay) => (delay / real - 1.0).abs() > DELAY_TOLERANCE,
+            None => {
+                (finding.measure.bits_per_second().unwrap_or(0) as f64 / real - 1.0).abs() > RATE_TOLERANCE
+            }
+        });
     let said: Vec<_> = findings.iter().take(3).map(|finding| brief(finding)).collect();
     Verdict {
         fault: Some(fault),
@@ -151,11 +154,14 @@ fn verdict(fault: usize, truth: &Truth, findings: &[&Finding]) -> Verdict {
 
 impl Cause {
     fn is_named_by(&self, finding: &Finding) -> bool {
-        let is_link = |kind, from: &Spot, to: &Spot| {
-            finding.kind == kind && from.is(&finding.from) && to.is(&finding.to)
+        let is_link = |kind, from: &ExpectedPlace, to: &ExpectedPlace| {
+            finding.kind == kind
+                && finding.location.ends().is_some_and(|ends| from.is(ends.0) && to.is(ends.1))
         };
         let is_slow = |from, to| is_link(FindingKind::SlowLink, from, to);
-        let is_at = |kind, at: &Spot| finding.kind == kind && at.is(&finding.at);
+        let is_at = |kind, at: &ExpectedPlace| {
+            finding.kind == kind && finding.location.at().is_some_and(|place| at.is(place))
+        };
         match self {
             Self::SlowLink(from, to) => is_slow(from, to),
             Self::SlowNic { at, only_peer } => {
@@ -163,9 +169,9 @@ impl Cause {
                     || only_peer.iter().any(|peer| is_slow(at, peer) || is_slow(peer, at))
             }
             Self::SlowLinks(links) => {
-                let is_hub = |at: &Spot| links.iter().all(|(from, to)| from == at || to == at);
+                let is_hub = |at: &ExpectedPlace| links.iter().all(|(from, to)| from == at || to == at);
                 let mut hubs = links.iter().take(1).flat_map(|(from, to)| [from, to]).filter(|at| is_hub(at));
-                (finding.shared.is_some() && links.iter().any(|(from, to)| is_slow(from, to)))
+                (finding.location.shared().is_some() && links.iter().any(|(from, to)| is_slow(from, to)))
                     || hubs.any(|at| is_at(FindingKind::SlowNode, at))
             }
             Self::CutLink(from, to) => is_link(FindingKind::StalledLink, from, to),
@@ -176,32 +182,39 @@ impl Cause {
 
     /// Whether all that the finding blames is really at fault.
     fn is_located_by(&self, finding: &Finding) -> bool {
-        let is_link = |from: &Spot, to: &Spot| from.is(&finding.from) && to.is(&finding.to);
+        let is_link = |from: &ExpectedPlace, to: &ExpectedPlace| {
+            finding.location.ends().is_some_and(|ends| from.is(ends.0) && to.is(ends.1))
+        };
         let blames_network = finding.kind.blames_network();
         match self {
             Self::SlowLink(from, to) | Self::CutLink(from, to) => is_link(from, to),
-            Self::SlowNic { at, .. } => {
-                blames_network
-                    && [&finding.at, &finding.from, &finding.to].into_iter().any(|place| at.is(place))
-            }
+            Self::SlowNic { at, .. } => blames_network && finding.location.places().any(|place| at.is(place)),
             Self::SlowLinks(links) => {
-                blames_network && links.iter().any(|(from, to)| is_link(from, to) || from.is(&finding.at))
+                // Where no link between two nodes runs well, the nodes are named and not their ranks.
+                let is_end = |end: &ExpectedPlace, it: &Place| {
+                    end.is(it) || (it.rank.is_none() && it.node == end.node)
+                };
+                let is_blamed = |(from, to): &(_, _)| match finding.location.ends() {
+                    Some(ends) => is_end(from, ends.0) && is_end(to, ends.1),
+                    None => finding.location.at().is_some_and(|at| is_end(from, at)),
+                };
+                blames_network && links.iter().any(is_blamed)
             }
-            Self::Hang(_) if finding.kind == FindingKind::Hang && finding.at.is_none() => true,
-            Self::Straggler(at) | Self::Hang(at) => !blames_network && at.is(&finding.at),
+            Self::Hang(_) if finding.kind == FindingKind::Hang && finding.location.at().is_none() => true,
+            Self::Straggler(at) | Self::Hang(at) => {
+                !blames_network && finding.location.at().is_some_and(|place| at.is(place))
+            }
         }
     }
 }
 
-impl Spot {
-    fn is(&self, place: &Option<Place>) -> bool {
-        place
-            .as_ref()
-            .is_some_and(|place| place.node == self.node && (self.rank.is_none() || place.rank == self.rank))
+impl ExpectedPlace {
+    fn is(&self, place: &Place) -> bool {
+        place.node == self.node && (self.rank.is_none() || place.rank == self.rank)
     }
 }
 
-impl fmt::Display for Spot {
+impl fmt::Display for ExpectedPlace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.node)?;
         self.rank.map_or(Ok(()), |rank| write!(f, "/{rank}"))
@@ -223,11 +236,13 @@ impl fmt::Display for Truth {
 }
 
 fn brief(finding: &Finding) -> String {
-    let places = [&finding.from, &finding.to, &finding.at].into_iter().flatten();
-    let places: Vec<_> =
-        places.map(|place| Spot { node: place.node.clone(), rank: place.rank }.to_string()).collect();
-    let shared = finding.shared.as_ref().map_or(String::new(), |shared| format!(" ({shared})"));
-    let figure = figure(finding.bits_per_second.map(|rate| rate as f64).or(finding.delay_seconds));
+    let places = finding.location.places();
+    let places: Vec<_> = places
+        .map(|place| ExpectedPlace { node: place.node.clone(), rank: place.rank }.to_string())
+        .collect();
+    let shared = finding.location.shared().map_or(String::new(), |shared| format!(" ({shared})"));
+    let figure =
+        figure(finding.measure.bits_per_second().map(|rate| rate as f64).or(finding.measure.delay_seconds()));
     let span = span(true_time(finding.detected_at), finding.until.map(true_time));
     format!("{} {}{shared}{figure}{span}", finding.kind, places.join(">"))
 }

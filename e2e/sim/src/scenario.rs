@@ -3,7 +3,7 @@
 use crate::{MICROSECOND, Nanos};
 
 /// All that decides a job's records.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Scenario {
     /// Seeds the noise.
     pub seed: u64,
@@ -18,7 +18,7 @@ pub struct Scenario {
 }
 
 /// The job's nodes. Ranks are numbered node by node.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Cluster {
     /// How many.
     pub nodes: usize,
@@ -77,7 +77,7 @@ impl Cluster {
         if self.older_nodes.contains(&node) { self.gigabits / 2.0 } else { self.gigabits }
     }
 
-    pub(crate) fn manners(&self) -> Manners {
+    pub(crate) fn manners(&self) -> TransportTraits {
         let (micros, efficiency, gated_from, receive_buffer, send_buffer) = match self.transport {
             Transport::InfiniBand => (2, 0.975, 0, 0, None),
             Transport::EfaRdma => (12, 0.93, (8 << 10) + 1, 64 << 10, None),
@@ -85,12 +85,12 @@ impl Cluster {
             // TCP carries 1,448 bytes in a frame of 1,514.
             Transport::Sockets => (40, 1448.0 / 1514.0, u32::MAX, self.socket_window_bytes, Some(4 << 20)),
         };
-        Manners { latency: micros * MICROSECOND, efficiency, gated_from, receive_buffer, send_buffer }
+        TransportTraits { latency: micros * MICROSECOND, efficiency, gated_from, receive_buffer, send_buffer }
     }
 }
 
 /// NCCL's network plugin and its protocol.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Transport {
     /// Also RoCE. A send is declined until the receiver has posted.
     InfiniBand,
@@ -102,9 +102,9 @@ pub enum Transport {
     Sockets,
 }
 
-/// How a transport treats a step.
+/// How a transport treats a chunk.
 #[derive(Clone, Copy)]
-pub(crate) struct Manners {
+pub(crate) struct TransportTraits {
     /// One way.
     pub latency: Nanos,
     /// The share of the nominal rate that is left for data.
@@ -125,7 +125,7 @@ impl Transport {
 }
 
 /// One training step, which every rank repeats for ever.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Training {
     /// The pattern of its calls.
     pub workload: Workload,
@@ -146,7 +146,7 @@ pub struct Training {
 }
 
 /// Patterns of calls.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Workload {
     /// All-reduces on rings.
     Ring,
@@ -168,7 +168,7 @@ pub enum Workload {
 }
 
 /// What looks like a fault and is none. The default is silence.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Noise {
     /// The deviation of a transfer's time and of a stretch of computing, as a share.
     pub jitter: f64,
@@ -189,7 +189,7 @@ pub struct Noise {
 }
 
 /// Something that recurs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Pauses {
     /// The mean time between two.
     pub every: Nanos,
@@ -198,7 +198,7 @@ pub struct Pauses {
 }
 
 /// Something that is wrong, and when.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Fault {
     /// What.
     pub defect: Defect,
@@ -209,7 +209,7 @@ pub struct Fault {
 }
 
 /// What can be wrong. `from`, `to` and `nic` are NICs, and `left` is the share of the rate that remains.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 #[allow(missing_docs)]
 pub enum Defect {
     SlowLink {
@@ -246,7 +246,7 @@ pub enum Defect {
 }
 
 /// How a rank keeps the others waiting.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Hang {
     /// It makes no further call.
     HostStuck,
@@ -261,7 +261,7 @@ pub enum Hang {
 }
 
 /// How a slow-down goes on. Hangs and cuts always last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[allow(missing_docs)]
 pub enum Course {
     Lasts,

@@ -82,25 +82,6 @@ fn a_misspelt_or_impossible_value_is_refused_by_name() {
     }
 }
 
-/// With `--reuse-values`, Helm puts the installed chart's values in place of this one's.
-#[test]
-fn the_first_releases_values_render_what_todays_do() -> Result<()> {
-    let folder = tempfile::tempdir()?;
-    let chart = folder.path().join("ncclscope");
-    Command::new("cp").arg("-r").arg(in_checkout("charts/ncclscope")).arg(&chart).run()?;
-    std::fs::write(chart.join("values.yaml"), include_str!("first-values.yaml"))?;
-    let marks = "--set=placement.markNodes=true,placement.evidenceNamespaces={a},defaultProfile.enabled=true";
-    for flags in
-        [&[IMAGE][..], &[IMAGE, marks, "--set=installCRDs=false,replicas=0,grafana.operator.enabled=true"]]
-    {
-        let mut helm = shared().kube().helm(&["template", NAME, "--namespace", NAME]);
-        let (reused, fresh) = (helm.arg(&chart).args(flags).run()?, template(NAME, flags)?);
-        let difference = reused.lines().zip(fresh.lines()).find(|(reused, fresh)| reused != fresh);
-        assert!(reused == fresh, "add a default to templates/first/defaults.yaml: {difference:?}");
-    }
-    Ok(())
-}
-
 #[test]
 fn a_mirror_replaces_the_registry_and_nothing_else() -> Result<()> {
     for (values, image) in [

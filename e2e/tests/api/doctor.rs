@@ -1,4 +1,4 @@
-//! `ncclscope doctor`, with an admin's rights and a tenant's, while one step after another is broken.
+//! `ncclscope doctor`, with an admin's rights and a tenant's, while one check after another is broken.
 
 use anyhow::{Result, ensure};
 use ncclscope_e2e::{Run, scenario, wait_for};
@@ -9,7 +9,7 @@ use crate::job::Agent;
 use crate::tenant::{Tenant, gpu_pod, worker};
 
 #[test]
-fn doctor_names_each_broken_step_and_what_remains_after_an_uninstall() -> Result<()> {
+fn doctor_names_each_broken_check_and_what_remains_after_an_uninstall() -> Result<()> {
     let mut installation = Installation::start(&[])?;
     let kube = installation.kube().clone();
     let says = |arguments: &[&str], expected: i32, lines: &[&str]| {
@@ -20,17 +20,17 @@ fn doctor_names_each_broken_step_and_what_remains_after_an_uninstall() -> Result
             Ok(())
         })
     };
-    says(&[], 1, &["ok       Operator", "step is Profile: the cluster has no NcclProfile"])?;
+    says(&[], 1, &["ok       Operator", "check is Profile: the cluster has no NcclProfile"])?;
 
     let tenant = Tenant::with_profile(&installation, "ward", json!({}))?;
-    says(&[], 0, &["ok       Webhook     it answered the dry run of a pod in ward", "No step is broken."])?;
-    says(&["-n", "kube-system"], 1, &["step is Webhook: no release's webhook is called"])?;
+    says(&[], 0, &["ok       Webhook     it answered the dry run of a pod in ward", "No check is broken."])?;
+    says(&["-n", "kube-system"], 1, &["check is Webhook: no release's webhook is called"])?;
     says(&["-n", "ward", "nobody"], 2, &["the namespace ward has no pod nobody"])?;
     assert_eq!(tenant.get(&["pods"])?["items"], json!([]), "the dry run must store nothing");
 
     let _agent = Agent::start(&tenant, &worker("llama", "idle"))?;
     let idle =
-        ["step is Plugin: pod ward/idle: no process has loaded", "ok       Agent", "ok       Dashboard"];
+        ["check is Plugin: pod ward/idle: no process has loaded", "ok       Agent", "ok       Dashboard"];
     says(&["-n", "ward", "pod/idle"], 1, &idle)?;
 
     tenant.kubectl(&["create", "serviceaccount", "reader"]).run()?;
@@ -48,13 +48,13 @@ fn doctor_names_each_broken_step_and_what_remains_after_an_uninstall() -> Result
     says(
         &[],
         1,
-        &["step is Webhook: the dry run of a matching pod in ward came back unchanged", "port 10250"],
+        &["check is Webhook: the dry run of a matching pod in ward came back unchanged", "port 10250"],
     )?;
     tenant.create(&gpu_pod("missed"), &[])?;
     says(&["-n", "ward", "missed"], 1, &["BROKEN   Injection   pod ward/missed: when the pod was created"])?;
 
     installation.stop_operator();
-    says(&[], 1, &["step is Operator", "unknown  Plugin"])?;
+    says(&[], 1, &["check is Operator", "unknown  Plugin"])?;
 
     let marked = json!({"name": "gpu-17", "labels": {"ncclscope.dev/degraded": "true"}});
     kube.apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": marked}).to_string())?;

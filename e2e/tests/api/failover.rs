@@ -69,8 +69,7 @@ fn a_hang_outlives_the_leader_and_its_evidence_outlives_the_pods() -> Result<()>
     assert_eq!((&status["pods"]["reporting"], second.metric(LEADER)?), (&json!(4), 1.0));
     assert_eq!(agents_listed_by(&second)?, targets);
 
-    // Thawed, the replay rushes to its end, which is too short a time to see a job move that was never seen to stand.
-    wait_for("the new leader to see the hang for itself", || {
+    wait_for("the new leader to hear the stopped ranks", || {
         ensure!(second.metric("ncclscope_operator_answers_total")? >= 40.0, "it has made few rounds");
         Ok(())
     })?;

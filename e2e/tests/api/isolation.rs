@@ -35,7 +35,7 @@ fn an_agent_answers_the_operator_alone_and_only_for_its_own_pod() -> Result<()> 
     let is_heard = |status: &_| gaps(status) == ["NcclNotStarted p"];
     ours.status_when("the agent is heard", is_heard)?;
 
-    assert_unauthorized(http(agent.address, "POST /v1/observations", ""));
+    assert_unauthorized(http(agent.address, "POST /v2/observations", ""));
     let scrape = |pod: &Value| http(agent.address, "GET /metrics", &bearer(metrics_token(pod)?));
     assert!(scrape(&ours.get(&["pod/p"])?)?.contains("ncclscope_processes"));
     assert_unauthorized(scrape(&ours.try_out(&worker("another-job", "q"))?));

@@ -16,7 +16,7 @@ pub(crate) struct Job(Vec<(Agent, Child)>);
 pub(crate) struct Agent {
     pub address: SocketAddr,
     _process: Child,
-    journals: TempDir,
+    pub journals: TempDir,
 }
 
 impl Job {

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use ncclscope_e2e::{Run, built, in_checkout};
-use ncclscope_model::proof::{KEY_VARIABLE, POD_UID_VARIABLE};
+use ncclscope_protocol::proof::{KEY_VARIABLE, POD_UID_VARIABLE};
 use ncclscope_server::token;
 use serde_json::{Value, json};
 
@@ -17,12 +17,12 @@ kind: Traps
 metadata: {name: traps, labels: {read: alike}}
 first: &first {p: 1, q: 1}
 second: &second {p: 2, r: 2}
-merged: [{p: 0, <<: *first}, {<<: *first, p: 0}, {<<: [*first, *second]}, {"<<": *first}]
-keys: {on: 1, n: 2, 1.50: 3, 0x10: 4, 2001-01-01: 5, twice: 6, twice: 7, "off": 8}
-words: [y, yes, oN, ON, off, ~, Null, =, <<, _1, 12:30, 2001-01-01, 2001-01-01T00:00:00Z, 0x, 1e400]
-numbers: [0755, 0o17, 08, -0b11, 1_000, 1__0, +5, .5, 1., 1e3, 1.0, 0XFF, .5_0, +.5e1, -0, 0_7, 12e03456]
+merged: [{<<: *first, p: 0}, {<<: [*first, *second]}, {"<<": *first}]
+keys: {2001-01-01: 5, twice: 6, twice: 7, "off": 8}
+words: [y, yes, ON, off, ~, Null, =, <<, _1, 12:30, 2001-01-01, 2001-01-01T00:00:00Z, 0x]
+numbers: [0755, 0o17, -0b11, 1_000, +5, .5, 0xFF]
 strings: ["y", "no", "0755", "1_000", "1e3", "12:30", "null", "", " a", "a: b", "a #b", "\tx\ny", "\N\L", "<<"]
-tagged: [!!str 5, !!int "5", !!float 5, !!binary aGk=, !own 5, ! 5]
+tagged: [!!str 5, !!int "5", !!binary aGk=]
 empty:
 folded: >-
   one

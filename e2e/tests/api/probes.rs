@@ -69,7 +69,7 @@ fn through_nccl_each_gpu_is_measured_against_its_namesake_in_both_directions() -
 #[test]
 fn the_manuals_examples_are_accepted_and_a_schedule_waits_for_its_time() -> Result<()> {
     let tenant = Tenant::new(shared(), "probe-examples")?;
-    let manual = std::fs::read_to_string(in_checkout("docs/ncclprobe.md"))?;
+    let manual = std::fs::read_to_string(in_checkout("docs/probe.md"))?;
     let examples: Vec<_> =
         manual.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
     let mut apply = tenant.kubectl(&["apply", "--filename=-", "--warnings-as-errors", "--dry-run=server"]);

@@ -5,6 +5,7 @@ use ncclscope_e2e::{Run, built, free_port, wait_for};
 use serde_json::{Value, json};
 
 use crate::installation::{Installation, NAME, shared, until_dropped};
+use crate::job::Agent;
 use crate::tenant::{Tenant, condition, gaps, gpu_pod, is_injected, items, profile, worker};
 
 #[test]
@@ -38,11 +39,7 @@ fn job_percent_takes_or_leaves_each_job_whole_and_says_so() -> Result<()> {
 #[test]
 fn off_typed_without_quotes_reaches_a_running_agent_and_active_takes_it_back() -> Result<()> {
     let tenant = Tenant::with_profile(shared(), "switch", json!({}))?;
-    let address = tenant.run_pod(&gpu_pod("p"))?.local_addr()?.to_string();
-    let journals = tempfile::tempdir()?;
-    let mut agent = until_dropped(built("ncclscope")?);
-    let mut agent =
-        agent.args(["agent", "serve", "--listen", &address, "--dir"]).arg(journals.path()).spawn()?;
+    let agent = Agent::start(&tenant, &gpu_pod("p"))?;
 
     for (mode, is_off) in [("Off", true), ("Active", false)] {
         tenant
@@ -54,13 +51,12 @@ fn off_typed_without_quotes_reaches_a_running_agent_and_active_takes_it_back() -
             ])
             .run()?;
         wait_for("the agent to work the switch", || {
-            ensure!(journals.path().join("off").exists() == is_off, "the mode is {mode}");
+            ensure!(agent.journals.path().join("off").exists() == is_off, "the mode is {mode}");
             Ok(())
         })?;
         tenant.status_when("the gap follows", |status| (gaps(status) == ["Off p"]) == is_off)?;
         assert_eq!(is_injected(&tenant.try_out(&gpu_pod("q"))?), !is_off);
     }
-    agent.wait()?;
     Ok(())
 }
 

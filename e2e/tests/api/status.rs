@@ -3,10 +3,11 @@
 use std::io::Write;
 
 use anyhow::Result;
-use ncclscope_e2e::{Run, built};
+use ncclscope_e2e::Run;
 use serde_json::{Value, json};
 
-use crate::installation::{shared, until_dropped};
+use crate::installation::shared;
+use crate::job::Agent;
 use crate::tenant::{Tenant, condition, gaps, gpu_pod, worker};
 
 #[test]
@@ -32,26 +33,23 @@ fn a_job_is_followed_from_pending_to_finished_and_then_forgotten() -> Result<()>
 }
 
 #[test]
-fn silent_and_garbled_agents_are_named_and_do_not_hide_a_good_one() -> Result<()> {
+fn silent_garbled_and_outdated_agents_are_named_and_do_not_hide_a_good_one() -> Result<()> {
     let tenant = Tenant::with_profile(shared(), "agents", json!({}))?;
     let _silent = tenant.run_pod(&worker("llama", "silent"))?;
-    let garbled = tenant.run_pod(&worker("llama", "garbled"))?;
-    std::thread::spawn(move || {
-        for mut stream in garbled.incoming().flatten() {
-            let _ = std::io::Read::read(&mut stream, &mut [0; 4096]);
-            let _ = stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 8\r\n\r\nnonsense");
-        }
-    });
-    let address = tenant.run_pod(&worker("llama", "good"))?.local_addr()?.to_string();
-    let journals = tempfile::tempdir()?;
-    let mut agent = until_dropped(built("ncclscope")?);
-    let mut agent =
-        agent.args(["agent", "serve", "--listen", &address, "--dir"]).arg(journals.path()).spawn()?;
+    for (pod, status) in [("garbled", "200 OK"), ("old", "404 Not Found")] {
+        let listener = tenant.run_pod(&worker("llama", pod))?;
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                let _ = std::io::Read::read(&mut stream, &mut [0; 4096]);
+                let _ = write!(stream, "HTTP/1.1 {status}\r\ncontent-length: 8\r\n\r\nnonsense");
+            }
+        });
+    }
+    let _good = Agent::start(&tenant, &worker("llama", "good"))?;
 
-    let expected = ["AgentUnreachable garbled", "NcclNotStarted good"];
+    let expected = ["AgentUnreachable garbled", "AgentOutdated old", "NcclNotStarted good"];
     let status = tenant.status_when("each pod has its reason", |status| gaps(status) == expected)?;
     assert_eq!(status["pods"]["gaps"][0]["count"], 2);
-    agent.wait()?;
     Ok(())
 }
 

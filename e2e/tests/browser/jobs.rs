@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use ncclscope_model::{Finding, FindingKind, Fit, Link, Pipeline, Place, Stage};
-use ncclscope_report::{Chronicle, Id, Job, Operation, Reading, Report, Resource};
+use ncclscope_model::{Finding, FindingKind, Fit, Link, Location, Measure, Pipeline, Place, Stage};
+use ncclscope_report::{Id, Job, Operation, Reading, Report, Resource, TimelineBuilder};
 
 const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
@@ -47,52 +47,46 @@ impl Sketch {
             nccl_version: Some(self.name("2.28.9")),
             ..Job::default()
         };
-        self.chronicle(&report.links).complete(report, job)
+        self.timeline_builder(&report.links).complete(report, job)
     }
 
-    fn chronicle(&self, links: &[Link]) -> Chronicle {
-        let mut chronicle = Chronicle::new(START, Duration::from_secs(1));
-        chronicle.steps_until(self.at(100));
+    fn timeline_builder(&self, links: &[Link]) -> TimelineBuilder {
+        let mut timeline_builder = TimelineBuilder::new(START, Duration::from_secs(1));
+        timeline_builder.intervals_until(self.at(100));
         for part in 0..100 {
             let (span, is_slow) = (self.at(part)..self.at(part + 1), (60..80).contains(&part));
             let is_training = part >= 10 && !(30..40).contains(&part);
-            chronicle.note_operations(&span, f64::from(is_training));
-            chronicle
+            timeline_builder.note_operations(&span, f64::from(is_training));
+            timeline_builder
                 .note(&span, Reading::new(Resource::Cpu, self.name("cpu"), part as f64 / 2.0).out_of(64.0));
             for gpu in (0..self.ranks.min(16)).filter(|_| !(90..95).contains(&part)) {
                 let busy =
                     Reading::new(Resource::Gpu, format!("gpu_{gpu}"), if is_training { 95.0 } else { 20.0 });
                 let memory = Reading::new(Resource::GpuMemory, format!("gpu_{gpu}_memory"), 7.123e10);
-                chronicle.note(&span, busy.out_of(100.0));
-                chronicle.note(&span, memory.out_of(1.5e11));
+                timeline_builder.note(&span, busy.out_of(100.0));
+                timeline_builder.note(&span, memory.out_of(1.5e11));
             }
             if is_training {
-                chronicle.note(&span, Reading::step(if is_slow { 0.6 } else { 0.3 }));
-                chronicle.note_time_in_nccl(&span, 0.5, 0.1);
+                timeline_builder.note(&span, Reading::step(if is_slow { 0.6 } else { 0.3 }));
+                timeline_builder.note_time_in_nccl(&span, 0.5, 0.1);
                 for Link { from, to, .. } in links.iter().step_by(self.peers as usize) {
                     let rate = if is_slow && from.rank == Some(1) { 1.234e11 } else { 3.961e11 };
-                    chronicle.note_link(&span, (from.clone(), to.clone()), rate, rate * 0.97);
+                    timeline_builder.note_link(&span, (from.clone(), to.clone()), rate, rate * 0.97);
                 }
             }
         }
-        chronicle
+        timeline_builder
     }
 
     fn finding(&self) -> Finding {
+        let link = Location::Link { from: self.place(1), to: self.place(2) };
         Finding {
-            id: self.name("f"),
-            kind: FindingKind::SlowLink,
-            from: Some(self.place(1)),
-            to: Some(self.place(2)),
-            at: None,
-            shared: None,
-            bits_per_second: Some(123_000_000_000),
-            expected_bits_per_second: Some(396_000_000_000),
-            delay_seconds: None,
-            message: self.name("It is slow. Check the cable"),
-            since: self.at(60),
+            measure: Measure::Rate { measured: Some(123_000_000_000), expected: Some(396_000_000_000) },
+            message: self.name("It is slow."),
+            remedy: self.name("Check the cable."),
             detected_at: self.at(61),
             until: Some(self.at(80)),
+            ..Finding::new(self.name("f"), FindingKind::SlowLink, link, self.at(60))
         }
     }
 
@@ -103,6 +97,7 @@ impl Sketch {
             to: self.place((from + hop) % self.ranks),
             bytes: 1 << 50,
             bits_per_second: Some(396_000_000_000),
+            latest_bits_per_second: None,
             fit_of_fastest: fit,
             fit_of_all: fit,
             fastest_by_size: (10..=20)

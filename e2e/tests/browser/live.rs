@@ -48,8 +48,9 @@ fn a_running_jobs_report_from_prometheus_agrees_with_runs_own() -> Result<()> {
     let own = Report::from_json(&std::fs::read(folder.path().join("run.json"))?)?;
 
     let gist = |report: &Report| {
-        let mut findings =
-            Vec::from_iter(report.findings.iter().map(|it| (&it.id, it.kind, &it.from, &it.to, &it.at)));
+        let mut findings = Vec::from_iter(
+            report.findings.iter().map(|it| (&it.id, it.kind, Vec::from_iter(it.location.places()))),
+        );
         findings.sort();
         let links = Vec::from_iter(
             report.links.iter().map(|it| (it.from.rank, it.to.rank, it.bytes, it.bits_per_second)),

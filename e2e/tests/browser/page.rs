@@ -60,7 +60,7 @@ fn row(browser: &Browser, series: &str) -> Result<String> {
 fn verdict_and_profile_come_first(browser: &Browser) -> Result<()> {
     assert_eq!(
         browser.text("h1")?,
-        "The link from node1 to node2 ran at 123 Gbit/s instead of 396 Gbit/s for 20 s."
+        "The link from node1 (GPU 0000:1b:00.0) to node2 (GPU 0000:1b:00.0) ran at 123 Gbit/s instead of 396 Gbit/s for 20 s."
     );
     assert_eq!(browser.texts(".finding p")?[..2], ["It is slow.", "Check the cable"]);
     let sections = browser.value("$$('section').map((it) => it.id)")?;

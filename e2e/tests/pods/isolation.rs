@@ -123,7 +123,7 @@ fn a_pod_of_another_namespace_learns_nothing_from_any_port_while_prometheus_scra
     assert!(neighbour.http(ip(&client), "61000", "GET /metrics", token)?.contains("ncclscope_processes"));
 
     for (name, pod) in [("agent", &job), ("agent that missed the webhook", &by_hand)] {
-        for route in ["GET /metrics", &format!("GET /metrics?token={token}"), "POST /v1/observations"] {
+        for route in ["GET /metrics", &format!("GET /metrics?token={token}"), "POST /v2/observations"] {
             let answer = neighbour.http(ip(pod), "61000", route, token)?;
             assert_tells_nothing(&format!("{name}, {route}"), &answer, "HTTP/1.0 401");
         }

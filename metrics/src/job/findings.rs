@@ -1,9 +1,9 @@
 //! Findings as series, whole enough for a report to be made from them.
 
-use ncclscope_model::{Finding, Place};
+use ncclscope_model::{Finding, FindingState, Place, Snapshot};
 
-use super::{LONGEST_TEXT, Tally, bytes_per_second, clip, rank_label, unix_seconds};
-use crate::{Labels, Metric, Page};
+use super::{MAX_TEXT, Messages, bytes_per_second, clip, rank_label, unix_seconds};
+use crate::{Labels, Metric, MetricSet};
 
 const OPEN_FINDINGS: Metric = Metric::gauge("ncclscope_job_open_findings", "A job's open findings");
 const OPEN: Metric = Metric::gauge("ncclscope_finding_open", "1 for each open finding, by kind and place");
@@ -20,53 +20,46 @@ const EXPECTED_RATE: Metric =
 const DELAY: Metric =
     Metric::gauge("ncclscope_finding_delay_seconds", "How late a straggler is, per training step");
 
-pub(super) const MOST_FINDINGS: usize = 50;
+pub(super) const MAX_FINDINGS: usize = 50;
 /// Room for any Node label and its value. A rail or a device is named by the agent, and could be longer.
-const LONGEST_NAME: usize = 384;
+const MAX_NAME: usize = 384;
 
 const FROM: [&str; 6] = ["from_node", "from_rank", "from_pod", "from_gpu", "from_gpu_uuid", "from_nics"];
 const TO: [&str; 6] = ["to_node", "to_rank", "to_pod", "to_gpu", "to_gpu_uuid", "to_nics"];
 const AT: [&str; 6] = ["at_node", "at_rank", "at_pod", "at_gpu", "at_gpu_uuid", "at_nics"];
 
-/// Such as `node3→node0`, `node6` or `switch=leaf-7`.
-pub fn place(finding: &Finding) -> String {
-    match (&finding.shared, &finding.from, &finding.to, &finding.at) {
-        (Some(shared), ..) => clip(shared, LONGEST_NAME).into(),
-        (_, Some(from), Some(to), _) => format!("{}→{}", from.node, to.node),
-        (.., Some(at)) => at.node.clone(),
-        _ => String::new(),
-    }
-}
-
-pub(super) fn write(page: &mut Page, job: &Labels, findings: &[Finding], tally: &Tally) {
-    page.set(OPEN_FINDINGS, job, findings.iter().filter(|finding| finding.is_open()).count() as f64);
-    for finding in findings.iter().take(MOST_FINDINGS) {
-        let fault = job.with([("kind", finding.kind.to_string()), ("place", place(finding))]);
+pub(super) fn write(page: &mut MetricSet, job: &Labels, snapshot: &Snapshot, messages: &Messages) {
+    page.set(OPEN_FINDINGS, job, snapshot.open_findings().count() as f64);
+    for finding @ Finding { location, measure, .. } in snapshot.findings.iter().take(MAX_FINDINGS) {
+        let fault = job.with([("kind", finding.kind.to_string()), ("place", location.to_string())]);
         let own = fault.with([("finding", &finding.id)]);
-        let places = [(FROM, &finding.from), (TO, &finding.to), (AT, &finding.at)];
-        let places = places.iter().filter_map(|(names, place)| Some((*names, place.as_ref()?)));
-        if finding.is_open() {
+        // A textfile outlasts the job, and must not keep an alert firing.
+        let is_open = finding.state(snapshot.ended_at.is_some()) == FindingState::Open;
+        if is_open {
             page.set(OPEN, &fault, 1.0);
-            places.clone().for_each(|(_, place)| page.set(NODE, &own.with([("node", &place.node)]), 1.0));
+            location.places().for_each(|place| page.set(NODE, &own.with([("node", &place.node)]), 1.0));
         }
+        let places =
+            if location.at().is_some() { &[AT][..] } else { &[FROM, TO] }.iter().zip(location.places());
         let words = [
-            ("message", clip(tally.message_of(finding), LONGEST_TEXT)),
-            ("shared", clip(finding.shared.as_deref().unwrap_or_default(), LONGEST_NAME)),
+            ("message", clip(messages.of(finding), MAX_TEXT)),
+            ("remedy", clip(&finding.remedy, MAX_TEXT)),
+            ("shared", clip(location.shared().unwrap_or_default(), MAX_NAME)),
         ];
         let info =
-            own.with(words).with(places.flat_map(|(names, place)| names.into_iter().zip(spell(place))));
-        page.set(INFO, &info, f64::from(finding.is_open()));
+            own.with(words).with(places.flat_map(|(names, place)| names.iter().copied().zip(spell(place))));
+        page.set(INFO, &info, f64::from(is_open));
         page.set(START, &own, unix_seconds(finding.since));
         page.set(DETECTION, &own, unix_seconds(finding.detected_at));
-        page.set_some(END, &own, finding.until.map(unix_seconds));
-        page.set_some(RATE, &own, finding.bits_per_second.map(bytes_per_second));
-        page.set_some(EXPECTED_RATE, &own, finding.expected_bits_per_second.map(bytes_per_second));
-        page.set_some(DELAY, &own, finding.delay_seconds);
+        page.set_some(END, &own, finding.until.or(snapshot.ended_at).map(unix_seconds));
+        page.set_some(RATE, &own, measure.bits_per_second().map(bytes_per_second));
+        page.set_some(EXPECTED_RATE, &own, measure.expected_bits_per_second().map(bytes_per_second));
+        page.set_some(DELAY, &own, measure.delay_seconds());
     }
 }
 
 fn spell(Place { rank, node, pod, gpu, gpu_uuid, nics, .. }: &Place) -> [String; 6] {
-    let name = |name: Option<&String>| name.map_or("", |name| clip(name, LONGEST_NAME)).to_owned();
+    let name = |name: Option<&String>| name.map_or("", |name| clip(name, MAX_NAME)).to_owned();
     let nics = name(Some(&nics.join(",")));
     [node.clone(), rank_label(*rank), name(pod.as_ref()), name(gpu.as_ref()), name(gpu_uuid.as_ref()), nics]
 }

@@ -2,8 +2,8 @@
 
 use ncclscope_model::Pipeline;
 
-use super::LONGEST_TEXT;
-use crate::{Labels, Metric, Page};
+use super::MAX_TEXT;
+use crate::{Labels, Metric, MetricSet};
 
 const RANKS: Metric = Metric::gauge("ncclscope_pipeline_stage_ranks", "How many ranks a pipeline stage has");
 const SENT: Metric =
@@ -19,18 +19,18 @@ const BUBBLE: Metric = Metric::gauge(
 const GROUP_RANKS: Metric =
     Metric::gauge("ncclscope_data_parallel_group_ranks", "How many ranks a data-parallel group has");
 
-const MOST_STAGES: usize = 128;
-const MOST_GROUPS: usize = 256;
+const MAX_STAGES: usize = 128;
+const MAX_GROUPS: usize = 256;
 
-pub(super) fn write(page: &mut Page, job: &Labels, pipeline: &Pipeline) {
-    for stage in pipeline.stages.iter().take(MOST_STAGES) {
+pub(super) fn write(page: &mut MetricSet, job: &Labels, pipeline: &Pipeline) {
+    for stage in pipeline.stages.iter().take(MAX_STAGES) {
         let labels = job.with([("stage", stage.index)]);
         page.set(RANKS, &labels.with([("ranks", list(&stage.ranks))]), stage.ranks.len() as f64);
         page.set(SENT, &labels, stage.sent_bytes as f64);
         page.set(WAIT, &labels, stage.waiting_share);
         page.set(BUBBLE, &labels, stage.bubble_share);
     }
-    for (index, ranks) in pipeline.data_parallel_groups.iter().enumerate().take(MOST_GROUPS) {
+    for (index, ranks) in pipeline.data_parallel_groups.iter().enumerate().take(MAX_GROUPS) {
         let labels = job.with([("group", index.to_string()), ("ranks", list(ranks))]);
         page.set(GROUP_RANKS, &labels, ranks.len() as f64);
     }
@@ -41,7 +41,7 @@ pub(super) fn list(ranks: &[u32]) -> String {
     let mut text = String::new();
     for run in ranks.chunk_by(|a, b| a.checked_add(1) == Some(*b)) {
         text += if text.is_empty() { "" } else { "," };
-        if text.len() > LONGEST_TEXT {
+        if text.len() > MAX_TEXT {
             return text + "…";
         }
         text += &match run {

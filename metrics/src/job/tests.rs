@@ -1,4 +1,6 @@
-use ncclscope_model::{FindingKind, Link, Place, Stage};
+use ncclscope_model::{
+    Details, Finding, FindingKind, Link, Links, Location, Measure, Pipeline, Place, Stage,
+};
 
 use super::*;
 
@@ -11,27 +13,20 @@ fn rank(rank: u32, per_node: u32) -> Place {
 }
 
 fn slow_link(message: &str, since: i64) -> Finding {
+    let from = Place { nics: vec!["mlx5_0".into(), "mlx5_1".into()], ..rank(3, 1) };
     Finding {
-        id: "f1".into(),
-        kind: FindingKind::SlowLink,
-        from: Some(Place { nics: vec!["mlx5_0".into(), "mlx5_1".into()], ..rank(3, 1) }),
-        to: Some(rank(0, 1)),
-        at: None,
-        shared: None,
-        bits_per_second: Some(800),
-        expected_bits_per_second: Some(1600),
-        delay_seconds: None,
+        measure: Measure::Rate { measured: Some(800), expected: Some(1600) },
         message: message.into(),
-        since: at(since),
-        detected_at: at(since + 10),
-        until: None,
+        remedy: "Mend it.".into(),
+        ..Finding::new("f1", FindingKind::SlowLink, Location::Link { from, to: rank(0, 1) }, at(since))
     }
 }
 
-fn text(findings: &[Finding], links: Vec<Link>, tally: &Tally, pipeline: Option<&Pipeline>) -> String {
-    let (links, mut page) = (&LinkTable::new(links), Page::default());
-    Job { began_at: at(0), ranks: 4, nodes: 4, findings, notes: &[], links, pipeline, tally }
-        .write(&mut page, &Labels::default());
+fn text(findings: &[Finding], links: Vec<Link>, pipeline: Option<Pipeline>) -> String {
+    let details = Details { links: Links::new(links), pipeline, ..Details::default() }.into();
+    let snapshot = Snapshot { findings: findings.into(), details, ..Snapshot::default() };
+    let mut page = MetricSet::default();
+    write_job(&mut page, &Labels::default(), &snapshot, &Messages::default());
     page.to_string()
 }
 
@@ -43,7 +38,7 @@ fn values(text: &str, start: &str) -> Vec<f64> {
 #[test]
 fn a_finding_can_be_rebuilt_from_its_series_and_names_nodes_only_while_open() {
     let open = slow_link("It is slow.", 100);
-    let page = text(std::slice::from_ref(&open), vec![], &Tally::default(), None);
+    let page = text(std::slice::from_ref(&open), vec![], None);
     let own = r#"{kind="SlowLink",place="gpu-3→gpu-0",finding="f1""#;
     for line in [
         r#"ncclscope_finding_open{kind="SlowLink",place="gpu-3→gpu-0"} 1"#.into(),
@@ -53,13 +48,13 @@ fn a_finding_can_be_rebuilt_from_its_series_and_names_nodes_only_while_open() {
         format!("ncclscope_finding_rate_bytes_per_second{own}}} 100"),
         format!("ncclscope_finding_expected_rate_bytes_per_second{own}}} 200"),
         format!(
-            r#"ncclscope_finding_info{own},message="It is slow.",from_node="gpu-3",from_rank="3",from_nics="mlx5_0,mlx5_1",to_node="gpu-0",to_rank="0"}} 1"#
+            r#"ncclscope_finding_info{own},message="It is slow.",remedy="Mend it.",from_node="gpu-3",from_rank="3",from_nics="mlx5_0,mlx5_1",to_node="gpu-0",to_rank="0"}} 1"#
         ),
     ] {
         assert!(page.lines().any(|it| it == line), "no {line} in\n{page}");
     }
 
-    let page = text(&[Finding { until: Some(at(130)), ..open }], vec![], &Tally::default(), None);
+    let page = text(&[Finding { until: Some(at(130)), ..open }], vec![], None);
     assert_eq!(values(&page, "ncclscope_finding_end_time_seconds"), [130.0]);
     assert_eq!(values(&page, "ncclscope_finding_info"), [0.0]);
     assert!(!page.contains("ncclscope_finding_open") && !page.contains("ncclscope_finding_node"));
@@ -67,26 +62,15 @@ fn a_finding_can_be_rebuilt_from_its_series_and_names_nodes_only_while_open() {
 
 #[test]
 fn a_message_is_renewed_seldom_or_when_the_finding_ends() {
-    let mut tally = Tally::default();
+    let mut messages = Messages::default();
     let mut shown = |seconds, message: &str, until| {
         let finding = Finding { until, ..slow_link(message, 0) };
-        tally.count(at(seconds), 4, std::slice::from_ref(&finding), |_| 0.0);
-        tally.message_of(&finding).to_owned()
+        messages.update(at(seconds), std::slice::from_ref(&finding));
+        messages.of(&finding).to_owned()
     };
     let messages =
         [shown(10, "a", None), shown(300, "b", None), shown(310, "c", None), shown(311, "d", Some(at(311)))];
     assert_eq!(messages, ["a", "a", "c", "d"]);
-}
-
-#[test]
-fn time_is_lost_from_a_faults_start_and_once_however_many_faults() {
-    let (mut tally, finding) = (Tally::default(), slow_link("", 40));
-    let twin = Finding { id: "f2".into(), ..finding.clone() };
-    tally.count(at(0), 4, &[], |_| 1.0);
-    tally.count(at(50), 4, &[finding.clone(), twin], |_| 0.5);
-    tally.count(at(60), 4, std::slice::from_ref(&finding), |_| 0.25);
-    tally.count(at(100), 4, &[Finding { until: Some(at(60)), ..finding }], |_| 1.0);
-    assert_eq!((tally.gpu_seconds, tally.lost_gpu_seconds), (400.0, 4.0 * (5.0 + 2.5)));
 }
 
 #[test]
@@ -99,7 +83,7 @@ fn all_to_all_among_many_ranks_is_folded_and_loses_no_byte_and_no_slow_link() {
         bits_per_second: (from != 0).then_some(if (from, to) == (19, 255) { 8 } else { 800 }),
         ..Link::default()
     };
-    let page = text(&[], pairs.map(link).collect(), &Tally::default(), None);
+    let page = text(&[], pairs.map(link).collect(), None);
     assert_eq!(values(&page, "ncclscope_job_links"), [255.0 * 254.0, 254.0]);
     let rates = values(&page, "ncclscope_link_rate_bytes_per_second");
     assert_eq!((rates.len(), rates[0]), (256, 1.0));
@@ -113,7 +97,7 @@ fn all_to_all_among_many_ranks_is_folded_and_loses_no_byte_and_no_slow_link() {
 fn stages_list_their_ranks_in_runs() {
     let stage = Stage { index: 1, ranks: vec![0, 1, 2, 3, 8], bubble_share: 0.25, ..Stage::default() };
     let pipeline = Pipeline { stages: vec![stage], ..Pipeline::default() };
-    let page = text(&[], vec![], &Tally::default(), Some(&pipeline));
+    let page = text(&[], vec![], Some(pipeline));
     assert_eq!(values(&page, r#"ncclscope_pipeline_stage_ranks{stage="1",ranks="0-3,8"}"#), [5.0]);
     assert_eq!(values(&page, r#"ncclscope_pipeline_stage_bubble_ratio{stage="1"}"#), [0.25]);
     let long = pipeline::list(&Vec::from_iter((0..90_000).step_by(2)));

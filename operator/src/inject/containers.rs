@@ -16,7 +16,8 @@ use crate::quantity::Quantity;
 const NON_ROOT_UID: i64 = 65532;
 const PORT_NAME: &str = "ncclscope";
 
-/// In memory, since writing to a page that a disk backs can block the job's thread.
+/// In memory, since writing to a page that a disk backs can block the job's thread. The cluster autoscaler also
+/// removes a node only if its pods' volumes are in memory.
 pub(super) fn volume() -> Value {
     json!({"name": VOLUME, "emptyDir": {"medium": "Memory", "sizeLimit": "256Mi"}})
 }
@@ -26,9 +27,9 @@ pub(super) fn mount() -> Value {
 }
 
 /// What both containers have in common.
-pub(super) struct Template(Value);
+pub(super) struct ContainerBase(Value);
 
-impl Template {
+impl ContainerBase {
     pub(super) fn new(pod: &Pod, workload: &Container, image: &Image, resources: Value) -> Self {
         let mut container = json!({
             "image": image.reference,

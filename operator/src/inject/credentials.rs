@@ -1,6 +1,6 @@
 //! What a pod needs to pull our image, and its agent to know the operator and Prometheus.
 
-use ncclscope_model::proof::{KEY_VARIABLE, POD_UID_VARIABLE};
+use ncclscope_protocol::proof::{KEY_VARIABLE, POD_UID_VARIABLE};
 use ncclscope_server::token;
 use serde_json::{Value, json};
 

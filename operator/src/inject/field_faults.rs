@@ -1,10 +1,10 @@
 //! What went wrong for other injectors, each with the report that tells of it. Those that only a cluster can show
-//! are in `e2e/`, and `docs/injection.md` lists them all.
+//! are in `e2e/`.
 
 use serde_json::{Value, json};
 
 use super::tests::{agent, variables};
-use super::{Decision, Surroundings};
+use super::{Decision, NamespaceFacts};
 use crate::fixtures::{RawPod, gpu_pod};
 
 const DEFAULT_PATHS: [&str; 2] = ["/usr/lib/libnccl-profiler.so", "/usr/lib64/libnccl-profiler.so"];
@@ -126,9 +126,9 @@ fn nothing_hides_a_value_that_env_from_may_hold() {
 
     for (data, is_added) in [(json!({"NCCL_DEBUG": "INFO"}), false), (json!({"EPOCHS": "3"}), true)] {
         let config_maps = serde_json::from_value(json!({"seen": data})).unwrap();
-        let surroundings = Surroundings { config_maps, ..Surroundings::default() };
+        let namespace_facts = NamespaceFacts { config_maps, ..NamespaceFacts::default() };
         let decision =
-            taking(json!({"configMapRef": {"name": "seen"}})).decision_in(spec.clone(), &surroundings);
+            taking(json!({"configMapRef": {"name": "seen"}})).decision_in(spec.clone(), &namespace_facts);
         let Decision::Inject { patch, warnings } = decision else { panic!() };
         assert_eq!((patch.to_string().contains("NCCL_DEBUG"), warnings.len()), (is_added, 0));
         assert!(patch.to_string().contains("NCCL_PROFILER_PLUGIN"));

@@ -8,13 +8,13 @@ mod credentials;
 mod field_faults;
 mod loading;
 mod mesh;
-mod obstacle;
 mod outputs;
 mod patch;
 mod pause;
 #[cfg(test)]
 mod properties;
-mod room;
+mod quota_check;
+mod skip_reason;
 #[cfg(test)]
 mod tests;
 mod variables;
@@ -28,11 +28,11 @@ use serde_json::{Value, json};
 
 pub(crate) use affinity::healthy_nodes_preferred;
 pub(crate) use containers::security_context;
-pub(crate) use obstacle::Obstacle;
 pub(crate) use pause::pauses;
-pub(crate) use room::{LimitRange, Quota, Room};
+pub(crate) use quota_check::{LimitRange, Quota, QuotaCheck};
+pub use skip_reason::SkipReason;
 
-use self::containers::Template;
+use self::containers::ContainerBase;
 use self::patch::Additions;
 use crate::config::Image;
 use crate::keys::Keys;
@@ -42,18 +42,25 @@ use crate::profile::{Policy, Profile, Run, Spec};
 
 /// The installer's part in injection, which no profile can change.
 #[derive(Clone, Debug)]
-pub(crate) struct Injector {
+pub struct Injector {
     pub image: Image,
     /// The address that agents bind: the unspecified one of the cluster's IP family.
     pub listen: IpAddr,
     /// The operator's, from which agents get their credentials. An agent that has none answers nobody.
-    pub keys: Option<Arc<Keys>>,
+    pub(crate) keys: Option<Arc<Keys>>,
     /// Empty unless the installer has named it.
     pub cluster: String,
 }
 
+impl Injector {
+    /// For a preview, made with no operator. Its agents answer nobody.
+    pub fn offline(image: Image) -> Self {
+        Self { image, listen: std::net::Ipv4Addr::UNSPECIFIED.into(), keys: None, cluster: String::new() }
+    }
+}
+
 /// A pod that is about to be created.
-pub(crate) struct Arrival<'a> {
+pub struct NewPod<'a> {
     pub pod: &'a Value,
     pub namespace: &'a str,
     /// Differs from pod to pod, even where the pods are alike.
@@ -62,18 +69,18 @@ pub(crate) struct Arrival<'a> {
 
 /// What the pod's namespace holds that bears on it.
 #[derive(Debug, Default)]
-pub(crate) struct Surroundings {
-    pub room: Room,
-    /// Those that [`Arrival::config_maps`] names, as far as they could be read.
+pub struct NamespaceFacts {
+    pub(crate) quota_check: QuotaCheck,
+    /// Those that [`NewPod::config_maps`] names, as far as they could be read.
     pub config_maps: variables::ConfigMaps,
 }
 
-impl Arrival<'_> {
+impl NewPod<'_> {
     /// The ConfigMaps that could set a variable which we would add, or `None` if no profile matches the pod.
-    pub(crate) fn config_maps(&self, profiles: &[Arc<Profile>]) -> anyhow::Result<Option<BTreeSet<String>>> {
+    pub fn config_maps(&self, profiles: &[Arc<Profile>]) -> anyhow::Result<Option<BTreeSet<String>>> {
         let pod = Pod::read(self.pod)?;
         Ok(Policy::for_pod(profiles, &pod).map(|policy| {
-            let sources = obstacle::targets(&pod, policy)
+            let sources = skip_reason::targets(&pod, policy)
                 .flat_map(|(_, target)| variables::config_maps(target, policy.spec));
             sources.cloned().collect()
         }))
@@ -81,11 +88,11 @@ impl Arrival<'_> {
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum Decision {
+pub enum Decision {
     Unmatched,
-    /// The patch at most notes the obstacle, for the status.
+    /// The patch at most notes the skip reason, for the status.
     Skip {
-        obstacle: Obstacle,
+        skip_reason: SkipReason,
         patch: Patch,
     },
     /// The patch is empty if the pod has everything already.
@@ -97,58 +104,61 @@ pub(crate) enum Decision {
 
 impl Injector {
     /// `profiles` are those of the pod's namespace. After an error the pod must be admitted as it is.
-    pub(crate) fn decide(
+    pub fn decide(
         &self,
-        arrival: &Arrival<'_>,
+        new_pod: &NewPod<'_>,
         profiles: &[Arc<Profile>],
-        Surroundings { room, config_maps }: &Surroundings,
+        NamespaceFacts { quota_check, config_maps }: &NamespaceFacts,
     ) -> anyhow::Result<Decision> {
-        let pod = Pod::read(arrival.pod)?;
+        let pod = Pod::read(new_pod.pod)?;
         let Some(policy) = Policy::for_pod(profiles, &pod) else {
             return Ok(Decision::Unmatched);
         };
-        if let Some(obstacle) = Obstacle::find(&pod, policy) {
-            return Ok(Decision::Skip { obstacle, patch: Patch::default() });
+        if let Some(skip_reason) = SkipReason::find(&pod, policy) {
+            return Ok(Decision::Skip { skip_reason, patch: Patch::default() });
         }
-        if obstacle::targets(&pod, policy)
+        if skip_reason::targets(&pod, policy)
             .any(|(_, target)| variables::takes_another_profiler(target, config_maps))
         {
-            return skip_and_note(arrival, Obstacle::OtherProfiler);
+            return skip_and_note(new_pod, SkipReason::OtherProfiler);
         }
         if !pod.is_injected() && pause::covers(profiles, &pod) {
-            return skip_and_note(arrival, Obstacle::Paused);
+            return skip_and_note(new_pod, SkipReason::Paused);
         }
 
-        let mut first_obstacle = None;
+        let mut first_skip_reason = None;
         for mut resources in containers::resource_choices(&pod, policy.spec).map_err(anyhow::Error::msg)? {
-            room.decline_defaults(&mut resources);
-            let (additions, warnings) = self.add_all(arrival, &pod, policy, resources, config_maps)?;
+            quota_check.decline_defaults(&mut resources);
+            let (additions, warnings) = self.add_all(new_pod, &pod, policy, resources, config_maps)?;
             // An agent that is there already cannot be taken back.
-            match room.obstacle(&pod, &Pod::read(additions.result())?).filter(|_| !pod.is_injected()) {
+            match quota_check
+                .skip_reason(&pod, &Pod::read(additions.result())?)
+                .filter(|_| !pod.is_injected())
+            {
                 None => return Ok(Decision::Inject { patch: additions.finish(), warnings }),
-                obstacle => first_obstacle = first_obstacle.or(obstacle),
+                skip_reason => first_skip_reason = first_skip_reason.or(skip_reason),
             }
         }
-        skip_and_note(arrival, first_obstacle.expect("there is always a choice"))
+        skip_and_note(new_pod, first_skip_reason.expect("there is always a choice"))
     }
 
     fn add_all(
         &self,
-        arrival: &Arrival<'_>,
+        new_pod: &NewPod<'_>,
         pod: &Pod,
         policy: Policy<'_>,
         resources: Value,
         config_maps: &variables::ConfigMaps,
     ) -> anyhow::Result<(Additions, Vec<String>)> {
-        let (_, workload) = obstacle::targets(pod, policy).next().expect("none would be an obstacle");
-        let template = Template::new(pod, workload, &self.image, resources);
-        let mut additions = Additions::to(arrival.pod);
+        let (_, workload) = skip_reason::targets(pod, policy).next().expect("none would be an obstacle");
+        let template = ContainerBase::new(pod, workload, &self.image, resources);
+        let mut additions = Additions::to(new_pod.pod);
         let mut warnings = Vec::new();
         let run = Run::of(pod);
-        mark_job(&mut additions, &run, arrival.namespace)?;
-        self.add_containers(&mut additions, pod, &template, policy.spec, arrival.seed)?;
-        self.add_credentials(&mut additions, &run, arrival.namespace)?;
-        for target in obstacle::targets(pod, policy) {
+        mark_job(&mut additions, &run, new_pod.namespace)?;
+        self.add_containers(&mut additions, pod, &template, policy.spec, new_pod.seed)?;
+        self.add_credentials(&mut additions, &run, new_pod.namespace)?;
+        for target in skip_reason::targets(pod, policy) {
             warnings.extend(loading::load_plugin(&mut additions, &run, target, policy.spec, config_maps)?);
         }
         mesh::exempt_agent(&mut additions, pod)?;
@@ -162,7 +172,7 @@ impl Injector {
         &self,
         additions: &mut Additions,
         pod: &Pod,
-        template: &Template,
+        template: &ContainerBase,
         spec: &Spec,
         seed: &str,
     ) -> anyhow::Result<()> {
@@ -195,10 +205,10 @@ impl Injector {
     }
 }
 
-fn skip_and_note(arrival: &Arrival<'_>, obstacle: Obstacle) -> anyhow::Result<Decision> {
-    let mut additions = Additions::to(arrival.pod);
-    additions.set(&["metadata", "annotations"], SKIPPED_ANNOTATION, json!(obstacle.name()))?;
-    Ok(Decision::Skip { obstacle, patch: additions.finish() })
+fn skip_and_note(new_pod: &NewPod<'_>, skip_reason: SkipReason) -> anyhow::Result<Decision> {
+    let mut additions = Additions::to(new_pod.pod);
+    additions.set(&["metadata", "annotations"], SKIPPED_ANNOTATION, json!(skip_reason.name()))?;
+    Ok(Decision::Skip { skip_reason, patch: additions.finish() })
 }
 
 /// A PodMonitor selects by the label, and copies the annotations to the job's series.

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::{Decision, Obstacle, Surroundings};
+use super::{Decision, NamespaceFacts, SkipReason};
 use crate::fixtures::{RawPod, gpu_pod};
 
 pub(super) fn agent(pod: &RawPod) -> &Value {
@@ -79,41 +79,41 @@ fn the_users_variables_win() {
 #[test]
 fn a_profiler_named_in_a_config_map_wins() {
     let maps = json!({"full": {"NCCL_PROFILER_PLUGIN": "none"}, "short": {"PROFILER_PLUGIN": "inspector"}});
-    let surroundings =
-        Surroundings { config_maps: serde_json::from_value(maps).unwrap(), ..Surroundings::default() };
+    let namespace_facts =
+        NamespaceFacts { config_maps: serde_json::from_value(maps).unwrap(), ..NamespaceFacts::default() };
     for (name, prefix, wins) in
         [("full", "", true), ("short", "NCCL_", true), ("full", "A_", false), ("short", "", false)]
     {
         let source = json!([{"prefix": prefix, "configMapRef": {"name": name}}]);
         let decision =
-            gpu_pod("p").with("/spec/containers/0/envFrom", source).decision_in(json!({}), &surroundings);
-        let is_skipped = matches!(decision, Decision::Skip { obstacle: Obstacle::OtherProfiler, .. });
+            gpu_pod("p").with("/spec/containers/0/envFrom", source).decision_in(json!({}), &namespace_facts);
+        let is_skipped = matches!(decision, Decision::Skip { skip_reason: SkipReason::OtherProfiler, .. });
         assert_eq!(is_skipped, wins, "{name} {prefix}");
     }
 }
 
 #[test]
 fn a_pod_that_we_could_break_is_left_alone() {
-    let left_alone = |obstacle| Decision::Skip { obstacle, patch: Default::default() };
+    let left_alone = |skip_reason| Decision::Skip { skip_reason, patch: Default::default() };
     let with = |pointer, value| gpu_pod("p").with(pointer, value);
     let mount = |path| with("/spec/containers/0/volumeMounts", json!([{"name": "data", "mountPath": path}]));
     let plugin = json!([{"name": "NCCL_PROFILER_PLUGIN", "value": "none"}]);
-    for (pod, obstacle) in [
-        (with("/spec/containers/0/env", plugin), Obstacle::OtherProfiler),
-        (mount("/ncclscope/"), Obstacle::NameInUse),
-        (mount("/ncclscope/data"), Obstacle::NameInUse),
-        (with("/spec/volumes", json!([{"name": "ncclscope", "secret": {}}])), Obstacle::NameInUse),
-        (with("/spec/containers/1", json!({"name": "ncclscope-agent"})), Obstacle::NameInUse),
-        (with("/spec/initContainers", json!([{"name": "ncclscope-agent"}])), Obstacle::NameInUse),
-        (with("/spec/os", json!({"name": "windows"})), Obstacle::UnsupportedPod),
-        (gpu_pod("p").annotation("kubernetes.io/config.mirror", "x"), Obstacle::UnsupportedPod),
-        (gpu_pod("p").annotation("big", &"x".repeat(262_100)), Obstacle::UnsupportedPod),
+    for (pod, skip_reason) in [
+        (with("/spec/containers/0/env", plugin), SkipReason::OtherProfiler),
+        (mount("/ncclscope/"), SkipReason::NameInUse),
+        (mount("/ncclscope/data"), SkipReason::NameInUse),
+        (with("/spec/volumes", json!([{"name": "ncclscope", "secret": {}}])), SkipReason::NameInUse),
+        (with("/spec/containers/1", json!({"name": "ncclscope-agent"})), SkipReason::NameInUse),
+        (with("/spec/initContainers", json!([{"name": "ncclscope-agent"}])), SkipReason::NameInUse),
+        (with("/spec/os", json!({"name": "windows"})), SkipReason::UnsupportedPod),
+        (gpu_pod("p").annotation("kubernetes.io/config.mirror", "x"), SkipReason::UnsupportedPod),
+        (gpu_pod("p").annotation("big", &"x".repeat(262_100)), SkipReason::UnsupportedPod),
     ] {
-        assert_eq!(pod.decision(json!({})), left_alone(obstacle), "{}", pod.0["spec"]);
+        assert_eq!(pod.decision(json!({})), left_alone(skip_reason), "{}", pod.0["spec"]);
     }
     assert!(mount("/ncclscope-data").admitted(json!({})).view().is_injected());
     let starved = json!({"agent": {"resources": {"limits": {"memory": "1Mi"}}}});
-    assert_eq!(gpu_pod("p").decision(starved), left_alone(Obstacle::InvalidProfile));
+    assert_eq!(gpu_pod("p").decision(starved), left_alone(SkipReason::InvalidProfile));
 }
 
 #[test]

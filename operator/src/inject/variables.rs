@@ -1,4 +1,5 @@
 //! The variables of a profiled container. `env` beats `envFrom`, so what we add could hide the user's value.
+//! Ours are the same in all pods of a job, because Ray and vLLM copy variables between pods.
 
 use std::collections::BTreeMap;
 

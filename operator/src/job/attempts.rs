@@ -19,15 +19,15 @@ pub(crate) struct Attempts {
 
 /// What is known of the runs of one job.
 #[derive(Default)]
-struct History {
+struct AttemptHistory {
     /// When each run on record finished, if it has.
     recorded: BTreeMap<u32, Option<Timestamp>>,
     /// For each attempt that pods claim to be, their latest run.
-    latest: BTreeMap<u32, Span>,
+    latest: BTreeMap<u32, AttemptSpan>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Span {
+struct AttemptSpan {
     number: u32,
     /// The first instant at which a new pod is no part of it.
     until: Timestamp,
@@ -49,7 +49,7 @@ impl Attempts {
         let known = std::mem::take(numbers);
         pods.sort_by_key(|pod| (!known.contains_key(pod.uid()), pod.created_at()));
 
-        let mut jobs: BTreeMap<Run, History> = BTreeMap::new();
+        let mut jobs: BTreeMap<Run, AttemptHistory> = BTreeMap::new();
         for (run, finished_at) in recorded {
             jobs.entry(Run { attempt: 0, ..run.clone() })
                 .or_default()
@@ -74,7 +74,7 @@ impl Attempts {
     }
 }
 
-impl History {
+impl AttemptHistory {
     /// The run that the operator before us had it in. The pods that tied it to that run may be gone by now.
     fn as_recorded(&self, pod: &Pod, claimed: u32) -> Option<u32> {
         let could_hold = |finished_at: Option<Timestamp>| {
@@ -96,7 +96,7 @@ impl History {
         // Times are whole seconds, and pods of the same second belong together however soon one ends.
         let next_second = pod.created_at().and_then(|at| Timestamp::from_second(at.as_second() + 1).ok());
         let until = pod.ended_at().map_or(Timestamp::MAX, |end| end.max(next_second.unwrap_or(end)));
-        let span = Span { number, until };
+        let span = AttemptSpan { number, until };
         self.latest.entry(claimed).and_modify(|latest| *latest = span.max(*latest)).or_insert(span);
     }
 }

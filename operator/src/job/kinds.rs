@@ -4,11 +4,13 @@ use crate::names::JOB_LABEL;
 use crate::pod::Pod;
 use crate::profile::Run;
 
-use Clue::{Annotation, Label, LabelOrAnnotation, Nothing, OwnerName, OwnerUid, OwnerUidIf, ReplicaSetStem};
+use MetadataKey::{
+    Annotation, Label, LabelOrAnnotation, Nothing, OwnerName, OwnerUid, OwnerUidIf, ReplicaSetStem,
+};
 
 /// Where on a pod something is written.
 #[derive(Clone, Copy)]
-enum Clue {
+enum MetadataKey {
     Nothing,
     Label(&'static str),
     Annotation(&'static str),
@@ -23,20 +25,20 @@ enum Clue {
     ReplicaSetStem,
 }
 
-pub(super) struct Kind {
+pub(super) struct JobKind {
     kind: &'static str,
     /// Tells apart kinds that share their other labels.
     only_if: Option<(&'static str, &'static str)>,
-    name: Clue,
-    uid: Clue,
-    attempt: Clue,
+    name: MetadataKey,
+    uid: MetadataKey,
+    attempt: MetadataKey,
 }
 
 /// The first row that fits wins. Wrappers come first, since their pods carry the inner kind's marks too.
-pub(super) const KINDS: &[Kind] = &[
+pub(super) const KINDS: &[JobKind] = &[
     kind("Custom", Label(JOB_LABEL)),
     // No UID: the launcher, which can hold ranks, has another owner than the workers.
-    Kind { uid: Nothing, ..kubeflow("MPIJob", "mpi-operator") },
+    JobKind { uid: Nothing, ..kubeflow("MPIJob", "mpi-operator") },
     kubeflow("MPIJob", "mpijob-controller"),
     kubeflow("PyTorchJob", "pytorchjob-controller"),
     kubeflow("TFJob", "tfjob-controller"),
@@ -44,20 +46,20 @@ pub(super) const KINDS: &[Kind] = &[
     kubeflow("PaddleJob", "paddlejob-controller"),
     kubeflow("XGBoostJob", "xgboostjob-controller"),
     // A TrainJob's pods show only its JobSet, which has the same name.
-    Kind {
+    JobKind {
         uid: Label("jobset.sigs.k8s.io/jobset-uid"),
         attempt: Label("jobset.sigs.k8s.io/restart-attempt"),
         ..kind("JobSet", Label("jobset.sigs.k8s.io/jobset-name"))
     },
     kind("LeaderWorkerSet", Label("leaderworkerset.sigs.k8s.io/name")),
-    Kind { uid: OwnerUid, ..kind("RayCluster", Label("ray.io/cluster")) },
-    Kind {
+    JobKind { uid: OwnerUid, ..kind("RayCluster", Label("ray.io/cluster")) },
+    JobKind {
         uid: OwnerUidIf("Job"),
         attempt: Annotation("volcano.sh/job-retry-count"),
         ..kind("VolcanoJob", Label("volcano.sh/job-name"))
     },
-    Kind { uid: OwnerUid, ..kind("Job", OwnerName) },
-    Kind { uid: OwnerUid, ..kind("StatefulSet", OwnerName) },
+    JobKind { uid: OwnerUid, ..kind("Job", OwnerName) },
+    JobKind { uid: OwnerUid, ..kind("StatefulSet", OwnerName) },
     kind("Deployment", ReplicaSetStem),
     kind("PodGroup", LabelOrAnnotation("kueue.x-k8s.io/pod-group-name")),
 ];
@@ -73,19 +75,19 @@ pub(super) const LAUNCHERS: &[(&str, &str)] = &[
     ("volcano.sh/task-spec", "mpimaster"),
 ];
 
-const fn kind(kind: &'static str, name: Clue) -> Kind {
-    Kind { kind, only_if: None, name, uid: Nothing, attempt: Nothing }
+const fn kind(kind: &'static str, name: MetadataKey) -> JobKind {
+    JobKind { kind, only_if: None, name, uid: Nothing, attempt: Nothing }
 }
 
-const fn kubeflow(name: &'static str, operator: &'static str) -> Kind {
-    Kind {
+const fn kubeflow(name: &'static str, operator: &'static str) -> JobKind {
+    JobKind {
         only_if: Some(("training.kubeflow.org/operator-name", operator)),
         uid: OwnerUid,
         ..kind(name, Label("training.kubeflow.org/job-name"))
     }
 }
 
-impl Kind {
+impl JobKind {
     pub(super) fn identify(&self, pod: &Pod) -> Option<Run> {
         if self.only_if.is_some_and(|(key, value)| pod.label(key) != Some(value)) {
             return None;
@@ -98,7 +100,7 @@ impl Kind {
         })
     }
 
-    fn read<'a>(&self, clue: Clue, pod: &'a Pod) -> Option<&'a str> {
+    fn read<'a>(&self, clue: MetadataKey, pod: &'a Pod) -> Option<&'a str> {
         let owner = |kind: &str| pod.controller().filter(|owner| owner.kind == kind);
         let text = match clue {
             Nothing => return None,

@@ -10,33 +10,33 @@ use crate::names::{clip, digest};
 use crate::pod::Pod;
 use crate::profile::Run;
 
-const LONGEST_KIND: usize = 63;
-const LONGEST_NAME: usize = 253;
+const MAX_KIND: usize = 63;
+const MAX_NAME: usize = 253;
 
 impl Run {
-    pub(crate) fn of(pod: &Pod) -> Self {
+    pub fn of(pod: &Pod) -> Self {
         let run =
             kinds::KINDS.iter().find_map(|kind| kind.identify(pod)).unwrap_or_else(|| kinds::other(pod));
         Self {
-            kind: shorten(&run.kind, LONGEST_KIND),
-            name: shorten(&run.name, LONGEST_NAME),
-            uid: run.uid.map(|uid| shorten(&uid, LONGEST_KIND)),
+            kind: shorten(&run.kind, MAX_KIND),
+            name: shorten(&run.name, MAX_NAME),
+            uid: run.uid.map(|uid| shorten(&uid, MAX_KIND)),
             attempt: run.attempt,
         }
     }
 
     /// Whether no other pod can belong to this one's job.
-    pub(crate) fn is_whole_job(pod: &Pod) -> bool {
+    pub fn is_whole_job(pod: &Pod) -> bool {
         Self::of(pod).kind == "Pod" && pod.controller().is_none() && pod.metadata.generate_name.is_none()
     }
 
     /// Whether the pod has a role that starts or serves ranks, and holds some only if it has a GPU.
-    pub(crate) fn is_launcher(pod: &Pod) -> bool {
+    pub fn is_launcher(pod: &Pod) -> bool {
         kinds::LAUNCHERS.iter().any(|&(label, role)| pod.label(label) == Some(role))
     }
 
     /// Stands for the job in labels and names. Every run of a job has the same.
-    pub(crate) fn job_id(&self, namespace: &str) -> String {
+    pub fn job_id(&self, namespace: &str) -> String {
         digest(&[namespace, &self.kind, &self.name])
     }
 }
@@ -58,7 +58,7 @@ mod tests {
     #[test]
     fn long_names_are_shortened_and_stay_apart() {
         let run = |last| Run::of(&gpu_pod("p").owner("Thing", &format!("{}{last}", "é".repeat(500))).view());
-        assert!(run('a').name.len() <= LONGEST_NAME);
+        assert!(run('a').name.len() <= MAX_NAME);
         assert_ne!(run('a').name, run('b').name);
     }
 

@@ -5,32 +5,28 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use k8s_openapi::api::core::v1::Node;
-use k8s_openapi::api::events::v1::Event;
 use kube::api::{ObjectMeta, PartialObjectMeta, Patch, PatchParams};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::fault::Fault;
-use super::marks::{Candidate, Mark};
-use crate::event;
-use crate::metrics::OWN;
-use crate::mirror::Mirror;
+use super::fault::RememberedFault;
+use super::marks::{Mark, NodeCandidate};
+use crate::cache::Cache;
+use crate::context::Context;
+use crate::event::{self, Event, EventType};
 use crate::names::{DEGRADED_LABEL, MANAGER};
-use crate::operator::Context;
-use crate::status::words;
 use crate::task::call;
+use crate::telemetry::OWN;
 
 /// Names the release that marked the node. It outlasts a label that an admin removes, which is how we notice.
 const BY_ANNOTATION: &str = "ncclscope.dev/degraded-by";
 const REASON_ANNOTATION: &str = "ncclscope.dev/degraded-reason";
-/// Kubernetes keeps the Events of what has no namespace there.
-const EVENTS_NAMESPACE: &str = "default";
 const SEEN_WITHIN: Duration = Duration::from_secs(5);
 
 pub(super) struct Marker<'a> {
     context: &'a Context,
-    nodes: Mirror<PartialObjectMeta<Node>>,
+    nodes: Cache<PartialObjectMeta<Node>>,
 }
 
 impl<'a> Marker<'a> {
@@ -38,20 +34,20 @@ impl<'a> Marker<'a> {
         let shrink = |node: &mut PartialObjectMeta<Node>| {
             node.annotations_mut().retain(|key, _| [BY_ANNOTATION, REASON_ANNOTATION].contains(&&**key));
         };
-        Self { context, nodes: Mirror::start(Api::all(context.client.clone()), shrink) }
+        Self { context, nodes: Cache::start(Api::all(context.client.clone()), shrink) }
     }
 
     /// None until all have been listed.
-    pub(super) fn candidates(&self) -> Vec<Candidate> {
+    pub(super) fn candidates(&self) -> Vec<NodeCandidate> {
         self.nodes.all().iter().map(|node| self.candidate(node)).collect()
     }
 
-    fn candidate(&self, node: &PartialObjectMeta<Node>) -> Candidate {
+    fn candidate(&self, node: &PartialObjectMeta<Node>) -> NodeCandidate {
         let config = &self.context.config;
         let is_ours = node.annotations().get(BY_ANNOTATION) == Some(&config.name);
         let reason = || node.annotations().get(REASON_ANNOTATION).cloned().unwrap_or_default();
         let label = |key: &str| node.labels().get(key).map(String::as_str);
-        Candidate {
+        NodeCandidate {
             name: node.name_any(),
             created_at: node.creation_timestamp().map(|time| time.0).unwrap_or_default(),
             is_markable: config.placement.markable_nodes.matches(label),
@@ -67,8 +63,8 @@ impl<'a> Marker<'a> {
     /// Marks come off before others go on, so that the share holds at every moment.
     pub(super) async fn apply(
         &mut self,
-        nodes: &[Candidate],
-        chosen: &BTreeMap<&str, &Fault>,
+        nodes: &[NodeCandidate],
+        chosen: &BTreeMap<&str, &RememberedFault>,
     ) -> anyhow::Result<()> {
         let ours = nodes.iter().filter(|node| matches!(node.mark, Mark::Ours(_) | Mark::Lifted));
         for node in ours.filter(|node| !chosen.contains_key(&*node.name)) {
@@ -82,7 +78,7 @@ impl<'a> Marker<'a> {
         Ok(())
     }
 
-    async fn write(&mut self, node: &Candidate, fault: Option<&Fault>) -> anyhow::Result<()> {
+    async fn write(&mut self, node: &NodeCandidate, fault: Option<&RememberedFault>) -> anyhow::Result<()> {
         let name = &node.name;
         // If someone has changed its mark since we chose, the next pass chooses again.
         let Some(seen) = self.nodes.named(name).filter(|it| self.candidate(it).mark == node.mark) else {
@@ -93,7 +89,7 @@ impl<'a> Marker<'a> {
             "labels": {DEGRADED_LABEL: fault.map(|_| "true")},
             "annotations": {
                 BY_ANNOTATION: fault.map(|_| &self.context.config.name),
-                REASON_ANNOTATION: fault.map(Fault::reason),
+                REASON_ANNOTATION: fault.map(RememberedFault::reason),
             },
         }}));
         let signed = PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() };
@@ -101,7 +97,7 @@ impl<'a> Marker<'a> {
         let outcome = call(api.patch(name, &signed, &patch)).await;
         OWN.count_write("Node", &outcome);
         outcome.with_context(|| format!("cannot change the mark of the Node {name}"))?;
-        tracing::info!(node = name, reason = fault.map(Fault::reason), "a node's mark has changed");
+        tracing::info!(node = name, reason = fault.map(RememberedFault::reason), "a node's mark has changed");
 
         // The next choice counts the marks, so it must see this one.
         let nodes = &mut self.nodes;
@@ -118,16 +114,17 @@ impl<'a> Marker<'a> {
     }
 
     /// It names no job or namespace, since others than their owners read it.
-    async fn announce(&self, node: &ObjectMeta, fault: Option<&Fault>) {
+    async fn announce(&self, node: &ObjectMeta, fault: Option<&RememberedFault>) {
         let regarding = Node { metadata: node.clone(), ..Node::default() }.object_ref(&());
         let (severity, reason, note) = match fault {
             Some(fault) => {
-                ("Warning", "NodeDegraded", format!("{}: {}", fault.reason(), words::gist(&fault.finding)))
+                (EventType::Warning, "NodeDegraded", format!("{}: {}", fault.reason(), fault.finding.gist()))
             }
-            None => ("Normal", "NodeNoLongerDegraded", format!("the label {DEGRADED_LABEL} is removed")),
+            None => {
+                (EventType::Normal, "NodeNoLongerDegraded", format!("the label {DEGRADED_LABEL} is removed"))
+            }
         };
-        let event = event::about(regarding, severity, reason, &note, self.context.clock.now());
-        let event = Event { action: Some("Mark".into()), ..event };
-        event::publish(&self.context.client, EVENTS_NAMESPACE, &event).await;
+        let event = Event { action: "Mark".into(), ..event::new(severity, reason, &note) };
+        event::publish(&self.context.client, &regarding, &event).await;
     }
 }

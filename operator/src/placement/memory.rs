@@ -8,20 +8,20 @@ use jiff::Timestamp;
 use ncclscope_model::Link;
 use serde::{Deserialize, Serialize};
 
-use super::Evidence;
-use super::fault::Fault;
+use super::Measurements;
+use super::fault::RememberedFault;
 
 const VERSION: u32 = 1;
 /// Indented, that still fits a ConfigMap's 1 MiB.
-const MOST_BYTES: usize = 384 << 10;
-const MOST_CLEARED: usize = 256;
+const MAX_BYTES: usize = 384 << 10;
+const MAX_CLEARED: usize = 256;
 /// Stands for every node, in what an admin clears.
 const EVERY_NODE: &str = "*";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Memory {
-    faults: Vec<Fault>,
+    faults: Vec<RememberedFault>,
     /// By node, when an admin cleared it. A job that still shows an older finding does not bring that back.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     cleared_at: BTreeMap<String, Timestamp>,
@@ -56,7 +56,7 @@ impl Memory {
         serde_json::to_string_pretty(&stored).expect("it has only text for keys") + "\n"
     }
 
-    pub(super) fn faults(&self) -> &[Fault] {
+    pub(super) fn faults(&self) -> &[RememberedFault] {
         &self.faults
     }
 
@@ -67,14 +67,15 @@ impl Memory {
             || self.faults.iter().zip(&other.faults).any(|(ours, theirs)| !ours.has_the_path_of(theirs))
     }
 
-    pub(super) fn learn<'a>(&mut self, all: impl IntoIterator<Item = Evidence<'a>>, now: Timestamp) {
+    pub(super) fn learn<'a>(&mut self, all: impl IntoIterator<Item = Measurements<'a>>, now: Timestamp) {
         let all: Vec<_> = all.into_iter().collect();
         // First, so that what one job still sees is not cleared by another.
         let mut has_grown = false;
         for evidence in &all {
             has_grown |= self.take_findings(evidence, now);
         }
-        let blamed: BTreeSet<_> = self.faults.iter().flat_map(Fault::nodes).map(str::to_owned).collect();
+        let blamed: BTreeSet<_> =
+            self.faults.iter().flat_map(RememberedFault::nodes).map(str::to_owned).collect();
         for evidence in all.iter().filter(|_| !blamed.is_empty()) {
             let matters = |link: &&Link| blamed.contains(&link.from.node) || blamed.contains(&link.to.node);
             let links: Vec<_> = evidence.links.iter().filter(matters).collect();
@@ -86,10 +87,10 @@ impl Memory {
     }
 
     /// Returns whether a path is new.
-    fn take_findings(&mut self, evidence: &Evidence<'_>, now: Timestamp) -> bool {
+    fn take_findings(&mut self, evidence: &Measurements<'_>, now: Timestamp) -> bool {
         let mut has_grown = false;
         for finding in evidence.findings {
-            let seen = Fault::of(finding, evidence, now).filter(|fault| !self.is_cleared(fault));
+            let seen = RememberedFault::of(finding, evidence, now).filter(|fault| !self.is_cleared(fault));
             // The job saw it end, or has traced it to another place.
             self.faults.retain(|known| {
                 (&*known.namespace, &*known.source, &known.finding.id)
@@ -108,23 +109,23 @@ impl Memory {
         has_grown
     }
 
-    fn is_cleared(&self, fault: &Fault) -> bool {
+    fn is_cleared(&self, fault: &RememberedFault) -> bool {
         let mut times = fault.nodes().chain([EVERY_NODE]).filter_map(|node| self.cleared_at.get(node));
         times.any(|&cleared_at| fault.finding.detected_at <= cleared_at)
     }
 
     /// The namespace with most faults loses its mildest, so that it cannot push out the others'.
     fn make_room(&mut self) {
-        let size = |fault: &Fault| serde_json::to_vec(fault).map_or(0, |json| json.len());
+        let size = |fault: &RememberedFault| serde_json::to_vec(fault).map_or(0, |json| json.len());
         let mut bytes: usize = self.faults.iter().map(size).sum();
-        while bytes > MOST_BYTES {
+        while bytes > MAX_BYTES {
             let mut counts = BTreeMap::<&str, usize>::new();
             self.faults.iter().for_each(|fault| *counts.entry(&fault.namespace).or_default() += 1);
-            let least_needed = (0..self.faults.len()).max_by_key(|&index| {
+            let min_needed = (0..self.faults.len()).max_by_key(|&index| {
                 let fault = &self.faults[index];
-                (counts[&*fault.namespace], !fault.is_of_a_node(), fault.percent_left())
+                (counts[&*fault.namespace], !fault.is_of_a_node(), fault.finding.percent_left())
             });
-            bytes -= size(&self.faults.remove(least_needed.expect("only faults take bytes")));
+            bytes -= size(&self.faults.remove(min_needed.expect("only faults take bytes")));
         }
     }
 
@@ -132,7 +133,7 @@ impl Memory {
     pub(super) fn clear(&mut self, node: &str, now: Timestamp) {
         self.faults.retain(|fault| node != EVERY_NODE && fault.nodes().all(|blamed| blamed != node));
         self.cleared_at.insert(node.into(), now);
-        if self.cleared_at.len() > MOST_CLEARED {
+        if self.cleared_at.len() > MAX_CLEARED {
             let oldest = self.cleared_at.iter().min_by_key(|(_, at)| **at).map(|(node, _)| node.clone());
             self.cleared_at.remove(&oldest.unwrap_or_default());
         }
@@ -146,12 +147,12 @@ impl Memory {
     }
 
     /// Each blamed node with the fault that weighs most. A link's far end is spared if its near end explains it.
-    pub(super) fn blame(&self) -> BTreeMap<&str, &Fault> {
+    pub(super) fn blame(&self) -> BTreeMap<&str, &RememberedFault> {
         let mut faults: Vec<_> = self.faults.iter().collect();
-        faults.sort_by_key(|fault| (!fault.is_of_a_node(), fault.percent_left()));
-        let mut blame = BTreeMap::<&str, &Fault>::new();
+        faults.sort_by_key(|fault| (!fault.is_of_a_node(), fault.finding.percent_left()));
+        let mut blame = BTreeMap::<&str, &RememberedFault>::new();
         for fault in faults {
-            let explains = |worst: &&Fault| worst.is_of_a_node() && worst.fabric == fault.fabric;
+            let explains = |worst: &&RememberedFault| worst.is_of_a_node() && worst.fabric == fault.fabric;
             if !fault.nodes().any(|node| blame.get(node).is_some_and(explains)) {
                 for node in fault.nodes() {
                     blame.entry(node).or_insert(fault);

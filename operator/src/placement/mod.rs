@@ -6,8 +6,8 @@
 //!
 //! `fault`, `memory` and `marks` are pure. The last step is the webhook's.
 
+mod controller;
 mod fault;
-mod keeper;
 mod marker;
 mod marks;
 mod memory;
@@ -23,47 +23,18 @@ use ncclscope_model::{Finding, Link};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::timeout;
 
+pub(crate) use self::controller::keep;
 pub(crate) use self::fault::Fabric;
-pub(crate) use self::keeper::keep;
-use crate::collect::{Outlook, Outlooks};
-use crate::profile::{Period, Run, Selector};
+use crate::job_records::JobStates;
+use crate::profile::Run;
+use ncclscope_collector::JobState;
 
 /// A probe's verdict waits no longer for the marks that follow from it.
 const TAKEN_IN_WITHIN: Duration = Duration::from_secs(10);
 
-/// The installer's settings, which no tenant can change.
-#[derive(Clone, Debug, clap::Args)]
-#[group(id = "placement")]
-pub(crate) struct Settings {
-    /// Label the Nodes that have a remembered hardware finding
-    #[arg(long, requires = "evidence_namespaces")]
-    mark_nodes: bool,
-    /// A namespace whose jobs and probes are believed about hardware, or * [default: all]
-    #[arg(long = "evidence-namespace", value_name = "NAMESPACE")]
-    evidence_namespaces: Vec<String>,
-    /// The Nodes that may be marked, as a label selector in JSON
-    #[arg(long, value_name = "SELECTOR", default_value = "{}", value_parser = crate::fleet::selector)]
-    markable_nodes: Selector,
-    /// The largest share of those that is marked at one time
-    #[arg(long, value_name = "PERCENT", default_value_t = 25)]
-    #[arg(value_parser = clap::value_parser!(u8).range(0..=100))]
-    max_marked_percent: u8,
-    /// How long a hardware finding is remembered after it was last seen
-    #[arg(long, value_name = "TIME", default_value = "7d")]
-    #[arg(value_parser = |text: &str| Period::try_from(text.to_owned()))]
-    forget_findings_after: Period,
-}
-
-impl Settings {
-    fn believes(&self, namespace: &str) -> bool {
-        let listed = &self.evidence_namespaces;
-        listed.is_empty() || listed.iter().any(|name| name == "*" || name == namespace)
-    }
-}
-
 /// What one job or one run of a probe says of the hardware.
 #[derive(Clone, Copy, Debug)]
-struct Evidence<'a> {
+struct Measurements<'a> {
     namespace: &'a str,
     /// Such as `NcclProbe nightly`.
     source: &'a str,
@@ -76,7 +47,7 @@ struct Evidence<'a> {
 
 /// A probe's evidence.
 #[derive(Debug)]
-pub(crate) struct Testimony {
+pub(crate) struct ProbeResult {
     pub namespace: String,
     pub source: String,
     pub fabric: Fabric,
@@ -88,12 +59,12 @@ pub(crate) struct Testimony {
 /// Where the leader's tasks leave their evidence, and where its metrics find the outcome.
 #[derive(Debug, Default)]
 pub(crate) struct Placement {
-    state: Mutex<State>,
-    has_testimony: Notify,
+    state: Mutex<PlacementState>,
+    has_probe_result: Notify,
 }
 
 #[derive(Debug, Default)]
-struct State {
+struct PlacementState {
     inbox: Inbox,
     degraded: BTreeMap<String, bool>,
 }
@@ -101,23 +72,23 @@ struct State {
 #[derive(Debug, Default)]
 struct Inbox {
     /// The latest of each job, by its namespace.
-    jobs: BTreeMap<(String, Run), Arc<Outlook>>,
-    /// Each sender is dropped once its testimony has been acted on.
-    probes: Vec<(Testimony, oneshot::Sender<()>)>,
+    jobs: BTreeMap<(String, Run), Arc<JobState>>,
+    /// Each sender is dropped once its probe result has been acted on.
+    probes: Vec<(ProbeResult, oneshot::Sender<()>)>,
 }
 
 impl Placement {
-    pub(crate) fn hear_jobs(&self, namespace: &str, outlooks: &Outlooks) {
-        let heard = outlooks.iter().filter(|(_, outlook)| outlook.ranks > 0);
-        let heard = heard.map(|(run, outlook)| ((namespace.to_owned(), run.clone()), outlook.clone()));
+    pub(crate) fn add_jobs(&self, namespace: &str, job_states: &JobStates) {
+        let heard = job_states.iter().filter(|(_, job_state)| job_state.snapshot.ranks > 0);
+        let heard = heard.map(|(run, job_state)| ((namespace.to_owned(), run.clone()), job_state.clone()));
         self.lock().inbox.jobs.extend(heard);
     }
 
     /// Returns once it is stored and the Nodes show it, so that whoever waits for a probe can start a job at once.
-    pub(crate) async fn hear_probe(&self, testimony: Testimony) {
+    pub(crate) async fn add_probe(&self, probe_result: ProbeResult) {
         let (receipt, taken_in) = oneshot::channel();
-        self.lock().inbox.probes.push((testimony, receipt));
-        self.has_testimony.notify_one();
+        self.lock().inbox.probes.push((probe_result, receipt));
+        self.has_probe_result.notify_one();
         let _ = timeout(TAKEN_IN_WITHIN, taken_in).await;
     }
 
@@ -128,10 +99,10 @@ impl Placement {
 
     /// For a replica that no longer leads.
     pub(crate) fn clear(&self) {
-        *self.lock() = State::default();
+        *self.lock() = PlacementState::default();
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
+    fn lock(&self) -> MutexGuard<'_, PlacementState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,10 +1,10 @@
 use std::time::Duration;
 
-use ncclscope_model::{FindingKind, Place};
+use ncclscope_model::{FindingKind, Location, Measure, Place};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::marks::{Candidate, Mark, choose};
+use super::marks::{Mark, NodeCandidate, choose};
 use super::memory::{Memory, Unreadable};
 use super::*;
 use crate::fixtures::{at, slow_link};
@@ -15,12 +15,16 @@ const WELL: u64 = 1900;
 
 fn slow_node(node: u32, megabits: u64) -> Finding {
     let link = slow_link(node, node, megabits);
-    Finding { kind: FindingKind::SlowNode, at: link.from.clone(), from: None, to: None, ..link }
+    Finding { kind: FindingKind::SlowNode, location: Location::At(ends(&link).0), ..link }
+}
+
+fn ends(finding: &Finding) -> (Place, Place) {
+    finding.location.ends().map(|(from, to)| (from.clone(), to.clone())).unwrap()
 }
 
 fn link(from: u32, to: u32, megabits: u64) -> Link {
-    let Finding { from, to, bits_per_second, .. } = slow_link(from, to, megabits);
-    Link { from: from.unwrap(), to: to.unwrap(), bits_per_second, ..Link::default() }
+    let (from, to) = ends(&slow_link(from, to, megabits));
+    Link { from, to, bits_per_second: Some(megabits * 1_000_000), ..Link::default() }
 }
 
 fn both_ways(a: u32, b: u32, megabits: u64) -> [Link; 2] {
@@ -28,23 +32,23 @@ fn both_ways(a: u32, b: u32, megabits: u64) -> [Link; 2] {
 }
 
 /// Of a job that found these.
-fn found(findings: &[Finding]) -> Evidence<'_> {
+fn found(findings: &[Finding]) -> Measurements<'_> {
     let (namespace, source) = ("team", "Job llama");
-    Evidence { namespace, source, fabric: Fabric::Tcp, findings, links: &[], began_at: at(0) }
+    Measurements { namespace, source, fabric: Fabric::Tcp, findings, links: &[], began_at: at(0) }
 }
 
 /// Of a probe that ran later than any job.
-fn measured(links: &[Link]) -> Evidence<'_> {
-    Evidence { source: "NcclProbe check", links, began_at: at(100), ..found(&[]) }
+fn measured(links: &[Link]) -> Measurements<'_> {
+    Measurements { source: "NcclProbe check", links, began_at: at(100), ..found(&[]) }
 }
 
-fn remembering(evidence: Evidence<'_>) -> Memory {
+fn remembering(evidence: Measurements<'_>) -> Memory {
     let mut memory = Memory::default();
     memory.learn([evidence], at(30));
     memory
 }
 
-fn after(mut memory: Memory, evidence: Evidence<'_>) -> Vec<String> {
+fn after(mut memory: Memory, evidence: Measurements<'_>) -> Vec<String> {
     memory.learn([evidence], at(200));
     blamed(&memory)
 }
@@ -56,12 +60,12 @@ fn blamed(memory: &Memory) -> Vec<String> {
 #[test]
 fn only_what_blames_a_nodes_hardware_is_remembered() {
     let of_kind = |kind| Finding { kind, ..slow_node(5, 1) };
-    let switch = Finding { shared: Some("switch=leaf-7".into()), ..slow_link(6, 7, 500) };
+    let switch = crate::fixtures::shared("switch=leaf-7", slow_link(6, 7, 500));
     let over = Finding { until: Some(at(25)), ..slow_link(8, 9, 500) };
     let harmless = [of_kind(FindingKind::Straggler), of_kind(FindingKind::Hang), switch, over];
     assert_eq!(remembering(found(&harmless)), Memory::default());
 
-    let cut = Finding { kind: FindingKind::StalledLink, bits_per_second: None, ..slow_link(3, 4, 0) };
+    let cut = Finding { kind: FindingKind::StalledLink, measure: Measure::None, ..slow_link(3, 4, 0) };
     let memory = remembering(found(&[slow_link(0, 1, 500), slow_node(2, 500), cut]));
     assert_eq!(blamed(&memory), ["node0", "node1", "node2", "node3", "node4"]);
 }
@@ -77,9 +81,9 @@ fn a_link_is_cleared_only_by_a_later_good_reading_of_that_direction() {
     for evidence in [
         measured(&elsewhere),
         measured(&still_slow),
-        Evidence { began_at: at(29), ..measured(&repaired) },
-        Evidence { findings: &accused, ..measured(&repaired) },
-        Evidence { fabric: Fabric::Rdma, ..measured(&repaired) },
+        Measurements { began_at: at(29), ..measured(&repaired) },
+        Measurements { findings: &accused, ..measured(&repaired) },
+        Measurements { fabric: Fabric::Rdma, ..measured(&repaired) },
     ] {
         assert_eq!(after(memory(), evidence), ["node0", "node1"], "{evidence:?}");
     }
@@ -95,13 +99,16 @@ fn a_node_is_cleared_once_it_has_both_sent_and_received_well() {
 #[test]
 fn rdma_is_cleared_only_through_the_same_gpu_and_never_by_tcp() {
     let mut finding = slow_node(2, 500);
-    finding.at = Some(Place { gpu: Some("00000000:9D:00.0".into()), ..finding.at.unwrap() });
+    finding.location = Location::At(Place {
+        gpu: Some("00000000:9D:00.0".into()),
+        ..finding.location.at().unwrap().clone()
+    });
     let findings = [finding];
-    let memory = || remembering(Evidence { fabric: Fabric::Rdma, ..found(&findings) });
+    let memory = || remembering(Measurements { fabric: Fabric::Rdma, ..found(&findings) });
     let through = |fabric, gpu: &str| {
         let mut links = both_ways(2, 0, WELL);
         (links[0].from.gpu, links[1].to.gpu) = (Some(gpu.into()), Some(gpu.into()));
-        after(memory(), Evidence { fabric, ..measured(&links) })
+        after(memory(), Measurements { fabric, ..measured(&links) })
     };
     assert_eq!(through(Fabric::Tcp, "0000:9d:00.0"), ["node2"]);
     assert_eq!(through(Fabric::Rdma, "0000:1b:00.0"), ["node2"]);
@@ -115,10 +122,10 @@ fn a_finding_outlives_its_job_but_not_its_end_or_a_better_explanation() {
     assert_eq!(after(memory(), found(&[])), ["node0", "node1"]);
     let ended = [Finding { until: Some(at(25)), ..first[0].clone() }];
     assert!(after(memory(), found(&ended)).is_empty());
-    assert_eq!(after(memory(), Evidence { namespace: "other", ..found(&ended) }), ["node0", "node1"]);
+    assert_eq!(after(memory(), Measurements { namespace: "other", ..found(&ended) }), ["node0", "node1"]);
     let traced = [Finding { id: first[0].id.clone(), ..slow_node(1, 500) }];
     assert_eq!(after(memory(), found(&traced)), ["node1"]);
-    assert_eq!(after(memory(), Evidence { findings: &[slow_node(0, 500)], ..measured(&[]) }), ["node0"]);
+    assert_eq!(after(memory(), Measurements { findings: &[slow_node(0, 500)], ..measured(&[]) }), ["node0"]);
 }
 
 #[test]
@@ -157,9 +164,18 @@ fn a_flood_of_findings_fits_a_config_map_and_pushes_out_no_other_namespaces() {
         let mut memory = remembering(found(&[slow_link(0, 1, 1500)]));
         let flood = (2..800).map(|node| Finding { message: "\"".repeat(length), ..slow_link(node, 1, 1) });
         let flood: Vec<_> = flood
-            .flat_map(|it| [Finding { to: it.from.clone(), id: it.id.clone() + "b", ..it.clone() }, it])
+            .flat_map(|it| {
+                [
+                    Finding {
+                        location: Location::Link { from: ends(&it).0, to: ends(&it).0 },
+                        id: it.id.clone() + "b",
+                        ..it.clone()
+                    },
+                    it,
+                ]
+            })
             .collect();
-        memory.learn([Evidence { namespace: "noisy", ..found(&flood) }], at(40));
+        memory.learn([Measurements { namespace: "noisy", ..found(&flood) }], at(40));
         assert!(memory.to_text().len() < 1 << 20 && memory.faults().len() < flood.len());
         assert_eq!(memory.faults()[0].namespace, "team");
     }
@@ -178,8 +194,8 @@ fn version_1_is_read_and_written_back_as_it_was_and_another_is_refused_by_name()
     assert!(matches!(Memory::from_text("{"), Err(Unreadable::Damaged(_))));
 }
 
-fn node(number: usize, mark: Mark) -> Candidate {
-    Candidate { name: format!("node{number}"), created_at: at(0), is_markable: true, mark }
+fn node(number: usize, mark: Mark) -> NodeCandidate {
+    NodeCandidate { name: format!("node{number}"), created_at: at(0), is_markable: true, mark }
 }
 
 #[test]
@@ -207,7 +223,7 @@ proptest! {
         let memory = remembering(found(&faults.iter().map(finding).collect::<Vec<_>>()));
         let marks = [Mark::Others, Mark::Lifted, Mark::Ours(String::new()), Mark::None];
         let candidate = |(number, &(mark, is_markable)): (_, &(u8, _))| {
-            Candidate { is_markable, ..node(number, marks[usize::from(mark.min(3))].clone()) }
+            NodeCandidate { is_markable, ..node(number, marks[usize::from(mark.min(3))].clone()) }
         };
         let nodes: Vec<_> = states.iter().enumerate().map(candidate).collect();
 

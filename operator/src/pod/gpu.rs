@@ -5,7 +5,7 @@ use super::{Claim, Container, Pod, Resources};
 pub(super) const VISIBLE_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES";
 
 /// A pod reaches the webhook before it is validated, and each of its claims is compared with each.
-const MOST_CLAIMS: usize = 64;
+const MAX_CLAIMS: usize = 64;
 /// What a claim is for is written in another object, so its names have to tell. A wrong yes costs an idle agent.
 const GPU_WORDS: [&str; 3] = ["gpu", "mig", "nvidia"];
 const OTHER_WORDS: [&str; 13] = [
@@ -25,14 +25,14 @@ const OTHER_WORDS: [&str; 13] = [
 ];
 
 impl Pod {
-    pub(crate) fn asks_for_gpu(&self, container: &Container) -> bool {
+    pub fn asks_for_gpu(&self, container: &Container) -> bool {
         let Resources { requests, limits, claims } = &container.resources;
         limits.iter().chain(requests).any(|(name, count)| is_gpu(name) && count.amount() > Some(0.0))
-            || claims.iter().take(MOST_CLAIMS).any(|used| {
+            || claims.iter().take(MAX_CLAIMS).any(|used| {
                 self.spec
                     .resource_claims
                     .iter()
-                    .take(MOST_CLAIMS)
+                    .take(MAX_CLAIMS)
                     .any(|claim| claim.name == used.name && claim.may_be_gpu())
             })
     }
@@ -40,7 +40,7 @@ impl Pod {
 
 impl Container {
     /// Whether it has the runtime hand it GPUs behind the scheduler's back.
-    pub(crate) fn sees_gpus(&self) -> bool {
+    pub fn sees_gpus(&self) -> bool {
         self.variable(VISIBLE_DEVICES).is_some_and(|devices| !["", "void", "none"].contains(&&*devices.value))
     }
 }

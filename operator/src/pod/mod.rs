@@ -14,7 +14,7 @@ use ncclscope_server::token;
 use serde::Deserialize;
 use serde_json::Value;
 
-pub(crate) use self::status::ContainerState;
+pub use self::status::ContainerState;
 use self::status::PodStatus;
 use crate::names::{
     AGENT_CONTAINER, AGENT_PORT_ANNOTATION, AGENT_PORTS, INJECT_LABEL, INSTALL_CONTAINER, PLUGIN_VARIABLE,
@@ -24,7 +24,7 @@ use crate::quantity::Quantity;
 #[derive(Clone, Debug, Default, Deserialize, kube::Resource)]
 #[resource(inherit = k8s_openapi::api::core::v1::Pod)]
 #[serde(default)]
-pub(crate) struct Pod {
+pub struct Pod {
     #[serde(with = "metadata::Metadata")]
     pub metadata: ObjectMeta,
     pub spec: PodSpec,
@@ -33,7 +33,7 @@ pub(crate) struct Pod {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct PodSpec {
+pub struct PodSpec {
     pub containers: Vec<Container>,
     pub init_containers: Vec<Container>,
     pub volumes: Vec<Volume>,
@@ -43,7 +43,7 @@ pub(crate) struct PodSpec {
     pub os: Named,
     pub priority_class_name: String,
     pub active_deadline_seconds: Option<i64>,
-    pub overhead: BTreeMap<String, Quantity>,
+    pub(crate) overhead: BTreeMap<String, Quantity>,
     pub resources: Resources,
     resource_claims: Vec<Claim>,
     pub security_context: SecurityContext,
@@ -51,13 +51,13 @@ pub(crate) struct PodSpec {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Container {
+pub struct Container {
     pub name: String,
     pub command: Vec<String>,
     pub args: Vec<String>,
     pub env: Vec<Variable>,
     pub env_from: Vec<EnvFrom>,
-    pub ports: Vec<Port>,
+    pub ports: Vec<ContainerPort>,
     pub volume_mounts: Vec<Mount>,
     pub volume_devices: Vec<Mount>,
     pub resources: Resources,
@@ -67,34 +67,34 @@ pub(crate) struct Container {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Named {
+pub struct Named {
     pub name: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Variable {
+pub struct Variable {
     pub name: String,
     pub value: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct EnvFrom {
+pub struct EnvFrom {
     pub prefix: String,
     pub config_map_ref: Option<Named>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Port {
+pub struct ContainerPort {
     pub name: String,
     pub container_port: i64,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Mount {
+pub struct Mount {
     pub name: String,
     #[serde(rename = "mountPath", alias = "devicePath")]
     pub path: String,
@@ -102,22 +102,22 @@ pub(crate) struct Mount {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Volume {
+pub struct Volume {
     pub name: String,
     pub empty_dir: EmptyDir,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct EmptyDir {
+pub struct EmptyDir {
     pub medium: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Resources {
-    pub requests: BTreeMap<String, Quantity>,
-    pub limits: BTreeMap<String, Quantity>,
+pub struct Resources {
+    pub(crate) requests: BTreeMap<String, Quantity>,
+    pub(crate) limits: BTreeMap<String, Quantity>,
     claims: Vec<Named>,
 }
 
@@ -131,14 +131,14 @@ struct Claim {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct SecurityContext {
+pub struct SecurityContext {
     pub run_as_user: Option<i64>,
     /// Boxed, since every cached container has this field and few have a profile.
     pub seccomp_profile: Option<Box<SeccompProfile>>,
 }
 
 /// As Kubernetes reads it, to which a field that is null is absent.
-pub(crate) fn without_nulls(value: &Value) -> Value {
+pub fn without_nulls(value: &Value) -> Value {
     match value {
         Value::Array(items) => items.iter().map(without_nulls).collect(),
         Value::Object(fields) => {
@@ -151,52 +151,52 @@ pub(crate) fn without_nulls(value: &Value) -> Value {
 
 impl Pod {
     /// From the API server, or as a person wrote it.
-    pub(crate) fn read(pod: &Value) -> anyhow::Result<Self> {
+    pub fn read(pod: &Value) -> anyhow::Result<Self> {
         Self::deserialize(pod).or_else(|_| {
             serde_path_to_error::deserialize(without_nulls(pod))
                 .map_err(|error| anyhow::anyhow!("the pod is not valid: {error}"))
         })
     }
 
-    pub(crate) fn name(&self) -> &str {
+    pub fn name(&self) -> &str {
         self.metadata.name.as_deref().unwrap_or_default()
     }
 
-    pub(crate) fn uid(&self) -> &str {
+    pub fn uid(&self) -> &str {
         self.metadata.uid.as_deref().unwrap_or_default()
     }
 
-    pub(crate) fn label(&self, key: &str) -> Option<&str> {
+    pub fn label(&self, key: &str) -> Option<&str> {
         self.metadata.labels.as_ref()?.get(key).map(String::as_str)
     }
 
-    pub(crate) fn annotation(&self, key: &str) -> Option<&str> {
+    pub fn annotation(&self, key: &str) -> Option<&str> {
         self.metadata.annotations.as_ref()?.get(key).map(String::as_str)
     }
 
-    pub(crate) fn controller(&self) -> Option<&OwnerReference> {
+    pub fn controller(&self) -> Option<&OwnerReference> {
         self.metadata.owner_references.as_ref()?.iter().find(|owner| owner.controller == Some(true))
     }
 
-    pub(crate) fn all_containers(&self) -> impl Iterator<Item = &Container> {
+    pub fn all_containers(&self) -> impl Iterator<Item = &Container> {
         self.spec.init_containers.iter().chain(&self.spec.containers)
     }
 
-    pub(crate) fn has_opted_out(&self) -> bool {
+    pub fn has_opted_out(&self) -> bool {
         self.label(INJECT_LABEL).is_some_and(|value| value.eq_ignore_ascii_case("false"))
     }
 
-    pub(crate) fn agent(&self) -> Option<&Container> {
+    pub fn agent(&self) -> Option<&Container> {
         self.spec.init_containers.iter().find(|container| container.name == AGENT_CONTAINER)
     }
 
-    pub(crate) fn is_injected(&self) -> bool {
+    pub fn is_injected(&self) -> bool {
         self.agent().is_some()
     }
 
     /// Where its agent listens. The pod's author chooses neither the address, which the kubelet
     /// reports, nor a port outside the agents' range. A finished pod's address may be another's by now.
-    pub(crate) fn agent_address(&self) -> Option<SocketAddr> {
+    pub fn agent_address(&self) -> Option<SocketAddr> {
         let ip = self.ip()?;
         let port = self.annotation(AGENT_PORT_ANNOTATION)?.parse().ok()?;
         (self.is_injected() && !self.has_finished() && AGENT_PORTS.contains(&port))
@@ -204,12 +204,12 @@ impl Pod {
     }
 
     /// The token that opens its agent's metrics.
-    pub(crate) fn metrics_token(&self) -> Option<&str> {
+    pub fn metrics_token(&self) -> Option<&str> {
         Some(&*self.agent()?.variable(token::VARIABLE)?.value).filter(|token| !token.is_empty())
     }
 
     /// Drops what a cached pod does not need: it can be large, and can hold secrets.
-    pub(crate) fn shrink(&mut self) {
+    pub fn shrink(&mut self) {
         if let Some(annotations) = &mut self.metadata.annotations {
             annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         }
@@ -234,24 +234,24 @@ impl Pod {
 
 impl Container {
     /// In cores or bytes.
-    pub(crate) fn request(&self, resource: &str) -> f64 {
+    pub fn request(&self, resource: &str) -> f64 {
         let Resources { requests, limits, .. } = &self.resources;
         requests.get(resource).or(limits.get(resource)).and_then(Quantity::amount).unwrap_or(0.0)
     }
 
-    pub(crate) fn mounts(&self) -> impl Iterator<Item = &Mount> {
+    pub fn mounts(&self) -> impl Iterator<Item = &Mount> {
         self.volume_mounts.iter().chain(&self.volume_devices)
     }
 
     /// Of a name set twice, the last counts.
-    pub(crate) fn variable(&self, name: &str) -> Option<&Variable> {
+    pub fn variable(&self, name: &str) -> Option<&Variable> {
         self.env.iter().rfind(|variable| variable.name == name)
     }
 }
 
 impl Mount {
     /// The names along its path.
-    pub(crate) fn parts(&self) -> impl Iterator<Item = &str> {
+    pub fn parts(&self) -> impl Iterator<Item = &str> {
         self.path.split('/').filter(|part| !["", "."].contains(part))
     }
 }

@@ -37,20 +37,20 @@ struct ContainerStatus {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct ContainerState {
-    pub waiting: Option<Waiting>,
+pub struct ContainerState {
+    pub waiting: Option<WaitingState>,
     pub terminated: Option<Terminated>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Waiting {
+pub struct WaitingState {
     pub reason: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Terminated {
+pub struct Terminated {
     pub exit_code: i32,
     finished_at: Option<Timestamp>,
 }
@@ -65,16 +65,16 @@ impl PodStatus {
 }
 
 impl Pod {
-    pub(crate) fn is_running(&self) -> bool {
+    pub fn is_running(&self) -> bool {
         self.status.phase == "Running"
     }
 
-    pub(crate) fn ip(&self) -> Option<IpAddr> {
+    pub fn ip(&self) -> Option<IpAddr> {
         self.status.pod_ip.parse().ok()
     }
 
     /// Why it does not run, in the kubelet's words, if it has any.
-    pub(crate) fn trouble(&self) -> Option<String> {
+    pub fn trouble(&self) -> Option<String> {
         let PodStatus { reason, message, init_container_statuses, container_statuses, .. } = &self.status;
         let of_container = |ContainerStatus { name, state }: &ContainerStatus| match state {
             ContainerState { waiting: Some(waiting), .. } => Some(format!("{name}: {}", waiting.reason)),
@@ -87,41 +87,41 @@ impl Pod {
         of_pod.or_else(|| init_container_statuses.iter().chain(container_statuses).find_map(of_container))
     }
 
-    pub(crate) fn has_finished(&self) -> bool {
+    pub fn has_finished(&self) -> bool {
         matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
     }
 
-    pub(crate) fn created_at(&self) -> Option<Timestamp> {
+    pub fn created_at(&self) -> Option<Timestamp> {
         self.metadata.creation_timestamp.as_ref().map(|time| time.0)
     }
 
-    pub(crate) fn finished_at(&self) -> Option<Timestamp> {
+    pub fn finished_at(&self) -> Option<Timestamp> {
         let states = self.status.container_statuses.iter().map(|status| &status.state);
         states.filter_map(|state| state.terminated.as_ref()?.finished_at).max()
     }
 
     /// When it finished or was told to, whichever came first. An evicted pod tells only when it was made.
-    pub(crate) fn ended_at(&self) -> Option<Timestamp> {
+    pub fn ended_at(&self) -> Option<Timestamp> {
         let grace = SignedDuration::from_secs(self.metadata.deletion_grace_period_seconds.unwrap_or(0));
         let deleted = self.metadata.deletion_timestamp.as_ref().and_then(|due| due.0.checked_sub(grace).ok());
         let finished = self.has_finished().then(|| self.finished_at().or(deleted).or(self.created_at()));
         deleted.into_iter().chain(finished.flatten()).min()
     }
 
-    pub(crate) fn state_of_init_container(&self, name: &str) -> Option<&ContainerState> {
+    pub fn state_of_init_container(&self, name: &str) -> Option<&ContainerState> {
         let mut statuses = self.status.init_container_statuses.iter();
         statuses.find(|status| status.name == name).map(|status| &status.state)
     }
 
     /// Since when the scheduler has found no node for it, and its words.
-    pub(crate) fn unschedulable(&self) -> Option<(Timestamp, &str)> {
+    pub fn unschedulable(&self) -> Option<(Timestamp, &str)> {
         let condition = self.status.conditions.iter().find(|condition| condition.reason == UNSCHEDULABLE)?;
         let since = condition.last_transition_time.or(self.created_at())?;
         self.spec.node_name.is_none().then_some((since, &condition.message))
     }
 
     /// The resource for lack of which its kubelet turned it away, and the kubelet's words.
-    pub(crate) fn rejection(&self) -> Option<(&str, &str)> {
+    pub fn rejection(&self) -> Option<(&str, &str)> {
         Some((self.status.reason.strip_prefix("OutOf")?, &self.status.message))
     }
 }

@@ -1,46 +1,51 @@
 //! The NcclProbe resource: measures links between nodes, with a listener in a pod on each.
 //!
 //! ```text
-//! tender: is a run due? -> crew, muster: pods -> run: rounds that the exam plans -> verdict -> status, Events, placement
+//! controller: is a run due? -> participants, pod set: pods -> run: rounds that the test plan plans -> verdict -> status, Events, placement
 //! ```
 //!
-//! `schedule`, `pods`, `pairing`, `exam` and `verdict` are pure. Measurements are kept only in memory, so a new leader
+//! `schedule`, `pods`, `pairing`, `test_plan` and `verdict` are pure. Measurements are kept only in memory, so a new leader
 //! starts an unfinished run afresh.
 
-mod crew;
-mod exam;
-mod muster;
+mod controller;
 mod pairing;
+mod participants;
+mod pod_set;
 mod pods;
+mod queues;
 mod run;
 mod schedule;
 mod spec;
 mod status;
-mod tender;
+mod test_plan;
 #[cfg(test)]
 mod tests;
-mod turns;
 mod verdict;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube::api::ObjectMeta;
-use kube::{Resource, ResourceExt};
+use kube::api::{ApiResource, ObjectMeta};
+use kube::{Client, ResourceExt};
+use ncclscope_collector::MonotonicClock;
 use serde::Deserialize;
 use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
-pub(crate) use self::pods::PROBE_LABEL;
-pub(crate) use self::spec::NcclProbe;
+pub use self::pods::PROBE_LABEL;
+pub(crate) use self::queues::Probes;
+pub use self::spec::NcclProbe;
 use self::spec::Spec;
-pub(crate) use self::status::{Phase, Status};
-pub(crate) use self::turns::Probes;
+pub use self::status::{Phase, Status};
+use crate::config::Config;
 use crate::names::{RETRY_ANNOTATION, digest};
-use crate::operator::Context;
+use crate::nodes::Nodes;
+use crate::placement::Placement;
 use crate::profile::{or_default, or_error};
-use crate::task::{Task, call, is_not_found};
+use crate::provision::Crd;
+use crate::scrape_state::ScrapeState;
+use crate::task::Task;
 
 const LOOK_EVERY: Duration = Duration::from_secs(10);
 
@@ -81,46 +86,46 @@ impl Probe {
     }
 }
 
-/// The leader's part. It never returns. An upgrade may have left the CRDs alone, so this one can come and go.
-pub(crate) async fn tend_all(context: &Arc<Context>) {
-    loop {
-        until_defined(context, true).await;
-        tokio::select! {
-            () = tend_each(context) => {}
-            () = until_defined(context, false) => context.probes.show(None),
-        }
-    }
+/// What probes work with.
+pub(crate) struct ProbeContext {
+    pub config: Arc<Config>,
+    pub client: Client,
+    pub clock: MonotonicClock,
+    pub nodes: Arc<Nodes>,
+    /// It tells whether every namespace's jobs are known.
+    pub scrape_state: Arc<ScrapeState>,
+    pub probes: Arc<Probes>,
+    pub placement: Arc<Placement>,
 }
 
-async fn until_defined(context: &Context, awaited: bool) {
+/// The leader's part. It never returns. An upgrade may have left the CRDs alone, so this one can come and go.
+pub(crate) async fn run_controllers(context: &Arc<ProbeContext>) {
+    let crd = Crd::start(&context.client, ApiResource::erase::<Probe>(&()));
     loop {
-        let is_defined = match call(context.client.list_api_group_resources(&Probe::api_version(&()))).await {
-            Ok(list) => Some(list.resources.iter().any(|resource| resource.name == Probe::plural(&()))),
-            Err(error) => is_not_found(&error).then_some(false),
-        };
-        if is_defined == Some(awaited) {
-            return;
+        crd.until(true).await;
+        tokio::select! {
+            () = keep_one_task_each(context) => {}
+            () = crd.until(false) => context.probes.show(None),
         }
-        sleep(LOOK_EVERY).await;
     }
 }
 
 /// Keeps a task for each probe. An edit or a retry ends it, and so any run, and starts another.
-async fn tend_each(context: &Arc<Context>) {
-    let mut probes = context.config.scope.mirror(&context.client, |_: &mut Probe| {});
+async fn keep_one_task_each(context: &Arc<ProbeContext>) {
+    let mut probes = context.config.scope.cache(&context.client, |_: &mut Probe| {});
     context.probes.show(Some(probes.clone()));
-    let mut tenders = BTreeMap::<_, Task>::new();
+    let mut controllers = BTreeMap::<_, Task>::new();
     loop {
         let living = probes.all().into_iter().filter(|probe| probe.metadata.deletion_timestamp.is_none());
         let wanted: BTreeMap<_, _> = living
             .map(|probe| ((probe.uid().to_owned(), probe.generation(), probe.retry()), probe))
             .collect();
         // One that has ended has panicked, and starts again.
-        tenders.retain(|version, task| wanted.contains_key(version) && !task.has_ended());
+        controllers.retain(|version, task| wanted.contains_key(version) && !task.has_ended());
         for (version, probe) in wanted {
-            tenders.entry(version).or_insert_with(|| {
+            controllers.entry(version).or_insert_with(|| {
                 let span = tracing::info_span!("probe", namespace = probe.home(), name = probe.name());
-                Task::spawn(tender::tend(context.clone(), probe).instrument(span))
+                Task::spawn(controller::control(context.clone(), probe).instrument(span))
             });
         }
         sleep(Duration::from_millis(200)).await;

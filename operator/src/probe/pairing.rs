@@ -16,9 +16,9 @@ pub(super) struct End {
 
 /// Two ends on different nodes, the lesser first. One measurement takes in both directions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Pair(pub End, pub End);
+pub(super) struct EndPair(pub End, pub End);
 
-impl Pair {
+impl EndPair {
     pub(super) fn of(a: End, b: End) -> Self {
         Self(a.min(b), a.max(b))
     }
@@ -29,10 +29,10 @@ impl Pair {
 }
 
 /// Pairs that are measured at one time. No node is in two of them.
-pub(super) type Round = Vec<Pair>;
+pub(super) type PairRound = Vec<EndPair>;
 
 /// `gpus` has each node's number of ends.
-pub(super) fn first_rounds(gpus: &[usize], targets: usize) -> Vec<Round> {
+pub(super) fn first_rounds(gpus: &[usize], targets: usize) -> Vec<PairRound> {
     let (nodes, partners) = (gpus.len(), gpus.len() - targets);
     let meetings: Vec<Vec<_>> = match partners {
         _ if nodes <= FEW => circle(nodes).collect(),
@@ -51,12 +51,12 @@ pub(super) fn first_rounds(gpus: &[usize], targets: usize) -> Vec<Round> {
     // A GPU meets its namesake, which is on its rail.
     let through_each_gpu = |&(a, b): &(usize, usize)| {
         let end = move |node, gpu| End { node, gpu: gpu % gpus[node] };
-        (0..gpus[a].max(gpus[b])).map(move |gpu| Pair::of(end(a, gpu), end(b, gpu)))
+        (0..gpus[a].max(gpus[b])).map(move |gpu| EndPair::of(end(a, gpu), end(b, gpu)))
     };
     pack(meetings.iter().flatten().flat_map(through_each_gpu))
 }
 
-/// A round-robin tournament: one seat is fixed and the others move round it. With an odd number it is empty.
+/// A round-robin tournament: one position is fixed and the others move round it. With an odd number it is empty.
 fn circle(nodes: usize) -> impl Iterator<Item = Vec<(usize, usize)>> {
     let moving = if nodes < 2 { 0 } else { nodes + nodes % 2 - 1 };
     (0..moving).map(move |turn| {
@@ -66,13 +66,13 @@ fn circle(nodes: usize) -> impl Iterator<Item = Vec<(usize, usize)>> {
 }
 
 /// Puts each pair in the first round after those that its nodes are in.
-pub(super) fn pack(pairs: impl IntoIterator<Item = Pair>) -> Vec<Round> {
-    let (mut rounds, mut free_from) = (Vec::<Round>::new(), BTreeMap::new());
+pub(super) fn pack(pairs: impl IntoIterator<Item = EndPair>) -> Vec<PairRound> {
+    let (mut rounds, mut free_from) = (Vec::<PairRound>::new(), BTreeMap::new());
     for pair in pairs {
         let nodes = [pair.0.node, pair.1.node];
         let round = nodes.iter().filter_map(|node| free_from.get(node).copied()).max().unwrap_or(0);
         free_from.extend(nodes.map(|node| (node, round + 1)));
-        rounds.resize_with(rounds.len().max(round + 1), Round::new);
+        rounds.resize_with(rounds.len().max(round + 1), PairRound::new);
         rounds[round].push(pair);
     }
     rounds

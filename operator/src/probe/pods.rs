@@ -16,7 +16,7 @@ use crate::pod::{Pod, without_nulls};
 use crate::profile::Selector;
 
 /// The chart's policy lets the operator create and delete only the pods that have it.
-pub(crate) const PROBE_LABEL: &str = "ncclscope.dev/probe-uid";
+pub const PROBE_LABEL: &str = "ncclscope.dev/probe-uid";
 const ROLE_LABEL: &str = "ncclscope.dev/probe-role";
 const HOSTNAME: &str = "kubernetes.io/hostname";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
@@ -33,7 +33,7 @@ const MAPS: [&str; 6] = [
 
 /// Where a pod is to go.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Seat<'a> {
+pub(super) enum PodSlot<'a> {
     /// `is_named` if the spec names it, and does not just select it.
     Target {
         node: &'a str,
@@ -49,9 +49,9 @@ pub(super) enum Seat<'a> {
 
 /// What all pods of a probe have in common.
 #[derive(Clone, Debug)]
-pub(super) struct Blueprint(Value);
+pub(super) struct PodTemplate(Value);
 
-impl Blueprint {
+impl PodTemplate {
     /// Fails with what the probe's author must mend.
     pub(super) fn new(probe: &Probe, spec: &Spec, ours: &Image) -> Result<Self> {
         let mut pod = read_template(spec)?;
@@ -100,15 +100,15 @@ impl Blueprint {
         let mut arguments = vec![json!("probe"), json!("listen"), json!(format!("--for={seconds}s"))];
         arguments.extend(spec.interface.iter().map(|name| json!(format!("--interface={name}"))));
         pod["spec"]["containers"][0]["args"] = json!(arguments);
-        let blueprint = Self(without_nulls(&pod));
+        let pod_template = Self(without_nulls(&pod));
         // So that what seating would trip over is told before any run.
-        blueprint.pod(Seat::AnyPartner { selector: &Selector::default(), taken: &["a"] }, 0, "")?;
-        Ok(blueprint)
+        pod_template.pod(PodSlot::AnyPartner { selector: &Selector::default(), taken: &["a"] }, 0, "")?;
+        Ok(pod_template)
     }
 
-    pub(super) fn pod(&self, seat: Seat<'_>, port: u16, secret: &str) -> Result<Value> {
+    pub(super) fn pod(&self, pod_slot: PodSlot<'_>, port: u16, secret: &str) -> Result<Value> {
         let mut pod = self.0.clone();
-        let role = if matches!(seat, Seat::Target { .. }) { "target" } else { "partner" };
+        let role = if matches!(pod_slot, PodSlot::Target { .. }) { "target" } else { "partner" };
         pod["metadata"]["labels"][ROLE_LABEL] = json!(role);
         let fellows = json!({PROBE_LABEL: pod["metadata"]["labels"][PROBE_LABEL], ROLE_LABEL: role});
         let container = &mut pod["spec"]["containers"][0];
@@ -117,17 +117,17 @@ impl Blueprint {
         push(&mut container["env"], json!({"name": NODE_VARIABLE, "valueFrom": node_name}))?;
         push(&mut container["env"], json!({"name": SECRET_VARIABLE, "value": secret}))?;
 
-        if let Seat::Target { is_named: true, .. } = seat {
+        if let PodSlot::Target { is_named: true, .. } = pod_slot {
             push(&mut pod["spec"]["tolerations"], json!({"operator": "Exists"}))?;
         }
         let affinity = &mut pod["spec"]["affinity"];
         let by_name =
             |operator, node| json!({"key": "metadata.name", "operator": operator, "values": [node]});
-        match seat {
-            Seat::Target { node, .. } | Seat::NamedPartner(node) => {
+        match pod_slot {
+            PodSlot::Target { node, .. } | PodSlot::NamedPartner(node) => {
                 require(affinity, "matchFields", &[by_name("In", node)])?;
             }
-            Seat::AnyPartner { selector, taken } => {
+            PodSlot::AnyPartner { selector, taken } => {
                 require(affinity, "matchExpressions", &selector.requirements())?;
                 let elsewhere: Vec<_> = taken.iter().map(|node| by_name("NotIn", node)).collect();
                 require(affinity, "matchFields", &elsewhere)?;

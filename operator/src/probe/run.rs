@@ -1,4 +1,4 @@
-//! One run: has the listeners measure what the exam asks for.
+//! One run: has the listeners measure what the test plan asks for.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,54 +10,54 @@ use tokio::sync::watch;
 use tokio::task::block_in_place;
 
 use super::Probe;
-use super::crew::{Crew, busy};
-use super::exam::Exam;
-use super::muster::{ANSWERS_WITHIN, Listener, Muster};
-use super::pairing::Pair;
-use super::pods::Blueprint;
+use super::ProbeContext;
+use super::pairing::EndPair;
+use super::participants::{Participants, busy};
+use super::pod_set::{ANSWERS_WITHIN, PodSet, ReadyListener};
+use super::pods::PodTemplate;
 use super::spec::{Spec, Transport};
-use super::status::Hindrance;
-use crate::operator::Context;
-use crate::placement::{Fabric, Testimony};
+use super::status::ProbeProblem;
+use super::test_plan::TestPlan;
+use crate::placement::{Fabric, ProbeResult};
 
 /// One TCP stream is bound by a CPU on a fast link.
 const STREAMS: u16 = 4;
-const MOST_WARNINGS: usize = 8;
+const MAX_WARNINGS: usize = 8;
 
 /// What a run that got to its end has seen.
-pub(super) struct Outcome {
+pub(super) struct RunOutcome {
     pub began_at: Timestamp,
     pub targets: BTreeSet<String>,
     pub partners: usize,
-    pub untested: BTreeMap<String, Hindrance>,
+    pub untested: BTreeMap<String, ProbeProblem>,
     pub judgement: Judgement,
     pub paths: Paths,
     pub notes: Vec<String>,
 }
 
 /// By sender and receiver.
-pub(super) type Paths = BTreeMap<(Place, Place), Path>;
+pub(super) type Paths = BTreeMap<(Place, Place), PathFacts>;
 
 /// What a measurement tells beside its rates.
 #[derive(Clone, Copy)]
-pub(super) struct Path {
+pub(super) struct PathFacts {
     pub latency_seconds: f64,
     pub fabric: Fabric,
 }
 
-impl Outcome {
-    pub(super) fn path(&self, link: &Link) -> Option<Path> {
+impl RunOutcome {
+    pub(super) fn path(&self, link: &Link) -> Option<PathFacts> {
         self.paths.get(&(link.from.clone(), link.to.clone())).copied()
     }
 
     /// Where NCCL fell back on sockets for some pairs, those say nothing of the RDMA that the others used.
-    pub(super) fn testimony(&self, probe: &Probe, spec: &Spec) -> Testimony {
+    pub(super) fn probe_result(&self, probe: &Probe, spec: &Spec) -> ProbeResult {
         let has_rdma = self.paths.values().any(|path| path.fabric == Fabric::Rdma);
         // If nothing ran it is unknown, and TCP must not clear what may be RDMA's.
         let may_have = self.paths.is_empty() && spec.transport == Transport::Nccl;
         let fabric = if has_rdma || may_have { Fabric::Rdma } else { Fabric::Tcp };
         let is_of_fabric = |link: &&Link| self.path(link).is_some_and(|path| path.fabric == fabric);
-        Testimony {
+        ProbeResult {
             namespace: probe.home().into(),
             source: format!("NcclProbe {}", probe.name()),
             fabric,
@@ -68,54 +68,55 @@ impl Outcome {
     }
 }
 
-pub(super) struct Run<'a> {
-    pub context: &'a Context,
+pub(super) struct ProbeRun<'a> {
+    pub context: &'a ProbeContext,
     pub probe: &'a Probe,
     pub spec: &'a Spec,
-    pub blueprint: &'a Blueprint,
+    pub pod_template: &'a PodTemplate,
     pub secret: Secret,
     /// Completes "it is".
     pub progress: &'a watch::Sender<String>,
 }
 
-impl Run<'_> {
-    pub(super) async fn make(&self) -> Result<Outcome, Hindrance> {
+impl ProbeRun<'_> {
+    pub(super) async fn make(&self) -> Result<RunOutcome, ProbeProblem> {
         let targets = self.targets().await?;
         self.progress.send_replace("starting its pods".into());
-        let crew = self.crew(&targets, &Muster::start(self).await).await;
-        let Crew { targets: mut listeners, partners, mut untested, mut notes } = crew;
+        let participants = self.participants(&targets, &PodSet::start(self).await).await;
+        let Participants { targets: mut listeners, partners, mut untested, mut notes } = participants;
         let present = listeners.len();
         listeners.extend(partners);
 
         let began_at = self.context.clock.now();
-        let mut exam = Exam::new(listeners.iter().map(|it| it.places.clone()).collect(), present, self.spec);
-        let (paths, warnings) = self.sit(&mut exam, &listeners).await;
+        let mut test_plan =
+            TestPlan::new(listeners.iter().map(|it| it.places.clone()).collect(), present, self.spec);
+        let (paths, warnings) = self.sit(&mut test_plan, &listeners).await;
         notes.extend(warnings);
-        for (node, last) in exam.untested() {
-            let hindrance = match last.and_then(|trial| trial.outcome.as_ref().err()) {
-                Some(failure) => Hindrance::new("MeasurementFailed", failure.to_string()),
+        for (node, last) in test_plan.untested() {
+            let problem = match last.and_then(|trial| trial.outcome.as_ref().err()) {
+                Some(failure) => ProbeProblem::new("MeasurementFailed", failure.to_string()),
                 None if self.keeps_off(node) => busy(),
-                None => Hindrance::new("NoPartner", "no other node was there to measure it with"),
+                None => ProbeProblem::new("NoPartner", "no other node was there to measure it with"),
             };
-            untested.entry(node.into()).or_insert(hindrance);
+            untested.entry(node.into()).or_insert(problem);
         }
-        Ok(Outcome {
+        Ok(RunOutcome {
             began_at,
             targets: targets.into_keys().collect(),
             partners: listeners.len() - present,
             untested,
-            judgement: block_in_place(|| exam.judgement()),
+            judgement: block_in_place(|| test_plan.judgement()),
             paths,
             notes,
         })
     }
 
     /// Also returns the listeners' warnings.
-    async fn sit(&self, exam: &mut Exam, listeners: &[Listener]) -> (Paths, BTreeSet<String>) {
+    async fn sit(&self, test_plan: &mut TestPlan, listeners: &[ReadyListener]) -> (Paths, BTreeSet<String>) {
         let (mut paths, mut warnings, mut stage) = (Paths::new(), BTreeSet::new(), "round");
         loop {
             // Judging thousands of links takes a while, and the webhook shares our threads.
-            let rounds = block_in_place(|| exam.next_rounds());
+            let rounds = block_in_place(|| test_plan.next_rounds());
             if rounds.is_empty() {
                 return (paths, warnings);
             }
@@ -123,14 +124,14 @@ impl Run<'_> {
                 self.progress.send_replace(format!("measuring {stage} {} of {}", index + 1, rounds.len()));
                 let results = join_all(round.iter().map(|&pair| self.measure(pair, listeners))).await;
                 for (pair, result) in round.iter().zip(results).filter_map(|(pair, it)| Some((pair, it?))) {
-                    let (a, b) = (exam.place(pair.0).clone(), exam.place(pair.1).clone());
-                    exam.record(Trial::of_pair(&a, &b, &result, self.context.clock.now()));
+                    let (a, b) = (test_plan.place(pair.0).clone(), test_plan.place(pair.1).clone());
+                    test_plan.record(Trial::of_pair(&a, &b, &result, self.context.clock.now()));
                     let Ok(measured) = result else { continue };
                     let is_rdma = self.spec.transport == Transport::Nccl && measured.uses_rdma;
                     let fabric = if is_rdma { Fabric::Rdma } else { Fabric::Tcp };
-                    let path = Path { latency_seconds: measured.latency_seconds, fabric };
+                    let path = PathFacts { latency_seconds: measured.latency_seconds, fabric };
                     paths.extend([((a.clone(), b.clone()), path), ((b, a), path)]);
-                    let room = MOST_WARNINGS.saturating_sub(warnings.len());
+                    let room = MAX_WARNINGS.saturating_sub(warnings.len());
                     warnings.extend(measured.warnings.into_iter().take(room));
                 }
             }
@@ -139,7 +140,11 @@ impl Run<'_> {
     }
 
     /// `None` if a job has come to one of the nodes, before or meanwhile.
-    async fn measure(&self, pair: Pair, listeners: &[Listener]) -> Option<Result<Measurement, Failure>> {
+    async fn measure(
+        &self,
+        pair: EndPair,
+        listeners: &[ReadyListener],
+    ) -> Option<Result<Measurement, Failure>> {
         let (near, far) = (&listeners[pair.0.node], &listeners[pair.1.node]);
         let plan = match self.spec.transport {
             Transport::Tcp => Plan { streams: STREAMS, ..Plan::quick(ncclscope_probe::Transport::Tcp) },

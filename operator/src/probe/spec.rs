@@ -19,7 +19,7 @@ use crate::profile::{Period, Rate, Selector};
     doc = "Measures the links between nodes, with a pod on each, and names the degraded ones in its status."
 )]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Spec {
+pub struct Spec {
     /// The nodes to test. One that is named is tested even if it is cordoned or tainted. Selecting them needs the
     /// chart's nodes.readLabels. Defaults to every node.
     pub targets: NodeSet,
@@ -76,7 +76,7 @@ impl Default for Spec {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct NodeSet {
+pub struct NodeSet {
     /// Nodes by name.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(
@@ -97,7 +97,7 @@ impl NodeSet {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
-pub(crate) enum Transport {
+pub enum Transport {
     Tcp,
     Nccl,
 }

@@ -10,7 +10,7 @@ use crate::profile::Condition;
 /// The verdict of the last run. Lists are capped, worst first; the totals are not.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Status {
+pub struct Status {
     /// The generation of the spec that the operator has seen.
     pub observed_generation: i64,
     /// Scheduled until the first run, then Running. Passed if every target was tested and is well, Failed if a finding
@@ -58,7 +58,7 @@ pub(crate) struct Status {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) enum Phase {
+pub enum Phase {
     Scheduled,
     Running,
     Passed,
@@ -67,13 +67,13 @@ pub(crate) enum Phase {
 }
 
 impl Phase {
-    pub(crate) const ALL: [Self; 5] =
+    pub const ALL: [Self; 5] =
         [Self::Scheduled, Self::Running, Self::Passed, Self::Failed, Self::Inconclusive];
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Totals {
+pub struct Totals {
     /// Nodes that were to be tested.
     pub targets: usize,
     /// Of those, the nodes that were, through every GPU in NCCL mode.
@@ -89,7 +89,7 @@ pub(crate) struct Totals {
 /// One direction between two nodes, or two GPUs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct MeasuredLink {
+pub struct MeasuredLink {
     /// The sender.
     pub from: Place,
     /// The receiver.
@@ -103,7 +103,7 @@ pub(crate) struct MeasuredLink {
 
 /// A target that was not tested.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Untested {
+pub struct Untested {
     /// Its name.
     pub node: String,
     /// Why, in one word.
@@ -114,12 +114,12 @@ pub(crate) struct Untested {
 
 /// Why something could not be done: one word, and then what to do about it.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Hindrance {
+pub(crate) struct ProbeProblem {
     pub reason: &'static str,
     pub message: String,
 }
 
-impl Hindrance {
+impl ProbeProblem {
     pub(super) fn new(reason: &'static str, message: impl Into<String>) -> Self {
         Self { reason, message: message.into() }
     }

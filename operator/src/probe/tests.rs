@@ -6,12 +6,12 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
-use super::exam::Exam;
-use super::pairing::{End, Pair, Round, first_rounds};
-use super::pods::{Blueprint, Seat};
-use super::run::{Outcome, Path};
-use super::status::Hindrance;
-use super::verdict::Clerk;
+use super::pairing::{End, EndPair, PairRound, first_rounds};
+use super::pods::{PodSlot, PodTemplate};
+use super::run::{PathFacts, RunOutcome};
+use super::status::ProbeProblem;
+use super::test_plan::TestPlan;
+use super::verdict::StatusBuilder;
 use super::*;
 use crate::fixtures::{at, injector};
 use crate::placement::Fabric;
@@ -32,45 +32,46 @@ fn place(End { node, gpu }: End, gpus: usize) -> Place {
     }
 }
 
-fn are_disjoint(round: &Round) -> bool {
+fn are_disjoint(round: &PairRound) -> bool {
     round.iter().flat_map(|pair| [pair.0.node, pair.1.node]).collect::<BTreeSet<_>>().len() == 2 * round.len()
 }
 
-/// Goes through a whole exam. `rate` is given a sender, a receiver, and how often that pair was measured before.
+/// Goes through a whole test plan. `rate` is given a sender, a receiver, and how often that pair was measured before.
 fn sit(
     (targets, partners, gpus): (usize, usize, usize),
     rate: impl Fn(End, End, usize) -> u64,
-) -> (Outcome, BTreeMap<Pair, usize>) {
+) -> (RunOutcome, BTreeMap<EndPair, usize>) {
     let of_node = |node| (0..gpus).map(|gpu| place(End { node, gpu }, gpus)).collect();
-    let mut exam = Exam::new((0..targets + partners).map(of_node).collect(), targets, &Spec::default());
+    let mut test_plan =
+        TestPlan::new((0..targets + partners).map(of_node).collect(), targets, &Spec::default());
     let mut times = BTreeMap::new();
-    while let rounds @ [_, ..] = &exam.next_rounds()[..] {
+    while let rounds @ [_, ..] = &test_plan.next_rounds()[..] {
         assert!(rounds.iter().all(are_disjoint), "{rounds:?}");
-        for &pair @ Pair(a, b) in rounds.iter().flatten() {
+        for &pair @ EndPair(a, b) in rounds.iter().flatten() {
             let before = times.get(&pair).copied().unwrap_or(0);
             times.insert(pair, before + 1);
             let trial = |(from, to)| {
                 Trial::new(place(from, gpus), place(to, gpus), Ok(rate(from, to, before)), at(5))
             };
-            exam.record([(a, b), (b, a)].map(trial).into());
+            test_plan.record([(a, b), (b, a)].map(trial).into());
         }
     }
     let untested =
-        exam.untested().into_iter().map(|(node, _)| (node.into(), Hindrance::new("NoPartner", "")));
-    let outcome = Outcome {
+        test_plan.untested().into_iter().map(|(node, _)| (node.into(), ProbeProblem::new("NoPartner", "")));
+    let outcome = RunOutcome {
         began_at: at(0),
         targets: (0..targets).map(|node| format!("node{node}")).collect(),
         partners,
         untested: untested.collect(),
-        judgement: exam.judgement(),
+        judgement: test_plan.judgement(),
         paths: BTreeMap::new(),
         notes: Vec::new(),
     };
     (outcome, times)
 }
 
-fn status(before: &Status, outcome: Outcome) -> Status {
-    Clerk { probe: &probe(json!({})), before, now: at(10) }.finished(&Ok(outcome))
+fn status(before: &Status, outcome: RunOutcome) -> Status {
+    StatusBuilder { probe: &probe(json!({})), before, now: at(10) }.finished(&Ok(outcome))
 }
 
 /// Healthy links differ by up to 8%.
@@ -116,7 +117,7 @@ proptest! {
         let is_slow = |from, to| (sends && from == bad) || (receives && to == bad);
         let (outcome, _) = sit(fleet, |from, to, _| well(from, to) / 100 * if is_slow(from, to) { percent } else { 100 });
         let status = status(&Status::default(), outcome);
-        let named: Vec<_> = status.findings.iter().map(|it| (it.kind, it.at.clone())).collect();
+        let named: Vec<_> = status.findings.iter().map(|it| (it.kind, it.location.at().cloned())).collect();
         prop_assert_eq!(named, [(FindingKind::SlowNode, Some(place(bad, gpus)))]);
         prop_assert_eq!(status.phase, Some(Phase::Failed));
     }
@@ -126,11 +127,11 @@ proptest! {
         fleet in fleets(), which: prop::sample::Index, percent in 1..65_u64, is_backward: bool,
     ) {
         let (targets, partners, gpus) = fleet;
-        let pair @ Pair(a, b) = *which.get(&first_rounds(&vec![gpus; targets + partners], targets).concat());
+        let pair @ EndPair(a, b) = *which.get(&first_rounds(&vec![gpus; targets + partners], targets).concat());
         let bad = if is_backward { (b, a) } else { (a, b) };
         let (outcome, times) = sit(fleet, |from, to, _| well(from, to) / 100 * if (from, to) == bad { percent } else { 100 });
         let status = status(&Status::default(), outcome);
-        let named: Vec<_> = status.findings.iter().map(|it| (it.kind, it.from.clone(), it.to.clone())).collect();
+        let named: Vec<_> = status.findings.iter().map(|it| (it.kind, it.location.ends().map(|it| it.0.clone()), it.location.ends().map(|it| it.1.clone()))).collect();
         prop_assert_eq!(named, [(FindingKind::SlowLink, Some(place(bad.0, gpus)), Some(place(bad.1, gpus)))]);
         prop_assert_eq!(times[&pair], 2);
         prop_assert_eq!(status.phase, Some(if a.node < targets { Phase::Failed } else { Phase::Passed }));
@@ -141,8 +142,8 @@ proptest! {
         let (targets, partners, gpus) = fleet;
         let pairs = first_rounds(&vec![gpus; targets + partners], targets).concat();
         let unlucky = *which.get(&pairs);
-        let is_hit = |pair: Pair| pair == unlucky || (is_node && pair.has(unlucky.0) && pairs.contains(&pair));
-        let (outcome, _) = sit(fleet, |from, to, before| well(from, to) / if before == 0 && is_hit(Pair::of(from, to)) { 3 } else { 1 });
+        let is_hit = |pair: EndPair| pair == unlucky || (is_node && pair.has(unlucky.0) && pairs.contains(&pair));
+        let (outcome, _) = sit(fleet, |from, to, before| well(from, to) / if before == 0 && is_hit(EndPair::of(from, to)) { 3 } else { 1 });
         let status = status(&Status::default(), outcome);
         prop_assert_eq!((status.phase, status.findings), (Some(Phase::Passed), Vec::new()));
     }
@@ -178,7 +179,7 @@ fn it_passes_only_if_every_target_was_tested_and_there_was_something_to_compare_
     };
     let mut outcome = sit((4, 0, 1), |_, _, _| WELL).0;
     outcome.targets.insert("node9".into());
-    outcome.untested.insert("node9".into(), Hindrance::new("Busy", "a job\u{1b}[2J"));
+    outcome.untested.insert("node9".into(), ProbeProblem::new("Busy", "a job\u{1b}[2J"));
     assert_eq!(verdict(outcome), (Phase::Inconclusive, "Busy".into()));
     assert_eq!(verdict(sit((2, 0, 1), |_, _, _| WELL).0), (Phase::Inconclusive, "TooLittleEvidence".into()));
     assert_eq!(verdict(sit((1, 0, 1), |_, _, _| WELL).0), (Phase::Inconclusive, "NoPartner".into()));
@@ -189,18 +190,18 @@ fn a_fault_that_is_found_again_keeps_its_beginning_and_stays_listed_during_a_run
     let outcome = || sit((4, 0, 1), |from, _, _| WELL / if from.node == 2 { 4 } else { 1 }).0;
     let mut first = status(&Status::default(), outcome());
     first.findings[0].since = at(-86_400);
-    let running = Clerk { probe: &probe(json!({})), before: &first, now: at(9) }.started();
+    let running = StatusBuilder { probe: &probe(json!({})), before: &first, now: at(9) }.started();
     assert_eq!((running.phase, &running.findings), (Some(Phase::Running), &first.findings));
     assert_eq!(status(&running, outcome()).findings[0].since, at(-86_400));
 }
 
-fn pod(spec: Value, seat: Seat<'_>) -> Result<Value, String> {
+fn pod(spec: Value, pod_slot: PodSlot<'_>) -> Result<Value, String> {
     let probe = probe(spec);
-    let blueprint = Blueprint::new(&probe, probe.spec.as_ref().unwrap(), &injector().image);
-    blueprint.and_then(|it| it.pod(seat, 61234, "secret")).map_err(|error| format!("{error:#}"))
+    let pod_template = PodTemplate::new(&probe, probe.spec.as_ref().unwrap(), &injector().image);
+    pod_template.and_then(|it| it.pod(pod_slot, 61234, "secret")).map_err(|error| format!("{error:#}"))
 }
 
-const NAMED: Seat<'_> = Seat::Target { node: "gpu-17", is_named: true };
+const NAMED: PodSlot<'_> = PodSlot::Target { node: "gpu-17", is_named: true };
 
 #[test]
 fn a_seccomp_profile_is_added_only_where_the_level_restricted_could_need_it() {
@@ -246,11 +247,13 @@ fn only_a_named_target_tolerates_everything_and_each_of_the_templates_terms_is_n
     let zone = |name| json!({"matchExpressions": [{"key": "zone", "operator": "In", "values": [name]}]});
     let required = "requiredDuringSchedulingIgnoredDuringExecution";
     let affinity = json!({"nodeAffinity": {required: {"nodeSelectorTerms": [zone("a"), zone("b")]}}});
-    let any = Seat::AnyPartner { selector: &Selector::default(), taken: &["gpu-17"] };
-    let selected = Seat::Target { node: "gpu-17", is_named: false };
-    for (seat, tolerates, operator) in [(NAMED, true, "In"), (selected, false, "In"), (any, false, "NotIn")] {
+    let any = PodSlot::AnyPartner { selector: &Selector::default(), taken: &["gpu-17"] };
+    let selected = PodSlot::Target { node: "gpu-17", is_named: false };
+    for (pod_slot, tolerates, operator) in
+        [(NAMED, true, "In"), (selected, false, "In"), (any, false, "NotIn")]
+    {
         let spec =
-            pod(json!({"podTemplate": {"spec": {"affinity": affinity}}}), seat).unwrap()["spec"].take();
+            pod(json!({"podTemplate": {"spec": {"affinity": affinity}}}), pod_slot).unwrap()["spec"].take();
         assert_eq!(
             spec["tolerations"].as_array().unwrap().contains(&json!({"operator": "Exists"})),
             tolerates
@@ -299,13 +302,14 @@ fn a_template_of_the_wrong_shape_is_refused_by_name() {
 #[test]
 fn pairs_that_fell_back_on_sockets_do_not_speak_for_rdma() {
     let (probe, mut outcome) = (probe(json!({"transport": "NCCL"})), sit((3, 0, 1), |_, _, _| WELL).0);
-    let gist = |outcome: &Outcome| {
-        let testimony = outcome.testimony(&probe, probe.spec.as_ref().unwrap());
-        (testimony.fabric, testimony.links.len())
+    let gist = |outcome: &RunOutcome| {
+        let probe_result = outcome.probe_result(&probe, probe.spec.as_ref().unwrap());
+        (probe_result.fabric, probe_result.links.len())
     };
     assert_eq!(gist(&outcome), (Fabric::Rdma, 0));
     let ends = outcome.judgement.links.iter().map(|link| (link.from.clone(), link.to.clone()));
-    outcome.paths = ends.map(|ends| (ends, Path { latency_seconds: 0.0, fabric: Fabric::Tcp })).collect();
+    outcome.paths =
+        ends.map(|ends| (ends, PathFacts { latency_seconds: 0.0, fabric: Fabric::Tcp })).collect();
     assert_eq!(gist(&outcome), (Fabric::Tcp, 6));
     outcome.paths.values_mut().take(2).for_each(|path| path.fabric = Fabric::Rdma);
     assert_eq!(gist(&outcome), (Fabric::Rdma, 2));

@@ -5,23 +5,23 @@ use ncclscope_model::{Finding, Link};
 use ncclscope_probe::Verdict;
 
 use super::Probe;
-use super::run::Outcome;
-use super::status::{Hindrance, MeasuredLink, Phase, Status, Totals, Untested};
-use crate::clock::whole_seconds;
+use super::run::RunOutcome;
+use super::status::{MeasuredLink, Phase, ProbeProblem, Status, Totals, Untested};
+use crate::event::EventType;
 use crate::names::clip;
 use crate::profile::Condition;
 use crate::profile::Truth::{self, False, True, Unknown};
-use crate::status::{shortened, words};
+use crate::profile::whole_seconds;
 
-const MOST_FINDINGS: usize = 50;
-const MOST_DEGRADED_LINKS: usize = 20;
-const MOST_LINKS: usize = 64;
-const MOST_UNTESTED: usize = 20;
-const MOST_NOTES: usize = 8;
-const MOST_EVENTS: usize = 10;
-const LONGEST_MESSAGE: usize = 1024;
+const MAX_FINDINGS: usize = 50;
+const MAX_DEGRADED_LINKS: usize = 20;
+const MAX_LINKS: usize = 64;
+const MAX_UNTESTED: usize = 20;
+const MAX_NOTES: usize = 8;
+const MAX_EVENTS: usize = 10;
+const MAX_MESSAGE: usize = 1024;
 
-pub(super) struct Clerk<'a> {
+pub(super) struct StatusBuilder<'a> {
     pub probe: &'a Probe,
     pub before: &'a Status,
     pub now: Timestamp,
@@ -31,9 +31,9 @@ pub(super) fn is_stalled(status: &Status) -> bool {
     status.conditions.iter().any(|condition| condition.r#type == "Stalled")
 }
 
-impl Clerk<'_> {
+impl StatusBuilder<'_> {
     /// It counts as complete, so that nobody waits for it.
-    pub(super) fn stalled(&self, Hindrance { reason, message }: &Hindrance) -> Status {
+    pub(super) fn stalled(&self, ProbeProblem { reason, message }: &ProbeProblem) -> Status {
         let conditions = [("Complete", True), ("Passed", Unknown), ("Stalled", True)];
         let status = self.status(Phase::Inconclusive, &conditions, reason, message);
         Status { started_at: status.started_at.min(status.finished_at), next_run_at: None, ..status }
@@ -61,10 +61,10 @@ impl Clerk<'_> {
         self.status(Phase::Running, &conditions, "Running", &format!("it is {progress}"))
     }
 
-    pub(super) fn finished(&self, outcome: &Result<Outcome, Hindrance>) -> Status {
+    pub(super) fn finished(&self, outcome: &Result<RunOutcome, ProbeProblem>) -> Status {
         let (phase, reason, message) = match outcome {
             Ok(outcome) => verdict(outcome),
-            Err(Hindrance { reason, message }) => (Phase::Inconclusive, (*reason).into(), message.clone()),
+            Err(ProbeProblem { reason, message }) => (Phase::Inconclusive, (*reason).into(), message.clone()),
         };
         let passed = match phase {
             Phase::Passed => True,
@@ -78,13 +78,13 @@ impl Clerk<'_> {
         Status { observed_generation, phase, conditions, started_at, finished_at, observed_retry, ..results }
     }
 
-    fn results(&self, outcome: &Outcome) -> Status {
-        let Outcome { targets, untested, judgement, .. } = outcome;
+    fn results(&self, outcome: &RunOutcome) -> Status {
+        let RunOutcome { targets, untested, judgement, .. } = outcome;
         let listed = |finding: &Finding| match self.before.findings.iter().find(|old| old.id == finding.id) {
-            Some(old) => Finding { since: old.since, detected_at: old.detected_at, ..shortened(finding) },
-            None => shortened(finding),
+            Some(old) => Finding { since: old.since, detected_at: old.detected_at, ..finding.shortened() },
+            None => finding.shortened(),
         };
-        let findings: Vec<_> = judgement.findings.iter().take(MOST_FINDINGS).map(listed).collect();
+        let findings: Vec<_> = judgement.findings.iter().take(MAX_FINDINGS).map(listed).collect();
         let measured = |link @ Link { from, to, .. }: &Link| {
             let latency = outcome.path(link).map(|path| path.latency_seconds);
             Some(MeasuredLink {
@@ -99,11 +99,11 @@ impl Clerk<'_> {
         let links: Vec<_> = judgement.links.iter().filter_map(measured).collect();
         let mut notes = Vec::new();
         for note in judgement.notes.iter().chain(&outcome.notes).map(|note| bounded(note)) {
-            if notes.len() < MOST_NOTES && !notes.contains(&note) {
+            if notes.len() < MAX_NOTES && !notes.contains(&note) {
                 notes.push(note);
             }
         }
-        let untested_node = |(node, why): (&String, &Hindrance)| Untested {
+        let untested_node = |(node, why): (&String, &ProbeProblem)| Untested {
             node: node.clone(),
             reason: why.reason.into(),
             message: bounded(&why.message),
@@ -116,11 +116,11 @@ impl Clerk<'_> {
                 links: links.len(),
                 degraded_links: judgement.findings.len(),
             }),
-            worst_link: findings.first().map(words::gist),
-            degraded_links: findings.iter().take(MOST_DEGRADED_LINKS).cloned().collect(),
+            worst_link: findings.first().map(Finding::gist),
+            degraded_links: findings.iter().take(MAX_DEGRADED_LINKS).cloned().collect(),
             findings,
-            links: links.into_iter().take(MOST_LINKS).collect(),
-            untested: untested.iter().take(MOST_UNTESTED).map(untested_node).collect(),
+            links: links.into_iter().take(MAX_LINKS).collect(),
+            untested: untested.iter().take(MAX_UNTESTED).map(untested_node).collect(),
             notes,
             ..Status::default()
         }
@@ -151,14 +151,14 @@ impl Clerk<'_> {
 
 /// Much of it is a pod's words, and ends up in a terminal.
 fn bounded(text: &str) -> String {
-    clip(text, LONGEST_MESSAGE).replace(char::is_control, " ")
+    clip(text, MAX_MESSAGE).replace(char::is_control, " ")
 }
 
 /// A partner's fault is listed, but does not fail targets that were seen to be well.
-fn verdict(Outcome { targets, untested, judgement, .. }: &Outcome) -> (Phase, String, String) {
+fn verdict(RunOutcome { targets, untested, judgement, .. }: &RunOutcome) -> (Phase, String, String) {
     let blames_a_target = |finding: &&Finding| {
-        let mut places = [&finding.from, &finding.to, &finding.at].into_iter().flatten();
-        finding.shared.is_some() || places.any(|place| targets.contains(&place.node))
+        let mut places = finding.location.places();
+        finding.location.shared().is_some() || places.any(|place| targets.contains(&place.node))
     };
     let are_well = match judgement.verdict {
         Verdict::Failed => {
@@ -170,8 +170,8 @@ fn verdict(Outcome { targets, untested, judgement, .. }: &Outcome) -> (Phase, St
     // A target that lacked a partner is the effect of what kept the others away.
     let first_untested = untested.iter().min_by_key(|(_, why)| why.reason == "NoPartner");
     if let Some(finding) = judgement.findings.iter().find(blames_a_target) {
-        (Phase::Failed, finding.kind.to_string(), finding.message.clone())
-    } else if let Some((node, Hindrance { reason, message })) = first_untested {
+        (Phase::Failed, finding.kind.to_string(), finding.text())
+    } else if let Some((node, ProbeProblem { reason, message })) = first_untested {
         let count = format!("{} of {} targets", untested.len(), targets.len());
         (
             Phase::Inconclusive,
@@ -188,15 +188,15 @@ fn verdict(Outcome { targets, untested, judgement, .. }: &Outcome) -> (Phase, St
 }
 
 /// For a run that has ended: each Event's type, reason and note.
-pub(super) fn events(status: &Status) -> Vec<(&'static str, String, &str)> {
-    let findings = status.findings.iter().take(MOST_EVENTS);
-    let findings = findings.map(|finding| ("Warning", finding.kind.to_string(), finding.message.as_str()));
+pub(super) fn events(status: &Status) -> Vec<(EventType, String, String)> {
+    let findings = status.findings.iter().take(MAX_EVENTS);
+    let findings = findings.map(|finding| (EventType::Warning, finding.kind.to_string(), finding.text()));
     let verdict = status.phase.zip(status.conditions.first()).filter(|(phase, _)| *phase != Phase::Failed);
     let verdict = verdict.map(|(phase, why)| {
         (
-            if phase == Phase::Passed { "Normal" } else { "Warning" },
+            if phase == Phase::Passed { EventType::Normal } else { EventType::Warning },
             format!("{phase:?}"),
-            why.message.as_str(),
+            why.message.clone(),
         )
     });
     findings.chain(verdict).collect()

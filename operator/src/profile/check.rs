@@ -9,7 +9,7 @@ use crate::pod::without_nulls;
 
 impl Spec {
     /// Also returns the paths of fields that this release does not have.
-    pub(crate) fn check(spec: &Value) -> Result<(Self, Vec<String>)> {
+    pub fn check(spec: &Value) -> Result<(Self, Vec<String>)> {
         let spec = if spec.is_null() { json!({}) } else { without_nulls(spec) };
         ensure!(spec.is_object(), "spec: must be a map");
         let definition = json!(NcclProfile::crd());

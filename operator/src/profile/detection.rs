@@ -10,17 +10,17 @@ use super::selector::Selector;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub(crate) struct Detection {
+pub struct Detection {
     /// When a link counts as slow.
-    pub links: Links,
+    pub links: LinkDetection,
     /// When a rank counts as a straggler.
-    stragglers: Stragglers,
+    stragglers: StragglerDetection,
     /// When a job counts as hung, or a link as stalled.
-    stalls: Stalls,
+    stalls: StallDetection,
 }
 
 impl Detection {
-    pub(crate) fn settings(&self) -> Settings {
+    pub fn settings(&self) -> Settings {
         let Self { links, stragglers, stalls } = self;
         Settings {
             slow_for: links.slow_for.duration(),
@@ -36,7 +36,7 @@ impl Detection {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Links {
+pub struct LinkDetection {
     /// A link is slow below this share of the rate that it should have. From 1 to 99; defaults to 80.
     #[schemars(range(min = 1, max = 99))]
     slow_below_percent: u8,
@@ -51,7 +51,7 @@ pub(crate) struct Links {
     pub expected: Vec<Expected>,
 }
 
-impl Default for Links {
+impl Default for LinkDetection {
     fn default() -> Self {
         Self { slow_below_percent: 80, slow_for: Period::seconds(10), expected: Vec::new() }
     }
@@ -60,7 +60,7 @@ impl Default for Links {
 /// The rate of some nodes' links.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Expected {
+pub struct Expected {
     /// The labels that a node must have. Defaults to every node. Any other selector needs the chart's
     /// nodes.readLabels: see the RatesApplied condition.
     #[serde(default)]
@@ -72,7 +72,7 @@ pub(crate) struct Expected {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-struct Stragglers {
+struct StragglerDetection {
     /// Whether to report a rank that the others keep waiting for. Defaults to true.
     enabled: bool,
     /// A rank is late by this share of a training step or more. From 1 to 99; defaults to 5.
@@ -83,7 +83,7 @@ struct Stragglers {
     slow_for: Period,
 }
 
-impl Default for Stragglers {
+impl Default for StragglerDetection {
     fn default() -> Self {
         Self { enabled: true, late_by_percent: 5, slow_for: Period::seconds(10) }
     }
@@ -91,7 +91,7 @@ impl Default for Stragglers {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-struct Stalls {
+struct StallDetection {
     /// Whether to report hangs and stalled links. Defaults to true.
     enabled: bool,
     /// How long nothing may move before it is reported. From 1s to 24h; defaults to 1m. Raise it if
@@ -100,7 +100,7 @@ struct Stalls {
     after: Period,
 }
 
-impl Default for Stalls {
+impl Default for StallDetection {
     fn default() -> Self {
         Self { enabled: true, after: Period::seconds(60) }
     }

@@ -21,15 +21,15 @@ use kube::api::ObjectMeta;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 
-pub(crate) use detection::Expected;
-pub(crate) use mode::Mode;
-pub(crate) use overlap::Overlap;
-pub(crate) use pause::{Blockage, Pause};
-pub(crate) use period::Period;
-pub(crate) use rate::Rate;
-pub(crate) use selector::Selector;
-pub(crate) use spec::{Detail, LoadBy, NcclProfile, Spec};
-pub(crate) use status::*;
+pub use detection::Expected;
+pub use mode::Mode;
+pub use overlap::Overlap;
+pub use pause::{Pause, PauseReason};
+pub use period::Period;
+pub use rate::Rate;
+pub use selector::Selector;
+pub use spec::{Detail, LoadBy, NcclProfile, Spec};
+pub use status::*;
 
 use crate::names::{INJECT_LABEL, hash};
 use crate::pod::{Container, Pod};
@@ -38,7 +38,7 @@ use crate::pod::{Container, Pod};
 /// every tenant shares, so the error is kept as a value.
 #[derive(Clone, Debug, Deserialize, kube::Resource)]
 #[resource(inherit = NcclProfile)]
-pub(crate) struct Profile {
+pub struct Profile {
     pub metadata: ObjectMeta,
     #[serde(default = "empty_spec", deserialize_with = "or_error")]
     pub spec: Result<Spec, String>,
@@ -50,16 +50,16 @@ pub(crate) struct Profile {
 }
 
 impl Profile {
-    pub(crate) fn name(&self) -> &str {
+    pub fn name(&self) -> &str {
         self.metadata.name.as_deref().unwrap_or_default()
     }
 
-    pub(crate) fn uid(&self) -> &str {
+    pub fn uid(&self) -> &str {
         self.metadata.uid.as_deref().unwrap_or_default()
     }
 
     /// What its author must mend before it injects anything.
-    pub(crate) fn problem(&self) -> Option<String> {
+    pub fn problem(&self) -> Option<String> {
         match &self.spec {
             Ok(spec) => spec.problem(),
             Err(error) => Some(format!("spec: {error}")),
@@ -69,29 +69,29 @@ impl Profile {
 
 /// A profile whose spec could be read.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Policy<'a> {
+pub struct Policy<'a> {
     pub profile: &'a Profile,
     pub spec: &'a Spec,
 }
 
 impl<'a> Policy<'a> {
-    pub(crate) fn of(profile: &'a Profile) -> Option<Self> {
+    pub fn of(profile: &'a Profile) -> Option<Self> {
         Some(Self { profile, spec: profile.spec.as_ref().ok()? })
     }
 
     /// Of the profiles of the pod's namespace, the one that it belongs to.
-    pub(crate) fn for_pod(profiles: &'a [Arc<Profile>], pod: &Pod) -> Option<Self> {
+    pub fn for_pod(profiles: &'a [Arc<Profile>], pod: &Pod) -> Option<Self> {
         Self::matching(profiles, pod).min_by_key(|policy| policy.precedence())
     }
 
-    pub(crate) fn matching(profiles: &'a [Arc<Profile>], pod: &Pod) -> impl Iterator<Item = Self> {
+    pub fn matching(profiles: &'a [Arc<Profile>], pod: &Pod) -> impl Iterator<Item = Self> {
         (profiles.iter().filter_map(|profile| Self::of(profile)))
             .filter(|policy| !pod.has_opted_out() && policy.spec.pod_selector.matches(|key| pod.label(key)))
             .filter(|policy| pod.spec.containers.iter().any(|container| policy.covers(pod, container)))
     }
 
     /// Why no profile matches a pod, in the words of the one that comes nearest.
-    pub(crate) fn why_none(profiles: &[Arc<Profile>], pod: &Pod) -> String {
+    pub fn why_none(profiles: &[Arc<Profile>], pod: &Pod) -> String {
         let mut policies = profiles.iter().filter_map(|profile| Policy::of(profile));
         match policies.find(|policy| policy.spec.pod_selector.matches(|key| pod.label(key))) {
             _ if pod.has_opted_out() => format!("it opts out with the label {INJECT_LABEL}"),
@@ -110,22 +110,22 @@ impl<'a> Policy<'a> {
     }
 
     /// The least of these wins.
-    pub(crate) fn precedence(self) -> (Reverse<i32>, &'a str) {
+    pub fn precedence(self) -> (Reverse<i32>, &'a str) {
         (Reverse(self.spec.priority), self.profile.name())
     }
 
     /// The more cautious of the profile's and the installer's.
-    pub(crate) fn mode(self) -> Mode {
+    pub fn mode(self) -> Mode {
         self.spec.mode.max(self.profile.fleet_mode)
     }
 
     /// Whether a job is among the `jobPercent` that are profiled.
-    pub(crate) fn chooses(self, run: &Run) -> bool {
+    pub fn chooses(self, run: &Run) -> bool {
         let namespace = self.profile.metadata.namespace.as_deref().unwrap_or_default();
         ((hash(&[namespace, &run.kind, &run.name]) % 100) as i64) < self.spec.job_percent
     }
 
-    pub(crate) fn covers(self, pod: &Pod, container: &Container) -> bool {
+    pub fn covers(self, pod: &Pod, container: &Container) -> bool {
         // A launcher's container often has the name of the workers'.
         let may_hold_ranks =
             || !Run::is_launcher(pod) || pod.asks_for_gpu(container) || container.sees_gpus();
@@ -140,15 +140,13 @@ fn empty_spec() -> Result<Spec, String> {
     Ok(Spec::default())
 }
 
-pub(crate) fn or_error<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+pub fn or_error<'de, D: Deserializer<'de>, T: DeserializeOwned>(
     from: D,
 ) -> Result<Result<T, String>, D::Error> {
     Ok(serde_json::from_value(serde_json::Value::deserialize(from)?).map_err(|error| error.to_string()))
 }
 
-pub(crate) fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(
-    from: D,
-) -> Result<T, D::Error> {
+pub fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(from: D) -> Result<T, D::Error> {
     Ok(or_error(from)?.unwrap_or_default())
 }
 

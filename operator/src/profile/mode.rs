@@ -12,7 +12,7 @@ use serde_json::Value;
 )]
 #[serde(try_from = "Value")]
 #[value(rename_all = "PascalCase")]
-pub(crate) enum Mode {
+pub enum Mode {
     #[default]
     Active,
     DryRun,

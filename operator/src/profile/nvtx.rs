@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Written")]
-pub(crate) struct Nvtx {
+pub struct Nvtx {
     pub enabled: bool,
 }
 

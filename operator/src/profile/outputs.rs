@@ -11,14 +11,14 @@ const ENDPOINT_ADVICE: &str =
 
 /// Another profiler, whose metrics are exported too.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) enum Compatibility {
+pub enum Compatibility {
     Inspector,
     Mosaic,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Otlp {
+pub struct Otlp {
     /// An OTLP/HTTP collector, such as http://collector:4318. Each agent pushes its metrics there from inside its
     /// pod, every prometheus.interval. By default nothing is pushed.
     #[serde(skip_serializing_if = "String::is_empty")]

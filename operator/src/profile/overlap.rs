@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 /// Pods that match this profile and another.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Overlap {
+pub struct Overlap {
     /// The other profile.
     pub profile: String,
     /// The one of the two that has these pods.

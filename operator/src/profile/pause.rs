@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 /// One way in which our containers have kept a pod from starting.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Pause {
+pub struct Pause {
     /// ImagePullFailed and InstallFailed stop all injection in the namespace. AgentDoesNotFit stops it for
     /// pods that ask for the same resources.
-    pub reason: Blockage,
+    pub reason: PauseReason,
     /// What happened, and what to do.
     pub message: String,
     /// For AgentDoesNotFit, what the main container of such pods requests.
@@ -30,7 +30,7 @@ pub(crate) struct Pause {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-pub(crate) enum Blockage {
+pub enum PauseReason {
     ImagePullFailed,
     InstallFailed,
     AgentDoesNotFit,

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::quantity::Quantity;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Resources {
+pub struct Resources {
     /// What the scheduler reserves. Defaults to the limits.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     requests: Option<Amounts>,
@@ -27,19 +27,20 @@ struct Amounts {
     memory: Option<Quantity>,
 }
 
-struct Bounds {
+struct ResourceBounds {
     name: &'static str,
     default: &'static str,
     least: &'static str,
     most: &'static str,
 }
 
-const CPU: Bounds = Bounds { name: "cpu", default: "200m", least: "10m", most: "8" };
-const MEMORY: Bounds = Bounds { name: "memory", default: "128Mi", least: "64Mi", most: "8Gi" };
+const CPU: ResourceBounds = ResourceBounds { name: "cpu", default: "200m", least: "10m", most: "8" };
+const MEMORY: ResourceBounds =
+    ResourceBounds { name: "memory", default: "128Mi", least: "64Mi", most: "8Gi" };
 
 impl Resources {
     /// A container's `resources`, with every request and limit set, as a quota demands.
-    pub(crate) fn resolve(&self, guaranteed: bool) -> Result<Value, String> {
+    pub fn resolve(&self, guaranteed: bool) -> Result<Value, String> {
         let requests = self.requests.clone().unwrap_or_default();
         let limits = self.limits.clone().unwrap_or_default();
         let (cpu_request, cpu) = CPU.resolve(requests.cpu, limits.cpu)?;
@@ -54,7 +55,7 @@ impl Resources {
     }
 }
 
-impl Bounds {
+impl ResourceBounds {
     fn resolve(
         &self,
         request: Option<Quantity>,

@@ -11,7 +11,7 @@ const VALUES_ADVICE: &str = "In and NotIn need values, and Exists and DoesNotExi
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
-pub(crate) struct Selector {
+pub struct Selector {
     /// Labels that must all have these values.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 32))]
@@ -49,24 +49,24 @@ enum Operator {
 }
 
 impl Selector {
-    pub(crate) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
 
-    pub(crate) fn problem(&self) -> Option<&'static str> {
+    pub fn problem(&self) -> Option<&'static str> {
         let is_odd =
             |it: &Requirement| matches!(it.operator, Operator::In | Operator::NotIn) == it.values.is_empty();
         self.match_expressions.iter().any(is_odd).then_some(VALUES_ADVICE)
     }
 
     /// As a node affinity spells them.
-    pub(crate) fn requirements(&self) -> Vec<serde_json::Value> {
+    pub fn requirements(&self) -> Vec<serde_json::Value> {
         let labels = self.match_labels.iter();
         let labels = labels.map(|(key, value)| json!({"key": key, "operator": "In", "values": [value]}));
         labels.chain(self.match_expressions.iter().map(|requirement| json!(requirement))).collect()
     }
 
-    pub(crate) fn matches<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
+    pub fn matches<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
         self.match_labels.iter().all(|(key, value)| label(key) == Some(value))
             && self.match_expressions.iter().all(|requirement| requirement.admits(label(&requirement.key)))
     }

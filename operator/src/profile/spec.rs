@@ -32,7 +32,7 @@ const OURS_ADVICE: &str = "ncclscope sets this variable itself: remove it";
     doc = "Profiles NCCL in the matching pods of its namespace, and names degraded links in its status."
 )]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Spec {
+pub struct Spec {
     /// Active, the default, profiles matching pods. DryRun changes no pod, and counts those that match. Off
     /// changes no pod either, and stops the recording in those that run, for the rest of their processes' lives.
     pub mode: Mode,
@@ -68,7 +68,7 @@ pub(crate) struct Spec {
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub env: Vec<Variable>,
     /// The sidecar that reads what the plugin records.
-    pub agent: Agent,
+    pub agent: AgentSpec,
     /// Whether each operation in flight is an NVTX range, for a job that runs under Nsight Systems: true, or
     /// {enabled: true}. Defaults to false.
     pub nvtx: Nvtx,
@@ -79,7 +79,7 @@ pub(crate) struct Spec {
     /// Each job's dashboard.
     pub grafana: Grafana,
     /// Where new pods are scheduled.
-    pub placement: Placement,
+    pub placement: PlacementSpec,
     /// A collector that the agents push their metrics to. It applies to pods created from now on.
     pub otlp: Otlp,
     /// How long a finished job keeps its findings, its place in the status and its dashboard.
@@ -115,12 +115,12 @@ impl Default for Spec {
             detail: Detail::Links,
             load_by: LoadBy::Variable,
             env: Vec::new(),
-            agent: Agent::default(),
+            agent: AgentSpec::default(),
             nvtx: Nvtx::default(),
             detection: Detection::default(),
             prometheus: Prometheus::default(),
             grafana: Grafana::default(),
-            placement: Placement::default(),
+            placement: PlacementSpec::default(),
             otlp: Otlp::default(),
             keep_finished_jobs: Period::seconds(24 * 3600),
         }
@@ -128,20 +128,20 @@ impl Default for Spec {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) enum Detail {
+pub enum Detail {
     Links,
     Operations,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) enum LoadBy {
+pub enum LoadBy {
     Variable,
     DefaultName,
 }
 
 /// An environment variable.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Variable {
+pub struct Variable {
     /// Its name. Search paths, the loader's variables and the two that place the plugin are refused.
     #[schemars(length(max = 128), regex(pattern = "^[A-Za-z_][A-Za-z0-9_]*$"))]
     #[schemars(extend("x-kubernetes-validations" = [
@@ -177,7 +177,7 @@ impl Variable {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Placement {
+pub struct PlacementSpec {
     /// Whether profiled pods prefer nodes without the label ncclscope.dev/degraded, which the operator sets if it was
     /// installed with placement.markNodes. A pod that fits nowhere else still goes there. Defaults to false.
     pub avoid_degraded_nodes: bool,
@@ -185,7 +185,7 @@ pub(crate) struct Placement {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub(crate) struct Agent {
+pub struct AgentSpec {
     /// The agent's CPU and memory. Requests and limits default to 200m and 128Mi. In a Guaranteed pod
     /// the requests are raised to the limits, so that it stays Guaranteed.
     pub resources: Resources,
@@ -193,7 +193,7 @@ pub(crate) struct Agent {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Prometheus {
+pub struct Prometheus {
     /// Whether Prometheus is told of the job's agents. Defaults to true. Findings do not depend on it.
     pub enabled: bool,
     /// How often the agents are scraped. From 1s to 2m; defaults to 15s.
@@ -223,7 +223,7 @@ impl Default for Prometheus {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub(crate) struct Grafana {
+pub struct Grafana {
     /// Whether each job gets a ConfigMap that Grafana's dashboard sidecar loads. Defaults to true.
     pub enabled: bool,
     /// The folder to put the dashboards in. Defaults to NCCL.

@@ -1,16 +1,22 @@
 //! What the operator reports. The comments on these fields are what `kubectl explain` shows.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
-use ncclscope_model::Finding;
+use ncclscope_model::words::clip;
+use ncclscope_model::{Details, Finding, FindingState};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Overlap, Pause};
 
+/// How often a status or a record is written if only its figures have changed.
+pub const FIGURES_EVERY: Duration = Duration::from_secs(30);
+
 /// What the operator sees. Lists are capped, worst first; the totals are not.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Status {
+pub struct Status {
     /// The generation of the spec that this status describes.
     pub observed_generation: i64,
     /// Ready: the policy is in force. Paused: pauses is not empty. Degraded: a running job has an open finding. Provisioned: no
@@ -21,7 +27,7 @@ pub(crate) struct Status {
     pub conditions: Vec<Condition>,
     /// The unfinished pods that belong to this profile.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pods: Option<Pods>,
+    pub pods: Option<PodCounts>,
     /// Up to 10 other profiles that match some of the same pods, and which of the two has those pods.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub overlaps: Vec<Overlap>,
@@ -49,7 +55,7 @@ pub(crate) struct Status {
 /// One aspect of the profile's state.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Condition {
+pub struct Condition {
     /// Which aspect.
     pub r#type: String,
     /// Whether it holds.
@@ -65,14 +71,14 @@ pub(crate) struct Condition {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) enum Truth {
+pub enum Truth {
     True,
     False,
     Unknown,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Pods {
+pub struct PodCounts {
     /// Pods that match this profile, and none that takes precedence.
     pub matched: usize,
     /// Of those, the pods that have the plugin and the agent.
@@ -86,7 +92,7 @@ pub(crate) struct Pods {
 
 /// Pods that are not reporting, for one reason.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Gap {
+pub struct Gap {
     /// The reason, in one word.
     pub reason: String,
     /// The reason, and what to do.
@@ -99,7 +105,7 @@ pub(crate) struct Gap {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Totals {
+pub struct Totals {
     /// Jobs that run or lately finished.
     pub jobs: usize,
     /// Open findings that blame the network.
@@ -110,7 +116,7 @@ pub(crate) struct Totals {
 
 /// One run of a job.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Run {
+pub struct Run {
     /// What launched it, such as PyTorchJob or Job.
     pub kind: String,
     /// The job's name.
@@ -126,7 +132,7 @@ pub(crate) struct Run {
 /// A job that has injected pods, or keeps Inspector or Mosaic.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct JobStatus {
+pub struct JobStatus {
     #[serde(flatten)]
     pub run: Run,
     /// Pending until a pod runs; Finished once all have ended, are gone or no longer match.
@@ -159,7 +165,7 @@ pub(crate) struct JobStatus {
 /// How much of a job could be judged.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Coverage {
+pub struct Coverage {
     /// Links between nodes that were seen to carry its traffic, counting each direction.
     pub links: usize,
     /// Of those, the links whose rate cannot be told. They are not known to be healthy.
@@ -170,14 +176,14 @@ pub(crate) struct Coverage {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-pub(crate) enum Phase {
+pub enum Phase {
     Running,
     Pending,
     Finished,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Scrape {
+pub enum Scrape {
     Up,
     Pending,
     Partial,
@@ -192,13 +198,36 @@ pub(crate) enum Scrape {
 
 /// One fault, named at its cause.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct JobFinding {
+pub struct JobFinding {
     /// The job in which it was found.
     pub job: Run,
+    /// Whether that job has ended. The finding is then not open, even if it has no until.
+    #[serde(default, rename = "jobFinished", skip_serializing_if = "std::ops::Not::not")]
+    pub job_has_finished: bool,
     #[serde(flatten)]
     pub finding: Finding,
     /// Of a Hang or StalledLink: what the ranks were doing as it was found, the smallest group first. Only the first 5
     /// such findings have it here, and the job's record has it too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub whereabouts: Vec<String>,
+}
+
+impl JobFinding {
+    pub fn state(&self) -> FindingState {
+        self.finding.state(self.job_has_finished)
+    }
+}
+
+impl Coverage {
+    pub fn of(Details { links, notes, .. }: &Details) -> Self {
+        const MAX_NOTES: usize = 4;
+        const MAX_NOTE_BYTES: usize = 512;
+        let notes = notes.iter().take(MAX_NOTES).map(|note| clip(note, MAX_NOTE_BYTES).into()).collect();
+        Self { links: links.measured + links.unmeasured, unmeasured_links: links.unmeasured, notes }
+    }
+}
+
+/// As Kubernetes keeps the times of conditions.
+pub fn whole_seconds(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second()).unwrap_or(time)
 }

@@ -15,24 +15,22 @@ use kube::runtime::watcher;
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
-use super::keeper::{Order, profile_that_owns};
+use super::controller::{DesiredObject, profile_that_owns};
 use super::object_name;
-use crate::ledger::Record;
-use crate::mirror::{Mirror, SHORT_PAGE};
-use crate::names::{JOB_KIND_ANNOTATION, JOB_NAME_ANNOTATION, digest};
+use crate::cache::{Cache, SHORT_PAGE};
+use crate::job_records::Record;
+use crate::names::{JOB_KIND_ANNOTATION, JOB_NAME_ANNOTATION, RECORD_LABEL, digest};
+use crate::profile::FIGURES_EVERY;
 use crate::profile::Run;
-use crate::status::pacing::FIGURES_EVERY;
 
-/// Its value is the format's, so that a release leaves alone the records that it cannot read.
-pub(crate) const LABEL: (&str, &str) = ("ncclscope.dev/record", "v1");
 const KEY: &str = "record.json";
 /// Figures settle as a job goes on, so the wait between writes of them doubles up to this.
-const LONGEST_WAIT: Duration = Duration::from_secs(600);
+const MAX_WAIT: Duration = Duration::from_secs(600);
 /// For a namespace, whose tenant can make as many ConfigMaps as it likes.
-const MOST_BYTES_READ: usize = 32 << 20;
+const MAX_BYTES_READ: usize = 32 << 20;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Dossier {
+pub(super) struct RecordConfigMap {
     run: Run,
     text: Arc<str>,
 }
@@ -45,13 +43,13 @@ pub(crate) fn record_name(run: &Run) -> String {
     object_name(&run.name, &run_id(run)) + "-record"
 }
 
-impl Order for Dossier {
+impl DesiredObject for RecordConfigMap {
     fn resource() -> ApiResource {
         ApiResource::erase::<ConfigMap>(&())
     }
 
     fn selector() -> String {
-        format!("{}={}", LABEL.0, LABEL.1)
+        format!("{}={}", RECORD_LABEL.0, RECORD_LABEL.1)
     }
 
     fn name(&self, _: &str) -> String {
@@ -60,7 +58,7 @@ impl Order for Dossier {
 
     fn contents(&self, _: &str) -> Value {
         let annotations = json!({JOB_KIND_ANNOTATION: self.run.kind, JOB_NAME_ANNOTATION: self.run.name});
-        json!({"metadata": {"labels": {LABEL.0: LABEL.1}, "annotations": annotations}, "data": {KEY: *self.text}})
+        json!({"metadata": {"labels": {RECORD_LABEL.0: RECORD_LABEL.1}, "annotations": annotations}, "data": {KEY: *self.text}})
     }
 }
 
@@ -69,33 +67,36 @@ pub(crate) async fn read_records(client: &Client, namespace: &str) -> Vec<(Run, 
     let bytes = AtomicUsize::new(0);
     let is_wanted = move |map: &mut ConfigMap| {
         let text = map.data.take().and_then(|mut data| data.remove(KEY)).unwrap_or_default();
-        let fits = bytes.fetch_add(text.len(), Relaxed) < MOST_BYTES_READ;
+        let fits = bytes.fetch_add(text.len(), Relaxed) < MAX_BYTES_READ;
         (map.data, map.binary_data, map.metadata.annotations) =
             (Some([(KEY.into(), text)].into()), None, None);
         fits
     };
-    let which = watcher::Config::default().labels(&Dossier::selector()).page_size(SHORT_PAGE);
-    let mut maps = Mirror::sifting(vec![Api::namespaced(client.clone(), namespace)], which, is_wanted);
+    let which = watcher::Config::default().labels(&RecordConfigMap::selector()).page_size(SHORT_PAGE);
+    let mut maps = Cache::filtering(vec![Api::namespaced(client.clone(), namespace)], which, is_wanted);
     maps.filled().await;
     let read = |map: &ConfigMap| {
         let owner = profile_that_owns(map).context("no profile owns it")?;
         Record::from_text(map.data.as_ref().map_or("", |data| &data[KEY]), &owner.uid)
     };
-    let complain = |map: &ConfigMap, error: &anyhow::Error| {
+    let warn_installer = |map: &ConfigMap, error: &anyhow::Error| {
         tracing::warn!(namespace, name = map.name_any(), "passing over a job's record: {error:#}");
     };
-    maps.all().iter().filter_map(|map| read(map).inspect_err(|error| complain(map, error)).ok()).collect()
+    maps.all()
+        .iter()
+        .filter_map(|map| read(map).inspect_err(|error| warn_installer(map, error)).ok())
+        .collect()
 }
 
 /// What each record's ConfigMap should hold. News goes in at once, and figures ever more seldom.
 #[derive(Default)]
 pub(super) struct Archive {
-    editions: BTreeMap<Run, Edition>,
+    editions: BTreeMap<Run, RecordVersion>,
     hasher: std::hash::RandomState,
 }
 
-struct Edition {
-    dossier: Dossier,
+struct RecordVersion {
+    record_config_map: RecordConfigMap,
     news: u64,
     made_at: Timestamp,
     wait: Duration,
@@ -103,7 +104,12 @@ struct Edition {
 
 impl Archive {
     /// `None` while there is nothing to keep that a job's pods do not tell.
-    pub(super) fn dossier(&mut self, run: &Run, record: &Record, now: Timestamp) -> Option<Dossier> {
+    pub(super) fn record_config_map(
+        &mut self,
+        run: &Run,
+        record: &Record,
+        now: Timestamp,
+    ) -> Option<RecordConfigMap> {
         if !record.is_worth_storing() {
             return None;
         }
@@ -111,16 +117,22 @@ impl Archive {
             record.findings.iter().map(|finding| self.hasher.hash_one((&finding.id, finding.until)));
         let in_any_order = findings.fold(0, u64::wrapping_add);
         let news = (in_any_order, record.finished_at, record.whereabouts.len(), record.baselines.is_some());
-        let news = self.hasher.hash_one((news, record.guest.as_ref().map(|guest| guest.hosts.len())));
+        let news = self.hasher.hash_one((
+            news,
+            record.external_profiler.as_ref().map(|external_profiler| external_profiler.hosts.len()),
+        ));
         let wait = match self.editions.get(run) {
             Some(last) if last.news != news => last.wait,
-            Some(last) if now < last.made_at + last.wait => return Some(last.dossier.clone()),
-            Some(last) => LONGEST_WAIT.min(2 * last.wait),
+            Some(last) if now < last.made_at + last.wait => return Some(last.record_config_map.clone()),
+            Some(last) => MAX_WAIT.min(2 * last.wait),
             None => FIGURES_EVERY,
         };
-        let dossier = Dossier { run: run.clone(), text: record.to_text(run).into() };
-        self.editions.insert(run.clone(), Edition { dossier: dossier.clone(), news, made_at: now, wait });
-        Some(dossier)
+        let record_config_map = RecordConfigMap { run: run.clone(), text: record.to_text(run).into() };
+        self.editions.insert(
+            run.clone(),
+            RecordVersion { record_config_map: record_config_map.clone(), news, made_at: now, wait },
+        );
+        Some(record_config_map)
     }
 
     pub(super) fn retain(&mut self, is_kept: impl Fn(&Run) -> bool) {
@@ -135,13 +147,14 @@ mod tests {
 
     #[test]
     fn news_is_stored_at_once_and_figures_ever_more_seldom() {
-        let (run, mut record) = Record::from_text(include_str!("../ledger/record-v1.json"), "uid").unwrap();
+        let (run, mut record) =
+            Record::from_text(include_str!("../job_records/record-v1.json"), "uid").unwrap();
         let (mut archive, mut last) = (Archive::default(), None);
         let written = (0..3000).filter(|&second| {
             record.findings = vec![slow_link(3, 0, 500 + second as u64)];
             record.findings[0].until = (second >= 2000).then_some(at(2000));
-            let dossier = archive.dossier(&run, &record, at(second));
-            std::mem::replace(&mut last, dossier.clone()) != dossier
+            let record_config_map = archive.record_config_map(&run, &record, at(second));
+            std::mem::replace(&mut last, record_config_map.clone()) != record_config_map
         });
         assert_eq!(written.collect::<Vec<_>>(), [0, 30, 90, 210, 450, 930, 1530, 2000, 2600]);
     }

@@ -6,9 +6,9 @@ use kube::Client;
 use kube::api::ApiResource;
 use tokio::sync::watch;
 
+use super::controller::{DesiredObject, ObjectController};
 use super::dashboard::GrafanaDashboard;
-use super::keeper::{Keeper, Order};
-use super::monitor::Monitor;
+use super::monitor::ScrapeMonitor;
 use crate::task::{Task, call, is_not_found};
 
 const LOOK_EVERY: Duration = Duration::from_secs(10);
@@ -19,7 +19,7 @@ pub(crate) struct Crds {
     pub(super) dashboards: Crd,
 }
 
-pub(super) struct Crd {
+pub(crate) struct Crd {
     installed: watch::Receiver<Option<bool>>,
     _task: Task,
 }
@@ -27,7 +27,7 @@ pub(super) struct Crd {
 impl Crds {
     pub(crate) fn start(client: &Client) -> Self {
         Self {
-            monitors: Crd::start(client, Monitor::resource()),
+            monitors: Crd::start(client, ScrapeMonitor::resource()),
             dashboards: Crd::start(client, GrafanaDashboard::resource()),
         }
     }
@@ -41,7 +41,7 @@ impl Crds {
 }
 
 impl Crd {
-    fn start(client: &Client, kind: ApiResource) -> Self {
+    pub(crate) fn start(client: &Client, kind: ApiResource) -> Self {
         let (announce, installed) = watch::channel(None);
         let client = client.clone();
         let task = Task::spawn(async move {
@@ -61,8 +61,18 @@ impl Crd {
         Self { installed, _task: task }
     }
 
-    /// Has there be a keeper for as long as there is the CRD.
-    pub(super) fn staff<O: Order>(&self, post: &mut Option<Keeper<O>>, start: impl FnOnce() -> Keeper<O>) {
-        *post = (*self.installed.borrow() == Some(true)).then(|| post.take().unwrap_or_else(start));
+    /// Waits until the kind exists, or until it does not.
+    pub(crate) async fn until(&self, is_installed: bool) {
+        let _ = self.installed.clone().wait_for(|installed| *installed == Some(is_installed)).await;
+    }
+
+    /// Keeps `controller` running for as long as there is the CRD.
+    pub(super) fn run_while_installed<O: DesiredObject>(
+        &self,
+        controller: &mut Option<ObjectController<O>>,
+        start: impl FnOnce() -> ObjectController<O>,
+    ) {
+        *controller =
+            (*self.installed.borrow() == Some(true)).then(|| controller.take().unwrap_or_else(start));
     }
 }

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{ApiResource, GroupVersionKind};
-use ncclscope_dashboards::{Circumstances, Guest, JobDashboard};
+use ncclscope_dashboards::{DashboardOptions, ExternalProfiler, JobDashboard};
 use serde_json::{Value, json};
 
-use super::keeper::Order;
+use super::controller::DesiredObject;
 use super::{MANAGED_BY_LABEL, object_name};
 use crate::config::Config;
-use crate::ledger::Record;
+use crate::job_records::Record;
 use crate::names::{JOB_ID_LABEL, MANAGER, digest};
 use crate::profile::{Period, Run, Selector, Spec};
 
@@ -26,7 +26,7 @@ pub(super) struct Dashboard {
     cluster: String,
     interval: Period,
     finished_at: Option<Timestamp>,
-    guest: Option<Arc<Guest>>,
+    external_profiler: Option<Arc<ExternalProfiler>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -50,7 +50,7 @@ impl Dashboard {
             cluster: config.cluster_name.clone(),
             interval: spec.prometheus.interval,
             finished_at: record.finished_at,
-            guest: record.guest.clone(),
+            external_profiler: record.external_profiler.clone(),
         }
     }
 
@@ -60,11 +60,11 @@ impl Dashboard {
 
     fn text(&self, id: &str) -> String {
         let Self { namespace, kind, name, .. } = self;
-        let circumstances = Circumstances {
+        let circumstances = DashboardOptions {
             cluster: self.cluster.clone(),
             interval: self.interval.duration(),
             finished_at: self.finished_at,
-            guest: self.guest.as_deref().cloned(),
+            external_profiler: self.external_profiler.as_deref().cloned(),
         };
         JobDashboard { uid: &dashboard_uid(id), namespace, kind, name }.under(&circumstances).to_string()
     }
@@ -75,7 +75,7 @@ impl Dashboard {
     }
 }
 
-impl Order for Dashboard {
+impl DesiredObject for Dashboard {
     fn resource() -> ApiResource {
         ApiResource::erase::<ConfigMap>(&())
     }
@@ -104,7 +104,7 @@ impl Order for Dashboard {
     }
 }
 
-impl Order for GrafanaDashboard {
+impl DesiredObject for GrafanaDashboard {
     fn resource() -> ApiResource {
         ApiResource::from_gvk(&GroupVersionKind::gvk(
             "grafana.integreatly.org",

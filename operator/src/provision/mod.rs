@@ -2,10 +2,10 @@
 //! Kubernetes removes them with it, and no finalizer is needed.
 
 mod archive;
+mod controller;
 mod crd;
 mod dashboard;
 pub(crate) mod discovery;
-mod keeper;
 mod monitor;
 mod own_monitor;
 mod replicas;
@@ -16,23 +16,24 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 
-pub(crate) use archive::{LABEL as RECORD_LABEL, read_records, record_name, run_id};
-pub(crate) use crd::Crds;
+pub(crate) use archive::{read_records, record_name, run_id};
+pub(crate) use crd::{Crd, Crds};
 pub(crate) use dashboard::dashboard_uid;
 pub(crate) use own_monitor::keep_own_monitor;
 pub(crate) use replicas::Replicas;
 
-use self::archive::{Archive, Dossier};
+use self::archive::{Archive, RecordConfigMap};
+use self::controller::{DesiredObjects, ObjectController};
 use self::dashboard::{Dashboard, GrafanaDashboard};
-use self::discovery::Target;
-use self::keeper::{Keeper, Orders};
-use self::monitor::Monitor;
-use crate::ledger::Ledger;
-use crate::operator::Context;
+use self::discovery::ScrapeTarget;
+use self::monitor::ScrapeMonitor;
+use crate::allowed_networks::AllowedNetworks;
+use crate::context::Context;
+use crate::job_index::JobIndex;
+use crate::job_records::JobRecords;
+use crate::keys::Keyring;
 use crate::profile::{Policy, Profile, Run};
-use crate::reach::Reach;
-use crate::readback::Route;
-use crate::survey::Survey;
+use crate::readback::DiscoveryMethod;
 
 /// On dashboards and monitors, by which people select those. Records have a label of their own.
 const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
@@ -48,22 +49,28 @@ pub(crate) struct Failures {
 
 /// One namespace's dashboards, monitors and records.
 pub(crate) struct Provisioner {
-    context: Arc<Context>,
+    context: Context,
+    crds: Arc<Crds>,
+    keys: Keyring,
     namespace: String,
-    dashboards: Keeper<Dashboard>,
+    dashboards: ObjectController<Dashboard>,
     archive: Archive,
-    records: Keeper<Dossier>,
+    records: ObjectController<RecordConfigMap>,
     /// These two only while the cluster has their CRD.
-    grafana_dashboards: Option<Keeper<GrafanaDashboard>>,
-    monitors: Option<Keeper<Monitor>>,
+    grafana_dashboards: Option<ObjectController<GrafanaDashboard>>,
+    monitors: Option<ObjectController<ScrapeMonitor>>,
 }
 
 impl Provisioner {
-    pub(crate) fn new(context: Arc<Context>, namespace: &str) -> Self {
-        let (dashboards, records) =
-            (Keeper::start(&context.client, namespace), Keeper::start(&context.client, namespace));
+    pub(crate) fn new(context: Context, crds: Arc<Crds>, keys: Keyring, namespace: &str) -> Self {
+        let (dashboards, records) = (
+            ObjectController::start(&context.client, namespace),
+            ObjectController::start(&context.client, namespace),
+        );
         Self {
             context,
+            crds,
+            keys,
             namespace: namespace.into(),
             dashboards,
             archive: Archive::default(),
@@ -73,19 +80,20 @@ impl Provisioner {
         }
     }
 
-    /// Asks for the objects that the ledger's jobs need, and returns what has been refused so far.
-    pub(crate) fn provide(&mut self, profiles: &[Arc<Profile>], ledger: &Ledger) -> Failures {
+    /// Asks for the objects that the job records' jobs need, and returns what has been refused so far.
+    pub(crate) fn provide(&mut self, profiles: &[Arc<Profile>], job_records: &JobRecords) -> Failures {
         let (config, now) = (&self.context.config, self.context.clock.now());
-        let (mut dashboards, mut monitors, mut records) = (Orders::new(), Orders::new(), Orders::new());
-        let keys = self.context.registration.keys();
+        let (mut dashboards, mut monitors, mut records) =
+            (DesiredObjects::new(), DesiredObjects::new(), DesiredObjects::new());
+        let keys = self.keys.borrow().clone();
         let mut policies: Vec<_> = profiles.iter().filter_map(|profile| Policy::of(profile)).collect();
         policies.sort_by_key(|policy| policy.precedence());
         for Policy { profile, spec } in policies {
             let owner: OwnerReference = profile.controller_owner_ref(&()).expect("a stored object has a UID");
             let owner = OwnerReference { block_owner_deletion: None, ..owner };
-            for (run, record) in ledger.jobs_of(profile) {
-                if let Some(dossier) = self.archive.dossier(run, record, now) {
-                    records.insert(run_id(run), (owner.clone(), dossier));
+            for (run, record) in job_records.jobs_of(profile) {
+                if let Some(record_config_map) = self.archive.record_config_map(run, record, now) {
+                    records.insert(run_id(run), (owner.clone(), record_config_map));
                 }
                 let id = run.job_id(&self.namespace);
                 if spec.grafana.enabled {
@@ -96,11 +104,11 @@ impl Provisioner {
                         *order = (owner.clone(), dashboard);
                     }
                 }
-                if spec.prometheus.enabled && !config.no_pod_monitors && record.guest.is_none() {
+                if spec.prometheus.enabled && !config.no_pod_monitors && record.external_profiler.is_none() {
                     let mut labels: BTreeMap<_, _> = config.monitor_labels.iter().cloned().collect();
                     labels.extend(spec.prometheus.monitor_labels.clone());
                     let tokens = keys.iter().flat_map(|keys| keys.job_tokens(&self.namespace, &id)).collect();
-                    let monitor = Monitor {
+                    let monitor = ScrapeMonitor {
                         name: run.name.clone(),
                         interval: spec.prometheus.interval,
                         labels,
@@ -111,51 +119,55 @@ impl Provisioner {
             }
         }
 
-        self.archive.retain(|run| ledger.has(run));
-        let Context { client, crds, .. } = &*self.context;
-        crds.monitors.staff(&mut self.monitors, || Keeper::start(client, &self.namespace));
-        crds.dashboards.staff(&mut self.grafana_dashboards, || Keeper::start(client, &self.namespace));
+        self.archive.retain(|run| job_records.has(run));
+        let (client, crds) = (&self.context.client, &self.crds);
+        crds.monitors
+            .run_while_installed(&mut self.monitors, || ObjectController::start(client, &self.namespace));
+        crds.dashboards.run_while_installed(&mut self.grafana_dashboards, || {
+            ObjectController::start(client, &self.namespace)
+        });
         Failures {
             dashboards: self.order_dashboards(dashboards),
             records: self.records.order(records),
-            monitors: self.monitors.as_ref().map(|keeper| keeper.order(monitors)).unwrap_or_default(),
+            monitors: self.monitors.as_ref().map(|controller| controller.order(monitors)).unwrap_or_default(),
         }
     }
 
     /// In one form only: a Grafana that was given both would have the same UID twice.
-    fn order_dashboards(&self, mut config_maps: Orders<Dashboard>) -> BTreeMap<String, String> {
+    fn order_dashboards(&self, mut config_maps: DesiredObjects<Dashboard>) -> BTreeMap<String, String> {
         let mut refusals = BTreeMap::new();
-        if let Some(keeper) = &self.grafana_dashboards {
+        if let Some(controller) = &self.grafana_dashboards {
             let resources = self.context.config.grafana_instances.iter().flat_map(|instances| {
                 std::mem::take(&mut config_maps).into_iter().map(|(id, (owner, dashboard))| {
                     (id, (owner, GrafanaDashboard { dashboard, instances: instances.clone() }))
                 })
             });
-            refusals = keeper.order(resources.collect());
+            refusals = controller.order(resources.collect());
         }
         refusals.extend(self.dashboards.order(config_maps));
         refusals
     }
 
-    pub(crate) fn targets(&self, survey: &Survey<'_>) -> Vec<Target> {
-        discovery::targets(&self.namespace, survey, &Reach::of(&self.context.config), |id| {
+    pub(crate) fn targets(&self, job_index: &JobIndex<'_>) -> Vec<ScrapeTarget> {
+        discovery::targets(&self.namespace, job_index, &AllowedNetworks::of(&self.context.config), |id| {
             self.has_monitor(id)
         })
     }
 
-    pub(crate) fn route(&self, run: &Run, policy: Policy<'_>) -> Route {
+    pub(crate) fn route(&self, run: &Run, policy: Policy<'_>) -> DiscoveryMethod {
         let is_labelled = !self.context.config.monitor_labels.is_empty()
             || !policy.spec.prometheus.monitor_labels.is_empty();
         if self.has_monitor(&run.job_id(&self.namespace)) {
-            Route::PodMonitor { is_labelled }
+            DiscoveryMethod::PodMonitor { is_labelled }
         } else {
-            Route::Discovery
+            DiscoveryMethod::Discovery
         }
     }
 
     /// One whose change was refused still has its agents scraped.
     fn has_monitor(&self, id: &str) -> bool {
-        !self.context.config.no_pod_monitors && self.monitors.as_ref().is_some_and(|keeper| !keeper.lacks(id))
+        !self.context.config.no_pod_monitors
+            && self.monitors.as_ref().is_some_and(|controller| !controller.lacks(id))
     }
 }
 

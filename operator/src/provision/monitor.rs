@@ -6,13 +6,13 @@ use kube::api::{ApiResource, GroupVersionKind};
 use ncclscope_server::token;
 use serde_json::{Value, json};
 
-use super::keeper::Order;
+use super::controller::DesiredObject;
 use super::{MANAGED_BY_LABEL, object_name};
 use crate::names::*;
 use crate::profile::Period;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Monitor {
+pub(super) struct ScrapeMonitor {
     pub name: String,
     pub interval: Period,
     pub labels: BTreeMap<String, String>,
@@ -20,7 +20,7 @@ pub(super) struct Monitor {
     pub tokens: Vec<String>,
 }
 
-impl Order for Monitor {
+impl DesiredObject for ScrapeMonitor {
     fn resource() -> ApiResource {
         ApiResource::from_gvk(&GroupVersionKind::gvk("monitoring.coreos.com", "v1", "PodMonitor"))
     }

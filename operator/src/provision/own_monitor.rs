@@ -8,10 +8,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::ApiResource;
 use serde_json::{Value, json};
 
-use super::keeper::{Keeper, Order, Orders};
-use super::monitor::Monitor;
+use super::controller::{DesiredObject, DesiredObjects, ObjectController};
+use super::monitor::ScrapeMonitor;
+use super::{Crds, Replicas};
 use crate::config::Config;
-use crate::operator::Context;
+use crate::context::Context;
 
 const LABEL: &str = "ncclscope.dev/monitor-of";
 const PAUSE: Duration = Duration::from_secs(1);
@@ -41,9 +42,9 @@ impl OwnMonitor {
 }
 
 /// Its id is the release's name. It says what the chart's does.
-impl Order for OwnMonitor {
+impl DesiredObject for OwnMonitor {
     fn resource() -> ApiResource {
-        Monitor::resource()
+        ScrapeMonitor::resource()
     }
 
     fn selector() -> String {
@@ -73,21 +74,26 @@ impl Order for OwnMonitor {
 }
 
 /// The leader's part. It never returns. The release's Secret owns the monitor, which so goes with the release.
-pub(crate) async fn keep_own_monitor(context: &Context) {
-    let (config, mut keeper) = (&context.config, None);
+pub(crate) async fn keep_own_monitor(
+    context: &Context,
+    crds: &Crds,
+    replicas: &Replicas,
+    secret: impl Fn() -> Option<OwnerReference>,
+) {
+    let (config, mut controller) = (&context.config, None);
     loop {
-        context.crds.monitors.staff(&mut keeper, || {
+        crds.monitors.run_while_installed(&mut controller, || {
             let name = config.name.clone();
             let is_ours = move |owner: &OwnerReference| owner.kind == "Secret" && owner.name == name;
-            Keeper::owned_by(&context.client, &config.namespace, is_ours)
+            ObjectController::owned_by(&context.client, &config.namespace, is_ours)
         });
-        let order = context.registration.secret().zip(OwnMonitor::wanted(config));
+        let order = secret().zip(OwnMonitor::wanted(config));
         let is_ordered = order.is_some();
-        let is_kept = keeper.as_ref().is_some_and(|keeper| {
-            keeper.order(Orders::from_iter(order.map(|order| (config.name.clone(), order))));
-            is_ordered && !keeper.lacks(&config.name)
+        let is_kept = controller.as_ref().is_some_and(|controller| {
+            controller.order(DesiredObjects::from_iter(order.map(|order| (config.name.clone(), order))));
+            is_ordered && !controller.lacks(&config.name)
         });
-        context.replicas.set_monitored(is_kept);
+        replicas.set_monitored(is_kept);
         tokio::time::sleep(PAUSE).await;
     }
 }

@@ -9,12 +9,12 @@ use kube::runtime::watcher;
 use kube::{Api, Client};
 use serde::Deserialize;
 
+use crate::cache::Cache;
 use crate::config::Config;
-use crate::mirror::Mirror;
 
 pub(crate) struct Replicas {
     own: SocketAddr,
-    pods: Option<Mirror<Replica>>,
+    pods: Option<Cache<Replica>>,
     /// By a PodMonitor that the leader keeps.
     is_monitored: AtomicBool,
 }
@@ -42,7 +42,7 @@ impl Replicas {
                 pod.status.phase == "Running" && pod.metadata.deletion_timestamp.is_none()
             };
             let pods = Api::namespaced(client.clone(), &config.namespace);
-            Mirror::sifting(vec![pods], watcher::Config::default().labels(selector), runs)
+            Cache::filtering(vec![pods], watcher::Config::default().labels(selector), runs)
         });
         Self { own: config.http_address(), pods, is_monitored: false.into() }
     }
@@ -51,12 +51,12 @@ impl Replicas {
         self.is_monitored.store(is_monitored, Relaxed);
     }
 
-    pub(super) fn is_monitored(&self) -> bool {
+    pub(crate) fn is_monitored(&self) -> bool {
         self.is_monitored.load(Relaxed)
     }
 
-    pub(super) fn addresses(&self) -> BTreeSet<SocketAddr> {
-        let ips = self.pods.iter().flat_map(Mirror::all).filter_map(|pod| pod.status.pod_ip.parse().ok());
+    pub(crate) fn addresses(&self) -> BTreeSet<SocketAddr> {
+        let ips = self.pods.iter().flat_map(Cache::all).filter_map(|pod| pod.status.pod_ip.parse().ok());
         ips.map(|ip| SocketAddr::new(ip, self.own.port())).chain([self.own]).collect()
     }
 }

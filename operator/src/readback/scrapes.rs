@@ -6,26 +6,26 @@ use std::time::Duration;
 use jiff::Timestamp;
 use ncclscope_prometheus::Series;
 
-use super::guest::Readings;
+use super::external_profiler::Readings;
+use crate::job_index::Job;
 use crate::pod::Pod;
 use crate::profile::{Period, Scrape};
-use crate::survey::Job;
 
 /// Stands among pods for the operator, whose series every job's dashboard needs.
 const OPERATOR: &str = "";
 
 /// How Prometheus is meant to learn of a job's agents.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Route {
+pub(crate) enum DiscoveryMethod {
     Discovery,
     PodMonitor { is_labelled: bool },
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Verdict {
+pub(crate) enum ScrapeVerdict {
     /// `pods` of the job's `of` running pods show the fault. The operator's faults have none.
     Faulty {
-        fault: Fault,
+        fault: ScrapeProblem,
         pods: usize,
         of: usize,
     },
@@ -37,7 +37,7 @@ pub(crate) enum Verdict {
 
 /// The most telling first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Fault {
+pub(crate) enum ScrapeProblem {
     EmptyStore,
     MonitorUnlabelled,
     MonitorIgnored,
@@ -53,13 +53,13 @@ pub(crate) enum Fault {
 
 /// What Prometheus has of one namespace's agents.
 #[derive(Debug, Default)]
-pub(super) struct Sighting {
+pub(super) struct ScrapedTargets {
     /// By pod, then by the name of a fact in [`Self::query`].
     facts: BTreeMap<String, BTreeMap<String, f64>>,
     pub store_is_empty: bool,
 }
 
-impl Sighting {
+impl ScrapedTargets {
     /// `namespace` is quoted, and `cluster` is a further matcher. Every agent has `ncclscope_processes`, from its start.
     pub(super) fn query(namespace: &str, cluster: &str) -> String {
         let ours = format!("namespace={namespace}{cluster}");
@@ -96,55 +96,57 @@ impl Sighting {
     }
 
     /// A remote store may be sent our series and not `up`, so those decide.
-    fn fault_of(&self, pod: &str, route: Route) -> Option<Fault> {
+    fn fault_of(&self, pod: &str, route: DiscoveryMethod) -> Option<ScrapeProblem> {
         Some(match ["up", "labelled", "copies"].map(|name| self.fact(pod, name)) {
-            [Some(0.0), ..] => Fault::TargetDown,
-            [_, Some(_), Some(copies)] if copies > 1.0 => Fault::ScrapedTwice,
+            [Some(0.0), ..] => ScrapeProblem::TargetDown,
+            [_, Some(_), Some(copies)] if copies > 1.0 => ScrapeProblem::ScrapedTwice,
             [_, Some(_), _] => return None,
-            [_, None, Some(_)] => Fault::LabelsMissing,
-            [Some(_), None, None] => Fault::SeriesDropped,
-            _ if self.store_is_empty => Fault::EmptyStore,
-            _ if route == Route::Discovery => Fault::NotDiscovered,
-            _ if route == (Route::PodMonitor { is_labelled: false }) => Fault::MonitorUnlabelled,
-            _ => Fault::MonitorIgnored,
+            [_, None, Some(_)] => ScrapeProblem::LabelsMissing,
+            [Some(_), None, None] => ScrapeProblem::SeriesDropped,
+            _ if self.store_is_empty => ScrapeProblem::EmptyStore,
+            _ if route == DiscoveryMethod::Discovery => ScrapeProblem::NotDiscovered,
+            _ if route == (DiscoveryMethod::PodMonitor { is_labelled: false }) => {
+                ScrapeProblem::MonitorUnlabelled
+            }
+            _ => ScrapeProblem::MonitorIgnored,
         })
     }
 
-    fn operators_fault(&self) -> Option<Fault> {
+    fn operators_fault(&self) -> Option<ScrapeProblem> {
         match self.fact(OPERATOR, "copies") {
-            Some(copies) => (copies > 1.0).then_some(Fault::ScrapedTwice),
-            None if self.fact(OPERATOR, "displaced").is_some() => Some(Fault::OperatorLabelsReplaced),
-            None => Some(Fault::OperatorNotScraped),
+            Some(copies) => (copies > 1.0).then_some(ScrapeProblem::ScrapedTwice),
+            None if self.fact(OPERATOR, "displaced").is_some() => Some(ScrapeProblem::OperatorLabelsReplaced),
+            None => Some(ScrapeProblem::OperatorNotScraped),
         }
     }
 }
 
 /// Holds a fault back until it has lasted: a new PodMonitor takes up to two minutes to reach Prometheus, and one failed
 /// scrape is no news.
-pub(super) struct Patience {
+pub(super) struct Debounce {
     reading_interval: Duration,
     /// Pods that run as we begin are timed from their creation, so that a new leader changes no verdict.
     is_first_round: bool,
     /// By pod UID, as of the last round and of this one.
-    last: BTreeMap<String, History>,
-    next: BTreeMap<String, History>,
+    last: BTreeMap<String, ScrapeHistory>,
+    next: BTreeMap<String, ScrapeHistory>,
 }
 
 #[derive(Clone, Copy)]
-struct History {
+struct ScrapeHistory {
     was_well: bool,
     faulty_since: Option<Timestamp>,
 }
 
 /// What is said of a pod.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Standing {
-    Faulty(Fault),
+enum PodScrapeState {
+    Faulty(ScrapeProblem),
     Awaited,
     Well,
 }
 
-impl Patience {
+impl Debounce {
     pub(super) fn new(reading_interval: Period) -> Self {
         Self {
             reading_interval: reading_interval.duration(),
@@ -157,21 +159,28 @@ impl Patience {
     pub(super) fn of_agents(
         &mut self,
         job: &Job<'_>,
-        sighting: &Sighting,
-        route: Route,
+        sighting: &ScrapedTargets,
+        route: DiscoveryMethod,
         now: Timestamp,
-    ) -> Verdict {
+    ) -> ScrapeVerdict {
         let verdict = self.of_pods(job, |pod| sighting.fault_of(pod.name(), route), now);
         let oldest = job.pods().filter_map(Pod::created_at).min();
         match (verdict, self.standing(OPERATOR, oldest, sighting.operators_fault(), job, now)) {
-            (Verdict::Up, Standing::Faulty(fault)) => Verdict::Faulty { fault, pods: 0, of: 0 },
-            (Verdict::Up, Standing::Awaited) => Verdict::Pending,
+            (ScrapeVerdict::Up, PodScrapeState::Faulty(fault)) => {
+                ScrapeVerdict::Faulty { fault, pods: 0, of: 0 }
+            }
+            (ScrapeVerdict::Up, PodScrapeState::Awaited) => ScrapeVerdict::Pending,
             (verdict, _) => verdict,
         }
     }
 
-    pub(super) fn of_guest(&mut self, job: &Job<'_>, readings: &Readings, now: Timestamp) -> Verdict {
-        self.of_pods(job, |pod| (!readings.cover(pod)).then_some(Fault::NoProfilerMetrics), now)
+    pub(super) fn of_external_profiler(
+        &mut self,
+        job: &Job<'_>,
+        readings: &Readings,
+        now: Timestamp,
+    ) -> ScrapeVerdict {
+        self.of_pods(job, |pod| (!readings.cover(pod)).then_some(ScrapeProblem::NoProfilerMetrics), now)
     }
 
     /// Forgets the pods that were not judged since the last call.
@@ -183,20 +192,20 @@ impl Patience {
     fn of_pods(
         &mut self,
         job: &Job<'_>,
-        fault_of: impl Fn(&Pod) -> Option<Fault>,
+        fault_of: impl Fn(&Pod) -> Option<ScrapeProblem>,
         now: Timestamp,
-    ) -> Verdict {
+    ) -> ScrapeVerdict {
         let running = job.pods().filter(|pod| pod.is_running());
         let standings: Vec<_> =
             running.map(|pod| self.standing(pod.uid(), pod.created_at(), fault_of(pod), job, now)).collect();
         match standings.iter().min() {
-            Some(&worst @ Standing::Faulty(fault)) => Verdict::Faulty {
+            Some(&worst @ PodScrapeState::Faulty(fault)) => ScrapeVerdict::Faulty {
                 fault,
                 pods: standings.iter().filter(|it| **it == worst).count(),
                 of: standings.len(),
             },
-            _ if standings.contains(&Standing::Well) => Verdict::Up,
-            _ => Verdict::Pending,
+            _ if standings.contains(&PodScrapeState::Well) => ScrapeVerdict::Up,
+            _ => ScrapeVerdict::Pending,
         }
     }
 
@@ -204,35 +213,35 @@ impl Patience {
         &mut self,
         uid: &str,
         created_at: Option<Timestamp>,
-        fault: Option<Fault>,
+        fault: Option<ScrapeProblem>,
         job: &Job<'_>,
         now: Timestamp,
-    ) -> Standing {
+    ) -> PodScrapeState {
         let first_seen = created_at.filter(|_| self.is_first_round).unwrap_or(now);
         let last = self
             .last
             .get(uid)
             .copied()
-            .unwrap_or(History { was_well: false, faulty_since: Some(first_seen) });
+            .unwrap_or(ScrapeHistory { was_well: false, faulty_since: Some(first_seen) });
         let since = last.faulty_since.unwrap_or(now);
         let history =
-            History { was_well: last.was_well || fault.is_none(), faulty_since: fault.map(|_| since) };
+            ScrapeHistory { was_well: last.was_well || fault.is_none(), faulty_since: fault.map(|_| since) };
         self.next.insert(uid.into(), history);
         let grace = 4 * self.reading_interval + 2 * job.policy.spec.prometheus.interval.duration();
         match fault {
-            Some(fault) if now >= since + grace => Standing::Faulty(fault),
-            _ if history.was_well => Standing::Well,
-            _ => Standing::Awaited,
+            Some(fault) if now >= since + grace => PodScrapeState::Faulty(fault),
+            _ if history.was_well => PodScrapeState::Well,
+            _ => PodScrapeState::Awaited,
         }
     }
 }
 
-impl Verdict {
+impl ScrapeVerdict {
     pub(crate) fn scrape(&self) -> Scrape {
         match *self {
-            Self::Faulty { fault: Fault::ScrapedTwice, .. } => Scrape::Duplicated,
+            Self::Faulty { fault: ScrapeProblem::ScrapedTwice, .. } => Scrape::Duplicated,
             Self::Faulty { pods, of, .. } if pods == 0 || pods < of => Scrape::Partial,
-            Self::Faulty { fault: Fault::TargetDown, .. } => Scrape::Down,
+            Self::Faulty { fault: ScrapeProblem::TargetDown, .. } => Scrape::Down,
             Self::Faulty { .. } => Scrape::Missing,
             Self::Unknown(_) => Scrape::Unknown,
             Self::Up => Scrape::Up,
@@ -256,7 +265,7 @@ impl Verdict {
     }
 }
 
-impl Fault {
+impl ScrapeProblem {
     fn advice(self) -> &'static str {
         match self {
             Self::EmptyStore => {

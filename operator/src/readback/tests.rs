@@ -1,24 +1,25 @@
+use std::sync::Arc;
+
 use ncclscope_model::FindingKind;
 use ncclscope_prometheus::Series;
 use serde_json::{Value, json};
 
-use super::asking::Facts;
-use super::guest::Readings;
-use super::inspector::{Timing, lateness};
-use super::scrapes::Sighting;
+use super::external_profiler::Readings;
+use super::queries::Facts;
+use super::scrapes::ScrapedTargets;
 use super::*;
-use crate::collect::Outlook;
 use crate::fixtures::{RawPod, at, gpu_pod, profile};
 use crate::profile::Scrape;
+use ncclscope_collector::JobState;
 
 /// With the default intervals.
 const GRACE: i64 = 150;
 
 struct Scene {
-    judge: Judge,
+    judge: Evaluator,
     spec: Value,
     pods: Vec<RawPod>,
-    route: Route,
+    route: DiscoveryMethod,
 }
 
 fn series(labels: &[(&str, &str)], value: f64) -> Series {
@@ -32,7 +33,7 @@ fn series(labels: &[(&str, &str)], value: f64) -> Series {
 fn sighted(facts: &[(&str, &str, f64)]) -> Answers {
     let all: Vec<_> =
         facts.iter().map(|&(pod, fact, value)| series(&[("pod", pod), ("fact", fact)], value)).collect();
-    Ok(Facts { agents: Sighting::of(&all), ..Facts::default() })
+    Ok(Facts { agents: ScrapedTargets::of(&all), ..Facts::default() })
 }
 
 fn well(pod: &str) -> Vec<(&str, &str, f64)> {
@@ -62,7 +63,12 @@ fn keeping(plugin: &str, pod: &str) -> RawPod {
 
 impl Scene {
     fn of(pods: Vec<RawPod>) -> Self {
-        Self { judge: Judge::new(Period::seconds(30)), spec: json!({}), pods, route: Route::Discovery }
+        Self {
+            judge: Evaluator::new(Period::seconds(30)),
+            spec: json!({}),
+            pods,
+            route: DiscoveryMethod::Discovery,
+        }
     }
 
     fn agents(names: &[&str]) -> Self {
@@ -74,31 +80,32 @@ impl Scene {
         )
     }
 
-    fn guests() -> Self {
+    fn external_profilers() -> Self {
         Self::of((0..4).map(|n| keeping("/opt/libnccl-profiler-inspector.so", &format!("p{n}"))).collect())
     }
 
-    fn step(&mut self, news: Option<&Answers>, now: i64) -> (Scrape, Option<String>, Option<Arc<Outlook>>) {
+    fn step(&mut self, news: Option<&Answers>, now: i64) -> (Scrape, Option<String>, Option<Arc<JobState>>) {
         let (profiles, pods) =
             ([profile("all", self.spec.clone())], Vec::from_iter(self.pods.iter().map(RawPod::view)));
-        let outlooks = self.judge.weigh(
+        let job_states = self.judge.weigh(
             news,
-            &Survey::of(&profiles, &pods),
-            &Ledger::default(),
+            &JobIndex::of(&profiles, &pods),
+            &JobRecords::default(),
             |_, _| self.route,
             at(now),
         );
         let verdict = self.judge.verdicts.values().next().unwrap();
-        (verdict.scrape(), verdict.cause().map(|(reason, _)| reason), outlooks.into_values().next())
+        (verdict.scrape(), verdict.cause().map(|(reason, _)| reason), job_states.into_values().next())
     }
 
-    fn read(&mut self, inspector: Vec<Series>, mosaic: Vec<Series>, now: i64) -> Arc<Outlook> {
-        let guests = [(Run::of(&self.pods[0].view()), Ok(Readings::of(inspector, mosaic)))].into();
-        self.step(Some(&Ok(Facts { guests, ..Facts::default() })), now).2.unwrap()
+    fn read(&mut self, inspector: Vec<Series>, mosaic: Vec<Series>, now: i64) -> Arc<JobState> {
+        let external_profilers =
+            [(Run::of(&self.pods[0].view()), Ok(Readings::of(inspector, mosaic)))].into();
+        self.step(Some(&Ok(Facts { external_profilers, ..Facts::default() })), now).2.unwrap()
     }
 
     /// A dump in which the figures have all moved a little.
-    fn dump(&mut self, milliseconds: [f64; 4], now: i64) -> Arc<Outlook> {
+    fn dump(&mut self, milliseconds: [f64; 4], now: i64) -> Arc<JobState> {
         self.read(
             inspected("AllReduce", 4, &milliseconds.map(|time| time + now as f64 / 1e3)),
             Vec::new(),
@@ -109,12 +116,14 @@ impl Scene {
 
 #[test]
 fn each_way_of_not_being_scraped_has_its_cause() {
-    let (labelled, unlabelled) =
-        (Route::PodMonitor { is_labelled: true }, Route::PodMonitor { is_labelled: false });
+    let (labelled, unlabelled) = (
+        DiscoveryMethod::PodMonitor { is_labelled: true },
+        DiscoveryMethod::PodMonitor { is_labelled: false },
+    );
     let agent = [("a", "labelled", 1.0), ("a", "copies", 1.0)];
     for (facts, route, scrape, reason) in [
         (well("a"), labelled, Scrape::Up, None),
-        (well("other"), Route::Discovery, Scrape::Missing, Some("NotDiscovered")),
+        (well("other"), DiscoveryMethod::Discovery, Scrape::Missing, Some("NotDiscovered")),
         (vec![], unlabelled, Scrape::Missing, Some("MonitorUnlabelled")),
         (vec![], labelled, Scrape::Missing, Some("MonitorIgnored")),
         (vec![("a", "up", 0.0)], labelled, Scrape::Down, Some("TargetDown")),
@@ -164,10 +173,10 @@ fn a_profile_can_turn_it_off_and_on() {
 }
 
 #[test]
-fn only_inspector_and_mosaic_are_guests_and_only_of_an_active_profile() {
+fn only_inspector_and_mosaic_are_external_profilers_and_only_of_an_active_profile() {
     let is_one = |plugin, spec| {
         let (profiles, pods) = ([profile("all", spec)], [keeping(plugin, "p").view()]);
-        Survey::of(&profiles, &pods).guests.len() == 1
+        JobIndex::of(&profiles, &pods).external_profilers.len() == 1
     };
     assert!(["inspector", "otel", "$(PROFILER)", ""].into_iter().all(|plugin| is_one(plugin, json!({}))));
     assert!(!is_one("none", json!({})) && !is_one("libnccl-profiler-comma.so", json!({})));
@@ -176,7 +185,7 @@ fn only_inspector_and_mosaic_are_guests_and_only_of_an_active_profile() {
 
 #[test]
 fn a_pods_host_name_is_the_kubelets() {
-    let hosts = |pod: RawPod| guest::hosts(&pod.view());
+    let hosts = |pod: RawPod| crate::external::hosts(&pod.view());
     assert_eq!(hosts(gpu_pod(&format!("{}-b", "a".repeat(62)))), ["a".repeat(62)]);
     assert_eq!(hosts(gpu_pod("p").with("/spec/hostname", json!("llama-0"))), ["llama-0"]);
     let on_the_host =
@@ -186,53 +195,36 @@ fn a_pods_host_name_is_the_kubelets() {
 
 #[test]
 fn a_rank_that_is_late_in_three_dumps_is_named_held_while_prometheus_is_down_and_cleared() {
-    let (mut scene, late, even) = (Scene::guests(), [60.0, 61.0, 20.0, 60.0], [20.0; 4]);
+    let (mut scene, late, even) = (Scene::external_profilers(), [60.0, 61.0, 20.0, 60.0], [20.0; 4]);
     for (now, dump) in [(30, late), (60, late), (90, even), (120, late), (150, late)] {
-        assert_eq!(scene.dump(dump, now).findings, []);
+        assert_eq!(scene.dump(dump, now).snapshot.findings, []);
     }
-    let outlook = scene.dump(late, 180);
-    let [finding] = &outlook.findings[..] else { panic!("{outlook:?}") };
-    assert_eq!((finding.kind, finding.since, outlook.ranks), (FindingKind::Straggler, at(120), 4));
+    let job_state = scene.dump(late, 180);
+    let [finding] = &job_state.snapshot.findings[..] else { panic!("{job_state:?}") };
+    assert_eq!((finding.kind, finding.since, job_state.snapshot.ranks), (FindingKind::Straggler, at(120), 4));
     assert!(
         finding.message.contains("40 ms or more in each AllReduce of 8-9MB for GPU0 of pod p2"),
         "{finding:?}"
     );
 
     let (scrape, _, held) = scene.step(Some(&Err("it is down".into())), 210);
-    assert_eq!((scrape, &held.unwrap().findings), (Scrape::Unknown, &outlook.findings));
-    let ends = [240, 270, 300].map(|now| scene.dump(even, now).findings[0].until);
+    assert_eq!((scrape, &held.unwrap().snapshot.findings), (Scrape::Unknown, &job_state.snapshot.findings));
+    let ends = [240, 270, 300].map(|now| scene.dump(even, now).snapshot.findings[0].until);
     assert_eq!(ends, [None, None, Some(at(300))]);
 }
 
 #[test]
 fn a_file_that_a_dead_process_left_accuses_nobody() {
-    let mut scene = Scene::guests();
+    let mut scene = Scene::external_profilers();
     for now in [30, 60, 90, 120] {
         let moving = 60.0 + now as f64 / 1e3;
         assert_eq!(
-            scene.read(inspected("AllReduce", 4, &[moving, moving, 20.0, moving]), Vec::new(), now).findings,
+            scene
+                .read(inspected("AllReduce", 4, &[moving, moving, 20.0, moving]), Vec::new(), now)
+                .snapshot
+                .findings,
             []
         );
-    }
-}
-
-#[test]
-fn what_has_an_innocent_explanation_is_no_lateness() {
-    let late = inspected("AllReduce", 4, &[60.0, 60.0, 20.0, 60.0]);
-    let beside = |other: Vec<Series>| [late.clone(), other].concat();
-    let judged = |all: &[Series]| lateness(&all.iter().map(Timing::of).collect::<Vec<_>>()).map(|it| it.host);
-    assert_eq!(judged(&beside(inspected("AllGather", 4, &[9.0; 4]))).as_deref(), Some("p2"));
-    for (why, all) in [
-        ("it is the root", inspected("Broadcast", 4, &[60.0, 60.0, 20.0, 60.0])),
-        ("it is slight", inspected("AllReduce", 4, &[6.0, 6.0, 2.0, 6.0])),
-        ("all differ", inspected("AllReduce", 4, &[90.0, 40.0, 20.0, 80.0])),
-        ("a rank is unseen", inspected("AllReduce", 5, &[60.0, 60.0, 20.0, 60.0])),
-        ("it waited elsewhere", beside(inspected("AllGather", 4, &[20.0, 20.0, 60.0, 20.0]))),
-        ("there are smaller groups", beside(inspected("AllGather", 2, &[9.0; 4]))),
-        ("it is a pipeline", beside(inspected("", 4, &[9.0; 4]))),
-        ("another job has these hosts' names", beside(late.clone())),
-    ] {
-        assert_eq!(judged(&all), None, "{why}");
     }
 }
 
@@ -241,30 +233,9 @@ fn figures_that_stand_still_are_a_note_and_no_finding() {
     let mut scene = Scene::of(vec![keeping("otel", "p0")]);
     let mut read = |bytes, now| scene.read(Vec::new(), vec![series(&[("hostname", "p0")], bytes)], now);
     let notes = [(1.0, 0), (2.0, 30), (2.0, 209), (2.0, 210), (3.0, 240)].map(|(bytes, now)| {
-        let outlook = read(bytes, now);
-        assert!(outlook.has_data() && outlook.findings.is_empty());
-        outlook.figures.coverage.notes.len()
+        let job_state = read(bytes, now);
+        assert!(job_state.has_data() && job_state.snapshot.findings.is_empty());
+        job_state.snapshot.details.notes.len()
     });
     assert_eq!(notes, [1, 1, 1, 2, 1]);
-}
-
-/// The rest are healthy, or have a slow link or NIC. A stall looks the same, but only in one dump.
-#[test]
-fn of_sixteen_recorded_jobs_only_those_with_a_late_rank_name_one() {
-    let mut jobs: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for line in include_str!("recorded-means.csv").lines().filter(|line| !line.starts_with('#')) {
-        let [job, collective, size, manner, ranks, times] = line.split(',').collect::<Vec<_>>()[..] else {
-            panic!("{line}")
-        };
-        let times: Vec<f64> = times.split(' ').map(|time| time.parse().unwrap()).collect();
-        for mut series in inspected(collective, ranks.parse().unwrap(), &times) {
-            series
-                .labels
-                .extend([("message_size".into(), size.into()), ("algo_proto".into(), manner.into())]);
-            jobs.entry(job).or_default().push(Timing::of(&series));
-        }
-    }
-    let named = jobs.iter().filter_map(|(job, timings)| Some(format!("{job} {}", lateness(timings)?.host)));
-    assert_eq!(named.collect::<Vec<_>>(), ["ddp-stall p1", "ddp-straggler p5", "one-node-straggler p2"]);
-    assert_eq!(jobs.len(), 16);
 }

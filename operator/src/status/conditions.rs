@@ -2,25 +2,25 @@
 
 use jiff::Timestamp;
 
-use super::{Entry, LONGEST_MESSAGE, Seen, gaps, scraped, words};
-use crate::clock::whole_seconds;
-use crate::ledger::Record;
+use super::{ListedFinding, MAX_MESSAGE, Seen, gaps, scraped};
+use crate::job_records::Record;
 use crate::names::clip;
 use crate::nodes::NodeAccess;
 use crate::profile::Truth::{False, True, Unknown};
-use crate::profile::{Condition, Mode, Pause, Phase, Pods, Policy, Profile, Run, Truth};
+use crate::profile::whole_seconds;
+use crate::profile::{Condition, Mode, Pause, Phase, PodCounts, Policy, Profile, Run, Truth};
 use crate::provision::run_id;
 
-pub(super) type Verdict = (Truth, String, String);
+pub(super) type ConditionValue = (Truth, String, String);
 
 /// `live` are the open findings of unfinished jobs, worst first.
 pub(super) fn all(
     profile: &Profile,
     seen: &Seen<'_>,
     jobs: &[(&Run, &Record)],
-    pods: &Pods,
+    pods: &PodCounts,
     pauses: &[Pause],
-    live: &[&Entry<'_>],
+    live: &[&ListedFinding<'_>],
     now: Timestamp,
 ) -> Vec<Condition> {
     let ready = ready(profile, seen, pauses);
@@ -36,7 +36,7 @@ pub(super) fn all(
         ("RatesApplied", rates_applied(profile, seen.node_access)),
         ("Stalled", stalled),
     ];
-    let condition = |(name, verdict): (&str, Option<Verdict>)| {
+    let condition = |(name, verdict): (&str, Option<ConditionValue>)| {
         let (status, reason, message) = verdict?;
         let unchanged =
             profile.status.conditions.iter().find(|old| old.r#type == name && old.status == status);
@@ -44,7 +44,7 @@ pub(super) fn all(
             r#type: name.into(),
             status,
             reason,
-            message: clip(&message, LONGEST_MESSAGE).into(),
+            message: clip(&message, MAX_MESSAGE).into(),
             last_transition_time: unchanged.map_or(whole_seconds(now), |old| old.last_transition_time),
             observed_generation: profile.metadata.generation.unwrap_or_default(),
         })
@@ -52,7 +52,7 @@ pub(super) fn all(
     verdicts.into_iter().filter_map(condition).collect()
 }
 
-fn ready(profile: &Profile, seen: &Seen<'_>, pauses: &[Pause]) -> Verdict {
+fn ready(profile: &Profile, seen: &Seen<'_>, pauses: &[Pause]) -> ConditionValue {
     let mode = Policy::of(profile).map_or(Mode::Active, Policy::mode);
     let whose = if profile.fleet_mode == mode { "the installer's mode" } else { "spec.mode" };
     if let Some(problem) = profile.problem() {
@@ -76,29 +76,34 @@ fn ready(profile: &Profile, seen: &Seen<'_>, pauses: &[Pause]) -> Verdict {
     }
 }
 
-fn paused(status: Truth, pause: &Pause) -> Verdict {
+fn paused(status: Truth, pause: &Pause) -> ConditionValue {
     verdict(status, &format!("{:?}", pause.reason), &pause.message)
 }
 
-fn degraded(seen: &Seen<'_>, jobs: &[(&Run, &Record)], pods: &Pods, live: &[&Entry<'_>]) -> Verdict {
-    if let Some(Entry { run, finding, .. }) = live.first() {
-        let message = format!("{} {}: {} at {}", run.kind, run.name, finding.kind, words::place(finding));
+fn degraded(
+    seen: &Seen<'_>,
+    jobs: &[(&Run, &Record)],
+    pods: &PodCounts,
+    live: &[&ListedFinding<'_>],
+) -> ConditionValue {
+    if let Some(ListedFinding { run, finding, .. }) = live.first() {
+        let message = format!("{} {}: {} at {}", run.kind, run.name, finding.kind, finding.location);
         return verdict(True, &finding.kind.to_string(), message);
     }
     let mut running = jobs.iter().filter(|(_, record)| record.phase == Phase::Running).peekable();
     if running.peek().is_none() {
         return verdict(False, "NoRunningJobs", "no profiled job is running");
     }
-    let guest = running.clone().find(|(_, record)| record.guest.is_some());
-    let has_data = |run| seen.outlooks.get(run).is_some_and(|outlook| outlook.has_data());
-    match running.find(|(run, record)| record.guest.is_none() && !has_data(*run)) {
+    let external_profiler = running.clone().find(|(_, record)| record.external_profiler.is_some());
+    let has_data = |run| seen.job_states.get(run).is_some_and(|job_state| job_state.has_data());
+    match running.find(|(run, record)| record.external_profiler.is_none() && !has_data(*run)) {
         Some((run, _)) => {
             verdict(Unknown, "NoData", format!("{} {} is not reporting: see pods.gaps", run.kind, run.name))
         }
         None if gaps::hide_ranks(pods) => {
             verdict(Unknown, "NoData", "some agents cannot be read, or are switched off: see pods.gaps")
         }
-        None if let Some((run, _)) = guest => {
+        None if let Some((run, _)) = external_profiler => {
             let message = format!("{} {} keeps its own profiler, which shows few faults", run.kind, run.name);
             verdict(Unknown, "OtherProfiler", message)
         }
@@ -106,7 +111,7 @@ fn degraded(seen: &Seen<'_>, jobs: &[(&Run, &Record)], pods: &Pods, live: &[&Ent
     }
 }
 
-fn provisioned(seen: &Seen<'_>, jobs: &[(&Run, &Record)]) -> Verdict {
+fn provisioned(seen: &Seen<'_>, jobs: &[(&Run, &Record)]) -> ConditionValue {
     let failure = jobs.iter().find_map(|(run, _)| {
         let id = run.job_id(seen.namespace);
         seen.failures
@@ -121,7 +126,7 @@ fn provisioned(seen: &Seen<'_>, jobs: &[(&Run, &Record)]) -> Verdict {
     }
 }
 
-fn rates_applied(profile: &Profile, nodes: NodeAccess) -> Option<Verdict> {
+fn rates_applied(profile: &Profile, nodes: NodeAccess) -> Option<ConditionValue> {
     // A first entry that selects every node leaves nothing to the others.
     let needs_nodes = !profile.spec.as_ref().ok()?.detection.links.expected.first()?.node_selector.is_empty();
     let unapplied = |reason, fix| {
@@ -139,6 +144,6 @@ fn rates_applied(profile: &Profile, nodes: NodeAccess) -> Option<Verdict> {
     })
 }
 
-pub(super) fn verdict(status: Truth, reason: &str, message: impl Into<String>) -> Verdict {
+pub(super) fn verdict(status: Truth, reason: &str, message: impl Into<String>) -> ConditionValue {
     (status, reason.into(), message.into())
 }

@@ -3,20 +3,22 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
-use k8s_openapi::api::events::v1::Event;
+use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Resource;
 
-use super::words;
-use crate::event;
+use crate::event::{self, Event, EventType};
 use crate::pod::Pod;
 use crate::profile::{JobFinding, Profile, Status};
 
 /// For one write. A failed switch can open many findings at once.
-const MOST_EVENTS: usize = 10;
+const MAX_EVENTS: usize = 10;
 
 /// For the change from the profile's stored status to `current`. Each goes on the profile, and on the pods that it names.
-pub(crate) fn announce(profile: &Profile, current: &Status, pods: &[Arc<Pod>], now: Timestamp) -> Vec<Event> {
+pub(crate) fn announce(
+    profile: &Profile,
+    current: &Status,
+    pods: &[Arc<Pod>],
+) -> Vec<(ObjectReference, Event)> {
     // An older finding that a full list had no place for is not new when it gets one.
     let listed = profile.status.findings.iter().map(|stored| stored.finding.detected_at);
     let new_after = listed.max().filter(|_| super::omits_open_findings(&profile.status));
@@ -28,24 +30,22 @@ pub(crate) fn announce(profile: &Profile, current: &Status, pods: &[Arc<Pod>], n
         let (severity, reason, what) =
             match (stored.map(|stored| stored.finding.is_open()), finding.is_open()) {
                 (None, true) if Some(finding.detected_at) <= new_after => return None,
-                (None | Some(false), true) => ("Warning", finding.kind.to_string(), finding.message.clone()),
+                (None | Some(false), true) => (EventType::Warning, finding.kind.to_string(), finding.text()),
                 (Some(true), false) => {
-                    let what = format!("the {} at {} is closed", finding.kind, words::place(finding));
-                    ("Normal", "FindingClosed".into(), what)
+                    let what = format!("the {} at {} is closed", finding.kind, finding.location);
+                    (EventType::Normal, "FindingClosed".into(), what)
                 }
                 _ => return None,
             };
         let note = format!("{} {}: {what}", job.kind, job.name);
-        let event = event::about(profile.object_ref(&()), severity, &reason, &note, now);
-        let places = || [&finding.from, &finding.to, &finding.at].into_iter().flatten();
+        let places = || finding.location.places();
         // A later pod of the same name is not the one that it was found in.
         let named = pods.iter().filter(|pod| {
             places().any(|place| place.pod.as_deref() == Some(pod.name()))
                 && pod.created_at() <= Some(finding.detected_at)
         });
-        let on_pods: Vec<_> =
-            named.map(|pod| Event { regarding: Some(pod.object_ref(&())), ..event.clone() }).collect();
-        Some([event].into_iter().chain(on_pods))
+        let regarding = [profile.object_ref(&())].into_iter().chain(named.map(|pod| pod.object_ref(&())));
+        Some(Vec::from_iter(regarding.map(|object| (object, event::new(severity, &reason, &note)))))
     });
-    news.take(MOST_EVENTS).flatten().collect()
+    news.take(MAX_EVENTS).flatten().collect()
 }

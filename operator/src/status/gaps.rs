@@ -3,34 +3,36 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use ncclscope_model::BlindSpot;
+use ncclscope_protocol::BlindSpot;
 
 use super::Seen;
-use crate::collect::Contact;
-use crate::inject::Obstacle;
+use crate::inject::SkipReason;
+use crate::job_index::Member;
 use crate::names::AGENT_CONTAINER;
 use crate::pod::Pod;
-use crate::profile::{Blockage, Gap, Mode, Pods, Profile};
-use crate::survey::Member;
+use crate::profile::{Gap, Mode, PauseReason, PodCounts, Policy, Profile};
+use ncclscope_collector::AgentState;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Reason {
-    Blocked(Blockage),
-    Skipped(Obstacle),
+    Blocked(PauseReason),
+    Skipped(SkipReason),
     StartedBeforeProfile,
     MissedByWebhook,
     Starting,
     AgentCrashed,
     NetworkBlocked,
+    AgentOutdated,
     AgentUnreachable,
     NcclNotStarted,
     Blind(BlindSpot),
 }
 
-pub(super) fn count(profile: &Profile, seen: &Seen<'_>, now: Timestamp) -> Pods {
-    let mut pods = Pods::default();
+pub(super) fn count(profile: &Profile, seen: &Seen<'_>, now: Timestamp) -> PodCounts {
+    let mut pods = PodCounts::default();
     let mut gaps: BTreeMap<Reason, (usize, &str)> = BTreeMap::new();
-    for member in seen.survey.members.iter().filter(|member| member.policy.profile.uid() == profile.uid()) {
+    for member in seen.job_index.members.iter().filter(|member| member.policy.profile.uid() == profile.uid())
+    {
         pods.matched += 1;
         pods.injected += usize::from(member.pod.is_injected());
         match Reason::of(member, seen, now) {
@@ -46,23 +48,23 @@ pub(super) fn count(profile: &Profile, seen: &Seen<'_>, now: Timestamp) -> Pods 
 }
 
 /// Whether some pods may be running ranks of which we hear nothing.
-pub(super) fn hide_ranks(pods: &Pods) -> bool {
-    let cut_off = [Reason::AgentCrashed, Reason::NetworkBlocked, Reason::AgentUnreachable];
-    let switched_off = [Reason::Skipped(Obstacle::Off), Reason::Blind(BlindSpot::SwitchedOff)];
+pub(super) fn hide_ranks(pods: &PodCounts) -> bool {
+    let cut_off =
+        [Reason::AgentCrashed, Reason::NetworkBlocked, Reason::AgentOutdated, Reason::AgentUnreachable];
+    let switched_off = [Reason::Skipped(SkipReason::Off), Reason::Blind(BlindSpot::SwitchedOff)];
     let names: Vec<_> = cut_off.into_iter().chain(switched_off).map(Reason::name).collect();
     pods.gaps.iter().any(|gap| names.contains(&gap.reason))
 }
 
 /// Whether nothing explains why a pod was not injected.
 pub(crate) fn was_missed(member: &Member<'_>) -> bool {
-    !member.pod.is_injected() && Reason::not_injected(member) == Reason::MissedByWebhook
+    !member.pod.is_injected() && Reason::not_injected(member.pod, member.policy) == Reason::MissedByWebhook
 }
 
 /// The gap that a pod and its profile show, with no word from its agent.
-pub(crate) fn evident_gap(member: &Member<'_>, now: Timestamp) -> Option<Gap> {
-    let pod = member.pod;
-    let reason = (!pod.is_injected()).then(|| Reason::not_injected(member));
-    let reason = reason.or_else(|| Blockage::of(pod, now).map(Reason::Blocked));
+pub fn evident_gap(pod: &Pod, policy: Policy<'_>, now: Timestamp) -> Option<Gap> {
+    let reason = (!pod.is_injected()).then(|| Reason::not_injected(pod, policy));
+    let reason = reason.or_else(|| PauseReason::of(pod, now).map(Reason::Blocked));
     Some(reason.or(agent_is_down(pod).then_some(Reason::AgentCrashed))?.gap(1, pod.name()))
 }
 
@@ -72,31 +74,34 @@ fn agent_is_down(pod: &Pod) -> bool {
 }
 
 impl Reason {
-    fn not_injected(Member { pod, policy, .. }: &Member<'_>) -> Self {
+    fn not_injected(pod: &Pod, policy: Policy<'_>) -> Self {
         let is_older = pod.metadata.creation_timestamp < policy.profile.metadata.creation_timestamp;
         let otherwise = if is_older { Self::StartedBeforeProfile } else { Self::MissedByWebhook };
-        Obstacle::noted_on(pod).or_else(|| Obstacle::find(pod, *policy)).map_or(otherwise, Self::Skipped)
+        SkipReason::noted_on(pod).or_else(|| SkipReason::find(pod, policy)).map_or(otherwise, Self::Skipped)
     }
 
     fn of(member: &Member<'_>, seen: &Seen<'_>, now: Timestamp) -> Option<Self> {
         let Member { pod, policy, run, .. } = member;
         if !pod.is_injected() {
-            return Some(Self::not_injected(member));
+            return Some(Self::not_injected(pod, *policy));
         }
-        if let Some(blockage) = Blockage::of(pod, now) {
-            return Some(Self::Blocked(blockage));
+        if let Some(pause_reason) = PauseReason::of(pod, now) {
+            return Some(Self::Blocked(pause_reason));
         }
-        match seen.outlooks.get(run).and_then(|outlook| outlook.contacts.get(pod.uid())) {
-            Some(Contact::Reporting) => None,
-            Some(Contact::Idle | Contact::Blind { .. }) if policy.mode() == Mode::Off => {
-                Some(Self::Skipped(Obstacle::Off))
+        match seen.job_states.get(run).and_then(|job_state| job_state.agents.get(pod.uid())) {
+            Some(AgentState::Reporting) => None,
+            Some(AgentState::Idle | AgentState::Blind { .. }) if policy.mode() == Mode::Off => {
+                Some(Self::Skipped(SkipReason::Off))
             }
             _ if agent_is_down(pod) => Some(Self::AgentCrashed),
-            Some(Contact::Blocked) if pod.is_running() => Some(Self::NetworkBlocked),
-            Some(&Contact::Blind { reason, .. }) => Some(Self::Blind(reason)),
-            Some(Contact::Idle) if pod.is_running() => Some(Self::NcclNotStarted),
-            Some(Contact::Unreachable) if pod.is_running() => Some(Self::AgentUnreachable),
-            None if pod.is_running() && seen.reach.agent_of(pod).is_none() => Some(Self::AgentUnreachable),
+            Some(AgentState::Blocked) if pod.is_running() => Some(Self::NetworkBlocked),
+            Some(&AgentState::Blind { reason, .. }) => Some(Self::Blind(reason)),
+            Some(AgentState::Idle) if pod.is_running() => Some(Self::NcclNotStarted),
+            Some(AgentState::Outdated) if pod.is_running() => Some(Self::AgentOutdated),
+            Some(AgentState::Unreachable) if pod.is_running() => Some(Self::AgentUnreachable),
+            None if pod.is_running() && seen.allowed_networks.agent_of(pod).is_none() => {
+                Some(Self::AgentUnreachable)
+            }
             _ => Some(Self::Starting),
         }
     }
@@ -104,7 +109,7 @@ impl Reason {
     fn gap(self, count: usize, example: &str) -> Gap {
         let message = match self {
             Self::Blocked(_) => "our containers keep the pod from starting: delete it, and see status.pauses",
-            Self::Skipped(obstacle) => obstacle.message(),
+            Self::Skipped(skip_reason) => skip_reason.message(),
             Self::StartedBeforeProfile => "the pod is older than the profile: create it again to profile it",
             Self::MissedByWebhook => {
                 "when the pod was created the profile did not apply to it, or the operator did not answer: create it again"
@@ -115,6 +120,9 @@ impl Reason {
             }
             Self::NetworkBlocked => {
                 "connections to the agent are dropped, as by a NetworkPolicy: let the operator reach ports 61000 to 64999"
+            }
+            Self::AgentOutdated => {
+                "the pod's agent is of another release than the operator: create the pod again"
             }
             Self::AgentUnreachable => {
                 "the operator cannot read the pod's agent: see the agent's log, the operator's, and any NetworkPolicy"
@@ -129,8 +137,8 @@ impl Reason {
 
     fn name(self) -> String {
         match self {
-            Self::Blocked(blockage) => format!("{blockage:?}"),
-            Self::Skipped(obstacle) => obstacle.name(),
+            Self::Blocked(pause_reason) => format!("{pause_reason:?}"),
+            Self::Skipped(skip_reason) => skip_reason.name(),
             Self::Blind(reason) => format!("{reason:?}"),
             other => format!("{other:?}"),
         }

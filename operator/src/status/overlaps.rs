@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use crate::job_index::JobIndex;
 use crate::profile::{Overlap, Policy, Profile};
-use crate::survey::Survey;
 
-const MOST_OVERLAPS: usize = 10;
+const MAX_OVERLAPS: usize = 10;
 
-pub(super) fn list(profile: &Profile, survey: &Survey<'_>) -> Vec<Overlap> {
+pub(super) fn list(profile: &Profile, job_index: &JobIndex<'_>) -> Vec<Overlap> {
     let mut overlaps: BTreeMap<&str, Overlap> = BTreeMap::new();
-    for member in &survey.members {
+    for member in &job_index.members {
         for &loser in &member.outranked {
             let other = match profile.uid() {
                 uid if uid == loser.profile.uid() => member.policy.profile.name(),
@@ -30,7 +30,7 @@ pub(super) fn list(profile: &Profile, survey: &Survey<'_>) -> Vec<Overlap> {
             }
         }
     }
-    overlaps.into_values().take(MOST_OVERLAPS).collect()
+    overlaps.into_values().take(MAX_OVERLAPS).collect()
 }
 
 fn why(winner: Policy<'_>, loser: Policy<'_>) -> String {

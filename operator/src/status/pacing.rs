@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use crate::profile::{Coverage, Status};
+use ncclscope_model::{Location, Measure};
+
+use crate::profile::{Coverage, FIGURES_EVERY, Status};
 
 const NEWS_EVERY: Duration = Duration::from_secs(1);
 /// For news that was sent and did not stay: the write failed, or an old CRD pruned it.
 const RETRY_EVERY: Duration = Duration::from_secs(10);
-pub(crate) const FIGURES_EVERY: Duration = Duration::from_secs(30);
 
 /// `last` is what we last tried to write, and how long ago.
 pub(crate) fn is_due(stored: &Status, current: &Status, last: Option<(&Status, Duration)>) -> bool {
@@ -35,12 +36,12 @@ fn without_figures(status: &Status) -> Status {
     }
     status.findings.sort_by_cached_key(|listed| (listed.job.clone(), listed.finding.id.clone()));
     for finding in status.findings.iter_mut().map(|listed| &mut listed.finding) {
-        (finding.bits_per_second, finding.expected_bits_per_second, finding.delay_seconds) =
-            (None, None, None);
+        finding.measure = Measure::None;
         finding.message.clear();
-        // These are then the worst of several links.
-        if finding.shared.is_some() {
-            (finding.from, finding.to) = (None, None);
+        finding.remedy.clear();
+        // These are the worst of several links.
+        if let Location::Shared { from, to, .. } = &mut finding.location {
+            (*from, *to) = Default::default();
         }
     }
     status

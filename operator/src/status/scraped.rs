@@ -1,12 +1,12 @@
 //! The Scraped condition, from what Prometheus has of each of a profile's running jobs.
 
-use super::conditions::{Verdict, verdict};
-use crate::ledger::Record;
+use super::conditions::{ConditionValue, verdict};
+use crate::job_records::Record;
 use crate::profile::Truth::{False, True, Unknown};
 use crate::profile::{Run, Scrape};
 use crate::readback::Verdicts;
 
-pub(super) fn condition(verdicts: Verdicts<'_>, jobs: &[(&Run, &Record)]) -> Verdict {
+pub(super) fn condition(verdicts: Verdicts<'_>, jobs: &[(&Run, &Record)]) -> ConditionValue {
     let Some(verdicts) = verdicts else {
         return verdict(
             Unknown,

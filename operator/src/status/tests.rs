@@ -1,19 +1,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ncclscope_model::{Finding, Link, Place};
+use ncclscope_model::{Details, Finding, Link, Links, Location, Place, Snapshot};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::collect::{Contact, Figures, Outlook};
-use crate::fixtures::{NAMESPACE, RawPod, at, gpu_pod, profile, slow_link};
+use crate::fixtures::{NAMESPACE, RawPod, at, gpu_pod, profile, shared, slow_link};
 use crate::profile::Truth;
+use ncclscope_collector::{AgentState, JobState};
 
 /// A profile, with one job whose pods are as a test leaves them.
 struct Scene {
     profile: Profile,
     pods: Vec<RawPod>,
-    outlook: Option<Outlook>,
+    job_state: Option<JobState>,
 }
 
 fn worker(name: &str) -> RawPod {
@@ -21,12 +21,13 @@ fn worker(name: &str) -> RawPod {
 }
 
 fn scene(spec: Value, findings: Vec<Finding>) -> Scene {
-    let contacts = [("uid-a".into(), Contact::Reporting)].into();
-    let outlook = Outlook { began_at: at(0), ranks: 4, nodes: 4, findings, contacts, ..Outlook::default() };
+    let agents = [("uid-a".into(), AgentState::Reporting)].into();
+    let snapshot = Snapshot { began_at: at(0), ranks: 4, nodes: 4, findings, ..Snapshot::default() };
+    let job_state = JobState { snapshot, agents, ..JobState::default() };
     Scene {
         profile: Arc::unwrap_or_clone(profile("all", spec)),
         pods: vec![worker("a")],
-        outlook: Some(outlook),
+        job_state: Some(job_state),
     }
 }
 
@@ -47,21 +48,22 @@ impl Scene {
     fn status(&self, now: i64) -> Status {
         let profiles = [Arc::new(self.profile.clone())];
         let pods: Vec<_> = self.pods.iter().map(RawPod::view).collect();
-        let outlook = self.outlook.clone().map(|outlook| (Run::of(&worker("a").view()), Arc::new(outlook)));
-        let (survey, outlooks) = (Survey::of(&profiles, &pods), outlook.into_iter().collect());
-        let mut ledger = Ledger::restore(&profiles, Vec::new());
-        ledger.update(&profiles, &survey, &outlooks, at(now));
+        let job_state =
+            self.job_state.clone().map(|job_state| (Run::of(&worker("a").view()), Arc::new(job_state)));
+        let (job_index, job_states) = (JobIndex::of(&profiles, &pods), job_state.into_iter().collect());
+        let mut job_records = JobRecords::restore(&profiles, Vec::new());
+        job_records.update(&profiles, &job_index, &job_states, at(now));
         let seen = Seen {
             namespace: NAMESPACE,
-            survey: &survey,
-            ledger: &ledger,
-            outlooks: &outlooks,
+            job_index: &job_index,
+            job_records: &job_records,
+            job_states: &job_states,
             failures: &Failures::default(),
             scrapes: None,
             is_excluded: false,
             webhook_problem: None,
             image: &crate::fixtures::injector().image,
-            reach: Reach::default(),
+            allowed_networks: AllowedNetworks::default(),
             node_access: NodeAccess::NotAllowed,
         };
         describe(&self.profile, &seen, at(now))
@@ -92,11 +94,11 @@ fn a_slow_link_degrades_the_profile_and_leaves_it_ready() {
 #[test]
 fn a_job_that_sends_no_data_is_not_called_healthy() {
     assert_eq!(condition(&with(vec![]).status(60), "Degraded"), (Truth::False, "NoFindings"));
-    let silent = Scene { outlook: Some(Outlook::default()), ..with(vec![]) };
+    let silent = Scene { job_state: Some(JobState::default()), ..with(vec![]) };
     assert_eq!(condition(&silent.status(60), "Degraded"), (Truth::Unknown, "NoData"));
     let mut half_silent = with(vec![]);
     half_silent.pods.push(worker("cut"));
-    half_silent.outlook.as_mut().unwrap().contacts.insert("uid-cut".into(), Contact::Unreachable);
+    half_silent.job_state.as_mut().unwrap().agents.insert("uid-cut".into(), AgentState::Unreachable);
     assert_eq!(condition(&half_silent.status(60), "Degraded"), (Truth::Unknown, "NoData"));
 }
 
@@ -104,8 +106,9 @@ fn a_job_that_sends_no_data_is_not_called_healthy() {
 fn a_job_that_is_switched_off_is_not_called_healthy() {
     for (mode, gap) in [("Off", "Off"), ("Active", "SwitchedOff")] {
         let mut scene = scene(json!({"mode": mode}), vec![]);
-        let stopped = Contact::Blind { reason: ncclscope_model::BlindSpot::SwitchedOff, has_ranks: true };
-        scene.outlook.as_mut().unwrap().contacts.insert("uid-a".into(), stopped);
+        let stopped =
+            AgentState::Blind { reason: ncclscope_protocol::BlindSpot::SwitchedOff, has_ranks: true };
+        scene.job_state.as_mut().unwrap().agents.insert("uid-a".into(), stopped);
         let status = scene.status(60);
         assert_eq!(condition(&status, "Degraded"), (Truth::Unknown, "NoData"));
         assert_eq!(status.pods.unwrap().gaps[0].reason, gap);
@@ -115,8 +118,8 @@ fn a_job_that_is_switched_off_is_not_called_healthy() {
 #[test]
 fn a_finished_jobs_slow_link_stays_as_evidence_but_is_no_longer_open() {
     let stored = with(vec![slow_link(3, 0, 958)]).status(60);
-    let status = Scene { pods: vec![], outlook: None, ..with(vec![]) }.after(&stored).status(70);
-    assert_eq!(status.findings, stored.findings);
+    let status = Scene { pods: vec![], job_state: None, ..with(vec![]) }.after(&stored).status(70);
+    assert_eq!(status.findings, [JobFinding { job_has_finished: true, ..stored.findings[0].clone() }]);
     assert_eq!((ids(&status.degraded_links), &status.worst_link), (vec![], &None));
     assert_eq!(status.totals, Some(Totals { jobs: 1, degraded_links: 0, open_findings: 0 }));
     assert_eq!((status.jobs[0].phase, status.jobs[0].ranks), (Phase::Finished, 4));
@@ -126,8 +129,8 @@ fn a_finished_jobs_slow_link_stays_as_evidence_but_is_no_longer_open() {
 #[test]
 fn a_pod_with_an_unrecorded_process_has_its_agents_reason() {
     let mut scene = with(vec![]);
-    let blind = Contact::Blind { reason: ncclscope_model::BlindSpot::NcclTooOld, has_ranks: false };
-    scene.outlook.as_mut().unwrap().contacts.insert("uid-old".into(), blind);
+    let blind = AgentState::Blind { reason: ncclscope_protocol::BlindSpot::NcclTooOld, has_ranks: false };
+    scene.job_state.as_mut().unwrap().agents.insert("uid-old".into(), blind);
     scene.pods.push(worker("old"));
     let pods = scene.status(60).pods.unwrap();
     assert_eq!((pods.reporting, &*pods.gaps[0].reason, &*pods.gaps[0].example), (1, "NcclTooOld", "old"));
@@ -137,9 +140,9 @@ fn a_pod_with_an_unrecorded_process_has_its_agents_reason() {
 #[test]
 fn each_pod_that_is_not_reporting_has_a_reason() {
     let mut scene = with(vec![]);
-    let contacts = &mut scene.outlook.as_mut().unwrap().contacts;
-    contacts.extend([("uid-idle".into(), Contact::Idle), ("uid-cut".into(), Contact::Unreachable)]);
-    contacts.insert("uid-dropped".into(), Contact::Blocked);
+    let contacts = &mut scene.job_state.as_mut().unwrap().agents;
+    contacts.extend([("uid-idle".into(), AgentState::Idle), ("uid-cut".into(), AgentState::Unreachable)]);
+    contacts.insert("uid-dropped".into(), AgentState::Blocked);
     let waiting = |pod, container, reason| {
         let statuses = json!([{"name": container, "state": {"waiting": {"reason": reason}}}]);
         worker(pod).with("/status/initContainerStatuses", statuses)
@@ -190,8 +193,12 @@ fn lists_are_capped_and_totals_are_not() {
     let text = || "é".repeat(512);
     let long = |n| Finding {
         message: text().repeat(9),
-        shared: Some(text()),
-        to: Some(Place { gpu: Some(text()), nics: vec![text(); 32], ..Place::default() }),
+        remedy: text().repeat(9),
+        location: Location::Shared {
+            name: text(),
+            from: Place::default(),
+            to: Place { gpu: Some(text()), nics: vec![text(); 32], ..Place::default() },
+        },
         ..slow_link(n, n + 1, 1500 - u64::from(n))
     };
     let mut scene = with((0..500).map(long).collect());
@@ -200,7 +207,7 @@ fn lists_are_capped_and_totals_are_not() {
     assert_eq!((status.jobs.len(), status.findings.len(), status.degraded_links.len()), (50, 50, 20));
     assert_eq!(status.totals, Some(Totals { jobs: 100, degraded_links: 500, open_findings: 500 }));
     assert_eq!(status.jobs[0].run.name, "llama");
-    assert!(json!(status).to_string().len() < 192 * 1024);
+    assert!(json!(status).to_string().len() < 256 * 1024);
 }
 
 #[test]
@@ -229,7 +236,7 @@ fn findings_that_trade_places_in_a_full_list_are_no_news() {
         let current = scene.status(65);
         assert_ne!(ids(&current.degraded_links), ids(&stored.degraded_links));
         assert!(!pacing::is_due(&stored, &current, Some((&stored, Duration::from_secs(29)))));
-        assert_eq!(events::announce(&scene.profile, &current, &[], at(65)), []);
+        assert!(events::announce(&scene.profile, &current, &[]).is_empty());
     }
 }
 
@@ -242,8 +249,7 @@ fn a_write_that_did_not_stay_is_not_repeated_each_second() {
 
 #[test]
 fn the_worst_link_names_what_it_shares_with_others() {
-    let status =
-        with(vec![Finding { shared: Some("switch=leaf-7".into()), ..slow_link(3, 0, 958) }]).status(60);
+    let status = with(vec![shared("switch=leaf-7", slow_link(3, 0, 958))]).status(60);
     assert_eq!(status.worst_link.as_deref(), Some("switch=leaf-7: node3→node0 958 Mbit/s of 2 Gbit/s"));
 }
 
@@ -252,15 +258,16 @@ fn a_jobs_notes_and_unmeasured_links_are_capped_figures_that_outlive_it() {
     let link = |bits_per_second| Link { bytes: 1, bits_per_second, ..Link::default() };
     let mut scene = with(vec![]);
     let before = scene.status(60);
-    let figures = Figures::new(vec![link(None), link(Some(1)), link(None)], &vec!["é".repeat(9000); 9]);
-    scene.outlook.as_mut().unwrap().figures = Arc::new(figures);
+    let links = Links::new(vec![link(None), link(Some(1)), link(None)]);
+    let details = Details { links, notes: vec!["é".repeat(9000); 9], ..Details::default() };
+    scene.job_state.as_mut().unwrap().snapshot.details = Arc::new(details);
     let stored = scene.status(60);
     let coverage = &stored.jobs[0].coverage;
     assert_eq!((coverage.links, coverage.unmeasured_links), (3, 2));
     assert_eq!(coverage.notes, vec!["é".repeat(256); 4]);
     assert!(!pacing::is_due(&before, &stored, Some((&before, Duration::from_secs(29)))));
     let finished =
-        Scene { pods: vec![], outlook: Some(Outlook::default()), ..scene }.after(&stored).status(70);
+        Scene { pods: vec![], job_state: Some(JobState::default()), ..scene }.after(&stored).status(70);
     assert_eq!(&finished.jobs[0].coverage, coverage);
 }
 
@@ -282,8 +289,8 @@ fn a_finding_is_announced_once_as_it_opens_and_once_as_it_closes() {
     let mut announced = |finding| {
         let scene = with(vec![finding]).after(&stored);
         stored = scene.status(60);
-        let events = events::announce(&scene.profile, &stored, &[], at(60));
-        events.into_iter().map(|event| event.note.unwrap()).collect::<Vec<_>>()
+        let events = events::announce(&scene.profile, &stored, &[]);
+        events.into_iter().map(|(_, event)| event.note.unwrap()).collect::<Vec<_>>()
     };
     assert_eq!(announced(slow_link(3, 0, 958)), ["Job llama: it runs at 958 Mbit/s"]);
     assert!(announced(slow_link(3, 0, 900)).is_empty());

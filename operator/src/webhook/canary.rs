@@ -15,11 +15,11 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use crate::mirror::Mirror;
-use crate::operator::Context;
+use crate::cache::Cache;
+use crate::context::Context;
+use crate::job_index::JobIndex;
 use crate::profile::{NcclProfile, Profile};
 use crate::status::was_missed;
-use crate::survey::Survey;
 use crate::task::{Task, call, is_conflict};
 
 /// Generations that no profile has.
@@ -27,12 +27,12 @@ const ASKED: i64 = -2;
 const ANSWERED: i64 = -3;
 /// The API server gives up on the webhook after 3 s.
 const FIRST_OUTCOME_WITHIN: Duration = Duration::from_secs(4);
-const LEAST_PAUSE: Duration = Duration::from_secs(1);
-const MOST_PAUSE: Duration = Duration::from_secs(30);
+const MIN_PAUSE: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_secs(30);
 
 /// One namespace's.
 pub(crate) struct Canary {
-    cause: watch::Sender<Cause>,
+    cause: watch::Sender<CanaryInputs>,
     /// Whether the last dry run reached the webhook.
     outcome: watch::Receiver<Option<bool>>,
     /// `None` where the webhook is never called.
@@ -41,15 +41,15 @@ pub(crate) struct Canary {
 
 /// What calls for another try when it changes.
 #[derive(Default, PartialEq)]
-struct Cause {
+struct CanaryInputs {
     generations: Vec<Option<i64>>,
     last_miss: Option<Timestamp>,
 }
 
 impl Canary {
-    pub(crate) fn start(context: &Context, namespace: &str) -> Self {
-        let (api, profiles) = (Api::namespaced(context.client.clone(), namespace), context.profiles.clone());
-        let (cause, causes) = watch::channel(Cause::default());
+    pub(crate) fn start(context: &Context, profiles: Cache<Profile>, namespace: &str) -> Self {
+        let api = Api::namespaced(context.client.clone(), namespace);
+        let (cause, causes) = watch::channel(CanaryInputs::default());
         let (announce, outcome) = watch::channel(None);
         let task = match context.config.excluded_namespaces.iter().any(|excluded| excluded == namespace) {
             true => None,
@@ -63,13 +63,13 @@ impl Canary {
         let _ = timeout(FIRST_OUTCOME_WITHIN, self.outcome.wait_for(Option::is_some)).await;
     }
 
-    pub(crate) fn heed(&self, profiles: &[Arc<Profile>], survey: &Survey<'_>) {
-        let missed = survey.members.iter().filter(|member| was_missed(member));
+    pub(crate) fn update(&self, profiles: &[Arc<Profile>], job_index: &JobIndex<'_>) {
+        let missed = job_index.members.iter().filter(|member| was_missed(member));
         let last_miss = missed.filter_map(|member| member.pod.created_at()).max();
         let generations: Vec<_> = profiles.iter().map(|profile| profile.metadata.generation).collect();
         self.cause.send_if_modified(|cause| {
             let is_first = cause.generations.is_empty();
-            let new = Cause { generations, last_miss: last_miss.max(cause.last_miss) };
+            let new = CanaryInputs { generations, last_miss: last_miss.max(cause.last_miss) };
             std::mem::replace(cause, new) != *cause && !is_first
         });
     }
@@ -90,16 +90,16 @@ pub(super) fn answer(profile: &Value) -> Patch {
 
 async fn keep_trying(
     api: Api<Profile>,
-    profiles: Mirror<Profile>,
+    profiles: Cache<Profile>,
     namespace: String,
-    mut causes: watch::Receiver<Cause>,
+    mut causes: watch::Receiver<CanaryInputs>,
     announce: watch::Sender<Option<bool>>,
 ) {
-    let mut pause = LEAST_PAUSE;
+    let mut pause = MIN_PAUSE;
     loop {
         causes.mark_unchanged();
         let Some(profile) = profiles.in_namespace(&namespace).pop() else {
-            sleep(LEAST_PAUSE).await;
+            sleep(MIN_PAUSE).await;
             continue;
         };
         let outcome = is_reached(&api, &profile).await;
@@ -108,13 +108,13 @@ async fn keep_trying(
             Err(error) if is_conflict(error) => {}
             Err(error) => tracing::warn!(namespace, "cannot try the webhook: {error:#}"),
         }
-        sleep(LEAST_PAUSE).await;
+        sleep(MIN_PAUSE).await;
         if matches!(outcome, Ok(true)) {
-            pause = LEAST_PAUSE;
+            pause = MIN_PAUSE;
             causes.changed().await.expect("this task ends with its canary");
         } else {
-            let _ = timeout(pause - LEAST_PAUSE, causes.changed()).await;
-            pause = MOST_PAUSE.min(pause * 2);
+            let _ = timeout(pause - MIN_PAUSE, causes.changed()).await;
+            pause = MAX_PAUSE.min(pause * 2);
         }
     }
 }

@@ -11,27 +11,27 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
 /// The API server takes objects of up to 3 MiB.
-const MOST_BYTES: usize = 4 << 20;
+const MAX_BYTES: usize = 4 << 20;
 /// Seven bytes of JSON can be a map of six hundred in memory. A pod with 5,000 variables has half as many.
-const MOST_PARTS: usize = 100_000;
+const MAX_PARTS: usize = 100_000;
 /// Calls up to this size wait for no others.
 const SMALL: usize = 32 << 10;
 /// The API server waits no longer.
 const DEADLINE: Duration = Duration::from_secs(3);
 
 /// For the bytes of the large calls that are being answered.
-static ROOM: Semaphore = Semaphore::const_new(2 * MOST_BYTES);
+static ROOM: Semaphore = Semaphore::const_new(2 * MAX_BYTES);
 
-pub(super) type Refusal = (StatusCode, String);
+pub(super) type Rejection = (StatusCode, String);
 
 #[derive(Deserialize)]
 struct Review {
-    request: Request,
+    request: AdmissionRequest,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Request {
+pub(super) struct AdmissionRequest {
     pub uid: String,
     pub namespace: String,
     pub operation: String,
@@ -40,14 +40,16 @@ pub(super) struct Request {
 }
 
 /// A large call has its room until the permit is dropped.
-pub(super) async fn read(body: Body) -> Result<(Request, Option<SemaphorePermit<'static>>), Refusal> {
-    let length = body.size_hint().upper().unwrap_or(MOST_BYTES as u64);
-    if length > MOST_BYTES as u64 {
-        return Err(too_large(format!("{MOST_BYTES} bytes")));
+pub(super) async fn read(
+    body: Body,
+) -> Result<(AdmissionRequest, Option<SemaphorePermit<'static>>), Rejection> {
+    let length = body.size_hint().upper().unwrap_or(MAX_BYTES as u64);
+    if length > MAX_BYTES as u64 {
+        return Err(too_large(format!("{MAX_BYTES} bytes")));
     }
     let receive = async {
         let room = if length > SMALL as u64 { ROOM.acquire_many(length as u32).await.ok() } else { None };
-        let bytes = to_bytes(body, MOST_BYTES).await;
+        let bytes = to_bytes(body, MAX_BYTES).await;
         let bytes = bytes.map_err(|error| (StatusCode::BAD_REQUEST, format!("cannot read it: {error}")))?;
         Ok((parse(&bytes)?, room))
     };
@@ -55,13 +57,13 @@ pub(super) async fn read(body: Body) -> Result<(Request, Option<SemaphorePermit<
     timeout(DEADLINE, receive).await.map_err(late)?
 }
 
-fn too_large(limit: String) -> Refusal {
+fn too_large(limit: String) -> Rejection {
     (StatusCode::PAYLOAD_TOO_LARGE, format!("a review may have at most {limit}"))
 }
 
-fn parse(json: &[u8]) -> Result<Request, Refusal> {
-    if parts(json) > MOST_PARTS {
-        return Err(too_large(format!("{MOST_PARTS} fields and items")));
+fn parse(json: &[u8]) -> Result<AdmissionRequest, Rejection> {
+    if parts(json) > MAX_PARTS {
+        return Err(too_large(format!("{MAX_PARTS} fields and items")));
     }
     let Review { mut request } = serde_json::from_slice(json)
         .map_err(|error| (StatusCode::BAD_REQUEST, format!("this is not an AdmissionReview: {error}")))?;
@@ -93,8 +95,8 @@ mod tests {
 
     use super::*;
     use crate::fixtures::{NAMESPACE, gpu_pod, injector, profile};
-    use crate::fuzz::{damaged_json, fuzz};
-    use crate::inject::{Arrival, Decision, Surroundings};
+    use crate::inject::{Decision, NamespaceFacts, NewPod};
+    use ncclscope_fuzz::{damaged_json, fuzz};
 
     fn review(object: &str) -> String {
         format!(r#"{{"request": {{"uid": "u", "object": {object}}}}}"#)
@@ -107,14 +109,14 @@ mod tests {
 
     #[tokio::test]
     async fn a_call_past_a_limit_is_refused_and_a_large_one_keeps_no_small_one_waiting() {
-        assert_eq!(refusal(" ".repeat(MOST_BYTES + 1)).await, "413 a review may have at most 4194304 bytes");
-        let many = review(&format!("[{}0]", "0,".repeat(MOST_PARTS)));
+        assert_eq!(refusal(" ".repeat(MAX_BYTES + 1)).await, "413 a review may have at most 4194304 bytes");
+        let many = review(&format!("[{}0]", "0,".repeat(MAX_PARTS)));
         assert_eq!(refusal(many).await, "413 a review may have at most 100000 fields and items");
         assert!(refusal(review(&"[".repeat(200))).await.contains("recursion limit"));
         let endless = stream::repeat_with(|| Ok::<_, std::io::Error>(vec![b' '; SMALL]));
         assert!(refusal(Body::from_stream(endless)).await.starts_with("400"));
 
-        let text = review(&json!("\\\"{,".repeat(MOST_PARTS * 5)).to_string());
+        let text = review(&json!("\\\"{,".repeat(MAX_PARTS * 5)).to_string());
         let both = (read(text.clone().into()).await.unwrap(), read(text.clone().into()).await.unwrap());
         assert!(read(text.clone().into()).now_or_never().is_none());
         assert!(read(review("{}").into()).now_or_never().is_some());
@@ -136,10 +138,12 @@ mod tests {
                 .with("/spec/affinity/nodeAffinity", json!({}));
         let profiles = [profile("all", json!({"placement": {"avoidDegradedNodes": true}}))];
         fuzz(2000, damaged_json(json!({"request": {"uid": "u", "object": pod.0}})), |review| {
-            let Ok(Request { mut object, .. }) = parse(review.to_string().as_bytes()) else { return false };
-            let arrival = Arrival { pod: &object, namespace: NAMESPACE, seed: "u" };
+            let Ok(AdmissionRequest { mut object, .. }) = parse(review.to_string().as_bytes()) else {
+                return false;
+            };
+            let new_pod = NewPod { pod: &object, namespace: NAMESPACE, seed: "u" };
             let Ok(Decision::Inject { patch, .. } | Decision::Skip { patch, .. }) =
-                injector().decide(&arrival, &profiles, &Surroundings::default())
+                injector().decide(&new_pod, &profiles, &NamespaceFacts::default())
             else {
                 return false;
             };

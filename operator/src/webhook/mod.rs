@@ -4,7 +4,7 @@
 mod canary;
 mod certificate;
 mod intake;
-mod lookout;
+mod namespace_cache;
 mod path;
 mod registration;
 mod rotation;
@@ -28,23 +28,48 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 pub(crate) use canary::Canary;
-pub(crate) use lookout::Lookout;
-pub(crate) use registration::Registration;
 
-use self::intake::{Refusal, Request};
-use crate::inject::{Arrival, Decision, Injector};
-use crate::operator::Context;
+use self::intake::{AdmissionRequest, Rejection};
+use self::namespace_cache::NamespaceCache;
+use self::registration::WebhookRegistration;
+use crate::cache::Cache;
+use crate::config::Config;
+use crate::context::Context;
+use crate::inject::{Decision, Injector, NewPod};
+use crate::profile::Profile;
+use crate::telemetry::OWN;
 
 /// An API server makes up to 200 writes at once by default, each on a connection of its own.
 const MAX_CONNECTIONS: usize = 512;
 
+/// What every replica needs to admit pods.
+pub(crate) struct Webhook {
+    config: Arc<Config>,
+    pub profiles: Cache<Profile>,
+    pub registration: WebhookRegistration,
+    pub namespace_cache: NamespaceCache,
+}
+
+impl Webhook {
+    pub(crate) fn start(Context { config, client, .. }: &Context, profiles: Cache<Profile>) -> Self {
+        let (registration, namespace_cache) =
+            (WebhookRegistration::start(client, config), NamespaceCache::start(client, &config.scope));
+        Self { config: config.clone(), profiles, registration, namespace_cache }
+    }
+
+    /// Why no pod can be injected, as far as we can tell.
+    pub(crate) fn problem(&self) -> Option<String> {
+        self.registration.problem().or_else(|| self.namespace_cache.problem())
+    }
+}
+
 /// After `stop` it finishes the calls that are under way.
 pub(crate) async fn serve(
     mut listener: TcpListener,
-    context: Arc<Context>,
+    webhook: Arc<Webhook>,
     stop: impl Future<Output = ()> + Send + 'static,
 ) {
-    let routes = Router::new().fallback(post(admit)).with_state(context.clone());
+    let routes = Router::new().fallback(post(admit)).with_state(webhook.clone());
     let (mut connections, stop) = (Connections::new(MAX_CONNECTIONS, MAX_CONNECTIONS / 2), stop.shared());
     let mut stopped = stop.clone();
     loop {
@@ -52,9 +77,9 @@ pub(crate) async fn serve(
             accepted = Listener::accept(&mut listener) => accepted,
             () = &mut stopped => break,
         };
-        let (context, routes, stop) = (context.clone(), routes.clone(), stop.clone());
+        let (webhook, routes, stop) = (webhook.clone(), routes.clone(), stop.clone());
         connections.spawn(peer.ip(), |authenticated| async move {
-            if let Some(stream) = tls::handshake(&context.registration, stream, peer).await {
+            if let Some(stream) = tls::handshake(&webhook.registration, stream, peer).await {
                 serve_connection(stream, routes.layer(Extension(authenticated)), stop).await;
             }
         });
@@ -64,13 +89,13 @@ pub(crate) async fn serve(
 }
 
 async fn admit(
-    State(context): State<Arc<Context>>,
+    State(webhook): State<Arc<Webhook>>,
     Extension(authenticated): Extension<Authenticated>,
     uri: Uri,
     body: Body,
-) -> Result<Json<Value>, Refusal> {
+) -> Result<Json<Value>, Rejection> {
     // An answer holds a profile's variables and a job's token.
-    if !context.registration.accepts_path(uri.path()) {
+    if !webhook.registration.accepts_path(uri.path()) {
         let advice = "this webhook answers only the API server, at the path in its MutatingWebhookConfiguration. \
                       To see what it adds to a pod, run kubectl create --dry-run=server --output=yaml\n";
         return Err((StatusCode::FORBIDDEN, advice.into()));
@@ -80,41 +105,51 @@ async fn admit(
     if request.dry_run && request.object["kind"] == "NcclProfile" {
         return Ok(Json(allow(&request.uid, &canary::answer(&request.object), &[])));
     }
-    let decision = AssertUnwindSafe(decide(&context, &request))
+    let decision = AssertUnwindSafe(decide(&webhook, &request))
         .catch_unwind()
         .await
         .unwrap_or_else(|_| Err(anyhow!("the operator has a bug; its log has more")));
     if let Err(error) = &decision {
         tracing::warn!(namespace = request.namespace, "admitted a pod unchanged: {error:#}");
     }
-    context.admissions.count(&decision);
+    OWN.count_admission(outcome(&decision));
     Ok(Json(answer(&request.uid, decision)))
 }
 
-async fn decide(context: &Context, request: &Request) -> anyhow::Result<Decision> {
-    let profiles = context.profiles.in_namespace(&request.namespace);
+async fn decide(webhook: &Webhook, request: &AdmissionRequest) -> anyhow::Result<Decision> {
+    let profiles = webhook.profiles.in_namespace(&request.namespace);
     // A pod's containers cannot change later, so a patch to an update would have it refused.
     if request.operation != "CREATE" || request.object["kind"] != "Pod" || profiles.is_empty() {
         return Ok(Decision::Unmatched);
     }
     let injector = Injector {
-        image: context.config.image.clone(),
-        listen: context.config.any_address(),
-        keys: context.registration.keys(),
-        cluster: context.config.cluster_name.clone(),
+        image: webhook.config.image.clone(),
+        listen: webhook.config.any_address(),
+        keys: webhook.registration.keys(),
+        cluster: webhook.config.cluster_name.clone(),
     };
-    let arrival = Arrival { pod: &request.object, namespace: &request.namespace, seed: &request.uid };
-    let Some(config_maps) = arrival.config_maps(&profiles)? else { return Ok(Decision::Unmatched) };
-    let surroundings = context.lookout.look(&request.namespace, &config_maps).await?;
-    injector.decide(&arrival, &profiles, &surroundings)
+    let new_pod = NewPod { pod: &request.object, namespace: &request.namespace, seed: &request.uid };
+    let Some(config_maps) = new_pod.config_maps(&profiles)? else { return Ok(Decision::Unmatched) };
+    let namespace_facts = webhook.namespace_cache.look(&request.namespace, &config_maps).await?;
+    injector.decide(&new_pod, &profiles, &namespace_facts)
+}
+
+fn outcome(decision: &anyhow::Result<Decision>) -> &'static str {
+    match decision {
+        Ok(Decision::Inject { patch, .. }) if patch.0.is_empty() => "already_injected",
+        Ok(Decision::Inject { .. }) => "injected",
+        Ok(Decision::Unmatched) => "unmatched",
+        Ok(Decision::Skip { .. }) => "skipped",
+        Err(_) => "failed",
+    }
 }
 
 fn answer(uid: &str, decision: anyhow::Result<Decision>) -> Value {
     let (patch, warnings) = match decision {
         Ok(Decision::Unmatched) => Default::default(),
-        Ok(Decision::Skip { obstacle, patch }) if obstacle.is_intended() => (patch, Vec::new()),
-        Ok(Decision::Skip { obstacle, patch }) => {
-            (patch, vec![format!("not profiled: {}", obstacle.message())])
+        Ok(Decision::Skip { skip_reason, patch }) if skip_reason.is_intended() => (patch, Vec::new()),
+        Ok(Decision::Skip { skip_reason, patch }) => {
+            (patch, vec![format!("not profiled: {}", skip_reason.message())])
         }
         Ok(Decision::Inject { patch, warnings }) => (patch, warnings),
         Err(error) => (Patch::default(), vec![format!("not profiled: {error:#}")]),

@@ -27,9 +27,9 @@ use tokio_rustls::rustls::ServerConfig;
 use super::certificate::{self, Identity, SecretData};
 use super::path::SecretPath;
 use super::rotation;
+use crate::cache::Cache;
 use crate::config::Config;
 use crate::keys::{self, Keyring, Keys};
-use crate::mirror::Mirror;
 use crate::names::MANAGER;
 use crate::task::{Task, call, is_conflict};
 
@@ -38,14 +38,14 @@ const PAUSE: Duration = Duration::from_millis(200);
 /// In the Secret: the bearer token of the operator's metrics and service discovery.
 const TOKEN: &str = "token";
 
-pub(crate) struct Registration {
-    state: watch::Receiver<State>,
+pub(crate) struct WebhookRegistration {
+    state: watch::Receiver<RegistrationState>,
     keys: Keyring,
     _task: Task,
 }
 
 #[derive(Default)]
-struct State {
+struct RegistrationState {
     server: Option<Arc<ServerConfig>>,
     path: SecretPath,
     metrics_token: Option<String>,
@@ -53,10 +53,10 @@ struct State {
     outcome: Option<Result<(), String>>,
 }
 
-impl Registration {
+impl WebhookRegistration {
     pub(crate) fn start(client: &Client, config: &Config) -> Self {
         let ((announce, state), (share_keys, keys)) =
-            (watch::channel(State::default()), watch::channel(None));
+            (watch::channel(RegistrationState::default()), watch::channel(None));
         let registrar = Registrar {
             secrets: Api::namespaced(client.clone(), &config.namespace),
             configurations: Api::all(client.clone()),
@@ -115,7 +115,7 @@ struct Registrar {
     host: String,
     /// The Secret that another keeps the certificate in, if it is not for us to make.
     issued_into: Option<String>,
-    announce: watch::Sender<State>,
+    announce: watch::Sender<RegistrationState>,
     keys: watch::Sender<Option<Arc<Keys>>>,
     /// The authority of the certificate that we serve.
     served: Vec<u8>,
@@ -262,12 +262,12 @@ impl Registrar {
     }
 }
 
-fn named<K>(api: &Api<K>, name: &str) -> Mirror<K>
+fn named<K>(api: &Api<K>, name: &str) -> Cache<K>
 where
     K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
 {
     let which = watcher::Config::default().fields(&format!("metadata.name={name}"));
-    Mirror::sifting(vec![api.clone()], which, |_| true)
+    Cache::filtering(vec![api.clone()], which, |_| true)
 }
 
 fn token_in(data: &SecretData) -> Option<String> {

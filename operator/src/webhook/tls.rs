@@ -8,12 +8,12 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
-use super::Registration;
+use super::WebhookRegistration;
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
 
 pub(super) async fn handshake(
-    registration: &Registration,
+    registration: &WebhookRegistration,
     stream: TcpStream,
     peer: SocketAddr,
 ) -> Option<TlsStream<TcpStream>> {

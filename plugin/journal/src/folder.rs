@@ -17,22 +17,24 @@ const DRAFT_IS_LOCKED_WITHIN: Duration = Duration::from_secs(10);
 
 /// Why a process that loaded the plugin has no journal. It leaves an empty file, which even a full volume takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Excuse {
+pub enum NoJournalReason {
     /// Its NCCL speaks only versions 1 to 3 of the interface.
     NcclTooOld,
     /// The journal could not be made, most likely for lack of room.
     NoJournal,
 }
 
-impl Excuse {
+impl NoJournalReason {
     /// Leaves word in the folder.
     pub fn leave(self, folder: &Path) -> io::Result<()> {
         fs::File::create_new(folder.join(self.file_name())).map(drop)
     }
 
-    /// The excuse that a file stands for.
+    /// The reason that a file stands for.
     pub fn of(path: &Path) -> Option<Self> {
-        [Self::NcclTooOld, Self::NoJournal].into_iter().find(|excuse| path.ends_with(excuse.file_name()))
+        [Self::NcclTooOld, Self::NoJournal]
+            .into_iter()
+            .find(|no_journal_reason| path.ends_with(no_journal_reason.file_name()))
     }
 
     fn file_name(self) -> &'static str {

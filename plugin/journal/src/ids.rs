@@ -23,7 +23,7 @@ const RANK_BITS: u32 = 18;
 impl Context {
     /// Records nothing, and is not null.
     pub const INERT: Self = Self(1);
-    pub(crate) const MOST_RANKS: u32 = 1 << RANK_BITS;
+    pub(crate) const MAX_RANKS: u32 = 1 << RANK_BITS;
 
     pub(crate) fn new(communicator_id: u64, rank: u32, slot: usize) -> Self {
         let hash = (scatter(communicator_id) >> (SLOT_BITS + RANK_BITS)).max(1);
@@ -39,7 +39,7 @@ impl Context {
     pub(crate) fn member(self) -> Member {
         Member {
             communicator: self.0 >> (SLOT_BITS + RANK_BITS),
-            rank: (self.0 >> SLOT_BITS) as u32 % Self::MOST_RANKS,
+            rank: (self.0 >> SLOT_BITS) as u32 % Self::MAX_RANKS,
         }
     }
 }
@@ -145,7 +145,7 @@ impl OperationId {
     }
 }
 
-/// Where a connection leads from its origin. Its steps match those of the other end one to one.
+/// Where a connection leads from its origin. Its chunks match those of the other end one to one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Route {
     /// The other end's rank in the origin's communicator.
@@ -162,7 +162,7 @@ impl Route {
     #[inline(always)]
     pub(crate) fn bits(self) -> u32 {
         let flags = u32::from(self.sends) << 1 | u32::from(self.point_to_point);
-        ((self.peer % Context::MOST_RANKS) << 8 | u32::from(self.channel)) << 2 | flags
+        ((self.peer % Context::MAX_RANKS) << 8 | u32::from(self.channel)) << 2 | flags
     }
 
     pub(crate) fn from_bits(bits: u32) -> Self {

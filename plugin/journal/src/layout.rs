@@ -31,8 +31,8 @@ pub(crate) mod header {
     pub(crate) const HEARTBEAT: usize = 13;
     /// What the process passed to `exit`, plus one; 0 if it has not called that.
     pub(crate) const EXIT_STATUS: usize = 14;
-    /// The next chunk of the ring to hand out. It has a cache line to itself.
-    pub(crate) const NEXT_CHUNK: usize = 16;
+    /// The next block of the ring to hand out. It has a cache line to itself.
+    pub(crate) const NEXT_BLOCK: usize = 16;
     pub(crate) const NODE: usize = 32;
     pub(crate) const NODE_WORDS: usize = 32;
     pub(crate) const WORDS: usize = 512;
@@ -96,14 +96,14 @@ pub(crate) mod connection {
     pub(crate) const LAST_END: usize = 6;
     /// How often the next send has been offered to the network, up to twice.
     pub(crate) const OFFERS: usize = 7;
-    /// Two words a step: when it began (0 if not in flight), and its `step_word`.
+    /// Two words a chunk: when it began (0 if not in flight), and its `chunk_word`.
     pub(crate) const IN_FLIGHT: usize = 8;
     /// NCCL's `NCCL_STEPS`.
-    pub(crate) const MOST_IN_FLIGHT: usize = 8;
+    pub(crate) const MAX_IN_FLIGHT: usize = 8;
 
     pub(crate) const GENERATIONS: u64 = 1 << 11;
-    pub(crate) const STEP_BYTES: u64 = (1 << 31) - 1;
-    pub(crate) const STEP_WAS_HELD: u64 = 1 << 31;
+    pub(crate) const CHUNK_BYTES: u64 = (1 << 31) - 1;
+    pub(crate) const CHUNK_WAS_HELD: u64 = 1 << 31;
 }
 
 pub(crate) mod ring {
@@ -111,19 +111,19 @@ pub(crate) mod ring {
 
     pub(crate) const START: usize = connection::START + connection::COUNT * connection::WORDS;
     pub(crate) const RECORD_WORDS: usize = 4;
-    pub(crate) const CHUNK_RECORDS: u64 = 64;
-    pub(crate) const CHUNKS: u64 = 2048;
-    pub(crate) const RECORDS: usize = (CHUNKS * CHUNK_RECORDS) as usize;
+    pub(crate) const BLOCK_RECORDS: u64 = 64;
+    pub(crate) const BLOCKS: u64 = 2048;
+    pub(crate) const RECORDS: usize = (BLOCKS * BLOCK_RECORDS) as usize;
 
     /// The ring's dimensions, which only the model checker makes smaller.
     pub(crate) trait Size {
         const LANES: usize = super::lane::COUNT;
-        const CHUNKS: u64 = CHUNKS;
-        const CHUNK_RECORDS: u64 = CHUNK_RECORDS;
+        const BLOCKS: u64 = BLOCKS;
+        const BLOCK_RECORDS: u64 = BLOCK_RECORDS;
 
         #[inline(always)]
         fn first_word_of(position: u64) -> usize {
-            START + (position % (Self::CHUNKS * Self::CHUNK_RECORDS)) as usize * RECORD_WORDS
+            START + (position % (Self::BLOCKS * Self::BLOCK_RECORDS)) as usize * RECORD_WORDS
         }
     }
 
@@ -149,7 +149,7 @@ pub(crate) mod kind {
     pub(crate) const TRANSFER_CLOSED: u32 = 6;
     pub(crate) const SENDING: u32 = 7;
     /// The rest of the tag is the connection's slot and generation.
-    pub(crate) const STEP: u32 = 8;
+    pub(crate) const CHUNK: u32 = 8;
     pub(crate) const COPIES: u32 = 9;
     /// `SENDING`, for an operation of the process whose context it holds.
     pub(crate) const CARRYING: u32 = 10;

@@ -1,7 +1,7 @@
 //! The journal: one memory-mapped file per process, which the plugin writes and the agent reads.
 //!
 //! It has two halves. A ring holds what happened and overwrites its oldest records. Tables hold
-//! what is true now (communicators, connections, steps in flight, running totals), so they stay
+//! what is true now (communicators, connections, chunks in flight, running totals), so they stay
 //! right when the reader falls behind. The writer never waits for the reader, or knows of it.
 
 mod clock;
@@ -16,11 +16,11 @@ mod tests;
 mod write;
 
 pub use clock::{Clock, monotonic_nanos};
-pub use folder::{Excuse, FILE_SUFFIX, SWITCH_FILE, is_abandoned};
+pub use folder::{FILE_SUFFIX, NoJournalReason, SWITCH_FILE, is_abandoned};
 pub use ids::{
     Algorithm, ConnectionSlot, Context, CopyFunction, Function, Member, OperationId, Protocol, Route,
 };
 pub use owner::{OwnerLock, has_lost_its_owner};
 pub use read::{OpenError, Reader};
-pub use record::{Communicator, Connection, ConnectionState, Gpu, Operation, Process, Record, Step, Vitals};
+pub use record::{Chunk, Communicator, Connection, ConnectionState, Gpu, Operation, Process, Record, Vitals};
 pub use write::{Pages, Writer};

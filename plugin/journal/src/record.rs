@@ -81,7 +81,7 @@ pub struct Connection {
 
 /// One network transfer, seen from one end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Step {
+pub struct Chunk {
     /// What carried it.
     pub connection: Connection,
     /// Its number on the connection, which is the same at both ends. It wraps.
@@ -101,15 +101,15 @@ pub struct Step {
 pub struct ConnectionState {
     /// Which one.
     pub connection: Connection,
-    /// Steps that have begun.
+    /// Chunks that have begun.
     pub begun: u64,
-    /// Steps that have ended.
+    /// Chunks that have ended.
     pub finished: u64,
     /// The bytes of those.
     pub bytes: u64,
     /// Whether a send is ready that the network has not taken.
     pub is_held: bool,
-    /// When the last step ended or, if later, when the oldest one in flight began.
+    /// When the last chunk ended or, if later, when the oldest one in flight began.
     pub quiet_since: i64,
 }
 
@@ -140,7 +140,7 @@ pub enum Record {
     /// The operation had its first data to send, which proves that its kernel runs.
     Sending { operation: Operation, at: i64 },
     /// A network transfer ended.
-    Step(Step),
+    Chunk(Chunk),
     /// This many records were overwritten, garbled or never written.
     Lost(u64),
 }

@@ -9,7 +9,7 @@ use crate::handle::Handle;
 use crate::names;
 
 /// What differs between versions. Each function needs a descriptor from NCCL.
-pub(super) trait Version {
+pub(super) trait AbiVersion {
     const NUMBER: u8;
 
     unsafe fn kind(descriptor: *const Descriptor) -> u64;
@@ -86,7 +86,7 @@ struct KernelCh {
 /// # Safety
 /// The fields of the descriptor's own type are set.
 #[inline(always)]
-pub(super) unsafe fn event<V: Version>(d: *const Descriptor) -> Option<Event> {
+pub(super) unsafe fn event<V: AbiVersion>(d: *const Descriptor) -> Option<Event> {
     // SAFETY: the caller's promise; each arm reads only its type's fields.
     unsafe {
         Some(match V::kind(d) {

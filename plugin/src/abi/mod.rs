@@ -24,11 +24,11 @@ use crate::event::state::{
 };
 use crate::event::{Event, kind};
 use crate::handle::{self, Handle};
-use crate::host::Host;
+use crate::host::Platform;
 use crate::nvtx::Ranges;
 use crate::progress;
 use crate::recorder::Recorder;
-use descriptor::{Descriptor, Version};
+use descriptor::{AbiVersion, Descriptor};
 
 const SUCCESS: c_int = 0;
 
@@ -46,7 +46,7 @@ struct Communicator {
 
 /// What a plugin exports. Only the type of `init` differs between versions.
 #[repr(C)]
-struct Table<Init> {
+struct FunctionTable<Init> {
     name: &'static u8,
     init: Init,
     start_event: unsafe extern "C" fn(u64, *mut Handle, *const Descriptor) -> c_int,
@@ -55,8 +55,8 @@ struct Table<Init> {
     finalize: extern "C" fn(u64) -> c_int,
 }
 
-impl<Init> Table<Init> {
-    const fn of<H: Host, V: Version>(init: Init) -> Self {
+impl<Init> FunctionTable<Init> {
+    const fn of<H: Platform, V: AbiVersion>(init: Init) -> Self {
         Self {
             name: &c"ncclscope".to_bytes_with_nul()[0],
             init,
@@ -70,14 +70,14 @@ impl<Init> Table<Init> {
 
 /// Runs `work` if we are recording.
 #[inline(always)]
-fn guarded<H: Host, T>(otherwise: T, work: impl FnOnce(&Recorder) -> T) -> T {
+fn guarded<H: Platform, T>(otherwise: T, work: impl FnOnce(&Recorder) -> T) -> T {
     let Some(recorder) = H::recorder() else { return otherwise };
     shielded::<H, _>(otherwise, || work(recorder))
 }
 
 /// A panic is counted, and ends recording.
 #[inline(always)]
-fn shielded<H: Host, T>(otherwise: T, work: impl FnOnce() -> T) -> T {
+fn shielded<H: Platform, T>(otherwise: T, work: impl FnOnce() -> T) -> T {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| {
         if let Some(recorder) = H::recorder() {
             recorder.journal.count_panic();
@@ -87,9 +87,9 @@ fn shielded<H: Host, T>(otherwise: T, work: impl FnOnce() -> T) -> T {
     })
 }
 
-/// For good: after a pause, the two ends of a connection would number its steps differently.
+/// For good: after a pause, the two ends of a connection would number its chunks differently.
 #[cold]
-fn stop_recording<H: Host>(recorder: &Recorder) {
+fn stop_recording<H: Platform>(recorder: &Recorder) {
     H::give_up();
     // SAFETY: NCCL's mask is a static, which it lets a plugin store to at any time.
     if let Some(mask) = unsafe { recorder.nccls_mask.load(Relaxed).as_ref() } {
@@ -99,7 +99,7 @@ fn stop_recording<H: Host>(recorder: &Recorder) {
 
 /// # Safety
 /// Each pointer is null or valid, the mask for as long as callbacks come, and the name is a C string.
-unsafe fn init<H: Host, V: Version>(
+unsafe fn init<H: Platform, V: AbiVersion>(
     context: *mut u64,
     mask: *mut c_int,
     communicator: Communicator,
@@ -150,7 +150,7 @@ unsafe fn answer((place, context): (*mut u64, Context), (mask, events): (*mut c_
     }
 }
 
-unsafe extern "C" fn start_event<H: Host, V: Version>(
+unsafe extern "C" fn start_event<H: Platform, V: AbiVersion>(
     context: u64,
     handle: *mut Handle,
     descriptor: *const Descriptor,
@@ -163,8 +163,8 @@ unsafe extern "C" fn start_event<H: Host, V: Version>(
         if descriptor.is_null() {
             handle.write(Handle::NONE);
         } else if V::kind(descriptor) == kind::PROXY_STEP {
-            // Most events are steps, and starting one is plain arithmetic.
-            handle.write((*descriptor).parent.step((*descriptor).of.proxy_step as u32));
+            // Most events are chunks, and starting one is plain arithmetic.
+            handle.write((*descriptor).parent.chunk((*descriptor).of.proxy_step as u32));
         } else {
             return start_other::<H, V>(context, handle, descriptor);
         }
@@ -172,9 +172,9 @@ unsafe extern "C" fn start_event<H: Host, V: Version>(
     SUCCESS
 }
 
-/// Apart from `start_event`, so that a step does not pay for saving the registers that this needs.
+/// Apart from `start_event`, so that a chunk does not pay for saving the registers that this needs.
 #[inline(never)]
-unsafe extern "C" fn start_other<H: Host, V: Version>(
+unsafe extern "C" fn start_other<H: Platform, V: AbiVersion>(
     context: u64,
     handle: *mut Handle,
     descriptor: *const Descriptor,
@@ -203,7 +203,7 @@ unsafe extern "C" fn start_other<H: Host, V: Version>(
 /// It reads the descriptor again, so that without ranges the event need not be kept.
 #[cold]
 #[inline(never)]
-unsafe fn start_range<V: Version>(
+unsafe fn start_range<V: AbiVersion>(
     ranges: &Ranges,
     context: u64,
     descriptor: *const Descriptor,
@@ -217,10 +217,10 @@ unsafe fn start_range<V: Version>(
 
 /// # Safety
 /// `argument` is null or points to eight readable bytes.
-unsafe extern "C" fn record_state<H: Host>(handle: Handle, state: c_int, argument: *const u64) -> c_int {
+unsafe extern "C" fn record_state<H: Platform>(handle: Handle, state: c_int, argument: *const u64) -> c_int {
     if state == SEND_OFFERED {
         // RDMA sends this in a tight loop.
-        let is_held = |journal: &Pages| journal.step_is_held(handle.connection());
+        let is_held = |journal: &Pages| journal.chunk_is_held(handle.connection());
         return if H::journal_on_cycles().is_some_and(is_held) { SUCCESS } else { offer::<H>(handle) };
     }
     // Only so that the test above is made first.
@@ -237,11 +237,11 @@ unsafe extern "C" fn record_state<H: Host>(handle: Handle, state: c_int, argumen
     }
 }
 
-extern "C" fn stop_event<H: Host>(handle: Handle) -> c_int {
+extern "C" fn stop_event<H: Platform>(handle: Handle) -> c_int {
     // SAFETY: the argument may be null.
     unsafe {
         match handle.kind() {
-            handle::kind::SEND_STEP => record::<H, SEND_COMPLETED>(handle, ptr::null()),
+            handle::kind::SEND_CHUNK => record::<H, SEND_COMPLETED>(handle, ptr::null()),
             _ if handle.is_any_transfer() => record::<H, TRANSFER_ENDED>(handle, ptr::null()),
             _ => SUCCESS,
         }
@@ -249,10 +249,10 @@ extern "C" fn stop_event<H: Host>(handle: Handle) -> c_int {
 }
 
 #[inline(never)]
-extern "C" fn offer<H: Host>(step: Handle) -> c_int {
-    let is_first = guarded::<H, _>(false, |recorder| progress::is_first_offer(&recorder.journal, step));
+extern "C" fn offer<H: Platform>(chunk: Handle) -> c_int {
+    let is_first = guarded::<H, _>(false, |recorder| progress::is_first_offer(&recorder.journal, chunk));
     // SAFETY: the argument may be null.
-    if is_first { unsafe { record::<H, SEND_OFFERED>(step, ptr::null()) } } else { opaque_success() }
+    if is_first { unsafe { record::<H, SEND_OFFERED>(chunk, ptr::null()) } } else { opaque_success() }
 }
 
 /// Each state has a function of its own, and each clock too, so that none saves the registers that another needs.
@@ -260,7 +260,7 @@ extern "C" fn offer<H: Host>(step: Handle) -> c_int {
 /// # Safety
 /// As for `record_state`.
 #[inline(never)]
-unsafe extern "C" fn record<H: Host, const STATE: c_int>(handle: Handle, argument: *const u64) -> c_int {
+unsafe extern "C" fn record<H: Platform, const STATE: c_int>(handle: Handle, argument: *const u64) -> c_int {
     // SAFETY: the caller's promise.
     let argument = move || unsafe { argument.as_ref() }.copied().unwrap_or(0);
     let Some(journal) = H::journal_on_cycles() else {
@@ -271,7 +271,10 @@ unsafe extern "C" fn record<H: Host, const STATE: c_int>(handle: Handle, argumen
 }
 
 #[inline(never)]
-fn record_on_any_clock<H: Host, const STATE: c_int>(handle: Handle, argument: impl FnOnce() -> u64) -> c_int {
+fn record_on_any_clock<H: Platform, const STATE: c_int>(
+    handle: Handle,
+    argument: impl FnOnce() -> u64,
+) -> c_int {
     guarded::<H, _>((), |recorder| {
         progress::state(&recorder.journal, handle, STATE, argument, H::now);
         recorder.ranges.iter().for_each(|ranges| ranges.progressed(handle, STATE));
@@ -288,7 +291,7 @@ fn opaque_success() -> c_int {
     result as c_int
 }
 
-extern "C" fn finalize<H: Host>(context: u64) -> c_int {
+extern "C" fn finalize<H: Platform>(context: u64) -> c_int {
     guarded::<H, _>((), |recorder| {
         recorder.journal.leave(Context(context));
         recorder.ranges.iter().for_each(|ranges| ranges.leave(Some(Context(context))));

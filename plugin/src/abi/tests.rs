@@ -14,7 +14,7 @@ thread_local! {
 /// Panics when it is prepared, and when its clock is read unless reads are being counted.
 struct Faulty;
 
-impl Host for Faulty {
+impl Platform for Faulty {
     fn prepare(_: &dyn Fn(&str)) {
         panic!("forced");
     }
@@ -45,7 +45,7 @@ fn first_step(folder: &std::path::Path, mask: &AtomicI32) -> Handle {
     let operation = recorder.start(Context(context), Event::Launch, Faulty::now);
     recorder
         .start(Context(context), Event::Transfer { operation, peer: 1, channel: 0, sends: true }, Faulty::now)
-        .step(0)
+        .chunk(0)
 }
 
 fn state(handle: Handle, state: c_int) -> c_int {

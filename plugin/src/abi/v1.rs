@@ -4,24 +4,24 @@
 use std::ffi::c_int;
 use std::panic::catch_unwind;
 
-use ncclscope_journal::{Context, Excuse};
+use ncclscope_journal::{Context, NoJournalReason};
 
-use super::{SUCCESS, Table, answer, v4};
+use super::{FunctionTable, SUCCESS, answer, v4};
 use crate::environment;
-use crate::host::Host;
+use crate::host::Platform;
 use crate::recorder::Recorder;
 
 /// `ncclProfiler_v1_t`.
 #[repr(transparent)]
-pub(crate) struct Profiler(Table<unsafe extern "C" fn(*mut u64, *mut c_int) -> c_int>);
+pub(crate) struct Profiler(FunctionTable<unsafe extern "C" fn(*mut u64, *mut c_int) -> c_int>);
 
 impl Profiler {
-    pub(crate) const TOO_OLD: Self = Self(Table::of::<Nowhere, v4::Profiler>(init));
+    pub(crate) const TOO_OLD: Self = Self(FunctionTable::of::<Nowhere, v4::Profiler>(init));
 }
 
 struct Nowhere;
 
-impl Host for Nowhere {
+impl Platform for Nowhere {
     fn prepare(_: &dyn Fn(&str)) {}
 
     fn recorder() -> Option<&'static Recorder> {
@@ -36,7 +36,7 @@ impl Host for Nowhere {
 }
 
 unsafe extern "C" fn init(context: *mut u64, mask: *mut c_int) -> c_int {
-    let _ = catch_unwind(|| environment::excuse(Excuse::NcclTooOld));
+    let _ = catch_unwind(|| environment::no_journal_reason(NoJournalReason::NcclTooOld));
     // SAFETY: NCCL passes its own variables.
     unsafe { answer((context, Context::INERT), (mask, 0)) };
     SUCCESS

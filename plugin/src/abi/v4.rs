@@ -2,25 +2,25 @@
 
 use std::ffi::{c_char, c_int};
 
-use super::descriptor::{Descriptor, Version};
-use super::{Communicator, Logger, Table};
+use super::descriptor::{AbiVersion, Descriptor};
+use super::{Communicator, FunctionTable, Logger};
 use crate::handle::Handle;
-use crate::host::Host;
+use crate::host::Platform;
 
 type Init =
     unsafe extern "C" fn(*mut u64, *mut c_int, *const c_char, u64, c_int, c_int, c_int, Logger) -> c_int;
 
 /// `ncclProfiler_v4_t`.
 #[repr(transparent)]
-pub(crate) struct Profiler(Table<Init>);
+pub(crate) struct Profiler(FunctionTable<Init>);
 
 impl Profiler {
-    pub(crate) const fn of<H: Host>() -> Self {
-        Self(Table::of::<H, Self>(init::<H>))
+    pub(crate) const fn of<H: Platform>() -> Self {
+        Self(FunctionTable::of::<H, Self>(init::<H>))
     }
 }
 
-impl Version for Profiler {
+impl AbiVersion for Profiler {
     const NUMBER: u8 = 4;
 
     #[inline(always)]
@@ -36,7 +36,7 @@ impl Version for Profiler {
     }
 }
 
-unsafe extern "C" fn init<H: Host>(
+unsafe extern "C" fn init<H: Platform>(
     context: *mut u64,
     mask: *mut c_int,
     name: *const c_char,

@@ -2,26 +2,26 @@
 
 use std::ffi::{c_char, c_int};
 
-use super::descriptor::{Descriptor, Version};
-use super::{Communicator, Logger, Table};
+use super::descriptor::{AbiVersion, Descriptor};
+use super::{Communicator, FunctionTable, Logger};
 use crate::handle::Handle;
-use crate::host::Host;
+use crate::host::Platform;
 
 pub(super) type Init =
     unsafe extern "C" fn(*mut u64, u64, *mut c_int, *const c_char, c_int, c_int, c_int, Logger) -> c_int;
 
 /// `ncclProfiler_v5_t`.
 #[repr(transparent)]
-pub struct Profiler(Table<Init>);
+pub struct Profiler(FunctionTable<Init>);
 
 impl Profiler {
     /// The callbacks, recording for `H`.
-    pub const fn of<H: Host>() -> Self {
-        Self(Table::of::<H, Self>(init::<H, Self>))
+    pub const fn of<H: Platform>() -> Self {
+        Self(FunctionTable::of::<H, Self>(init::<H, Self>))
     }
 }
 
-impl Version for Profiler {
+impl AbiVersion for Profiler {
     const NUMBER: u8 = 5;
 
     #[inline(always)]
@@ -37,7 +37,7 @@ impl Version for Profiler {
     }
 }
 
-pub(super) unsafe extern "C" fn init<H: Host, V: Version>(
+pub(super) unsafe extern "C" fn init<H: Platform, V: AbiVersion>(
     context: *mut u64,
     id: u64,
     mask: *mut c_int,

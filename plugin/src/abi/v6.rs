@@ -1,22 +1,22 @@
 //! Version 6 of NCCL's profiler interface, which is version 5 with copy-engine events.
 
-use super::Table;
-use super::descriptor::{Descriptor, Version};
+use super::FunctionTable;
+use super::descriptor::{AbiVersion, Descriptor};
 use super::v5::{self, Init};
 use crate::handle::Handle;
-use crate::host::Host;
+use crate::host::Platform;
 
 /// `ncclProfiler_v6_t`.
 #[repr(transparent)]
-pub(crate) struct Profiler(Table<Init>);
+pub(crate) struct Profiler(FunctionTable<Init>);
 
 impl Profiler {
-    pub(crate) const fn of<H: Host>() -> Self {
-        Self(Table::of::<H, Self>(v5::init::<H, Self>))
+    pub(crate) const fn of<H: Platform>() -> Self {
+        Self(FunctionTable::of::<H, Self>(v5::init::<H, Self>))
     }
 }
 
-impl Version for Profiler {
+impl AbiVersion for Profiler {
     const NUMBER: u8 = 6;
 
     #[inline(always)]

@@ -17,8 +17,8 @@ use crate::handle::{Handle, kind};
 use tool::Tool;
 
 /// NCCL never reports the end of some operations. Beyond this many, all are given up.
-const MOST_FLIGHTS: usize = 1 << 14;
-const MOST_NAME_BYTES: usize = 64;
+const MAX_FLIGHTS: usize = 1 << 14;
+const MAX_NAME_BYTES: usize = 64;
 /// Told apart by most eyes, on a light timeline or a dark one.
 const COLOURS: [u32; 12] = [
     0x2f7ed8, 0xf28e2b, 0x3ca35a, 0xd9474f, 0x9267c9, 0x1fb5b0, 0xe36fb4, 0xc9b422, 0x9a6644, 0x74b9f0,
@@ -27,11 +27,11 @@ const COLOURS: [u32; 12] = [
 
 pub(crate) struct Ranges {
     tool: Tool,
-    state: Mutex<State>,
+    state: Mutex<NvtxState>,
 }
 
 #[derive(Default)]
-struct State {
+struct NvtxState {
     /// Each context's name and colour.
     communicators: BTreeMap<u64, (String, u32)>,
     /// By operation.
@@ -41,14 +41,14 @@ struct State {
 /// An operation that was enqueued and has not ended.
 struct Flight {
     context: u64,
-    call: Call,
+    call: RangeName,
     bytes: u64,
     /// Its kernel's channels and its transfers that have started and not ended.
     parts: i32,
     range: Option<u64>,
 }
 
-enum Call {
+enum RangeName {
     Collective(Function),
     Messages { sends: bool, receives: bool },
 }
@@ -59,7 +59,7 @@ impl Ranges {
     }
 
     pub(crate) fn join(&self, context: Context, id: u64, name: &[u8], (ranks, nodes): (u32, u32)) {
-        let shown = name.iter().take(MOST_NAME_BYTES).map(|&byte| match byte {
+        let shown = name.iter().take(MAX_NAME_BYTES).map(|&byte| match byte {
             b' '..=b'~' => char::from(byte),
             _ => '?',
         });
@@ -83,21 +83,21 @@ impl Ranges {
         let (call, added) = match *event {
             Event::Kernel { .. } => return self.advance(handle, 1, true),
             Event::Transfer { .. } => return self.advance(handle, 1, false),
-            Event::Collective { function, bytes, .. } => (Call::Collective(function), bytes),
-            Event::Message { bytes, .. } => (Call::Messages { sends: false, receives: false }, bytes),
+            Event::Collective { function, bytes, .. } => (RangeName::Collective(function), bytes),
+            Event::Message { bytes, .. } => (RangeName::Messages { sends: false, receives: false }, bytes),
             Event::Capture | Event::Launch | Event::Copies { .. } => return,
         };
         if handle == Handle::NONE {
             return;
         }
         let flights = &mut self.state().flights;
-        if flights.len() >= MOST_FLIGHTS {
+        if flights.len() >= MAX_FLIGHTS {
             std::mem::take(flights).values().for_each(|flight| self.end(flight));
         }
         let new = Flight { context, call, bytes: 0, parts: 0, range: None };
         let flight = flights.entry(handle.operation().bits()).or_insert(new);
         flight.bytes = flight.bytes.saturating_add(added);
-        if let (Call::Messages { sends, receives }, &Event::Message { sends: is_send, .. }) =
+        if let (RangeName::Messages { sends, receives }, &Event::Message { sends: is_send, .. }) =
             (&mut flight.call, event)
         {
             *if is_send { sends } else { receives } = true;
@@ -106,7 +106,7 @@ impl Ranges {
 
     pub(crate) fn progressed(&self, handle: Handle, state: i32) {
         match state {
-            state::SEND_OFFERED | state::RECEIVE_ARRIVED if handle.is_first_step() => {
+            state::SEND_OFFERED | state::RECEIVE_ARRIVED if handle.is_first_chunk() => {
                 self.advance(handle, 0, true)
             }
             state::KERNEL_STOPPED if handle.kind() == kind::KERNEL => self.advance(handle, -1, false),
@@ -116,7 +116,7 @@ impl Ranges {
     }
 
     fn advance(&self, handle: Handle, parts: i32, is_running: bool) {
-        let State { communicators, flights } = &mut *self.state();
+        let NvtxState { communicators, flights } = &mut *self.state();
         let operation = handle.operation().bits();
         let Some(flight) = flights.get_mut(&operation) else { return };
         flight.parts = flight.parts.saturating_add(parts);
@@ -137,12 +137,12 @@ impl Ranges {
         flight.range.into_iter().for_each(|range| self.tool.end(range));
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, NvtxState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl fmt::Display for Call {
+impl fmt::Display for RangeName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Collective(function) => fmt::Debug::fmt(&function, f),

@@ -8,8 +8,8 @@ use std::time::{Duration, SystemTime};
 
 use ncclscope_agent::Folder;
 use ncclscope_journal::{Reader, SWITCH_FILE};
-use ncclscope_model::observation::Rank;
-use ncclscope_model::{BlindSpot, Reply, Request};
+use ncclscope_protocol::observation::Rank;
+use ncclscope_protocol::{BlindSpot, Reply, Request};
 
 use crate::job::{COLL, GROUP, Job, P2P, compile, drain, files, folder};
 
@@ -27,7 +27,7 @@ fn assert_blind(agent: &mut Folder, reason: &str) {
     assert_exports(agent, &format!("ncclscope_blind_spot{{reason=\"{reason}\"}} 1"));
     assert_eq!(agent.agent().blind_spots().len(), 1);
     let reply = Reply::decode(&agent.answer(&Request::default()).encode()).unwrap();
-    assert_eq!(Vec::from_iter(reply.blind_spots.unwrap().iter().map(BlindSpot::label)), [reason]);
+    assert_eq!(Vec::from_iter(reply.blind_spots.iter().map(BlindSpot::label)), [reason]);
 }
 
 #[test]
@@ -123,7 +123,7 @@ fn the_switch_stops_a_running_job_for_good_and_its_silence_is_no_hang() {
     let mut restarted = Job::in_folder(&job.folder, 5, &[]);
     restarted.init(3, 0);
     assert_eq!(roster(&mut agent).len(), 1);
-    assert_eq!(agent.answer(&Request::default()).blind_spots.unwrap().iter().count(), 0);
+    assert_eq!(agent.answer(&Request::default()).blind_spots.iter().count(), 0);
 }
 
 #[test]

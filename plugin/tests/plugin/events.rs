@@ -49,10 +49,10 @@ fn every_version_records_a_collective_from_enqueue_to_its_last_step() {
             Record::KernelStarted { at: started, gpu_nanos: 7000, .. },
             Record::TransferOpened { .. },
             Record::Sending { at: sending, .. },
-            Record::Step(sent),
+            Record::Chunk(sent),
             Record::TransferClosed { sends: true, .. },
             Record::TransferOpened { .. },
-            Record::Step(received),
+            Record::Chunk(received),
             Record::TransferClosed { at: closed, sends: false, .. },
             Record::KernelStopped { at: stopped, gpu_nanos: 9000, .. },
             Record::Left(left),
@@ -108,7 +108,7 @@ fn under_pxn_a_neighbour_records_the_steps_as_the_origins_and_leaves_its_own_ope
 
     neighbour.exchange(foreign, operation, (2, true), 4096);
     neighbour.call(&format!("finalize {foreign}"));
-    let [Record::Sending { operation, .. }, Record::Step(step)] = drain(&mut reader)[..] else {
+    let [Record::Sending { operation, .. }, Record::Chunk(step)] = drain(&mut reader)[..] else {
         panic!("{:#?}", neighbour.records())
     };
     assert_eq!([operation.member, step.connection.origin], [member(&origin.records()); 2]);
@@ -275,6 +275,6 @@ fn thousands_of_short_lived_communicators_lose_nothing() {
     assert_eq!(count(|record| matches!(record, Record::Lost(_))), 0);
     assert_eq!(count(|record| matches!(record, Record::Joined(_))), 2001);
     assert_eq!(count(|record| matches!(record, Record::Left(_))), 2000);
-    assert_eq!(count(|record| matches!(record, Record::Step(step) if step.ordinal == 0)), 2001);
+    assert_eq!(count(|record| matches!(record, Record::Chunk(step) if step.ordinal == 0)), 2001);
     assert!(collectives(&records).iter().all(|operation| operation.sequence == 0));
 }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use ncclscope_agent::Folder;
-use ncclscope_model::{Reply, Request};
+use ncclscope_protocol::{Reply, Request};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -106,7 +106,7 @@ fn perform(job: &mut Job, agent: &mut Folder, calls: &[Call]) {
 /// Overflow is checked in tests, so any that a journal can cause in the agent fails here.
 fn assert_answers(agent: &mut Folder) {
     let request =
-        Request { slice: Some((0, 1 << 60)), most_links: 8, wants_progress: true, ..Request::default() };
+        Request { slice: Some((0, 1 << 60)), max_links: 8, wants_progress: true, ..Request::default() };
     Reply::decode(&agent.answer(&request).encode()).expect("the collector accepts the answer");
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
 use std::sync::LazyLock;
 
-use ncclscope_journal::{FILE_SUFFIX, Reader, Record, Step};
+use ncclscope_journal::{Chunk, FILE_SUFFIX, Reader, Record};
 use tempfile::TempDir;
 
 pub(crate) const VERSIONS: [u8; 3] = [4, 5, 6];
@@ -61,10 +61,10 @@ pub(crate) fn drain(reader: &mut Reader) -> Vec<Record> {
     records
 }
 
-pub(crate) fn steps(records: &[Record]) -> Vec<Step> {
+pub(crate) fn steps(records: &[Record]) -> Vec<Chunk> {
     records
         .iter()
-        .filter_map(|record| if let Record::Step(step) = record { Some(*step) } else { None })
+        .filter_map(|record| if let Record::Chunk(step) = record { Some(*step) } else { None })
         .collect()
 }
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use ncclscope_journal::{Excuse, Function, Record};
+use ncclscope_journal::{Function, NoJournalReason, Record};
 
 use crate::job::{
     CE_COLL, COLL, GROUP, Job, KERNEL_CH, P2P, PROXY_OP, VERSIONS, drain, files, folder, steps,
@@ -199,12 +199,13 @@ fn stands_aside_when_the_folder_is_read_only() {
 }
 
 #[test]
-fn stands_aside_when_the_volume_is_full_and_leaves_only_its_excuse() {
+fn stands_aside_when_the_volume_is_full_and_leaves_only_its_no_journal_reason() {
     let mut job = Job::new(5, &[]);
     if job.can_mount(&job.folder.clone(), "size=1m") {
         assert_stands_aside(&mut job, "No space left");
-        let left: Vec<_> = files(&job.inside(&job.folder)).iter().map(|path| Excuse::of(path)).collect();
-        assert_eq!(left, [Some(Excuse::NoJournal)]);
+        let left: Vec<_> =
+            files(&job.inside(&job.folder)).iter().map(|path| NoJournalReason::of(path)).collect();
+        assert_eq!(left, [Some(NoJournalReason::NoJournal)]);
     }
 }
 

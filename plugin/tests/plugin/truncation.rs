@@ -4,7 +4,7 @@ use std::fs::File;
 use std::os::unix::process::ExitStatusExt;
 
 use ncclscope_agent::Folder;
-use ncclscope_model::Request;
+use ncclscope_protocol::Request;
 
 use crate::job::{Job, PROXY_STEP};
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ncclscope_agent::Folder;
 use ncclscope_journal::{OwnerLock, Record};
-use ncclscope_model::Request;
+use ncclscope_protocol::Request;
 
 use crate::job::{Job, drain, files, folder};
 

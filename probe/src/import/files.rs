@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use super::{Import, Run, parse};
+use super::{Import, ImportedRun, parse};
 use crate::words::printable;
 
 /// The path that means standard input.
@@ -111,7 +111,7 @@ fn files_under(
     Ok(files)
 }
 
-fn runs_in(path: &Path) -> Result<Vec<Run>, Problem> {
+fn runs_in(path: &Path) -> Result<Vec<ImportedRun>, Problem> {
     let runs = parse(&printable(&path.to_string_lossy()), &text(path)?).map_err(Problem::Unreadable)?;
     if runs.is_empty() {
         return Err(Problem::NoResult("it is neither a log of nccl-tests nor the output of NetPIPE".into()));

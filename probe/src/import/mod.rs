@@ -20,7 +20,7 @@ use crate::{Judgement, Point, Rules, Trial, Verdict, judge, words};
 /// One test of one set of GPUs or hosts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Run {
+pub struct ImportedRun {
     /// Where it was read.
     pub file: String,
     /// As in `sendrecv_perf`, or `NetPIPE`.
@@ -40,18 +40,18 @@ pub struct Run {
     pub points: Vec<Point>,
     /// Runs that are alike in this should have the same rate.
     #[serde(skip)]
-    likeness: Likeness,
+    likeness: GroupKey,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Likeness {
+struct GroupKey {
     /// What a reader needs to know which runs are meant.
     title: String,
     /// What else must be the same.
     detail: String,
 }
 
-impl Run {
+impl ImportedRun {
     /// Each once, in order of name.
     pub fn nodes(&self) -> Vec<&str> {
         let mut nodes: Vec<_> = self.ranks.iter().map(|rank| rank.node.as_str()).collect();
@@ -89,18 +89,18 @@ impl Run {
 
 /// Runs that can be compared.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Kind<'a> {
+pub struct RunGroup<'a> {
     /// The test, how many took part, and its sizes.
     pub title: String,
     /// At least one, the slowest first.
-    pub runs: Vec<&'a Run>,
+    pub runs: Vec<&'a ImportedRun>,
 }
 
 /// What some files hold.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Import {
     /// In order of file.
-    pub runs: Vec<Run>,
+    pub runs: Vec<ImportedRun>,
     /// Files in the folders that hold no result, each with the reason.
     pub skipped: Vec<String>,
     /// Files, folders and links in them that could not be read, each with the reason.
@@ -114,7 +114,7 @@ impl Import {
     }
 
     /// The runs that finished, in order of title.
-    pub fn kinds(&self) -> Vec<Kind<'_>> {
+    pub fn kinds(&self) -> Vec<RunGroup<'_>> {
         let mut by_title = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
         for run in self.runs.iter().filter(|run| run.failure.is_none()) {
             by_title
@@ -127,7 +127,7 @@ impl Import {
         let kinds = by_title.into_iter().flat_map(|(title, variants)| {
             variants.into_values().zip(1..).map(move |(mut runs, variant)| {
                 runs.sort_by_key(|run| run.bits_per_second);
-                Kind {
+                RunGroup {
                     title: if variant == 1 { title.clone() } else { format!("{title} (variant {variant})") },
                     runs,
                 }
@@ -179,7 +179,7 @@ impl Import {
 }
 
 /// There are no runs in a file of another kind.
-fn parse(file: &str, text: &str) -> Result<Vec<Run>, String> {
+fn parse(file: &str, text: &str) -> Result<Vec<ImportedRun>, String> {
     let runs = nccl_tests::parse(file, text);
     if runs.is_empty() { netpipe::parse(file, text) } else { Ok(runs) }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use ncclscope_model::Place;
 
 use super::files::lines;
-use super::{Likeness, Run};
+use super::{GroupKey, ImportedRun};
 use crate::Point;
 use crate::words::size;
 
@@ -18,24 +18,24 @@ const MIN_ROUNDED_BYTES: u64 = 1000;
 const MAX_TITLE_LINES: usize = 10;
 
 /// There are none in another kind of file.
-pub(super) fn parse(file: &str, text: &str) -> Result<Vec<Run>, String> {
+pub(super) fn parse(file: &str, text: &str) -> Result<Vec<ImportedRun>, String> {
     let shown: Vec<_> = lines(text).filter_map(|(line, number)| Some((shown_point(line)?, number))).collect();
     let points = if shown.is_empty() { columns(text)? } else { shown };
     Ok(sweeps(&points)?.into_iter().filter_map(|points| run(file, points)).collect())
 }
 
-fn run(file: &str, points: Vec<Point>) -> Option<Run> {
+fn run(file: &str, points: Vec<Point>) -> Option<ImportedRun> {
     let (last, peak) = (points.last()?, points.iter().map(Point::bits_per_second).reduce(f64::max)?);
     // The last sizes of a sweep differ by a few bytes between versions and options, and a terminal's are rounded.
     let about = 1 << last.bytes.saturating_add(3 + last.bytes / 1000).ilog2();
-    Some(Run {
+    Some(ImportedRun {
         file: file.to_owned(),
         test: NAME.to_owned(),
         ranks: hosts(file).map(|node| Place { node, ..Place::default() }).into(),
         bits_per_second: Some(peak as u64),
         points,
-        likeness: Likeness { title: format!("{NAME} up to about {}", size(about)), detail: String::new() },
-        ..Run::default()
+        likeness: GroupKey { title: format!("{NAME} up to about {}", size(about)), detail: String::new() },
+        ..ImportedRun::default()
     })
 }
 

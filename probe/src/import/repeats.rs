@@ -3,20 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use ncclscope_model::Finding;
+use ncclscope_model::{Finding, Location};
 
-use super::{Kind, Run};
-use crate::words::{count, list, port, rate};
+use super::{ImportedRun, RunGroup};
+use crate::words::{count, list, rate};
 use crate::{Rules, Trial, judge};
 
 struct Repeat<'a> {
     title: &'a str,
-    worst: &'a Run,
-    best: &'a Run,
+    worst: &'a ImportedRun,
+    best: &'a ImportedRun,
 }
 
 /// `None` if no run is slow beside another of the same GPUs.
-pub(super) fn note(kinds: &[Kind], rules: &Rules, at: Timestamp) -> Option<String> {
+pub(super) fn note(kinds: &[RunGroup], rules: &Rules, at: Timestamp) -> Option<String> {
     let repeats: Vec<_> = kinds.iter().flat_map(repeats).collect();
     let is_slow = |repeat: &&Repeat| repeat.share() * 100.0 < f64::from(rules.slow_below_percent);
     let slow = || repeats.iter().filter(is_slow);
@@ -29,7 +29,8 @@ pub(super) fn note(kinds: &[Kind], rules: &Rules, at: Timestamp) -> Option<Strin
     let findings = judge(&Vec::from_iter(repeats.iter().filter_map(against_best)), rules).findings;
     let places: BTreeSet<_> = findings.iter().filter_map(place).collect();
     let clue = if places.is_empty() { String::new() } else { format!(" That points to {}.", list(places)) };
-    let reading = |run: &Run| format!("{} in {}", rate(run.bits_per_second.unwrap_or(0) as f64), run.file);
+    let reading =
+        |run: &ImportedRun| format!("{} in {}", rate(run.bits_per_second.unwrap_or(0) as f64), run.file);
     Some(format!(
         "{} fell short in one run and not in another.{clue} For one, {title} on {} reads {}, and {}. Only the best \
          was judged: import each round of runs by itself.",
@@ -40,7 +41,7 @@ pub(super) fn note(kinds: &[Kind], rules: &Rules, at: Timestamp) -> Option<Strin
     ))
 }
 
-fn repeats<'a>(Kind { title, runs }: &'a Kind) -> impl Iterator<Item = Repeat<'a>> {
+fn repeats<'a>(RunGroup { title, runs }: &'a RunGroup) -> impl Iterator<Item = Repeat<'a>> {
     let mut by_gpus = BTreeMap::<BTreeSet<_>, Vec<_>>::new();
     for &run in runs.iter().filter(|run| run.ranks.len() > 1) {
         by_gpus.entry(run.ranks.iter().map(|rank| (&rank.node, &rank.gpu)).collect()).or_default().push(run);
@@ -58,7 +59,13 @@ impl Repeat<'_> {
     }
 }
 
-fn place(Finding { shared, at, from, to, .. }: &Finding) -> Option<String> {
-    let link = || Some(format!("the link from {} to {}", port(from.as_ref()?), port(to.as_ref()?)));
-    shared.clone().or(at.as_ref().map(port)).or_else(link)
+fn place(finding: &Finding) -> Option<String> {
+    match &finding.location {
+        Location::Job => None,
+        Location::At(place) => Some(place.port_name()),
+        Location::Link { from, to } => {
+            Some(format!("the link from {} to {}", from.port_name(), to.port_name()))
+        }
+        Location::Shared { name, .. } => Some(name.clone()),
+    }
 }

@@ -86,7 +86,7 @@ fn a_name_with_three_possible_hosts_names_none() {
 
 #[test]
 fn a_round_that_was_slow_is_not_hidden_by_one_that_was_not() {
-    let round = |day: &str, is_slow: fn(u8, u8) -> bool| -> Vec<Run> {
+    let round = |day: &str, is_slow: fn(u8, u8) -> bool| -> Vec<ImportedRun> {
         let pairs = (0..5).flat_map(|one| (one + 1..5).map(move |other| (one, other)));
         let log = |(one, other)| {
             let text =
@@ -125,7 +125,7 @@ fn damaged_files_are_read_or_refused_and_a_finding_names_only_what_ran() {
         }
         for finding in import.judge(&Rules::default(), Timestamp::UNIX_EPOCH).findings {
             prop_assert!(!finding.message.contains(char::is_control), "{:?}", finding.message);
-            for place in [finding.from, finding.to, finding.at].into_iter().flatten() {
+            for place in finding.location.places() {
                 prop_assert!(import.runs.iter().any(|run| run.nodes().contains(&place.node.as_str())));
             }
         }

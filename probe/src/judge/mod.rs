@@ -1,7 +1,6 @@
-//! From the rates of pairs to the causes of the slow ones. It is pure: no I/O and no clock.
+//! A probe as a source of evidence: grades the rates of pairs, and has diagnosis locate the slow ones. It is pure.
 
-mod findings;
-mod locate;
+mod evidence;
 mod paths;
 mod reference;
 #[cfg(test)]
@@ -10,10 +9,11 @@ mod tests;
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use ncclscope_model::{Finding, Link, Place};
+use ncclscope_diagnosis::{LocatedFindings, SLOW_BELOW_PERCENT, diagnose_once};
+use ncclscope_model::{Component, Finding, Link, Place};
 use serde::{Deserialize, Serialize};
 
-use self::paths::{Grade, Path, Port};
+use self::paths::{PathGrade, Port, TestedPath};
 use crate::{Cause, Failure, Measurement, words};
 
 /// One measurement of one path.
@@ -92,8 +92,7 @@ pub struct Rules {
 
 impl Default for Rules {
     fn default() -> Self {
-        let slow_below_percent = ncclscope_diagnosis::Settings::default().slow_below_percent;
-        Self { slow_below_percent, known_good: BTreeSet::new() }
+        Self { slow_below_percent: SLOW_BELOW_PERCENT, known_good: BTreeSet::new() }
     }
 }
 
@@ -133,20 +132,27 @@ pub struct Judgement {
 pub fn judge(trials: &[Trial], rules: &Rules) -> Judgement {
     let mut paths = paths::distinct(trials);
     let mut notes = reference::grade(&mut paths, rules);
-    let located = locate::locate(&paths, rules);
-    let findings = findings::name(&paths, &located);
-    notes.extend(unjudged(&paths, &located.unplaced));
+    let evidence = Vec::from_iter(paths.iter().map(evidence::of));
+    let LocatedFindings { mut findings, blamed, unexplained } = diagnose_once(&evidence, &rules.known_good);
+    findings.iter_mut().for_each(|finding| finding.id = evidence::id(finding));
+    let mut ids = BTreeSet::new();
+    findings.retain(|finding| ids.insert(finding.id.clone()));
+    notes.extend(unjudged(&paths, &unexplained));
 
+    let blamed = BTreeSet::from_iter(blamed);
+    let is_blamed = |place: &Place| {
+        [Component::port(place), Component::Node(place.node.clone())].iter().any(|it| blamed.contains(it))
+    };
     let with = |grade| paths.iter().filter(move |path| path.grade == grade);
-    let open = located.unplaced.iter().map(|&index| &paths[index]).chain(with(Grade::Doubtful));
-    let suspects: BTreeSet<_> = open.flat_map(Path::places).filter(|place| !located.blames(place)).collect();
-    let fine = || with(Grade::Healthy).chain(with(Grade::Unconfirmed));
-    let receivers: BTreeSet<_> = fine().flat_map(Path::receivers).map(Port::of).collect();
-    let good = fine().flat_map(Path::senders).filter(|place| receivers.contains(&Port::of(place)));
-    let good: BTreeSet<_> =
-        good.filter(|place| !suspects.contains(place) && !located.blames(place)).collect();
+    let inside = with(PathGrade::Bad).filter(|path| path.nodes.len() == 1);
+    let open = unexplained.iter().map(|&index| &paths[index]).chain(inside).chain(with(PathGrade::Doubtful));
+    let suspects: BTreeSet<_> = open.flat_map(TestedPath::places).filter(|place| !is_blamed(place)).collect();
+    let fine = || with(PathGrade::Healthy).chain(with(PathGrade::Unconfirmed));
+    let receivers: BTreeSet<_> = fine().flat_map(TestedPath::receivers).map(Port::of).collect();
+    let good = fine().flat_map(TestedPath::senders).filter(|place| receivers.contains(&Port::of(place)));
+    let good: BTreeSet<_> = good.filter(|place| !suspects.contains(place) && !is_blamed(place)).collect();
     Judgement {
-        verdict: match (findings.is_empty(), with(Grade::Healthy).count()) {
+        verdict: match (findings.is_empty(), with(PathGrade::Healthy).count()) {
             (false, _) => Verdict::Failed,
             (true, healthy) if healthy > 0 && healthy == paths.len() => Verdict::Passed,
             _ => Verdict::Inconclusive,
@@ -155,13 +161,15 @@ pub fn judge(trials: &[Trial], rules: &Rules) -> Judgement {
         suspects: suspects.into_iter().cloned().collect(),
         good: good.into_iter().cloned().collect(),
         links: links(&paths),
-        healthy: with(Grade::Healthy).map(|path| (path.trial.from.clone(), path.trial.to.clone())).collect(),
+        healthy: with(PathGrade::Healthy)
+            .map(|path| (path.trial.from.clone(), path.trial.to.clone()))
+            .collect(),
         failed: paths.iter().filter(|path| path.rate().is_none()).map(|path| path.trial.clone()).collect(),
         notes,
     }
 }
 
-fn links(paths: &[Path]) -> Vec<Link> {
+fn links(paths: &[TestedPath]) -> Vec<Link> {
     let mut measured: Vec<_> =
         paths.iter().filter(|path| path.nodes.len() == 2 && path.rate().is_some()).collect();
     measured.sort_by(|one, other| one.share().total_cmp(&other.share()));
@@ -173,15 +181,18 @@ fn links(paths: &[Path]) -> Vec<Link> {
     links.filter(|link| seen.insert((link.from.clone(), link.to.clone()))).collect()
 }
 
-fn unjudged(paths: &[Path], unplaced: &[usize]) -> Vec<String> {
+fn unjudged(paths: &[TestedPath], unexplained: &[usize]) -> Vec<String> {
     let with = |grade| paths.iter().filter(move |path| path.grade == grade);
-    let held_back = with(Grade::Doubtful).filter(|path| path.trial.is_lower_bound).count();
+    let held_back = with(PathGrade::Doubtful).filter(|path| path.trial.is_lower_bound).count();
     let notes = [
-        (with(Grade::NotRun).count(), "did not run, for a reason that does not accuse the network."),
+        (with(PathGrade::NotRun).count(), "did not run, for a reason that does not accuse the network."),
         (held_back, "fell short while a CPU was the limit, which accuses no link. Use more streams."),
-        (with(Grade::Doubtful).count() - held_back, "fell short, but no more than like ones scatter."),
         (
-            unplaced.iter().filter(|&&index| paths[index].nodes.len() > 2).count(),
+            with(PathGrade::Doubtful).count() - held_back,
+            "fell short, but no more than comparable ones scatter.",
+        ),
+        (
+            unexplained.iter().filter(|&&index| paths[index].nodes.len() > 2).count(),
             "across more than two nodes fell short. Measure those nodes in pairs to find where.",
         ),
     ];

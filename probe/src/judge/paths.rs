@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ncclscope_model::Place;
+use ncclscope_model::evidence::Basis;
 
 use super::Trial;
 use crate::Cause;
@@ -21,7 +22,7 @@ impl<'a> Port<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Grade {
+pub(super) enum PathGrade {
     Healthy,
     /// Not slow, but by a reference that could itself be.
     Unconfirmed,
@@ -32,34 +33,27 @@ pub(super) enum Grade {
     NotRun,
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Reference {
-    pub(super) rate: f64,
-    /// Completes "the rate that ...".
-    pub(super) basis: &'static str,
-}
-
-pub(super) struct Path<'a> {
+pub(super) struct TestedPath<'a> {
     /// The one that counts.
     pub(super) trial: &'a Trial,
     pub(super) ports: Vec<Port<'a>>,
     pub(super) nodes: BTreeSet<&'a str>,
-    pub(super) grade: Grade,
-    pub(super) reference: Option<Reference>,
+    pub(super) grade: PathGrade,
+    pub(super) reference: Option<(f64, Basis)>,
 }
 
-impl<'a> Path<'a> {
+impl<'a> TestedPath<'a> {
     pub(super) fn rate(&self) -> Option<f64> {
         self.trial.outcome.as_ref().ok().map(|&rate| rate as f64)
     }
 
     /// Of the rate that it should have.
     pub(super) fn share(&self) -> f64 {
-        self.rate().map_or(0.0, |rate| self.reference.map_or(1.0, |reference| rate / reference.rate.max(1.0)))
+        self.rate().map_or(0.0, |rate| self.reference.map_or(1.0, |(reference, _)| rate / reference.max(1.0)))
     }
 
     pub(super) fn is_fine(&self) -> bool {
-        matches!(self.grade, Grade::Healthy | Grade::Unconfirmed)
+        matches!(self.grade, PathGrade::Healthy | PathGrade::Unconfirmed)
     }
 
     /// Whether it is between two ports, so that all its traffic passed both.
@@ -82,16 +76,14 @@ impl<'a> Path<'a> {
     /// With their GPUs only where no others took part.
     pub(super) fn ends(&self) -> [Place; 2] {
         [&self.trial.from, &self.trial.to]
-            .map(|end| if self.is_exact() { end.clone() } else { whole_node(end) })
+            .map(|end| if self.is_exact() { end.clone() } else { end.whole_node() })
     }
 }
 
-pub(super) fn whole_node(place: &Place) -> Place {
-    Place { node: place.node.clone(), pod: place.pod.clone(), ..Place::default() }
-}
-
 /// The nodes that all of these paths touch.
-pub(super) fn common_nodes<'p, 'a: 'p>(paths: impl IntoIterator<Item = &'p Path<'a>>) -> BTreeSet<&'a str> {
+pub(super) fn common_nodes<'p, 'a: 'p>(
+    paths: impl IntoIterator<Item = &'p TestedPath<'a>>,
+) -> BTreeSet<&'a str> {
     let mut paths = paths.into_iter();
     let mut common = paths.next().map(|path| path.nodes.clone()).unwrap_or_default();
     paths.for_each(|path| common.retain(|node| path.nodes.contains(node)));
@@ -99,8 +91,8 @@ pub(super) fn common_nodes<'p, 'a: 'p>(paths: impl IntoIterator<Item = &'p Path<
 }
 
 /// In an order that does not depend on the trials'.
-pub(super) fn distinct(trials: &[Trial]) -> Vec<Path<'_>> {
-    let mut paths = BTreeMap::<_, Path>::new();
+pub(super) fn distinct(trials: &[Trial]) -> Vec<TestedPath<'_>> {
+    let mut paths = BTreeMap::<_, TestedPath>::new();
     for trial in trials {
         let mut ports: Vec<_> =
             [&trial.from, &trial.to].into_iter().chain(&trial.others).map(Port::of).collect();
@@ -109,8 +101,13 @@ pub(super) fn distinct(trials: &[Trial]) -> Vec<Path<'_>> {
         }
         let nodes = ports.iter().map(|port| port.node).collect();
         let key = (&trial.group, trial.is_both_ways, ports.clone());
-        let path =
-            paths.entry(key).or_insert(Path { trial, ports, nodes, grade: Grade::NotRun, reference: None });
+        let path = paths.entry(key).or_insert(TestedPath {
+            trial,
+            ports,
+            nodes,
+            grade: PathGrade::NotRun,
+            reference: None,
+        });
         if weight(trial) >= weight(path.trial) {
             path.trial = trial;
         }

@@ -40,9 +40,7 @@ fn blamed(trials: &[Trial]) -> Vec<String> {
     let name = |place: &Place| {
         [Some(&place.node), place.gpu.as_ref()].into_iter().flatten().cloned().collect::<Vec<_>>().join("/")
     };
-    let places = |finding: &Finding| {
-        [&finding.from, &finding.to, &finding.at].into_iter().flatten().map(name).collect::<Vec<_>>()
-    };
+    let places = |finding: &Finding| finding.location.places().map(name).collect::<Vec<_>>();
     let mut blamed: Vec<_> =
         judged(trials).findings.iter().map(|finding| places(finding).join(">")).collect();
     blamed.sort();
@@ -70,11 +68,14 @@ fn a_finding_has_the_rates_and_an_id_that_only_its_place_decides() {
         judged(&all_pairs(4, |from, _| if from == "b" { gigabits } else { 100 })).findings.remove(0)
     };
     assert_eq!(
-        finding(40).message,
-        "b sends 40 Gbit/s, 40% of the 100 Gbit/s that like links reach, with 3 partners. Check its NIC, the NIC's \
+        finding(40).text(),
+        "b sends 40 Gbit/s, 40% of the 100 Gbit/s that comparable links reach, with 3 partners. Check its NIC, the NIC's \
          PCIe link, its cable and its switch port."
     );
-    assert_eq!((finding(40).kind, finding(40).bits_per_second), (FindingKind::SlowNode, Some(40 * GIGABIT)));
+    assert_eq!(
+        (finding(40).kind, finding(40).measure.bits_per_second()),
+        (FindingKind::SlowNode, Some(40 * GIGABIT))
+    );
     assert_eq!(finding(40).id, finding(20).id);
 }
 
@@ -117,7 +118,7 @@ fn a_slow_majority_does_not_pass_and_known_good_nodes_convict_it() {
     let rules = Rules { known_good: ["a".to_owned(), "b".to_owned()].into(), ..Rules::default() };
     let findings = judge(&trials, &rules).findings;
     let nodes: BTreeSet<_> =
-        findings.iter().map(|finding| finding.at.as_ref().unwrap().node.as_str()).collect();
+        findings.iter().map(|finding| finding.location.at().unwrap().node.as_str()).collect();
     assert_eq!(nodes, ["c", "d", "e"].into());
 }
 
@@ -126,7 +127,7 @@ fn when_all_fall_short_of_the_expected_rate_no_node_is_blamed() {
     let expecting = |trial| Trial { expected_bits_per_second: Some(400 * GIGABIT), ..trial };
     let findings = judged(&all_pairs(5, |_, _| 100).into_iter().map(expecting).collect::<Vec<_>>()).findings;
     assert_eq!(
-        findings.iter().map(|finding| finding.shared.as_deref()).collect::<Vec<_>>(),
+        findings.iter().map(|finding| finding.location.shared()).collect::<Vec<_>>(),
         [Some("the whole fabric")]
     );
 }

@@ -13,14 +13,14 @@ use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
 
-use crate::channel::{Channel, Fault, Leash, Limit, TICK, is_closed, is_wait};
+use crate::channel::{CancelGuard, Channel, ChannelError, Deadline, TICK, is_closed, is_wait};
 use crate::nccl::{self, Worker};
-use crate::protocol::{Call, Request, admit};
+use crate::protocol::{Hello, Request, admit};
 use crate::tcp::{self, Payload};
-use crate::{Cause, End, Failure, Gpu, Host, Station, host};
+use crate::{Cause, End, Failure, Gpu, Host, Prober, host};
 
 /// Eight GPUs' worth of the most streams that a plan may have.
-const MOST_CALLERS: usize = 520;
+const MAX_CALLERS: usize = 520;
 /// For a caller to prove the secret and say what it wants.
 const OPENING_TIME: Duration = Duration::from_secs(10);
 /// A caller gives up first, so that it is the one to name the failure.
@@ -28,7 +28,7 @@ const GRACE: Duration = Duration::from_secs(1);
 
 /// A bound port.
 pub struct Listener {
-    station: Station,
+    prober: Prober,
     socket: Socket,
     /// That of the station's interface.
     interface_address: Option<IpAddr>,
@@ -41,13 +41,13 @@ pub struct Listener {
 struct Caller {
     socket: Weak<Socket>,
     is_authenticated: Arc<AtomicBool>,
-    _leash: Leash,
+    _cancel_guard: CancelGuard,
 }
 
 impl Listener {
     /// Without an address it listens on all, of both families.
-    pub fn bind(station: Station, address: Option<IpAddr>, port: u16) -> Result<Self, Failure> {
-        let interface_address = station.interface.as_deref().map(host::address_of).transpose()?;
+    pub fn bind(prober: Prober, address: Option<IpAddr>, port: u16) -> Result<Self, Failure> {
+        let interface_address = prober.interface.as_deref().map(host::address_of).transpose()?;
         let has_ipv6 = || Socket::new(Domain::IPV6, Type::STREAM, None).is_ok();
         let everywhere =
             || if has_ipv6() { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
@@ -57,7 +57,7 @@ impl Listener {
                 format!("cannot listen on port {port}: {error}. Choose another port or address."),
             )
         })?;
-        Ok(Self { station, socket, interface_address, gpus: OnceLock::new(), busy_senders: Mutex::default() })
+        Ok(Self { prober, socket, interface_address, gpus: OnceLock::new(), busy_senders: Mutex::default() })
     }
 
     /// The port that it has, which is news if it asked for port 0.
@@ -78,22 +78,22 @@ impl Listener {
     pub fn serve(&self, lasting: Duration, stop: Arc<AtomicBool>) {
         // Made now, so that no caller waits for it.
         drop(Payload::new(0));
-        let limit = Limit::new(lasting).until(stop);
+        let limit = Deadline::new(lasting).until(stop);
         thread::scope(|scope| {
             let mut callers: Vec<Caller> = Vec::new();
             while !limit.is_over() {
                 let accepted = self.socket.accept();
                 // Work for a caller that has hung up would disturb the next measurement.
                 callers.retain(|caller| caller.socket.upgrade().is_some_and(|socket| !is_closed(&socket)));
-                if accepted.is_ok() && callers.len() >= MOST_CALLERS {
+                if accepted.is_ok() && callers.len() >= MAX_CALLERS {
                     evict_unauthenticated(&mut callers);
                 }
                 match accepted {
-                    Ok((socket, _)) if callers.len() < MOST_CALLERS => {
-                        let (limit, _leash) = limit.leashed();
+                    Ok((socket, _)) if callers.len() < MAX_CALLERS => {
+                        let (limit, _cancel_guard) = limit.cancellable();
                         let Ok(channel) = Channel::new(socket, limit) else { continue };
                         let (socket, flag) = (Arc::downgrade(&channel.socket), Arc::<AtomicBool>::default());
-                        callers.push(Caller { socket, is_authenticated: flag.clone(), _leash });
+                        callers.push(Caller { socket, is_authenticated: flag.clone(), _cancel_guard });
                         let _ =
                             thread::Builder::new().spawn_scoped(scope, move || self.attend(channel, &flag));
                     }
@@ -104,32 +104,37 @@ impl Listener {
         });
     }
 
-    fn attend(&self, mut channel: Channel, is_authenticated: &AtomicBool) -> Result<(), Fault> {
+    fn attend(&self, mut channel: Channel, is_authenticated: &AtomicBool) -> Result<(), ChannelError> {
         let limit = channel.limit.clone();
         channel.limit = limit.within(OPENING_TIME);
         let _ = channel.socket.set_tcp_nodelay(true);
         if self.interface_address.is_some_and(|address| Some(address) == channel.local_address()) {
-            let _ = channel.socket.bind_device(self.station.interface.as_deref().map(str::as_bytes));
+            let _ = channel.socket.bind_device(self.prober.interface.as_deref().map(str::as_bytes));
         }
-        admit(&channel, &self.station.secret)?;
+        admit(&channel, &self.prober.secret)?;
         is_authenticated.store(true, Relaxed);
         let mut worker = None;
         loop {
-            let Call { within, request } = channel.receive()?;
+            let Hello { within, request } = channel.receive()?;
             channel.limit = limit.within(within.saturating_add(GRACE));
             self.answer(&channel, request, &mut worker)?;
         }
     }
 
-    fn answer(&self, channel: &Channel, request: Request, worker: &mut Option<Worker>) -> Result<(), Fault> {
+    fn answer(
+        &self,
+        channel: &Channel,
+        request: Request,
+        worker: &mut Option<Worker>,
+    ) -> Result<(), ChannelError> {
         let busy_senders = || self.busy_senders.lock().unwrap_or_else(PoisonError::into_inner);
         match request {
             Request::Describe => channel.send(&Ok::<_, Failure>(self.describe(&channel.limit))),
             Request::Measure(order) => {
-                channel.send(&self.station.measure_within(&channel.limit, &order, drop))
+                channel.send(&self.prober.measure_within(&channel.limit, &order, drop))
             }
             Request::Introduce(transport) => channel.send(&Ok::<_, Failure>(End::of(channel, transport))),
-            Request::Exchange { exchange, start } => tcp::follow(channel, exchange, Payload::new(start)),
+            Request::RoundTrip { exchange, start } => tcp::follow(channel, exchange, Payload::new(start)),
             Request::Receive { lasting, start } => tcp::sink(channel, lasting, Payload::new(start)),
             Request::Send { start } => {
                 Payload::new(start).flood(channel, |is_busy| {
@@ -137,23 +142,23 @@ impl Listener {
                     busy.retain(|&other| other != start);
                     if is_busy {
                         busy.push_front(start);
-                        busy.truncate(MOST_CALLERS);
+                        busy.truncate(MAX_CALLERS);
                     }
                 });
-                Err(Fault::Closed)
+                Err(ChannelError::Closed)
             }
             Request::WasSenderBusy { start } => {
                 let was_busy = busy_senders().contains(&start);
                 channel.send(&Ok::<_, Failure>(was_busy))
             }
-            Request::Nccl(task) => nccl::relay(&self.station, channel, &task, worker),
+            Request::Nccl(task) => nccl::relay(&self.prober, channel, &task, worker),
         }
     }
 
-    fn describe(&self, limit: &Limit) -> Host {
+    fn describe(&self, limit: &Deadline) -> Host {
         // The caller should still get an answer if CUDA hangs.
         let limit = limit.within(limit.left().saturating_sub(GRACE).mul_f64(0.8));
-        let gpus = self.gpus.get().cloned().map_or_else(|| nccl::gpus(&self.station, &limit), Ok);
+        let gpus = self.gpus.get().cloned().map_or_else(|| nccl::gpus(&self.prober, &limit), Ok);
         let host = Host { name: host::name(), address: self.interface_address, ..Host::default() };
         match gpus {
             Ok(gpus) => Host { gpus: self.gpus.get_or_init(|| gpus).clone(), ..host },
@@ -179,6 +184,6 @@ fn listen(address: SocketAddr) -> io::Result<Socket> {
     socket.set_reuse_address(true)?;
     socket.set_read_timeout(Some(TICK))?;
     socket.bind(&address.into())?;
-    socket.listen(MOST_CALLERS as i32)?;
+    socket.listen(MAX_CALLERS as i32)?;
     Ok(socket)
 }

@@ -6,12 +6,12 @@ use serde_json::json;
 use super::*;
 use crate::fuzz::{damaged, seeded};
 use crate::protocol::prove;
-use crate::sweep::Exchange;
+use crate::sweep::RoundTrip;
 use crate::{Measurement, Plan, Point, Rules, Secret, Transport, Trial, judge};
 
 fn ends() -> [Channel; 2] {
     let (one, other) = Socket::pair(Domain::UNIX, Type::STREAM, None).unwrap();
-    [one, other].map(|socket| Channel::new(socket, Limit::new(Duration::from_secs(60))).unwrap())
+    [one, other].map(|socket| Channel::new(socket, Deadline::new(Duration::from_secs(60))).unwrap())
 }
 
 fn frame(json: &str) -> Vec<u8> {
@@ -21,57 +21,57 @@ fn frame(json: &str) -> Vec<u8> {
 /// No call here has an address in it, so none can make the listener dial.
 #[test]
 fn no_damaged_call_crashes_a_listener_or_holds_it_once_the_caller_has_gone() {
-    let station = Station { secret: Secret::generate(), interface: None, worker: Vec::new() };
-    let listener = Listener::bind(station, Some(Ipv4Addr::LOCALHOST.into()), 0).unwrap();
+    let prober = Prober { secret: Secret::generate(), interface: None, worker: Vec::new() };
+    let listener = Listener::bind(prober, Some(Ipv4Addr::LOCALHOST.into()), 0).unwrap();
     let (start, lasting) = (7, Duration::from_millis(1));
     let requests = [
         Request::Describe,
         Request::Introduce(Transport::Nccl),
-        Request::Exchange { exchange: Exchange::one_way(3, true), start },
-        Request::Exchange { exchange: Exchange { out: 0, back: 0, trips: u32::MAX }, start },
+        Request::RoundTrip { exchange: RoundTrip::one_way(3, true), start },
+        Request::RoundTrip { exchange: RoundTrip { out: 0, back: 0, trips: u32::MAX }, start },
         Request::Receive { lasting, start },
         Request::Send { start },
         Request::WasSenderBusy { start },
-        Request::Nccl(nccl::Task::Open { gpu: 0, buffer_bytes: 1 }),
+        Request::Nccl(nccl::WorkerTask::Open { gpu: 0, buffer_bytes: 1 }),
     ];
-    let calls = requests.map(|request| json!(Call { within: Duration::from_secs(5), request }).to_string());
+    let calls = requests.map(|request| json!(Hello { within: Duration::from_secs(5), request }).to_string());
     proptest!(seeded(400), |(call in damaged(calls.into()), rest: Vec<u8>)| {
         let [ours, theirs] = ends();
         let ended = thread::scope(|scope| {
             let attending = scope.spawn(|| listener.attend(theirs, &AtomicBool::default()));
-            prove(&ours, &listener.station.secret).unwrap();
+            prove(&ours, &listener.prober.secret).unwrap();
             ours.write_all(&[frame(&call), rest].concat()).unwrap();
             ours.socket.shutdown(Shutdown::Write).unwrap();
             let _ = ours.read_all(&mut [0; 4096]);
             drop(ours);
             attending.join().unwrap()
         });
-        prop_assert!(matches!(ended, Err(Fault::Closed | Fault::Garbled | Fault::OutOfTime)), "{ended:?}");
+        prop_assert!(matches!(ended, Err(ChannelError::Closed | ChannelError::Garbled | ChannelError::OutOfTime)), "{ended:?}");
     });
 }
 
 #[test]
 fn idle_connections_keep_no_caller_out_and_close_none_that_has_proved_the_secret() {
-    let station = Station { secret: Secret::generate(), interface: None, worker: Vec::new() };
-    let listener = Arc::new(Listener::bind(station, Some(Ipv4Addr::LOCALHOST.into()), 0).unwrap());
+    let prober = Prober { secret: Secret::generate(), interface: None, worker: Vec::new() };
+    let listener = Arc::new(Listener::bind(prober, Some(Ipv4Addr::LOCALHOST.into()), 0).unwrap());
     let stop = Arc::<AtomicBool>::default();
     let (theirs, their_stop) = (listener.clone(), stop.clone());
     let serving = thread::spawn(move || theirs.serve(Duration::from_secs(60), their_stop));
     let connect = || {
         let stream = std::net::TcpStream::connect((Ipv4Addr::LOCALHOST, listener.port())).unwrap();
-        Channel::new(stream.into(), Limit::new(Duration::from_secs(60))).unwrap()
+        Channel::new(stream.into(), Deadline::new(Duration::from_secs(60))).unwrap()
     };
     let is_answered = |channel: &Channel| {
-        let call = Call { within: Duration::from_secs(60), request: Request::WasSenderBusy { start: 0 } };
+        let call = Hello { within: Duration::from_secs(60), request: Request::WasSenderBusy { start: 0 } };
         channel.send(&call).and_then(|()| channel.receive::<Result<bool, Failure>>()).is_ok()
     };
     let caller = || {
         let channel = connect();
-        assert!(prove(&channel, &listener.station.secret).is_ok() && is_answered(&channel));
+        assert!(prove(&channel, &listener.prober.secret).is_ok() && is_answered(&channel));
         channel
     };
     let early = caller();
-    let _idle: Vec<_> = (0..MOST_CALLERS + 8).map(|_| connect()).collect();
+    let _idle: Vec<_> = (0..MAX_CALLERS + 8).map(|_| connect()).collect();
     assert!(is_answered(&caller()) && is_answered(&early));
     stop.store(true, Relaxed);
     serving.join().unwrap();
@@ -103,7 +103,7 @@ fn a_damaged_reply_is_refused_or_can_be_judged_and_shown() {
                 let findings = judge(&trials, &Rules::default()).findings;
                 prop_assert!(findings.iter().all(|finding| !finding.message.contains(char::is_control)));
             }
-            Err(fault) => prop_assert!(matches!(fault, Fault::Garbled), "{fault:?}"),
+            Err(fault) => prop_assert!(matches!(fault, ChannelError::Garbled), "{fault:?}"),
         }
     });
 }

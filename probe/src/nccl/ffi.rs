@@ -9,7 +9,7 @@ use libloading::Library;
 use super::libraries;
 use crate::{Cause, Failure, Gpu};
 
-type Handle = *mut c_void;
+type CommHandle = *mut c_void;
 type DeviceAddress = u64;
 
 const CUDA_NOT_READY: c_int = 600;
@@ -49,25 +49,25 @@ functions!(Cuda {
     cuDeviceGetName(*mut c_char, c_int, c_int) -> c_int;
     cuDeviceGetPCIBusId(*mut c_char, c_int, c_int) -> c_int;
     cuDeviceGetUuid(*mut [u8; 16], c_int) -> c_int;
-    cuDevicePrimaryCtxRetain(*mut Handle, c_int) -> c_int;
-    cuCtxSetCurrent(Handle) -> c_int;
+    cuDevicePrimaryCtxRetain(*mut CommHandle, c_int) -> c_int;
+    cuCtxSetCurrent(CommHandle) -> c_int;
     cuCtxSynchronize() -> c_int;
     cuMemAlloc_v2(*mut DeviceAddress, usize) -> c_int;
     cuMemsetD8_v2(DeviceAddress, u8, usize) -> c_int;
     cuMemcpyHtoD_v2(DeviceAddress, *const u8, usize) -> c_int;
     cuMemcpyDtoH_v2(*mut u8, DeviceAddress, usize) -> c_int;
-    cuStreamCreate(*mut Handle, c_uint) -> c_int;
-    cuStreamQuery(Handle) -> c_int;
+    cuStreamCreate(*mut CommHandle, c_uint) -> c_int;
+    cuStreamQuery(CommHandle) -> c_int;
 });
 
 functions!(Nccl {
     ncclGetErrorString(c_int) -> *const c_char;
     ncclGetUniqueId(*mut UniqueId) -> c_int;
-    ncclCommInitRank(*mut Handle, c_int, UniqueId, c_int) -> c_int;
-    ncclCommGetAsyncError(Handle, *mut c_int) -> c_int;
-    ncclCommDestroy(Handle) -> c_int;
-    ncclSend(DeviceAddress, usize, c_int, c_int, Handle, Handle) -> c_int;
-    ncclRecv(DeviceAddress, usize, c_int, c_int, Handle, Handle) -> c_int;
+    ncclCommInitRank(*mut CommHandle, c_int, UniqueId, c_int) -> c_int;
+    ncclCommGetAsyncError(CommHandle, *mut c_int) -> c_int;
+    ncclCommDestroy(CommHandle) -> c_int;
+    ncclSend(DeviceAddress, usize, c_int, c_int, CommHandle, CommHandle) -> c_int;
+    ncclRecv(DeviceAddress, usize, c_int, c_int, CommHandle, CommHandle) -> c_int;
 });
 
 /// The first that loads, or why the first did not.
@@ -197,7 +197,7 @@ unsafe fn text_at(text: *const c_char) -> String {
 /// A GPU, with a buffer to send from and one to receive into. The process's end frees them.
 pub(super) struct Device {
     libraries: Libraries,
-    stream: Handle,
+    stream: CommHandle,
     outgoing: DeviceAddress,
     incoming: DeviceAddress,
     buffer_bytes: usize,
@@ -237,22 +237,22 @@ impl Device {
     }
 
     /// `rank` is 0 or 1.
-    pub(super) fn join(self, id: &[u8], rank: u8) -> Result<Pair, Failure> {
+    pub(super) fn join(self, id: &[u8], rank: u8) -> Result<PairCommunicator, Failure> {
         let id = id.try_into().map_err(|_| Failure::new(Cause::Protocol, "that is not an NCCL id."))?;
         let (mut communicator, rank) = (ptr::null_mut(), c_int::from(rank));
         nccl!(self.libraries, ncclCommInitRank(&mut communicator, 2, UniqueId(id), rank));
-        Ok(Pair { device: self, communicator, peer: 1 - rank })
+        Ok(PairCommunicator { device: self, communicator, peer: 1 - rank })
     }
 }
 
 /// One rank of a communicator of two. Sends and receives are only queued, and run in order.
-pub(super) struct Pair {
+pub(super) struct PairCommunicator {
     pub(super) device: Device,
-    communicator: Handle,
+    communicator: CommHandle,
     peer: c_int,
 }
 
-impl Pair {
+impl PairCommunicator {
     pub(super) fn leads(&self) -> bool {
         self.peer == 1
     }

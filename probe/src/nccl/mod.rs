@@ -18,18 +18,18 @@ use serde::{Deserialize, Serialize};
 use socket2::{Domain, Socket, Type};
 pub use worker::work;
 
-use crate::channel::{Channel, Fault, Limit};
+use crate::channel::{Channel, ChannelError, Deadline};
 use crate::protocol::Request;
-use crate::sweep::{Exchange, Route, Streamed};
-use crate::{Cause, Failure, Gpu, Measurement, Plan, SECRET_VARIABLE, Station, host};
+use crate::sweep::{RoundTrip, Streamed, Wire};
+use crate::{Cause, Failure, Gpu, Measurement, Plan, Prober, SECRET_VARIABLE, host};
 
 /// A stream's messages, which are large enough to fill a 400 Gbit/s link.
 const MESSAGE_BYTES: u64 = 64 << 20;
-const MOST_STREAM_BYTES: u64 = 1 << 46;
+const MAX_STREAM_BYTES: u64 = 1 << 46;
 
 /// What a worker is told to do. The caller's is rank 0.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) enum Task {
+pub(crate) enum WorkerTask {
     /// The reply is a list of `Gpu`.
     List,
     /// Takes a GPU, and two buffers on it. The reply is the `Gpu`.
@@ -45,7 +45,7 @@ pub(crate) enum Task {
         rank: u8,
     },
     /// The reply is an `Exchanged`.
-    Exchange(Exchange),
+    RoundTrip(RoundTrip),
     Leave,
 }
 
@@ -62,11 +62,11 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    fn start(station: &Station, limit: &Limit) -> Result<Self, Failure> {
+    fn start(prober: &Prober, limit: &Deadline) -> Result<Self, Failure> {
         let cannot =
             |error| Failure::new(Cause::NoNccl, format!("cannot start a process for NCCL: {error}."));
         let (program, arguments) =
-            station.worker.split_first().ok_or_else(|| cannot(io::ErrorKind::NotFound.into()))?;
+            prober.worker.split_first().ok_or_else(|| cannot(io::ErrorKind::NotFound.into()))?;
         let (ours, theirs) = Socket::pair(Domain::UNIX, Type::STREAM, None).map_err(cannot)?;
         let channel = Channel::new(ours, limit.clone()).map_err(cannot)?;
         let mut command = Command::new(program);
@@ -74,23 +74,23 @@ impl Worker {
         command.args(arguments).stdin(OwnedFd::from(theirs)).stdout(io::stderr());
         // A job's settings for where ranks meet, and for calls that return early, would override ours.
         command.env_remove(SECRET_VARIABLE).env_remove("NCCL_COMM_ID").env_remove("NCCL_COMM_BLOCKING");
-        command.envs(station.interface.iter().map(|name| ("NCCL_SOCKET_IFNAME", format!("={name}"))));
+        command.envs(prober.interface.iter().map(|name| ("NCCL_SOCKET_IFNAME", format!("={name}"))));
         Ok(Self { process: Some(command.spawn().map_err(cannot)?), channel })
     }
 
-    fn tell(&self, task: &Task) -> Result<(), Fault> {
+    fn tell(&self, task: &WorkerTask) -> Result<(), ChannelError> {
         self.channel.send(task).map_err(as_workers)
     }
 
-    fn reply<T: DeserializeOwned>(&self) -> Result<T, Fault> {
+    fn reply<T: DeserializeOwned>(&self) -> Result<T, ChannelError> {
         self.channel.reply().map_err(as_workers)
     }
 }
 
-fn as_workers(fault: Fault) -> Fault {
+fn as_workers(fault: ChannelError) -> ChannelError {
     match fault {
-        Fault::Failed(failure) => failure.of(&format!("on {}", host::name())).into(),
-        Fault::Closed | Fault::Garbled => {
+        ChannelError::Failed(failure) => failure.of(&format!("on {}", host::name())).into(),
+        ChannelError::Closed | ChannelError::Garbled => {
             let message = format!("NCCL's process on {} crashed. Run it with NCCL_DEBUG=INFO.", host::name());
             Failure::new(Cause::Nccl, message).into()
         }
@@ -108,32 +108,32 @@ impl Drop for Worker {
 }
 
 /// This host's GPUs, if NCCL can use them.
-pub(crate) fn gpus(station: &Station, limit: &Limit) -> Result<Vec<Gpu>, Failure> {
-    let worker = Worker::start(station, limit)?;
-    worker.tell(&Task::List).and_then(|()| worker.reply()).map_err(|fault| match fault {
-        Fault::Failed(failure) => failure,
+pub(crate) fn gpus(prober: &Prober, limit: &Deadline) -> Result<Vec<Gpu>, Failure> {
+    let worker = Worker::start(prober, limit)?;
+    worker.tell(&WorkerTask::List).and_then(|()| worker.reply()).map_err(|fault| match fault {
+        ChannelError::Failed(failure) => failure,
         _ => Failure::new(Cause::NoNccl, "CUDA did not start in time."),
     })
 }
 
 /// The listener's half: passes a task to the connection's worker, and its reply back.
 pub(crate) fn relay(
-    station: &Station,
+    prober: &Prober,
     caller: &Channel,
-    task: &Task,
+    task: &WorkerTask,
     worker: &mut Option<Worker>,
-) -> Result<(), Fault> {
+) -> Result<(), ChannelError> {
     let mut pass_on = || {
         let worker = match worker {
             Some(worker) => worker,
-            None => worker.insert(Worker::start(station, &caller.limit)?),
+            None => worker.insert(Worker::start(prober, &caller.limit)?),
         };
         worker.tell(task)?;
         worker.reply::<serde_json::Value>()
     };
     match pass_on() {
         Ok(reply) => caller.send(&Ok::<_, Failure>(reply)),
-        Err(Fault::Failed(failure)) => caller.send(&Err::<(), _>(failure)),
+        Err(ChannelError::Failed(failure)) => caller.send(&Err::<(), _>(failure)),
         Err(fault) => Err(fault),
     }
 }
@@ -148,17 +148,17 @@ pub(crate) struct Nccl<'a> {
 impl<'a> Nccl<'a> {
     /// Makes a communicator of two, and notes what it runs on.
     pub(crate) fn start(
-        station: &Station,
+        prober: &Prober,
         plan: &'a Plan,
         far: Channel,
         found: &mut Measurement,
-    ) -> Result<Self, Fault> {
-        let nccl = Self { plan, near: Worker::start(station, &far.limit)?, far };
+    ) -> Result<Self, ChannelError> {
+        let nccl = Self { plan, near: Worker::start(prober, &far.limit)?, far };
         let buffer_bytes = plan.max_bytes.max(MESSAGE_BYTES);
         let patience = || nccl.far.limit.left().saturating_sub(plan.patience());
-        let open = [plan.gpu, plan.peer_gpu].map(|gpu| Task::Open { gpu, buffer_bytes });
+        let open = [plan.gpu, plan.peer_gpu].map(|gpu| WorkerTask::Open { gpu, buffer_bytes });
         let gpus: [Gpu; 2] = nccl.both(open, patience()).map_err(|fault| match fault {
-            Fault::Silent => Failure::new(Cause::NoNccl, "CUDA did not start in time.").into(),
+            ChannelError::Silent => Failure::new(Cause::NoNccl, "CUDA did not start in time.").into(),
             other => other,
         })?;
         // NCCL would only say "invalid usage".
@@ -167,10 +167,10 @@ impl<'a> Nccl<'a> {
                 "both ends are one GPU of the same host. Listen on another host, or choose another GPU.";
             return Err(Failure::new(Cause::SameHost, message).into());
         }
-        nccl.near.tell(&Task::Invite)?;
+        nccl.near.tell(&WorkerTask::Invite)?;
         let id: Vec<u8> = nccl.near.reply()?;
         let uses_rdma: [bool; 2] =
-            nccl.both([0, 1].map(|rank| Task::Join { id: id.clone(), rank }), patience())?;
+            nccl.both([0, 1].map(|rank| WorkerTask::Join { id: id.clone(), rank }), patience())?;
         [found.near.gpu, found.far.gpu] = gpus.map(Some);
         found.uses_rdma = uses_rdma == [true; 2];
         Ok(nccl)
@@ -178,11 +178,15 @@ impl<'a> Nccl<'a> {
 
     /// Lets both ends free what they hold. The figures stand whatever comes of it.
     pub(crate) fn finish(self) {
-        let _ = self.both::<()>([Task::Leave, Task::Leave], Duration::from_secs(3));
+        let _ = self.both::<()>([WorkerTask::Leave, WorkerTask::Leave], Duration::from_secs(3));
     }
 
     /// When one end fails the other waits for ever, so it listens to both.
-    fn both<T: DeserializeOwned>(&self, [near, far]: [Task; 2], patience: Duration) -> Result<[T; 2], Fault> {
+    fn both<T: DeserializeOwned>(
+        &self,
+        [near, far]: [WorkerTask; 2],
+        patience: Duration,
+    ) -> Result<[T; 2], ChannelError> {
         self.far.call(Request::Nccl(far))?;
         self.near.tell(&near)?;
         let (began, mut near, mut far) = (Instant::now(), None, None);
@@ -195,31 +199,31 @@ impl<'a> Nccl<'a> {
             }
             match (near, far) {
                 (Some(near), Some(far)) => return Ok([near, far]),
-                _ if began.elapsed() > patience => return Err(Fault::Silent),
+                _ if began.elapsed() > patience => return Err(ChannelError::Silent),
                 so_far => (near, far) = so_far,
             }
         }
-        Err(Fault::OutOfTime)
+        Err(ChannelError::OutOfTime)
     }
 }
 
-impl Route for Nccl<'_> {
-    fn exchange(&mut self, exchange: Exchange, expected: Duration) -> Result<Duration, Fault> {
-        let tasks = [Task::Exchange(exchange), Task::Exchange(exchange)];
+impl Wire for Nccl<'_> {
+    fn exchange(&mut self, exchange: RoundTrip, expected: Duration) -> Result<Duration, ChannelError> {
+        let tasks = [WorkerTask::RoundTrip(exchange), WorkerTask::RoundTrip(exchange)];
         let [near, far]: [Exchanged; 2] = self.both(tasks, self.plan.patience() + expected * 2)?;
         if near.is_intact && far.is_intact {
             Ok(near.took)
         } else {
-            Err(Fault::Corrupted { backward: far.is_intact })
+            Err(ChannelError::Corrupted { backward: far.is_intact })
         }
     }
 
     /// Both ends must know beforehand how much will be sent, so the amount grows until it takes long enough.
-    fn stream(&mut self, backward: bool) -> Result<Streamed, Fault> {
+    fn stream(&mut self, backward: bool) -> Result<Streamed, ChannelError> {
         let (goal, mut bytes, mut expected) = (self.plan.stream_for, 256 << 10, Duration::ZERO);
         loop {
-            let took = self.exchange(Exchange::one_way(bytes, backward), expected)?;
-            if took >= goal / 2 || bytes >= MOST_STREAM_BYTES {
+            let took = self.exchange(RoundTrip::one_way(bytes, backward), expected)?;
+            if took >= goal / 2 || bytes >= MAX_STREAM_BYTES {
                 return Ok(Streamed {
                     bits_per_second: bytes as f64 * 8.0 / took.as_secs_f64(),
                     is_cpu_bound: false,

@@ -6,11 +6,11 @@ use std::{env, fs, io, thread};
 
 use serde_json::{Value, json};
 
-use super::ffi::{self, Device, Libraries, Pair};
-use super::{Exchanged, Task};
-use crate::channel::{Channel, Limit, TICK, is_closed};
+use super::ffi::{self, Device, Libraries, PairCommunicator};
+use super::{Exchanged, WorkerTask};
+use crate::channel::{Channel, Deadline, TICK, is_closed};
 use crate::pattern::Pattern;
-use crate::sweep::Exchange;
+use crate::sweep::RoundTrip;
 use crate::{Cause, Failure, words};
 
 /// How much of a buffer is in the host's memory at a time.
@@ -19,7 +19,7 @@ const COPY_BYTES: usize = 4 << 20;
 /// Does as the process that started this one says, and ends with it. It returns only if there is no such process.
 pub fn work() -> io::Error {
     let socket = io::stdin().as_fd().try_clone_to_owned();
-    let channel = match socket.and_then(|socket| Channel::new(socket.into(), Limit::new(Duration::MAX))) {
+    let channel = match socket.and_then(|socket| Channel::new(socket.into(), Deadline::new(Duration::MAX))) {
         Ok(channel) => channel,
         Err(error) => return error,
     };
@@ -40,15 +40,15 @@ pub fn work() -> io::Error {
 struct State {
     /// Until it joins.
     device: Option<Device>,
-    pair: Option<Pair>,
+    pair: Option<PairCommunicator>,
 }
 
 impl State {
-    fn perform(&mut self, task: Task) -> Result<Value, Failure> {
+    fn perform(&mut self, task: WorkerTask) -> Result<Value, Failure> {
         let out_of_turn = || Failure::new(Cause::Protocol, "NCCL was given a task out of turn.");
         Ok(match task {
-            Task::List => json!(Libraries::load()?.gpus()?),
-            Task::Open { gpu, buffer_bytes } => {
+            WorkerTask::List => json!(Libraries::load()?.gpus()?),
+            WorkerTask::Open { gpu, buffer_bytes } => {
                 let libraries = Libraries::load()?;
                 let gpus = libraries.gpus()?;
                 let chosen = gpus.get(gpu as usize).ok_or_else(|| {
@@ -61,15 +61,17 @@ impl State {
                 fill(self.device.insert(libraries.open(gpu, buffer_bytes.max(1) as usize)?))?;
                 json!(chosen)
             }
-            Task::Invite => json!(self.device.as_ref().ok_or_else(out_of_turn)?.invite()?),
-            Task::Join { id, rank } => {
+            WorkerTask::Invite => json!(self.device.as_ref().ok_or_else(out_of_turn)?.invite()?),
+            WorkerTask::Join { id, rank } => {
                 let pair = self.pair.insert(self.device.take().ok_or_else(out_of_turn)?.join(&id, rank)?);
                 // NCCL connects on first use.
-                run(pair, Exchange::one_way(1, false))?;
+                run(pair, RoundTrip::one_way(1, false))?;
                 json!(has_rdma_open())
             }
-            Task::Exchange(exchange) => json!(timed(self.pair.as_ref().ok_or_else(out_of_turn)?, exchange)?),
-            Task::Leave => json!(self.pair.take().ok_or_else(out_of_turn)?.leave()?),
+            WorkerTask::RoundTrip(exchange) => {
+                json!(timed(self.pair.as_ref().ok_or_else(out_of_turn)?, exchange)?)
+            }
+            WorkerTask::Leave => json!(self.pair.take().ok_or_else(out_of_turn)?.leave()?),
         })
     }
 }
@@ -93,12 +95,12 @@ fn fill(device: &Device) -> Result<(), Failure> {
 }
 
 /// Every message lands in one buffer, so it is the last that is verified.
-fn timed(pair: &Pair, exchange: Exchange) -> Result<Exchanged, Failure> {
+fn timed(pair: &PairCommunicator, exchange: RoundTrip) -> Result<Exchanged, Failure> {
     let arriving = if pair.leads() { exchange.back } else { exchange.out };
     let arriving = pair.device.buffer_bytes().min(arriving as usize);
     pair.device.clear_incoming(arriving)?;
     // The clock starts once the peer is known to be ready.
-    run(pair, Exchange::one_way(1, false))?;
+    run(pair, RoundTrip::one_way(1, false))?;
     let began = Instant::now();
     run(pair, exchange)?;
     let took = began.elapsed();
@@ -114,7 +116,7 @@ fn timed(pair: &Pair, exchange: Exchange) -> Result<Exchanged, Failure> {
 }
 
 /// What does not fit the buffer goes as several messages.
-fn run(pair: &Pair, Exchange { out, back, trips }: Exchange) -> Result<(), Failure> {
+fn run(pair: &PairCommunicator, RoundTrip { out, back, trips }: RoundTrip) -> Result<(), Failure> {
     let most = pair.device.buffer_bytes();
     let transfer = |bytes: u64, sends: bool| {
         let mut sizes = (0..bytes).step_by(most).map(|done| most.min((bytes - done) as usize));

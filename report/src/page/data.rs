@@ -9,13 +9,13 @@ use crate::verdict::Blame;
 use crate::{Job, Operation, Report, Segment, Timeline};
 
 /// The blamed and the slowest are kept.
-const MOST_LINKS: usize = 8192;
+const MAX_LINKS: usize = 8192;
 /// Of those, so many keep their times by size.
-const MOST_WITH_SIZES: usize = 1024;
+const MAX_WITH_SIZES: usize = 1024;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Data<'a> {
+pub(super) struct ReportData<'a> {
     ranks: usize,
     nodes: usize,
     job: &'a Option<Job>,
@@ -26,38 +26,38 @@ pub(super) struct Data<'a> {
     /// The ends of links, by rank.
     places: Vec<&'a Place>,
     /// Worst first.
-    links: Vec<Row>,
+    links: Vec<LinkRow>,
     all_links: usize,
     /// Of the first of those links.
     fastest_by_size: Vec<&'a [(u32, f64)]>,
     /// Those that blame a link, by their index in the report.
-    blames: BTreeMap<usize, Accusation<'a>>,
+    blames: BTreeMap<usize, BlamedLink<'a>>,
 }
 
 /// A link's index in the report, the indexes of its ends, its bytes, rate and fits, and the finding that blames it.
 #[derive(Serialize)]
-struct Row(usize, usize, usize, u64, Option<u64>, Option<Line>, Option<Line>, Option<usize>);
+struct LinkRow(usize, usize, usize, u64, Option<u64>, Option<FitLine>, Option<FitLine>, Option<usize>);
 
 /// Latency and rate.
-type Line = (Option<f64>, u64);
+type FitLine = (Option<f64>, u64);
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Accusation<'a> {
+struct BlamedLink<'a> {
     id: &'a str,
     is_open: bool,
     rate: Option<u64>,
     expected: Option<u64>,
 }
 
-pub(super) fn of(report: &Report) -> Data<'_> {
+pub(super) fn of(report: &Report) -> ReportData<'_> {
     let blame = Blame::of(&report.findings);
     let mut links: Vec<_> =
         report.links.iter().enumerate().map(|(index, it)| (index, it, blame.for_link(it))).collect();
     links.sort_by_key(|(_, link, finding)| {
         (finding.unwrap_or(usize::MAX), link.bits_per_second.unwrap_or(u64::MAX))
     });
-    links.truncate(MOST_LINKS);
+    links.truncate(MAX_LINKS);
 
     let mut places: Vec<_> = links.iter().flat_map(|(_, link, _)| [&link.from, &link.to]).collect();
     places.sort_unstable();
@@ -66,14 +66,24 @@ pub(super) fn of(report: &Report) -> Data<'_> {
         let end = |place| places.binary_search(&place).unwrap_or_default();
         let line = |fit: Option<Fit>| fit.map(|fit| (fit.latency_seconds, fit.bits_per_second));
         let (fastest, all) = (line(link.fit_of_fastest), line(link.fit_of_all));
-        Row(index, end(&link.from), end(&link.to), link.bytes, link.bits_per_second, fastest, all, finding)
+        LinkRow(
+            index,
+            end(&link.from),
+            end(&link.to),
+            link.bytes,
+            link.bits_per_second,
+            fastest,
+            all,
+            finding,
+        )
     };
     let accusation = |index: usize| {
         let finding = &report.findings[index];
-        let (rate, expected) = (finding.bits_per_second, finding.expected_bits_per_second);
-        (index, Accusation { id: &finding.id, is_open: finding.is_open(), rate, expected })
+        let (rate, expected) =
+            (finding.measure.bits_per_second(), finding.measure.expected_bits_per_second());
+        (index, BlamedLink { id: &finding.id, is_open: finding.is_open(), rate, expected })
     };
-    Data {
+    ReportData {
         ranks: report.ranks,
         nodes: report.nodes,
         job: &report.job,
@@ -85,7 +95,7 @@ pub(super) fn of(report: &Report) -> Data<'_> {
         blames: links.iter().filter_map(|link| link.2).map(accusation).collect(),
         fastest_by_size: links
             .iter()
-            .take(MOST_WITH_SIZES)
+            .take(MAX_WITH_SIZES)
             .map(|(_, link, _)| &link.fastest_by_size[..])
             .collect(),
         all_links: report.links.len(),

@@ -1,9 +1,9 @@
-//! The top of the page: the verdict, the findings with what to check, and what changed since another run.
+//! The top of the page: the verdict, the findings with what to do, and what changed since another run.
 
 use jiff::Timestamp;
-use ncclscope_model::{Finding, Place};
+use ncclscope_model::{Finding, FindingState, Place};
 
-use crate::verdict::{self, MOST_FINDINGS, Tone};
+use crate::verdict::{self, MAX_FINDINGS, Tone};
 use crate::{Change, Comparison, Report, escape, words};
 
 /// The rest are folded away.
@@ -30,30 +30,25 @@ pub(super) fn of(report: &Report) -> String {
 }
 
 fn findings(report: &Report) -> String {
-    let mut all = report.findings.iter().take(MOST_FINDINGS).map(|it| finding(report, it));
+    let mut all = report.findings.iter().take(MAX_FINDINGS).map(|it| finding(report, it));
     let (shown, folded): (String, String) = (all.by_ref().take(SHOWN_FINDINGS).collect(), all.collect());
     if folded.is_empty() {
         return shown;
     }
-    let more = words::count(report.findings.len().min(MOST_FINDINGS) - SHOWN_FINDINGS, "more finding");
+    let more = words::count(report.findings.len().min(MAX_FINDINGS) - SHOWN_FINDINGS, "more finding");
     format!("{shown}<details><summary>{more}</summary>\n{folded}</details>\n")
 }
 
 fn finding(report: &Report, finding: &Finding) -> String {
-    let (check, what): (Vec<_>, Vec<_>) =
-        finding.message.split_inclusive(". ").partition(|sentence| sentence.starts_with("Check "));
-    let check = check
-        .concat()
-        .strip_prefix("Check ")
-        .map(|rest| format!("<p><strong>Check</strong> {}</p>", escape(rest)));
-    let is_running = report.job.as_ref().is_none_or(|job| job.is_running);
-    let (class, state) = match (finding.is_open(), is_running) {
-        (true, true) => ("bad", "Open"),
-        (true, false) => ("bad", "Never cleared"),
-        (false, _) => ("cleared", "Cleared"),
+    let remedy = Some(&finding.remedy).filter(|remedy| !remedy.is_empty());
+    let remedy = remedy.map(|remedy| format!("<p><strong>What to do:</strong> {}</p>", escape(remedy)));
+    let (class, state) = match finding.state(report.job.as_ref().is_some_and(|job| !job.is_running)) {
+        FindingState::Open => ("bad", "Open"),
+        FindingState::CutShort => ("bad", "Never cleared"),
+        FindingState::Cleared => ("cleared", "Cleared"),
     };
     let lasted = report.seconds_of(finding).map(|seconds| format!(", for {}", words::time(seconds)));
-    let places = [&finding.from, &finding.to, &finding.at].into_iter().flatten().filter_map(hardware);
+    let places = finding.location.places().filter_map(hardware);
     format!(
         r#"<article class="finding" data-finding="{}"><div class="finding-head"><h2>{}</h2>
 <span class="chip {class}">{state}</span><span class="muted">from {}{}</span></div>
@@ -63,8 +58,8 @@ fn finding(report: &Report, finding: &Finding) -> String {
         escape(&verdict::title(finding)),
         utc(finding.since),
         lasted.unwrap_or_default(),
-        escape(&what.concat()),
-        check.unwrap_or_default(),
+        escape(&finding.message),
+        remedy.unwrap_or_default(),
         places.collect::<String>(),
     )
 }
@@ -97,7 +92,7 @@ fn comparison(comparison: &Comparison) -> String {
         )
     });
     let new: Vec<_> =
-        comparison.new_findings.iter().take(MOST_FINDINGS).map(|it| format!("New: {it}")).collect();
+        comparison.new_findings.iter().take(MAX_FINDINGS).map(|it| format!("New: {it}")).collect();
     format!(
         r#"<section id="comparison"><h2>Against {against}</h2><p>{}</p>{}{}</section>
 "#,

@@ -1,9 +1,9 @@
 //! One run against another.
 
-use ncclscope_model::{Link, Place};
+use ncclscope_model::{Link, Location, Place};
 use ncclscope_report::{Operation, Reading, Report};
 
-use crate::{chronicled, first_release, second};
+use crate::{built, first_release, second};
 
 /// A ring of three on the nodes from `first_node`, with a link that has `share` of its rate.
 fn run(first_node: u32, share: f64) -> Report {
@@ -25,9 +25,9 @@ fn run(first_node: u32, share: f64) -> Report {
     let operations = vec![operation("Broadcast", 8, 1e-5), operation("AllReduce", 1 << 20, 0.1)];
     let report =
         Report { ranks: 3, nodes: 3, links: (0..3).map(link).collect(), operations, ..Report::default() };
-    chronicled(report, 30, |chronicle, i| {
-        chronicle.note_operations(&second(i), 1.0);
-        chronicle.note(&second(i), Reading::step(0.2 + 0.1 / share));
+    built(report, 30, |timeline_builder, i| {
+        timeline_builder.note_operations(&second(i), 1.0);
+        timeline_builder.note(&second(i), Reading::step(0.2 + 0.1 / share));
     })
 }
 
@@ -72,7 +72,7 @@ fn noise_is_no_change_and_runs_with_nothing_in_common_are_not_called_equal() {
 fn links_that_read_fast_behind_a_slow_one_have_not_got_slower_once_it_is_mended() {
     let (mended, mut broken) = (run(0, 1.0), run(0, 0.7));
     let mut finding = first_release().findings.remove(0);
-    (finding.from, finding.to) = (Some(broken.links[1].from.clone()), Some(broken.links[1].to.clone()));
+    finding.location = Location::Link { from: broken.links[1].from.clone(), to: broken.links[1].to.clone() };
     broken.findings.push(finding);
     broken.links[0].bits_per_second = Some(2_600_000_000);
     let comparison = mended.against(&broken, "monday");

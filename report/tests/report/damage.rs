@@ -6,15 +6,15 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use serde_json::{Value, json};
 
-use crate::{WITH_TIMELINE, at, chronicled, first_release, second};
+use crate::{WITH_TIMELINE, at, built, first_release, second};
 
 /// Runs `damage` on samples, and returns how many of the results could still be read.
 fn survivors<T: std::fmt::Debug>(harm: impl Strategy<Value = T>, damage: impl Fn(&str, T) -> Vec<u8>) -> u32 {
     let mut troubled = first_release();
     troubled.findings.iter_mut().for_each(|finding| (finding.since, finding.until) = (at(2), Some(at(4))));
-    let troubled = chronicled(troubled, 6, |chronicle, i| {
-        chronicle.note_operations(&second(i), 1.0);
-        chronicle.note(&second(i), Reading::step(0.25));
+    let troubled = built(troubled, 6, |timeline_builder, i| {
+        timeline_builder.note_operations(&second(i), 1.0);
+        timeline_builder.note(&second(i), Reading::step(0.25));
     });
     let samples = [WITH_TIMELINE.to_owned(), troubled.to_json()];
     let config =

@@ -9,7 +9,7 @@ mod verdict;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use ncclscope_report::{Chronicle, Job, Report, Span};
+use ncclscope_report::{Interval, Job, Report, TimelineBuilder};
 
 const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 /// Made by the first release, which had no timeline.
@@ -21,15 +21,15 @@ fn at(seconds: i64) -> Timestamp {
     START + SignedDuration::from_secs(seconds)
 }
 
-fn second(number: i64) -> Span {
+fn second(number: i64) -> Interval {
     at(number)..at(number + 1)
 }
 
 /// A job of so many seconds, each of which `note` fills.
-fn chronicled(report: Report, seconds: i64, note: impl Fn(&mut Chronicle, i64)) -> Report {
-    let mut chronicle = Chronicle::new(START, Duration::from_secs(1));
-    (0..seconds).for_each(|number| note(&mut chronicle, number));
-    chronicle.complete(report, Job { until: at(seconds), ..Job::default() })
+fn built(report: Report, seconds: i64, note: impl Fn(&mut TimelineBuilder, i64)) -> Report {
+    let mut timeline_builder = TimelineBuilder::new(START, Duration::from_secs(1));
+    (0..seconds).for_each(|number| note(&mut timeline_builder, number));
+    timeline_builder.complete(report, Job { until: at(seconds), ..Job::default() })
 }
 
 fn first_release() -> Report {

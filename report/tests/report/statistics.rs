@@ -2,7 +2,7 @@
 
 use ncclscope_report::{Figure, Reading, Report, Resource, Statistics};
 
-use crate::{at, chronicled, first_release, second};
+use crate::{at, built, first_release, second};
 
 /// Mean, 10th, 50th and 90th percentile and maximum, and then spikes.
 fn row(report: &Report, segment: &str) -> ([f64; 5], Option<usize>) {
@@ -17,13 +17,16 @@ fn row(report: &Report, segment: &str) -> ([f64; 5], Option<usize>) {
 fn the_table_equals_an_independent_calculation_for_the_job_and_for_each_segment() {
     let mut finding = first_release().findings.remove(0);
     (finding.since, finding.until) = (at(60), Some(at(90)));
-    let report = chronicled(Report { findings: vec![finding], ..Report::default() }, 120, |chronicle, i| {
-        chronicle.note_operations(&second(i), f64::from(i >= 20 && !(40..50).contains(&i)));
-        if !(70..75).contains(&i) {
-            chronicle
-                .note(&second(i), Reading::new(Resource::Gpu, "gpu_0", (i * i % 97) as f64).out_of(100.0));
-        }
-    });
+    let report =
+        built(Report { findings: vec![finding], ..Report::default() }, 120, |timeline_builder, i| {
+            timeline_builder.note_operations(&second(i), f64::from(i >= 20 && !(40..50).contains(&i)));
+            if !(70..75).contains(&i) {
+                timeline_builder.note(
+                    &second(i),
+                    Reading::new(Resource::Gpu, "gpu_0", (i * i % 97) as f64).out_of(100.0),
+                );
+            }
+        });
     assert_eq!(row(&report, "Whole job"), ([45.38, 4.0, 47.0, 88.6, 96.0], Some(10)));
     assert_eq!(row(&report, "Start-up"), ([36.2, 1.9, 32.0, 72.9, 95.0], Some(1)));
     assert_eq!(row(&report, "Steady training 1"), ([54.75, 11.9, 53.5, 91.3, 96.0], Some(3)));
@@ -34,9 +37,9 @@ fn the_table_equals_an_independent_calculation_for_the_job_and_for_each_segment(
 
 #[test]
 fn a_spike_is_found_by_a_samples_maximum_and_counted_once_however_long_it_lasts() {
-    let report = chronicled(Report::default(), 8, |chronicle, i| {
+    let report = built(Report::default(), 8, |timeline_builder, i| {
         let max = [50.0, 95.0, 95.0, 90.0, 91.0, 10.0, 10.0, 100.0][i as usize];
-        chronicle
+        timeline_builder
             .note(&second(i), Reading { max, ..Reading::new(Resource::Gpu, "gpu_0", 10.0).out_of(100.0) });
     });
     assert_eq!(row(&report, "Whole job"), ([10.0, 10.0, 10.0, 10.0, 100.0], Some(3)));
@@ -44,10 +47,10 @@ fn a_spike_is_found_by_a_samples_maximum_and_counted_once_however_long_it_lasts(
 
 #[test]
 fn a_long_job_keeps_its_gap_its_one_high_reading_and_its_short_pause() {
-    let report = chronicled(Report::default(), 86_400, |chronicle, i| {
-        chronicle.note_operations(&second(i), f64::from(!(50_000..50_030).contains(&i)));
+    let report = built(Report::default(), 86_400, |timeline_builder, i| {
+        timeline_builder.note_operations(&second(i), f64::from(!(50_000..50_030).contains(&i)));
         if !(20_000..30_000).contains(&i) {
-            chronicle
+            timeline_builder
                 .note(&second(i), Reading::new(Resource::Cpu, "cpu", if i == 60_000 { 64.0 } else { 2.0 }));
         }
     });
@@ -62,14 +65,14 @@ fn a_long_job_keeps_its_gap_its_one_high_reading_and_its_short_pause() {
 
 #[test]
 fn an_operation_that_outlasts_many_samples_is_spread_over_them() {
-    let report = chronicled(Report::default(), 20, |chronicle, i| {
-        chronicle.note_operations(&second(i), 1.0);
+    let report = built(Report::default(), 20, |timeline_builder, i| {
+        timeline_builder.note_operations(&second(i), 1.0);
         let (all, waiting) = match i {
             0..10 => (0.5, 0.0),
             19 => (8.0, 7.0),
             _ => (0.0, 0.0),
         };
-        chronicle.note_time_in_nccl(&second(i), all, waiting);
+        timeline_builder.note_time_in_nccl(&second(i), all, waiting);
     });
     let waiting = &report.timeline.as_ref().unwrap().series[1];
     assert_eq!(waiting.mean[9..=10], [Some(Figure(0.0)), Some(Figure(70.0))]);
@@ -79,10 +82,10 @@ fn an_operation_that_outlasts_many_samples_is_spread_over_them() {
 
 #[test]
 fn gpus_are_in_the_order_of_their_numbers() {
-    let report = chronicled(Report::default(), 1, |chronicle, i| {
+    let report = built(Report::default(), 1, |timeline_builder, i| {
         ["gpu_10", "gpu_2"]
             .into_iter()
-            .for_each(|name| chronicle.note(&second(i), Reading::new(Resource::Gpu, name, 1.0)));
+            .for_each(|name| timeline_builder.note(&second(i), Reading::new(Resource::Gpu, name, 1.0)));
     });
     assert_eq!(
         Vec::from_iter(report.timeline.unwrap().series.into_iter().map(|it| it.name)),
@@ -92,10 +95,10 @@ fn gpus_are_in_the_order_of_their_numbers() {
 
 #[test]
 fn a_steps_length_that_the_operations_belie_is_a_gap_and_a_slow_step_that_they_bear_out_is_kept() {
-    let report = chronicled(Report::default(), 30, |chronicle, i| {
-        chronicle.note_operations(&second(i), if (19..=20).contains(&i) { 4.0 } else { 16.0 });
+    let report = built(Report::default(), 30, |timeline_builder, i| {
+        timeline_builder.note_operations(&second(i), if (19..=20).contains(&i) { 4.0 } else { 16.0 });
         let estimate = [(0, 0.01), (10, 3.0), (20, 0.8)].into_iter().find(|&(when, _)| when == i);
-        chronicle.note(&second(i), Reading::step(estimate.map_or(0.2, |(_, seconds)| seconds)));
+        timeline_builder.note(&second(i), Reading::step(estimate.map_or(0.2, |(_, seconds)| seconds)));
     });
     let steps = &report.timeline.unwrap().series[0].mean;
     assert_eq!(

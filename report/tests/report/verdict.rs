@@ -2,7 +2,7 @@
 
 use ncclscope_report::{Job, Reading, Report};
 
-use crate::{chronicled, first_release, second};
+use crate::{built, first_release, second};
 
 #[test]
 fn each_kind_of_finding_has_its_sentence() {
@@ -46,9 +46,9 @@ fn what_was_not_seen_is_never_called_healthy() {
 
 #[test]
 fn much_time_in_pauses_is_in_the_verdict_even_if_they_are_too_many_to_list() {
-    let report = chronicled(Report { ranks: 2, ..Report::default() }, 2000, |chronicle, i| {
-        chronicle.note_operations(&second(i), f64::from(!(10..15).contains(&(i % 20))));
-        chronicle.note(&second(i), Reading::step(0.5));
+    let report = built(Report { ranks: 2, ..Report::default() }, 2000, |timeline_builder, i| {
+        timeline_builder.note_operations(&second(i), f64::from(!(10..15).contains(&(i % 20))));
+        timeline_builder.note(&second(i), Reading::step(0.5));
     });
     assert!(report.verdict().ends_with("but pauses took 25% of the job's time."), "{}", report.verdict());
     assert_eq!(report.notes, ["The job paused 100 times. Only the 48 longest pauses are segments."]);

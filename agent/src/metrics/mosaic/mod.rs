@@ -9,23 +9,23 @@ mod window;
 use std::collections::{BTreeMap, VecDeque};
 
 use ncclscope_journal::{self as journal, Gpu};
-use ncclscope_metrics::{Histogram, Kind, Labels, Metric, Page};
-use ncclscope_model::Function;
+use ncclscope_metrics::{Histogram, Labels, Metric, MetricSet, MetricType};
+use ncclscope_protocol::Function;
 use rustc_hash::FxHashMap;
 
-use self::window::{Transfer, Window};
-use super::{OTHER, Team, UNKNOWN};
+use self::window::{MosaicWindow, SentChunk};
+use super::{CommunicatorInfo, OTHER, UNKNOWN};
 use crate::SECOND;
 use crate::operations::{Done, Method};
 use crate::rounds::Now;
 
 /// For each rank. Channels have fewer, so that they leave room for operations and peers.
-const MOST_LABEL_SETS: usize = 192;
-const MOST_WITH_CHANNELS: usize = 128;
+const MAX_LABEL_SETS: usize = 192;
+const MAX_WITH_CHANNELS: usize = 128;
 const IDLE_AFTER: i64 = 600 * SECOND;
 /// A third of a second of the busiest rank's. An operation is settled sooner after its last.
-const MOST_UNCLAIMED: usize = 1 << 14;
-const MOST_STREAMS: usize = 64;
+const MAX_UNCLAIMED: usize = 1 << 14;
+const MAX_STREAMS: usize = 64;
 
 /// Which transfers a latency is fitted to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,24 +38,24 @@ pub enum Regression {
 
 /// One rank's.
 #[derive(Default)]
-pub(super) struct Mosaic {
-    sets: FxHashMap<Key, Set>,
-    /// A step does not name its operation, so it waits here for the next one of its stream to end after it.
-    unclaimed: FxHashMap<Stream, VecDeque<Transfer>>,
+pub(super) struct MosaicMetrics {
+    sets: FxHashMap<SeriesKey, Set>,
+    /// A chunk does not name its operation, so it waits here for the next one of its stream to end after it.
+    unclaimed: FxHashMap<Stream, VecDeque<SentChunk>>,
 }
 
 /// A communicator's collectives, or its sends.
 type Stream = (u64, bool);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Key {
+struct SeriesKey {
     /// The communicator's id and size, and the rank in it. `None` in a fold.
-    seat: Option<(u64, u32, u32)>,
-    subject: Subject,
+    membership: Option<(u64, u32, u32)>,
+    subject: SeriesSubject,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Subject {
+enum SeriesSubject {
     Collective { function: Function, method: Method, channels: u32 },
     AllToAll,
     Send { peer: u32 },
@@ -64,45 +64,45 @@ enum Subject {
 
 #[derive(Default)]
 struct Set {
-    window: Option<Window>,
+    window: Option<MosaicWindow>,
     active_at: i64,
     /// By name. A counter's value is the sum.
     totals: BTreeMap<&'static str, (Metric, Histogram)>,
 }
 
-impl Mosaic {
-    pub(super) fn step(&mut self, team: &Team, step: &journal::Step) {
-        let journal::Connection { origin, route } = step.connection;
+impl MosaicMetrics {
+    pub(super) fn chunk(&mut self, info: &CommunicatorInfo, chunk: &journal::Chunk) {
+        let journal::Connection { origin, route } = chunk.connection;
         if !route.sends {
             return;
         }
-        let transfer = Transfer { bytes: step.bytes, began: step.began, ended: step.ended };
+        let transfer = SentChunk { bytes: chunk.bytes, began: chunk.began, ended: chunk.ended };
         for channel in [None, Some(route.channel)] {
-            let link = Subject::Link { peer: route.peer, channel };
-            window(&mut self.sets, team, origin.rank, link).timed_transfer(transfer);
+            let link = SeriesSubject::Link { peer: route.peer, channel };
+            window(&mut self.sets, info, origin.rank, link).timed_transfer(transfer);
         }
-        if self.unclaimed.len() >= MOST_STREAMS {
+        if self.unclaimed.len() >= MAX_STREAMS {
             self.unclaimed.clear();
         }
-        let unclaimed = self.unclaimed.entry((team.id, route.point_to_point)).or_default();
+        let unclaimed = self.unclaimed.entry((info.id, route.point_to_point)).or_default();
         // Under PXN the operation is another process's.
-        if origin.rank == team.own_rank && unclaimed.len() < MOST_UNCLAIMED {
+        if origin.rank == info.own_rank && unclaimed.len() < MAX_UNCLAIMED {
             unclaimed.push_back(transfer);
         }
     }
 
-    pub(super) fn operation(&mut self, team: &Team, done: &Done) {
-        let &Done { function, method, ref particulars, .. } = done;
-        let subject = match (function, particulars.receiver) {
-            (Function::AllToAll, _) => Subject::AllToAll,
-            (Function::Send | Function::SendRecv, Some(peer)) => Subject::Send { peer },
+    pub(super) fn operation(&mut self, info: &CommunicatorInfo, done: &Done) {
+        let &Done { function, method, ref details, .. } = done;
+        let subject = match (function, details.receiver) {
+            (Function::AllToAll, _) => SeriesSubject::AllToAll,
+            (Function::Send | Function::SendRecv, Some(peer)) => SeriesSubject::Send { peer },
             _ if function.is_point_to_point() => return,
-            _ => Subject::Collective { function, method, channels: particulars.channels },
+            _ => SeriesSubject::Collective { function, method, channels: details.channels },
         };
-        let window = window(&mut self.sets, team, team.own_rank, subject);
+        let window = window(&mut self.sets, info, info.own_rank, subject);
         window.operation(done.bytes_as_called(), done.seconds());
-        let stream = self.unclaimed.get_mut(&(team.id, function.is_point_to_point()));
-        if let Some((unclaimed, until)) = stream.zip(particulars.last_transfer) {
+        let stream = self.unclaimed.get_mut(&(info.id, function.is_point_to_point()));
+        if let Some((unclaimed, until)) = stream.zip(details.last_transfer) {
             while let Some(transfer) = unclaimed.pop_front_if(|transfer| transfer.ended <= until) {
                 window.transfer(transfer);
             }
@@ -127,7 +127,7 @@ impl Mosaic {
 
     pub(super) fn write(
         &self,
-        page: &mut Page,
+        page: &mut MetricSet,
         base: &Labels,
         (number, node, gpu): (u32, &str, Option<&Gpu>),
     ) {
@@ -141,7 +141,7 @@ impl Mosaic {
             let labels = key.labels(&rank, number);
             for (metric, totals) in set.totals.values() {
                 match metric.kind {
-                    Kind::Histogram => page.set_histogram(*metric, &labels, totals),
+                    MetricType::Histogram => page.set_histogram(*metric, &labels, totals),
                     _ => page.set(*metric, &labels, totals.sum),
                 }
             }
@@ -149,56 +149,62 @@ impl Mosaic {
     }
 }
 
-fn window<'a>(sets: &'a mut FxHashMap<Key, Set>, team: &Team, rank: u32, subject: Subject) -> &'a mut Window {
-    let mut key = Key { seat: Some((team.id, team.ranks, rank)), subject };
-    let is_channel = matches!(subject, Subject::Link { channel: Some(_), .. });
-    if sets.len() >= if is_channel { MOST_WITH_CHANNELS } else { MOST_LABEL_SETS } && !sets.contains_key(&key)
-    {
+fn window<'a>(
+    sets: &'a mut FxHashMap<SeriesKey, Set>,
+    info: &CommunicatorInfo,
+    rank: u32,
+    subject: SeriesSubject,
+) -> &'a mut MosaicWindow {
+    let mut key = SeriesKey { membership: Some((info.id, info.ranks, rank)), subject };
+    let is_channel = matches!(subject, SeriesSubject::Link { channel: Some(_), .. });
+    if sets.len() >= if is_channel { MAX_WITH_CHANNELS } else { MAX_LABEL_SETS } && !sets.contains_key(&key) {
         let subject = match subject {
-            Subject::Collective { .. } | Subject::AllToAll => Subject::AllToAll,
-            Subject::Send { .. } => Subject::Send { peer: 0 },
-            Subject::Link { channel, .. } => Subject::Link { peer: 0, channel: channel.and(Some(0)) },
+            SeriesSubject::Collective { .. } | SeriesSubject::AllToAll => SeriesSubject::AllToAll,
+            SeriesSubject::Send { .. } => SeriesSubject::Send { peer: 0 },
+            SeriesSubject::Link { channel, .. } => {
+                SeriesSubject::Link { peer: 0, channel: channel.and(Some(0)) }
+            }
         };
-        key = Key { seat: None, subject };
+        key = SeriesKey { membership: None, subject };
     }
     sets.entry(key).or_default().window.get_or_insert_default()
 }
 
-impl Key {
+impl SeriesKey {
     /// `number` is the rank's in the job.
     fn labels(&self, base: &Labels, number: u32) -> Labels {
-        let Some((id, ranks, rank)) = self.seat else {
+        let Some((id, ranks, rank)) = self.membership else {
             return base.with([("communicator", OTHER.into()), ("local_rank", number.to_string())]);
         };
         // Mosaic takes every communicator of two for a pipeline.
         let is_pair = ranks <= 2;
         let local_rank = if is_pair { number } else { rank };
-        let mut team = base.with([
+        let mut info = base.with([
             ("communicator", id.to_string()),
             ("comm_nranks", ranks.to_string()),
             ("comm_type", if is_pair { "P2P" } else { "COLLECTIVE" }.into()),
             ("local_rank", local_rank.to_string()),
         ]);
         let operation = match self.subject {
-            Subject::Collective { function, method: Method { algorithm, protocol }, channels } => {
+            SeriesSubject::Collective { function, method: Method { algorithm, protocol }, channels } => {
                 let (algorithm, protocol) = (algorithm.unwrap_or(UNKNOWN), protocol.unwrap_or(UNKNOWN));
                 format!("Comm{id}_{function}_{algorithm}_{protocol}_{channels}Chnl")
             }
-            Subject::AllToAll => format!("Comm{id}_AlltoAll_{ranks}Ranks"),
+            SeriesSubject::AllToAll => format!("Comm{id}_AlltoAll_{ranks}Ranks"),
             // Its panels of sends select by this type, which later releases give to any send.
-            Subject::Send { peer } => {
-                team = team.with([("comm_type", "P2P")]);
+            SeriesSubject::Send { peer } => {
+                info = info.with([("comm_type", "P2P")]);
                 format!("Send Pipeline{rank}→Pipeline{peer} (Rank{local_rank})")
             }
-            Subject::Link { peer, channel } => {
+            SeriesSubject::Link { peer, channel } => {
                 let (from, to) = match is_pair {
                     true => (format!("Pipeline{rank} (Rank{local_rank})"), format!("Pipeline{peer}")),
                     false => (rank.to_string(), peer.to_string()),
                 };
                 let channel = channel.map(|channel| channel.to_string()).unwrap_or_default();
-                return team.with([("source_rank", from), ("dest_rank", to), ("channel", channel)]);
+                return info.with([("source_rank", from), ("dest_rank", to), ("channel", channel)]);
             }
         };
-        team.with([("rank", rank.to_string()), ("operation", operation)])
+        info.with([("rank", rank.to_string()), ("operation", operation)])
     }
 }

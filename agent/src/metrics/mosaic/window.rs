@@ -1,13 +1,13 @@
 //! What one label set gathers in a window, and the samples that it then yields.
 
 use ncclscope_metrics::Metric;
-use ncclscope_model::timing::Fit;
+use ncclscope_protocol::timing::Fit;
 
 use super::names::*;
-use super::{Regression, Subject};
+use super::{Regression, SeriesSubject};
 
 #[derive(Default)]
-pub(super) struct Window {
+pub(super) struct MosaicWindow {
     operations: f64,
     operation_bytes: f64,
     timed_operations: f64,
@@ -21,15 +21,15 @@ pub(super) struct Window {
     fit: Fit,
 }
 
-/// A send step, as the sender alone timed it.
+/// A send chunk, as the sender alone timed it.
 #[derive(Clone, Copy)]
-pub(super) struct Transfer {
+pub(super) struct SentChunk {
     pub(super) bytes: u32,
     pub(super) began: i64,
     pub(super) ended: i64,
 }
 
-impl Window {
+impl MosaicWindow {
     pub(super) fn operation(&mut self, bytes: u64, seconds: Option<f64>) {
         self.operations += 1.0;
         self.operation_bytes += bytes as f64;
@@ -37,15 +37,15 @@ impl Window {
         self.operation_micros += seconds.unwrap_or(0.0) * 1e6;
     }
 
-    pub(super) fn transfer(&mut self, Transfer { bytes, began, ended }: Transfer) {
+    pub(super) fn transfer(&mut self, SentChunk { bytes, began, ended }: SentChunk) {
         self.transfers += 1.0;
         self.transfer_bytes += f64::from(bytes);
         self.transfer_micros += micros(began, ended);
     }
 
     /// Likewise, for a rate and a latency too. Transfers come in the order that they ended.
-    pub(super) fn timed_transfer(&mut self, transfer: Transfer) {
-        let Transfer { bytes, began, ended } = transfer;
+    pub(super) fn timed_transfer(&mut self, transfer: SentChunk) {
+        let SentChunk { bytes, began, ended } = transfer;
         let from = if self.transfers == 0.0 { began } else { began.max(self.busy_until) };
         (self.busy_micros, self.busy_until) = (self.busy_micros + micros(from, ended), ended);
         self.fit.add(bytes, ended.saturating_sub(began));
@@ -53,7 +53,7 @@ impl Window {
     }
 
     /// A counter's increase, or a histogram's one observation. What cannot be told is left out.
-    pub(super) fn samples(&self, subject: &Subject, mode: Regression) -> Vec<(Metric, f64)> {
+    pub(super) fn samples(&self, subject: &SeriesSubject, mode: Regression) -> Vec<(Metric, f64)> {
         let time = self.operation_micros / self.timed_operations;
         let has_transfers = |value: f64| if self.transfers > 0.0 { value } else { f64::NAN };
         let transfers = has_transfers(self.transfers / self.operations);
@@ -63,7 +63,7 @@ impl Window {
         let line = if mode == Regression::Fastest { lines.fastest } else { lines.all };
         let latency = line.map_or(f64::NAN, |line| f64::from(line.latency_nanos) / 1e3);
         let mut samples = match subject {
-            Subject::Collective { .. } | Subject::AllToAll => vec![
+            SeriesSubject::Collective { .. } | SeriesSubject::AllToAll => vec![
                 (COLLECTIVE_BYTES, self.operation_bytes),
                 (COLLECTIVE_COUNT, self.operations),
                 (COLLECTIVE_TIME, time),
@@ -71,19 +71,19 @@ impl Window {
                 (COLLECTIVE_TRANSFER_SIZE, size),
                 (COLLECTIVE_TRANSFER_TIME, transfer_time),
             ],
-            Subject::Send { .. } => vec![
+            SeriesSubject::Send { .. } => vec![
                 (P2P_BYTES, self.operation_bytes / self.operations),
                 (P2P_TIME, time),
                 (P2P_TRANSFERS, transfers),
                 (P2P_TRANSFER_SIZE, size),
                 (P2P_TRANSFER_TIME, transfer_time),
             ],
-            Subject::Link { channel: None, .. } => vec![
+            SeriesSubject::Link { channel: None, .. } => vec![
                 (RANK_BYTES, self.transfer_bytes),
                 (RANK_RATE, self.transfer_bytes / self.busy_micros),
                 (RANK_LATENCY, latency),
             ],
-            Subject::Link { .. } => {
+            SeriesSubject::Link { .. } => {
                 vec![(TRANSFER_SIZE, size), (TRANSFER_TIME, transfer_time), (TRANSFER_LATENCY, latency)]
             }
         };

@@ -5,21 +5,21 @@ use std::time::Duration;
 use ncclscope_report::{Reading, Resource};
 use nvml_wrapper::{Device, Nvml};
 
-use super::sampler::Pace;
+use super::sampler::Ticker;
 
 /// NVML's own figures cover a sixth of a second or more.
 const READ_EVERY: Duration = Duration::from_millis(250);
-const MOST_GPUS: u32 = 24;
+const MAX_GPUS: u32 = 24;
 
 #[derive(Clone)]
-pub(super) struct Gpu {
+pub(super) struct NvmlGpu {
     /// As `nvidia-smi` numbers it.
     index: u32,
     pub(super) uuid: String,
     pub(super) model: Option<String>,
 }
 
-impl Gpu {
+impl NvmlGpu {
     /// The names of its use and of its memory.
     pub(super) fn series(&self) -> [String; 2] {
         [format!("gpu_{}", self.index), format!("gpu_{}_memory", self.index)]
@@ -37,13 +37,13 @@ impl Gpu {
     }
 }
 
-pub(super) fn sample(pace: &Pace) {
+pub(super) fn sample(pace: &Ticker) {
     let Ok(nvml) = Nvml::init() else { return };
     let open = |index| {
         let device = nvml.device_by_index(index).ok()?;
-        Some((Gpu { index, uuid: device.uuid().unwrap_or_default(), model: device.name().ok() }, device))
+        Some((NvmlGpu { index, uuid: device.uuid().unwrap_or_default(), model: device.name().ok() }, device))
     };
-    let gpus: Vec<_> = (0..nvml.device_count().unwrap_or(0).min(MOST_GPUS)).filter_map(open).collect();
+    let gpus: Vec<_> = (0..nvml.device_count().unwrap_or(0).min(MAX_GPUS)).filter_map(open).collect();
     pace.record.known().gpus = gpus.iter().map(|(gpu, _)| gpu.clone()).collect();
     pace.every(READ_EVERY, |_| gpus.iter().flat_map(|(gpu, device)| gpu.read(device)).collect());
 }

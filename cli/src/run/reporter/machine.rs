@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use ncclscope_report::{Reading, Resource};
 
-use super::processes::Family;
-use super::sampler::Pace;
+use super::processes::ProcessTree;
+use super::sampler::Ticker;
 
 const READ_EVERY: Duration = Duration::from_millis(500);
 
@@ -17,10 +17,10 @@ pub(super) fn cpus() -> Option<f64> {
     std::thread::available_parallelism().ok().map(|count| count.get() as f64)
 }
 
-pub(super) fn sample(pace: &Pace) {
+pub(super) fn sample(pace: &Ticker) {
     let root = Path::new("/");
     let (cpus, memory) = (cpus(), memory_bytes(root));
-    let (mut family, mut network) = (Family::of(std::process::id(), root), Network::new(root));
+    let (mut family, mut network) = (ProcessTree::of(std::process::id(), root), Network::new(root));
     pace.every(READ_EVERY, |seconds| {
         let used = family.read().into_iter().flat_map(|used| {
             [

@@ -21,33 +21,33 @@ use std::time::Instant;
 use anyhow::Result;
 use jiff::Timestamp;
 use ncclscope_diagnosis::COLLECT_EVERY;
-use ncclscope_report::{Chronicle, Job, Report};
+use ncclscope_report::{Job, Report, TimelineBuilder};
 
 use crate::report::ReportFile;
-use gpus::Gpu;
+use gpus::NvmlGpu;
 pub(super) use observer::{Observer, report_so_far};
-use sampler::Sampler;
+use sampler::SamplerThread;
 
 pub(super) struct Reporter {
     file: ReportFile,
-    record: Arc<Record>,
-    samplers: [Sampler; 2],
+    record: Arc<SharedState>,
+    samplers: [SamplerThread; 2],
     drafts: SyncSender<Report>,
     writer: JoinHandle<()>,
 }
 
 /// What the threads share.
-struct Record {
+struct SharedState {
     started: (Timestamp, Instant),
-    known: Mutex<Known>,
+    known: Mutex<KnownValues>,
 }
 
 #[derive(Clone)]
-struct Known {
-    chronicle: Chronicle,
+struct KnownValues {
+    timeline_builder: TimelineBuilder,
     job: Job,
     /// All of the machine's.
-    gpus: Vec<Gpu>,
+    gpus: Vec<NvmlGpu>,
     /// The UUIDs of those that ranks have used.
     used_gpus: BTreeSet<String>,
 }
@@ -57,12 +57,13 @@ impl Reporter {
         let started = (Timestamp::now(), Instant::now());
         let job =
             Job { cpus: machine::cpus(), ..identity::of(name, command, |name| std::env::var(name).ok()) };
-        let chronicle = Chronicle::new(started.0, COLLECT_EVERY);
-        let known = Mutex::new(Known { chronicle, job, gpus: Vec::new(), used_gpus: BTreeSet::new() });
-        let record = Arc::new(Record { started, known });
+        let timeline_builder = TimelineBuilder::new(started.0, COLLECT_EVERY);
+        let known =
+            Mutex::new(KnownValues { timeline_builder, job, gpus: Vec::new(), used_gpus: BTreeSet::new() });
+        let record = Arc::new(SharedState { started, known });
         let samplers = [
-            Sampler::start("machine", &record, machine::sample)?,
-            Sampler::start("gpus", &record, gpus::sample)?,
+            SamplerThread::start("machine", &record, machine::sample)?,
+            SamplerThread::start("gpus", &record, gpus::sample)?,
         ];
         let (drafts, to_write) = mpsc::sync_channel(1);
         let writer = thread::Builder::new().name("report".into()).spawn({
@@ -85,23 +86,23 @@ impl Reporter {
     }
 }
 
-impl Record {
+impl SharedState {
     /// The wall clock, were it never set.
     fn now(&self) -> Timestamp {
         self.started.0 + self.started.1.elapsed()
     }
 
-    fn known(&self) -> MutexGuard<'_, Known> {
+    fn known(&self) -> MutexGuard<'_, KnownValues> {
         self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// With no status, the job is still running.
     fn complete(&self, report: Report, status: Option<ExitStatus>) -> Report {
-        let Known { mut chronicle, job, gpus, used_gpus } = self.known().clone();
+        let KnownValues { mut timeline_builder, job, gpus, used_gpus } = self.known().clone();
         let knows_which = gpus.iter().any(|gpu| used_gpus.contains(&gpu.uuid));
         let (own, others): (Vec<_>, Vec<_>) =
             gpus.iter().partition(|gpu| !knows_which || used_gpus.contains(&gpu.uuid));
-        chronicle.forget(&Vec::from_iter(others.into_iter().flat_map(Gpu::series)));
+        timeline_builder.forget(&Vec::from_iter(others.into_iter().flat_map(NvmlGpu::series)));
         let job = Job {
             until: self.now(),
             is_running: status.is_none(),
@@ -111,6 +112,6 @@ impl Record {
             gpu_model: own.first().and_then(|gpu| gpu.model.clone()),
             ..job
         };
-        chronicle.complete(report, job)
+        timeline_builder.complete(report, job)
     }
 }

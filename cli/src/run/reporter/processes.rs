@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// One process's descendants. An orphan stays among them.
-pub(super) struct Family {
+pub(super) struct ProcessTree {
     proc: PathBuf,
     ancestor: u32,
     members: BTreeSet<u32>,
@@ -22,7 +22,7 @@ pub(super) struct Used {
     pub(super) memory_bytes: u64,
 }
 
-impl Family {
+impl ProcessTree {
     pub(super) fn of(ancestor: u32, root: &Path) -> Self {
         Self {
             proc: root.join("proc"),
@@ -109,7 +109,7 @@ mod tests {
         let used = |seconds, pages| {
             Some(Used { cpu_seconds: seconds, memory_bytes: pages * rustix::param::page_size() as u64 })
         };
-        let mut family = Family::of(100, root.path());
+        let mut family = ProcessTree::of(100, root.path());
         process(100, 1, 50, 0);
         process(7, 1, 50, 0);
         assert_eq!(family.read(), None);

@@ -7,27 +7,27 @@ use std::time::Duration;
 
 use ncclscope_report::Reading;
 
-use super::Record;
+use super::SharedState;
 
 /// One that is stuck in a driver is left behind after this.
 const STOPS_WITHIN: Duration = Duration::from_secs(1);
 
 /// It stops when dropped.
-pub(super) struct Sampler {
+pub(super) struct SamplerThread {
     stop: Option<Sender<()>>,
     stopped: Receiver<()>,
 }
 
 /// What a sampler's thread is given.
-pub(super) struct Pace {
-    pub(super) record: Arc<Record>,
+pub(super) struct Ticker {
+    pub(super) record: Arc<SharedState>,
     stop: Receiver<()>,
 }
 
-impl Sampler {
-    pub(super) fn start(name: &str, record: &Arc<Record>, sample: fn(&Pace)) -> std::io::Result<Self> {
+impl SamplerThread {
+    pub(super) fn start(name: &str, record: &Arc<SharedState>, sample: fn(&Ticker)) -> std::io::Result<Self> {
         let ((stop, told_to_stop), (alive, stopped)) = (mpsc::channel(), mpsc::channel::<()>());
-        let pace = Pace { record: record.clone(), stop: told_to_stop };
+        let pace = Ticker { record: record.clone(), stop: told_to_stop };
         thread::Builder::new().name(name.into()).spawn(move || {
             sample(&pace);
             drop(alive);
@@ -36,14 +36,14 @@ impl Sampler {
     }
 }
 
-impl Drop for Sampler {
+impl Drop for SamplerThread {
     fn drop(&mut self) {
         self.stop = None;
         let _ = self.stopped.recv_timeout(STOPS_WITHIN);
     }
 }
 
-impl Pace {
+impl Ticker {
     /// Calls `read` with the seconds since its last call, until the sampler is dropped.
     pub(super) fn every(&self, period: Duration, mut read: impl FnMut(f64) -> Vec<Reading>) {
         let mut before = self.record.now();
@@ -52,8 +52,8 @@ impl Pace {
             let readings = read(now.duration_since(before).as_secs_f64());
             // After a stall, a reading says nothing of the time that was missed.
             let span = before.max(now - 4 * period)..now;
-            let chronicle = &mut self.record.known().chronicle;
-            readings.into_iter().for_each(|reading| chronicle.note(&span, reading));
+            let timeline_builder = &mut self.record.known().timeline_builder;
+            readings.into_iter().for_each(|reading| timeline_builder.note(&span, reading));
             before = now;
         }
     }

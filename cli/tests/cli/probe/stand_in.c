@@ -13,7 +13,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { INVALID = 1, SYSTEM_ERROR = 2, REMOTE_ERROR = 6, NO_CONTEXT = 201, NOT_READY = 600, MOST_QUEUED = 1 << 16 };
+enum { INVALID = 1, SYSTEM_ERROR = 2, REMOTE_ERROR = 6, NO_CONTEXT = 201, NOT_READY = 600, MAX_QUEUED = 1 << 16 };
 
 // Set in a GPU's addresses, so that the host crashes if it follows one.
 static const uint64_t ON_GPU = 1ull << 62;
@@ -23,7 +23,7 @@ typedef struct { char *bytes; size_t count; int is_send; } Transfer;
 
 static int started, context, stream, meeting, peer, own_rank, async_error;
 static __thread void *current;
-static Transfer queue[MOST_QUEUED];
+static Transfer queue[MAX_QUEUED];
 static size_t queued, done;
 
 static char *on_host(uint64_t address) { return (char *)(address ^ ON_GPU); }
@@ -106,7 +106,7 @@ int ncclCommInitRank(void **communicator, int ranks, UniqueId id, int rank) {
 
 static int enqueue(uint64_t at, size_t count, int type, int other, void *communicator, void *handle, int is_send) {
   if (type != 1 || other != 1 - own_rank || communicator != &peer || handle != &stream) return INVALID;
-  if (queued == MOST_QUEUED) return INVALID;
+  if (queued == MAX_QUEUED) return INVALID;
   return queue[queued++] = (Transfer){on_host(at), count, is_send}, 0;
 }
 

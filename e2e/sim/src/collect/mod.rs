@@ -9,10 +9,11 @@ use std::time::Duration;
 use cpu_time::ThreadTime;
 use jiff::{SignedDuration, Timestamp};
 use ncclscope_agent::{READ_EVERY, Totals};
-use ncclscope_diagnosis::{COLLECT_EVERY, Diagnosis, Settings, Source};
+use ncclscope_diagnosis::{AgentIdentity, COLLECT_EVERY, Diagnosis, Settings};
 use ncclscope_journal::{ConnectionState, Process, Record};
-use ncclscope_model::observation::Hardware;
-use ncclscope_model::{Finding, Reply};
+use ncclscope_model::Finding;
+use ncclscope_protocol::Reply;
+use ncclscope_protocol::observation::Hardware;
 
 use self::pod::Pod;
 pub use self::troubles::Troubles;
@@ -24,7 +25,7 @@ const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 /// A source of timed records. All its times are on one true clock that starts at 0.
 pub trait Job {
     /// Each has an agent.
-    fn pods(&self) -> Vec<Source>;
+    fn pods(&self) -> Vec<AgentIdentity>;
     /// Adds all that happened since the last call, up to `time`.
     fn run_until(&mut self, time: Nanos, entries: &mut Vec<Entry>);
     /// A process's table of connections, as it is now.
@@ -77,12 +78,12 @@ pub struct Collector<J> {
     dice: Dice,
     now: Nanos,
     entries: Vec<Entry>,
-    in_the_post: Vec<Letter>,
+    in_the_post: Vec<PendingReply>,
     seen: BTreeMap<String, Finding>,
 }
 
 #[derive(Clone)]
-struct Letter {
+struct PendingReply {
     pod: usize,
     asked_at: Nanos,
     comes_at: Nanos,
@@ -123,11 +124,6 @@ impl<J: Job> Collector<J> {
         }
     }
 
-    /// Has a pod give these replies, one in each round, whatever it is asked.
-    pub fn replace_agent(&mut self, pod: usize, replies: Vec<Vec<u8>>) {
-        self.pods[pod].stored_replies = Some(replies.into());
-    }
-
     /// The true time.
     pub fn now(&self) -> Nanos {
         self.now
@@ -146,7 +142,7 @@ impl<J: Job> Collector<J> {
     }
 
     /// The most series that any agent has now.
-    pub fn most_series(&self) -> usize {
+    pub fn max_series(&self) -> usize {
         let pages = self.pods.iter().map(|pod| pod.agent.page(&Default::default()).to_string());
         pages.map(|page| page.lines().filter(|line| !line.starts_with('#')).count()).max().unwrap_or(0)
     }
@@ -194,7 +190,7 @@ impl<J: Job> Collector<J> {
             self.costs.iter_mut().for_each(|costs| costs.reply_bytes += body.len() as u64);
             let (asked_at, comes_at) = (self.now - self.one_way(), self.now + self.one_way());
             for delay in self.troubles.deliveries(&mut self.dice) {
-                self.in_the_post.push(Letter {
+                self.in_the_post.push(PendingReply {
                     pod,
                     asked_at,
                     comes_at: comes_at + delay,

@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 
 use ncclscope_agent::{Agent, ProcessId};
-use ncclscope_diagnosis::Source;
+use ncclscope_diagnosis::AgentIdentity;
 use ncclscope_journal::{Communicator, Process, Record};
-use ncclscope_model::Request;
+use ncclscope_protocol::Request;
 
 use super::troubles::Clock;
 use super::{Event, Job};
@@ -15,12 +15,10 @@ const RESTART_TAKES: Nanos = SECOND;
 const RECORDS_IN_THE_RING: usize = 4096;
 
 pub(super) struct Pod {
-    pub source: Source,
+    pub source: AgentIdentity,
     index: usize,
     clock: Clock,
     pub agent: Agent,
-    /// Given in place of the agent's, one in each round.
-    pub stored_replies: Option<VecDeque<Vec<u8>>>,
     journals: Vec<Option<Journal>>,
     is_described: bool,
     dies_at: Option<Nanos>,
@@ -38,14 +36,13 @@ struct Journal {
 }
 
 impl Pod {
-    pub(super) fn new(index: usize, source: Source, clock: Clock, dies_at: Option<Nanos>) -> Self {
+    pub(super) fn new(index: usize, source: AgentIdentity, clock: Clock, dies_at: Option<Nanos>) -> Self {
         let agent = Agent::new(1);
         Self {
             source,
             index,
             clock,
             agent,
-            stored_replies: None,
             journals: Vec::new(),
             is_described: true,
             dies_at,
@@ -107,9 +104,6 @@ impl Pod {
     }
 
     pub(super) fn answer(&mut self, request: &[u8], now: Nanos, job: &mut impl Job) -> Option<Vec<u8>> {
-        if let Some(replies) = &mut self.stored_replies {
-            return replies.pop_front();
-        }
         if self.dies_at.is_some_and(|at| now >= at) {
             return None;
         }

@@ -9,7 +9,7 @@ use crate::{MILLISECOND, NEVER, Nanos, SECOND, scaled};
 const UPTIME: Nanos = 3600 * SECOND;
 
 /// The default is none.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Troubles {
     /// Each node's clock is off by up to this, either way.
     pub clock_offset: Nanos,
@@ -58,7 +58,7 @@ impl Clock {
 
     pub(super) fn restamp(&self, record: &mut Record) {
         match record {
-            Record::Step(step) => (step.began, step.ended) = (self.read(step.began), self.read(step.ended)),
+            Record::Chunk(step) => (step.began, step.ended) = (self.read(step.began), self.read(step.ended)),
             Record::KernelStarted { at, .. }
             | Record::KernelStopped { at, .. }
             | Record::TransferClosed { at, .. }

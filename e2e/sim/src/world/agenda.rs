@@ -24,8 +24,8 @@ pub(super) struct Agenda {
 }
 
 impl Agenda {
-    pub(super) fn new(most_of_a_kind: usize) -> Self {
-        Self { now: 0, queue: BinaryHeap::new(), appointments: vec![NEVER; 1 + KINDS * most_of_a_kind] }
+    pub(super) fn new(max_of_a_kind: usize) -> Self {
+        Self { now: 0, queue: BinaryHeap::new(), appointments: vec![NEVER; 1 + KINDS * max_of_a_kind] }
     }
 
     pub(super) fn wake(&mut self, actor: Actor, at: Nanos) {

@@ -1,7 +1,7 @@
 //! The network as a fluid. Connections share each NIC fairly, and what one cannot use goes to the others.
 //!
 //! Rates are bytes a nanosecond. A change rebalances only the two ports that it touches. A path which that
-//! leaves short of its share catches up at its next step, and no port ever carries more than it can.
+//! leaves short of its share catches up at its next chunk, and no port ever carries more than it can.
 
 use std::collections::BTreeMap;
 
@@ -49,7 +49,7 @@ pub(super) struct Path {
     healthy_rate: f64,
     is_short: bool,
     settled_at: Nanos,
-    /// Each wire that is sending, with the bytes left of its step.
+    /// Each wire that is sending, with the bytes left of its chunk.
     flows: Vec<(usize, f64)>,
 }
 
@@ -113,7 +113,7 @@ impl Fabric {
         self.rebalance(index, agenda);
     }
 
-    /// Puts a step on a wire that has none.
+    /// Puts a chunk on a wire that has none.
     pub(super) fn start(&mut self, wire: usize, bytes: f64, agenda: &mut Agenda) {
         let index = self.path_of_wire[wire];
         self.settle(index, agenda.now);
@@ -135,7 +135,7 @@ impl Fabric {
         self.rebalance(index, agenda);
     }
 
-    /// A wire of this path whose step is through. It must be given to [`Self::go_on`].
+    /// A wire of this path whose chunk is through. It must be given to [`Self::go_on`].
     pub(super) fn finished(&mut self, index: usize, agenda: &mut Agenda) -> Option<usize> {
         self.settle(index, agenda.now);
         let wire = self.paths[index].flows.iter().find(|(_, left)| *left < 0.5).map(|&(wire, _)| wire);
@@ -145,7 +145,7 @@ impl Fabric {
         wire
     }
 
-    /// Follows a finished step with the next, if there is one.
+    /// Follows a finished chunk with the next, if there is one.
     pub(super) fn go_on(&mut self, wire: usize, next_bytes: Option<f64>, agenda: &mut Agenda) {
         let index = self.path_of_wire[wire];
         let path = &mut self.paths[index];

@@ -4,7 +4,7 @@ use ncclscope_journal::Function;
 
 use super::agenda::Actor;
 use super::{World, node_name};
-use crate::judge::{Cause, Spot, Truth};
+use crate::judge::{Cause, ExpectedPlace, Truth};
 use crate::scenario::{Course, Defect, Fault, Hang};
 use crate::{Nanos, SECOND, scaled, seconds};
 
@@ -167,14 +167,14 @@ impl World {
         (0..self.fabric.paths.len()).filter(|&path| is_hit(self.fabric.paths[path].nics)).collect()
     }
 
-    fn rank(&self, rank: usize) -> Spot {
-        Spot { node: node_name(self.plan.cluster.node_of(rank)), rank: Some(rank as u32) }
+    fn rank(&self, rank: usize) -> ExpectedPlace {
+        ExpectedPlace { node: node_name(self.plan.cluster.node_of(rank)), rank: Some(rank as u32) }
     }
 
     /// A NIC is known by its GPU's rank, unless it is the whole node's.
-    fn nic(&self, nic: usize) -> Spot {
+    fn nic(&self, nic: usize) -> ExpectedPlace {
         let cluster = &self.plan.cluster;
-        Spot {
+        ExpectedPlace {
             node: node_name(cluster.node_of_nic(nic)),
             rank: (cluster.nics_per_node() > 1).then_some(nic as u32),
         }

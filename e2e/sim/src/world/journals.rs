@@ -2,7 +2,7 @@
 
 use ncclscope_journal::{Operation, Record};
 
-use super::noise::Spells;
+use super::noise::Episodes;
 use crate::Nanos;
 use crate::collect::{Entry, Event};
 use crate::dice::Dice;
@@ -20,7 +20,7 @@ pub(super) struct Journals {
 }
 
 struct Writer {
-    overflows: Spells,
+    overflows: Episodes,
     lost: u64,
     sending: Option<Operation>,
 }
@@ -29,7 +29,7 @@ impl Journals {
     pub(super) fn new(scenario: &Scenario) -> Self {
         let mut dice = Dice::new(scenario.seed, "journals");
         let writer = |_| Writer {
-            overflows: Spells::new(scenario.noise.lost_records, &mut dice),
+            overflows: Episodes::new(scenario.noise.lost_records, &mut dice),
             lost: 0,
             sending: None,
         };

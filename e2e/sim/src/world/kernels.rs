@@ -1,4 +1,4 @@
-//! NCCL's kernels, which pass steps on as buffers allow and end when all their lanes have.
+//! NCCL's kernels, which pass chunks on as buffers allow and end when all their lanes have.
 
 use ncclscope_journal::Function;
 
@@ -9,7 +9,7 @@ use crate::{MICROSECOND, Nanos, scaled};
 /// One thread block's copying, and NVLink's, in bytes a nanosecond.
 const LANE_RATE: f64 = 80.0;
 const NVLINK_RATE: f64 = 360.0;
-const STEP_OVERHEAD: Nanos = MICROSECOND;
+const CHUNK_OVERHEAD: Nanos = MICROSECOND;
 const KERNEL_OVERHEAD: Nanos = 8 * MICROSECOND;
 
 #[derive(Clone, Copy, Default)]
@@ -27,7 +27,7 @@ pub(super) struct MeetingState {
 }
 
 impl World {
-    /// A rank's kernel starts. One that is in another collective sends its first steps, and is never present.
+    /// A rank's kernel starts. One that is in another collective sends its first chunks, and is never present.
     pub(super) fn enter(&mut self, rank: usize, index: usize, is_present: bool) {
         let (meeting, state) = (&self.plan.meetings[index], &mut self.meetings[index]);
         state.present += usize::from(is_present);
@@ -57,11 +57,11 @@ impl World {
         let (meeting, slicing) = (&self.plan.meetings[lane.meeting], lane.slicing);
         let may_pass_on = meeting.call.function == Function::PointToPoint
             || self.meetings[lane.meeting].present == meeting.seats.len();
-        let turns_in_loop = slicing.steps + slicing.lead;
+        let turns_in_loop = slicing.chunks + slicing.lead;
         while state.is_running {
             let turn = state.turns % turns_in_loop;
             let inputs = if turn >= slicing.lead { &lane.inputs[..] } else { &[] };
-            let outputs = if turn < slicing.steps { &lane.outputs[..] } else { &[] };
+            let outputs = if turn < slicing.chunks { &lane.outputs[..] } else { &[] };
             let has_data = |&wire: &usize| self.pipes[wire].consumed < self.pipes[wire].receiver.finished;
             let has_room =
                 |&wire: &usize| self.pipes[wire].filled < self.pipes[wire].sender.finished + slicing.depth;
@@ -72,7 +72,7 @@ impl World {
                 return;
             }
             let done_at = state.busy_until.max(self.agenda.now)
-                + STEP_OVERHEAD
+                + CHUNK_OVERHEAD
                 + scaled(slicing.bytes.into(), 1.0 / LANE_RATE);
             for &wire in inputs {
                 self.pipes[wire].consume(done_at);

@@ -13,9 +13,9 @@ mod proxy;
 mod ranks;
 mod workloads;
 
-use ncclscope_diagnosis::Source;
+use ncclscope_diagnosis::AgentIdentity;
 use ncclscope_journal::{Communicator, Connection, ConnectionState, Gpu, Member, Process, Record, Route};
-use ncclscope_model::observation::{Hardware, Nic};
+use ncclscope_protocol::observation::{Hardware, Nic};
 
 use self::agenda::{Actor, Agenda};
 use self::fabric::Fabric;
@@ -30,7 +30,7 @@ use self::ranks::Rank;
 use crate::Nanos;
 use crate::collect::{Entry, Event, Job};
 use crate::dice::Dice;
-use crate::scenario::{Cluster, Fault, Manners, Noise, Scenario, Training, Transport};
+use crate::scenario::{Cluster, Fault, Noise, Scenario, Training, Transport, TransportTraits};
 
 /// A simulated job, with one pod on each node and one process for each GPU.
 pub struct World {
@@ -38,7 +38,7 @@ pub struct World {
     training: Training,
     noise: Noise,
     faults: Vec<Fault>,
-    manners: Manners,
+    manners: TransportTraits,
     plan: Plan,
     /// For each rank, the wires that its proxy drives and whether it sends on them.
     ends: Vec<Vec<(usize, bool)>>,
@@ -116,7 +116,7 @@ impl World {
 }
 
 impl Job for World {
-    fn pods(&self) -> Vec<Source> {
+    fn pods(&self) -> Vec<AgentIdentity> {
         pods(&self.plan.cluster)
     }
 
@@ -160,8 +160,8 @@ pub(crate) fn node_name(node: usize) -> String {
     format!("node{node}")
 }
 
-pub(crate) fn pods(cluster: &Cluster) -> Vec<Source> {
-    let pod = |node| Source {
+pub(crate) fn pods(cluster: &Cluster) -> Vec<AgentIdentity> {
+    let pod = |node| AgentIdentity {
         id: format!("uid{node}"),
         pod: Some(format!("pod{node}")),
         node: Some(node_name(node)),

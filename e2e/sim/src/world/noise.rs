@@ -6,13 +6,13 @@ use crate::scenario::{Pauses, Workload};
 use crate::{NEVER, Nanos};
 
 /// Stretches of time that come at random. Most are short, and a few are long.
-pub(super) struct Spells {
+pub(super) struct Episodes {
     pauses: Option<Pauses>,
     from: Nanos,
     until: Nanos,
 }
 
-impl Spells {
+impl Episodes {
     pub(super) fn new(pauses: Option<Pauses>, dice: &mut Dice) -> Self {
         let mut spells = Self { pauses, from: NEVER, until: NEVER };
         spells.follow(0, dice);

@@ -10,7 +10,7 @@ const SLOT_BYTES: u64 = 512 << 10;
 /// A ring moves a chunk of four slots as two slices.
 const SLICES_PER_CHUNK: u64 = 2;
 const CHUNK_BYTES: u64 = 4 * SLOT_BYTES;
-const MESSAGE_STEP_BYTES: u64 = 128 << 10;
+const MESSAGE_CHUNK_BYTES: u64 = 128 << 10;
 /// Small collectives use the LL protocol, which sends a flag with each word, on one channel.
 const LL_UP_TO: u64 = 64 << 10;
 /// The slots that all the wires of one bundle share.
@@ -34,12 +34,14 @@ impl Plan {
         (call.function, call.bytes) = (function, counted);
 
         let share = bytes.div_ceil(call.channels as u64 * ranks);
-        let (chunks, loops) = (passes * (ranks - 1), share.div_ceil(CHUNK_BYTES));
+        let (nccl_chunks, loops) = (passes * (ranks - 1), share.div_ceil(CHUNK_BYTES));
         let slicing = match call.protocol {
-            Protocol::Ll => Slicing { bytes: ll_bytes(share), steps: chunks, loops, lead: 1, depth: SLOTS },
+            Protocol::Ll => {
+                Slicing { bytes: ll_bytes(share), chunks: nccl_chunks, loops, lead: 1, depth: SLOTS }
+            }
             _ => Slicing {
                 bytes: (share / loops / SLICES_PER_CHUNK) as u32,
-                steps: chunks * SLICES_PER_CHUNK,
+                chunks: nccl_chunks * SLICES_PER_CHUNK,
                 loops,
                 lead: SLICES_PER_CHUNK,
                 depth: CHUNK_BYTES / SLOT_BYTES,
@@ -67,9 +69,10 @@ impl Plan {
         let sites = self.sites(communicator);
         let call = self.call(communicator, bytes, Algorithm::Tree, channels);
         let share = bytes.div_ceil(call.channels as u64);
-        let steps = share.div_ceil(SLOT_BYTES);
-        let step_bytes = if call.protocol == Protocol::Ll { ll_bytes(share) } else { (share / steps) as u32 };
-        let slicing = Slicing { bytes: step_bytes, steps, loops: 1, lead: 0, depth: SLOTS };
+        let chunks = share.div_ceil(SLOT_BYTES);
+        let chunk_bytes =
+            if call.protocol == Protocol::Ll { ll_bytes(share) } else { (share / chunks) as u32 };
+        let slicing = Slicing { bytes: chunk_bytes, chunks, loops: 1, lead: 0, depth: SLOTS };
         for (index, site) in sites.iter().enumerate() {
             self.meet(communicator, site.clone(), call, 2 * bytes * u64::from(site.len() > 1));
             for channel in (0..call.channels).filter(|_| sites.len() > 1) {
@@ -166,8 +169,8 @@ fn message_wire(communicator: usize, from: usize, to: usize) -> WireName {
 }
 
 fn message_slicing(bytes: u64, depth: u64) -> Slicing {
-    let steps = bytes.div_ceil(MESSAGE_STEP_BYTES);
-    Slicing { bytes: (bytes / steps) as u32, steps, loops: 1, lead: 0, depth }
+    let chunks = bytes.div_ceil(MESSAGE_CHUNK_BYTES);
+    Slicing { bytes: (bytes / chunks) as u32, chunks, loops: 1, lead: 0, depth }
 }
 
 /// In the first tree node 0 is the root and odd nodes are leaves. The second is its mirror image, or with an

@@ -2,15 +2,15 @@
 
 use std::collections::VecDeque;
 
-use ncclscope_journal::{Connection, ConnectionState, Operation, Record, Step};
+use ncclscope_journal::{Chunk, Connection, ConnectionState, Operation, Record};
 
 use crate::{NEVER, Nanos};
 
-/// A wire's two ends, and the steps between them. Each count is of the steps that have got that far.
+/// A wire's two ends, and the chunks between them. Each count is of the chunks that have got that far.
 pub(super) struct Pipe {
     pub sender: End,
     pub receiver: End,
-    pub parcels: VecDeque<Parcel>,
+    pub parcels: VecDeque<ChunkInFlight>,
     pub forgotten: u64,
     pub filled: u64,
     pub buffered: u64,
@@ -20,7 +20,7 @@ pub(super) struct Pipe {
     pub freed: u64,
     pub is_held: bool,
     pub in_send_buffer: u32,
-    /// When the next step to arrive will have been read from its socket, once that is known.
+    /// When the next chunk to arrive will have been read from its socket, once that is known.
     pub read_at: Option<Nanos>,
     pub posted_at: [Nanos; 8],
 }
@@ -39,7 +39,7 @@ pub(super) struct End {
     pub last_end: Nanos,
 }
 
-/// One operation's steps on a connection.
+/// One operation's chunks on a connection.
 pub(super) struct Transfer {
     pub operation: Operation,
     /// Under PXN the operation is another process's.
@@ -49,7 +49,7 @@ pub(super) struct Transfer {
     pub depth: u64,
 }
 
-pub(super) struct Parcel {
+pub(super) struct ChunkInFlight {
     pub bytes: u32,
     pub was_held: bool,
     pub ready_at: Nanos,
@@ -75,27 +75,27 @@ impl End {
         }
     }
 
-    pub(super) fn open(&mut self, (operation, is_own): (Operation, bool), steps: u64, depth: u64) {
+    pub(super) fn open(&mut self, (operation, is_own): (Operation, bool), chunks: u64, depth: u64) {
         self.transfers.push_back(Transfer {
             operation,
             is_own,
             first: self.promised,
-            end: self.promised + steps,
+            end: self.promised + chunks,
             depth,
         });
-        self.promised += steps;
+        self.promised += chunks;
     }
 
     pub(super) fn finish(&mut self, bytes: u32, began: Nanos, ended: Nanos, was_held: bool) -> Record {
         let ordinal = self.finished as u32;
         (self.finished, self.bytes, self.last_end) =
             (self.finished + 1, self.bytes + u64::from(bytes), ended);
-        Record::Step(Step { connection: self.connection, ordinal, bytes, began, ended, was_held })
+        Record::Chunk(Chunk { connection: self.connection, ordinal, bytes, began, ended, was_held })
     }
 
-    pub(super) fn close(&mut self, steps: u64) -> Option<Record> {
+    pub(super) fn close(&mut self, chunks: u64) -> Option<Record> {
         let Transfer { operation, is_own, .. } =
-            self.transfers.pop_front_if(|transfer| transfer.end == steps)?;
+            self.transfers.pop_front_if(|transfer| transfer.end == chunks)?;
         is_own.then_some(Record::TransferClosed {
             operation,
             at: self.last_end,
@@ -126,7 +126,7 @@ impl Pipe {
 
     pub(super) fn fill(&mut self, bytes: u32, ready_at: Nanos) {
         let (taken_at, completes_at, arrives_at, consumed_at) = (NEVER, NEVER, NEVER, NEVER);
-        self.parcels.push_back(Parcel {
+        self.parcels.push_back(ChunkInFlight {
             bytes,
             was_held: false,
             ready_at,
@@ -161,11 +161,11 @@ impl Pipe {
         })
     }
 
-    pub(super) fn parcel(&self, ordinal: u64) -> &Parcel {
+    pub(super) fn parcel(&self, ordinal: u64) -> &ChunkInFlight {
         &self.parcels[(ordinal - self.forgotten) as usize]
     }
 
-    pub(super) fn parcel_mut(&mut self, ordinal: u64) -> &mut Parcel {
+    pub(super) fn parcel_mut(&mut self, ordinal: u64) -> &mut ChunkInFlight {
         &mut self.parcels[(ordinal - self.forgotten) as usize]
     }
 }

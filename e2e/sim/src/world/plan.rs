@@ -1,7 +1,7 @@
 //! A training step laid out as NCCL would: connections, and what each kernel does with them.
 //!
 //! Hops within a node leave no record, so they are not played. A node's ranks in a collective act as one
-//! [`Meeting`], which starts when the last has come and which they leave together.
+//! [`CollectiveCall`], which starts when the last has come and which they leave together.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -16,10 +16,10 @@ pub(crate) struct Plan {
     /// The job's ranks in each communicator. The first has them all.
     pub communicators: Vec<Vec<usize>>,
     pub wires: Vec<Wire>,
-    /// Wires whose steps the network posts together, when the last is ready.
+    /// Wires whose chunks the network posts together, when the last is ready.
     pub bundles: Vec<Vec<usize>>,
     pub lanes: Vec<Lane>,
-    pub meetings: Vec<Meeting>,
+    pub meetings: Vec<CollectiveCall>,
     /// Each rank's training step.
     pub programs: Vec<Vec<Stage>>,
     known_wires: HashMap<WireName, usize>,
@@ -50,16 +50,16 @@ pub(crate) struct Wire {
 #[derive(Clone, Copy)]
 pub(crate) struct Slicing {
     pub bytes: u32,
-    /// Steps in each loop.
-    pub steps: u64,
+    /// Chunks in each loop.
+    pub chunks: u64,
     pub loops: u64,
-    /// How many steps of a loop are sent before the first is received.
+    /// How many chunks of a loop are sent before the first is received.
     pub lead: u64,
-    /// How many steps the connection's buffer holds.
+    /// How many chunks the connection's buffer holds.
     pub depth: u64,
 }
 
-/// A thread block: over and over, it takes a step from each input and gives one to each output.
+/// A thread block: over and over, it takes a chunk from each input and gives one to each output.
 pub(crate) struct Lane {
     pub meeting: usize,
     /// The rank that must have come for it to start. To pass data on, a collective needs all.
@@ -69,10 +69,10 @@ pub(crate) struct Lane {
     pub slicing: Slicing,
 }
 
-pub(crate) struct Meeting {
+pub(crate) struct CollectiveCall {
     pub communicator: usize,
     pub call: Call,
-    pub seats: Vec<Seat>,
+    pub seats: Vec<Participant>,
     pub lanes: Range<usize>,
     /// What moves over NVLink, to or from each rank.
     pub local_bytes: u64,
@@ -87,7 +87,7 @@ pub(crate) struct Call {
     pub channels: usize,
 }
 
-pub(crate) struct Seat {
+pub(crate) struct Participant {
     pub rank: usize,
     /// Its number in the communicator.
     pub member: usize,
@@ -126,10 +126,10 @@ impl Plan {
     }
 
     /// How many network transfers a training step has.
-    pub(crate) fn steps(&self) -> u64 {
+    pub(crate) fn chunks(&self) -> u64 {
         self.lanes
             .iter()
-            .map(|lane| lane.outputs.len() as u64 * lane.slicing.steps * lane.slicing.loops)
+            .map(|lane| lane.outputs.len() as u64 * lane.slicing.chunks * lane.slicing.loops)
             .sum()
     }
 
@@ -178,11 +178,11 @@ impl Plan {
             let rank = self.communicators[communicator][member];
             let compute = std::mem::take(&mut self.computing[rank]);
             self.programs[rank].push(Stage { compute, meeting, seat });
-            Seat { rank, member, messages: Vec::new(), transfers: Vec::new() }
+            Participant { rank, member, messages: Vec::new(), transfers: Vec::new() }
         };
         let seats = members.into_iter().enumerate().map(seat).collect();
         let lanes = self.lanes.len()..self.lanes.len();
-        self.meetings.push(Meeting { communicator, call, seats, lanes, local_bytes });
+        self.meetings.push(CollectiveCall { communicator, call, seats, lanes, local_bytes });
     }
 
     pub(super) fn lane(&mut self, inputs: Vec<usize>, outputs: Vec<usize>, slicing: Slicing) {
@@ -190,7 +190,7 @@ impl Plan {
         let ends = inputs.iter().map(|&wire| (wire, false)).chain(outputs.iter().map(|&wire| (wire, true)));
         for (index, sends) in ends {
             let wire = &mut self.wires[index];
-            wire.bytes += u64::from(sends) * u64::from(slicing.bytes) * slicing.steps * slicing.loops;
+            wire.bytes += u64::from(sends) * u64::from(slicing.bytes) * slicing.chunks * slicing.loops;
             let member = if sends { wire.name.from } else { wire.name.to };
             let seat = self.seat(member);
             seat.transfers.push((index, slicing, sends));
@@ -201,7 +201,7 @@ impl Plan {
         self.meetings[meeting].lanes.end += 1;
     }
 
-    pub(super) fn seat(&mut self, member: usize) -> &mut Seat {
+    pub(super) fn seat(&mut self, member: usize) -> &mut Participant {
         let mut seats = self.meetings.last_mut().into_iter().flat_map(|meeting| &mut meeting.seats);
         seats.find(|seat| seat.member == member).expect("the member is in the latest meeting")
     }

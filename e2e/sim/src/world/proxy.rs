@@ -1,16 +1,16 @@
-//! NCCL's proxy threads, which take each step from a GPU's buffer through the network to another's.
+//! NCCL's proxy threads, which take each chunk from a GPU's buffer through the network to another's.
 
 use super::World;
 use super::agenda::Actor;
-use super::pipe::Parcel;
+use super::pipe::ChunkInFlight;
 use crate::{MICROSECOND, NEVER, Nanos, scaled};
 
 /// Into or out of a socket's buffer, in bytes a nanosecond.
 const COPY_RATE: f64 = 5.0;
 /// A proxy looks at each request about this often.
 const POLL: Nanos = 2 * MICROSECOND;
-/// A connection's first steps pay for registration and slow start.
-const COLD_STEPS: u64 = 8;
+/// A connection's first chunks pay for registration and slow start.
+const COLD_CHUNKS: u64 = 8;
 const COLD_FACTOR: f64 = 4.0;
 
 impl World {
@@ -23,7 +23,8 @@ impl World {
         let before = pipe.sender.finished;
         // Only the oldest request is polled, so sends complete in order.
         while pipe.sender.finished < pipe.sender.begun {
-            let &Parcel { bytes, taken_at, completes_at, was_held, .. } = pipe.parcel(pipe.sender.finished);
+            let &ChunkInFlight { bytes, taken_at, completes_at, was_held, .. } =
+                pipe.parcel(pipe.sender.finished);
             if completes_at > now {
                 self.agenda.wake(Actor::Sender(wire), completes_at);
                 break;
@@ -52,7 +53,7 @@ impl World {
         let before = pipe.sender.begun;
         while pipe.sender.begun < pipe.filled {
             let next = pipe.sender.begun;
-            let &Parcel { bytes, ready_at, .. } = pipe.parcel(next);
+            let &ChunkInFlight { bytes, ready_at, .. } = pipe.parcel(next);
             if ready_at > now {
                 self.agenda.wake(Actor::Sender(wire), ready_at);
                 break;
@@ -100,7 +101,7 @@ impl World {
         }
     }
 
-    /// Lets the next step leave if it may, and says how much work it is for the network.
+    /// Lets the next chunk leave if it may, and says how much work it is for the network.
     fn next_departure(&mut self, wire: usize) -> Option<f64> {
         let pipe = &self.pipes[wire];
         let next = pipe.departed;
@@ -114,7 +115,7 @@ impl World {
         {
             return None;
         }
-        let cold = if next < COLD_STEPS && self.noise.warm_up > 0 { COLD_FACTOR } else { 1.0 };
+        let cold = if next < COLD_CHUNKS && self.noise.warm_up > 0 { COLD_FACTOR } else { 1.0 };
         let work =
             f64::from(pipe.parcel(next).bytes) * cold * (1.0 + self.noise.jitter * self.dice.bell().abs());
         self.pipes[wire].departed += 1;
@@ -166,7 +167,7 @@ impl World {
             pipe.receiver.begun += 1;
         }
         while pipe.receiver.finished < pipe.receiver.begun.min(pipe.landed) {
-            let &Parcel { bytes, arrives_at, .. } = pipe.parcel(pipe.receiver.finished);
+            let &ChunkInFlight { bytes, arrives_at, .. } = pipe.parcel(pipe.receiver.finished);
             let posted_at = pipe.posted_at[pipe.receiver.finished as usize % 8];
             let read_at = *pipe.read_at.get_or_insert_with(|| match self.manners.send_buffer {
                 // What comes later is read as it comes.
@@ -205,7 +206,7 @@ impl World {
     }
 }
 
-/// One thread copies for all its connections, a step at a time. Says when this one is done.
+/// One thread copies for all its connections, a chunk at a time. Says when this one is done.
 fn copy(busy_until: &mut Nanos, from: Nanos, bytes: u32) -> Nanos {
     *busy_until = from.max(*busy_until) + POLL + copy_time(bytes);
     *busy_until

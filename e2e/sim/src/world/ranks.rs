@@ -3,7 +3,7 @@
 use ncclscope_journal::{Function, Operation, Record};
 
 use super::agenda::Actor;
-use super::noise::Spells;
+use super::noise::Episodes;
 use super::plan::Stage;
 use super::{World, member};
 use crate::dice::Dice;
@@ -18,7 +18,7 @@ const TIMER_SLOTS: u32 = 64;
 
 pub(super) struct Rank {
     pub has_exited: bool,
-    pub descheduled: Spells,
+    pub descheduled: Episodes,
     /// When its proxy will have copied all it has begun to, into sockets and out of them.
     pub writing_until: Nanos,
     pub reading_until: Nanos,
@@ -48,7 +48,7 @@ impl Rank {
             has_exited: false,
             writing_until: 0,
             reading_until: 0,
-            descheduled: Spells::new(noise.descheduling, dice),
+            descheduled: Episodes::new(noise.descheduling, dice),
             next_collection: noise.garbage_collection.map_or(0, |pauses| dice.wait(pauses.every)),
             steps: 0,
             pace: 1.0,
@@ -131,7 +131,7 @@ impl World {
         for &(wire, slicing, sends) in &seat.transfers {
             let is_own = !sends || self.plan.wires[wire].carrier == rank;
             let end = if sends { &mut self.pipes[wire].sender } else { &mut self.pipes[wire].receiver };
-            end.open((operation, is_own), slicing.steps * slicing.loops, slicing.depth);
+            end.open((operation, is_own), slicing.chunks * slicing.loops, slicing.depth);
             if is_own {
                 self.journals.write(rank, now, Record::TransferOpened { operation });
             }

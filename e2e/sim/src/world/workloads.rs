@@ -7,7 +7,7 @@ use crate::Nanos;
 use crate::scenario::{Cluster, Training, Workload};
 
 const WORLD: usize = 0;
-const MOST_IN_INCAST: usize = 16;
+const MAX_IN_INCAST: usize = 16;
 const INCAST_BYTES: u64 = 1 << 20;
 const ACTIVATION_BYTES: u64 = 32 << 20;
 
@@ -23,7 +23,7 @@ impl Plan {
             plan.tree(WORLD, 4, 1);
         }
         if training.has_incast && cluster.nodes > 2 {
-            let leaders = (0..cluster.nodes.min(MOST_IN_INCAST + 1)).map(|node| node * cluster.gpus_per_node);
+            let leaders = (0..cluster.nodes.min(MAX_IN_INCAST + 1)).map(|node| node * cluster.gpus_per_node);
             let leaders = plan.communicator(leaders);
             let senders: Vec<_> = (1..plan.communicators[leaders].len()).collect();
             plan.send(leaders, &senders, 0, INCAST_BYTES);

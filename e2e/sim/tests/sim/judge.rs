@@ -4,11 +4,11 @@ use ncclscope_model::{Finding, FindingKind};
 use ncclscope_sim::SECOND;
 use ncclscope_sim::collect::timestamp;
 use ncclscope_sim::judge::Outcome::{self, FalseAlarm, Inexact, Missed, Named, NotFelt, WrongPlace};
-use ncclscope_sim::judge::{Cause, Spot, Truth, judge};
+use ncclscope_sim::judge::{Cause, ExpectedPlace, Truth, judge};
 use serde_json::json;
 
 fn slow_link() -> Truth {
-    let spot = |node: &str| Spot { node: node.into(), rank: None };
+    let spot = |node: &str| ExpectedPlace { node: node.into(), rank: None };
     Truth {
         cause: Cause::SlowLink(spot("a"), spot("b")),
         from: 5 * SECOND,
@@ -58,7 +58,7 @@ fn a_finding_must_clear_when_its_fault_ends() {
 }
 
 #[test]
-fn a_fault_that_was_not_felt_excuses_no_other_finding() {
+fn a_fault_that_was_not_felt_no_journal_reasons_no_other_finding() {
     let unfelt = || Truth { is_felt: false, ..slow_link() };
     assert_eq!(outcomes(unfelt(), &[]), [NotFelt]);
     assert_eq!(outcomes(unfelt(), &[finding("b", "c", 8)]), [WrongPlace]);

@@ -1,6 +1,7 @@
 //! The simulator against the recordings and NCCL's rules, and a seeded few cases against diagnosis.
 
 mod cases;
+mod hard_cases;
 mod judge;
 mod physics;
 mod recordings;

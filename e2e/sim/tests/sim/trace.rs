@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use ncclscope_journal::{Record, Step};
+use ncclscope_journal::{Chunk, Record};
 use ncclscope_sim::collect::{Entry, Event, Job};
 use ncclscope_sim::scenario::{Course, Defect, Fault, Scenario};
 use ncclscope_sim::{Nanos, World};
@@ -22,14 +22,14 @@ pub(crate) struct Transfer {
     /// The pod and process that recorded each end.
     pub from: (usize, usize),
     pub to: (usize, usize),
-    pub sent: Step,
-    pub received: Step,
+    pub sent: Chunk,
+    pub received: Chunk,
 }
 
 pub(crate) fn transfers(scenario: &Scenario, until: Nanos) -> Vec<Transfer> {
     let (mut sends, mut receives) = (Vec::new(), HashMap::new());
     for Entry { pod, process, event } in entries(scenario, until) {
-        let Event::Wrote(Record::Step(step)) = event else { continue };
+        let Event::Wrote(Record::Chunk(step)) = event else { continue };
         let (origin, route) = (step.connection.origin, step.connection.route);
         let ends = if route.sends { (origin.rank, route.peer) } else { (route.peer, origin.rank) };
         let key = (origin.communicator, ends, route.channel, route.point_to_point, step.ordinal);

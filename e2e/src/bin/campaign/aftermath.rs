@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::rig::{Rig, wait_until_injecting};
 
 /// A busy machine makes a call late too, but not by this.
-const MOST_LATE_MILLIS: u64 = 1000;
+const MAX_LATE_MILLIS: u64 = 1000;
 /// Over what each took before any fault.
 const OPERATOR_MAY_GROW_MB: f64 = 16.0;
 const AGENT_MAY_GROW_MB: f64 = 4.0;
@@ -75,7 +75,7 @@ impl<'a> Judge<'a> {
         self.rig.job.runs_undisturbed()?;
         let steps = self.rig.job.lateness()?;
         let latest = steps[std::mem::replace(&mut self.steps_seen, steps.len())..].iter().copied().max();
-        ensure!(latest.is_some_and(|millis| millis < MOST_LATE_MILLIS), "the job stalled for {latest:?} ms");
+        ensure!(latest.is_some_and(|millis| millis < MAX_LATE_MILLIS), "the job stalled for {latest:?} ms");
         Ok(latest.unwrap_or_default())
     }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use anyhow::{Context, Result, ensure};
 use ncclscope_e2e::scenario::{self, NODES, name_of};
 use ncclscope_e2e::{Kube, Run, items, wait_for};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tempfile::TempDir;
 
 /// Seconds of the recording in which one training step was enqueued, before and while node3 to node0 was slow.
@@ -27,23 +27,18 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    /// `midway` runs when the first two of its four pods have been admitted.
-    pub(crate) fn start(kube: &Kube, midway: impl FnOnce() -> Result<()>) -> Result<Self> {
+    pub(crate) fn start(kube: &Kube) -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("ncclscope-").tempdir_in("/dev/shm")?;
         let job = Self { kube: kube.clone(), folder };
         job.slow_the_link(false)?;
         let path = job.folder.path().to_string_lossy();
         kube.apply(&include_str!("../../../manifests/long-job.yaml").replace("FOLDER", &path))?;
-        let pods = |count: u16| {
-            wait_for("the job's pods", || {
-                let pods = scenario::job_pods(kube)?;
-                ensure!(pods.len() == usize::from(count), "there are {}", pods.len());
-                Ok(pods)
-            })
-        };
-        pods(2).and_then(|_| midway())?;
-        kube.patch(&["job/train"], &json!({"spec": {"parallelism": NODES}}))?;
-        scenario::release_job(kube, &pods(NODES)?)?;
+        let pods = wait_for("the job's pods", || {
+            let pods = scenario::job_pods(kube)?;
+            ensure!(pods.len() == usize::from(NODES), "there are {}", pods.len());
+            Ok(pods)
+        })?;
+        scenario::release_job(kube, &pods)?;
         Ok(job)
     }
 

@@ -5,7 +5,6 @@ mod faults;
 mod job;
 mod rig;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -26,9 +25,6 @@ struct Arguments {
     /// [default: all]
     #[arg(value_parser = PossibleValuesParser::new(FAULTS.iter().map(|it| PossibleValue::new(it.name).help(it.what))))]
     faults: Vec<String>,
-    /// A checkout of an earlier release, after `make debug`. That is installed first, and injects half of the ranks
-    #[arg(long, value_name = "FOLDER")]
-    upgrade_from: Option<PathBuf>,
     /// Play the kubelets of so many short jobs, from inside the cluster's network
     #[arg(long, hide = true, num_args = 2)]
     play_kubelets: Option<Vec<u32>>,
@@ -48,10 +44,10 @@ fn main() -> ExitCode {
 }
 
 /// It stops at the first failure, since what follows could not be told from its effects.
-fn campaign(Arguments { faults, upgrade_from, .. }: &Arguments) -> Result<()> {
+fn campaign(Arguments { faults, .. }: &Arguments) -> Result<()> {
     let began = Instant::now();
     eprintln!("Starting a local cluster, ncclscope and a job of four ranks...");
-    let rig = Rig::start(upgrade_from.as_deref())?;
+    let rig = Rig::start()?;
     let mut judge = Judge::new(&rig);
     println!("\n| Fault | What was done | Meanwhile | {} |\n{}|", Aftermath::HEADINGS, "| --- ".repeat(8));
     println!("| | Nothing | | {} |", judge.examine().context("before any fault")?);

@@ -1,7 +1,6 @@
 //! The cluster, with ncclscope installed and the job running.
 
 use std::cell::RefCell;
-use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -24,7 +23,7 @@ pub(crate) struct Rig {
 }
 
 impl Rig {
-    pub(crate) fn start(upgrade_from: Option<&Path>) -> Result<Self> {
+    pub(crate) fn start() -> Result<Self> {
         let cluster = Cluster::start(NODES)?;
         let kube = cluster.kube();
         cluster.set_gpus("node0", 16)?;
@@ -34,16 +33,9 @@ impl Rig {
             .with_library(tools("cluster")?.join("busybox"), "busybox");
         cluster.load(&trainer.with_folder(Recording::shipped(scenario::RECORDING)?.dir(), "/recording"))?;
 
-        match upgrade_from {
-            Some(checkout) => install_from(&cluster, checkout)?,
-            None => install(kube)?,
-        }
+        install(kube)?;
         apply_profile(kube)?;
-        let midway = || match upgrade_from {
-            Some(_) => upgrade(kube, "--set=image.tag=local").and_then(|()| wait_until_injecting(kube)),
-            None => Ok(()),
-        };
-        let job = Job::start(kube, midway)?;
+        let job = Job::start(kube)?;
         Ok(Self { job, cluster, earlier_findings: RefCell::default() })
     }
 
@@ -225,19 +217,4 @@ pub(crate) fn install(kube: &Kube) -> Result<()> {
 
 pub(crate) fn upgrade(kube: &Kube, flag: &str) -> Result<()> {
     helm(kube, "upgrade").arg(in_checkout("charts/ncclscope")).args(["--reuse-values", flag]).run().map(drop)
-}
-
-fn install_from(cluster: &Cluster, checkout: &Path) -> Result<()> {
-    let built = checkout.join("target/debug");
-    let image = Image::running("example.com/ncclscope:earlier", built.join("ncclscope"));
-    cluster
-        .load(&image.with_library(built.join("libnccl_profiler_scope.so"), "libnccl-profiler-scope.so"))?;
-    (helm(cluster.kube(), "install").arg(checkout.join("charts/ncclscope")))
-        .args([
-            "--create-namespace",
-            OFF_NODE0,
-            "--set=image.repository=example.com/ncclscope,image.tag=earlier",
-        ])
-        .run()
-        .map(drop)
 }

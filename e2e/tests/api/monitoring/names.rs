@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use ncclscope_e2e::{Store, free_port, wait_for};
-use ncclscope_metrics::{Labels, Metric, Page};
+use ncclscope_metrics::{Labels, Metric, MetricSet};
 use ncclscope_prometheus::{any_of, quote};
 use proptest::collection::btree_set;
 use proptest::strategy::{Strategy, ValueTree};
@@ -24,7 +24,7 @@ fn names() -> BTreeSet<String> {
 
 #[test]
 fn odd_names_stay_text_and_apart_from_the_page_to_a_query() -> Result<()> {
-    let (names, mut page) = (names(), Page::default());
+    let (names, mut page) = (names(), MetricSet::default());
     for name in &names {
         page.set(Metric::gauge("named", "One"), &Labels::default().with([("node", name), ("z", name)]), 1.0);
     }

@@ -52,7 +52,7 @@ fn the_chart_sets_severity_delay_labels_and_links_for_each_kind() -> Result<()> 
     ];
     assert_eq!(gist, expected);
     let links = &rules[0]["annotations"];
-    assert_eq!(links["runbook_url"], "https://docs.example/scope/findings.md#slowlink");
+    assert_eq!(links["runbook_url"], "https://docs.example/scope/runbook.md#slowlink");
     assert!(links["dashboard_url"].to_string().starts_with("\"https://grafana.example/d/"), "{links}");
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use ncclscope_dashboards::{Circumstances, Guest, JobDashboard};
+use ncclscope_dashboards::{DashboardOptions, ExternalProfiler, JobDashboard};
 use ncclscope_e2e::{in_checkout, tools};
 use serde_json::{Value, json};
 
@@ -35,11 +35,11 @@ fn objections(dashboards: &[Value]) -> Result<Vec<String>> {
 
 #[test]
 fn every_dashboard_fits_grafanas_schema_which_refuses_mistakes() -> Result<()> {
-    let guest = Guest { inspector: true, mosaic: true, ..Guest::default() };
-    let circumstances = Circumstances {
-        guest: Some(guest),
+    let external_profiler = ExternalProfiler { inspector: true, mosaic: true, ..ExternalProfiler::default() };
+    let circumstances = DashboardOptions {
+        external_profiler: Some(external_profiler),
         finished_at: Some(Default::default()),
-        ..Circumstances::default()
+        ..DashboardOptions::default()
     };
     let mut dashboards = super::importable_dashboards()?;
     dashboards.push(JobDashboard { uid: "u", namespace: "n", kind: "k", name: "j" }.under(&circumstances));

@@ -3,7 +3,7 @@
 //! The cure for such a pod is to delete it, so a pause must outlast it: the leader keeps pauses in the profile's
 //! status, where every replica's webhook reads them. None ends by the clock, since trying again could block a job.
 
-mod blockage;
+mod pause_reason;
 #[cfg(test)]
 mod tests;
 
@@ -15,16 +15,15 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::containers;
-use crate::clock::whole_seconds;
 use crate::config::Image;
 use crate::names::{PULL_ANNOTATION, RETRY_ANNOTATION, clip, digest};
 use crate::pod::{Container, Pod};
-use crate::profile::{Blockage, Pause, Policy, Profile};
+use crate::profile::whole_seconds;
+use crate::profile::{Pause, PauseReason, Policy, Profile};
 use crate::quantity::Quantity;
-use crate::survey::Survey;
 
-const MOST_PAUSES: usize = 10;
-const LONGEST_REQUESTS: usize = 256;
+const MAX_PAUSES: usize = 10;
+const MAX_REQUESTS: usize = 256;
 
 /// Whether any profile of the pod's namespace has a pause that covers it.
 pub(super) fn covers(profiles: &[Arc<Profile>], pod: &Pod) -> bool {
@@ -33,10 +32,9 @@ pub(super) fn covers(profiles: &[Arc<Profile>], pod: &Pod) -> bool {
 }
 
 /// The profile's stored pauses that still hold, and new ones.
-pub(crate) fn pauses(profile: &Profile, survey: &Survey<'_>, image: &Image, now: Timestamp) -> Vec<Pause> {
+pub(crate) fn pauses(profile: &Profile, injected: &[&Pod], image: &Image, now: Timestamp) -> Vec<Pause> {
     let Some(policy) = Policy::of(profile) else { return profile.status.pauses.clone() };
-    let jobs = survey.jobs.values().filter(|job| job.policy.profile.uid() == profile.uid());
-    let pods = || jobs.clone().flat_map(|job| job.pods());
+    let pods = || injected.iter().copied();
     let settings = |reason| settings(reason, policy, image);
 
     let holds = |pause: &&Pause| {
@@ -47,11 +45,11 @@ pub(crate) fn pauses(profile: &Profile, survey: &Survey<'_>, image: &Image, now:
         .map(|pause| ((pause.reason, pause.requests.clone()), pause.clone()))
         .collect();
 
-    let mut blocked: Vec<_> = pods().filter_map(|pod| Some((pod, Blockage::of(pod, now)?))).collect();
+    let mut blocked: Vec<_> = pods().filter_map(|pod| Some((pod, PauseReason::of(pod, now)?))).collect();
     blocked.retain(|(pod, reason)| would_happen_again(*reason, pod, policy, image));
     blocked.sort_by_key(|(pod, _)| pod.name());
     for &(pod, reason) in &blocked {
-        let requests = (reason == Blockage::AgentDoesNotFit).then(|| requests(pod));
+        let requests = (reason == PauseReason::AgentDoesNotFit).then(|| requests(pod));
         let key = (reason, requests.clone());
         // The pod that is named can end the pause, so it should be one that is still there.
         if !pauses.get(&key).is_some_and(|pause| blocked.iter().any(|(pod, _)| pod.uid() == pause.pod_uid)) {
@@ -61,13 +59,13 @@ pub(crate) fn pauses(profile: &Profile, survey: &Survey<'_>, image: &Image, now:
             pauses.insert(key, Pause { reason, message, requests, pod, pod_uid, since, settings });
         }
     }
-    pauses.into_values().take(MOST_PAUSES).collect()
+    pauses.into_values().take(MAX_PAUSES).collect()
 }
 
-fn settings(reason: Blockage, policy: Policy<'_>, image: &Image) -> String {
+fn settings(reason: PauseReason, policy: Policy<'_>, image: &Image) -> String {
     let cause = match reason {
-        Blockage::AgentDoesNotFit => json!(policy.spec.agent.resources).to_string(),
-        Blockage::ImagePullFailed | Blockage::InstallFailed => pull_settings(image),
+        PauseReason::AgentDoesNotFit => json!(policy.spec.agent.resources).to_string(),
+        PauseReason::ImagePullFailed | PauseReason::InstallFailed => pull_settings(image),
     };
     digest(&[&cause, policy.profile.annotations().get(RETRY_ANNOTATION).map_or("", String::as_str)])
 }
@@ -77,9 +75,9 @@ pub(super) fn pull_settings(Image { reference, pull_policy, pull_secrets }: &Ima
 }
 
 /// Whether a new pod would get the containers that this one has.
-fn would_happen_again(reason: Blockage, pod: &Pod, policy: Policy<'_>, image: &Image) -> bool {
+fn would_happen_again(reason: PauseReason, pod: &Pod, policy: Policy<'_>, image: &Image) -> bool {
     let Some(agent) = pod.agent() else { return false };
-    if reason != Blockage::AgentDoesNotFit {
+    if reason != PauseReason::AgentDoesNotFit {
         return pod.annotation(PULL_ANNOTATION) == Some(&pull_settings(image));
     }
     let choices = containers::resource_choices(pod, policy.spec).unwrap_or_default();
@@ -97,19 +95,19 @@ fn requests(pod: &Pod) -> String {
     let requests: BTreeMap<_, _> =
         largest.into_iter().flat_map(|it| it.limits.iter().chain(&it.requests)).collect();
     let words: Vec<_> = requests.iter().map(|(name, amount)| format!("{name}={amount}")).collect();
-    clip(&words.join(", "), LONGEST_REQUESTS).into()
+    clip(&words.join(", "), MAX_REQUESTS).into()
 }
 
-fn advice(reason: Blockage, pod: &Pod, image: &Image) -> String {
+fn advice(reason: PauseReason, pod: &Pod, image: &Image) -> String {
     let (name, image) = (pod.name(), &image.reference);
     let (cause, scope, cure) = match reason {
-        Blockage::ImagePullFailed => {
+        PauseReason::ImagePullFailed => {
             (format!("cannot pull {image}"), "in this namespace", "Let the nodes pull that image")
         }
-        Blockage::InstallFailed => {
+        PauseReason::InstallFailed => {
             (format!("cannot run {image}"), "in this namespace", "See why with kubectl describe pod, mend it")
         }
-        Blockage::AgentDoesNotFit => (
+        PauseReason::AgentDoesNotFit => (
             "fits no node, and might without the agent's requests".into(),
             "of that size",
             "Lower the job's requests or spec.agent.resources, or free a node",

@@ -2,6 +2,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::fixtures::{RawPod, at, gpu_pod, injector, profile};
+use crate::job_index::JobIndex;
 
 const NO_CPU: &str =
     "0/1 nodes are available: 1 Insufficient cpu. preemption: 0/1 nodes are available: 1 No victims.";
@@ -29,7 +30,8 @@ fn step(profile: &Profile, pods: &[RawPod], image: &str) -> Profile {
     let (profiles, pods) = ([Arc::new(profile.clone())], pods.iter().map(RawPod::view).collect::<Vec<_>>());
     let image = Image { reference: image.into(), ..injector().image };
     let mut next = profile.clone();
-    next.status.pauses = pauses(profile, &Survey::of(&profiles, &pods), &image, at(60));
+    next.status.pauses =
+        pauses(profile, &JobIndex::of(&profiles, &pods).injected_pods(profile), &image, at(60));
     next
 }
 
@@ -42,11 +44,11 @@ fn stops(profile: &Profile, pod: &RawPod) -> bool {
 }
 
 #[test]
-fn only_our_own_containers_failures_are_blockages() {
+fn only_our_own_containers_failures_are_pause_reasons() {
     let own = json!([{"name": "fetch", "state": {"waiting": {"reason": "ErrImagePull"}}}]);
     for (pod, expected) in [
-        (unpulled("a"), Some(Blockage::ImagePullFailed)),
-        (installing("a", json!({"terminated": {"exitCode": 255}})), Some(Blockage::InstallFailed)),
+        (unpulled("a"), Some(PauseReason::ImagePullFailed)),
+        (installing("a", json!({"terminated": {"exitCode": 255}})), Some(PauseReason::InstallFailed)),
         (installing("a", json!({"terminated": {"exitCode": 137}})), None),
         (installing("a", json!({"terminated": {"exitCode": 128}})), None),
         (unpulled("a").with("/metadata/deletionTimestamp", json!(at(50))), None),
@@ -54,7 +56,7 @@ fn only_our_own_containers_failures_are_blockages() {
         (installing("a", json!({"waiting": {"reason": "PodInitializing"}})), None),
         (unpulled("a").with("/status/initContainerStatuses", own), None),
     ] {
-        assert_eq!(Blockage::of(&pod.view(), at(60)), expected, "{}", pod.0["status"]);
+        assert_eq!(PauseReason::of(&pod.view(), at(60)), expected, "{}", pod.0["status"]);
     }
 }
 
@@ -71,9 +73,9 @@ fn a_pod_that_waits_for_gpus_or_a_suitable_node_is_not_blocked_by_us() {
         ("4 node(s) didn't match Pod's node affinity/selector".to_owned(), false),
     ] {
         let pod = unplaced(&format!("0/4 nodes are available: {reasons}. preemption: not helpful."));
-        assert_eq!(Blockage::of(&pod.view(), at(60)).is_some(), is_ours, "{reasons}");
+        assert_eq!(PauseReason::of(&pod.view(), at(60)).is_some(), is_ours, "{reasons}");
     }
-    assert_eq!(Blockage::of(&unplaced(NO_CPU).view(), at(9)), None);
+    assert_eq!(PauseReason::of(&unplaced(NO_CPU).view(), at(9)), None);
 }
 
 #[test]
@@ -83,7 +85,7 @@ fn a_kubelets_refusal_is_ours_if_the_agent_made_the_difference() {
             format!("Node didn't have enough resource: cpu, requested: 2200, used: {used}, capacity: 2000");
         let status = json!({"phase": "Failed", "reason": "OutOfcpu", "message": words});
         let pod = sized("a", 2).admitted(json!({})).with("/status", status);
-        assert_eq!(Blockage::of(&pod.view(), at(0)).is_some(), is_ours, "{words}");
+        assert_eq!(PauseReason::of(&pod.view(), at(0)).is_some(), is_ours, "{words}");
     }
 }
 

@@ -1,25 +1,25 @@
-//! Reading the table of connections, which gives steps their names and holds the running totals.
+//! Reading the table of connections, which gives chunks their names and holds the running totals.
 
 use std::io;
 
 use super::file::WordFile;
 use crate::clock::Conversion;
-use crate::layout::connection::{self as word, STEP_BYTES, STEP_WAS_HELD};
-use crate::{Connection, ConnectionSlot, ConnectionState, Context, Route, Step};
+use crate::layout::connection::{self as word, CHUNK_BYTES, CHUNK_WAS_HELD};
+use crate::{Chunk, Connection, ConnectionSlot, ConnectionState, Context, Route};
 
 /// What each slot held when last looked at, with its generation. It grows only as far as slots are used.
 #[derive(Default)]
-pub(super) struct Connections(Vec<Option<(u32, Connection)>>);
+pub(super) struct ConnectionTable(Vec<Option<(u32, Connection)>>);
 
-impl Connections {
+impl ConnectionTable {
     /// `None` if the connection's slot has been used again since.
-    pub(super) fn step(
+    pub(super) fn chunk(
         &mut self,
         file: &WordFile,
         identity: u32,
         payload: [u64; 3],
         time: Conversion,
-    ) -> Option<Step> {
+    ) -> Option<Chunk> {
         let (slot, generation) =
             (ConnectionSlot::from_bits(identity.into()), identity >> ConnectionSlot::BITS);
         let index = slot.bits() as usize;
@@ -33,13 +33,13 @@ impl Connections {
         }
         let (_, connection) = known.filter(|(known, _)| *known == generation)?;
         let [began, ended, summary] = payload;
-        Some(Step {
+        Some(Chunk {
             connection,
             ordinal: (summary >> 32) as u32,
-            bytes: (summary & STEP_BYTES) as u32,
+            bytes: (summary & CHUNK_BYTES) as u32,
             began: time.nanos(began),
             ended: time.nanos(ended),
-            was_held: summary & STEP_WAS_HELD != 0,
+            was_held: summary & CHUNK_WAS_HELD != 0,
         })
     }
 }

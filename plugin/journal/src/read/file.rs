@@ -7,7 +7,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::atomic::{Ordering, fence};
 
-use super::ring::Source;
+use super::ring::WordSource;
 use crate::layout::WORD_BYTES;
 use crate::layout::ring::Size;
 
@@ -54,7 +54,7 @@ impl WordFile {
 
 impl Size for WordFile {}
 
-impl Source for WordFile {
+impl WordSource for WordFile {
     fn read(&self, first: usize, words: &mut [u64]) -> io::Result<()> {
         // SAFETY: the same memory, borrowed exclusively, and any bytes are valid words.
         let bytes = unsafe { std::slice::from_raw_parts_mut(words.as_mut_ptr().cast(), size_of_val(words)) };

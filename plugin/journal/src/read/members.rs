@@ -10,10 +10,10 @@ use crate::{Communicator, Context, Gpu, Member, Operation, OperationId, Record};
 #[derive(Default)]
 pub(super) struct Members {
     changes_seen: u64,
-    by_slot: BTreeMap<usize, Known>,
+    by_slot: BTreeMap<usize, KnownMember>,
 }
 
-struct Known {
+struct KnownMember {
     member: Member,
     generation: u64,
     has_left: bool,
@@ -81,7 +81,7 @@ impl Members {
         }
         let replaced = self
             .by_slot
-            .insert(slot, Known { member, generation, has_left: false, has_proxy_stopped: false });
+            .insert(slot, KnownMember { member, generation, has_left: false, has_proxy_stopped: false });
         if let Some(replaced) = replaced.filter(|replaced| !replaced.has_left) {
             take(Record::Left(replaced.member));
         }

@@ -14,10 +14,10 @@ use crate::layout::{self, header, kind};
 use crate::{
     Algorithm, Clock, ConnectionState, Context, CopyFunction, OperationId, Process, Protocol, Record, Vitals,
 };
-use connections::Connections;
+use connections::ConnectionTable;
 use file::{WordFile, text};
 use members::Members;
-use ring::{Cursor, Sealed};
+use ring::{RingCursor, Sealed};
 
 /// Why a file cannot be read as a journal.
 #[derive(Debug)]
@@ -52,9 +52,9 @@ pub struct Reader {
     process: Process,
     clock: Clock,
     anchor: Anchor,
-    cursor: Cursor,
+    cursor: RingCursor,
     members: Members,
-    connections: Connections,
+    connections: ConnectionTable,
     dropped: u64,
     panics: u64,
     is_switched_off: bool,
@@ -82,9 +82,9 @@ impl Reader {
             },
             clock: if words[header::COUNTS_CYCLES] == 1 { Clock::Cycles } else { Clock::Monotonic },
             anchor: Anchor { ticks: words[header::ANCHOR_TICKS], nanos: words[header::ANCHOR_NANOS] as i64 },
-            cursor: Cursor::default(),
+            cursor: RingCursor::default(),
             members: Members::default(),
-            connections: Connections::default(),
+            connections: ConnectionTable::default(),
             dropped: 0,
             panics: 0,
             is_switched_off: false,
@@ -125,7 +125,7 @@ impl Reader {
     /// Hands over what was written since the last call.
     pub fn drain(&mut self, mut take: impl FnMut(Record)) -> io::Result<()> {
         let Self { file, cursor, members, connections, .. } = self;
-        let words: [u64; header::NEXT_CHUNK] = file.array(0)?;
+        let words: [u64; header::NEXT_BLOCK] = file.array(0)?;
         // A writer whose file was cut short or emptied falls silent, which must not pass for a hang.
         file.array::<1>(layout::WORDS - 1)?;
         if words[header::MAGIC] != layout::MAGIC {
@@ -143,8 +143,8 @@ impl Reader {
 
         let mut unknown = 0;
         lost += cursor.advance(file, |Sealed { tag, payload }| {
-            let record = if tag & 0xff == kind::STEP {
-                connections.step(file, tag >> 8, payload, time).map(Record::Step)
+            let record = if tag & 0xff == kind::CHUNK {
+                connections.chunk(file, tag >> 8, payload, time).map(Record::Chunk)
             } else if tag == kind::CARRYING {
                 let operation = OperationId::from_bits(payload[0]).of(Context(payload[2]).member());
                 Some(Record::Sending { operation, at: time.nanos(payload[1]) })

@@ -12,7 +12,7 @@ use crate::layout::{header, lane};
 use crate::{Gpu, OpenError, Reader, Record};
 
 #[test]
-fn a_record_still_being_written_is_read_later_wherever_it_is_in_its_chunk() {
+fn a_record_still_being_written_is_read_later_wherever_it_is_in_its_block() {
     for last in [0, 1, 62, 63, 64] {
         let journal = Journal::new();
         let mut reader = journal.reader();
@@ -92,7 +92,7 @@ proptest! {
     fn no_damage_makes_the_reader_invent_a_record(
         damage in vec(
             (
-                prop_oneof![2..=header::NEXT_CHUNK, lane::START..lane::START + lane::COUNT * lane::WORDS, START..START + 800],
+                prop_oneof![2..=header::NEXT_BLOCK, lane::START..lane::START + lane::COUNT * lane::WORDS, START..START + 800],
                 prop_oneof![any::<u64>(), 0..300u64, Just(u64::MAX)],
             ),
             1..12,

@@ -4,7 +4,7 @@ use std::sync::Barrier;
 use std::thread;
 
 use super::{Journal, read};
-use crate::layout::ring::{CHUNK_RECORDS, RECORDS};
+use crate::layout::ring::{BLOCK_RECORDS, RECORDS};
 use crate::layout::{self, connection, member};
 use crate::write::ring::Ring;
 use crate::{Context, Record, Route};
@@ -42,7 +42,7 @@ fn a_reader_that_is_lapped_gets_the_newest_records_and_counts_the_rest() {
     let end = 2 * LAP + 7;
     journal.write(100..end);
     let (numbers, lost) = read(&mut reader);
-    assert!(numbers.len() as u64 > LAP - CHUNK_RECORDS);
+    assert!(numbers.len() as u64 > LAP - BLOCK_RECORDS);
     assert!(numbers.into_iter().eq(100 + lost..end));
 }
 
@@ -89,9 +89,9 @@ fn a_thread_that_idles_for_laps_loses_nothing() {
 fn running_totals_and_ordinals_hold_when_records_are_lost() {
     let journal = Journal::new();
     let slot = journal.writer.connection(journal.context, route(1)).unwrap();
-    for step in 0..LAP + 500 {
-        journal.writer.step_began(slot, step, 10, step + 1);
-        journal.writer.step_ended(slot, step, 0, step + 2);
+    for chunk in 0..LAP + 500 {
+        journal.writer.chunk_began(slot, chunk, 10, chunk + 1);
+        journal.writer.chunk_ended(slot, chunk, 0, chunk + 2);
     }
     let mut reader = journal.reader();
     let state = reader.connections().unwrap()[0];
@@ -99,8 +99,8 @@ fn running_totals_and_ordinals_hold_when_records_are_lost() {
     let mut last = None;
     reader
         .drain(|record| {
-            if let Record::Step(step) = record {
-                last = Some(step.ordinal)
+            if let Record::Chunk(chunk) = record {
+                last = Some(chunk.ordinal)
             }
         })
         .unwrap();

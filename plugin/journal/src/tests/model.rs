@@ -11,19 +11,19 @@ use loom::thread;
 
 use crate::layout::ring::{RECORD_WORDS, START, Size};
 use crate::layout::{header, lane};
-use crate::read::ring::{Cursor, Source};
+use crate::read::ring::{RingCursor, WordSource};
 use crate::write::ring::Ring;
 
-/// One lane, and chunks of two records. A record has only its first word and its seal: the rest are 0.
-struct Model<const CHUNKS: u64>(BTreeMap<usize, AtomicU64>);
+/// One lane, and blocks of two records. A record has only its first word and its seal: the rest are 0.
+struct Model<const BLOCKS: u64>(BTreeMap<usize, AtomicU64>);
 
-impl<const CHUNKS: u64> Size for Model<CHUNKS> {
+impl<const BLOCKS: u64> Size for Model<BLOCKS> {
     const LANES: usize = 1;
-    const CHUNKS: u64 = CHUNKS;
-    const CHUNK_RECORDS: u64 = 2;
+    const BLOCKS: u64 = BLOCKS;
+    const BLOCK_RECORDS: u64 = 2;
 }
 
-impl<const CHUNKS: u64> Ring for Model<CHUNKS> {
+impl<const BLOCKS: u64> Ring for Model<BLOCKS> {
     fn load(&self, index: usize) -> u64 {
         self.0.get(&index).map_or(0, |word| word.load(Relaxed))
     }
@@ -32,14 +32,14 @@ impl<const CHUNKS: u64> Ring for Model<CHUNKS> {
         self.0.get(&index).into_iter().for_each(|word| word.store(value, order));
     }
 
-    fn take_chunk(&self) -> u64 {
-        let chunk = self.0[&header::NEXT_CHUNK].fetch_add(1, Relaxed);
+    fn take_block(&self) -> u64 {
+        let block = self.0[&header::NEXT_BLOCK].fetch_add(1, Relaxed);
         fence(Release);
-        chunk
+        block
     }
 }
 
-impl<const CHUNKS: u64> Source for Model<CHUNKS> {
+impl<const BLOCKS: u64> WordSource for Model<BLOCKS> {
     fn read(&self, first: usize, words: &mut [u64]) -> io::Result<()> {
         words.iter_mut().zip(first..).for_each(|(word, index)| *word = self.load(index));
         fence(Acquire);
@@ -47,11 +47,11 @@ impl<const CHUNKS: u64> Source for Model<CHUNKS> {
     }
 }
 
-impl<const CHUNKS: u64> Model<CHUNKS> {
+impl<const BLOCKS: u64> Model<BLOCKS> {
     fn new() -> Arc<Self> {
-        let records = (0..CHUNKS as usize * 2)
+        let records = (0..BLOCKS as usize * 2)
             .flat_map(|record| [0, 3].map(|word| START + record * RECORD_WORDS + word));
-        let words = records.chain([header::NEXT_CHUNK, lane::START + lane::OWNER, lane::START + lane::NEXT]);
+        let words = records.chain([header::NEXT_BLOCK, lane::START + lane::OWNER, lane::START + lane::NEXT]);
         Arc::new(Self(words.map(|index| (index, AtomicU64::new(0))).collect()))
     }
 
@@ -67,13 +67,13 @@ impl<const CHUNKS: u64> Model<CHUNKS> {
 
 #[derive(Default)]
 struct Follower {
-    cursor: Cursor,
+    cursor: RingCursor,
     numbers: Vec<u64>,
     lost: u64,
 }
 
 impl Follower {
-    fn read(&mut self, ring: &impl Source) {
+    fn read(&mut self, ring: &impl WordSource) {
         self.lost += self.cursor.advance(ring, |record| self.numbers.push(record.payload[0])).unwrap();
     }
 }

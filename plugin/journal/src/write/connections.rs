@@ -1,4 +1,4 @@
-//! The table of connections, and the steps on them. NCCL drives a connection from one thread only,
+//! The table of connections, and the chunks on them. NCCL drives a connection from one thread only,
 //! so once a slot is claimed its words need no atomic arithmetic.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::Pages;
 use super::members::is_real;
 use crate::layout::connection::{
-    self as word, COUNT, GENERATIONS, MOST_IN_FLIGHT, STEP_BYTES, STEP_WAS_HELD,
+    self as word, CHUNK_BYTES, CHUNK_WAS_HELD, COUNT, GENERATIONS, MAX_IN_FLIGHT,
 };
 use crate::layout::{kind, scatter};
 use crate::{ConnectionSlot, Context, OperationId, Route};
@@ -37,7 +37,7 @@ impl Pages {
         if !is_real(origin) {
             return None;
         }
-        let nearby = || (0..PROBES).map(|step| ConnectionSlot::from_bits(home.bits() + step));
+        let nearby = || (0..PROBES).map(|chunk| ConnectionSlot::from_bits(home.bits() + chunk));
         let key_of = |slot: &ConnectionSlot| self.word(slot.first_word() + word::KEY);
         if let Some(slot) = nearby().find(|slot| key_of(slot).load(Relaxed) == key) {
             return Some(slot);
@@ -75,7 +75,7 @@ impl Pages {
 
     /// Notes that a send was offered to the network, and says whether for the first time.
     #[inline(always)]
-    pub fn step_offered(&self, slot: ConnectionSlot) -> bool {
+    pub fn chunk_offered(&self, slot: ConnectionSlot) -> bool {
         self.add(slot.first_word() + word::OFFERS, 1) == 0
     }
 
@@ -87,41 +87,41 @@ impl Pages {
 
     /// Whether the next send has been offered more than once.
     #[inline(always)]
-    pub fn step_is_held(&self, slot: ConnectionSlot) -> bool {
+    pub fn chunk_is_held(&self, slot: ConnectionSlot) -> bool {
         self.get(slot.first_word() + word::OFFERS) > 1
     }
 
     /// Notes that the network took a send, or that a receive (of no bytes yet) was posted.
     #[inline(always)]
-    pub fn step_began(&self, slot: ConnectionSlot, step: u64, bytes: u64, now: u64) {
-        let (first, flight) = (slot.first_word(), in_flight(slot, step));
+    pub fn chunk_began(&self, slot: ConnectionSlot, chunk: u64, bytes: u64, now: u64) {
+        let (first, flight) = (slot.first_word(), in_flight(slot, chunk));
         let ordinal = self.add(first + word::BEGUN, 1);
-        let held = if self.step_is_held(slot) { STEP_WAS_HELD } else { 0 };
+        let held = if self.chunk_is_held(slot) { CHUNK_WAS_HELD } else { 0 };
         self.set(first + word::OFFERS, 0);
         self.set(flight, now);
-        self.set(flight + 1, ordinal << 32 | held | bytes.min(STEP_BYTES));
+        self.set(flight + 1, ordinal << 32 | held | bytes.min(CHUNK_BYTES));
     }
 
-    /// Records that a send completed, or that `received` bytes arrived. A step not in flight is ignored.
+    /// Records that a send completed, or that `received` bytes arrived. A chunk not in flight is ignored.
     #[inline(always)]
-    pub fn step_ended(&self, slot: ConnectionSlot, step: u64, received: u64, now: u64) {
-        let (first, flight) = (slot.first_word(), in_flight(slot, step));
+    pub fn chunk_ended(&self, slot: ConnectionSlot, chunk: u64, received: u64, now: u64) {
+        let (first, flight) = (slot.first_word(), in_flight(slot, chunk));
         let began = self.get(flight);
         if began == 0 {
             return;
         }
-        let summary = self.get(flight + 1) | received.min(STEP_BYTES);
+        let summary = self.get(flight + 1) | received.min(CHUNK_BYTES);
         self.set(flight, 0);
         self.add(first + word::FINISHED, 1);
-        self.add(first + word::BYTES, summary & STEP_BYTES);
+        self.add(first + word::BYTES, summary & CHUNK_BYTES);
         self.set(first + word::LAST_END, now);
         let identity = (self.get(first + word::ROUTE) >> 32) << ConnectionSlot::BITS | slot.bits();
-        self.append((identity as u32) << 8 | kind::STEP, [began, now, summary]);
+        self.append((identity as u32) << 8 | kind::CHUNK, [began, now, summary]);
     }
 
-    /// When the connection's latest step ended, if it has had one.
+    /// When the connection's latest chunk ended, if it has had one.
     #[inline(always)]
-    pub fn last_step_end(&self, slot: ConnectionSlot) -> Option<u64> {
+    pub fn last_chunk_end(&self, slot: ConnectionSlot) -> Option<u64> {
         Some(self.get(slot.first_word() + word::LAST_END)).filter(|&end| end != 0)
     }
 }
@@ -132,6 +132,6 @@ fn key(origin: Context, route: u32) -> u64 {
 }
 
 #[inline(always)]
-fn in_flight(slot: ConnectionSlot, step: u64) -> usize {
-    slot.first_word() + word::IN_FLIGHT + step as usize % MOST_IN_FLIGHT * 2
+fn in_flight(slot: ConnectionSlot, chunk: u64) -> usize {
+    slot.first_word() + word::IN_FLIGHT + chunk as usize % MAX_IN_FLIGHT * 2
 }

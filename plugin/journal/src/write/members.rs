@@ -20,7 +20,7 @@ impl Pages {
         nodes: u32,
         gpu: Option<&Gpu>,
     ) -> Context {
-        let fits = rank < ranks && ranks <= Context::MOST_RANKS;
+        let fits = rank < ranks && ranks <= Context::MAX_RANKS;
         let Some(slot) = fits.then(|| self.claim_member_slot()).flatten() else {
             self.count_dropped();
             return Context::INERT;

@@ -1,4 +1,4 @@
-//! Appending to the ring. A thread takes a chunk of it with one atomic add and fills the chunk alone,
+//! Appending to the ring. A thread takes a block of it with one atomic add and fills the block alone,
 //! so a record costs a few plain stores, and a busy thread may use all the room that idle ones leave.
 //!
 //! A thread finds its place through a lane, by its id, since thread-local storage in a loaded library
@@ -21,8 +21,8 @@ const PREFETCH_AHEAD: u64 = 32;
 pub(crate) trait Ring: Size {
     fn load(&self, index: usize) -> u64;
     fn store(&self, index: usize, value: u64, order: Ordering);
-    /// Counts a chunk as handed out. A reader that finds the chunk overwritten must find it counted.
-    fn take_chunk(&self) -> u64;
+    /// Counts a block as handed out. A reader that finds the block overwritten must find it counted.
+    fn take_block(&self) -> u64;
     fn prefetch(&self, _index: usize) {}
 
     #[inline(always)]
@@ -51,16 +51,16 @@ pub(crate) trait Ring: Size {
         self.store(first + 3, ring::seal(position, tag, payload), Release);
     }
 
-    /// The next position in the lane's chunk, if the lane is this thread's and the chunk can take it.
+    /// The next position in the lane's block, if the lane is this thread's and the block can take it.
     #[inline(always)]
     fn advance(&self, lane: usize, thread: u64) -> Option<u64> {
         let first = Self::first_word_of_lane(lane);
         let signed = self.load(first + lane::NEXT);
         // Under another's signature this is far in the future, and so not recent.
         let position = signed ^ signature(thread);
-        // An idle thread leaves its chunk long before busy ones come round to it again.
-        let age = self.load(header::NEXT_CHUNK).wrapping_sub(position / Self::CHUNK_RECORDS);
-        let has_room = !position.is_multiple_of(Self::CHUNK_RECORDS) && age < Self::CHUNKS / 2;
+        // An idle thread leaves its block long before busy ones come round to it again.
+        let age = self.load(header::NEXT_BLOCK).wrapping_sub(position / Self::BLOCK_RECORDS);
+        let has_room = !position.is_multiple_of(Self::BLOCK_RECORDS) && age < Self::BLOCKS / 2;
         (self.load(first + lane::OWNER) == thread && has_room).then(|| {
             self.store(first + lane::NEXT, signed.wrapping_add(1), Release);
             position
@@ -80,7 +80,7 @@ pub(crate) trait Ring: Size {
             self.store(word(idlest, lane::OWNER), thread, Relaxed);
             idlest
         });
-        let position = self.take_chunk().wrapping_mul(Self::CHUNK_RECORDS);
+        let position = self.take_block().wrapping_mul(Self::BLOCK_RECORDS);
         self.store(word(lane, lane::NEXT), (position + 1) ^ signature(thread), Release);
         position
     }
@@ -116,10 +116,10 @@ impl Ring for Pages {
     }
 
     #[inline(always)]
-    fn take_chunk(&self) -> u64 {
-        let chunk = self.word(header::NEXT_CHUNK).fetch_add(1, Relaxed);
+    fn take_block(&self) -> u64 {
+        let block = self.word(header::NEXT_BLOCK).fetch_add(1, Relaxed);
         fence(Release);
-        chunk
+        block
     }
 
     #[cfg(target_arch = "x86_64")]

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-use super::line::Line;
+use super::line::LogLine;
 use super::prefix;
 use crate::import::files::MAX_LINE_BYTES;
 
@@ -26,7 +26,8 @@ pub(super) fn remove<'a>(lines: &[&'a str]) -> Vec<Cow<'a, str>> {
             before.is_some() || warning.and_then(|it| hosts.before_message(it)).is_some_and(is_blank);
 
         // The end of a test's name reads as a mention.
-        let is_known = |text: &str| Line::parse(text).is_some_and(|line| !matches!(line, Line::Mention(_)));
+        let is_known =
+            |text: &str| LogLine::parse(text).is_some_and(|line| !matches!(line, LogLine::Mention(_)));
         let is_ended = |head: &mut String| {
             comment.is_some() || head.len() > MAX_LINE_BYTES || (is_known(own) && is_known(head))
         };
@@ -63,7 +64,7 @@ impl<'a> Hosts<'a> {
         for &line in lines {
             if let Some(through_host) = through_host(line) {
                 hosts.of_messages.insert(last_name(through_host));
-            } else if let Some(Line::Rank(rank)) = Line::parse(line) {
+            } else if let Some(LogLine::RankLine(rank)) = LogLine::parse(line) {
                 hosts.of_ranks.insert(rank.node);
             }
         }

@@ -18,14 +18,14 @@ pub(super) const TESTS: [&str; 11] = [
 const COMPLAINTS: [&str; 4] = ["NCCL failure", "CUDA failure", "Cuda failure", "Test timeout"];
 
 #[derive(Clone)]
-pub(super) enum Line<'a> {
+pub(super) enum LogLine<'a> {
     Name(&'a str),
     /// The first size and the step.
     Settings([&'a str; 2]),
-    Rank(Rank<'a>),
+    RankLine(RankLine<'a>),
     /// The table's headings as they were until 2019, when times were in milliseconds.
     OldHeadings,
-    Row(Row<'a>),
+    ResultRow(ResultRow<'a>),
     Check {
         has_wrong_values: bool,
     },
@@ -37,7 +37,7 @@ pub(super) enum Line<'a> {
 }
 
 #[derive(Clone)]
-pub(super) struct Rank<'a> {
+pub(super) struct RankLine<'a> {
     pub(super) number: u32,
     pub(super) group: Option<&'a str>,
     pub(super) node: &'a str,
@@ -47,7 +47,7 @@ pub(super) struct Rank<'a> {
 
 /// Its figures are those out of place.
 #[derive(Clone, Copy)]
-pub(super) struct Row<'a> {
+pub(super) struct ResultRow<'a> {
     pub(super) bytes: u64,
     pub(super) elements: u64,
     /// The type and the reduction.
@@ -58,7 +58,7 @@ pub(super) struct Row<'a> {
     pub(super) bus_bandwidth: f64,
 }
 
-impl<'a> Line<'a> {
+impl<'a> LogLine<'a> {
     pub(super) fn parse(line: &'a str) -> Option<Self> {
         let words: Vec<_> = line.split_whitespace().collect();
         let name = line.split_once("Collective test starting:");
@@ -68,9 +68,9 @@ impl<'a> Line<'a> {
         let is_mention = |line: &&str| line.contains("_perf") && !line.contains("concluded");
         (name.and_then(|(_, name)| name.split_whitespace().next()).map(Self::Name))
             .or_else(|| settings(&words).map(Self::Settings))
-            .or_else(|| rank(&words).map(Self::Rank))
+            .or_else(|| rank(&words).map(Self::RankLine))
             .or_else(|| has_old_headings().then_some(Self::OldHeadings))
-            .or_else(|| row(&words).map(Self::Row))
+            .or_else(|| row(&words).map(Self::ResultRow))
             .or_else(|| after_colon(line, "Avg bus bandwidth").map(Self::Average))
             .or_else(|| after_colon(line, "Out of bounds values").map(check))
             .or_else(|| is_complaint().then_some(Self::Complaint(line)))
@@ -97,18 +97,18 @@ fn settings<'a>(words: &[&'a str]) -> Option<[&'a str; 2]> {
     Some([after(words, "minBytes")?, after(words, "step:")?])
 }
 
-/// From `Rank 0 Group 0 Pid 7 on node1 device 0 [0000:9d:00] NVIDIA H100`, which had no group or pid at first.
-fn rank<'a>(words: &[&'a str]) -> Option<Rank<'a>> {
+/// From `RankLine 0 Group 0 Pid 7 on node1 device 0 [0000:9d:00] NVIDIA H100`, which had no group or pid at first.
+fn rank<'a>(words: &[&'a str]) -> Option<RankLine<'a>> {
     let words = &words[words.iter().rposition(|word| word.ends_with("Rank"))?..];
     let number = words.get(1)?.parse().ok()?;
     let on = words.iter().position(|&word| word == "on")?;
     let ["on", node, "device", _, bus, model @ ..] = &words[on..] else { return None };
     let bus = bus.strip_prefix('[')?.strip_suffix(']')?;
-    Some(Rank { number, group: after(words, "Group"), node, bus, model: model.join(" ") })
+    Some(RankLine { number, group: after(words, "Group"), node, bus, model: model.join(" ") })
 }
 
 /// From `size count type [redop] [root] time algbw busbw ...`.
-fn row<'a>(words: &[&'a str]) -> Option<Row<'a>> {
+fn row<'a>(words: &[&'a str]) -> Option<ResultRow<'a>> {
     let is_name = |word: &str| word.starts_with(|letter: char| letter.is_ascii_lowercase());
     let rate = |word: &str| word.parse::<f64>().ok().filter(|_| word.contains('.'));
     // A row is written in pieces, and mpirun tags each piece.
@@ -123,7 +123,7 @@ fn row<'a>(words: &[&'a str]) -> Option<Row<'a>> {
         let has_root =
             rest.first()?.parse::<i32>().is_ok() && rest.get(3).is_some_and(|word| rate(word).is_some());
         let [time, algorithm, bus, ..] = rest[usize::from(has_root)..] else { return None };
-        Some(Row {
+        Some(ResultRow {
             bytes,
             elements,
             words: [kind, reduction],

@@ -14,10 +14,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ncclscope_model::Place;
 
-use self::line::{Line, Rank, TESTS, test_in};
+use self::line::{LogLine, RankLine, TESTS, test_in};
 use self::section::Section;
 use super::files::lines;
-use super::{Likeness, Run};
+use super::{GroupKey, ImportedRun};
 use crate::Point;
 use crate::words::{count, list, printable, size};
 
@@ -26,13 +26,13 @@ const MISSING_RANKS: &str =
 const WITHOUT_MPI: &str = " If one mpirun or srun started them, nccl-tests was built without MPI and each process ran \
                            alone: build it with MPI=1.";
 
-pub(super) fn parse(file: &str, text: &str) -> Vec<Run> {
+pub(super) fn parse(file: &str, text: &str) -> Vec<ImportedRun> {
     let all: Vec<_> = lines(text).map(|(line, _)| line).collect();
     let last_word = text.rsplit(char::is_whitespace).next().unwrap_or_default();
     let (mut runs, mut turns) = (Vec::new(), Turns::default());
     for stream in streams::separate(&all) {
         let whole = debug_log::remove(&stream);
-        let mut sections = section::assemble(whole.iter().filter_map(|line| Line::parse(line)));
+        let mut sections = section::assemble(whole.iter().filter_map(|line| LogLine::parse(line)));
         if let Some(last) = sections.last_mut().filter(|last| last.is_cut_at(last_word)) {
             last.gigabytes_per_second = None;
         }
@@ -56,7 +56,7 @@ struct Turns {
 }
 
 impl Turns {
-    fn next(&mut self, run: &Run, detail: &str) -> [usize; 2] {
+    fn next(&mut self, run: &ImportedRun, detail: &str) -> [usize; 2] {
         let failed = self.failed.entry(run.ranks.clone()).or_default();
         let finished = self.finished.entry((run.ranks.clone(), detail.to_owned())).or_default();
         *if run.failure.is_some() { &mut *failed } else { &mut *finished } += 1;
@@ -64,14 +64,14 @@ impl Turns {
     }
 }
 
-fn run(section: &Section, file: &str, turns: &mut Turns) -> Run {
+fn run(section: &Section, file: &str, turns: &mut Turns) -> ImportedRun {
     let units_per_second = if section.has_milliseconds { 1e3 } else { 1e6 };
     let points = section.rows.iter().map(|row| Point::new(row.bytes, row.time / units_per_second)).collect();
     let last = section.rows.last();
     let mut run =
-        Run { points, ..outcome(section, file, test(section.name, file), last.map(|row| row.bytes)) };
+        ImportedRun { points, ..outcome(section, file, test(section.name, file), last.map(|row| row.bytes)) };
     if run.failure.is_none() && section.lacks_ranks() {
-        return Run { unjudged: Some(MISSING_RANKS.to_owned()), ..run };
+        return ImportedRun { unjudged: Some(MISSING_RANKS.to_owned()), ..run };
     }
     let ranks = || section.ranks.values();
     run.ranks = ranks().map(place).collect();
@@ -87,12 +87,12 @@ fn run(section: &Section, file: &str, turns: &mut Turns) -> Run {
         detail += &format!(" {:?}", turns.next(&run, &detail));
     }
     let who = format!("{} on {}", count(run.ranks.len(), "GPU"), count(run.nodes().len(), "node"));
-    run.likeness = Likeness { title: title(&run.test, &who, last.map(|row| row.bytes)), detail };
+    run.likeness = GroupKey { title: title(&run.test, &who, last.map(|row| row.bytes)), detail };
     run
 }
 
 /// A run for each average, and a failed one for each run that began and has none.
-fn mixed_runs(sections: &[Section], file: &str) -> Vec<Run> {
+fn mixed_runs(sections: &[Section], file: &str) -> Vec<ImportedRun> {
     let nodes = |section: &Section| section.ranks.values().map(|rank| printable(rank.node)).collect();
     let nodes: Vec<BTreeSet<_>> = sections.iter().map(nodes).collect();
     let why = format!(
@@ -107,30 +107,30 @@ fn mixed_runs(sections: &[Section], file: &str) -> Vec<Run> {
     let finished = sections.iter().filter(|section| section.gigabytes_per_second.is_some());
     let begun = sections.iter().filter(|section| section.ranks.contains_key(&0)).count();
     let unfinished = Section { complaint: sections.iter().find_map(|it| it.complaint), ..Section::default() };
-    let unfinished = Run {
+    let unfinished = ImportedRun {
         failure: Some(unfinished.complaint.map_or("it did not finish".to_owned(), complaint)),
         ..outcome(&unfinished, file, test.clone(), largest)
     };
     let mut runs: Vec<_> = finished.map(|section| outcome(section, file, test.clone(), largest)).collect();
     runs.resize(runs.len().max(begun), unfinished);
-    runs.into_iter().map(|run| Run { unjudged: Some(why.clone()), ..run }).collect()
+    runs.into_iter().map(|run| ImportedRun { unjudged: Some(why.clone()), ..run }).collect()
 }
 
 /// The rate or the failure, of nobody yet.
-fn outcome(section: &Section, file: &str, test: String, largest: Option<u64>) -> Run {
+fn outcome(section: &Section, file: &str, test: String, largest: Option<u64>) -> ImportedRun {
     let failure = failure(section);
     let rate = section.gigabytes_per_second.filter(|_| failure.is_none());
-    Run {
+    ImportedRun {
         file: file.to_owned(),
-        likeness: Likeness { title: title(&test, "unknown GPUs", largest), detail: String::new() },
+        likeness: GroupKey { title: title(&test, "unknown GPUs", largest), detail: String::new() },
         test,
         bits_per_second: rate.map(|rate| (rate * 8e9).round() as u64),
         failure,
-        ..Run::default()
+        ..ImportedRun::default()
     }
 }
 
-fn place(rank: &Rank) -> Place {
+fn place(rank: &RankLine) -> Place {
     let (node, gpu) = (printable(rank.node), Some(printable(rank.bus)));
     Place { rank: Some(rank.number), node, gpu, ..Place::default() }
 }

@@ -4,30 +4,30 @@ use std::collections::{BTreeMap, HashSet};
 use std::mem;
 use std::ops::Range;
 
-use super::line::{Line, Rank, Row};
+use super::line::{LogLine, RankLine, ResultRow};
 
 /// One run's lines, as far as they have come.
 #[derive(Default)]
 pub(super) struct Section<'a> {
     pub(super) name: Option<&'a str>,
     pub(super) settings: Option<[&'a str; 2]>,
-    pub(super) ranks: BTreeMap<u32, Rank<'a>>,
+    pub(super) ranks: BTreeMap<u32, RankLine<'a>>,
     pub(super) has_milliseconds: bool,
-    pub(super) rows: Vec<Row<'a>>,
+    pub(super) rows: Vec<ResultRow<'a>>,
     pub(super) gigabytes_per_second: Option<f64>,
     pub(super) has_wrong_values: bool,
     pub(super) complaint: Option<&'a str>,
 }
 
-pub(super) fn assemble<'a>(lines: impl Iterator<Item = Line<'a>>) -> Vec<Section<'a>> {
+pub(super) fn assemble<'a>(lines: impl Iterator<Item = LogLine<'a>>) -> Vec<Section<'a>> {
     let (mut sections, mut current) = (Vec::new(), Section::default());
     // Processes that start together write their headers before any goes on.
     let (mut before_settings, mut before_ranks) = (Vec::new(), Vec::new());
     let (mut mentioned, mut averages, mut open_checks) = (None, HashSet::new(), 0_usize);
     for line in lines {
         match line {
-            Line::Check { .. } => open_checks += 1,
-            Line::Average(average) => {
+            LogLine::Check { .. } => open_checks += 1,
+            LogLine::Average(average) => {
                 let is_new = averages.insert(average.to_bits());
                 // A script's summary repeats averages, without the check that comes before each.
                 if !is_new && open_checks == 0 && current.gigabytes_per_second.is_some() {
@@ -44,25 +44,25 @@ pub(super) fn assemble<'a>(lines: impl Iterator<Item = Line<'a>>) -> Vec<Section
             }
             sections.push(mem::take(&mut current));
             let waiting = match line {
-                Line::Settings(_) => before_settings.pop(),
-                Line::Rank(_) => before_ranks.pop(),
+                LogLine::Settings(_) => before_settings.pop(),
+                LogLine::RankLine(_) => before_ranks.pop(),
                 _ => None,
             };
             current = waiting.map(|index| mem::take(&mut sections[index])).unwrap_or_default();
         }
         match line {
-            Line::Name(name) => current.name = Some(name),
-            Line::Settings(settings) => {
+            LogLine::Name(name) => current.name = Some(name),
+            LogLine::Settings(settings) => {
                 (current.settings, current.name) = (Some(settings), current.name.or(mentioned.take()));
             }
-            Line::Rank(rank) => drop(current.ranks.insert(rank.number, rank)),
-            Line::OldHeadings => current.has_milliseconds = true,
-            Line::Row(row) => current.rows.push(row),
-            Line::Check { has_wrong_values } => current.has_wrong_values |= has_wrong_values,
-            Line::Average(average) => current.gigabytes_per_second = Some(average),
-            Line::Complaint(_) if current.gigabytes_per_second.is_some() => {}
-            Line::Complaint(complaint) => current.complaint = current.complaint.or(Some(complaint)),
-            Line::Mention(test) => mentioned = Some(test),
+            LogLine::RankLine(rank) => drop(current.ranks.insert(rank.number, rank)),
+            LogLine::OldHeadings => current.has_milliseconds = true,
+            LogLine::ResultRow(row) => current.rows.push(row),
+            LogLine::Check { has_wrong_values } => current.has_wrong_values |= has_wrong_values,
+            LogLine::Average(average) => current.gigabytes_per_second = Some(average),
+            LogLine::Complaint(_) if current.gigabytes_per_second.is_some() => {}
+            LogLine::Complaint(complaint) => current.complaint = current.complaint.or(Some(complaint)),
+            LogLine::Mention(test) => mentioned = Some(test),
         }
     }
     sections.push(current);
@@ -98,16 +98,18 @@ pub(super) fn mixed(sections: &[Section]) -> Vec<Range<usize>> {
 }
 
 impl Section<'_> {
-    fn takes(&self, line: &Line) -> bool {
+    fn takes(&self, line: &LogLine) -> bool {
         let is_finished = self.gigabytes_per_second.is_some();
         let is_past_ranks = is_finished || !self.rows.is_empty() || self.complaint.is_some();
         let is_past_settings = is_past_ranks || self.settings.is_some() || !self.ranks.is_empty();
         match line {
-            Line::Name(_) => !is_past_settings && self.name.is_none(),
-            Line::Settings(_) => !is_past_settings,
-            Line::Rank(rank) => !is_past_ranks && !self.ranks.contains_key(&rank.number),
-            Line::OldHeadings | Line::Row(_) | Line::Check { .. } | Line::Average(_) => !is_finished,
-            Line::Complaint(_) | Line::Mention(_) => true,
+            LogLine::Name(_) => !is_past_settings && self.name.is_none(),
+            LogLine::Settings(_) => !is_past_settings,
+            LogLine::RankLine(rank) => !is_past_ranks && !self.ranks.contains_key(&rank.number),
+            LogLine::OldHeadings | LogLine::ResultRow(_) | LogLine::Check { .. } | LogLine::Average(_) => {
+                !is_finished
+            }
+            LogLine::Complaint(_) | LogLine::Mention(_) => true,
         }
     }
 
@@ -144,7 +146,7 @@ impl Section<'_> {
     /// the algorithm's times (n - 1) / n, or twice that.
     pub(super) fn lacks_ranks(&self) -> bool {
         let count = self.ranks.len();
-        let implies_more = |row: &Row| {
+        let implies_more = |row: &ResultRow| {
             // Both have two decimals.
             let (factor, error) =
                 (row.bus_bandwidth / row.algorithm_bandwidth, 0.002 + 0.02 / row.algorithm_bandwidth);

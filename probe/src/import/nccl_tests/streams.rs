@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use super::line::Line;
+use super::line::LogLine;
 use super::prefix;
 use super::section::{Section, assemble};
 
@@ -18,10 +18,10 @@ pub(super) fn separate<'a>(lines: &[&'a str]) -> Vec<Vec<&'a str>> {
 }
 
 fn naming_fields(lines: &[&str]) -> Vec<usize> {
-    let known = lines.iter().filter_map(|&text| Some((text, Line::parse(text)?)));
+    let known = lines.iter().filter_map(|&text| Some((text, LogLine::parse(text)?)));
     // Any rank may complain, while one writes all else.
     let known: Vec<_> =
-        known.filter(|(_, line)| !matches!(line, Line::Complaint(_) | Line::Mention(_))).collect();
+        known.filter(|(_, line)| !matches!(line, LogLine::Complaint(_) | LogLine::Mention(_))).collect();
     let prefixes = known.iter().filter_map(|(text, _)| prefix::of_comment(text));
     let width = prefixes.map(|prefix| prefix::fields(prefix).count()).max().unwrap_or(0);
     let varies = |&field: &usize| {

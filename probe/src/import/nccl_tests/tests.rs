@@ -41,7 +41,8 @@ fn without(text: &str, part: &str) -> String {
 
 /// Each run's nodes, and its rate in GB/s.
 fn readings(text: &str) -> Vec<(String, Option<f64>)> {
-    let reading = |run: &Run| (run.nodes().join(" "), run.bits_per_second.map(|bits| bits as f64 / 8e9));
+    let reading =
+        |run: &ImportedRun| (run.nodes().join(" "), run.bits_per_second.map(|bits| bits as f64 / 8e9));
     parse("log", text).iter().map(reading).collect()
 }
 

@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant, SystemTime};
 
 /// A sleep and a wake-up take about this long, so a call that is due sooner is made at once.
-const SHORTEST_SLEEP: Duration = Duration::from_micros(20);
+const MIN_SLEEP: Duration = Duration::from_micros(20);
 
 pub(crate) struct Tempo {
     start: Instant,
@@ -27,7 +27,7 @@ impl Tempo {
 
     pub(crate) fn wait_until(&self, time: Duration) {
         let left = (self.start + time).saturating_duration_since(Instant::now());
-        if left > SHORTEST_SLEEP {
+        if left > MIN_SLEEP {
             sleep(left);
         }
     }

@@ -135,7 +135,7 @@ fn show(case: &Case) -> bool {
     let Played { collector, verdicts } = case.play();
     let step = collector.job.usual_step(1, collector.now()).map_or(f64::NAN, seconds);
     println!("\nwatched for {:.1} s; a training step took {step:.3} s", seconds(collector.now()));
-    let mut links = collector.diagnosis.links();
+    let mut links = collector.diagnosis.snapshot().details.links.listed.clone();
     links.sort_by_key(|link| link.bits_per_second.unwrap_or(u64::MAX));
     for link in links.iter().take(32) {
         let [from, to] = [&link.from, &link.to].map(|end| format!("{}/{}", end.node, end.rank.unwrap_or(0)));
@@ -144,8 +144,8 @@ fn show(case: &Case) -> bool {
             .map_or("unmeasured".into(), |rate| format!("{:.2} Gbit/s", rate as f64 / 1e9));
         println!("link {from}>{to}: {} MB, {rate}", link.bytes / 1_000_000);
     }
-    collector.findings().iter().for_each(|finding| println!("{}: {}", finding.kind, finding.message));
-    collector.diagnosis.notes().iter().for_each(|note| println!("note: {note}"));
+    collector.findings().iter().for_each(|finding| println!("{}: {}", finding.kind, finding.text()));
+    collector.diagnosis.snapshot().details.notes.iter().for_each(|note| println!("note: {note}"));
     verdicts.iter().for_each(|verdict| println!("{:?}: {}", verdict.outcome, verdict.account));
     !verdicts.iter().any(|verdict| verdict.outcome.is_failure())
 }

@@ -5,7 +5,7 @@ use std::iter::successors;
 use clap::ValueEnum;
 use ncclscope_diagnosis::{Diagnosis, Settings};
 use ncclscope_sim::collect::{Collector, Costs, Troubles, true_time};
-use ncclscope_sim::periodic::{Periodic, Rhythm};
+use ncclscope_sim::periodic::{Periodic, Schedule};
 use ncclscope_sim::scenario::{Cluster, Transport};
 use ncclscope_sim::{MILLISECOND, Nanos, SECOND, impatient, seconds};
 use peak_alloc::PeakAlloc;
@@ -17,40 +17,39 @@ static HEAP: PeakAlloc = PeakAlloc;
 const SETTLING: Nanos = 4 * SECOND;
 const MEASURED: Nanos = 16 * SECOND;
 /// Over sockets, a large job's links are timed in turns.
-const LONGEST_WAIT: Nanos = 60 * SECOND;
+const MAX_WAIT: Nanos = 60 * SECOND;
 const FABRICS: [(Transport, f64); 2] = [(Transport::InfiniBand, 400.0), (Transport::Sockets, 25.0)];
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Part {
     /// One job of 1,024 ranks and more: at most a core and 512 MB, and its slow link is found
     Collector,
-    /// 8 ranks of 100,000 steps a second each: at most a quarter of a core and 64 MB
+    /// 8 ranks of 100,000 chunks a second each: at most a quarter of a core and 64 MB
     Agent,
     /// Days of communicators coming and going: memory stays flat
     Memory,
 }
 
 /// Says whether every goal was met.
-pub(crate) fn measure(only: Option<Part>, most_ranks: usize, days: f64) -> bool {
+pub(crate) fn measure(only: Option<Part>, max_ranks: usize, days: f64) -> bool {
     let parts = Part::value_variants().iter().filter(|&&part| only.is_none_or(|only| only == part));
     let misses = parts.filter(|part| match part {
-        Part::Collector => !collector(most_ranks),
+        Part::Collector => !collector(max_ranks),
         Part::Agent => !agent(),
         Part::Memory => !memory((days * 86_400e9) as Nanos),
     });
     misses.count() == 0
 }
 
-fn collector(most_ranks: usize) -> bool {
+fn collector(max_ranks: usize) -> bool {
     println!(
         "transport    ranks  cores  cores/16384 ranks     MB  reply B/s/rank  its slow link is named after"
     );
     let mut has_passed = true;
     for fabric in FABRICS {
-        for ranks in successors(Some(1024), |ranks| Some(ranks * 4)).take_while(|&ranks| ranks <= most_ranks)
-        {
+        for ranks in successors(Some(1024), |ranks| Some(ranks * 4)).take_while(|&ranks| ranks <= max_ranks) {
             let slow_from = Some(SETTLING + MEASURED / 2);
-            let usage = Usage::of(Rhythm { slow_from, ..rhythm(ranks / 8, 8, fabric) });
+            let usage = Usage::of(Schedule { slow_from, ..schedule(ranks / 8, 8, fabric) });
             let cores = usage.costs.collector.as_secs_f64() / seconds(MEASURED);
             let traffic = usage.costs.reply_bytes as f64 / seconds(MEASURED) / ranks as f64;
             println!(
@@ -71,8 +70,11 @@ fn collector(most_ranks: usize) -> bool {
 fn agent() -> bool {
     const NODES: f64 = 2.0;
     // 100,000 sends and as many receives a second.
-    let usage =
-        Usage::of(Rhythm { period: 10 * MILLISECOND, steps: 1000, ..rhythm(NODES as usize, 8, FABRICS[0]) });
+    let usage = Usage::of(Schedule {
+        period: 10 * MILLISECOND,
+        chunks: 1000,
+        ..schedule(NODES as usize, 8, FABRICS[0])
+    });
     let cores = usage.costs.agents.as_secs_f64() / seconds(MEASURED) / NODES;
     let megabytes = usage.agents_megabytes / NODES;
     let traffic = usage.costs.reply_bytes as f64 / seconds(MEASURED) / NODES;
@@ -85,10 +87,14 @@ fn agent() -> bool {
 fn memory(duration: Nanos) -> bool {
     let mut has_passed = true;
     for fabric in FABRICS {
-        let rhythm =
-            Rhythm { period: 2 * SECOND, steps: 8, operations_per_communicator: 30, ..rhythm(2, 1, fabric) };
+        let schedule = Schedule {
+            period: 2 * SECOND,
+            chunks: 8,
+            operations_per_communicator: 30,
+            ..schedule(2, 1, fabric)
+        };
         let before = HEAP.current_usage();
-        let mut collector = watch(rhythm, Settings::default());
+        let mut collector = watch(schedule, Settings::default());
         let peaks = [1, 2, 3, 4, 5, 6, 7].map(|seventh| {
             HEAP.reset_peak_usage();
             collector.run_until(duration / 7 * seventh);
@@ -103,20 +109,20 @@ fn memory(duration: Nanos) -> bool {
     has_passed
 }
 
-fn rhythm(nodes: usize, gpus_per_node: usize, fabric: (Transport, f64)) -> Rhythm {
+fn schedule(nodes: usize, gpus_per_node: usize, fabric: (Transport, f64)) -> Schedule {
     let cluster = Cluster::new(nodes, gpus_per_node, fabric);
-    Rhythm {
+    Schedule {
         cluster,
         period: 500 * MILLISECOND,
-        steps: 32,
+        chunks: 32,
         operations_per_communicator: 1 << 20,
         slow_from: None,
     }
 }
 
-fn watch(rhythm: Rhythm, settings: Settings) -> Collector<Periodic> {
+fn watch(schedule: Schedule, settings: Settings) -> Collector<Periodic> {
     let troubles = Troubles { clock_offset: 60 * SECOND, drift_ppm: 20.0, ..Troubles::default() };
-    Collector::new(Periodic::new(rhythm), settings, troubles, 0)
+    Collector::new(Periodic::new(schedule), settings, troubles, 0)
 }
 
 struct Usage {
@@ -127,14 +133,14 @@ struct Usage {
 }
 
 impl Usage {
-    fn of(rhythm: Rhythm) -> Self {
-        let slow_from = rhythm.slow_from;
-        let mut collector = watch(rhythm, impatient());
+    fn of(schedule: Schedule) -> Self {
+        let slow_from = schedule.slow_from;
+        let mut collector = watch(schedule, impatient());
         collector.run_until(SETTLING);
         collector.costs = Some(Costs::default());
         collector.run_until(SETTLING + MEASURED);
         let costs = collector.costs.take().unwrap_or_default();
-        while slow_from.is_some_and(|from| collector.now() < from + LONGEST_WAIT)
+        while slow_from.is_some_and(|from| collector.now() < from + MAX_WAIT)
             && collector.findings().is_empty()
         {
             collector.round();

@@ -6,7 +6,7 @@ use ncclscope_sim::judge::{Outcome, Verdict};
 use ncclscope_sim::scenario::{Course, Defect, Fault};
 
 /// Larger jobs would take most of the time, and be too few to tell anything.
-const MOST_RANKS: usize = 32;
+const MAX_RANKS: usize = 32;
 
 /// Each kind with the percentages that it is tried at, the largest first.
 const KINDS: [(&str, [u8; 7]); 3] = [
@@ -24,7 +24,7 @@ pub(crate) fn print(jobs: usize, settings: &Settings) {
         };
         let cases: Vec<_> = (0..)
             .map(|seed| Case::faulty(seed, settings))
-            .filter(|case| is_of_kind(case) && case.scenario.cluster.ranks() <= MOST_RANKS)
+            .filter(|case| is_of_kind(case) && case.scenario.cluster.ranks() <= MAX_RANKS)
             .filter(|case| play(case, percents[0]).outcome != Outcome::NotFelt)
             .take(jobs)
             .collect();

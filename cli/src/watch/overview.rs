@@ -1,0 +1,128 @@
+//! What `watch` reads of the profiles.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use ncclscope_model::{Finding, FindingState};
+use ncclscope_operator::profile::{JobStatus, Run, Status, Truth};
+use ncclscope_report::words::count;
+use serde::Deserialize;
+use serde_json::Value;
+
+#[derive(Default)]
+pub(super) struct Overview {
+    /// `None` if it is all of them.
+    pub namespace: Option<String>,
+    /// By namespace and name.
+    pub profiles: BTreeMap<(String, String), Profile>,
+    /// Since when this has been out of date, and why.
+    pub trouble: Option<(Timestamp, String)>,
+}
+
+/// Its status, or why there is none to show.
+pub(super) struct Profile(Result<Status, String>);
+
+pub(super) struct JobEntry<'a> {
+    pub name: String,
+    pub job: &'a JobStatus,
+    /// Its findings, and how many of those are open.
+    pub findings: usize,
+    pub open: usize,
+}
+
+pub(super) struct FindingEntry<'a> {
+    pub job: String,
+    pub run: &'a Run,
+    pub finding: &'a Finding,
+    pub is_open: bool,
+}
+
+impl Profile {
+    pub(super) fn read(object: &Value) -> Self {
+        let none = "it has no status yet. If it stays so, check that the operator runs";
+        let unreadable = |error| format!("its status cannot be read ({error}): update ncclscope");
+        Self(
+            object
+                .get("status")
+                .ok_or(none.into())
+                .and_then(|it| Status::deserialize(it).map_err(unreadable)),
+        )
+    }
+
+    /// Why what it shows may not be all there is.
+    fn remarks(&self) -> Vec<String> {
+        let status = match &self.0 {
+            Ok(status) => status,
+            Err(problem) => return vec![problem.clone()],
+        };
+        let unready = status.conditions.iter().filter(|it| it.r#type == "Ready" && it.status != Truth::True);
+        let unready = unready.map(|it| format!("not ready: {}", it.message));
+        let gaps = status.pods.iter().flat_map(|pods| &pods.gaps).filter(|gap| gap.reason != "Starting");
+        let gaps = gaps.map(|gap| format!("{} not reporting: {}", count(gap.count, "pod"), gap.message));
+        let open = status.findings.iter().filter(|it| it.state() == FindingState::Open).count();
+        let totals = status.totals.clone().unwrap_or_default();
+        let beyond = [(totals.jobs, status.jobs.len(), "job"), (totals.open_findings, open, "open finding")];
+        let beyond = beyond.into_iter().filter(|(all, listed, _)| all > listed);
+        let beyond =
+            beyond.map(|(all, listed, noun)| format!("it has no room for {}", count(all - listed, noun)));
+        unready.chain(gaps).chain(beyond).collect()
+    }
+}
+
+fn name(run: &Run, namespace: &str) -> String {
+    let attempt = if run.attempt > 0 { format!("#{}", run.attempt) } else { String::new() };
+    format!("{namespace}/{}/{}{attempt}", run.kind, run.name)
+}
+
+impl Overview {
+    fn statuses(&self) -> impl Iterator<Item = (&String, &Status)> {
+        self.profiles
+            .iter()
+            .filter_map(|((namespace, _), profile)| Some((namespace, profile.0.as_ref().ok()?)))
+    }
+
+    /// Those that most need a look first.
+    pub(super) fn jobs(&self) -> Vec<JobEntry<'_>> {
+        let mut jobs = Vec::new();
+        for (namespace, profile) in self.statuses() {
+            jobs.extend(profile.jobs.iter().map(|job| {
+                let its = || profile.findings.iter().filter(|finding| finding.job == job.run);
+                let open = its().filter(|finding| finding.state() == FindingState::Open).count();
+                JobEntry { name: name(&job.run, namespace), job, findings: its().count(), open }
+            }));
+        }
+        jobs.sort_by_key(|entry| (entry.open == 0, entry.job.phase));
+        jobs
+    }
+
+    /// The open ones first, and then the latest.
+    pub(super) fn findings(&self) -> Vec<FindingEntry<'_>> {
+        let mut findings = Vec::new();
+        for (namespace, profile) in self.statuses() {
+            findings.extend(profile.findings.iter().map(|it| FindingEntry {
+                job: name(&it.job, namespace),
+                run: &it.job,
+                finding: &it.finding,
+                is_open: it.state() == FindingState::Open,
+            }));
+        }
+        findings
+            .sort_by_key(|it| (!it.is_open, std::cmp::Reverse(it.finding.until.unwrap_or(it.finding.since))));
+        findings
+    }
+
+    /// Each with its profile's name.
+    pub(super) fn remarks(&self) -> Vec<(String, String)> {
+        let of_profile = |((namespace, name), profile): (&(String, String), &Profile)| {
+            let name = format!("{namespace}/NcclProfile/{name}");
+            profile.remarks().into_iter().map(move |remark| (name.clone(), remark))
+        };
+        let none =
+            self.profiles.is_empty().then(|| (self.scope(), "no NcclProfile, so nothing is profiled".into()));
+        self.profiles.iter().flat_map(of_profile).chain(none).collect()
+    }
+
+    pub(super) fn scope(&self) -> String {
+        self.namespace.as_ref().map_or("all namespaces".into(), |name| format!("namespace {name}"))
+    }
+}

@@ -1,0 +1,49 @@
+//! What every source knows of the job.
+
+use jiff::{SignedDuration, Timestamp};
+use ncclscope_model::{Baselines, Topology};
+use rustc_hash::FxHashSet;
+
+use crate::Nanos;
+use crate::agents::Agents;
+use crate::roster::{Ports, Roster};
+use crate::settings::Settings;
+
+#[derive(Default)]
+pub(crate) struct JobContext {
+    pub settings: Settings,
+    pub agents: Agents,
+    pub roster: Roster,
+    pub topology: Topology,
+    /// Whether ranks came or went in this round.
+    pub has_roster_changed: bool,
+    /// The links whose sends complete only once the far NIC has the data, so that the sender alone can time them.
+    pub sender_timed: FxHashSet<Ports>,
+    /// From an earlier diagnosis of the job.
+    pub baselines: Baselines,
+    /// When the latest round was concluded.
+    pub now: Nanos,
+    /// The span of time that this round's replies tell the ranks' activity for.
+    pub slice: Option<(Nanos, Nanos)>,
+    epoch: Option<Timestamp>,
+}
+
+impl JobContext {
+    /// The first time that it is given is zero.
+    pub(crate) fn enter_time(&mut self, time: Timestamp) -> Nanos {
+        self.epoch.get_or_insert(time);
+        self.nanos(time)
+    }
+
+    pub(crate) fn nanos(&self, time: Timestamp) -> Nanos {
+        time.duration_since(self.began_at()).as_nanos() as Nanos
+    }
+
+    pub(crate) fn time(&self, nanos: Nanos) -> Timestamp {
+        self.began_at().checked_add(SignedDuration::from_nanos(nanos)).unwrap_or(self.began_at())
+    }
+
+    pub(crate) fn began_at(&self) -> Timestamp {
+        self.epoch.unwrap_or_default()
+    }
+}

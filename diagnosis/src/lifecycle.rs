@@ -1,0 +1,303 @@
+//! Findings over time. Each round says which faults are at work. This gives each of them one finding, which opens,
+//! clears and may reopen, and it counts what they cost.
+
+use std::hash::BuildHasher;
+
+use jiff::{SignedDuration, Timestamp, Unit};
+use ncclscope_model::evidence::{Evidence, Fault};
+use ncclscope_model::{Component, Finding, FindingKind};
+use rustc_hash::FxBuildHasher;
+
+use crate::sentences;
+
+/// A fault that returns within this time is the same one, flapping.
+const SAME_FAULT_WITHIN: SignedDuration = SignedDuration::from_mins(10);
+const MAX_OPEN: usize = 256;
+const MAX_CLEARED: usize = 64;
+
+#[derive(Default)]
+pub(crate) struct Lifecycle {
+    entries: Vec<TrackedFinding>,
+    opened: u64,
+    now: Timestamp,
+    cost: Cost,
+}
+
+struct TrackedFinding {
+    finding: Finding,
+    component: Component,
+    lost_share: f64,
+    /// The latest round in which its fault was at work. `None` for one of an earlier diagnosis, until it is met again.
+    seen_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Cost {
+    pub gpu_seconds: f64,
+    pub lost_gpu_seconds: f64,
+    counted_until: Option<Timestamp>,
+    /// No moment before this is counted as lost, or not again.
+    lost_until: Option<Timestamp>,
+}
+
+impl Lifecycle {
+    pub(crate) fn restore(findings: Vec<Finding>) -> Self {
+        let entry = |finding: Finding| TrackedFinding {
+            component: finding.component(),
+            lost_share: f64::from(finding.kind.stops_job()),
+            seen_at: None,
+            finding: Finding { episodes: sentences::stored_episodes(&finding), ..finding },
+        };
+        Self {
+            entries: findings.into_iter().take(MAX_OPEN + MAX_CLEARED).map(entry).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// In the order of [`Finding::worst_first`].
+    pub(crate) fn findings(&self) -> Vec<Finding> {
+        let mut findings: Vec<_> = self.entries.iter().map(|entry| entry.finding.clone()).collect();
+        findings.sort_by_cached_key(|finding| (finding.worst_first(), finding.id.clone()));
+        findings
+    }
+
+    pub(crate) fn open(&self) -> impl Iterator<Item = &Finding> {
+        self.entries.iter().map(|entry| &entry.finding).filter(|finding| finding.is_open())
+    }
+
+    /// The open findings of an earlier diagnosis. Only [`Evidence::Cleared`] ends them, since a new diagnosis has
+    /// seen nothing at first.
+    pub(crate) fn restored(&self) -> impl Iterator<Item = &Finding> {
+        let restored = self.entries.iter().filter(|entry| entry.seen_at.is_none());
+        restored.map(|entry| &entry.finding).filter(|finding| finding.is_open())
+    }
+
+    pub(crate) fn is_open(&self, kind: FindingKind, component: &Component) -> bool {
+        self.blaming(kind, component).any(Finding::is_open)
+    }
+
+    /// Whether it is open, or would reopen as the same fault.
+    pub(crate) fn is_recent(&self, kind: FindingKind, component: &Component) -> bool {
+        self.blaming(kind, component).any(|finding| is_recent(finding, self.now))
+    }
+
+    fn blaming(&self, kind: FindingKind, component: &Component) -> impl Iterator<Item = &Finding> {
+        let blames =
+            move |entry: &&TrackedFinding| entry.finding.kind == kind && entry.component.contains(component);
+        self.entries.iter().filter(blames).map(|entry| &entry.finding)
+    }
+
+    /// A finding whose fault is not among `faults` has ended, unless the evidence says that this cannot be told.
+    pub(crate) fn update(&mut self, now: Timestamp, faults: Vec<Fault>, evidence: &[Evidence]) {
+        self.now = now;
+        faults.iter().for_each(|fault| self.keep_open(fault));
+        let unseen = self.entries.iter_mut().filter(|it| it.finding.is_open() && it.seen_at != Some(now));
+        for TrackedFinding { finding, component, seen_at, .. } in unseen {
+            let cleared_at = evidence.iter().filter_map(|evidence| match evidence {
+                Evidence::Cleared(kind, it, at) if *kind == finding.kind && it.overlaps(component) => {
+                    Some(*at)
+                }
+                _ => None,
+            });
+            let is_unknown =
+                evidence.iter().any(|it| matches!(it, Evidence::Unknown(kind) if *kind == finding.kind));
+            let ended_at = cleared_at.max().or(seen_at.and(Some(now))).filter(|_| !is_unknown);
+            finding.until = ended_at.map(|at| stamp(at.min(now)).max(finding.since));
+        }
+        let mut excess = (self.entries.len() - self.open().count()).saturating_sub(MAX_CLEARED);
+        self.entries
+            .retain(|entry| entry.finding.is_open() || excess.checked_sub(1).map(|it| excess = it).is_none());
+    }
+
+    fn keep_open(&mut self, fault: &Fault) {
+        let now = self.now;
+        let mut finding = first_finding(fault, now);
+        let (kind, component) = (finding.kind, finding.component());
+        let is_earlier =
+            |TrackedFinding { finding: old, component: blamed, seen_at, .. }: &mut TrackedFinding| {
+                let is_same = old.kind == kind && *blamed == component && is_recent(old, now);
+                // It has been traced to a wider or a narrower place.
+                let mut explained =
+                    fault.explains.iter().map(|(kind, it)| (*kind, it)).chain([(kind, &component)]);
+                let is_free = old.is_open() && *seen_at != Some(now);
+                is_same || (is_free && explained.any(|(kind, it)| kind == old.kind && it.overlaps(blamed)))
+            };
+        let earlier = self.entries.extract_if(.., is_earlier).map(|entry| entry.finding);
+        if let Some(earlier) = earlier.min_by_key(|finding| finding.detected_at) {
+            finding.episodes = earlier.episodes.saturating_add(u32::from(!earlier.is_open()));
+            finding.message += &sentences::flapping(finding.episodes);
+            (finding.id, finding.since, finding.detected_at) =
+                (earlier.id, earlier.since, earlier.detected_at);
+        } else if self.open().count() < MAX_OPEN {
+            self.opened += 1;
+            finding.id = format!("{:012x}", FxBuildHasher.hash_one((self.opened, finding.detected_at)) >> 16);
+        } else {
+            return;
+        }
+        self.entries.push(TrackedFinding {
+            finding,
+            component,
+            lost_share: fault.lost_share(),
+            seen_at: Some(now),
+        });
+    }
+
+    /// A fault costs time before it is found. Faults at one time slow the same steps, so the worst one counts.
+    pub(crate) fn count_cost(&mut self, now: Timestamp, ranks: usize) {
+        let cost = &mut self.cost;
+        let gpu_seconds = |since: Timestamp| ranks as f64 * now.duration_since(since).as_secs_f64().max(0.0);
+        cost.gpu_seconds += gpu_seconds(cost.counted_until.replace(now).unwrap_or(now));
+
+        let lost_until = *cost.lost_until.get_or_insert(now);
+        let open = self.entries.iter().filter(|entry| entry.finding.is_open());
+        let losses =
+            open.map(|it| it.lost_share.clamp(0.0, 1.0) * gpu_seconds(it.finding.since.max(lost_until)));
+        let lost = losses.fold(0.0, f64::max);
+        if lost > 0.0 {
+            cost.lost_gpu_seconds = (cost.lost_gpu_seconds + lost).min(cost.gpu_seconds);
+            cost.lost_until = Some(now);
+        }
+    }
+
+    pub(crate) fn cost(&self) -> Cost {
+        self.cost
+    }
+}
+
+/// A fault's finding, as it would be with no past. It has no id.
+pub(crate) fn first_finding(fault: &Fault, now: Timestamp) -> Finding {
+    let (message, remedy) = sentences::of(fault);
+    let finding = Finding::new("", fault.symptom.kind(), fault.location.clone(), stamp(fault.since.min(now)));
+    Finding { measure: fault.symptom.measure(), message, remedy, detected_at: stamp(now), ..finding }
+}
+
+fn is_recent(finding: &Finding, now: Timestamp) -> bool {
+    finding.until.is_none_or(|until| now.duration_since(until) < SAME_FAULT_WITHIN)
+}
+
+fn stamp(time: Timestamp) -> Timestamp {
+    time.round(Unit::Millisecond).unwrap_or(time)
+}
+
+#[cfg(test)]
+mod tests {
+    use ncclscope_model::evidence::Symptom;
+    use ncclscope_model::{Location, Place};
+
+    use super::*;
+
+    fn time(seconds: i64) -> Timestamp {
+        Timestamp::constant(seconds, 0)
+    }
+
+    fn at(node: &str, rank: Option<u32>) -> Location {
+        Location::At(Place { node: node.into(), rank, ..Place::default() })
+    }
+
+    /// It costs a quarter of the job's time.
+    fn late(location: Location, since: i64) -> Fault {
+        Fault::new(Symptom::Late { seconds: 0.25, step_seconds: 1.0 }, location, time(since))
+    }
+
+    fn cleared(location: Location, seconds: i64) -> Evidence {
+        Evidence::Cleared(FindingKind::Straggler, location.component(FindingKind::Straggler), time(seconds))
+    }
+
+    impl Lifecycle {
+        fn round(&mut self, seconds: i64, faults: &[Fault], evidence: &[Evidence]) -> Vec<Finding> {
+            self.update(time(seconds), faults.into(), evidence);
+            self.count_cost(time(seconds), 4);
+            self.findings()
+        }
+    }
+
+    fn with_one_open() -> (Lifecycle, Finding) {
+        let mut lifecycle = Lifecycle::default();
+        lifecycle.round(0, &[], &[]);
+        let first = lifecycle.round(10, &[late(at("a", Some(1)), 2)], &[]).remove(0);
+        (lifecycle, first)
+    }
+
+    #[test]
+    fn a_finding_keeps_its_id_and_times_while_its_fault_lasts_and_ends_when_it_is_gone() {
+        let (mut lifecycle, first) = with_one_open();
+        assert_eq!((first.since, first.detected_at, first.until), (time(2), time(10), None));
+        assert_eq!(lifecycle.round(11, &[late(at("a", Some(1)), 5)], &[]), std::slice::from_ref(&first));
+        assert_eq!(lifecycle.round(12, &[], &[]), [Finding { until: Some(time(12)), ..first }]);
+    }
+
+    #[test]
+    fn a_fault_that_returns_within_ten_minutes_reopens_its_finding_and_a_later_one_has_its_own() {
+        let (mut lifecycle, first) = with_one_open();
+        assert_eq!(lifecycle.round(20, &[], &[cleared(at("a", Some(1)), 15)])[0].until, Some(time(15)));
+        let message = format!("{} It is flapping: it has come 2 times.", first.message);
+        let reopened = lifecycle.round(40, &[late(at("a", Some(1)), 30)], &[]);
+        assert_eq!(reopened, [Finding { message, episodes: 2, ..first }]);
+        lifecycle.round(50, &[], &[]);
+        let later = lifecycle.round(650, &[late(at("a", Some(1)), 640)], &[]);
+        assert_eq!(
+            Vec::from_iter(later.iter().map(|it| (it.episodes, it.is_open()))),
+            [(1, true), (2, false)]
+        );
+    }
+
+    #[test]
+    fn a_fault_that_is_traced_to_another_place_takes_its_finding_along() {
+        let explains = vec![(FindingKind::Straggler, Component::Node("a".into()))];
+        for fault in [late(at("a", None), 5), Fault { explains, ..late(at("b", None), 5) }] {
+            let (mut lifecycle, first) = with_one_open();
+            let [moved] = &lifecycle.round(11, std::slice::from_ref(&fault), &[])[..] else {
+                panic!("{fault:?}")
+            };
+            assert_eq!((&moved.id, moved.since, &moved.location), (&first.id, first.since, &fault.location));
+        }
+    }
+
+    #[test]
+    fn two_ranks_of_one_node_have_a_finding_each() {
+        let (mut lifecycle, _) = with_one_open();
+        assert_eq!(lifecycle.round(11, &[1, 2].map(|rank| late(at("a", Some(rank)), 2)), &[]).len(), 2);
+    }
+
+    #[test]
+    fn what_cannot_be_seen_does_not_clear() {
+        let (mut lifecycle, first) = with_one_open();
+        assert_eq!(lifecycle.round(11, &[], &[Evidence::Unknown(FindingKind::Straggler)]), [first]);
+    }
+
+    #[test]
+    fn a_restored_finding_ends_only_by_evidence_for_its_own_component() {
+        let (_, first) = with_one_open();
+        let mut lifecycle = Lifecycle::restore(vec![first]);
+        assert!(lifecycle.round(20, &[], &[cleared(at("a", Some(2)), 20)])[0].is_open());
+        assert_eq!(lifecycle.round(30, &[], &[cleared(at("a", Some(1)), 30)])[0].until, Some(time(30)));
+    }
+
+    #[test]
+    fn a_record_that_counts_episodes_only_in_its_message_is_carried_on() {
+        let (_, first) = with_one_open();
+        let message = "Late. Check it. It is flapping: it has come 3 times.".into();
+        let stored = Finding { message, remedy: String::new(), until: Some(time(15)), ..first };
+        assert_eq!(
+            Lifecycle::restore(vec![stored]).round(20, &[late(at("a", Some(1)), 18)], &[])[0].episodes,
+            4
+        );
+    }
+
+    #[test]
+    fn time_is_lost_from_a_faults_start_and_faults_at_one_time_are_not_added_up() {
+        let (mut lifecycle, _) = with_one_open();
+        assert_eq!((lifecycle.cost.gpu_seconds, lifecycle.cost.lost_gpu_seconds), (40.0, 8.0));
+        lifecycle.round(20, &["a", "b"].map(|node| late(at(node, Some(1)), 2)), &[]);
+        lifecycle.round(30, &[], &[]);
+        assert_eq!((lifecycle.cost.gpu_seconds, lifecycle.cost.lost_gpu_seconds), (120.0, 18.0));
+    }
+
+    #[test]
+    fn the_lists_are_bounded() {
+        let faults = Vec::from_iter((0..300).map(|rank| late(at("a", Some(rank)), 0)));
+        let mut lifecycle = Lifecycle::default();
+        assert_eq!(lifecycle.round(1, &faults, &[]).len(), MAX_OPEN);
+        assert_eq!(lifecycle.round(2, &[], &[]).len(), MAX_CLEARED);
+    }
+}

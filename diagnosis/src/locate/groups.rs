@@ -1,0 +1,87 @@
+//! Slow paths that share a switch, a rail or the whole fabric.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use ncclscope_model::evidence::{Fault, Symptom};
+use ncclscope_model::{Component, FABRIC, FindingKind, Location};
+use rustc_hash::FxHashMap;
+
+use super::LocatorContext;
+use super::graph::{Edge, Explained, Graph, Slow, are_alike, common_nodes, is_share, median, onset};
+use super::thresholds::*;
+
+pub(super) fn locate(graph: &Graph, context: &LocatorContext, explained: &mut Explained) -> Vec<Fault> {
+    let has_open = context.findings.open().any(|finding| finding.location.shared().is_some());
+    if graph.edges.iter().filter_map(Edge::slow).count() < 2 && !has_open {
+        return Vec::new();
+    }
+    let mut groups_of = FxHashMap::<&Component, Vec<String>>::default();
+    for edge in &graph.edges {
+        for (end, port) in edge.ports.iter().enumerate() {
+            groups_of.entry(port).or_insert_with(|| context.topology.groups(edge.place(end)).collect());
+        }
+    }
+    // The paths within a group and those that leave it cross different cables.
+    let mut sets = BTreeMap::<(&str, bool), Vec<&Edge>>::new();
+    for edge in &graph.edges {
+        let ends: Vec<_> = edge.ports.iter().map(|port| &groups_of[&**port]).collect();
+        for name in ends.iter().copied().flatten().collect::<BTreeSet<_>>() {
+            sets.entry((name, ends.iter().all(|groups| groups.contains(name)))).or_default().push(edge);
+        }
+    }
+    let mut sets = Vec::from_iter(sets);
+    sets.sort_by_key(|((name, _), edges)| (Reverse(edges.len()), *name != FABRIC));
+
+    let mut faults = Vec::new();
+    for ((name, _), edges) in sets {
+        let slow: Vec<_> = edges.iter().filter(|it| !explained.has(it)).filter_map(|it| it.slow()).collect();
+        let is_open = context.findings.is_open(FindingKind::SlowLink, &Component::Group(name.into()));
+        if is_open || is_slow_as_a_whole(&edges, &slow) {
+            slow.iter().for_each(|it| explained.add(it.edge));
+            faults.extend(fault(name, &slow).filter(|_| slow.iter().any(Slow::is_confirmed)));
+        }
+    }
+    faults
+}
+
+fn is_slow_as_a_whole(edges: &[&Edge], slow: &[Slow]) -> bool {
+    let since = onset(slow);
+    let healthy = edges.iter().filter(|edge| edge.clears(0, since) || edge.clears(1, since)).count();
+    let common_nodes = common_nodes(slow).len();
+    // A test measures each path alone, so its readings need no allowance for noise.
+    if edges.iter().all(|edge| edge.path.test.is_some()) {
+        return healthy == 0 && common_nodes == 0;
+    }
+    let mut slow_paths_of: FxHashMap<_, usize> =
+        edges.iter().flat_map(|it| &it.ports).map(|it| (it, 0)).collect();
+    slow.iter().flat_map(|it| &it.edge.ports).for_each(|port| *slow_paths_of.entry(port).or_default() += 1);
+    let affected_ports = slow_paths_of.values().filter(|&&paths| paths > 0).count();
+    let is_spread = common_nodes != 1
+        && slow_paths_of.values().all(|&paths| paths as f64 <= slow.len() as f64 * MAX_SHARE_IN_ONE_PORT)
+        && is_share(affected_ports, MIN_AFFECTED_PORTS_SHARE, slow_paths_of.len());
+
+    // One cause holds them to one rate: each link's own, or where links share NICs, each NIC's.
+    let agreeing = |share: fn(&Slow) -> Option<f64>| {
+        let shares = || slow.iter().filter_map(share);
+        median(shares()).map_or(0, |typical| shares().filter(|&it| are_alike(it, typical)).count())
+    };
+    let agreeing = agreeing(|it| Some(it.shortfall.share()))
+        .max(agreeing(|it| Some(it.shortfall.share_of(it.total_rate?))));
+    let are_enough = slow.len() >= MIN_GROUP_LINKS_AT_ANY_RATE
+        || (slow.len() >= MIN_GROUP_LINKS && is_share(agreeing, MIN_AGREEING_SHARE, slow.len()));
+    is_spread && are_enough && healthy as f64 <= slow.len() as f64 * MAX_HEALTHY_PER_SLOW
+}
+
+fn fault(name: &str, slow: &[Slow]) -> Option<Fault> {
+    let worst = slow.iter().min_by(|a, b| a.shortfall.share().total_cmp(&b.shortfall.share()))?;
+    let [from, to] = worst.edge.ends();
+    let symptom = Symptom::SlowGroup { shortfall: worst.shortfall.clone(), links: slow.len() };
+    let ports =
+        slow.iter().flat_map(|it| &it.edge.ports).map(|port| (FindingKind::SlowNode, (**port).clone()));
+    let explains = slow.iter().map(|it| it.edge.link()).chain(ports).collect();
+    Some(Fault {
+        explains,
+        ..Fault::new(symptom, Location::Shared { name: name.into(), from, to }, worst.suspicion.since)
+    })
+}

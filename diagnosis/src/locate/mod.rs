@@ -1,0 +1,56 @@
+//! The one locator: finds the fewest components that explain the slow paths, and that no healthy path contradicts.
+//!
+//! It tries the widest causes first: `groups`, then nodes and NICs (`ports`). A slow path that neither explains is a
+//! slow link (`links`). An open finding keeps its paths while they recover, so that one fault does not turn into
+//! several as it ends. All numbers are in `thresholds`.
+
+mod graph;
+mod groups;
+mod links;
+mod ports;
+mod slots;
+mod stalls;
+#[cfg(test)]
+mod tests;
+mod thresholds;
+
+use std::collections::BTreeSet;
+
+use ncclscope_model::evidence::{Evidence, Fault};
+use ncclscope_model::{Component, Topology};
+
+use self::graph::{Explained, Graph};
+use crate::lifecycle::Lifecycle;
+
+pub(crate) struct LocatorContext<'a> {
+    pub topology: &'a Topology,
+    /// As the last round left them.
+    pub findings: &'a Lifecycle,
+    /// Nodes that are blamed only for what no other node explains.
+    pub known_good: &'a BTreeSet<String>,
+}
+
+pub(crate) struct Located {
+    pub faults: Vec<Fault>,
+    /// The NICs and nodes that are blamed for their links.
+    pub blamed: Vec<Component>,
+    /// The indexes in the evidence of the slow paths that no group, node or NIC explains.
+    pub unexplained: Vec<usize>,
+}
+
+pub(crate) fn locate(evidence: &[Evidence], context: &LocatorContext) -> Located {
+    let graph = Graph::new(evidence);
+    let mut explained = Explained::default();
+    let mut faults = groups::locate(&graph, context, &mut explained);
+    let of_ports = ports::locate(&graph, context, &mut explained);
+    let blamed = of_ports.iter().map(|fault| fault.location.component(fault.symptom.kind())).collect();
+    faults.extend(of_ports);
+    faults.extend(links::locate(&graph, context, &explained));
+    faults.extend(stalls::locate(evidence));
+    faults.extend(evidence.iter().filter_map(|evidence| match evidence {
+        Evidence::Fault(fault) => Some(Fault::clone(fault)),
+        _ => None,
+    }));
+    let unexplained = graph.edges.iter().filter(|edge| edge.slow().is_some() && !explained.has(edge));
+    Located { faults, blamed, unexplained: unexplained.map(|edge| edge.index).collect() }
+}

@@ -1,0 +1,11 @@
+//! The sources of evidence about a running job. A new one is a file that has a [`crate::source::Source`], and its
+//! line here.
+
+mod coverage;
+mod inspector;
+mod nics;
+mod pipeline;
+mod stalls;
+mod step_time;
+mod stragglers;
+mod traffic;

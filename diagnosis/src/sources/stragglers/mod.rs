@@ -1,0 +1,170 @@
+//! A straggler spends more time outside NCCL than the ranks that do the same work, step after step.
+//!
+//! Those that wait for it wait inside NCCL, so they never look late themselves. Uneven batches and
+//! garbage collection make every rank late now and then, so the proof needed grows with the job's own noise.
+
+mod lateness;
+mod noise;
+
+use std::collections::BTreeMap;
+
+use ncclscope_model::evidence::{Evidence, Fault, Symptom};
+use ncclscope_model::{Component, FindingKind, Location};
+use ncclscope_protocol::Reply;
+use ncclscope_protocol::observation::{Activity, CommId};
+
+use crate::job::JobContext;
+use crate::lifecycle::Lifecycle;
+use crate::roster::RankId;
+use crate::source::{Registration, ReplyOrigin, Source};
+use crate::{Nanos, SECOND};
+use lateness::Lateness;
+use noise::Noise;
+
+/// How unlikely one rank's lateness must be by chance, as a natural logarithm. A larger job needs more.
+const SURPRISE: f64 = 13.0;
+/// A rank that is less late than this share of its replica group's latest holds nobody up.
+const HIDDEN_BELOW: f64 = 2.0 / 3.0;
+const PUNCTUAL_BLOCKS: u32 = 6;
+const FORGOTTEN_AFTER: Nanos = 600 * SECOND;
+
+#[derive(Default)]
+struct StragglerSource {
+    /// This round's, by replica group.
+    activity: BTreeMap<CommId, Vec<(RankId, Activity)>>,
+    ranks_by_group: BTreeMap<(RankId, CommId), Lateness>,
+    /// The end of the last slice in which most of a replica group was seen.
+    seen_until: BTreeMap<CommId, Nanos>,
+    /// Replica groups are alike if they have as many ranks, and are alike in lying within a node or not.
+    noise: BTreeMap<(u32, bool), Noise>,
+}
+
+inventory::submit!(Registration::of::<StragglerSource>());
+
+impl Source for StragglerSource {
+    fn absorb(&mut self, JobContext { roster, .. }: &JobContext, origin: &ReplyOrigin, reply: &mut Reply) {
+        for mut activity in reply.activity.iter().filter(|_| origin.covers_slice).cloned() {
+            let Some(rank) = roster.local(origin.agent, activity.rank) else { continue };
+            let replica_groups = std::mem::take(&mut activity.replica_groups).into_iter().take(2);
+            for replica_group in
+                replica_groups.filter(|&replica_group| roster.communicator(replica_group).is_some())
+            {
+                self.activity.entry(replica_group).or_default().push((rank, activity.clone()));
+            }
+        }
+    }
+
+    fn conclude(&mut self, job: &mut JobContext, findings: &Lifecycle) -> Vec<Evidence> {
+        if !job.settings.stragglers {
+            *self = Self::default();
+            return vec![Evidence::Cleared(FindingKind::Straggler, Component::Job, job.time(job.now))];
+        }
+        let mut evidence = self.weigh(job);
+        for finding in findings.restored().filter(|finding| finding.kind == FindingKind::Straggler) {
+            let blamed = finding.component();
+            let mut ranks =
+                job.roster.ranks_by_id().filter(|(_, rank)| Component::rank(&rank.place) == blamed);
+            if ranks.any(|(id, _)| self.is_seen_on_time(id)) {
+                evidence.push(Evidence::Cleared(finding.kind, finding.component(), job.time(job.now)));
+            }
+        }
+        evidence
+    }
+}
+
+impl StragglerSource {
+    /// Whether the rank has been on time in its latest steps.
+    fn is_seen_on_time(&self, rank: RankId) -> bool {
+        let mut ranks_by_group =
+            self.ranks_by_group.range((rank, CommId(0))..=(rank, CommId(u64::MAX))).peekable();
+        ranks_by_group.peek().is_some()
+            && ranks_by_group.all(|(_, lateness)| lateness.punctual_blocks >= PUNCTUAL_BLOCKS)
+    }
+
+    fn weigh(
+        &mut self,
+        job @ &JobContext { ref roster, ref settings, slice, .. }: &JobContext,
+    ) -> Vec<Evidence> {
+        let mut evidence = Vec::new();
+        let activity = std::mem::take(&mut self.activity);
+        if let Some(slice) = slice {
+            let surprise = SURPRISE + (self.ranks_by_group.len().max(1) as f64).ln();
+            for (replica_group, members) in activity {
+                let node = |(id, _): &(RankId, _)| roster.rank(*id).map(|rank| &rank.place.node);
+                let is_local = members.iter().all(|member| node(member) == node(&members[0]));
+                let ranks = roster.communicator(replica_group).map_or(0, |communicator| communicator.ranks);
+                let noise = self.noise.entry((ranks.max(1).ilog2(), is_local)).or_default();
+                let replica_group_seen_until = self.seen_until.get(&replica_group).copied();
+                if members.len() * 2 > ranks as usize {
+                    self.seen_until.insert(replica_group, slice.1);
+                }
+                for (rank, activity, excess) in excesses(members) {
+                    let lateness = self.ranks_by_group.entry((rank, replica_group)).or_default();
+                    // It may lag in this slice only by what it spent inside NCCL in the one that it missed.
+                    if replica_group_seen_until > Some(lateness.updated_at) {
+                        lateness.drop_block();
+                    }
+                    let Some(block) = lateness.gather(slice, &activity, excess, settings) else { continue };
+                    let ended = lateness.weigh(block, surprise, settings, noise);
+                    evidence.extend(ended.zip(roster.rank(rank)).map(|(at, rank)| {
+                        Evidence::Cleared(FindingKind::Straggler, Component::rank(&rank.place), job.time(at))
+                    }));
+                }
+            }
+            self.seen_until.retain(|_, until| slice.1 - *until < FORGOTTEN_AFTER);
+            // A confirmed straggler stays one until it is seen to be on time, or is gone from a job that goes on.
+            self.ranks_by_group.retain(|&(rank, _), lateness| {
+                slice.1 - lateness.updated_at < FORGOTTEN_AFTER
+                    || (lateness.is_confirmed && roster.rank(rank).is_some())
+            });
+        }
+        evidence.extend(self.causes().map(|(rank, lateness)| late(lateness, rank, job)));
+        evidence
+    }
+
+    /// Of the ranks that are late, those that are not merely held up or hidden by a later one.
+    fn causes(&self) -> impl Iterator<Item = (RankId, &Lateness)> {
+        let mut confirmed: Vec<_> =
+            self.ranks_by_group.iter().filter(|(_, lateness)| lateness.is_confirmed).collect();
+        let mut latest = BTreeMap::<CommId, (RankId, f64)>::new();
+        for &(&(rank, replica_group), lateness) in &confirmed {
+            let known = latest.entry(replica_group).or_insert((rank, lateness.share()));
+            *known = if lateness.share() > known.1 { (rank, lateness.share()) } else { *known };
+        }
+        confirmed.retain(|&(&(rank, replica_group), lateness)| {
+            // A straggler's own replica group waits with it, and so falls behind its members' other replica groups.
+            let replica_groups = self
+                .ranks_by_group
+                .range((rank, CommId(0))..=(rank, CommId(u64::MAX)))
+                .map(|(&(_, replica_group), _)| replica_group);
+            let mut others =
+                replica_groups.filter(|&other| other != replica_group).filter_map(|other| latest.get(&other));
+            lateness.share() >= latest[&replica_group].1 * HIDDEN_BELOW
+                && !others.any(|&(cause, share)| cause != rank && share > lateness.share())
+        });
+        confirmed.dedup_by_key(|((rank, _), _)| *rank);
+        confirmed.into_iter().map(|(&(rank, _), lateness)| (rank, lateness))
+    }
+}
+
+/// Each member's time outside NCCL beyond the median of the others.
+fn excesses(mut members: Vec<(RankId, Activity)>) -> Vec<(RankId, Activity, Nanos)> {
+    members.sort_by_key(|&(rank, _)| rank);
+    members.dedup_by_key(|(rank, _)| *rank);
+    members.sort_by_key(|(_, activity)| activity.outside_nccl_micros);
+    let outside: Vec<_> =
+        members.iter().map(|(_, activity)| Nanos::from(activity.outside_nccl_micros) * 1000).collect();
+    let Some(others) = outside.len().checked_sub(1).filter(|&others| others > 0) else { return Vec::new() };
+    let with_excess = |(own, (rank, activity))| {
+        let other = |index: usize| outside[index + usize::from(index >= own)];
+        (rank, activity, outside[own] - other((others - 1) / 2).midpoint(other(others / 2)))
+    };
+    members.into_iter().enumerate().map(with_excess).collect()
+}
+
+fn late(lateness: &Lateness, id: RankId, job: &JobContext) -> Evidence {
+    let Some(rank) = job.roster.rank(id) else { return Evidence::Unknown(FindingKind::Straggler) };
+    let step_seconds = lateness.period as f64 / 1e9;
+    let symptom = Symptom::Late { seconds: lateness.share() * step_seconds, step_seconds };
+    Fault::new(symptom, Location::At(rank.place.clone()), job.time(lateness.since())).into()
+}

@@ -1,0 +1,244 @@
+//! One direction between two ports: its samples, its history, and the evidence against it.
+
+use ncclscope_model::Baselines;
+use ncclscope_protocol::observation::{Lines, Member, Outflow};
+use ncclscope_protocol::timing::{Fit, Latency, Sample, Sampler, quantile};
+
+use super::incast::Incast;
+use super::rate_samples::RateSamples;
+use super::reference::{Class, Latest, RateHistory, Reference};
+use super::state::{LinkReading, LinkState};
+use crate::Nanos;
+use crate::agents::{AgentId, Agents};
+use crate::roster::Ports;
+use crate::roster::{RankId, Roster};
+use crate::settings::Settings;
+
+/// In each round.
+const PEAK_FADES_TO: f64 = 0.99;
+/// Bounds that are further apart are those of data that lay in a buffer, or of times that the clocks swamp.
+/// To show the lower one would make a healthy link look slow.
+const TELLS_A_RATE_WITHIN: f64 = 3.0;
+/// A buffer can make a NIC seem this much faster than it negotiated. Beyond that, the rank has NICs that we missed.
+const FLATTERED_BY: f64 = 1.3;
+const MAX_FLOWS: usize = 256;
+
+pub(super) struct Link {
+    /// Ranks that lately sent and received on it.
+    pub(super) ends: (RankId, RankId),
+    pub(super) bytes: u64,
+    pub(super) active_at: Nanos,
+    pub(super) state: LinkState,
+    /// Where it takes both ends to time it.
+    pub(super) joint: Option<Box<Joint>>,
+    /// Where its sender does.
+    rate_samples: Option<RateSamples>,
+    senders_lines: Lines,
+    /// Each sending rank's bytes to each peer, as last counted.
+    counted: Vec<((RankId, Member), u64)>,
+    /// This round's samples.
+    readings: Vec<LinkReading>,
+    histories: Vec<RateHistory>,
+    rates: Latest<9>,
+    /// The highest that it was last held to.
+    standard: Option<f64>,
+    /// The most that it has lately proved its NICs to carry.
+    peak: f64,
+}
+
+/// What the collector keeps to time a link itself.
+#[derive(Default)]
+pub(super) struct Joint {
+    pub(super) sampler: Sampler,
+    pub(super) latency: Latency,
+    pub(super) fit: Fit,
+    /// How far the two clocks may be off, and the fit's latency with them.
+    pub(super) uncertainty: Nanos,
+}
+
+impl Link {
+    pub(super) fn new(sender: RankId, receiver: RankId) -> Self {
+        Self {
+            ends: (sender, receiver),
+            bytes: 0,
+            active_at: 0,
+            state: LinkState::default(),
+            joint: None,
+            rate_samples: None,
+            senders_lines: Lines::default(),
+            counted: Vec::new(),
+            readings: Vec::new(),
+            histories: Vec::new(),
+            rates: Latest::default(),
+            standard: None,
+            peak: 0.0,
+        }
+    }
+
+    pub(super) fn count(&mut self, sender: RankId, outflow: &Outflow, now: Nanos) {
+        let (flow, has_room) = ((sender, outflow.peer), self.counted.len() < MAX_FLOWS);
+        let before = match self.counted.iter_mut().find(|(known, _)| *known == flow) {
+            Some((_, bytes)) => std::mem::replace(bytes, outflow.bytes),
+            None if has_room => {
+                self.counted.push((flow, outflow.bytes));
+                0
+            }
+            None => outflow.bytes,
+        };
+        self.bytes = self.bytes.saturating_add(outflow.bytes.saturating_sub(before));
+        self.active_at = now;
+    }
+
+    pub(super) fn forget_departed(&mut self, roster: &Roster) {
+        self.counted.retain(|((_, peer), _)| roster.communicator(peer.communicator).is_some());
+    }
+
+    pub(super) fn take_sample(&mut self, sample: Sample) {
+        self.active_at = self.active_at.max(sample.ended);
+        self.readings.push(LinkReading::of(sample));
+    }
+
+    pub(super) fn take_rate_samples(&mut self, ends: (RankId, RankId), outflow: Outflow, now: Nanos) {
+        self.senders_lines = outflow.lines.unwrap_or(self.senders_lines);
+        if !outflow.rate_samples.is_empty() {
+            (self.ends, self.rate_samples) =
+                (ends, Some(RateSamples::after(self.rate_samples.take(), ends, outflow, now)));
+        }
+    }
+
+    /// Forgets all that its sender's timing said.
+    pub(super) fn stop_trusting_sender(&mut self) {
+        if self.is_sender_timed() {
+            let counted = std::mem::take(&mut self.counted);
+            *self = Self {
+                bytes: self.bytes,
+                active_at: self.active_at,
+                counted,
+                ..Self::new(self.ends.0, self.ends.1)
+            };
+        }
+    }
+
+    /// Adds the receiver's view to the rate samples whose time it has reported on.
+    pub(super) fn add_receivers_view(&mut self, incast: &Incast, agents: &Agents, now: Nanos) {
+        let Some(rate_samples) = &mut self.rate_samples else { return };
+        let heard_at = agents.get(self.ends.1.agent).and_then(|agent| agent.heard_at).unwrap_or(Nanos::MIN);
+        self.readings.extend(rate_samples.due(incast, heard_at, now));
+    }
+
+    /// Learns from this round's samples what the link can do.
+    pub(super) fn learn(&mut self, roster: &Roster, (from, to): Ports, inherited: &Baselines) {
+        let Some((from, to)) = roster.port(from).zip(roster.port(to)).filter(|_| !self.readings.is_empty())
+        else {
+            return;
+        };
+        let (hardware, are_ends_alike) = Class::hardware(from, to);
+        let negotiated = from.hardware.negotiated_gigabits().max(to.hardware.negotiated_gigabits());
+        let negotiated =
+            negotiated.filter(|_| from.hardware.uses_rdma).map(|gigabits| f64::from(gigabits) * 1e9);
+        self.readings.sort_by_key(|reading| reading.sample.ended);
+        for reading in &mut self.readings {
+            // One rank has another number in each communicator.
+            reading.sample.senders = reading.sample.senders.min(from.ranks);
+            reading.class = Class::of(&reading.sample, hardware);
+            if let Some(most) = negotiated.filter(|most| reading.sample.nic_at_least < most * FLATTERED_BY) {
+                reading.sample.nic_at_least = reading.sample.nic_at_least.min(most);
+            }
+            if !are_ends_alike {
+                // What the faster NIC carries is no standard for a link that the slower one bounds.
+                reading.sample.nic_at_least = reading.sample.nic_at_least.min(reading.sample.rate);
+            }
+            if let Some(class) =
+                reading.class.filter(|&class| self.histories.iter().all(|known| known.class != class))
+            {
+                self.histories.push(RateHistory::new(class, inherited.rate(&from.place, &to.place)));
+            }
+        }
+        let is_suspect = self.state.is_suspect();
+        for history in &mut self.histories {
+            let class = Some(history.class);
+            history.learn(
+                self.readings.iter().filter(|reading| reading.class == class).map(|reading| &reading.sample),
+                is_suspect,
+            );
+        }
+        let samples = self.readings.iter().filter(|reading| reading.class.is_some()).map(|it| it.sample);
+        let telling = samples.filter(|sample| sample.at_most <= sample.rate * TELLS_A_RATE_WITHIN);
+        let mut rates: Vec<_> = telling.map(|sample| sample.rate).collect();
+        quantile(&mut rates, 0.5).into_iter().for_each(|rate| self.rates.push(rate));
+    }
+
+    /// Turns this round's samples into evidence.
+    pub(super) fn weigh(
+        &mut self,
+        settings: &Settings,
+        reference_for: impl Fn(&RateHistory) -> Option<Reference>,
+    ) {
+        let readings = std::mem::take(&mut self.readings);
+        if readings.is_empty() {
+            return;
+        }
+        let references: Vec<_> =
+            self.histories.iter().filter_map(|of| Some((of.class, reference_for(of)?))).collect();
+        self.standard =
+            references.iter().map(|(_, reference)| reference.rate).reduce(f64::max).or(self.standard);
+        self.peak =
+            readings.iter().map(|it| it.sample.nic_at_least).fold(self.peak * PEAK_FADES_TO, f64::max);
+        self.state.weigh(&readings, &references, settings);
+    }
+
+    /// With how far their latencies may be off.
+    pub(super) fn lines(&self) -> (Lines, Nanos) {
+        match self.joint.as_ref().filter(|_| !self.is_sender_timed()) {
+            Some(joint) => (joint.fit.lines(), joint.uncertainty),
+            None => (self.senders_lines, 0),
+        }
+    }
+
+    /// Bytes and seconds, of the chunks whose times the clocks' uncertainty does not swamp.
+    pub(super) fn fastest_by_size(&self) -> Vec<(u32, f64)> {
+        let Some(joint) = self.joint.as_ref().filter(|_| !self.is_sender_timed()) else { return Vec::new() };
+        let sure =
+            joint.fit.fastest().iter().filter(|&&(_, nanos)| Nanos::from(nanos) > 2 * joint.uncertainty);
+        sure.map(|&(bytes, nanos)| (bytes, ncclscope_model::words::rounded(nanos.into()) as f64 / 1e9))
+            .collect()
+    }
+
+    pub(super) fn is_sender_timed(&self) -> bool {
+        self.rate_samples.is_some()
+    }
+
+    pub(super) fn rate(&self) -> Option<f64> {
+        self.rates.median()
+    }
+
+    pub(super) fn last_rate(&self) -> Option<f64> {
+        self.rates.last()
+    }
+
+    pub(super) fn standard(&self) -> Option<f64> {
+        self.standard
+    }
+
+    /// A rate that its wire is unlikely to exceed. What even that would not explain is latency.
+    pub(super) fn max_rate(&self) -> Option<f64> {
+        self.standard.map(|standard| standard.max(self.peak) * 1.1)
+    }
+
+    pub(super) fn baseline(&self) -> Option<f64> {
+        self.histories.iter().filter_map(RateHistory::own_standard).reduce(f64::min)
+    }
+
+    pub(super) fn histories(&self) -> &[RateHistory] {
+        &self.histories
+    }
+
+    /// Which agents should report on which peers, however many links they have.
+    pub(super) fn wanted_watched(&self) -> impl Iterator<Item = (AgentId, Member)> {
+        let sender_timed =
+            self.rate_samples.iter().filter(|_| self.state.awaits_receiver || self.state.is_suspect());
+        sender_timed.flat_map(|sender_timed| {
+            [(self.ends.0.agent, sender_timed.peer), (self.ends.1.agent, sender_timed.origin)]
+        })
+    }
+}

@@ -1,0 +1,219 @@
+//! Where each kind of workload keeps its pod templates, and what its controller adds to a pod made from one.
+
+use serde_json::{Map, Value, json};
+
+/// One pod template.
+pub(super) struct WorkloadTemplate {
+    /// Where it is in its workload, as a JSON pointer.
+    pub pointer: String,
+    /// Its name among its workload's templates, if there can be several.
+    pub role: String,
+    owner: Option<(String, String)>,
+    labels: Vec<(String, String)>,
+}
+
+const KUBEFLOW: [(&str, &str); 6] = [
+    ("PyTorchJob", "pytorchReplicaSpecs"),
+    ("MPIJob", "mpiReplicaSpecs"),
+    ("TFJob", "tfReplicaSpecs"),
+    ("JAXJob", "jaxReplicaSpecs"),
+    ("PaddleJob", "paddleReplicaSpecs"),
+    ("XGBoostJob", "xgbReplicaSpecs"),
+];
+/// Stands for the part of a name that a controller makes up.
+const HASH: &str = "0";
+
+/// The templates that have containers.
+pub(super) fn templates(kind: &str, object: &Value) -> Vec<WorkloadTemplate> {
+    let workload = Workload { object, name: name_of(object) };
+    let (name, version) = (workload.name, object["apiVersion"].as_str().unwrap_or_default());
+    let mut templates = match kind {
+        "Pod" => vec![WorkloadTemplate::at("")],
+        "PodTemplate" => vec![WorkloadTemplate::at("/template").owned_by(kind, name)],
+        "Job" if version.starts_with("batch.volcano.sh/") => workload.volcano(),
+        "Job" => vec![WorkloadTemplate::at("/spec/template").of_job(name)],
+        "CronJob" => vec![WorkloadTemplate::at("/spec/jobTemplate/spec/template").of_job(name)],
+        "Deployment" => {
+            let template = WorkloadTemplate::at("/spec/template").label("pod-template-hash", HASH);
+            vec![template.owned_by("ReplicaSet", &format!("{name}-{HASH}"))]
+        }
+        "JobSet" => workload.job_set("/spec"),
+        "TrainingRuntime" | "ClusterTrainingRuntime" => workload.job_set("/spec/template/spec"),
+        "LeaderWorkerSet" => workload.leader_worker_set(),
+        "RayCluster" => workload.ray("/spec"),
+        "RayService" => workload.ray("/spec/rayClusterConfig"),
+        "RayJob" => {
+            let submitter = WorkloadTemplate::at("/spec/submitterPodTemplate").role("submitter").of_job(name);
+            workload.ray("/spec/rayClusterSpec").into_iter().chain([submitter]).collect()
+        }
+        _ => match KUBEFLOW.iter().find(|(known, _)| *known == kind) {
+            Some((_, field)) => workload.kubeflow(kind, field),
+            // StatefulSet, DaemonSet, ReplicaSet, and the many kinds that are modelled on them.
+            None => vec![WorkloadTemplate::at("/spec/template").owned_by(kind, name)],
+        },
+    };
+    templates.retain(|template| object.pointer(&template.pointer).is_some_and(has_containers));
+    templates
+}
+
+/// Why an object that has no [`templates`] is left alone, unless it plainly makes no pods.
+pub(super) fn remark(kind: &str, object: &Value) -> Option<&'static str> {
+    fn holds_a_pod(value: &Value) -> bool {
+        match value {
+            Value::Object(fields) => has_containers(value) || fields.values().any(holds_a_pod),
+            Value::Array(items) => items.iter().any(holds_a_pod),
+            _ => false,
+        }
+    }
+    match kind {
+        "TrainJob" => Some("its pods' template is in its runtime. In a cluster they are injected as a JobSet's"),
+        "Pod" | "Job" | "CronJob" | "Deployment" | "StatefulSet" | "DaemonSet" => {
+            Some("it has no containers where its kind keeps them: check its indentation")
+        }
+        _ => holds_a_pod(object)
+            .then_some("this command does not know where its kind keeps pod templates. The webhook needs no such knowledge"),
+    }
+}
+
+pub(super) fn name_of(object: &Value) -> &str {
+    let field = |name| object["metadata"][name].as_str();
+    field("name").or(field("generateName").map(|prefix| prefix.trim_end_matches('-'))).unwrap_or_default()
+}
+
+fn has_containers(template: &Value) -> bool {
+    !template["spec"]["containers"].is_null()
+}
+
+struct Workload<'a> {
+    object: &'a Value,
+    name: &'a str,
+}
+
+impl Workload<'_> {
+    fn kubeflow(&self, kind: &str, field: &str) -> Vec<WorkloadTemplate> {
+        let is_mpi_operator = kind == "MPIJob" && self.object["apiVersion"] != "kubeflow.org/v1";
+        let (operator, role_label) = match is_mpi_operator {
+            true => ("mpi-operator".into(), "training.kubeflow.org/job-role"),
+            false => (format!("{}-controller", kind.to_lowercase()), "training.kubeflow.org/replica-type"),
+        };
+        let roles = self.object["spec"][field].as_object().into_iter().flat_map(Map::keys);
+        let template = |role: &String| {
+            WorkloadTemplate::at(&format!(
+                "/spec/{field}/{}/template",
+                role.replace('~', "~0").replace('/', "~1")
+            ))
+            .role(role)
+            .owned_by(kind, self.name)
+            .label("training.kubeflow.org/job-name", self.name)
+            .label("training.kubeflow.org/operator-name", &operator)
+            .label(role_label, &role.to_lowercase())
+        };
+        roles.map(template).collect()
+    }
+
+    fn job_set(&self, spec: &str) -> Vec<WorkloadTemplate> {
+        self.each(&format!("{spec}/replicatedJobs"), "name", "template/spec/template", |template, role| {
+            (template.of_job(&format!("{}-{role}-0", self.name)))
+                .label("jobset.sigs.k8s.io/jobset-name", self.name)
+                .label("jobset.sigs.k8s.io/replicatedjob-name", role)
+        })
+    }
+
+    fn leader_worker_set(&self) -> Vec<WorkloadTemplate> {
+        let template = |role| {
+            WorkloadTemplate::at(&format!("/spec/leaderWorkerTemplate/{role}Template"))
+                .role(role)
+                .owned_by("StatefulSet", self.name)
+                .label("leaderworkerset.sigs.k8s.io/name", self.name)
+        };
+        ["leader", "worker"].map(template).into()
+    }
+
+    fn ray(&self, spec: &str) -> Vec<WorkloadTemplate> {
+        let node = |template: WorkloadTemplate, node_type, group: &str| {
+            (template.owned_by("RayCluster", self.name))
+                .label("ray.io/cluster", self.name)
+                .label("ray.io/node-type", node_type)
+                .label("ray.io/group", group)
+        };
+        let head = WorkloadTemplate::at(&format!("{spec}/headGroupSpec/template")).role("head");
+        let workers =
+            self.each(&format!("{spec}/workerGroupSpecs"), "groupName", "template", |template, group| {
+                node(template, "worker", group)
+            });
+        [node(head, "head", "headgroup")].into_iter().chain(workers).collect()
+    }
+
+    fn volcano(&self) -> Vec<WorkloadTemplate> {
+        self.each("/spec/tasks", "name", "template", |template, task| {
+            (template.owned_by("Job", self.name))
+                .label("volcano.sh/job-name", self.name)
+                .label("volcano.sh/task-spec", task)
+        })
+    }
+
+    /// For a list whose items each have a role in one field, and a template under another.
+    fn each(
+        &self,
+        list: &str,
+        role: &str,
+        under: &str,
+        mark: impl Fn(WorkloadTemplate, &str) -> WorkloadTemplate,
+    ) -> Vec<WorkloadTemplate> {
+        let items = self.object.pointer(list).and_then(Value::as_array).into_iter().flatten();
+        let template = |(index, item): (usize, &Value)| {
+            let role = item[role].as_str().unwrap_or_default();
+            mark(WorkloadTemplate::at(&format!("{list}/{index}/{under}")).role(role), role)
+        };
+        items.enumerate().map(template).collect()
+    }
+}
+
+impl WorkloadTemplate {
+    fn at(pointer: &str) -> Self {
+        Self { pointer: pointer.into(), role: String::new(), owner: None, labels: Vec::new() }
+    }
+
+    fn role(self, role: &str) -> Self {
+        Self { role: role.into(), ..self }
+    }
+
+    fn owned_by(self, kind: &str, name: &str) -> Self {
+        Self { owner: Some((kind.into(), name.into())), ..self }
+    }
+
+    fn label(mut self, key: &str, value: &str) -> Self {
+        self.labels.push((key.into(), value.into()));
+        self
+    }
+
+    fn of_job(self, name: &str) -> Self {
+        self.owned_by("Job", name).label("batch.kubernetes.io/job-name", name).label("job-name", name)
+    }
+
+    /// The pod that the webhook would be sent.
+    pub(super) fn pod(&self, template: &Value) -> Value {
+        let mut metadata =
+            Some(&template["metadata"]).filter(|it| !it.is_null()).cloned().unwrap_or(json!({}));
+        if let (Some(fields), Some((kind, name))) = (metadata.as_object_mut(), &self.owner) {
+            let owner = json!({"apiVersion": "", "kind": kind, "name": name, "uid": "", "controller": true});
+            fields.insert("ownerReferences".into(), json!([owner]));
+            let labels = fields.entry("labels").or_insert(Value::Null);
+            if labels.is_null() || labels.is_object() {
+                self.labels.iter().for_each(|(key, value)| labels[key] = json!(value));
+            }
+        }
+        json!({"metadata": metadata, "spec": template["spec"]})
+    }
+}
+
+/// Gives a template what the webhook gave its pod, and nothing of what the controller did.
+pub(super) fn write_back(template: &mut Value, before: &Value, mut after: Value) {
+    template["spec"] = after["spec"].take();
+    for marks in ["labels", "annotations"] {
+        let all = after["metadata"][marks].as_object().into_iter().flatten();
+        for (key, value) in all.filter(|(key, value)| before["metadata"][marks][key] != **value) {
+            template["metadata"][marks][key] = value.clone();
+        }
+    }
+}

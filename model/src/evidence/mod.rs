@@ -1,0 +1,82 @@
+//! What sources tell the locator and the lifecycle. A source gives all its evidence anew in each round.
+
+mod path;
+mod symptom;
+
+use jiff::Timestamp;
+
+pub use self::path::{Basis, Confidence, Path, PathEnd, Shortfall, Suspicion};
+pub use self::symptom::{
+    Absence, Call, Direction, Ending, Fact, HangCause, LinkDoubt, Side, Symptom, Waiters,
+};
+use crate::{Component, FindingKind, Location, Place};
+
+/// One statement for or against components.
+#[derive(Clone, Debug)]
+pub enum Evidence {
+    /// How a path through the network performs. The locator decides which of its components is at fault.
+    Path(Path),
+    /// A link on which nothing arrives. The locator joins those that meet in one port.
+    Stall(Box<Stall>),
+    /// A fault whose place the source can tell by itself.
+    Fault(Box<Fault>),
+    /// A component has been seen to be free of this kind of fault since then.
+    Cleared(FindingKind, Component, Timestamp),
+    /// Faults of this kind cannot be seen now, so their findings stay as they are.
+    Unknown(FindingKind),
+}
+
+/// A transfer that both ends are ready for, and that does not arrive.
+#[derive(Clone, Debug)]
+pub struct Stall {
+    /// The sender's port.
+    pub from: Place,
+    /// The receiver's.
+    pub to: Place,
+    /// When something last arrived.
+    pub since: Timestamp,
+    /// Whether the job died while it waited.
+    pub is_fatal: bool,
+}
+
+/// A fault that is at work now, at its cause. The lifecycle makes a finding of it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fault {
+    /// What is wrong.
+    pub symptom: Symptom,
+    /// Where.
+    pub location: Location,
+    /// Since when.
+    pub since: Timestamp,
+    /// Other faults that this one accounts for. An open finding of one of them becomes this one's.
+    pub explains: Vec<(FindingKind, Component)>,
+    /// What other sources know of the same place or time.
+    pub facts: Vec<Fact>,
+}
+
+impl Fault {
+    /// One that explains no other.
+    pub fn new(symptom: Symptom, location: Location, since: Timestamp) -> Self {
+        Self { symptom, location, since, explains: Vec::new(), facts: Vec::new() }
+    }
+
+    /// The share of its time, from 0 to 1, that the job loses. It is 0 where that cannot be told, as for a link
+    /// that was slow from the start.
+    pub fn lost_share(&self) -> f64 {
+        let by_step_time = self.facts.iter().find_map(|fact| match *fact {
+            Fact::StepTime { before_seconds, now_seconds } => Some(1.0 - before_seconds / now_seconds),
+            Fact::Nic { .. } => None,
+        });
+        match self.symptom {
+            _ if self.symptom.kind().stops_job() => 1.0,
+            Symptom::Late { seconds, step_seconds } => seconds / step_seconds.max(1e-9),
+            _ => by_step_time.unwrap_or(0.0),
+        }
+    }
+}
+
+impl From<Fault> for Evidence {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(Box::new(fault))
+    }
+}

@@ -1,0 +1,90 @@
+//! A finding as reports and statuses store it. A field can be added but never renamed or removed, and the comments
+//! are what `kubectl explain` shows.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Finding, FindingKind, Location, Measure};
+use crate::Place;
+
+/// One fault, named at its cause.
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Fields {
+    /// Stays the same for as long as the finding is listed.
+    id: String,
+    /// What is wrong.
+    kind: FindingKind,
+    /// The sending end of a SlowLink or StalledLink.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    from: Option<Place>,
+    /// The receiving end of a SlowLink or StalledLink.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    to: Option<Place>,
+    /// Where a SlowNode, Straggler or Hang is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    at: Option<Place>,
+    /// What several slow links have in common, such as a rail. `from` and `to` are then the worst of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    shared: Option<String>,
+    /// The rate measured while it was slow.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    bits_per_second: Option<u64>,
+    /// The rate it should have.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    expected_bits_per_second: Option<u64>,
+    /// How late a Straggler is, per training step.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    delay_seconds: Option<f64>,
+    /// What is wrong, and by how much.
+    message: String,
+    /// What to do about it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    remedy: String,
+    /// How many times it has come, if more than once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    episodes: Option<u32>,
+    /// When it began.
+    since: Timestamp,
+    /// When it was first shown.
+    detected_at: Timestamp,
+    /// When it ended. Empty if it was not seen to end.
+    #[serde(default)]
+    until: Option<Timestamp>,
+}
+
+impl From<Fields> for Finding {
+    fn from(fields: Fields) -> Self {
+        let Fields { id, kind, message, remedy, since, detected_at, until, .. } = fields;
+        let location = Location::of_fields(fields.shared, fields.from, fields.to, fields.at);
+        let measure =
+            Measure::of_fields(fields.bits_per_second, fields.expected_bits_per_second, fields.delay_seconds);
+        let episodes = fields.episodes.unwrap_or(1);
+        Self { id, kind, location, measure, message, remedy, episodes, since, detected_at, until }
+    }
+}
+
+impl From<Finding> for Fields {
+    fn from(finding: Finding) -> Self {
+        let Finding { id, kind, location, measure, message, remedy, since, detected_at, until, .. } = finding;
+        let (from, to) = location.ends().map(|(from, to)| (from.clone(), to.clone())).unzip();
+        Self {
+            id,
+            kind,
+            from,
+            to,
+            at: location.at().cloned(),
+            shared: location.shared().map(Into::into),
+            bits_per_second: measure.bits_per_second(),
+            expected_bits_per_second: measure.expected_bits_per_second(),
+            delay_seconds: measure.delay_seconds(),
+            message,
+            remedy,
+            episodes: Some(finding.episodes).filter(|&episodes| episodes > 1),
+            since,
+            detected_at,
+            until,
+        }
+    }
+}

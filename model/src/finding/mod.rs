@@ -1,0 +1,236 @@
+//! What diagnosis concludes.
+
+mod fields;
+mod location;
+
+use std::cmp::Reverse;
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use self::fields::Fields;
+pub use self::location::Location;
+use crate::{Component, words};
+
+const MAX_TEXT_BYTES: usize = 1024;
+
+/// One fault, named at its cause.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(from = "Fields", into = "Fields")]
+pub struct Finding {
+    /// Stays the same for as long as the finding is listed.
+    pub id: String,
+    /// What is wrong.
+    pub kind: FindingKind,
+    /// Where.
+    pub location: Location,
+    /// By how much.
+    pub measure: Measure,
+    /// All that in words, for people alone.
+    pub message: String,
+    /// What to do. It is empty in findings that were stored before there was such a field.
+    pub remedy: String,
+    /// How many times it has come.
+    pub episodes: u32,
+    /// When it began.
+    pub since: Timestamp,
+    /// When it was first shown.
+    pub detected_at: Timestamp,
+    /// When it was seen to end.
+    pub until: Option<Timestamp>,
+}
+
+/// Where a finding stands, the most urgent first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum FindingState {
+    /// It is at work now.
+    Open,
+    /// It lasted until its job ended.
+    CutShort,
+    /// It was seen to end.
+    Cleared,
+}
+
+impl Finding {
+    /// One with no words or figures yet, found as it begins.
+    pub fn new(id: impl Into<String>, kind: FindingKind, location: Location, since: Timestamp) -> Self {
+        let (id, measure, [message, remedy]) = (id.into(), Measure::None, Default::default());
+        Self {
+            id,
+            kind,
+            location,
+            measure,
+            message,
+            remedy,
+            episodes: 1,
+            since,
+            detected_at: since,
+            until: None,
+        }
+    }
+
+    /// Whether the fault was not seen to end. See [`Self::state`] for a job that may have ended.
+    pub fn is_open(&self) -> bool {
+        self.until.is_none()
+    }
+
+    /// The one rule by which every output tells whether a finding is open.
+    pub fn state(&self, job_has_ended: bool) -> FindingState {
+        match (self.until, job_has_ended) {
+            (Some(_), _) => FindingState::Cleared,
+            (None, true) => FindingState::CutShort,
+            (None, false) => FindingState::Open,
+        }
+    }
+
+    /// What it blames.
+    pub fn component(&self) -> Component {
+        self.location.component(self.kind)
+    }
+
+    /// Roughly how much of its speed the job keeps. A straggler's is not known here, and is seldom the worst.
+    pub fn percent_left(&self) -> u64 {
+        match self.measure {
+            Measure::Rate { measured: Some(rate), expected } => {
+                1 + rate.saturating_mul(100) / expected.unwrap_or(rate).max(1)
+            }
+            _ if self.kind == FindingKind::Straggler => 100,
+            _ => 0,
+        }
+    }
+
+    /// The one order of findings: those not seen to end, the worst first, and then the latest to clear.
+    pub fn worst_first(&self) -> impl Ord + use<> {
+        (self.until.map(Reverse), self.percent_left(), self.since)
+    }
+
+    /// Cut to what a status or a record can store.
+    pub fn shortened(&self) -> Self {
+        let mut location = self.location.clone();
+        location.shorten();
+        let [message, remedy] =
+            [&self.message, &self.remedy].map(|text| words::clip(text, MAX_TEXT_BYTES).into());
+        Self { location, message, remedy, ..self.clone() }
+    }
+
+    /// The message and then the remedy, for outputs that have one line.
+    pub fn text(&self) -> String {
+        format!("{} {}", self.message, self.remedy).trim_end().into()
+    }
+
+    /// Such as `node3→node0 958 Mbit/s of 1.95 Gbit/s`, after what that link shares with other slow ones.
+    pub fn gist(&self) -> String {
+        let rate = |bits_per_second: u64| words::rate(bits_per_second as f64);
+        let figure = match (self.measure.bits_per_second(), self.measure.expected_bits_per_second()) {
+            (Some(actual), Some(expected)) => format!("{} of {}", rate(actual), rate(expected)),
+            (Some(actual), None) => rate(actual),
+            (None, _) => "stalled".into(),
+        };
+        match &self.location {
+            Location::Shared { from, to, .. } => {
+                format!("{}: {}→{} {figure}", self.location, from.node, to.node)
+            }
+            location => format!("{location} {figure}"),
+        }
+    }
+}
+
+/// A finding's figures.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(missing_docs, reason = "the variants say what their fields are")]
+pub enum Measure {
+    /// It has none.
+    None,
+    /// In bits a second. A path that carried nothing has no measured rate.
+    Rate { measured: Option<u64>, expected: Option<u64> },
+    /// How late a rank is in each step.
+    Delay { seconds: f64 },
+}
+
+impl Measure {
+    /// From the separate figures that reports and metrics hold.
+    pub fn of_fields(measured: Option<u64>, expected: Option<u64>, delay_seconds: Option<f64>) -> Self {
+        match delay_seconds {
+            Some(seconds) => Self::Delay { seconds },
+            None if measured.or(expected).is_some() => Self::Rate { measured, expected },
+            None => Self::None,
+        }
+    }
+
+    /// The rate while it was slow.
+    pub fn bits_per_second(self) -> Option<u64> {
+        if let Self::Rate { measured, .. } = self { measured } else { None }
+    }
+
+    /// The rate that it should have.
+    pub fn expected_bits_per_second(self) -> Option<u64> {
+        if let Self::Rate { expected, .. } = self { expected } else { None }
+    }
+
+    /// How late a straggler is.
+    pub fn delay_seconds(self) -> Option<f64> {
+        if let Self::Delay { seconds } = self { Some(seconds) } else { None }
+    }
+}
+
+/// The kinds of fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub enum FindingKind {
+    /// One direction between two nodes is slow.
+    SlowLink,
+    /// A node's NIC or port is slow toward all its peers.
+    SlowNode,
+    /// A rank arrives late; its links are fine.
+    Straggler,
+    /// The others wait in an operation that this rank never entered.
+    Hang,
+    /// Both ends are ready and nothing moves.
+    StalledLink,
+}
+
+impl FindingKind {
+    /// Every kind.
+    pub const ALL: [Self; 5] =
+        [Self::SlowLink, Self::SlowNode, Self::Straggler, Self::Hang, Self::StalledLink];
+
+    /// Whether the network is at fault, and not a rank.
+    pub fn blames_network(self) -> bool {
+        matches!(self, Self::SlowLink | Self::SlowNode | Self::StalledLink)
+    }
+
+    /// Whether the job stands still.
+    pub fn stops_job(self) -> bool {
+        matches!(self, Self::Hang | Self::StalledLink)
+    }
+}
+
+impl fmt::Display for FindingKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_worst_is_what_leaves_the_job_least_of_its_speed_whatever_its_kind() {
+        let finding = |id, kind, measured| Finding {
+            measure: Measure::of_fields(measured, measured.and(Some(100)), None),
+            ..Finding::new(id, kind, Location::Job, Timestamp::UNIX_EPOCH)
+        };
+        let mut findings = [
+            Finding { until: Some(Timestamp::UNIX_EPOCH), ..finding("cleared", FindingKind::Hang, None) },
+            finding("late", FindingKind::Straggler, None),
+            finding("node", FindingKind::SlowNode, Some(70)),
+            finding("link", FindingKind::SlowLink, Some(20)),
+            finding("hang", FindingKind::Hang, None),
+        ];
+        findings.sort_by_key(Finding::worst_first);
+        assert_eq!(findings.map(|it| it.id), ["hang", "link", "node", "late", "cleared"]);
+    }
+}

@@ -1,0 +1,52 @@
+//! All that any output needs of a job, so that no two outputs can disagree.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::{Baselines, Finding, FindingState, Links, Pipeline};
+
+/// What a job's diagnosis has concluded.
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    /// When the diagnosis began.
+    pub began_at: Timestamp,
+    /// When the job ended, if it has.
+    pub ended_at: Option<Timestamp>,
+    /// The most ranks that the job has had at one time.
+    pub ranks: usize,
+    /// The nodes that they were on.
+    pub nodes: usize,
+    /// Whether any rank has been seen to use RDMA.
+    pub uses_rdma: bool,
+    /// In the order of [`Finding::worst_first`].
+    pub findings: Vec<Finding>,
+    /// While the job stands still: what the ranks are doing, a line for each group.
+    pub whereabouts: Vec<String>,
+    /// The job's ranks times the time that they were followed.
+    pub gpu_seconds: f64,
+    /// How much of that was lost while findings were open.
+    pub lost_gpu_seconds: f64,
+    /// It may be older than the rest.
+    pub details: Arc<Details>,
+}
+
+/// What takes a pass over the whole job, and so need not be made anew in each round.
+#[derive(Clone, Debug, Default)]
+pub struct Details {
+    /// Between nodes.
+    pub links: Links,
+    /// Advice that blames no place.
+    pub notes: Vec<String>,
+    /// The job's stages and parallel groups, if its traffic shows any.
+    pub pipeline: Option<Pipeline>,
+    /// What a later diagnosis of the job carries on from, beside the findings.
+    pub baselines: Baselines,
+}
+
+impl Snapshot {
+    /// The findings that are at work now.
+    pub fn open_findings(&self) -> impl Iterator<Item = &Finding> {
+        self.findings.iter().filter(|finding| finding.state(self.ended_at.is_some()) == FindingState::Open)
+    }
+}

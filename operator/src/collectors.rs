@@ -1,0 +1,123 @@
+//! Keeps a collector for each running job of a namespace.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use ncclscope_collector::{
+    AgentTarget, Assignment, Checkpoint, CollectorContext, JobState, MonotonicClock, collect,
+};
+use tokio::sync::watch;
+use tracing::Instrument;
+
+use crate::allowed_networks::AllowedNetworks;
+use crate::job_index::{Job, JobIndex};
+use crate::job_records::{JobRecords, JobStates};
+use crate::keys::Keyring;
+use crate::nodes::Nodes;
+use crate::profile::{FIGURES_EVERY, Mode, Phase, Run, Spec};
+use crate::task::Task;
+
+pub(crate) struct Collectors {
+    namespace: String,
+    context: Arc<CollectorContext>,
+    allowed_networks: AllowedNetworks,
+    running: BTreeMap<Run, Collector>,
+}
+
+struct Collector {
+    assignment: watch::Sender<Assignment>,
+    job_state: watch::Receiver<Option<Arc<JobState>>>,
+    task: Task,
+}
+
+impl Collector {
+    fn assign(&self, assignment: Assignment) {
+        if *self.assignment.borrow() != assignment {
+            self.assignment.send_replace(assignment);
+        }
+    }
+}
+
+impl Collectors {
+    pub(crate) fn new(
+        namespace: &str,
+        clock: MonotonicClock,
+        keys: Keyring,
+        allowed_networks: AllowedNetworks,
+    ) -> Self {
+        let context = CollectorContext::new(clock, move |pod_uid, challenge| {
+            keys.borrow()
+                .clone()
+                .context("the operator's Secret has not been read")?
+                .prove(pod_uid, challenge)
+        });
+        Self {
+            namespace: namespace.into(),
+            context: context.into(),
+            allowed_networks,
+            running: BTreeMap::new(),
+        }
+    }
+
+    /// Starts, updates and ends tasks to match the job index, and returns what each last concluded. A task's
+    /// final job_state is returned before the task is forgotten.
+    pub(crate) fn follow(
+        &mut self,
+        job_index: &JobIndex<'_>,
+        nodes: &Nodes,
+        job_records: &JobRecords,
+    ) -> JobStates {
+        for (run, job) in &job_index.jobs {
+            let assignment = assignment(job, nodes, &self.allowed_networks);
+            if let Some(collector) = self.running.get(run) {
+                collector.assign(assignment);
+            } else if !assignment.agents.is_empty() {
+                self.running.insert(run.clone(), self.start(run, assignment, job_records.checkpoint(run)));
+            }
+        }
+        let mut job_states = JobStates::new();
+        self.running.retain(|run, collector| {
+            if !job_index.jobs.contains_key(run) {
+                let last = collector.assignment.borrow().clone();
+                collector.assign(Assignment { agents: BTreeMap::new(), is_over: true, ..last });
+            }
+            let has_ended = collector.task.has_ended();
+            job_states.extend(collector.job_state.borrow().clone().map(|job_state| (run.clone(), job_state)));
+            !has_ended
+        });
+        job_states
+    }
+
+    /// Whether each task has concluded at least once.
+    pub(crate) fn have_all_reported(&self) -> bool {
+        self.running.values().all(|collector| collector.job_state.borrow().is_some())
+    }
+
+    fn start(&self, run: &Run, assignment: Assignment, checkpoint: Checkpoint) -> Collector {
+        let (assignment, assigned) = watch::channel(assignment);
+        let (publish, job_state) = watch::channel(None);
+        let span = tracing::info_span!("job", namespace = self.namespace, kind = run.kind, name = run.name);
+        let task = Task::spawn(collect(self.context.clone(), checkpoint, assigned, publish).instrument(span));
+        Collector { assignment, job_state, task }
+    }
+}
+
+fn assignment(job: &Job<'_>, nodes: &Nodes, allowed_networks: &AllowedNetworks) -> Assignment {
+    let Spec { detection, prometheus, .. } = job.policy.spec;
+    let agents = job.pods().filter_map(|pod| {
+        let (address, node) = (allowed_networks.agent_of(pod)?, pod.spec.node_name.clone()?);
+        let node_facts = nodes.facts(&node, &detection.links.expected);
+        Some((pod.uid().into(), AgentTarget { pod: Some(pod.name().into()), node, node_facts, address }))
+    });
+    let scraped_every = if prometheus.enabled { prometheus.interval.duration() } else { Duration::MAX };
+    Assignment {
+        settings: detection.settings(),
+        // As often as anyone looks: the status, or Prometheus.
+        details_every: scraped_every.min(FIGURES_EVERY),
+        agents: agents.collect(),
+        is_off: job.policy.mode() == Mode::Off,
+        is_over: job.phase() == Phase::Finished,
+    }
+}

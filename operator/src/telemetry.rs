@@ -1,0 +1,85 @@
+//! What the operator says of itself, on every replica.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+use ncclscope_collector::COUNTERS;
+use ncclscope_metrics::{Labels, Metric, MetricSet};
+
+const ADMISSIONS: Metric = Metric::counter("ncclscope_admissions_total", "Calls to the webhook, by outcome");
+const BUILD: Metric = Metric::gauge("ncclscope_operator_build_info", "The operator's version");
+const LEADER: Metric =
+    Metric::gauge("ncclscope_operator_leader", "1 on the replica that collects and writes");
+const ANSWERS: Metric = Metric::counter("ncclscope_operator_answers_total", "Requests that agents answered");
+const MISSED_ANSWERS: Metric =
+    Metric::counter("ncclscope_operator_missed_answers_total", "Requests to agents that failed");
+const DIAGNOSIS: Metric =
+    Metric::counter("ncclscope_operator_diagnosis_seconds_total", "Time spent in diagnosis");
+const WATCH_ERRORS: Metric =
+    Metric::counter("ncclscope_operator_watch_errors_total", "Failures to list or watch");
+const WRITES: Metric =
+    Metric::counter("ncclscope_operator_writes_total", "Writes to the API server for profiles and jobs");
+const MEMORY: Metric = Metric::gauge("ncclscope_operator_resident_memory_bytes", "The memory that it takes");
+
+pub(crate) static OWN: LazyLock<Own> = LazyLock::new(Own::default);
+
+#[derive(Default)]
+pub(crate) struct Own {
+    pub is_leader: AtomicBool,
+    pub watch_errors: AtomicU64,
+    admissions: Counts,
+    writes: Counts,
+}
+
+impl Own {
+    pub(crate) fn count_write<T>(&self, kind: &str, outcome: &anyhow::Result<T>) {
+        let outcome = match outcome {
+            Ok(_) => "written",
+            Err(error) if crate::task::is_conflict(error) => "conflict",
+            Err(_) => "failed",
+        };
+        self.writes.count(vec![("kind", kind.into()), ("outcome", outcome.into())]);
+    }
+
+    pub(crate) fn count_admission(&self, outcome: &str) {
+        self.admissions.count(vec![("outcome", outcome.into())]);
+    }
+
+    pub(crate) fn write(&self, page: &mut MetricSet) {
+        let none = &Labels::default();
+        page.set(BUILD, &none.with([("version", env!("CARGO_PKG_VERSION"))]), 1.0);
+        page.set(LEADER, none, self.is_leader.load(Relaxed).into());
+        page.set(ANSWERS, none, COUNTERS.answers.load(Relaxed) as f64);
+        page.set(MISSED_ANSWERS, none, COUNTERS.missed_answers.load(Relaxed) as f64);
+        page.set(DIAGNOSIS, none, COUNTERS.diagnosis_nanos.load(Relaxed) as f64 / 1e9);
+        page.set(WATCH_ERRORS, none, self.watch_errors.load(Relaxed) as f64);
+        page.set_some(MEMORY, none, resident_bytes().map(|bytes| bytes as f64));
+        self.admissions.write(page, ADMISSIONS);
+        self.writes.write(page, WRITES);
+    }
+}
+
+/// A counter for each set of labels.
+#[derive(Debug, Default)]
+struct Counts(Mutex<BTreeMap<Pairs, u64>>);
+
+type Pairs = Vec<(&'static str, String)>;
+
+impl Counts {
+    fn count(&self, labels: Pairs) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(labels).or_default() += 1;
+    }
+
+    fn write(&self, page: &mut MetricSet, metric: Metric) {
+        for (labels, &count) in self.0.lock().unwrap_or_else(PoisonError::into_inner).iter() {
+            page.set(metric, &Labels::default().with(labels.clone()), count as f64);
+        }
+    }
+}
+
+fn resident_bytes() -> Option<i64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"))?;
+    Some(kibibytes.trim().parse::<i64>().ok()? * 1024)
+}

@@ -1,0 +1,100 @@
+//! Gathers a link's transfers, a few at a time, for samples of its rate.
+
+use super::sample::{Burst, ChunkSizes, CompetingBytes, TimedTransfer, sample};
+use super::{LatencyAllowance, Load, NearbyLoads, Sample, Transfer};
+
+const SAMPLE_CHUNKS: usize = 16;
+/// When a link has fallen idle, so few will do.
+const MIN_CHUNKS: usize = 4;
+/// A sample with this much time on the wire may have fewer chunks.
+const SAMPLE_NANOS: i64 = 25_000_000;
+/// Connections share the wire and finish in clumps, so a sample spans several turns of each.
+const TURNS_PER_CONNECTION: usize = 4;
+const MAX_TURNS: usize = 512;
+
+/// One link's transfers that are not in a sample yet.
+#[derive(Clone, Debug, Default)]
+pub struct Sampler {
+    previous_arrival: Option<i64>,
+    /// When the last of the transfers that have been seen arrived, even if others were missed.
+    seen_until: i64,
+    turns: Vec<TimedTransfer>,
+    burst: Burst,
+}
+
+impl Sampler {
+    /// When the last transfer arrived, unless some may have been missed since.
+    pub fn previous_arrival(&self) -> Option<i64> {
+        self.previous_arrival
+    }
+
+    /// Says that some of the link's transfers were not seen, so the next one only marks a time.
+    pub fn interrupt(&mut self) {
+        self.previous_arrival = None;
+    }
+
+    /// Adds a transfer, after [`super::take_turns`]. `own` is the load of its link.
+    pub fn add(&mut self, transfer: &Transfer, own: &Load, around: &NearbyLoads, slack: LatencyAllowance) {
+        let previous = self.previous_arrival.replace(transfer.arrived);
+        let (start, end) = (transfer.latest, transfer.arrived);
+        let during = |load: Option<&Load>| load.map_or(0.0, |it| it.between(start, end));
+        let beside = |from: i64| {
+            let nics = [(around.sender, around.sender_skew), (around.receiver, 0)];
+            nics.map(|(nic, skew)| nic.map_or([0.0; 3], |nic| nic.beside(own, (from, end), skew)))
+        };
+        let ([at_sender, at_receiver], [out, into]) = (beside(start), beside(transfer.likely));
+        let busiest = own.between(transfer.likely, end) + out[0].max(into[0]);
+        let [near, far] = around.opposing.map(|nic| nic.map_or((0.0, 0.0), |it| it.between(start, end)));
+        self.turns.push(TimedTransfer {
+            transfer: *transfer,
+            rivals: CompetingBytes {
+                at_sender,
+                at_receiver,
+                at_busier: at_sender[0].max(at_receiver[0]),
+                opposing: near.0.max(far.0),
+                contending: near.1.max(far.1),
+                returning: during(around.returning),
+            },
+            nic_rate_sample: (end - transfer.likely) as f64 / busiest.max(1.0),
+            is_queued: previous.is_some_and(|at| transfer.latest <= at + slack.spread),
+            follows_idleness: previous.is_none_or(|at| transfer.earliest > at),
+            follows_unseen: previous.is_none(),
+        });
+        self.seen_until = transfer.arrived;
+    }
+
+    /// The samples that are complete. All transfers that arrived until `now` must have been added.
+    pub fn samples(&mut self, now: i64, slack: LatencyAllowance) -> Vec<Sample> {
+        let (mut samples, mut from) = (Vec::new(), 0);
+        while let Some(count) = next_sample(&self.turns[from..], now - self.seen_until) {
+            samples.extend(sample(&self.turns[from..][..count], &mut self.burst, slack));
+            from += count;
+        }
+        self.turns.drain(..from);
+        self.turns.shrink_to_fit();
+        samples
+    }
+}
+
+/// How many turns the next sample takes. It runs on to the end of a queue that has few left, since a
+/// queue's last chunks finish what was begun earlier and look quick by themselves.
+fn next_sample(turns: &[TimedTransfer], idle_for: i64) -> Option<usize> {
+    let Some(enough) = enough(turns) else {
+        let busy_for: i64 = turns.iter().map(TimedTransfer::certain_nanos).sum();
+        return (ChunkSizes::of(turns).chunks() >= MIN_CHUNKS && idle_for > 2 * busy_for)
+            .then_some(turns.len());
+    };
+    let rest = turns[enough..].iter().take(enough).take_while(|turn| turn.is_queued).count();
+    Some(if rest < enough { enough + rest } else { enough })
+}
+
+fn enough(turns: &[TimedTransfer]) -> Option<usize> {
+    let (mut lanes, mut nanos, mut sizes) = (0_u64, 0_i64, ChunkSizes::default());
+    let is_enough = |(index, turn): (usize, &TimedTransfer)| {
+        (lanes, nanos) = (lanes | 1 << turn.transfer.lane(), nanos.saturating_add(turn.certain_nanos()));
+        sizes.add(turn);
+        let has_turns = sizes.chunks() >= TURNS_PER_CONNECTION * lanes.count_ones() as usize;
+        (has_turns && (sizes.chunks() >= SAMPLE_CHUNKS || nanos >= SAMPLE_NANOS)) || index >= MAX_TURNS
+    };
+    turns.iter().enumerate().position(is_enough).map(|index| index + 1)
+}

@@ -1,0 +1,75 @@
+//! A job's findings, put together again from their series.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use ncclscope_model::{Finding, FindingKind, Location, Measure, Place};
+use ncclscope_prometheus::Series;
+
+use super::last_seen;
+use super::reader::RangeReader;
+
+pub(super) async fn read(reader: &RangeReader<'_>) -> Result<Vec<Finding>> {
+    let info = reader.own("ncclscope_finding_info");
+    let mut described = reader.latest("findings", &info).await?;
+    if described.is_empty() {
+        return Ok(Vec::new());
+    }
+    // Each wording is a series of its own. The last is the one that says it has ended, or was there at the end.
+    let at_the_end = reader.client.instant(&info.selector, Some(reader.run.span.end)).await?;
+    let is_current = |it: &Series| at_the_end.iter().any(|last| last.label("message") == it.label("message"));
+    described.sort_by_cached_key(|it| (last_seen(it), it.value() == 0.0, is_current(it)));
+
+    let figures = async |name: &str| {
+        let mut all = reader.latest("findings", &reader.own(&format!("ncclscope_finding_{name}"))).await?;
+        all.sort_by_key(last_seen);
+        anyhow::Ok(BTreeMap::from_iter(all.iter().map(|it| (it.label("finding").to_owned(), it.value()))))
+    };
+    let (since, until) = (figures("start_time_seconds").await?, figures("end_time_seconds").await?);
+    let (detected, delay) = (figures("detection_time_seconds").await?, figures("delay_seconds").await?);
+    let rate = figures("rate_bytes_per_second").await?;
+    let expected = figures("expected_rate_bytes_per_second").await?;
+
+    let finding = |(id, series): (&str, &Series)| {
+        let time =
+            |of: &BTreeMap<String, f64>| Timestamp::from_millisecond((of.get(id)? * 1e3).round() as i64).ok();
+        let bits = |of: &BTreeMap<String, f64>| of.get(id).map(|bytes| (8.0 * bytes).round() as u64);
+        Some(Finding {
+            id: id.into(),
+            kind: FindingKind::ALL.into_iter().find(|kind| kind.to_string() == series.label("kind"))?,
+            location: Location::of_fields(
+                series.labels.get("shared").cloned(),
+                place(series, "from"),
+                place(series, "to"),
+                place(series, "at"),
+            ),
+            measure: Measure::of_fields(bits(&rate), bits(&expected), delay.get(id).copied()),
+            message: series.label("message").into(),
+            remedy: series.label("remedy").into(),
+            episodes: 1,
+            since: time(&since)?,
+            detected_at: time(&detected).or(time(&since))?,
+            until: time(&until),
+        })
+    };
+    let last_words = BTreeMap::from_iter(described.iter().map(|series| (series.label("finding"), series)));
+    let mut findings: Vec<_> = last_words.into_iter().filter_map(finding).collect();
+    findings.retain(|it| it.until.is_none_or(|until| until > reader.run.span.start));
+    findings.sort_by_key(Finding::worst_first);
+    Ok(findings)
+}
+
+/// From the labels that start with `from`, `to` or `at`.
+pub(super) fn place(series: &Series, side: &str) -> Option<Place> {
+    let label =
+        |name| series.labels.get(&format!("{side}_{name}")).filter(|value| !value.is_empty()).cloned();
+    Some(Place {
+        rank: label("rank").and_then(|rank| rank.parse().ok()),
+        node: label("node")?,
+        pod: label("pod"),
+        gpu: label("gpu"),
+        gpu_uuid: label("gpu_uuid"),
+        nics: label("nics").iter().flat_map(|nics| nics.split(',')).map(Into::into).collect(),
+    })
+}

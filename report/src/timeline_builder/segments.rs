@@ -1,0 +1,127 @@
+//! A job's phases and findings as segments, each with its name and statistics.
+
+use std::ops::Range;
+
+use ncclscope_model::Finding;
+
+use super::{NaturalKey, TimelineBuilder};
+use crate::phases::{PhaseRange, Throughput, with_at_most};
+use crate::samples::Bucket;
+use crate::{Job, Segment, SegmentKind, Statistics, verdict};
+
+const MAX_PAUSES: usize = 48;
+const MAX_FINDINGS: usize = 48;
+
+/// What a job did when.
+pub(super) struct Phases {
+    all: Vec<PhaseRange>,
+    sample_seconds: f64,
+    end: f64,
+}
+
+impl Phases {
+    pub(super) fn of(timeline_builder: &TimelineBuilder, job: &Job, step_seconds: Option<f64>) -> Self {
+        let operations: Vec<_> =
+            timeline_builder.operations.series.values().flatten().map(Bucket::mean).collect();
+        let (sample_seconds, is_running) = (timeline_builder.operations.interval, job.is_running);
+        let all = Throughput { operations: &operations, sample_seconds, step_seconds, is_running }.phases();
+        Self { all, sample_seconds, end: timeline_builder.seconds(job.until) }
+    }
+
+    /// From the end of start-up until the shutdown, in seconds.
+    pub(super) fn training(&self) -> Range<f64> {
+        let phases =
+            self.all.iter().filter(|(kind, _)| matches!(kind, SegmentKind::Steady | SegmentKind::Pause));
+        phases
+            .map(|(_, samples)| self.seconds(samples))
+            .reduce(|a, b| a.start..b.end)
+            .unwrap_or(0.0..self.end)
+    }
+
+    /// All but steady training, in seconds.
+    pub(super) fn idle(&self) -> impl Iterator<Item = Range<f64>> {
+        let idle = self.all.iter().filter(|(kind, _)| *kind != SegmentKind::Steady);
+        idle.map(|(_, samples)| self.seconds(samples))
+    }
+
+    /// `None` if no operation was ever seen.
+    pub(super) fn paused_seconds(&self) -> Option<f64> {
+        let seconds = self.pauses().fold(0.0, |sum, pause| sum + pause.end - pause.start);
+        (!self.all.is_empty()).then_some(seconds)
+    }
+
+    /// If there are too many to list.
+    pub(super) fn note_on_pauses(&self) -> Option<String> {
+        let count = self.pauses().count();
+        (count > MAX_PAUSES).then(|| {
+            format!("The job paused {count} times. Only the {MAX_PAUSES} longest pauses are segments.")
+        })
+    }
+
+    fn pauses(&self) -> impl Iterator<Item = Range<f64>> {
+        self.all
+            .iter()
+            .filter(|(kind, _)| *kind == SegmentKind::Pause)
+            .map(|(_, samples)| self.seconds(samples))
+    }
+
+    fn seconds(&self, samples: &Range<usize>) -> Range<f64> {
+        samples.start as f64 * self.sample_seconds..self.end.min(samples.end as f64 * self.sample_seconds)
+    }
+}
+
+pub(super) fn of(timeline_builder: &TimelineBuilder, phases: &Phases, findings: &[Finding]) -> Vec<Segment> {
+    let end = phases.end;
+    // The last sample may be cut short, so that its middle lies past the end.
+    let whole = Segment {
+        statistics: statistics(timeline_builder, &(0.0..end + timeline_builder.resources.interval)),
+        ..segment(timeline_builder, SegmentKind::Whole, "Whole job".into(), &(0.0..end))
+    };
+    let mut listed = vec![whole];
+    let kept = with_at_most(MAX_PAUSES, phases.all.clone());
+    for (index, (kind, samples)) in kept.iter().enumerate() {
+        listed.push(segment(timeline_builder, *kind, name(&kept, index), &phases.seconds(samples)));
+    }
+    for finding in findings.iter().take(MAX_FINDINGS) {
+        let span = timeline_builder.seconds(finding.since)
+            ..finding.until.map_or(end, |at| timeline_builder.seconds(at).min(end));
+        if !span.is_empty() {
+            let segment = segment(timeline_builder, SegmentKind::Finding, verdict::title(finding), &span);
+            listed.push(Segment { finding: Some(finding.id.clone()), ..segment });
+        }
+    }
+    listed
+}
+
+fn segment(
+    timeline_builder: &TimelineBuilder,
+    kind: SegmentKind,
+    name: String,
+    span: &Range<f64>,
+) -> Segment {
+    let (since, until) = (timeline_builder.time(span.start), timeline_builder.time(span.end));
+    Segment { kind, name, since, until, finding: None, statistics: statistics(timeline_builder, span) }
+}
+
+fn statistics(
+    TimelineBuilder { resources, capacities, .. }: &TimelineBuilder,
+    span: &Range<f64>,
+) -> Vec<Statistics> {
+    let of_series = |(NaturalKey(_, name), samples): (&NaturalKey, &Vec<Bucket>)| {
+        Statistics::of(name, resources.within(samples, span), capacities.get(name).copied())
+    };
+    resources.series.iter().filter_map(of_series).collect()
+}
+
+/// Numbered only if there are several of its kind.
+fn name(phases: &[PhaseRange], index: usize) -> String {
+    let kind = phases[index].0;
+    let name = match kind {
+        SegmentKind::StartUp => "Start-up",
+        SegmentKind::Pause => "Pause",
+        SegmentKind::Shutdown => "Shutdown",
+        _ => "Steady training",
+    };
+    let alike = |phases: &[PhaseRange]| phases.iter().filter(|phase| phase.0 == kind).count();
+    if alike(phases) > 1 { format!("{name} {}", alike(&phases[..=index])) } else { name.into() }
+}
