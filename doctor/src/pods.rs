@@ -64,6 +64,7 @@ impl Meaning {
             "NetworkBlocked" => {
                 (Agent, false, "apply examples/network-policy.yaml in the job's namespace".into())
             }
+            "AgentOutdated" => (Agent, false, "create the pod again".into()),
             "AgentCrashed" | "AgentUnreachable" => {
                 (Agent, false, format!("see kubectl logs {pod} -c {AGENT_CONTAINER}"))
             }

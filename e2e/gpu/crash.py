@@ -86,7 +86,9 @@ def check(ncclscope: str, number: int, reports: Path) -> bool:
     report = json.loads(path.read_text())
     # Jobs that take turns on one GPU do straggle.
     findings = [finding for finding in report["findings"] if finding["kind"] != "Straggler"]
-    named = tuple(" ".join([f["kind"], *(f[end]["node"] for end in ("from", "to", "at") if end in f)]) for f in findings)
+    named = tuple(
+        " ".join([f["kind"], *(f[end]["node"] for end in ("from", "to", "at") if end in f)]) for f in findings
+    )
     is_right = (status, report["ranks"], named) == (0, NODES, case.expected)
     print(f"{'right' if is_right else 'WRONG'}: {case}, status {status}, {report['ranks']} ranks, {named}", flush=True)
     return is_right

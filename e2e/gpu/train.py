@@ -20,7 +20,9 @@ def give_up_when_told(ready: Path) -> None:
     if abort.exists():
         backend.abort()
     else:
-        print("revoked:", ctypes.CDLL("libnccl.so.2").ncclCommRevoke(ctypes.c_void_p(backend._comm_ptr()), 0), flush=True)
+        print(
+            "revoked:", ctypes.CDLL("libnccl.so.2").ncclCommRevoke(ctypes.c_void_p(backend._comm_ptr()), 0), flush=True
+        )
 
 
 def main(seconds: float, ready: Path) -> None:

@@ -45,7 +45,7 @@ pub(crate) fn recorder(clock: Clock, say: &dyn Fn(&str)) -> Option<Recorder> {
         folder.as_deref().map_or("private memory (NCCL_SCOPE_DIR is not set)".into(), Path::to_string_lossy);
     let journal = Writer::create(folder.as_deref(), &this_process(), clock).inspect_err(|error| {
         say(&format!("not recording: cannot make a journal in {place}: {error}"));
-        no_journal_reason(NoJournalReason::NoJournal);
+        leave_reason(NoJournalReason::NoJournal);
     });
     let mut recorder = Recorder::new(journal.ok()?);
     if settings::is_on("NCCL_SCOPE_NVTX", false, &setting, say) {
@@ -69,8 +69,8 @@ pub(crate) fn spare_shared_memory(recorder: &Recorder, needed: u64, say: &dyn Fn
 }
 
 /// Tells the agent why this process has no journal, if the folder takes even that.
-pub(crate) fn no_journal_reason(no_journal_reason: NoJournalReason) {
-    let _ = folder().map(|folder| no_journal_reason.leave(&folder));
+pub(crate) fn leave_reason(reason: NoJournalReason) {
+    let _ = folder().map(|folder| reason.leave(&folder));
 }
 
 fn folder() -> Option<PathBuf> {

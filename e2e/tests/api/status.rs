@@ -47,9 +47,9 @@ fn silent_garbled_and_outdated_agents_are_named_and_do_not_hide_a_good_one() -> 
     }
     let _good = Agent::start(&tenant, &worker("llama", "good"))?;
 
-    let expected = ["AgentUnreachable garbled", "AgentOutdated old", "NcclNotStarted good"];
+    let expected = ["AgentOutdated old", "AgentUnreachable garbled", "NcclNotStarted good"];
     let status = tenant.status_when("each pod has its reason", |status| gaps(status) == expected)?;
-    assert_eq!(status["pods"]["gaps"][0]["count"], 2);
+    assert_eq!(status["pods"]["gaps"][1]["count"], 2);
     Ok(())
 }
 

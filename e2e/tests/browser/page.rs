@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::driver::{Browser, DOWN, ENTER, ESCAPE, LEFT, RIGHT, TAB};
 use crate::jobs::{SMALL, Sketch};
 
-const SLOW_LINK: &str = "Slow link: node1 → node2";
+const SLOW_LINK: &str = "Slow link: node1 (GPU 0000:1b:00.0) → node2 (GPU 0000:1b:00.0)";
 /// The third figure of the timeline, after the step and the time in NCCL.
 const GPU_CHART: &str = "#charts figure:nth-of-type(3)";
 
@@ -62,7 +62,7 @@ fn verdict_and_profile_come_first(browser: &Browser) -> Result<()> {
         browser.text("h1")?,
         "The link from node1 (GPU 0000:1b:00.0) to node2 (GPU 0000:1b:00.0) ran at 123 Gbit/s instead of 396 Gbit/s for 20 s."
     );
-    assert_eq!(browser.texts(".finding p")?[..2], ["It is slow.", "Check the cable"]);
+    assert_eq!(browser.texts(".finding p")?[..2], ["It is slow.", "What to do: Check the cable."]);
     let sections = browser.value("$$('section').map((it) => it.id)")?;
     assert_eq!(sections, json!(["verdict", "profile", "timeline", "pipeline", "links", "operations"]));
     assert_eq!(

@@ -37,6 +37,8 @@ pub(crate) fn read(text: &str) -> Result<Vec<Value>> {
 
 /// One document, which means the same to readers of versions 1.1 and 1.2.
 pub(crate) fn write(document: &Value) -> String {
-    let options = ser_options! { compact_list_indent: true, folded_wrap_chars: usize::MAX };
+    // kubectl refuses a block that begins with a tab.
+    let prefer_block_scalars = !document.to_string().contains("\\t");
+    let options = ser_options! { prefer_block_scalars: prefer_block_scalars, compact_list_indent: true, folded_wrap_chars: usize::MAX };
     serde_saphyr::to_string_with_options(document, options).expect("JSON is YAML")
 }

@@ -32,9 +32,7 @@ impl NoJournalReason {
 
     /// The reason that a file stands for.
     pub fn of(path: &Path) -> Option<Self> {
-        [Self::NcclTooOld, Self::NoJournal]
-            .into_iter()
-            .find(|no_journal_reason| path.ends_with(no_journal_reason.file_name()))
+        [Self::NcclTooOld, Self::NoJournal].into_iter().find(|reason| path.ends_with(reason.file_name()))
     }
 
     fn file_name(self) -> &'static str {

@@ -36,7 +36,7 @@ impl Platform for Nowhere {
 }
 
 unsafe extern "C" fn init(context: *mut u64, mask: *mut c_int) -> c_int {
-    let _ = catch_unwind(|| environment::no_journal_reason(NoJournalReason::NcclTooOld));
+    let _ = catch_unwind(|| environment::leave_reason(NoJournalReason::NcclTooOld));
     // SAFETY: NCCL passes its own variables.
     unsafe { answer((context, Context::INERT), (mask, 0)) };
     SUCCESS
