@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use ncclscope_journal::{self as journal, Communicator, ConnectionState, Record, Vitals};
+use ncclscope_journal::{self as journal, Communicator, ConnectionState, Omission, Record, Vitals};
 use ncclscope_metrics::{Labels, MetricSet};
-use ncclscope_protocol::observation::{Cursor, Hardware, LocalRank, Reply, Request};
+use ncclscope_protocol::observation::{AgentTotals, Cursor, Hardware, LocalRank, Reply, Request};
 use ncclscope_protocol::timing::quantile;
 use ncclscope_protocol::{BlindSpot, BlindSpots};
 
 use crate::SECOND;
 use crate::kept::KeptChunks;
 use crate::metrics::{MetricSettings, Metrics, Totals};
-use crate::operations::{NodeViews, OperationSummary, Span, Summaries};
+use crate::operations::{NodeViews, OperationSummary, Shape, Span, Summaries};
 use crate::rank::Rank;
 use crate::rounds::Now;
 use crate::sender_timed::SenderTimed;
@@ -43,6 +43,7 @@ pub struct Agent {
     /// First sends that one process made for another, whose journal may not have been read yet.
     carried: Vec<(journal::Operation, i64)>,
     metrics: Metrics,
+    records: u64,
     blind_spots: BlindSpots,
     /// Of those, the ones that still hold.
     lasting_blind_spots: BlindSpots,
@@ -87,6 +88,7 @@ impl Agent {
             keeps_spans: false,
             carried: Vec::new(),
             metrics: Metrics::default(),
+            records: 0,
             blind_spots: BlindSpots::default(),
             lasting_blind_spots: BlindSpots::default(),
         }
@@ -131,7 +133,20 @@ impl Agent {
 
     /// Takes what a process says of its own life.
     pub fn vitals(&mut self, process: ProcessId, vitals: Vitals) {
-        self.processes.entry(process).and_modify(|process| process.vitals = vitals);
+        let Some(process) = self.processes.get_mut(&process) else { return };
+        process.vitals = vitals;
+        // Between nodes, transfers show what kernels would.
+        let any = |is_so: fn(Shape) -> bool| process.ranks.iter().flat_map(Rank::shapes).any(is_so);
+        let shares_a_node = || any(|shape| shape.ranks > shape.nodes);
+        let blind_spots = [
+            (BlindSpot::SmallShm, vitals.omits(Omission::KernelsForRoom) && shares_a_node()),
+            (BlindSpot::KernelsOff, vitals.omits(Omission::Kernels) && shares_a_node()),
+            (BlindSpot::TransfersOff, vitals.omits(Omission::Chunks) && any(|shape| shape.nodes > 1)),
+        ];
+        blind_spots
+            .into_iter()
+            .filter(|&(_, holds)| holds)
+            .for_each(|(reason, _)| self.note_blind_spot(reason));
     }
 
     /// Says that a process has ended, after its last record.
@@ -156,6 +171,7 @@ impl Agent {
     /// Takes one record of a process's journal.
     pub fn record(&mut self, id: ProcessId, record: Record) {
         let Some(process) = self.processes.get_mut(&id) else { return };
+        self.records += 1;
         match record {
             Record::Chunk(chunk) => {
                 let carrier = process.carrier_of(chunk.connection.origin);
@@ -250,6 +266,12 @@ impl Agent {
             progress: request.wants_progress.then(Vec::new),
             usage: request.wants_usage.then(Vec::new),
             blind_spots: self.lasting_blind_spots,
+            totals: AgentTotals {
+                operations: self.metrics.totals.operations,
+                records: self.records,
+                lost_records: self.metrics.lost_records,
+                step_micros: self.step_seconds().map(|seconds| (seconds * 1e6) as u32),
+            },
             ..Reply::default()
         };
         let timings = self.sender_timed.after(after, now);
@@ -289,29 +311,36 @@ impl Agent {
 
     /// The metrics, each series with these labels too. If they name a node, a rank's series name that rank's own.
     pub fn page(&self, labels: &Labels) -> MetricSet {
-        self.metrics.page(labels, self.totals().step_seconds, self.blind_spots)
+        self.metrics.page(labels, self.step_seconds(), self.blind_spots)
     }
 
     /// The gist of the metrics.
     pub fn totals(&self) -> Totals {
-        let running = self.processes.values().filter(|it| it.exited_at.is_none()).flat_map(|it| &it.ranks);
-        let periods = running.clone().filter_map(|rank| rank.operations.period());
-        let step_seconds = quantile(&mut Vec::from_iter(periods.map(|nanos| nanos as f64 / 1e9)), 0.5);
-        Totals { running_ranks: running.count(), step_seconds, ..self.metrics.totals.clone() }
+        let (running_ranks, step_seconds) = (self.running_ranks().count(), self.step_seconds());
+        Totals { running_ranks, step_seconds, ..self.metrics.totals.clone() }
+    }
+
+    fn running_ranks(&self) -> impl Iterator<Item = &Rank> {
+        self.processes.values().filter(|it| it.exited_at.is_none()).flat_map(|it| &it.ranks)
+    }
+
+    fn step_seconds(&self) -> Option<f64> {
+        let periods = self.running_ranks().filter_map(|rank| rank.operations.period());
+        quantile(&mut Vec::from_iter(periods.map(|nanos| nanos as f64 / 1e9)), 0.5)
     }
 
     pub(crate) fn configure_metrics(&mut self, settings: MetricSettings) {
         self.metrics.settings = settings;
     }
 
-    /// A sentence for each reason why some process has gone unrecorded.
-    pub fn blind_spots(&self) -> Vec<String> {
-        self.blind_spots.iter().map(|reason| reason.to_string()).collect()
+    /// Each reason why some work has gone unrecorded.
+    pub fn blind_spots(&self) -> Vec<BlindSpot> {
+        self.blind_spots.iter().collect()
     }
 
     pub(crate) fn note_blind_spot(&mut self, reason: BlindSpot) {
         self.lasting_blind_spots.insert(reason);
-        if self.blind_spots.insert(reason) {
+        if self.blind_spots.insert(reason) && !reason.is_chosen() {
             tracing::warn!("{reason}");
         }
     }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -31,6 +32,7 @@ pub struct Folder {
     ignored: BTreeSet<PathBuf>,
     described_at: Option<i64>,
     is_switched_off: bool,
+    has_existed: bool,
 }
 
 impl Folder {
@@ -45,6 +47,7 @@ impl Folder {
             ignored: BTreeSet::new(),
             described_at: None,
             is_switched_off: false,
+            has_existed: false,
         }
     }
 
@@ -108,7 +111,12 @@ impl Folder {
     }
 
     fn discover(&mut self) {
-        let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
+        let entries = fs::read_dir(&self.path);
+        if self.has_existed && entries.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+            self.agent.note_blind_spot(BlindSpot::FolderRemoved);
+        }
+        self.has_existed |= entries.is_ok();
+        let entries = entries.into_iter().flatten().flatten();
         let paths: BTreeSet<_> = entries.map(|entry| entry.path()).take(16 * MAX_JOURNALS).collect();
         self.ignored.retain(|path| paths.contains(path));
         self.is_switched_off = paths.contains(&self.path.join(SWITCH_FILE));

@@ -13,6 +13,7 @@ use crate::operations::{Operations, Shape, Span, Summaries};
 use crate::rounds::Now;
 use crate::sender_timed::{SharedNic, Timings};
 
+const COUNT_WAITS_EVERY: i64 = SECOND / 4;
 /// How long a destroyed communicator is still reported, for the sake of its last chunks.
 const LEFT_STAYS_FOR: i64 = 5 * SECOND;
 
@@ -25,6 +26,7 @@ pub(crate) struct Rank {
     pub(crate) label: u32,
     has_exited: bool,
     states: FxHashMap<u64, MembershipState>,
+    waits_counted_at: i64,
     flows: Flows,
 }
 
@@ -52,6 +54,7 @@ impl Rank {
             label: process.job_rank.filter(|_| is_only_gpu).unwrap_or(first.member.rank),
             has_exited: false,
             states: FxHashMap::default(),
+            waits_counted_at: 0,
             flows: Flows::default(),
         };
         rank.find_nic();
@@ -64,6 +67,10 @@ impl Rank {
 
     pub(crate) fn has(&self, member: journal::Member) -> bool {
         self.states.get(&member.communicator).is_some_and(|state| state.member == member)
+    }
+
+    pub(crate) fn shapes(&self) -> impl Iterator<Item = Shape> {
+        self.states.values().map(|state| state.shape)
     }
 
     pub(crate) fn shape_in(&self, communicator: u64) -> Option<Shape> {
@@ -120,6 +127,10 @@ impl Rank {
                 metrics.operation(*label, &state.info, &done);
             }
         });
+        if now.age_of(self.waits_counted_at) >= COUNT_WAITS_EVERY {
+            self.waits_counted_at = now.nanos;
+            operations.waits(now, shape_of).iter().for_each(|wait| metrics.waits(*label, wait));
+        }
         for (_, state) in
             states.extract_if(|_, state| state.left_at.is_some_and(|at| now.age_of(at) > LEFT_STAYS_FOR))
         {

@@ -173,7 +173,7 @@ impl Rounds {
         if answer.is_ok() { &COUNTERS.answers } else { &COUNTERS.missed_answers }.fetch_add(1, Relaxed);
         match answer {
             Ok((reply, answer)) => {
-                let blind_spot = reply.blind_spots.iter().next();
+                let blind_spot = reply.blind_spots.iter().find(|reason| !reason.is_chosen());
                 self.diagnosis.absorb(&peer.identity, answer.asked_at, answer.answered_at, reply);
                 peer.state = Some(match (blind_spot, self.diagnosis.is_reporting(&peer.identity)) {
                     (Some(reason), has_ranks) => AgentState::Blind { reason, has_ranks },

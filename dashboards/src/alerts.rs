@@ -72,7 +72,11 @@ fn finding(kind: FindingKind) -> Value {
     );
     let message = format!(
         "{{{{ with printf \"ncclscope_finding_info{{{matchers},cluster=%q}} == 1\" {values} (or $labels.cluster \"\") | query }}}}\
-         {{{{ . | first | label \"message\" }}}}{{{{ with . | first | label \"remedy\" }}}} {{{{ . }}}}{{{{ end }}}}{{{{ else }}}}The NcclProfile's status says what to check.{{{{ end }}}}"
+         {{{{ . | first | label \"message\" }}}}{{{{ with . | first | label \"remedy\" }}}} {{{{ . }}}}{{{{ end }}}}\
+         {{{{ with . | first | label \"at_pod\" }}}} The pod is {{{{ . }}}}.{{{{ end }}}}\
+         {{{{ with . | first | label \"from_pod\" }}}} The sender's pod is {{{{ . }}}}.{{{{ end }}}}\
+         {{{{ with . | first | label \"to_pod\" }}}} The receiver's pod is {{{{ . }}}}.{{{{ end }}}}\
+         {{{{ else }}}}The NcclProfile's status says what to check.{{{{ end }}}}"
     );
     let runbook = format!("runbook.md#{}", kind.to_string().to_lowercase());
     rule(

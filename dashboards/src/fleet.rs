@@ -26,6 +26,14 @@ fn open_findings(by: &str) -> String {
     format!("sum {by} (max by ({JOB}, {SOURCE}) ({}))", current("ncclscope_job_open_findings"))
 }
 
+/// A series for each job. `more` is empty, or such as `, reason`.
+fn unknown(more: &str) -> String {
+    format!(
+        "max by ({JOB}{more}) ({})",
+        still_written(r#"ncclscope_job_health{$FLEET,health="Unknown"}"#, "{$FLEET}")
+    )
+}
+
 fn current(metric: &str) -> String {
     still_written(&format!("{metric}{{$FLEET}}"), "{$FLEET}")
 }
@@ -60,10 +68,14 @@ fn summary(builder: DashboardBuilder) -> DashboardBuilder {
             Panel::stat("Jobs profiled", "Of the running jobs that a profile matches.", "percentunit")
                 .query("", share_profiled(""))
                 .if_empty("No job"),
-            Panel::stat("Silent jobs", "They have the plugin, and report nothing.", "none")
-                .query("", jobs("", r#",state="silent""#))
-                .alarm("yellow")
-                .if_empty("No job"),
+            Panel::stat(
+                "Unknown jobs",
+                "Nothing was found in them, but some fault could not be seen.",
+                "none",
+            )
+            .query("", format!("count({}) or 0 * count({})", unknown(""), current("ncclscope_job_health")))
+            .alarm("yellow")
+            .if_empty("No job"),
         ],
     )
 }
@@ -83,7 +95,6 @@ fn now(builder: DashboardBuilder) -> DashboardBuilder {
         .if_empty("None")
     };
     let findings = format!("max by ({JOB}, kind, place) ({})", current("ncclscope_finding_open"));
-    let silent = format!("max by ({JOB}, reason) (ncclscope_job_silent{{$FLEET}})");
     let by = "by (cluster)";
     let clusters = Table::new("Clusters", "GPU-hours are those of the time range.", &[CLUSTER])
         .column("GPU-hours", "short", &hours(by, "gpu"))
@@ -107,10 +118,10 @@ fn now(builder: DashboardBuilder) -> DashboardBuilder {
             [
                 clusters.panel(),
                 listed(
-                    "Silent jobs",
+                    "Jobs of unknown health",
                     "The profile's status says what to do.",
                     &[("reason", "Reason")],
-                    &silent,
+                    &unknown(", reason"),
                 ),
             ],
         )

@@ -1,7 +1,7 @@
 //! The collector's dealings with each agent: its cursor, its clock, and whether it is still heard.
 
 use ncclscope_protocol::Reply;
-use ncclscope_protocol::observation::Cursor;
+use ncclscope_protocol::observation::{AgentTotals, Cursor};
 use rustc_hash::FxHashMap;
 
 use crate::clock::Offset;
@@ -29,6 +29,8 @@ pub(crate) struct AgentRecord {
     pub(crate) heard_at: Option<Nanos>,
     pub(crate) asked_slice: Option<(Nanos, Nanos)>,
     pub(crate) has_seen_ranks: bool,
+    /// With the instance of the agent that gave them.
+    totals: Option<(u64, AgentTotals)>,
 }
 
 /// What to make of a reply.
@@ -51,6 +53,21 @@ impl AgentRecord {
         (self.cursor, self.offset, self.heard_at) =
             (reply.cursor, narrowed.or(Some(measured)), Some(asked_at));
         if narrowed.is_some() { Validity::Valid } else { Validity::ClockSet }
+    }
+
+    /// What its totals have grown by. An agent that has restarted counts again what its predecessor had read.
+    pub(crate) fn count(&mut self, &Reply { cursor, totals, .. }: &Reply) -> AgentTotals {
+        let before = match self.totals.replace((cursor.instance, totals)) {
+            None => AgentTotals { operations: totals.operations, ..AgentTotals::default() },
+            Some((instance, before)) if instance == cursor.instance => before,
+            Some(_) => totals,
+        };
+        AgentTotals {
+            operations: totals.operations.saturating_sub(before.operations),
+            records: totals.records.saturating_sub(before.records),
+            lost_records: totals.lost_records.saturating_sub(before.lost_records),
+            step_micros: None,
+        }
     }
 
     pub(crate) fn is_heard(&self, now: Nanos) -> bool {
@@ -88,6 +105,10 @@ impl Agents {
     /// How many had ranks, and are no longer heard.
     pub(crate) fn silent(&self, now: Nanos) -> usize {
         self.all.values().filter(|agent| agent.has_seen_ranks && !agent.is_heard(now)).count()
+    }
+
+    pub(crate) fn unheard_since(&self, time: Nanos) -> impl Iterator<Item = AgentId> {
+        self.all.iter().filter(move |(_, agent)| agent.heard_at < Some(time)).map(|(&id, _)| id)
     }
 
     /// The time until which every agent that is still heard has reported.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use ncclscope_model::evidence::Evidence;
-use ncclscope_model::{Baselines, Details, Finding, Snapshot, Topology};
+use ncclscope_model::{Baselines, CoverageGap, Details, Finding, Snapshot, Topology};
 use ncclscope_protocol::{Reply, Request};
 
 use crate::agents::Validity;
@@ -21,6 +21,7 @@ pub struct Diagnosis {
     job: JobContext,
     sources: Vec<Box<dyn Source>>,
     lifecycle: Lifecycle,
+    gaps: Vec<CoverageGap>,
     has_concluded: bool,
 }
 
@@ -35,7 +36,13 @@ impl Diagnosis {
     pub fn resume(settings: Settings, findings: Vec<Finding>, baselines: Baselines) -> Self {
         let mut job = JobContext::default();
         (job.settings, job.baselines) = (settings, baselines);
-        Self { job, sources: source::all(), lifecycle: Lifecycle::restore(findings), has_concluded: false }
+        Self {
+            job,
+            sources: source::all(),
+            lifecycle: Lifecycle::restore(findings),
+            gaps: Vec::new(),
+            has_concluded: false,
+        }
     }
 
     /// Changes the settings, and keeps what was learnt.
@@ -77,9 +84,13 @@ impl Diagnosis {
             agent.has_seen_ranks |= !ranks.is_empty();
             job.roster.replace(id, identity, ranks, answered_at);
         }
+        let growth = agent.count(&reply);
+        if growth.operations > 0 {
+            job.advanced_at = job.advanced_at.max(answered_at);
+        }
         let was_clock_set = validity == Validity::ClockSet;
         let covers_slice = !was_clock_set && agent.asked_slice.is_some() && agent.asked_slice == job.slice;
-        let origin = ReplyOrigin { agent: id, offset, answered_at, was_clock_set, covers_slice };
+        let origin = ReplyOrigin { agent: id, offset, answered_at, was_clock_set, covers_slice, growth };
         self.sources.iter_mut().for_each(|source| source.absorb(job, &origin, &mut reply));
     }
 
@@ -98,7 +109,7 @@ impl Diagnosis {
 
     /// Ends a round: weighs what has come, and opens and clears findings.
     pub fn conclude(&mut self, time: Timestamp) {
-        let Self { job, sources, lifecycle, has_concluded } = self;
+        let Self { job, sources, lifecycle, gaps, has_concluded } = self;
         let before = std::mem::replace(has_concluded, true).then_some(job.now);
         job.now = job.enter_time(time);
         job.has_roster_changed = job.roster.tidy();
@@ -112,7 +123,11 @@ impl Diagnosis {
             sources.iter().for_each(|source| source.annotate(job, fault));
         }
         lifecycle.update(time, faults, &evidence);
-        lifecycle.count_cost(time, job.roster.size().0);
+        lifecycle.count_cost(time, (job.roster.size().0, job.roster.is_running()), &job.step_times);
+        *gaps = Vec::from_iter(
+            evidence.into_iter().filter_map(|it| if let Evidence::Gap(gap) = it { Some(gap) } else { None }),
+        );
+        gaps.sort_by_key(|gap| gap.is_past);
 
         job.slice =
             before.filter(|&before| before < job.now).map(|before| (before - SETTLING, job.now - SETTLING));
@@ -135,6 +150,7 @@ impl Diagnosis {
             nodes,
             uses_rdma: self.job.roster.has_used_rdma(),
             findings: self.findings(),
+            gaps: self.gaps.clone(),
             whereabouts: Vec::new(),
             gpu_seconds: cost.gpu_seconds,
             lost_gpu_seconds: cost.lost_gpu_seconds,

@@ -6,6 +6,7 @@ use rustc_hash::FxHashSet;
 
 use crate::Nanos;
 use crate::agents::Agents;
+use crate::cost::StepTimes;
 use crate::roster::{Ports, Roster};
 use crate::settings::Settings;
 
@@ -21,6 +22,9 @@ pub(crate) struct JobContext {
     pub sender_timed: FxHashSet<Ports>,
     /// From an earlier diagnosis of the job.
     pub baselines: Baselines,
+    pub step_times: StepTimes,
+    /// When we last heard that an operation had finished.
+    pub advanced_at: Nanos,
     /// When the latest round was concluded.
     pub now: Nanos,
     /// The span of time that this round's replies tell the ranks' activity for.

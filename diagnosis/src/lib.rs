@@ -11,6 +11,7 @@
 
 mod agents;
 mod clock;
+mod cost;
 mod diagnosis;
 mod input;
 mod job;

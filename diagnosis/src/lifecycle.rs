@@ -5,13 +5,16 @@ use std::hash::BuildHasher;
 
 use jiff::{SignedDuration, Timestamp, Unit};
 use ncclscope_model::evidence::{Evidence, Fault};
-use ncclscope_model::{Component, Finding, FindingKind};
+use ncclscope_model::{Component, Finding, FindingKind, Location};
 use rustc_hash::FxBuildHasher;
 
+use crate::cost::{Loss, StepTimes};
 use crate::sentences;
 
 /// A fault that returns within this time is the same one, flapping.
 const SAME_FAULT_WITHIN: SignedDuration = SignedDuration::from_mins(10);
+/// For so long a finding that has cleared may still learn the job's usual speed.
+const COST_SETTLES_IN: SignedDuration = SignedDuration::from_mins(2);
 const MAX_OPEN: usize = 256;
 const MAX_CLEARED: usize = 64;
 
@@ -26,7 +29,10 @@ pub(crate) struct Lifecycle {
 struct TrackedFinding {
     finding: Finding,
     component: Component,
-    lost_share: f64,
+    /// `None` until a restored finding's first round.
+    loss: Option<Loss>,
+    /// How much of its cost is in the job's.
+    counted_seconds: f64,
     /// The latest round in which its fault was at work. `None` for one of an earlier diagnosis, until it is met again.
     seen_at: Option<Timestamp>,
 }
@@ -36,15 +42,16 @@ pub(crate) struct Cost {
     pub gpu_seconds: f64,
     pub lost_gpu_seconds: f64,
     counted_until: Option<Timestamp>,
-    /// No moment before this is counted as lost, or not again.
-    lost_until: Option<Timestamp>,
+    /// The latest round in which some rank ran.
+    ran_until: Option<Timestamp>,
 }
 
 impl Lifecycle {
     pub(crate) fn restore(findings: Vec<Finding>) -> Self {
         let entry = |finding: Finding| TrackedFinding {
             component: finding.component(),
-            lost_share: f64::from(finding.kind.stops_job()),
+            loss: None,
+            counted_seconds: finding.lost_seconds.unwrap_or(0.0),
             seen_at: None,
             finding: Finding { episodes: sentences::stored_episodes(&finding), ..finding },
         };
@@ -90,9 +97,20 @@ impl Lifecycle {
     /// A finding whose fault is not among `faults` has ended, unless the evidence says that this cannot be told.
     pub(crate) fn update(&mut self, now: Timestamp, faults: Vec<Fault>, evidence: &[Evidence]) {
         self.now = now;
-        faults.iter().for_each(|fault| self.keep_open(fault));
+        let is_unseen = |location: &Location| {
+            evidence.iter().any(|evidence| match evidence {
+                Evidence::Unseen(Component::Node(node)) => location.places().any(|place| place.node == *node),
+                Evidence::Unseen(_) => true,
+                _ => false,
+            })
+        };
+        faults.iter().filter(|fault| !is_unseen(&fault.location)).for_each(|fault| self.keep_open(fault));
         let unseen = self.entries.iter_mut().filter(|it| it.finding.is_open() && it.seen_at != Some(now));
         for TrackedFinding { finding, component, seen_at, .. } in unseen {
+            if is_unseen(&finding.location) {
+                finding.lose_sight(stamp(now));
+                continue;
+            }
             let cleared_at = evidence.iter().filter_map(|evidence| match evidence {
                 Evidence::Cleared(kind, it, at) if *kind == finding.kind && it.overlaps(component) => {
                     Some(*at)
@@ -122,8 +140,13 @@ impl Lifecycle {
                 let is_free = old.is_open() && *seen_at != Some(now);
                 is_same || (is_free && explained.any(|(kind, it)| kind == old.kind && it.overlaps(blamed)))
             };
-        let earlier = self.entries.extract_if(.., is_earlier).map(|entry| entry.finding);
-        if let Some(earlier) = earlier.min_by_key(|finding| finding.detected_at) {
+        let earlier = self.entries.extract_if(.., is_earlier);
+        let (mut loss, mut counted_seconds) = (Some(Loss::new(finding.since, None)), 0.0);
+        if let Some(entry) = earlier.min_by_key(|entry| entry.finding.detected_at) {
+            let earlier = entry.finding;
+            let anew = |until: Timestamp| Some(Loss::new(finding.since.max(until), earlier.lost_seconds));
+            (loss, counted_seconds) = (earlier.until.map_or(entry.loss, anew), entry.counted_seconds);
+            finding.lost_seconds = earlier.lost_seconds;
             finding.episodes = earlier.episodes.saturating_add(u32::from(!earlier.is_open()));
             finding.message += &sentences::flapping(finding.episodes);
             (finding.id, finding.since, finding.detected_at) =
@@ -134,29 +157,39 @@ impl Lifecycle {
         } else {
             return;
         }
-        self.entries.push(TrackedFinding {
-            finding,
-            component,
-            lost_share: fault.lost_share(),
-            seen_at: Some(now),
-        });
+        loss.get_or_insert_with(|| Loss::resume(&finding, now)).observe(&fault.symptom);
+        self.entries.push(TrackedFinding { finding, component, loss, counted_seconds, seen_at: Some(now) });
     }
 
     /// A fault costs time before it is found. Faults at one time slow the same steps, so the worst one counts.
-    pub(crate) fn count_cost(&mut self, now: Timestamp, ranks: usize) {
+    pub(crate) fn count_cost(
+        &mut self,
+        now: Timestamp,
+        (ranks, is_running): (usize, bool),
+        steps: &StepTimes,
+    ) {
         let cost = &mut self.cost;
-        let gpu_seconds = |since: Timestamp| ranks as f64 * now.duration_since(since).as_secs_f64().max(0.0);
-        cost.gpu_seconds += gpu_seconds(cost.counted_until.replace(now).unwrap_or(now));
+        let elapsed = now.duration_since(cost.counted_until.replace(now).unwrap_or(now));
+        cost.gpu_seconds += ranks as f64 * elapsed.as_secs_f64().max(0.0);
+        cost.ran_until = is_running.then_some(now).or(cost.ran_until);
+        let Some(ran_until) = cost.ran_until else { return };
 
-        let lost_until = *cost.lost_until.get_or_insert(now);
-        let open = self.entries.iter().filter(|entry| entry.finding.is_open());
-        let losses =
-            open.map(|it| it.lost_share.clamp(0.0, 1.0) * gpu_seconds(it.finding.since.max(lost_until)));
-        let lost = losses.fold(0.0, f64::max);
-        if lost > 0.0 {
-            cost.lost_gpu_seconds = (cost.lost_gpu_seconds + lost).min(cost.gpu_seconds);
-            cost.lost_until = Some(now);
+        let mut growth = 0.0_f64;
+        for TrackedFinding { finding, loss, counted_seconds, .. } in &mut self.entries {
+            if finding.is_open() {
+                loss.get_or_insert_with(|| Loss::resume(finding, now));
+            }
+            let is_settled = finding.until.is_some_and(|until| now.duration_since(until) > COST_SETTLES_IN);
+            let Some(lost) =
+                loss.as_mut().filter(|_| !is_settled).and_then(|it| it.update(finding, steps, ran_until))
+            else {
+                continue;
+            };
+            finding.lost_seconds = Some((lost * 10.0).round() / 10.0);
+            growth = growth.max(lost - *counted_seconds);
+            *counted_seconds = counted_seconds.max(lost);
         }
+        cost.lost_gpu_seconds = (cost.lost_gpu_seconds + ranks as f64 * growth).min(cost.gpu_seconds);
     }
 
     pub(crate) fn cost(&self) -> Cost {
@@ -206,8 +239,9 @@ mod tests {
     impl Lifecycle {
         fn round(&mut self, seconds: i64, faults: &[Fault], evidence: &[Evidence]) -> Vec<Finding> {
             self.update(time(seconds), faults.into(), evidence);
-            self.count_cost(time(seconds), 4);
-            self.findings()
+            self.count_cost(time(seconds), (4, true), &StepTimes::default());
+            // What it cost has a test of its own.
+            self.findings().into_iter().map(|it| Finding { lost_seconds: None, ..it }).collect()
         }
     }
 
@@ -266,6 +300,15 @@ mod tests {
     }
 
     #[test]
+    fn what_will_not_be_seen_again_is_closed_and_not_called_cleared() {
+        let (mut lifecycle, first) = with_one_open();
+        let [ours, theirs] = ["a", "b"].map(|node| [Evidence::Unseen(Component::Node(node.into()))]);
+        assert!(lifecycle.round(11, &[late(at("a", Some(1)), 2)], &theirs)[0].is_open());
+        let closed = Finding { until: Some(time(12)), is_end_unseen: true, ..first };
+        assert_eq!(lifecycle.round(12, &[late(at("a", Some(1)), 2)], &ours), [closed]);
+    }
+
+    #[test]
     fn a_restored_finding_ends_only_by_evidence_for_its_own_component() {
         let (_, first) = with_one_open();
         let mut lifecycle = Lifecycle::restore(vec![first]);
@@ -289,7 +332,8 @@ mod tests {
         let (mut lifecycle, _) = with_one_open();
         assert_eq!((lifecycle.cost.gpu_seconds, lifecycle.cost.lost_gpu_seconds), (40.0, 8.0));
         lifecycle.round(20, &["a", "b"].map(|node| late(at(node, Some(1)), 2)), &[]);
-        lifecycle.round(30, &[], &[]);
+        lifecycle.round(30, &[], &[cleared(at("a", None), 20), cleared(at("b", None), 20)]);
+        assert_eq!(Vec::from_iter(lifecycle.findings().iter().map(|it| it.lost_seconds)), [Some(4.5); 2]);
         assert_eq!((lifecycle.cost.gpu_seconds, lifecycle.cost.lost_gpu_seconds), (120.0, 18.0));
     }
 

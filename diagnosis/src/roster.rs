@@ -276,6 +276,15 @@ impl Roster {
         self.local.get(&agent).map_or(0, BTreeMap::len)
     }
 
+    pub(crate) fn has_running_ranks(&self, agent: AgentId) -> bool {
+        let mut ranks = self.local.get(&agent).into_iter().flat_map(BTreeMap::values);
+        ranks.any(|&id| self.rank(id).is_some_and(|rank| rank.exit.is_none()))
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        self.agents().any(|agent| self.has_running_ranks(agent))
+    }
+
     pub(crate) fn agents(&self) -> impl Iterator<Item = AgentId> {
         self.local.keys().copied()
     }

@@ -87,10 +87,9 @@ pub(crate) fn of(fault: &Fault) -> (String, String) {
             (message + if *is_fatal { " The job died while it waited." } else { "" }, remedy)
         }
         Symptom::Late { seconds, step_seconds } => {
-            let (late, step, percent) = (time(*seconds), time(*step_seconds), 100.0 * fault.lost_share());
+            let (late, step) = (time(*seconds), time(*step_seconds));
             let message = format!(
-                "{rank} is {late} late in each step of {step}, so the job loses about {percent:.0}% of its time. The \
-                 time goes outside NCCL, not on its links."
+                "{rank} is {late} late in each step of {step}. The time goes outside NCCL, not on its links."
             );
             (message, LATE.into())
         }
@@ -109,7 +108,7 @@ pub(crate) fn of(fault: &Fault) -> (String, String) {
             "Check whether its process is stopped or its NCCL thread is blocked.".into(),
         ),
     };
-    message.extend(fault.facts.iter().filter_map(|it| fact(it, fault)));
+    message.extend(fault.facts.iter().filter_map(fact));
     (message, remedy)
 }
 
@@ -202,7 +201,7 @@ fn example(shortfall: &Shortfall) -> String {
     shortfall.rate.as_ref().err().map(|failure| format!(" For one, {failure}")).unwrap_or_default()
 }
 
-fn fact(fact: &Fact, fault: &Fault) -> Option<String> {
+fn fact(fact: &Fact) -> Option<String> {
     match fact {
         Fact::Nic { node, name, is_down, negotiated_gigabits, times_down, errors } => {
             let facts = [
@@ -214,11 +213,10 @@ fn fact(fact: &Fact, fault: &Fault) -> Option<String> {
             let facts = Vec::from_iter(facts.into_iter().flatten());
             (!facts.is_empty()).then(|| format!(" {name} on {node}: {}.", facts.join(", ")))
         }
-        Fact::StepTime { before_seconds, now_seconds } => Some(format!(
-            " A step takes {}, up from {}, so the job loses about {:.0}% of its time.",
-            time(*now_seconds),
-            time(*before_seconds),
-            100.0 * fault.lost_share(),
+        Fact::StepTime { usual_seconds, seconds } => Some(format!(
+            " While it lasts, a step takes {} instead of {}.",
+            time(*seconds),
+            time(*usual_seconds)
         )),
     }
 }

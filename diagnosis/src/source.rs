@@ -2,6 +2,7 @@
 
 use ncclscope_model::evidence::{Evidence, Fault};
 use ncclscope_model::{Details, Snapshot};
+use ncclscope_protocol::observation::AgentTotals;
 use ncclscope_protocol::{Reply, Request};
 
 use crate::Nanos;
@@ -50,6 +51,8 @@ pub(crate) struct ReplyOrigin {
     pub was_clock_set: bool,
     /// Whether its activity is for [`JobContext::slice`].
     pub covers_slice: bool,
+    /// What its totals have grown by.
+    pub growth: AgentTotals,
 }
 
 /// A source's file ends with `inventory::submit!(Registration::of::<ItsType>());`.

@@ -58,7 +58,8 @@ impl Meaning {
                 "if NCCL has started, set NCCL_DEBUG=INFO, and look for PROFILER in the job's log".into(),
             ),
             "NcclTooOld" => (Plugin, false, "give the job's image NCCL 2.27 or later".into()),
-            "NoJournal" | "UnreadableJournal" | "PluginFailed" => {
+            "SmallShm" => (Plugin, false, again("mount an emptyDir of medium Memory at /dev/shm")),
+            "FolderRemoved" | "NoJournal" | "UnreadableJournal" | "PluginFailed" => {
                 (Plugin, false, format!("see the job's log, and kubectl logs {pod} -c {AGENT_CONTAINER}"))
             }
             "NetworkBlocked" => {
@@ -94,7 +95,7 @@ impl<'a> PodCounts<'a> {
 
     pub(super) fn check(&self, check: Check) -> CheckState {
         // Only an agent that answers can say what is wrong with the plugin.
-        let answering = self.reporting + self.pods_at(Check::Plugin);
+        let answering = self.injected.min(self.reporting + self.pods_at(Check::Plugin));
         let (passed, of, what) = match check {
             Check::Injection => (self.injected, self.matched, "the plugin and the agent were added to"),
             Check::Plugin => (self.reporting, self.injected, "NCCL has loaded it in"),

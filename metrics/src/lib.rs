@@ -10,7 +10,7 @@ mod labels;
 mod metric_set;
 mod text;
 
-pub use job::{JOB_INFO, MAX_LINKS, Messages, write_job};
+pub use job::{JOB_INFO, MAX_LINKS, Messages, write_health, write_job};
 pub use labels::{JobName, Labels};
 pub use metric_set::{Histogram, Metric, MetricSet, MetricType, Value};
 pub use text::CONTENT_TYPE;

@@ -9,6 +9,8 @@ use crate::Place;
 const MAX_MAP_GROUPS: usize = 32;
 /// Start-up leaves links that carried a few bytes once.
 const MIN_BUSY_BYTES: u64 = 1 << 20;
+/// And links that it alone used, which soon carry a negligible share.
+const MAX_RATIO_TO_BUSIEST: u64 = 50;
 
 /// One direction of traffic between two ranks on different nodes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -47,9 +49,11 @@ pub struct Fit {
 }
 
 impl Link {
-    /// Whether it carried enough to matter.
-    pub fn is_busy(&self) -> bool {
-        self.bytes >= MIN_BUSY_BYTES
+    /// Of links given by their bytes and whether they have a rate: how many matter and have none, and how many matter.
+    pub fn count_untimed(links: impl Iterator<Item = (u64, bool)> + Clone) -> (usize, usize) {
+        let busiest = links.clone().map(|(bytes, _)| bytes).max().unwrap_or(0);
+        let busy = links.filter(|&(bytes, _)| bytes >= MIN_BUSY_BYTES.max(busiest / MAX_RATIO_TO_BUSIEST));
+        busy.fold((0, 0), |(untimed, all), (_, is_timed)| (untimed + usize::from(!is_timed), all + 1))
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::{Baselines, Finding, FindingState, Links, Pipeline};
+use crate::{Baselines, CoverageGap, Finding, FindingState, Health, Links, Pipeline};
 
 /// What a job's diagnosis has concluded.
 #[derive(Clone, Debug, Default)]
@@ -21,6 +21,8 @@ pub struct Snapshot {
     pub uses_rdma: bool,
     /// In the order of [`Finding::worst_first`].
     pub findings: Vec<Finding>,
+    /// What could not be seen, the most telling first.
+    pub gaps: Vec<CoverageGap>,
     /// While the job stands still: what the ranks are doing, a line for each group.
     pub whereabouts: Vec<String>,
     /// The job's ranks times the time that they were followed.
@@ -45,6 +47,16 @@ pub struct Details {
 }
 
 impl Snapshot {
+    /// See [`Health::of`].
+    pub fn health(&self) -> Health {
+        Health::of(&self.findings, &self.gaps, self.ended_at.is_some())
+    }
+
+    /// The gaps that bear on its health.
+    pub fn counted_gaps(&self) -> impl Iterator<Item = &CoverageGap> {
+        self.gaps.iter().filter(|gap| gap.counts(self.ended_at.is_some()))
+    }
+
     /// The findings that are at work now.
     pub fn open_findings(&self) -> impl Iterator<Item = &Finding> {
         self.findings.iter().filter(|finding| finding.state(self.ended_at.is_some()) == FindingState::Open)

@@ -14,8 +14,9 @@ fn definitions() -> [(&'static str, Value); 2] {
         column("Jobs", "integer", ".status.totals.jobs"),
         column("Matched", "integer", ".status.pods.matched"),
         column("Reporting", "integer", ".status.pods.reporting"),
+        column("Health", "string", ".status.health"),
         column("Findings", "integer", ".status.totals.openFindings"),
-        column("Worst Link", "string", ".status.worstLink"),
+        column("Worst Finding", "string", ".status.worstFinding"),
         column("Age", "date", ".metadata.creationTimestamp"),
     ]);
     let probe_columns = json!([

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use ncclscope_journal::{Clock, NoJournalReason, Process, SWITCH_FILE, Writer, has_lost_its_owner};
+use ncclscope_journal::{Clock, NoJournalReason, Omission, Process, SWITCH_FILE, Writer, has_lost_its_owner};
 
 use crate::event::kind;
 use crate::library::Library;
@@ -52,6 +52,11 @@ pub(crate) fn recorder(clock: Clock, say: &dyn Fn(&str)) -> Option<Recorder> {
         recorder.ranges = Ranges::attach().inspect_err(|why| say(&format!("no NVTX ranges: {why}"))).ok();
     }
     recorder.leave_out(!events);
+    for (kind, omission) in [(kind::KERNEL_CH, Omission::Kernels), (kind::PROXY_STEP, Omission::Chunks)] {
+        if events & kind == 0 {
+            recorder.journal.write_omission(omission);
+        }
+    }
     say(&format!("recording into {place}"));
     Some(recorder)
 }
@@ -60,6 +65,7 @@ pub(crate) fn recorder(clock: Clock, say: &dyn Fn(&str)) -> Option<Recorder> {
 pub(crate) fn spare_shared_memory(recorder: &Recorder, needed: u64, say: &dyn Fn(&str)) {
     let free = free_shared_memory();
     if free < needed && recorder.leave_out(kind::KERNEL_CH) {
+        recorder.journal.write_omission(Omission::KernelsForRoom);
         say(&format!(
             "not timing kernels, for which NCCL needs room in /dev/shm: {} MiB are free, not {}",
             free >> 20,

@@ -13,11 +13,29 @@ pub enum BlindSpot {
     UnreadableJournal = 2,
     PluginFailed = 3,
     SwitchedOff = 4,
+    FolderRemoved = 5,
+    SmallShm = 6,
+    KernelsOff = 7,
+    TransfersOff = 8,
 }
 
 impl BlindSpot {
-    const ALL: [Self; 5] =
-        [Self::NcclTooOld, Self::NoJournal, Self::UnreadableJournal, Self::PluginFailed, Self::SwitchedOff];
+    const ALL: [Self; 9] = [
+        Self::NcclTooOld,
+        Self::NoJournal,
+        Self::UnreadableJournal,
+        Self::PluginFailed,
+        Self::SwitchedOff,
+        Self::FolderRemoved,
+        Self::SmallShm,
+        Self::KernelsOff,
+        Self::TransfersOff,
+    ];
+
+    /// Whether a setting asks for it, so that it is no fault of the pod's.
+    pub fn is_chosen(self) -> bool {
+        matches!(self, Self::KernelsOff | Self::TransfersOff)
+    }
 
     /// As it is spelled in metrics.
     pub fn label(self) -> &'static str {
@@ -27,6 +45,10 @@ impl BlindSpot {
             Self::UnreadableJournal => "unreadable_journal",
             Self::PluginFailed => "plugin_failed",
             Self::SwitchedOff => "switched_off",
+            Self::FolderRemoved => "folder_removed",
+            Self::SmallShm => "small_shm",
+            Self::KernelsOff => "kernels_off",
+            Self::TransfersOff => "transfers_off",
         }
     }
 
@@ -42,6 +64,21 @@ impl BlindSpot {
             Self::PluginFailed => "The plugin failed in a process and stopped recording. The job goes on.",
             Self::SwitchedOff => {
                 "Recording was switched off. A process that has stopped does not start again."
+            }
+            Self::FolderRemoved => {
+                "The journals' folder was removed, so processes that start later are not profiled. Keep cleaners, such \
+                 as systemd's RemoveIPC, away from NCCL_SCOPE_DIR."
+            }
+            Self::SmallShm => {
+                "Stragglers and hangs within a node cannot be seen, because /dev/shm has too little room for NCCL to \
+                 report kernels. Give it 2 GiB or more: --shm-size in Docker, or an emptyDir of medium Memory in a pod."
+            }
+            Self::KernelsOff => {
+                "Stragglers and hangs within a node cannot be seen, because kernel events are off. Unset \
+                 NCCL_SCOPE_KERNELS and NCCL_PROFILE_EVENT_MASK."
+            }
+            Self::TransfersOff => {
+                "Slow and stalled links cannot be seen, because transfers are not recorded. Set the detail to links."
             }
         }
     }

@@ -86,6 +86,19 @@ pub struct Reply {
     #[n(12)] pub has_stuck_send: bool,
     /// Of the ranks that have lately worked.
     #[n(13)] pub usage: Option<Vec<Usage>>,
+    #[n(14)] pub totals: AgentTotals,
+}
+
+/// Over all of an agent's ranks, since it started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+#[rustfmt::skip]
+pub struct AgentTotals {
+    /// Those that finished. One that a kill or an abort cut short does not count.
+    #[n(0)] pub operations: u64,
+    #[n(1)] pub records: u64,
+    #[n(2)] pub lost_records: u64,
+    /// The length of a training step, as last seen.
+    #[n(3)] pub step_micros: Option<u32>,
 }
 
 /// One GPU of one process.

@@ -6,20 +6,18 @@ use std::fmt;
 use ncclscope_model::{Link, Place};
 use serde::{Deserialize, Serialize};
 
-use crate::segment::percentile;
 use crate::verdict::Blame;
-use crate::{Operation, Report, SegmentKind, verdict, words};
+use crate::{Operation, Report, Resource, SegmentKind, verdict, words};
 
 /// Two healthy runs differ by less than these.
 const STEPS_VARY_BY: f64 = 1.05;
 const OTHERS_VARY_BY: f64 = 1.25;
-/// Behind a slow link the others carry short bursts, which read faster than their wires.
-const BYSTANDERS_VARY_BY: f64 = 1.5;
 const PHASES_VARY_BY_SECONDS: f64 = 2.0;
 const WAITING_VARIES_BY: f64 = 0.05;
 /// An operation that takes less of the time in NCCL is not why a job is slow.
 const MIN_SHARE_OF_OPERATIONS: f64 = 0.01;
 const MAX_OF_A_KIND: usize = 10;
+const STEP: &str = "A training step";
 
 /// One run, held against another.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -112,7 +110,12 @@ impl Report {
         let new_findings: Vec<_> = new
             .map(|finding| ncclscope_model::words::capitalized(&verdict::what_happened(finding, "")) + ".")
             .collect();
+        // Where both runs have steps, those decide.
+        let has_steps = mean_step(self).and(mean_step(earlier)).is_some();
         let summary = match slower.first() {
+            Some(change) if has_steps && change.name != STEP => {
+                format!("This run's steps are no slower than in {name}, though some other figures are.")
+            }
             Some(change) => {
                 let [before, after, by] = change.figures();
                 format!(
@@ -153,7 +156,7 @@ fn job(now: &Report, earlier: &Report) -> Changes {
         let first = |kind| report.segments.iter().find(|segment| segment.kind == kind);
         Some(first(SegmentKind::Steady)?.since.duration_since(first(SegmentKind::Whole)?.since).as_secs_f64())
     };
-    let step = change("A training step", ChangeUnit::Seconds, &|report| report.job.as_ref()?.step_seconds);
+    let step = change(STEP, ChangeUnit::Seconds, &mean_step);
     let rest = [
         change("Time spent waiting", ChangeUnit::Share, &|report| report.job.as_ref()?.waiting_share),
         // A share, since one run may simply be longer.
@@ -170,13 +173,30 @@ fn job(now: &Report, earlier: &Report) -> Changes {
     all
 }
 
+/// The time that a step took on the whole, in which a fault counts however small a part of the run it held.
+fn mean_step(report: &Report) -> Option<f64> {
+    let series = report.timeline.iter().flat_map(|it| &it.series).filter(|it| it.resource == Resource::Step);
+    harmonic_mean(series.flat_map(|it| it.mean.iter().flatten()).map(|it| it.0))
+        .or(report.job.as_ref()?.step_seconds)
+}
+
+/// Samples of equal length hold more short steps than long ones, and a slow rate holds a job up for longer.
+fn harmonic_mean(values: impl Iterator<Item = f64>) -> Option<f64> {
+    let (count, sum) =
+        values.filter(|&it| it > 0.0).fold((0.0, 0.0), |(count, sum), it| (count + 1.0, sum + 1.0 / it));
+    (count > 0.0).then(|| count / sum)
+}
+
 /// A job seldom gets the same nodes twice, so links are matched by rank where they can be.
 fn links(now: &Report, earlier: &Report) -> Changes {
     let has_slow_link = [now, earlier].iter().flat_map(|it| &it.findings).any(|it| it.kind.blames_network());
     let (earlier, mut links) = (rates(earlier), Changes { compared: 0, changes: Vec::new() });
     for (ends, after) in rates(now) {
         let Some(before) = earlier.get(&ends) else { continue };
-        let is_bystander = has_slow_link && !before.is_blamed && !after.is_blamed;
+        // Behind a slow link the others carry short bursts, whose rates say little of their wires.
+        if has_slow_link && !before.is_blamed && !after.is_blamed {
+            continue;
+        }
         let change = Change {
             name: after.name,
             measure: ChangeUnit::BitsPerSecond,
@@ -184,7 +204,7 @@ fn links(now: &Report, earlier: &Report) -> Changes {
             after: after.bits,
         };
         links.compared += 1;
-        if change.factor() > if is_bystander { BYSTANDERS_VARY_BY } else { OTHERS_VARY_BY } {
+        if change.factor() > OTHERS_VARY_BY {
             links.changes.push(change);
         }
     }
@@ -192,7 +212,7 @@ fn links(now: &Report, earlier: &Report) -> Changes {
     links
 }
 
-/// A link's median rate in one run.
+/// A link's mean rate in one run.
 struct LinkRate {
     name: String,
     bits: f64,
@@ -209,10 +229,10 @@ fn rates(report: &Report) -> BTreeMap<[Endpoint; 2], LinkRate> {
     let end = |place: &Place| (place.rank, place.rank.is_none().then(|| place.port_name()));
     let rate = |(index, link): (usize, &Link)| {
         let samples = histories.get(&index).into_iter().flat_map(|it| it.mean_megabits.iter().flatten());
-        let median = percentile(&mut Vec::from_iter(samples.map(|megabits| megabits.0 * 1e6)), 0.5);
+        let mean = harmonic_mean(samples.map(|megabits| megabits.0 * 1e6));
         let rate = LinkRate {
             name: format!("Link {} → {}", link.from.port_name(), link.to.port_name()),
-            bits: median.or(link.bits_per_second.map(|bits| bits as f64))?,
+            bits: mean.or(link.bits_per_second.map(|bits| bits as f64))?,
             is_blamed: blame.for_link(link).is_some(),
         };
         Some(([&link.from, &link.to].map(end), rate))

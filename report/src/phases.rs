@@ -26,7 +26,8 @@ pub(crate) struct Throughput<'a> {
     pub(crate) operations: &'a [Option<f64>],
     pub(crate) sample_seconds: f64,
     pub(crate) step_seconds: Option<f64>,
-    pub(crate) is_running: bool,
+    /// What a silence at the end is.
+    pub(crate) ending: SegmentKind,
 }
 
 impl Throughput<'_> {
@@ -53,8 +54,8 @@ impl Throughput<'_> {
         let mut phases = vec![(SegmentKind::StartUp, 0..stretches[warm_ups].start)];
         for (index, stretch) in stretches.into_iter().enumerate().skip(warm_ups) {
             phases.push((SegmentKind::Steady, stretch));
-            phases.extend(pauses.get(index).map(|pause| match pause.end == end && !self.is_running {
-                true => (SegmentKind::Shutdown, pause.clone()),
+            phases.extend(pauses.get(index).map(|pause| match pause.end == end {
+                true => (self.ending, pause.clone()),
                 false => (SegmentKind::Pause, pause.clone()),
             }));
         }
@@ -154,7 +155,8 @@ mod tests {
             })
         };
         let operations: Vec<_> = seconds.chars().map(count).collect();
-        Throughput { operations: &operations, sample_seconds: 1.0, step_seconds, is_running }.phases()
+        let ending = if is_running { SegmentKind::Pause } else { SegmentKind::Shutdown };
+        Throughput { operations: &operations, sample_seconds: 1.0, step_seconds, ending }.phases()
     }
 
     fn spelled(phases: Vec<PhaseRange>) -> String {

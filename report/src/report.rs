@@ -1,7 +1,7 @@
 //! The report's JSON. People keep these files, so a field can be added but never renamed or removed.
 
 use jiff::Timestamp;
-use ncclscope_model::{Finding, Link, Pipeline, Snapshot};
+use ncclscope_model::{CoverageGap, Finding, Health, Link, Pipeline, Snapshot};
 use serde::{Deserialize, Serialize};
 
 use crate::{Comparison, Segment, Timeline};
@@ -15,13 +15,19 @@ pub const VERSION: u32 = 1;
 pub struct Report {
     /// See [`VERSION`].
     pub version: u32,
+    /// Earlier releases wrote none: see [`Self::health`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub health: Option<Health>,
     /// The most ranks that the job had at one time.
     pub ranks: usize,
     /// The nodes that they were on.
     pub nodes: usize,
     /// Open findings, the worst first, and then those that cleared.
     pub findings: Vec<Finding>,
-    /// Advice that blames no place.
+    /// What could not be seen.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gaps: Vec<CoverageGap>,
+    /// The gaps' messages, and then advice that blames no place.
     pub notes: Vec<String>,
     /// By sender and receiver.
     pub links: Vec<Link>,
@@ -42,6 +48,9 @@ pub struct Report {
     /// What changed since another run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub comparison: Option<Comparison>,
+    /// What else the file had, such as an import's runs, so that writing it again loses nothing.
+    #[serde(flatten)]
+    pub other: serde_json::Map<String, serde_json::Value>,
 }
 
 impl Default for Report {
@@ -59,13 +68,16 @@ impl Default for Report {
             segments: Vec::new(),
             timeline: None,
             comparison: None,
+            health: None,
+            gaps: Vec::new(),
+            other: serde_json::Map::new(),
         }
     }
 }
 
 impl Report {
     /// All of a report but its operations, and what a [`crate::TimelineBuilder`] adds.
-    pub fn of(Snapshot { ranks, nodes, findings, details, .. }: &Snapshot) -> Self {
+    pub fn of(snapshot @ Snapshot { ranks, nodes, findings, details, .. }: &Snapshot) -> Self {
         let links =
             details.links.listed.iter().map(|link| Link { latest_bits_per_second: None, ..link.clone() });
         Self {
@@ -77,6 +89,14 @@ impl Report {
             pipeline: details.pipeline.clone(),
             ..Self::default()
         }
+        .judged(snapshot.gaps.clone(), snapshot.ended_at.is_some())
+    }
+
+    /// Adds the gaps, and the health that follows from them and from its findings.
+    pub fn judged(mut self, mut gaps: Vec<CoverageGap>, has_ended: bool) -> Self {
+        gaps.retain(|gap| gap.counts(has_ended));
+        self.notes.splice(..0, gaps.iter().map(|gap| gap.message.clone()));
+        Self { health: Some(Health::of(&self.findings, &gaps, has_ended)), gaps, ..self }
     }
 }
 

@@ -42,6 +42,8 @@ pub enum SegmentKind {
     Pause,
     /// After the last one.
     Shutdown,
+    /// After recording had stopped.
+    Unrecorded,
     /// A finding was open.
     Finding,
     /// One that a later release added.

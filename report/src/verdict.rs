@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use ncclscope_model::{Finding, FindingKind, Link, Location, Place};
+use ncclscope_model::{CoverageGap, Finding, FindingKind, FindingState, Health, Link, Location, Place};
 
 use crate::{Job, Report, words};
 
@@ -31,17 +31,48 @@ impl Report {
             more => format!("; there are {more} more findings"),
         };
         let lasted = self.seconds_of(worst).map(|seconds| format!(" for {}", words::time(seconds)));
-        words::capitalized(&format!("{}{others}.", what_happened(worst, &lasted.unwrap_or_default())))
+        let lost = worst.lost_seconds.filter(|_| !worst.kind.stops_job());
+        let lost =
+            lost.map(|seconds| format!(", which cost the job {}", words::time(seconds))).unwrap_or_default();
+        words::capitalized(&format!("{}{lost}{others}.", what_happened(worst, &lasted.unwrap_or_default())))
+    }
+
+    /// As it was written, or as far as a report of an earlier release shows it.
+    pub fn health(&self) -> Health {
+        let of_import = self.other.get("verdict").and_then(|it| it.as_str());
+        let is_unseen = self.is_blank() || self.are_findings_unknown() || self.untimed_links() > 0;
+        self.health.unwrap_or(match Health::of(&self.findings, &[], self.has_ended()) {
+            Health::Healthy if is_unseen || of_import.is_some_and(|it| it != "Passed") => Health::Unknown,
+            health => health,
+        })
+    }
+
+    /// From when to when a finding lasted, and what it cost.
+    pub fn cost_of(&self, finding: &Finding) -> String {
+        let utc = |time: Timestamp| time.strftime("%Y-%m-%d %H:%M:%S");
+        let until = match (finding.state(self.has_ended()), finding.until) {
+            (FindingState::Cleared, Some(until)) => format!("to {} UTC", utc(until)),
+            (_, Some(until)) => format!("until it could no longer be seen, at {} UTC", utc(until)),
+            (FindingState::CutShort, None) => "UTC until the job ended".into(),
+            _ => "UTC until now".into(),
+        };
+        let lost = match finding.lost_seconds {
+            Some(seconds) => format!("It cost the job {}.", words::time(seconds)),
+            None => "What it cost is not known.".into(),
+        };
+        format!("It lasted from {} {until}. {lost}", utc(finding.since))
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.job.as_ref().is_none_or(|job| !job.is_running)
     }
 
     pub(crate) fn tone(&self) -> Tone {
-        match self.worst_finding() {
-            Some(finding) if finding.is_open() => Tone::Bad,
-            Some(_) => Tone::Cleared,
-            None if self.is_blank() || self.are_findings_unknown() || self.untimed_links() > 0 => {
-                Tone::Unknown
-            }
-            None => Tone::Good,
+        match (self.health(), self.worst_finding().map(|it| it.state(self.has_ended()))) {
+            (Health::Unknown, _) => Tone::Unknown,
+            (_, Some(FindingState::Cleared)) => Tone::Cleared,
+            (Health::Faulty, _) => Tone::Bad,
+            (Health::Healthy, _) => Tone::Good,
         }
     }
 
@@ -51,36 +82,41 @@ impl Report {
         Some(until.duration_since(finding.since).as_secs_f64()).filter(|&seconds| seconds > 0.0)
     }
 
-    /// The worst that is open, or else the one that lasted longest.
     fn worst_finding(&self) -> Option<&Finding> {
-        let longest =
-            || self.findings.iter().rev().max_by_key(|it| it.until.map(|at| at.duration_since(it.since)));
-        self.findings.iter().filter(|it| it.is_open()).min_by_key(|it| it.worst_first()).or_else(longest)
+        Finding::worst(&self.findings)
     }
 
     fn without_findings(&self) -> String {
-        if self.is_blank() {
-            return "No process was seen to use NCCL, so there is nothing to judge.".into();
-        }
         if self.are_findings_unknown() {
             return "The job's findings could not be had, so this report does not say whether it was healthy.".into();
+        }
+        match (self.health(), self.other.contains_key("verdict")) {
+            (Health::Faulty, _) => return "A test gave wrong results.".into(),
+            (Health::Unknown, true) => {
+                return "Not every test ran and could be judged, so the links are not known to be healthy."
+                    .into();
+            }
+            _ if self.is_blank() => {
+                return "No process was seen to use NCCL, so there is nothing to judge.".into();
+            }
+            (Health::Unknown, _) if self.gaps.iter().any(|gap| gap.reason == CoverageGap::STANDING_STILL) => {
+                return "The job was standing still when it was last seen, but not for long enough to call it a hang.".into();
+            }
+            (Health::Unknown, _) => {
+                return "Nothing was found, but some faults could not have been seen.".into();
+            }
+            (Health::Healthy, _) => {}
         }
         let job = self.job.as_ref();
         let paused = job.and_then(Job::paused_share).filter(|&share| share >= MUCH_PAUSED_FROM);
         let shares = job.and_then(|job| job.communicating_share.zip(job.waiting_share));
-        let rest =
-            match (self.untimed_links(), paused, shares.map(|it| <[_; 2]>::from(it).map(words::percent))) {
-                (untimed @ 1.., ..) => {
-                    format!(", but {} could not be timed", words::count(untimed, "busy link"))
-                }
-                (_, Some(share), _) => {
-                    format!(", but pauses took {} of the job's time", words::percent(share))
-                }
-                (.., Some([communicating, waiting])) => {
-                    format!(": ranks spent {communicating} of their time communicating and {waiting} waiting")
-                }
-                _ => String::new(),
-            };
+        let rest = match (paused, shares.map(|it| <[_; 2]>::from(it).map(words::percent))) {
+            (Some(share), _) => format!(", but pauses took {} of the job's time", words::percent(share)),
+            (_, Some([communicating, waiting])) => {
+                format!(": ranks spent {communicating} of their time communicating and {waiting} waiting")
+            }
+            _ => String::new(),
+        };
         format!("No slow link, straggler or hang was found{rest}.")
     }
 
@@ -93,7 +129,7 @@ impl Report {
     }
 
     fn untimed_links(&self) -> usize {
-        self.links.iter().filter(|link| link.is_busy() && link.bits_per_second.is_none()).count()
+        Link::count_untimed(self.links.iter().map(|link| (link.bytes, link.bits_per_second.is_some()))).0
     }
 }
 

@@ -23,6 +23,7 @@ use self::sizes::SizeHistogram;
 use crate::SECOND;
 use crate::operations::Done;
 use crate::rounds::Now;
+use ncclscope_protocol::observation::Wait;
 
 const DURATION: Metric = Metric::histogram(
     "ncclscope_operation_duration_seconds",
@@ -124,7 +125,7 @@ pub(crate) struct Metrics {
     durations: Histogram,
     /// `None` is the fold.
     channels: BTreeMap<Option<u8>, u64>,
-    lost_records: u64,
+    pub(crate) lost_records: u64,
     processes: usize,
 }
 
@@ -192,6 +193,13 @@ impl Metrics {
         if self.settings.mosaic.is_some() {
             rank.mosaic.operation(info, done);
         }
+    }
+
+    /// Counts the time so far of an operation that does not end.
+    pub(crate) fn waits(&mut self, rank: u32, wait: &Wait) {
+        let waited = self.ranks.get_mut(&rank).map_or(0.0, |rank| rank.waits(wait, self.now));
+        self.totals.communication_seconds += waited;
+        self.totals.wait_seconds += waited;
     }
 
     /// Says that a rank has destroyed a communicator.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use ncclscope_journal::{self as journal, Communicator, Gpu};
 use ncclscope_metrics::{Labels, Metric, MetricSet};
 use ncclscope_protocol::Function;
+use ncclscope_protocol::observation::Wait;
 
 use super::inspector::InspectorMetrics;
 use super::mosaic::MosaicMetrics;
@@ -87,6 +88,14 @@ impl RankMetrics {
         self.communication_seconds += busy;
         self.wait_seconds += waited;
         (busy, waited)
+    }
+
+    /// Returns the seconds that it adds to both.
+    pub(super) fn waits(&mut self, wait: &Wait, now: Now) -> f64 {
+        let waited = self.waiting.add_unfinished(wait, now.nanos);
+        self.communication_seconds += waited;
+        self.wait_seconds += waited;
+        waited
     }
 
     pub(super) fn forget(&mut self, communicator: u64) {

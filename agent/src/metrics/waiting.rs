@@ -5,6 +5,7 @@
 use std::collections::VecDeque;
 
 use ncclscope_protocol::Function;
+use ncclscope_protocol::observation::Wait;
 use rustc_hash::FxHashMap;
 
 use crate::operations::Done;
@@ -12,6 +13,8 @@ use crate::operations::Done;
 /// An operation can be settled after so many that it overlapped.
 const MAX_SPANS: usize = 256;
 const MAX_KINDS: usize = 4096;
+/// For the work of an operation of which none has finished yet.
+const PRESUMED_NANOS: i64 = 2 * crate::SECOND;
 
 #[derive(Default)]
 pub(super) struct WaitingTime {
@@ -19,6 +22,8 @@ pub(super) struct WaitingTime {
     spans: VecDeque<(i64, i64)>,
     /// The least nanoseconds a byte, by communicator, function and size.
     fastest: FxHashMap<(u64, Function, u64), f64>,
+    /// The nanoseconds that were counted of operations before they finished.
+    counted_early: f64,
 }
 
 impl WaitingTime {
@@ -30,12 +35,25 @@ impl WaitingTime {
         if self.fastest.len() >= MAX_KINDS {
             self.fastest.clear();
         }
-        // A number's exponent and first three bits: sizes within an eighth of each other are alike.
         let (nanos, bytes) = (nanos as f64, done.bytes.max(1) as f64);
-        let kind = (done.details.communicator, done.function, bytes.to_bits() >> 49);
+        let kind = kind(done.details.communicator, done.function, bytes);
         let fastest = self.fastest.entry(kind).or_insert(f64::MAX);
         *fastest = fastest.min(nanos / bytes);
-        Some((busy / 1e9, (nanos - *fastest * bytes).clamp(0.0, busy) / 1e9))
+        let waited = (nanos - *fastest * bytes).max(0.0);
+        let counted = self.counted_early.min(nanos - busy).max(0.0);
+        self.counted_early -= counted;
+        Some((busy / 1e9, (waited - counted).clamp(0.0, busy) / 1e9))
+    }
+
+    /// Returns the further seconds by which an operation has outlasted its work. A hang's may never finish.
+    pub(super) fn add_unfinished(&mut self, wait: &Wait, now: i64) -> f64 {
+        let bytes = wait.bytes.max(1) as f64;
+        let fastest = self.fastest.get(&kind(wait.member.communicator.0, wait.function, bytes));
+        let due =
+            wait.since.saturating_add(fastest.map_or(PRESUMED_NANOS, |fastest| (fastest * bytes) as i64));
+        let nanos = if due < now { self.cover(due, now) } else { 0.0 };
+        self.counted_early += nanos;
+        nanos / 1e9
     }
 
     pub(super) fn forget(&mut self, communicator: u64) {
@@ -61,6 +79,11 @@ impl WaitingTime {
         }
         (length(merged.0, merged.1) - covered).max(0.0)
     }
+}
+
+/// A number's exponent and first three bits: sizes within an eighth of each other are alike.
+fn kind(communicator: u64, function: Function, bytes: f64) -> (u64, Function, u64) {
+    (communicator, function, bytes.to_bits() >> 49)
 }
 
 #[cfg(test)]

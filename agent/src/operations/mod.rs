@@ -135,16 +135,24 @@ impl Operations {
         };
         let mut settled: Vec<_> = self.open.extract_if(is_settled).collect();
         settled.sort_unstable_by_key(|(_, open)| open.number);
+        // An operation that never finished is no work done, and nor are those that were queued behind it.
+        let mut is_behind = false;
         for (operation, open) in settled {
-            shape_of(operation.member)
-                .inspect(|&shape| self.account(now, operation, &open, shape))
-                .and_then(|shape| self.finish(operation, &open, shape))
-                .into_iter()
-                .for_each(&mut take);
+            let Some(shape) = shape_of(operation.member) else { continue };
+            self.account(now, operation, &open, shape);
+            is_behind |=
+                self.is_cut_short(&open) && open.began(open.function(operation.function, shape)).is_some();
+            let is_done = open.is_over() || !is_behind;
+            self.finish(operation, &open, shape).filter(|_| is_done).into_iter().for_each(&mut take);
         }
         // In case the clock was set back.
         self.last_end = self.last_end.min(Some(now.nanos));
         self.idle_time.expire(now);
+    }
+
+    /// An earlier loss may have taken its end, and then it was no hang.
+    fn is_cut_short(&self, open: &Open) -> bool {
+        open.is_abandoned && !open.is_over() && !open.may_have_ended(self.lost_at)
     }
 
     /// Adds a settled operation to the rank's totals and to its timeline.
@@ -158,9 +166,8 @@ impl Operations {
         self.usage.add_collective(now, CommId(communicator), function, bytes.unwrap_or(0));
         span.into_iter().for_each(|span| self.usage.add_span(span));
 
+        let is_cut_short = self.is_cut_short(open);
         let Some(spans) = &mut self.spans else { return };
-        // An earlier loss may have taken its end, and then it was no hang.
-        let is_cut_short = open.is_abandoned && !open.is_over() && !open.may_have_ended(self.lost_at);
         let span =
             if is_cut_short { open.began(function).map(|began| (began, now.nanos.max(began))) } else { span };
         spans.extend(span.map(|(began, ended)| Span {

@@ -37,7 +37,7 @@ pub(super) struct Arguments {
 pub(super) struct Results<'a> {
     #[serde(flatten)]
     pub(super) report: Report,
-    verdict: Verdict,
+    pub(super) verdict: Verdict,
     pub(super) failed_pairs: Vec<FailedPair<'a>>,
     runs: &'a [ImportedRun],
 }
@@ -81,13 +81,19 @@ fn results(import: &Import, judgement: Judgement) -> Results<'_> {
     let nodes = import.runs.iter().flat_map(ImportedRun::nodes).collect::<BTreeSet<_>>().len();
     let ranks = import.runs.iter().map(|run| run.ranks.len()).max().unwrap_or(0);
     let failed_pairs = failed_pairs(&import.runs);
+    let failed = import.runs.iter().filter(|run| run.failure.is_some()).count();
+    notes.extend((failed > 0).then(|| format!("{failed} of {} failed.", count(import.runs.len(), "run"))));
     Results {
-        report: Report { ranks, nodes, findings, notes, links, ..Report::default() },
-        verdict: if verdict == Verdict::Passed && !failed_pairs.is_empty() {
-            Verdict::Inconclusive
-        } else {
-            verdict
+        report: Report {
+            health: Some(verdict.health()),
+            ranks,
+            nodes,
+            findings,
+            notes,
+            links,
+            ..Report::default()
         },
+        verdict,
         failed_pairs,
         runs: &import.runs,
     }
@@ -113,11 +119,14 @@ impl Results<'_> {
     /// What it all comes to.
     pub(super) fn summary(&self) -> String {
         let files = self.runs.iter().map(|run| &run.file).collect::<BTreeSet<_>>().len();
-        let found = match self.report.findings.len() {
-            0 => "no slow link or node was found".to_owned(),
-            findings => count(findings, "finding"),
-        };
         let failed = self.failed_pairs.iter().map(|pair| pair.failed_runs).sum();
+        let found = match (self.report.findings.len(), self.verdict) {
+            (0, Verdict::Passed) => "no slow link or node was found".into(),
+            (0, Verdict::Failed) => "some results were wrong".into(),
+            (0, _) if failed == self.runs.len() => "nothing was measured".into(),
+            (0, _) => "the links are not known to be healthy".into(),
+            (findings, _) => count(findings, "finding"),
+        };
         let failed =
             if failed == 0 { String::new() } else { format!(", and {} failed", count(failed, "run")) };
         format!("{} in {}: {found}{failed}.", count(self.runs.len(), "run"), count(files, "file"))

@@ -7,10 +7,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::Timestamp;
-use ncclscope_model::{Finding, Place};
+use ncclscope_model::{Finding, Health, Place};
 use ncclscope_probe::{
-    End, Failure, Leg, Measurement, Order, Plan, Prober, SECRET_VARIABLE, Transport, Trial, VERSION, Verdict,
-    judge,
+    End, Failure, Judgement, Leg, Measurement, Order, Plan, Prober, SECRET_VARIABLE, Transport, Trial,
+    VERSION, Verdict, judge,
 };
 use serde::Serialize;
 
@@ -93,7 +93,8 @@ enum Format {
 #[serde(rename_all = "camelCase")]
 pub(super) struct Results {
     version: u32,
-    verdict: Verdict,
+    pub(super) verdict: Verdict,
+    health: Health,
     pub(super) findings: Vec<Finding>,
     pub(super) notes: Vec<String>,
     pub(super) measurements: Vec<Measurement>,
@@ -184,9 +185,16 @@ impl Arguments {
             Verdict::Passed if !is_whole => Verdict::Inconclusive,
             verdict => verdict,
         };
-        // Without a rate to hold them to, nobody asked whether the links pass.
-        let notes = if self.expect.is_some() { judgement.notes } else { Vec::new() };
-        Results { version: VERSION, verdict, findings: judgement.findings, notes, measurements, failures }
+        let Judgement { findings, notes, .. } = judgement;
+        Results {
+            version: VERSION,
+            verdict,
+            health: verdict.health(),
+            findings,
+            notes,
+            measurements,
+            failures,
+        }
     }
 }
 

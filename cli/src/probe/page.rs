@@ -3,7 +3,7 @@
 use ncclscope_model::Finding;
 use ncclscope_probe::import::{ImportedRun, RunGroup};
 use ncclscope_probe::words::{count, rate, time};
-use ncclscope_probe::{Measurement, Point};
+use ncclscope_probe::{Measurement, Point, Verdict};
 use ncclscope_report::{Shell, escape};
 use serde::Serialize;
 
@@ -64,11 +64,14 @@ pub(super) fn of_probe(results: &measure::Results) -> String {
         .into_iter()
         .filter(|&(number, _)| number > 0);
     let tail: String = tail.map(|(number, noun)| format!(", {}", count(number, noun))).collect();
+    let doubt =
+        if results.verdict == Verdict::Inconclusive { " The links are not known to be healthy." } else { "" };
     let warnings = measurements.iter().flat_map(|found| &found.warnings);
     let notes: Vec<_> = warnings.chain(notes).cloned().collect();
     let failures: Vec<_> = failures.iter().map(ToString::to_string).collect();
     page(
-        &format!("{} measured{tail}.", count(measurements.len(), "pair")),
+        &format!("{} measured{tail}.{doubt}", count(measurements.len(), "pair")),
+        results.verdict,
         findings,
         &notes,
         &failures,
@@ -85,7 +88,14 @@ pub(super) fn of_import(results: &import::Results, kinds: &[RunGroup]) -> String
         charts: largest.into_iter().take(MAX_CHARTS).map(median_and_slowest).collect(),
     };
     let failures: Vec<_> = results.failed_pairs.iter().map(import::FailedPair::sentence).collect();
-    page(&results.summary(), &results.report.findings, &results.report.notes, &failures, &data)
+    page(
+        &results.summary(),
+        results.verdict,
+        &results.report.findings,
+        &results.report.notes,
+        &failures,
+        &data,
+    )
 }
 
 fn median_and_slowest(RunGroup { title, runs }: &RunGroup) -> Chart {
@@ -113,6 +123,7 @@ fn median_and_slowest(RunGroup { title, runs }: &RunGroup) -> Chart {
 
 fn page(
     summary: &str,
+    verdict: Verdict,
     findings: &[Finding],
     notes: &[String],
     failures: &[String],
@@ -129,10 +140,10 @@ fn page(
             escape(&finding.text())
         )
     };
-    let tone = match (findings.is_empty(), notes.is_empty() && failures.is_empty()) {
-        (false, _) => "bad",
-        (true, false) => "unknown",
-        (true, true) => "good",
+    let tone = match verdict {
+        Verdict::Failed => "bad",
+        Verdict::Inconclusive => "unknown",
+        Verdict::Passed => "good",
     };
     let findings: String = findings.iter().map(finding).collect();
     let mut body = format!(

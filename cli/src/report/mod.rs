@@ -107,6 +107,7 @@ fn report(arguments: Arguments) -> Result<()> {
             &ProgressLine::shown(|line| say(line)),
         ))?,
     };
+    report.health = Some(report.health());
     if let Some((earlier, name)) = earlier {
         report.comparison = Some(report.against(&earlier, &name));
     }

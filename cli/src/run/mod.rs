@@ -17,6 +17,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ncclscope_diagnosis::Settings;
+use ncclscope_model::Finding;
 use ncclscope_report::Report;
 use ncclscope_report::words::count;
 use ncclscope_wrapper::Wrapper;
@@ -92,20 +93,17 @@ pub(crate) fn run(
 }
 
 fn summarize(report: &Report) {
-    if report.ranks == 0 && report.notes.is_empty() {
-        return say(
-            "no process made an NCCL communicator with the plugin loaded. If the command uses NCCL, check \
-             that it is 2.27.5 or later and that its ranks inherit our variables. NCCL_DEBUG=INFO makes NCCL \
-             say what it loaded",
-        );
-    }
     let timed = report.links.iter().filter(|link| link.bits_per_second.is_some()).count();
     say(format_args!(
-        "{} on {}, {} timed, {}",
+        "{}: {} on {}, {} timed, {}",
+        report.health(),
         count(report.ranks, "rank"),
         count(report.nodes, "node"),
         count(timed, "link"),
         count(report.findings.len(), "finding")
     ));
+    if let Some(worst) = Finding::worst(&report.findings) {
+        say(format_args!("the worst is {}. {}", worst.headline(), report.cost_of(worst)));
+    }
     report.notes.iter().for_each(say);
 }

@@ -132,6 +132,9 @@ impl LocalCollector {
             match finding.until {
                 _ if before.get(&finding.id) == Some(&state) => {}
                 None => say(format_args!("{}: {}", finding.kind, finding.text())),
+                Some(_) if finding.is_end_unseen => {
+                    say(format_args!("{}{} can no longer be seen", finding.kind, site(&finding.location)));
+                }
                 Some(until) => {
                     let seconds = until.duration_since(finding.since).as_secs_f64();
                     say(format_args!(

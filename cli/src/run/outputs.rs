@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use ncclscope_agent::{Agent, Exporter, MetricSettings};
-use ncclscope_metrics::{JOB_INFO, Labels, Messages, Metric, MetricSet, write_job};
-use ncclscope_model::Snapshot;
+use ncclscope_metrics::{JOB_INFO, Labels, Messages, Metric, MetricSet, write_health, write_job};
+use ncclscope_model::{CoverageGap, Health, Snapshot};
 
 use crate::outputs::OutputPlan;
 use crate::say;
@@ -88,6 +88,9 @@ fn page(agent: &Agent, snapshot: &Snapshot, messages: &Messages, labels: &Labels
     // With no rank seen, zero findings would say that the job is healthy.
     if snapshot.ranks > 0 {
         write_job(&mut page, labels, snapshot, messages);
+    } else {
+        let reason = snapshot.counted_gaps().next().map_or(CoverageGap::NO_RANKS, |gap| &gap.reason);
+        write_health(&mut page, labels, Health::Unknown, reason);
     }
     page
 }

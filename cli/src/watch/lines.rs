@@ -33,6 +33,9 @@ impl Printed {
             let (kind, gist) = (finding.kind, format!("{:?} {} {}", run.uid, finding.id, finding.location));
             let (event, words) = match finding.until {
                 _ if is_open => (kind.to_string(), finding.text()),
+                Some(_) if finding.is_end_unseen => {
+                    ("Ended".into(), format!("{kind} at {} can no longer be seen", finding.location))
+                }
                 Some(until) => {
                     let lasted = time(until.duration_since(finding.since).as_secs_f64().max(0.0));
                     ("Cleared".into(), format!("{kind} at {}, after {lasted}", finding.location))

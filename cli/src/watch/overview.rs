@@ -1,10 +1,11 @@
 //! What `watch` reads of the profiles.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use ncclscope_model::{Finding, FindingState};
-use ncclscope_operator::profile::{JobStatus, Run, Status, Truth};
+use ncclscope_operator::profile::{JobStatus, Phase, Run, Status, Truth};
 use ncclscope_report::words::count;
 use serde::Deserialize;
 use serde_json::Value;
@@ -58,14 +59,19 @@ impl Profile {
         let unready = status.conditions.iter().filter(|it| it.r#type == "Ready" && it.status != Truth::True);
         let unready = unready.map(|it| format!("not ready: {}", it.message));
         let gaps = status.pods.iter().flat_map(|pods| &pods.gaps).filter(|gap| gap.reason != "Starting");
-        let gaps = gaps.map(|gap| format!("{} not reporting: {}", count(gap.count, "pod"), gap.message));
+        let gaps = gaps.map(|gap| format!("{}: {}", count(gap.count, "pod"), gap.message));
         let open = status.findings.iter().filter(|it| it.state() == FindingState::Open).count();
         let totals = status.totals.clone().unwrap_or_default();
         let beyond = [(totals.jobs, status.jobs.len(), "job"), (totals.open_findings, open, "open finding")];
         let beyond = beyond.into_iter().filter(|(all, listed, _)| all > listed);
         let beyond =
             beyond.map(|(all, listed, noun)| format!("it has no room for {}", count(all - listed, noun)));
-        unready.chain(gaps).chain(beyond).collect()
+        // A pod's gap says more than its job's health does.
+        let has_gaps = gaps.clone().next().is_some();
+        let unknown = status.jobs.iter().filter(|job| job.phase == Phase::Running && !has_gaps);
+        let unknown =
+            unknown.filter_map(|job| Some(format!("{}: {}", job.run.name, job.health_message.as_ref()?)));
+        unready.chain(gaps).chain(unknown).chain(beyond).collect()
     }
 }
 
@@ -95,7 +101,7 @@ impl Overview {
         jobs
     }
 
-    /// The open ones first, and then the latest.
+    /// The open ones, the worst first, and then the latest.
     pub(super) fn findings(&self) -> Vec<FindingEntry<'_>> {
         let mut findings = Vec::new();
         for (namespace, profile) in self.statuses() {
@@ -106,8 +112,13 @@ impl Overview {
                 is_open: it.state() == FindingState::Open,
             }));
         }
-        findings
-            .sort_by_key(|it| (!it.is_open, std::cmp::Reverse(it.finding.until.unwrap_or(it.finding.since))));
+        findings.sort_by_key(|FindingEntry { finding, is_open, .. }| {
+            (
+                !is_open,
+                is_open.then(|| finding.worst_first()),
+                Reverse(finding.until.unwrap_or(finding.since)),
+            )
+        });
         findings
     }
 

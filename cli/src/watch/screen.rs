@@ -2,6 +2,7 @@
 //! nothing has to be put back however we end.
 
 use jiff::Timestamp;
+use ncclscope_model::Health;
 use ncclscope_operator::profile::Phase;
 use ncclscope_report::words::{count, plain, time};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
@@ -79,8 +80,9 @@ impl Screen {
         let remarks = remarks
             .flat_map(|(profile, remark)| self.wrap(Style::Doubt, "", &format!("{profile}: {remark}")));
         let past = past.iter().take(MAX_CLEARED).map(|FindingEntry { job, finding, .. }| {
-            let end =
-                finding.until.map_or("until the job ended".into(), |it| format!("cleared {} ago", ago(it)));
+            let end = finding.until.map_or("until the job ended".into(), |it| {
+                format!("{} {} ago", if finding.is_end_unseen { "last seen" } else { "cleared" }, ago(it))
+            });
             (Style::Past, format!("{}  {}  {job}  {end}", finding.kind, finding.location))
         });
         let sections = [open.collect(), self.table(&jobs), remarks.collect(), past.collect()];
@@ -92,20 +94,26 @@ impl Screen {
     }
 
     fn table(&self, jobs: &[JobEntry<'_>]) -> Vec<ScreenLine> {
-        const OTHER_COLUMNS: usize = 51;
+        const OTHER_COLUMNS: usize = 60;
         let longest = jobs.iter().map(|entry| plain(&entry.name).width()).max().unwrap_or(0);
         let width = longest.min(self.columns.saturating_sub(OTHER_COLUMNS).max(16));
-        let row = |name: &str, [phase, ranks, nodes, timed, verdict]: [&str; 5]| {
+        let row = |name: &str, [phase, health, ranks, nodes, timed, verdict]: [&str; 6]| {
             let name = cut_middle(&plain(name), width);
             let padding = " ".repeat(width.saturating_sub(name.width()));
-            format!("{name}{padding}  {phase:8}  {ranks:>5}  {nodes:>5}  {timed:>11}  {verdict}")
+            format!("{name}{padding}  {phase:8}  {health:7}  {ranks:>5}  {nodes:>5}  {timed:>11}  {verdict}")
         };
         let rows = jobs.iter().map(|&JobEntry { ref name, job, findings, open }| {
-            let (style, verdict) = match (open, findings, job.ranks) {
-                (0, 0, 0) => (Style::Doubt, "no data".into()),
-                (0, 0, _) => (Style::Plain, "none".into()),
-                (0, _, _) => (Style::Plain, format!("{findings} past")),
-                _ => (Style::Fault, format!("{open} open")),
+            let health = job.health.unwrap_or(Health::Unknown);
+            let style = match health {
+                Health::Faulty => Style::Fault,
+                Health::Unknown => Style::Doubt,
+                Health::Healthy => Style::Plain,
+            };
+            let verdict = match (open, findings, job.ranks) {
+                (0, 0, 0) => "no data".into(),
+                (0, 0, _) => "none".into(),
+                (0, _, _) => format!("{findings} past"),
+                _ => format!("{open} open"),
             };
             let timed = format!(
                 "{}/{}",
@@ -114,6 +122,7 @@ impl Screen {
             );
             let cells = [
                 &*format!("{:?}", job.phase),
+                &health.to_string(),
                 &job.ranks.to_string(),
                 &job.nodes.to_string(),
                 &timed,
@@ -121,7 +130,8 @@ impl Screen {
             ];
             (if job.phase == Phase::Finished { Style::Past } else { style }, row(name, cells))
         });
-        let heading = (Style::Heading, row("JOB", ["PHASE", "RANKS", "NODES", "LINKS TIMED", "FINDINGS"]));
+        let heading =
+            (Style::Heading, row("JOB", ["PHASE", "HEALTH", "RANKS", "NODES", "LINKS TIMED", "FINDINGS"]));
         (!jobs.is_empty()).then_some(heading).into_iter().chain(rows).collect()
     }
 

@@ -9,9 +9,8 @@ use crate::table::Table;
 const RATE: &str = "ncclscope_link_rate_bytes_per_second{$JOB}";
 
 pub(super) fn summary(builder: DashboardBuilder) -> DashboardBuilder {
-    let verdict = format!(
-        "sum(max by ({SOURCE}) (ncclscope_job_open_findings{{$JOB}})) or -max(ncclscope_job_silent{{$JOB}})"
-    );
+    let is = |health, value| format!(r#"{value} * group(ncclscope_job_health{{$JOB,health="{health}"}})"#);
+    let health = [is("Faulty", 2), is("Unknown", 1), is("Healthy", 0)].join(" or ");
     let total = |series| format!("sum{}", latest(&format!("max by ({SOURCE})"), series));
     let [lost, all] = ["lost_gpu", "gpu"]
         .map(|it| format!("sum(increase(ncclscope_job_{it}_seconds_total{{$JOB}}[$__range]))"));
@@ -19,13 +18,12 @@ pub(super) fn summary(builder: DashboardBuilder) -> DashboardBuilder {
         4,
         [
             Panel::stat(
-                "Open findings",
-                "Faults that have not ended. None is no proof that unmeasured links are well.",
+                "Health",
+                "Unknown means that some fault could not be seen. The notes say why.",
                 "none",
             )
-            .query("", verdict)
-            .alarm("red")
-            .worded(&[(0, "None", "green"), (-1, "Silent", "orange")])
+            .query("", health)
+            .worded(&[(0, "Healthy", "green"), (1, "Unknown", "orange"), (2, "Faulty", "red")])
             .if_empty("Not running"),
             Panel::stat("Slowest link", "The lowest rate lately measured on any link.", "bps")
                 .query("", format!("8 * {}", latest("min", RATE)))
@@ -66,7 +64,7 @@ pub(super) fn findings(builder: DashboardBuilder) -> DashboardBuilder {
     .wrapping("Message");
     let said = |series, label| format!(r#"label_replace({series} > 0, "note", "$1", "{label}", "(.+)")"#);
     let notes = format!(
-        "group by ($KEY) (last_over_time(ncclscope_job_note{{$JOB}}[5m]) or {} or {})",
+        "group by ($KEY) (ncclscope_job_note{{$JOB}} or {} or {})",
         said("ncclscope_job_silent{$JOB}", "reason"),
         said("ncclscope_blind_spot{$JOB}", "reason"),
     );

@@ -1,95 +1,53 @@
-//! How long the job's training steps take, which tells what a fault in the network costs it.
+//! How long the job's training steps take, which tells what a fault costs it.
 
-use std::collections::VecDeque;
-
-use ncclscope_model::evidence::{Evidence, Fact, Fault};
+use ncclscope_model::evidence::{Evidence, Fact, Fault, Symptom};
 use ncclscope_protocol::Reply;
 use ncclscope_protocol::timing::quantile;
 
 use crate::job::JobContext;
 use crate::lifecycle::Lifecycle;
 use crate::source::{Registration, ReplyOrigin, Source};
-use crate::{Nanos, SECOND};
 
-const MAX_READINGS: usize = 64;
-const MIN_READINGS: usize = 3;
 /// Steps vary by this much anyway.
 const NOTICEABLE: f64 = 1.03;
-/// Both rates are estimates.
-const ROOM_FOR_ERROR: f64 = 1.5;
+/// Share of a straggler's extra time outside NCCL. If steps grew by less, the job hides its delay, as a pipeline can.
+const MIN_SHARE_OF_A_DELAY: f64 = 0.5;
 
 #[derive(Default)]
-struct StepTime {
-    /// This round's, one for each agent.
-    periods: Vec<f64>,
-    /// A step's length each second, while nothing was wrong.
-    usual: VecDeque<(Nanos, f64)>,
-    latest: VecDeque<f64>,
+struct StepTimeSource {
+    /// This round's, one for each agent, in seconds.
+    steps: Vec<f64>,
 }
 
-inventory::submit!(Registration::of::<StepTime>());
+inventory::submit!(Registration::of::<StepTimeSource>());
 
-impl Source for StepTime {
+impl Source for StepTimeSource {
     fn absorb(&mut self, _: &JobContext, origin: &ReplyOrigin, reply: &mut Reply) {
-        let activity = reply.activity.first().filter(|_| origin.covers_slice);
-        self.periods.extend(activity.map(|activity| f64::from(activity.period_micros) * 1e3));
+        // An agent remembers the length while nothing happens.
+        let micros = reply.totals.step_micros.filter(|&micros| micros > 0 && origin.growth.operations > 0);
+        self.steps.extend(micros.map(|micros| f64::from(micros) / 1e6));
     }
 
     fn conclude(&mut self, job: &mut JobContext, findings: &Lifecycle) -> Vec<Evidence> {
-        self.end_round(job.now, findings.open().next().is_some());
+        if let Some(seconds) = quantile(&mut std::mem::take(&mut self.steps), 0.5) {
+            job.step_times.add(job.time(job.now), seconds, findings.open().next().is_some());
+        }
         Vec::new()
     }
 
     fn annotate(&self, job: &JobContext, fault: &mut Fault) {
-        let Some(shortfall) = fault.symptom.shortfall() else { return };
-        let growth = self.growth_since(job.nanos(fault.since), 1.0 / shortfall.share());
-        let fact = |(before, now): (f64, f64)| Fact::StepTime {
-            before_seconds: before / 1e9,
-            now_seconds: now / 1e9,
-        };
-        fault.facts.extend(growth.map(fact));
-    }
-}
-
-impl StepTime {
-    fn end_round(&mut self, now: Nanos, is_troubled: bool) {
-        let Some(period) = quantile(&mut std::mem::take(&mut self.periods), 0.5) else { return };
-        self.latest.push_front(period);
-        self.latest.truncate(MIN_READINGS);
-        if !is_troubled && self.usual.front().is_none_or(|&(at, _)| now - at >= SECOND) {
-            self.usual.push_front((now, period));
-            self.usual.truncate(MAX_READINGS);
+        let Some((usual_seconds, seconds)) = job.step_times.around(fault) else { return };
+        let growth = seconds - usual_seconds;
+        match &mut fault.symptom {
+            // Where work overlaps operations, as in DDP, the others do some of theirs while they wait in NCCL. The
+            // straggler's extra time outside NCCL then overstates its delay.
+            Symptom::Late { seconds: delay, .. } if growth >= *delay * MIN_SHARE_OF_A_DELAY => {
+                *delay = delay.min(growth)
+            }
+            symptom if symptom.shortfall().is_some() && seconds >= usual_seconds * NOTICEABLE => {
+                fault.facts.push(Fact::StepTime { usual_seconds, seconds });
+            }
+            _ => {}
         }
-    }
-
-    /// A step's length now.
-    fn period(&self) -> Option<f64> {
-        quantile(&mut Vec::from(self.latest.clone()), 0.5)
-    }
-
-    /// A step's length before that time and now, if it has grown. A link that is `slower` by some factor cannot
-    /// stretch a step by more: then the job has changed, or its steps were not yet known.
-    fn growth_since(&self, since: Nanos, slower: f64) -> Option<(f64, f64)> {
-        let mut earlier: Vec<_> =
-            self.usual.iter().filter(|&&(at, _)| at < since).map(|&(_, it)| it).collect();
-        let before = quantile(&mut earlier, 0.5).filter(|_| earlier.len() >= MIN_READINGS)?;
-        let explained = NOTICEABLE..slower * ROOM_FOR_ERROR;
-        self.period().filter(|now| explained.contains(&(now / before))).map(|now| (before, now))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_link_is_not_charged_with_more_than_it_could_cause() {
-        let mut step_time = StepTime::default();
-        for second in 0..10 {
-            step_time.periods.push(if second < 5 { 1e8 } else { 8e8 });
-            step_time.end_round(second * SECOND, false);
-        }
-        assert_eq!(step_time.growth_since(5 * SECOND, 10.0), Some((1e8, 8e8)));
-        assert_eq!(step_time.growth_since(5 * SECOND, 2.0), None);
     }
 }

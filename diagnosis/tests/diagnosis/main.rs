@@ -1,5 +1,6 @@
 //! Diagnosis, given replies that are written out. Whole jobs are played in e2e/score and e2e/sim.
 
 mod crashes;
+mod health;
 mod ring;
 mod strangers;

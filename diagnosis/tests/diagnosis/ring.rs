@@ -33,8 +33,8 @@ pub(crate) fn rank(node: u32) -> Rank {
     }
 }
 
-/// What a node says while it sends to the next at this rate, without the fields that older agents lack.
-fn sending(node: u32, gigabits: u32) -> Reply {
+/// What a node says while it sends to the next at this rate.
+pub(crate) fn sending(node: u32, gigabits: u32) -> Reply {
     let (carrier, rate) = (LocalRank(0), gigabits * 1000);
     let rate_sample = RateSample {
         age_millis: 0,
@@ -90,7 +90,7 @@ pub(crate) fn stuck(is_waiting: bool) -> Reply {
 }
 
 /// What a node says once its process has exited, or else has destroyed the communicator.
-fn gone(node: u32, has_exited: bool) -> Reply {
+pub(crate) fn gone(node: u32, has_exited: bool) -> Reply {
     let mut rank = Rank { has_exited, ..rank(node) };
     rank.memberships[0].has_left = !has_exited;
     Reply { roster: Some(vec![rank]), ..stuck(false) }
@@ -151,6 +151,7 @@ pub(crate) fn continued(
             let after = diagnosis.request(&source).after;
             let Some(mut reply) = says(node) else { continue };
             reply.waits.iter_mut().for_each(|wait| wait.member = member(node));
+            reply.totals.operations = if reply.outflows.is_empty() { 0 } else { now as u64 };
             diagnosis.absorb(&source, time, time, Reply { after, asked_at: now, answered_at: now, ..reply });
         }
         diagnosis.conclude(time);
@@ -206,7 +207,7 @@ fn an_idle_rank_is_a_hang_but_a_silent_agent_is_not() {
     assert_eq!(named(findings(|node| Some(stuck(node != 5)))), [(FindingKind::Hang, "node5".into())]);
     let silent = watched(fresh(), 0..180, |node| (node != 5).then(|| stuck(true)));
     assert_eq!(silent.findings(), []);
-    assert!(silent.snapshot().details.notes[0].starts_with("There is no data from 1 of the job's agents"));
+    assert!(silent.snapshot().gaps[0].message.starts_with("There is no data from 1 of the job's agents"));
 }
 
 #[test]

@@ -134,6 +134,12 @@ impl Stranger {
             answered_at: clock,
             roster: Some(vec![rank]),
             blind_spots: Default::default(),
+            totals: ncclscope_protocol::observation::AgentTotals {
+                operations: self.dice.u64(..),
+                records: self.dice.u64(..),
+                lost_records: self.dice.u64(..),
+                step_micros: Some(self.dice.u32(..)),
+            },
             usage: Some(self.some(3, Self::usage)),
             has_stuck_send: self.dice.bool(),
             chunks: self.some(30, Self::chunks),

@@ -1,6 +1,7 @@
 //! Plays recorded jobs through the real plugin, journal, agent and diagnosis on a virtual clock, and holds
 //! the findings against what was really done to the job. A recording takes a fraction of a second.
 
+mod cost;
 mod job;
 mod report;
 mod truth;
@@ -9,8 +10,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ncclscope_diagnosis::Settings;
+use ncclscope_model::Snapshot;
 use ncclscope_replay::{Call, Recording};
-use ncclscope_sim::collect::{Collector, Job, Troubles};
+use ncclscope_sim::collect::{Collector, Job, Troubles, timestamp};
 use ncclscope_sim::judge::{Verdict, judge};
 use ncclscope_sim::{MILLISECOND, Nanos, SECOND};
 
@@ -28,6 +30,8 @@ pub struct Score {
     pub verdicts: Vec<Verdict>,
     /// Every finding that was shown.
     pub findings: Vec<ncclscope_model::Finding>,
+    /// At its end.
+    pub health: ncclscope_model::Health,
     /// How the job was seen to divide its work.
     pub pipeline: Option<ncclscope_model::Pipeline>,
 }
@@ -75,7 +79,13 @@ impl DecodedRecording {
         collector.run_until(ends_at + SECOND);
         let findings = collector.findings();
         let verdicts = judge(&truth::of(self.recording.truth(), starts_at), &findings);
-        Ok(Score { verdicts, findings, pipeline: collector.diagnosis.snapshot().details.pipeline.clone() })
+        let snapshot = Snapshot { ended_at: Some(timestamp(ends_at)), ..collector.diagnosis.snapshot() };
+        Ok(Score {
+            verdicts,
+            findings,
+            health: snapshot.health(),
+            pipeline: snapshot.details.pipeline.clone(),
+        })
     }
 
     /// The most series that an agent has at any second, for each of its ranks.

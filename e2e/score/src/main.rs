@@ -30,6 +30,11 @@ fn main() -> Result<ExitCode> {
         let tape = DecodedRecording::load(Recording::open(&folder)?)
             .with_context(|| format!("cannot read {folder}"))?;
         let (mut playings, mut right, mut delays) = (0, 0, Vec::new());
+        let untroubled = tape.play(Default::default(), 0)?;
+        let said = untroubled.findings.first().and_then(|finding| finding.lost_seconds);
+        let cost = tape
+            .true_cost()
+            .map(|real| format!("; cost {real:.1} s, said to be {:.1} s", said.unwrap_or(f64::NAN)));
         for ((trouble, troubles), seed) in
             tape.troubles().into_iter().take(troubles).flat_map(|it| (0..seeds).map(move |seed| (it, seed)))
         {
@@ -47,7 +52,12 @@ fn main() -> Result<ExitCode> {
         let found = median
             .zip(most)
             .map(|(median, most)| format!("; found after {median:.1} s, at worst {most:.1} s"));
-        println!("{folder}: {right} of {playings} right{}", found.unwrap_or_default());
+        println!(
+            "{folder}: {right} of {playings} right, {}{}{}",
+            untroubled.health,
+            found.unwrap_or_default(),
+            cost.unwrap_or_default()
+        );
         wrong += playings - right;
     }
     Ok(if wrong == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -1,6 +1,6 @@
 //! Real jobs get the right verdict, however their clocks and replies misbehave.
 
-use ncclscope_model::{Finding, Pipeline};
+use ncclscope_model::{Finding, Health, Pipeline};
 use ncclscope_replay::Recording;
 use ncclscope_score::{DecodedRecording, Score};
 
@@ -16,6 +16,15 @@ fn played_under_every_trouble(name: &str) -> Score {
     println!("{name} has {series} series for each rank");
     assert!((10..100).contains(&series));
     let [(_, untroubled), ..] = scores;
+    assert_eq!(
+        untroubled.health,
+        if untroubled.findings.is_empty() { Health::Healthy } else { Health::Faulty }
+    );
+    if let Some(real) = tape.true_cost() {
+        let said = untroubled.findings[0].lost_seconds.unwrap();
+        // Steps vary by more than a fault of under half a second adds to them.
+        assert!((said - real).abs() <= (0.15 * real).max(0.5), "it cost {real} s, and not {said} s");
+    }
     untroubled
 }
 

@@ -1,10 +1,10 @@
 //! A cautious rollout: modes, a share of jobs, profiles that overlap, and the installer's switch and default.
 
 use anyhow::{Context, Result, ensure};
-use ncclscope_e2e::{Run, built, free_port, wait_for};
+use ncclscope_e2e::{Run, free_port, wait_for};
 use serde_json::{Value, json};
 
-use crate::installation::{Installation, NAME, shared, until_dropped};
+use crate::installation::{Installation, NAME, shared};
 use crate::job::Agent;
 use crate::tenant::{Tenant, condition, gaps, gpu_pod, is_injected, items, profile, worker};
 

@@ -55,7 +55,7 @@ fn gather() -> Result<Evidence> {
     let all_reduces = r#"sum by (rank) (ncclscope_operations_total{operation="AllReduce"}) > 0"#;
     let rank_of = |series: &Value| series["metric"]["rank"].clone();
     let answer = |query: String| prometheus.query_since(&query, start).map(|series| (query, series));
-    let sections = ["/Open findings", "/Findings", "Links/", "Who waits for whom/Wait", "Operations/"];
+    let sections = ["/Health", "/Findings", "Links/", "Who waits for whom/Wait", "Operations/"];
     let queries = dashboard_queries(&dashboard, &[]).into_iter();
     let queries = queries.filter(|query| sections.iter().any(|section| query.name.starts_with(section)));
     Ok(Evidence {

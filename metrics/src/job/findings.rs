@@ -17,6 +17,8 @@ const END: Metric = Metric::gauge("ncclscope_finding_end_time_seconds", "When a 
 const RATE: Metric = Metric::gauge("ncclscope_finding_rate_bytes_per_second", "The rate while it was slow");
 const EXPECTED_RATE: Metric =
     Metric::gauge("ncclscope_finding_expected_rate_bytes_per_second", "The rate that it should have");
+const LOST: Metric =
+    Metric::gauge("ncclscope_finding_lost_seconds", "How much longer the job has taken because of it");
 const DELAY: Metric =
     Metric::gauge("ncclscope_finding_delay_seconds", "How late a straggler is, per training step");
 
@@ -44,6 +46,7 @@ pub(super) fn write(page: &mut MetricSet, job: &Labels, snapshot: &Snapshot, mes
         let words = [
             ("message", clip(messages.of(finding), MAX_TEXT)),
             ("remedy", clip(&finding.remedy, MAX_TEXT)),
+            ("end", if finding.is_end_unseen { "unseen" } else { "" }),
             ("shared", clip(location.shared().unwrap_or_default(), MAX_NAME)),
         ];
         let info =
@@ -51,7 +54,8 @@ pub(super) fn write(page: &mut MetricSet, job: &Labels, snapshot: &Snapshot, mes
         page.set(INFO, &info, f64::from(is_open));
         page.set(START, &own, unix_seconds(finding.since));
         page.set(DETECTION, &own, unix_seconds(finding.detected_at));
-        page.set_some(END, &own, finding.until.or(snapshot.ended_at).map(unix_seconds));
+        page.set_some(END, &own, finding.until.map(unix_seconds));
+        page.set_some(LOST, &own, finding.lost_seconds);
         page.set_some(RATE, &own, measure.bits_per_second().map(bytes_per_second));
         page.set_some(EXPECTED_RATE, &own, measure.expected_bits_per_second().map(bytes_per_second));
         page.set_some(DELAY, &own, measure.delay_seconds());

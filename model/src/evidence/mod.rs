@@ -9,7 +9,7 @@ pub use self::path::{Basis, Confidence, Path, PathEnd, Shortfall, Suspicion};
 pub use self::symptom::{
     Absence, Call, Direction, Ending, Fact, HangCause, LinkDoubt, Side, Symptom, Waiters,
 };
-use crate::{Component, FindingKind, Location, Place};
+use crate::{Component, CoverageGap, FindingKind, Location, Place};
 
 /// One statement for or against components.
 #[derive(Clone, Debug)]
@@ -24,6 +24,10 @@ pub enum Evidence {
     Cleared(FindingKind, Component, Timestamp),
     /// Faults of this kind cannot be seen now, so their findings stay as they are.
     Unknown(FindingKind),
+    /// Nothing more will be seen of a node, or of the job. Its findings are closed, and not called cleared.
+    Unseen(Component),
+    /// Some kind of fault could not be seen.
+    Gap(CoverageGap),
 }
 
 /// A transfer that both ends are ready for, and that does not arrive.
@@ -58,20 +62,6 @@ impl Fault {
     /// One that explains no other.
     pub fn new(symptom: Symptom, location: Location, since: Timestamp) -> Self {
         Self { symptom, location, since, explains: Vec::new(), facts: Vec::new() }
-    }
-
-    /// The share of its time, from 0 to 1, that the job loses. It is 0 where that cannot be told, as for a link
-    /// that was slow from the start.
-    pub fn lost_share(&self) -> f64 {
-        let by_step_time = self.facts.iter().find_map(|fact| match *fact {
-            Fact::StepTime { before_seconds, now_seconds } => Some(1.0 - before_seconds / now_seconds),
-            Fact::Nic { .. } => None,
-        });
-        match self.symptom {
-            _ if self.symptom.kind().stops_job() => 1.0,
-            Symptom::Late { seconds, step_seconds } => seconds / step_seconds.max(1e-9),
-            _ => by_step_time.unwrap_or(0.0),
-        }
     }
 }
 

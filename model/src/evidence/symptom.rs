@@ -164,5 +164,5 @@ pub enum Fact {
         errors: Option<u64>,
     },
     /// A training step has grown longer since the fault began.
-    StepTime { before_seconds: f64, now_seconds: f64 },
+    StepTime { usual_seconds: f64, seconds: f64 },
 }

@@ -52,6 +52,12 @@ pub(super) struct Fields {
     /// When it ended. Empty if it was not seen to end.
     #[serde(default)]
     until: Option<Timestamp>,
+    /// True if it was closed only because it could no longer be seen, as when recording was switched off.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    end_unseen: bool,
+    /// How much longer the job has taken because of it. Empty if the job's usual speed is not known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    lost_seconds: Option<f64>,
 }
 
 impl From<Fields> for Finding {
@@ -61,7 +67,20 @@ impl From<Fields> for Finding {
         let measure =
             Measure::of_fields(fields.bits_per_second, fields.expected_bits_per_second, fields.delay_seconds);
         let episodes = fields.episodes.unwrap_or(1);
-        Self { id, kind, location, measure, message, remedy, episodes, since, detected_at, until }
+        Self {
+            id,
+            kind,
+            location,
+            measure,
+            message,
+            remedy,
+            episodes,
+            since,
+            detected_at,
+            until,
+            is_end_unseen: fields.end_unseen,
+            lost_seconds: fields.lost_seconds,
+        }
     }
 }
 
@@ -85,6 +104,8 @@ impl From<Finding> for Fields {
             since,
             detected_at,
             until,
+            end_unseen: finding.is_end_unseen,
+            lost_seconds: finding.lost_seconds,
         }
     }
 }

@@ -38,8 +38,12 @@ pub struct Finding {
     pub since: Timestamp,
     /// When it was first shown.
     pub detected_at: Timestamp,
-    /// When it was seen to end.
+    /// When it ended, or could last be seen.
     pub until: Option<Timestamp>,
+    /// Whether it was closed only because it could no longer be seen.
+    pub is_end_unseen: bool,
+    /// How much longer the job has taken because of it, where that can be told.
+    pub lost_seconds: Option<f64>,
 }
 
 /// Where a finding stands, the most urgent first.
@@ -47,7 +51,7 @@ pub struct Finding {
 pub enum FindingState {
     /// It is at work now.
     Open,
-    /// It lasted until its job ended.
+    /// It lasted until its job ended, or until it could no longer be seen.
     CutShort,
     /// It was seen to end.
     Cleared,
@@ -68,6 +72,8 @@ impl Finding {
             since,
             detected_at: since,
             until: None,
+            is_end_unseen: false,
+            lost_seconds: None,
         }
     }
 
@@ -79,6 +85,7 @@ impl Finding {
     /// The one rule by which every output tells whether a finding is open.
     pub fn state(&self, job_has_ended: bool) -> FindingState {
         match (self.until, job_has_ended) {
+            (Some(_), _) if self.is_end_unseen => FindingState::CutShort,
             (Some(_), _) => FindingState::Cleared,
             (None, true) => FindingState::CutShort,
             (None, false) => FindingState::Open,
@@ -104,6 +111,28 @@ impl Finding {
     /// The one order of findings: those not seen to end, the worst first, and then the latest to clear.
     pub fn worst_first(&self) -> impl Ord + use<> {
         (self.until.map(Reverse), self.percent_left(), self.since)
+    }
+
+    /// The one that leads: the worst that was not seen to end, or else the one that cost most, or else lasted longest.
+    pub fn worst<'a>(findings: impl IntoIterator<Item = &'a Self>) -> Option<&'a Self> {
+        findings.into_iter().min_by_key(|it| {
+            let lost_millis = (it.lost_seconds.unwrap_or(0.0) * 1e3) as u64;
+            (it.until.map(|until| Reverse((lost_millis, until.duration_since(it.since)))), it.worst_first())
+        })
+    }
+
+    /// Closes it without saying that it has cleared.
+    pub fn lose_sight(&mut self, at: Timestamp) {
+        (self.until, self.is_end_unseen) = (Some(at.max(self.since)), true);
+    }
+
+    /// Such as `Hang rank 2 on node2`, or the kind and the [`Self::gist`].
+    pub fn headline(&self) -> String {
+        match &self.location {
+            _ if self.kind.blames_network() => format!("{} {}", self.kind, self.gist()),
+            Location::At(place) => format!("{} {}", self.kind, place.rank_name()),
+            _ => self.kind.to_string(),
+        }
     }
 
     /// Cut to what a status or a record can store.

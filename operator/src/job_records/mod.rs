@@ -10,7 +10,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use ncclscope_collector::{Checkpoint, JobState};
 use ncclscope_dashboards::ExternalProfiler;
-use ncclscope_model::{Baselines, Finding};
+use ncclscope_model::{Baselines, CoverageGap, Finding, Health};
 
 use crate::external::note_external_profilers;
 use crate::job_index::JobIndex;
@@ -44,6 +44,8 @@ pub(crate) struct Record {
     pub ranks: usize,
     pub nodes: usize,
     pub coverage: Coverage,
+    /// `None` until its diagnosis, or a status, has told of them.
+    gaps: Option<Vec<CoverageGap>>,
     pub findings: Vec<Finding>,
     /// By finding: what the ranks were doing when it opened. Later they are only seen to die.
     pub whereabouts: BTreeMap<String, Vec<String>>,
@@ -63,6 +65,8 @@ impl JobRecords {
                 (record.profile_uid, record.coverage) = (profile.uid().into(), job.coverage.clone());
                 (record.phase, record.finished_at) = (job.phase, job.finished_at);
                 (record.ranks, record.nodes) = (job.ranks, job.nodes);
+                let gap = job.health_message.iter().map(|message| CoverageGap::new("restored", message));
+                record.gaps = job.health.map(|_| gap.collect());
             }
             for listed in &profile.status.findings {
                 // The list of jobs may have had no place for this one.
@@ -158,11 +162,28 @@ impl Record {
             ranks: 0,
             nodes: 0,
             coverage: Coverage::default(),
+            gaps: None,
             findings: Vec::new(),
             whereabouts: BTreeMap::new(),
             baselines: None,
             external_profiler: None,
         }
+    }
+
+    /// With the reason, if it is unknown.
+    pub(crate) fn health(&self) -> (Health, Option<CoverageGap>) {
+        let has_ended = self.phase == Phase::Finished;
+        let gaps = match &self.gaps {
+            _ if self.external_profiler.is_some() => {
+                vec![CoverageGap::new("other_profiler", "It keeps its own profiler, which shows few faults.")]
+            }
+            Some(gaps) => gaps.clone(),
+            None => {
+                vec![CoverageGap::new(CoverageGap::NO_RANKS, "Nothing has been heard of it: see pods.gaps.")]
+            }
+        };
+        let health = Health::of(&self.findings, &gaps, has_ended);
+        (health, gaps.into_iter().find(|gap| health == Health::Unknown && gap.counts(has_ended)))
     }
 
     pub(crate) fn is_worth_storing(&self) -> bool {
@@ -196,6 +217,10 @@ impl Record {
     fn take_in(&mut self, state @ JobState { snapshot, .. }: &JobState) {
         self.ranks = self.ranks.max(snapshot.ranks);
         self.nodes = self.nodes.max(snapshot.nodes);
+        // A new leader's diagnosis has seen no rank at first.
+        if snapshot.ranks > 0 || !state.agents.is_empty() {
+            self.gaps = Some(snapshot.gaps.clone());
+        }
         // Diagnosis forgets a job's links as its pods go.
         if state.has_data() && self.phase == Phase::Running {
             self.coverage = Coverage::of(&snapshot.details);
@@ -214,8 +239,7 @@ impl Record {
         });
         self.findings.extend(earlier.take(MAX_EARLIER_FINDINGS).map(|mut finding| {
             if finding.is_open() {
-                finding.until = Some(snapshot.began_at);
-                finding.message += " It was still open when the job or the operator restarted.";
+                finding.lose_sight(snapshot.began_at);
             }
             finding
         }));
@@ -319,7 +343,7 @@ mod tests {
             let fresh = Snapshot { began_at: at(50), ..Snapshot::default() };
             let records = step(&mut job_records, &[worker("llama")], Some(fresh), now);
             let [finding] = &records[0].findings[..] else { panic!("{records:?}") };
-            assert_eq!((finding.until, finding.message.matches("restarted").count()), (Some(at(50)), 1));
+            assert_eq!((finding.until, finding.is_end_unseen), (Some(at(50)), true));
         }
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use ncclscope_model::words::clip;
-use ncclscope_model::{Details, Finding, FindingState};
+use ncclscope_model::{Details, Finding, FindingState, Health};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -38,6 +38,12 @@ pub struct Status {
     /// How long the lists would be without their caps.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub totals: Option<Totals>,
+    /// The worst of its running jobs'.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub health: Option<Health>,
+    /// The worst open finding in a few words, for people to read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worst_finding: Option<String>,
     /// The first of degradedLinks in a few words, for people to read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worst_link: Option<String>,
@@ -85,7 +91,7 @@ pub struct PodCounts {
     pub injected: usize,
     /// Of those, the pods in which NCCL has loaded the plugin.
     pub reporting: usize,
-    /// Why matched pods are not reporting.
+    /// Why matched pods are not reporting, or not all that they could.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gaps: Vec<Gap>,
 }
@@ -137,6 +143,12 @@ pub struct JobStatus {
     pub run: Run,
     /// Pending until a pod runs; Finished once all have ended, are gone or no longer match.
     pub phase: Phase,
+    /// Faulty: it has an open finding, or has finished and had one. Unknown: some kind of fault could not have been seen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub health: Option<Health>,
+    /// If that is Unknown: why, and what to do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub health_message: Option<String>,
     /// Ranks seen.
     pub ranks: usize,
     /// Nodes that those ranks are on.

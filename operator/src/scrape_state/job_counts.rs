@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use ncclscope_metrics::{JOB_INFO, Labels, Metric, MetricSet};
+use ncclscope_metrics::{JOB_INFO, Labels, Metric, MetricSet, write_health};
+use ncclscope_model::Health;
 
 use crate::job_index::{JobIndex, Member};
 use crate::job_records::JobStates;
@@ -88,6 +89,7 @@ impl JobCounts {
             page.set(PODS, &job.with([("state", "reporting")]), reporting as f64);
             if !has_data {
                 page.set(SILENT, &job.with([("reason", why_silent(contacts))]), 1.0);
+                write_health(page, &job, Health::Unknown, why_silent(contacts));
             }
         }
         counts

@@ -88,6 +88,7 @@ fn degraded(
 ) -> ConditionValue {
     if let Some(ListedFinding { run, finding, .. }) = live.first() {
         let message = format!("{} {}: {} at {}", run.kind, run.name, finding.kind, finding.location);
+        let message = message.trim_end_matches(" at ");
         return verdict(True, &finding.kind.to_string(), message);
     }
     let mut running = jobs.iter().filter(|(_, record)| record.phase == Phase::Running).peekable();
@@ -95,6 +96,7 @@ fn degraded(
         return verdict(False, "NoRunningJobs", "no profiled job is running");
     }
     let external_profiler = running.clone().find(|(_, record)| record.external_profiler.is_some());
+    let unknown = running.clone().find_map(|(run, record)| Some((run, record.health().1?)));
     let has_data = |run| seen.job_states.get(run).is_some_and(|job_state| job_state.has_data());
     match running.find(|(run, record)| record.external_profiler.is_none() && !has_data(*run)) {
         Some((run, _)) => {
@@ -106,6 +108,9 @@ fn degraded(
         None if let Some((run, _)) = external_profiler => {
             let message = format!("{} {} keeps its own profiler, which shows few faults", run.kind, run.name);
             verdict(Unknown, "OtherProfiler", message)
+        }
+        None if let Some((run, gap)) = unknown => {
+            verdict(Unknown, "PartlySeen", format!("{} {}: {}", run.kind, run.name, gap.message))
         }
         None => verdict(False, "NoFindings", "no running job has an open finding"),
     }

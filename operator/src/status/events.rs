@@ -8,12 +8,12 @@ use kube::Resource;
 
 use crate::event::{self, Event, EventType};
 use crate::pod::Pod;
-use crate::profile::{JobFinding, Profile, Status};
+use crate::profile::{JobFinding, Profile, Run, Status};
 
 /// For one write. A failed switch can open many findings at once.
 const MAX_EVENTS: usize = 10;
 
-/// For the change from the profile's stored status to `current`. Each goes on the profile, and on the pods that it names.
+/// For the change from the profile's stored status to `current`. Each goes on the profile, on its job, and on the pods that it names.
 pub(crate) fn announce(
     profile: &Profile,
     current: &Status,
@@ -32,7 +32,8 @@ pub(crate) fn announce(
                 (None, true) if Some(finding.detected_at) <= new_after => return None,
                 (None | Some(false), true) => (EventType::Warning, finding.kind.to_string(), finding.text()),
                 (Some(true), false) => {
-                    let what = format!("the {} at {} is closed", finding.kind, finding.location);
+                    let why = if finding.is_end_unseen { ", since it can no longer be seen" } else { "" };
+                    let what = format!("the {} at {} is closed{why}", finding.kind, finding.location);
                     (EventType::Normal, "FindingClosed".into(), what)
                 }
                 _ => return None,
@@ -44,8 +45,31 @@ pub(crate) fn announce(
             places().any(|place| place.pod.as_deref() == Some(pod.name()))
                 && pod.created_at() <= Some(finding.detected_at)
         });
-        let regarding = [profile.object_ref(&())].into_iter().chain(named.map(|pod| pod.object_ref(&())));
+        let regarding = [profile.object_ref(&())]
+            .into_iter()
+            .chain(job_reference(job, pods))
+            .chain(named.map(|pod| pod.object_ref(&())));
         Some(Vec::from_iter(regarding.map(|object| (object, event::new(severity, &reason, &note)))))
     });
     news.take(MAX_EVENTS).flatten().collect()
+}
+
+/// The job's own object, where its pods tell it. Otherwise it is what made them, such as a Deployment's ReplicaSet.
+fn job_reference(job: &Run, pods: &[Arc<Pod>]) -> Option<ObjectReference> {
+    let is_its = |run: Run| (&run.kind, &run.name, &run.uid) == (&job.kind, &job.name, &job.uid);
+    let pod = pods.iter().find(|pod| is_its(Run::of(pod)))?;
+    let owner = pod.metadata.owner_references.iter().flatten().find(|it| it.controller == Some(true))?;
+    let (api_version, kind, name, uid) = match &job.uid {
+        Some(uid) if job.kind == "JobSet" => ("jobset.x-k8s.io/v1alpha2", &job.kind, &job.name, uid),
+        _ => (&*owner.api_version, &owner.kind, &owner.name, &owner.uid),
+    };
+    let [api_version, kind, name, uid] = [api_version, kind, name, uid].map(|text| Some(text.into()));
+    Some(ObjectReference {
+        api_version,
+        kind,
+        name,
+        uid,
+        namespace: pod.metadata.namespace.clone(),
+        ..Default::default()
+    })
 }

@@ -35,12 +35,11 @@ pub(super) fn count(profile: &Profile, seen: &Seen<'_>, now: Timestamp) -> PodCo
     {
         pods.matched += 1;
         pods.injected += usize::from(member.pod.is_injected());
-        match Reason::of(member, seen, now) {
-            None => pods.reporting += 1,
-            Some(reason) => {
-                let (count, example) = gaps.entry(reason).or_insert((0, member.pod.name()));
-                (*count, *example) = (*count + 1, member.pod.name().min(example));
-            }
+        let reason = Reason::of(member, seen, now);
+        pods.reporting += usize::from(matches!(reason, None | Some(Reason::Blind(BlindSpot::SmallShm))));
+        if let Some(reason) = reason {
+            let (count, example) = gaps.entry(reason).or_insert((0, member.pod.name()));
+            (*count, *example) = (*count + 1, member.pod.name().min(example));
         }
     }
     pods.gaps = gaps.into_iter().map(|(reason, (count, example))| reason.gap(count, example)).collect();

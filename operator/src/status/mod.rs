@@ -20,6 +20,7 @@ use crate::inject;
 use crate::job_index::JobIndex;
 use crate::job_records::JobStates;
 use crate::job_records::{JobRecords, Record};
+use crate::names::clip;
 use crate::nodes::NodeAccess;
 use crate::profile::{JobFinding, JobStatus, Phase, Profile, Run, Status, Totals};
 use crate::provision::{Failures, dashboard_uid, record_name, run_id};
@@ -70,6 +71,8 @@ pub(crate) fn describe(profile: &Profile, seen: &Seen<'_>, now: Timestamp) -> St
         overlaps: overlaps::list(profile, seen.job_index),
         pauses,
         totals: Some(Totals { jobs: jobs.len(), degraded_links: links().count(), open_findings: open.len() }),
+        health: jobs.iter().filter(|(_, it)| it.phase == Phase::Running).map(|(_, it)| it.health().0).min(),
+        worst_finding: open.first().map(|entry| entry.finding.headline()),
         worst_link: links().next().map(|entry| entry.finding.gist()),
         jobs: jobs
             .iter()
@@ -122,7 +125,10 @@ fn job_status(profile: &Profile, seen: &Seen<'_>, run: &Run, record: &Record) ->
         && !seen.failures.dashboards.contains_key(&id);
     let is_stored = record.is_worth_storing() && !seen.failures.records.contains_key(&run_id(run));
     let scrape = seen.scrapes.and_then(|verdicts| verdicts.get(run));
+    let (health, gap) = record.health();
     JobStatus {
+        health: Some(health),
+        health_message: gap.map(|gap| clip(&gap.message, MAX_MESSAGE).into()),
         run: run.clone(),
         phase: record.phase,
         ranks: record.ranks,

@@ -24,19 +24,20 @@ pub(crate) fn is_due(stored: &Status, current: &Status, last: Option<(&Status, D
 /// Leaves out all that a moving rate moves: the figures, the words that quote them, the order, and which
 /// findings get into a list that is full.
 fn without_figures(status: &Status) -> Status {
-    let mut status = Status { worst_link: None, degraded_links: Vec::new(), ..status.clone() };
+    let mut status =
+        Status { worst_link: None, worst_finding: None, degraded_links: Vec::new(), ..status.clone() };
     for condition in status.conditions.iter_mut().filter(|condition| condition.r#type == "Degraded") {
         condition.message.clear();
     }
     for job in &mut status.jobs {
-        (job.coverage, job.record) = (Coverage::default(), None);
+        (job.coverage, job.record, job.health_message) = (Coverage::default(), None, None);
     }
     if super::omits_open_findings(&status) {
         status.findings.clear();
     }
     status.findings.sort_by_cached_key(|listed| (listed.job.clone(), listed.finding.id.clone()));
     for finding in status.findings.iter_mut().map(|listed| &mut listed.finding) {
-        finding.measure = Measure::None;
+        (finding.measure, finding.lost_seconds) = (Measure::None, None);
         finding.message.clear();
         finding.remedy.clear();
         // These are the worst of several links.

@@ -31,6 +31,8 @@ pub(crate) mod header {
     pub(crate) const HEARTBEAT: usize = 13;
     /// What the process passed to `exit`, plus one; 0 if it has not called that.
     pub(crate) const EXIT_STATUS: usize = 14;
+    /// A bit for each [`crate::Omission`].
+    pub(crate) const OMISSIONS: usize = 15;
     /// The next block of the ring to hand out. It has a cache line to itself.
     pub(crate) const NEXT_BLOCK: usize = 16;
     pub(crate) const NODE: usize = 32;

@@ -22,5 +22,7 @@ pub use ids::{
 };
 pub use owner::{OwnerLock, has_lost_its_owner};
 pub use read::{OpenError, Reader};
-pub use record::{Chunk, Communicator, Connection, ConnectionState, Gpu, Operation, Process, Record, Vitals};
+pub use record::{
+    Chunk, Communicator, Connection, ConnectionState, Gpu, Omission, Operation, Process, Record, Vitals,
+};
 pub use write::{Pages, Writer};

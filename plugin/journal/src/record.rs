@@ -31,6 +31,26 @@ pub struct Vitals {
     pub heartbeat: Option<i64>,
     /// What it passed to `exit`. One that is killed, or calls `_exit`, has none.
     pub exit_status: Option<u8>,
+    /// A bit for each [`Omission`].
+    pub omissions: u64,
+}
+
+impl Vitals {
+    /// Whether the process leaves that out.
+    pub fn omits(&self, omission: Omission) -> bool {
+        self.omissions & omission as u64 != 0
+    }
+}
+
+/// Events that a process does not ask NCCL for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Omission {
+    /// Kernels, by a setting.
+    Kernels = 1,
+    /// Kernels, for lack of room in /dev/shm.
+    KernelsForRoom = 2,
+    /// Chunks, by a setting.
+    Chunks = 4,
 }
 
 /// A communicator, as one of its ranks sees it.

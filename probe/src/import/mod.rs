@@ -9,6 +9,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use ncclscope_model::Place;
@@ -35,6 +36,9 @@ pub struct ImportedRun {
     /// Why its rate cannot be given to any GPUs, and what to do about that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unjudged: Option<String>,
+    /// Whether that is because its sums were wrong.
+    #[serde(skip)]
+    pub has_wrong_results: bool,
     /// The time of each size. Of nccl-tests, that is the out-of-place time.
     #[serde(skip)]
     pub points: Vec<Point>,
@@ -81,6 +85,7 @@ impl ImportedRun {
         Some(Trial {
             others,
             is_both_ways: true,
+            latency: Duration::try_from_secs_f64(self.latency_seconds()).ok().filter(|_| self.is_netpipe()),
             group,
             ..Trial::new(from, to, Ok(self.bits_per_second?), at)
         })
@@ -158,7 +163,11 @@ impl Import {
                 words::count(self.unreadable.len(), "path")
             )
         }));
-        if judgement.verdict == Verdict::Passed && !doubts.is_empty() {
+        if self.runs.iter().any(|run| run.has_wrong_results) {
+            judgement.verdict = Verdict::Failed;
+        } else if judgement.verdict == Verdict::Passed
+            && (!doubts.is_empty() || self.runs.iter().any(|run| run.failure.is_some()))
+        {
             judgement.verdict = Verdict::Inconclusive;
         }
         judgement.notes.extend(doubts);

@@ -1,16 +1,18 @@
 //! A probe as a source of evidence: grades the rates of pairs, and has diagnosis locate the slow ones. It is pure.
 
 mod evidence;
+mod latency;
 mod paths;
 mod reference;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use ncclscope_diagnosis::{LocatedFindings, SLOW_BELOW_PERCENT, diagnose_once};
-use ncclscope_model::{Component, Finding, Link, Place};
+use ncclscope_model::{Component, Finding, Health, Link, Place};
 use serde::{Deserialize, Serialize};
 
 use self::paths::{PathGrade, Port, TestedPath};
@@ -30,6 +32,9 @@ pub struct Trial {
     pub is_both_ways: bool,
     /// Bits per second, or why there is no figure.
     pub outcome: Result<u64, Failure>,
+    /// The time of its smallest messages, where it is between two ports.
+    #[serde(default)]
+    pub latency: Option<Duration>,
     /// Whether something else than the path held the rate down. It then accuses nobody.
     pub is_lower_bound: bool,
     /// The rate that the path should have. Without one, it is compared with the others of its group.
@@ -49,6 +54,7 @@ impl Trial {
             others: Vec::new(),
             is_both_ways: false,
             outcome,
+            latency: None,
             is_lower_bound: false,
             expected_bits_per_second: None,
             group: String::new(),
@@ -65,7 +71,11 @@ impl Trial {
     ) -> Vec<Self> {
         let trial = |backward, outcome, is_lower_bound| {
             let (from, to) = if backward { (far, near) } else { (near, far) };
-            Self { is_lower_bound, ..Self::new(from.clone(), to.clone(), outcome, at) }
+            let latency = result
+                .as_ref()
+                .ok()
+                .and_then(|found| Duration::try_from_secs_f64(found.latency_seconds).ok());
+            Self { is_lower_bound, latency, ..Self::new(from.clone(), to.clone(), outcome, at) }
         };
         match result {
             Err(failure) => vec![trial(failure.backward, Err(failure.clone()), false)],
@@ -107,6 +117,17 @@ pub enum Verdict {
     Inconclusive,
 }
 
+impl Verdict {
+    /// The same in a report's words.
+    pub fn health(self) -> Health {
+        match self {
+            Self::Passed => Health::Healthy,
+            Self::Failed => Health::Faulty,
+            Self::Inconclusive => Health::Unknown,
+        }
+    }
+}
+
 /// What the trials show.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Judgement {
@@ -138,6 +159,7 @@ pub fn judge(trials: &[Trial], rules: &Rules) -> Judgement {
     let mut ids = BTreeSet::new();
     findings.retain(|finding| ids.insert(finding.id.clone()));
     notes.extend(unjudged(&paths, &unexplained));
+    notes.extend(latency::grade(&mut paths));
 
     let blamed = BTreeSet::from_iter(blamed);
     let is_blamed = |place: &Place| {

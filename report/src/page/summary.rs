@@ -1,6 +1,5 @@
 //! The top of the page: the verdict, the findings with what to do, and what changed since another run.
 
-use jiff::Timestamp;
 use ncclscope_model::{Finding, FindingState, Place};
 
 use crate::verdict::{self, MAX_FINDINGS, Tone};
@@ -18,10 +17,11 @@ pub(super) fn of(report: &Report) -> String {
         Tone::Bad => "bad",
     };
     format!(
-        r#"<header><span class="job-name">{name}</span><span class="product">ncclscope</span></header>
+        r#"<header><span class="job-name">{name}</span><span id="health" class="chip {tone}">{}</span><span class="product">ncclscope</span></header>
 <section id="verdict" class="{tone}"><h1>{}</h1>
 {}{}</section>
 {}<noscript><p class="muted">The job's profile and charts need JavaScript: save this file and open it.</p></noscript>"#,
+        report.health(),
         escape(&report.verdict()),
         findings(report),
         list(&report.notes),
@@ -47,19 +47,17 @@ fn finding(report: &Report, finding: &Finding) -> String {
         FindingState::CutShort => ("bad", "Never cleared"),
         FindingState::Cleared => ("cleared", "Cleared"),
     };
-    let lasted = report.seconds_of(finding).map(|seconds| format!(", for {}", words::time(seconds)));
     let places = finding.location.places().filter_map(hardware);
     format!(
         r#"<article class="finding" data-finding="{}"><div class="finding-head"><h2>{}</h2>
-<span class="chip {class}">{state}</span><span class="muted">from {}{}</span></div>
-<p>{}</p>{}{}</article>
+<span class="chip {class}">{state}</span></div>
+<p>{}</p>{}<p class="cost">{}</p>{}</article>
 "#,
         escape(&finding.id),
         escape(&verdict::title(finding)),
-        utc(finding.since),
-        lasted.unwrap_or_default(),
         escape(&finding.message),
         remedy.unwrap_or_default(),
+        report.cost_of(finding),
         places.collect::<String>(),
     )
 }
@@ -105,8 +103,4 @@ fn comparison(comparison: &Comparison) -> String {
 fn list(sentences: &[String]) -> String {
     let items: String = sentences.iter().map(|sentence| format!("<li>{}</li>", escape(sentence))).collect();
     if items.is_empty() { items } else { format!(r#"<ul class="notes">{items}</ul>"#) }
-}
-
-fn utc(time: Timestamp) -> impl std::fmt::Display {
-    time.strftime("%Y-%m-%d %H:%M:%S UTC")
 }

@@ -10,7 +10,8 @@ use ncclscope_prometheus::Series;
 use super::last_seen;
 use super::reader::RangeReader;
 
-pub(super) async fn read(reader: &RangeReader<'_>) -> Result<Vec<Finding>> {
+/// `told_until` is the time of the job's last diagnosis.
+pub(super) async fn read(reader: &RangeReader<'_>, told_until: f64) -> Result<Vec<Finding>> {
     let info = reader.own("ncclscope_finding_info");
     let mut described = reader.latest("findings", &info).await?;
     if described.is_empty() {
@@ -30,12 +31,14 @@ pub(super) async fn read(reader: &RangeReader<'_>) -> Result<Vec<Finding>> {
     let (detected, delay) = (figures("detection_time_seconds").await?, figures("delay_seconds").await?);
     let rate = figures("rate_bytes_per_second").await?;
     let expected = figures("expected_rate_bytes_per_second").await?;
+    let lost = figures("lost_seconds").await?;
+    let seen = reader.seen("findings", "max", &reader.own("ncclscope_finding_start_time_seconds")).await?;
 
     let finding = |(id, series): (&str, &Series)| {
         let time =
             |of: &BTreeMap<String, f64>| Timestamp::from_millisecond((of.get(id)? * 1e3).round() as i64).ok();
         let bits = |of: &BTreeMap<String, f64>| of.get(id).map(|bytes| (8.0 * bytes).round() as u64);
-        Some(Finding {
+        let mut finding = Finding {
             id: id.into(),
             kind: FindingKind::ALL.into_iter().find(|kind| kind.to_string() == series.label("kind"))?,
             location: Location::of_fields(
@@ -51,7 +54,15 @@ pub(super) async fn read(reader: &RangeReader<'_>) -> Result<Vec<Finding>> {
             since: time(&since)?,
             detected_at: time(&detected).or(time(&since))?,
             until: time(&until),
-        })
+            is_end_unseen: series.label("end") == "unseen",
+            lost_seconds: lost.get(id).copied(),
+        };
+        // Its series ended before the job's did, as when the job was created again.
+        let seen_at = seen.iter().filter(|it| it.label("finding") == id).map(Series::value).reduce(f64::max);
+        if let Some(at) = seen_at.filter(|&at| finding.is_open() && !reader.has_lasted(at, told_until)) {
+            finding.lose_sight(Timestamp::from_second(at as i64).ok()?);
+        }
+        Some(finding)
     };
     let last_words = BTreeMap::from_iter(described.iter().map(|series| (series.label("finding"), series)));
     let mut findings: Vec<_> = last_words.into_iter().filter_map(finding).collect();

@@ -15,6 +15,8 @@ use std::collections::BTreeSet;
 
 use crate::{Id, Job, Report, TimelineBuilder};
 use anyhow::Result;
+use jiff::Timestamp;
+use ncclscope_model::CoverageGap;
 use ncclscope_prometheus::{Client, Series};
 
 pub use progress::ProgressLine;
@@ -22,7 +24,12 @@ use reader::RangeReader;
 pub use search::{NoSuchJob, Wanted, jobs, parse_time};
 
 pub async fn report(client: &Client, wanted: &Wanted, progress: &ProgressLine) -> Result<Report> {
-    let run = search::find(client, wanted, progress).await?;
+    let mut run = search::find(client, wanted, progress).await?;
+    if wanted.since.is_none() {
+        let intervals = TimelineBuilder::new(run.span.start, run.scraped_every).intervals_until(run.span.end);
+        let created_at = created_again_at(&RangeReader { client, run: &run, intervals, progress }).await?;
+        run.span.start = created_at.filter(|at| run.span.contains(at)).unwrap_or(run.span.start);
+    }
     let mut timeline_builder = TimelineBuilder::new(run.span.start, run.scraped_every);
     let intervals = timeline_builder.intervals_until(run.span.end);
     let reader = RangeReader { client, run: &run, intervals, progress };
@@ -33,13 +40,15 @@ pub async fn report(client: &Client, wanted: &Wanted, progress: &ProgressLine) -
     let most = |all: &[Series]| all.iter().flat_map(|it| &it.samples).map(|it| it.1 as usize).max();
     let nodes = most(&reader.latest("the job's size", &reader.own("ncclscope_job_nodes")).await?);
     let info = reader.latest("the job's ids", &reader.own("ncclscope_job_info")).await?;
-    let notes = reader.latest("notes", &reader.own("ncclscope_job_note")).await?;
+    let told_until = reader.seen("the job's size", "max", &reader.own("ncclscope_job_ranks")).await?;
+    let told_until = told_until.iter().map(Series::value).fold(0.0, f64::max);
+    let (mut gaps, notes) = last_notes(&reader, told_until).await?;
 
     let mut report = Report {
         ranks: most(&diagnosed).unwrap_or(ranks.len()),
         nodes: nodes.unwrap_or(values_of(&agents, "node").len()),
-        findings: findings::read(&reader).await?,
-        notes: values_of(&still_held(notes, &diagnosed), "note").into_iter().map(Into::into).collect(),
+        findings: findings::read(&reader, told_until).await?,
+        notes,
         operations: work::operations(&reader).await?,
         pipeline: work::pipeline(&reader).await?,
         ..Report::default()
@@ -53,7 +62,8 @@ pub async fn report(client: &Client, wanted: &Wanted, progress: &ProgressLine) -
     let cpus = or_noted(cpus, "pods", &mut report.notes)?;
 
     if diagnosed.is_empty() {
-        report.notes.push("Prometheus has none of the operator's metrics for this job, and so no findings or links. Check that it scrapes the operator.".into());
+        let message = "Prometheus has none of the operator's metrics for this job, and so no findings or links. Check that it scrapes the operator.";
+        gaps.push(CoverageGap::new("not_scraped", message));
     }
     let joined =
         |all, label| Some(Vec::from_iter(values_of(all, label)).join(", ")).filter(|it| !it.is_empty());
@@ -76,7 +86,7 @@ pub async fn report(client: &Client, wanted: &Wanted, progress: &ProgressLine) -
         nccl_version: joined(&ranks, "nccl_version"),
         ..Job::default()
     };
-    Ok(timeline_builder.complete(report, job))
+    Ok(timeline_builder.complete(report.judged(gaps, !run.is_running), job))
 }
 
 /// A server may refuse a query that names a large job's every GPU or pod. The rest of the report is still of use.
@@ -90,11 +100,34 @@ fn or_noted<T: Default>(read: Result<T>, whose: &str, notes: &mut Vec<String>) -
     })
 }
 
-/// Leaves out what had gone by the last piece of time in which the job was diagnosed.
-fn still_held(mut notes: Vec<Series>, diagnosed: &[Series]) -> Vec<Series> {
-    let last = diagnosed.iter().map(last_seen).max();
-    notes.retain(|note| Some(last_seen(note)) >= last);
-    notes
+/// When the last job of this name was first seen, if one that was deleted had the name before it.
+async fn created_again_at(reader: &RangeReader<'_>) -> Result<Option<Timestamp>> {
+    let first_seen = reader.seen("the job's ids", "min", &reader.own("ncclscope_job_info")).await?;
+    let first_of = |uid| {
+        first_seen.iter().filter(move |it| it.label("job_uid") == uid).map(|it| it.value() as i64).min()
+    };
+    let starts: Vec<_> = values_of(&first_seen, "job_uid").into_iter().filter_map(first_of).collect();
+    Ok(starts.iter().max().filter(|_| starts.len() > 1).and_then(|&at| Timestamp::from_second(at).ok()))
+}
+
+/// The gaps and the advice that still held at the job's last diagnosis.
+async fn last_notes(reader: &RangeReader<'_>, told_until: f64) -> Result<(Vec<CoverageGap>, Vec<String>)> {
+    let series = reader.own("ncclscope_job_note");
+    let mut held = reader.seen("notes", "max", &series).await?;
+    held.retain(|note| reader.has_lasted(note.value(), told_until));
+    held.sort_by(|a, b| b.value().total_cmp(&a.value()));
+    let values = reader.latest("notes", &series).await?;
+    let (mut gaps, mut advice) = (Vec::<CoverageGap>::new(), BTreeSet::new());
+    for note in &held {
+        let (reason, message) = (note.label("reason"), note.label("note"));
+        if reason.is_empty() {
+            advice.insert(message.to_owned());
+        } else if gaps.iter().all(|gap| gap.reason != reason) {
+            let is_past = values.iter().filter(|it| it.label("note") == message).all(|it| it.value() == 0.0);
+            gaps.push(CoverageGap { is_past, ..CoverageGap::new(reason, message) });
+        }
+    }
+    Ok((gaps, advice.into_iter().collect()))
 }
 
 fn last_seen(series: &Series) -> i64 {

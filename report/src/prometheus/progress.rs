@@ -5,28 +5,30 @@ use std::sync::{Mutex, PoisonError};
 use indicatif::{ProgressBar, ProgressStyle};
 
 pub struct ProgressLine {
-    /// What was last said to be read. `None` if nothing is to be said.
-    announced: Option<(Mutex<String>, fn(&str))>,
+    /// `None` if nothing is to be said.
+    say: Option<fn(&str)>,
+    /// What was last said to be read.
+    announced: Mutex<String>,
 }
 
 impl ProgressLine {
     pub fn shown(say: fn(&str)) -> Self {
-        Self { announced: Some((Mutex::default(), say)) }
+        Self { say: Some(say), announced: Mutex::default() }
     }
 
     pub fn hidden() -> Self {
-        Self { announced: None }
+        Self { say: None, announced: Mutex::default() }
     }
 
     /// A bar on a terminal, and elsewhere a line for each subject. A short job needs neither.
     pub(super) fn of(&self, what: &str, pieces: u64) -> ProgressBar {
-        let Some((announced, say)) = self.announced.as_ref().filter(|_| pieces > 1) else {
+        let Some(say) = self.say.filter(|_| pieces > 1) else {
             return ProgressBar::hidden();
         };
         let style = ProgressStyle::with_template("ncclscope: reading {msg} {bar:24} {pos}/{len}");
         let bar =
             ProgressBar::new(pieces).with_style(style.expect("it is valid")).with_message(what.to_owned());
-        let mut announced = announced.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut announced = self.announced.lock().unwrap_or_else(PoisonError::into_inner);
         if bar.is_hidden() && std::mem::replace(&mut *announced, what.into()) != what {
             say(&format!("reading {what}, in {pieces} pieces"));
         }

@@ -90,6 +90,20 @@ impl RangeReader<'_> {
         self.in_pieces(what, |seconds, _| format!("last_over_time({selector}[{seconds}s])")).await
     }
 
+    /// Each series, with the time of its last sample as its value. `function` is `max`, or `min` for the first.
+    pub(super) async fn seen(&self, what: &str, function: &str, exporter: &Exporter) -> Result<Vec<Series>> {
+        let (selector, every) = (&exporter.selector, window(exporter.scraped_every));
+        let query = |seconds, _| format!("{function}_over_time(timestamp({selector})[{seconds}s:{every}])");
+        let mut all = self.in_pieces(what, query).await?;
+        all.iter_mut().filter(|_| function == "min").for_each(|series| series.samples.truncate(1));
+        Ok(all)
+    }
+
+    /// Whether a series that was last seen at one time was in the scrape of the other.
+    pub(super) fn has_lasted(&self, last_seen: f64, until: f64) -> bool {
+        until - last_seen < self.run.scraped_every.as_secs_f64() / 2.0
+    }
+
     /// What counters grew by in each piece of the run, summed by these labels. `increase` would extrapolate, and
     /// miss all that a series counted before its first scrape.
     pub(super) async fn counted(&self, what: &str, source: &Exporter, labels: &str) -> Result<Vec<Series>> {

@@ -171,10 +171,11 @@ impl TimelineBuilder {
         self.operations.end_at(end);
         self.links.end_at(end);
 
+        let ending = segments::ending(&report, &job);
         // With a truer length of a step, the pauses are truer too.
-        self.forget_false_steps(&Phases::of(&self, &job, self.median_step()));
+        self.forget_false_steps(&Phases::of(&self, &job, ending, self.median_step()));
         job.step_seconds = self.median_step();
-        let phases = Phases::of(&self, &job, job.step_seconds);
+        let phases = Phases::of(&self, &job, ending, job.step_seconds);
         let share = |name| {
             let samples = self.resources.series.get(&NaturalKey(Resource::Nccl, String::from(name)))?;
             let percent = Bucket::of(self.resources.within(samples, &phases.training())).mean()?;

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use ncclscope_model::Finding;
+use ncclscope_model::{CoverageGap, Finding};
 
 use super::{NaturalKey, TimelineBuilder};
 use crate::phases::{PhaseRange, Throughput, with_at_most};
 use crate::samples::Bucket;
-use crate::{Job, Segment, SegmentKind, Statistics, verdict};
+use crate::{Job, Report, Segment, SegmentKind, Statistics, verdict};
 
 const MAX_PAUSES: usize = 48;
 const MAX_FINDINGS: usize = 48;
@@ -20,11 +20,16 @@ pub(super) struct Phases {
 }
 
 impl Phases {
-    pub(super) fn of(timeline_builder: &TimelineBuilder, job: &Job, step_seconds: Option<f64>) -> Self {
+    pub(super) fn of(
+        timeline_builder: &TimelineBuilder,
+        job: &Job,
+        ending: SegmentKind,
+        step_seconds: Option<f64>,
+    ) -> Self {
         let operations: Vec<_> =
             timeline_builder.operations.series.values().flatten().map(Bucket::mean).collect();
-        let (sample_seconds, is_running) = (timeline_builder.operations.interval, job.is_running);
-        let all = Throughput { operations: &operations, sample_seconds, step_seconds, is_running }.phases();
+        let sample_seconds = timeline_builder.operations.interval;
+        let all = Throughput { operations: &operations, sample_seconds, step_seconds, ending }.phases();
         Self { all, sample_seconds, end: timeline_builder.seconds(job.until) }
     }
 
@@ -67,6 +72,17 @@ impl Phases {
 
     fn seconds(&self, samples: &Range<usize>) -> Range<f64> {
         samples.start as f64 * self.sample_seconds..self.end.min(samples.end as f64 * self.sample_seconds)
+    }
+}
+
+/// What it means that no operation finished in a job's last stretch.
+pub(super) fn ending(report: &Report, job: &Job) -> SegmentKind {
+    let stands_still = report.findings.iter().any(|it| it.kind.stops_job() && it.is_open())
+        || report.gaps.iter().any(|gap| gap.reason == CoverageGap::STANDING_STILL);
+    match report.gaps.iter().any(CoverageGap::ends_recording) {
+        true => SegmentKind::Unrecorded,
+        false if job.is_running || stands_still => SegmentKind::Pause,
+        false => SegmentKind::Shutdown,
     }
 }
 
@@ -120,6 +136,7 @@ fn name(phases: &[PhaseRange], index: usize) -> String {
         SegmentKind::StartUp => "Start-up",
         SegmentKind::Pause => "Pause",
         SegmentKind::Shutdown => "Shutdown",
+        SegmentKind::Unrecorded => "Not recorded",
         _ => "Steady training",
     };
     let alike = |phases: &[PhaseRange]| phases.iter().filter(|phase| phase.0 == kind).count();

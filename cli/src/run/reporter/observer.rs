@@ -72,6 +72,5 @@ pub(in crate::run) fn report_so_far(agent: &Agent, snapshot: &Snapshot) -> Repor
         algorithm_bytes_per_second: summary.algorithm_bytes_per_second(),
         bus_bytes_per_second: summary.bus_bytes_per_second(),
     });
-    let report = Report::of(snapshot);
-    Report { notes: [agent.blind_spots(), report.notes].concat(), operations: operations.collect(), ..report }
+    Report { operations: operations.collect(), ..Report::of(snapshot) }
 }

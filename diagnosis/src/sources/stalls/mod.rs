@@ -7,9 +7,10 @@ mod transfers;
 mod whereabouts;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use ncclscope_model::evidence::{Call, Evidence};
-use ncclscope_model::{Component, FindingKind, Snapshot};
+use ncclscope_model::{Component, CoverageGap, FindingKind, Snapshot, words};
 use ncclscope_protocol::observation::{Member, Progress, Wait};
 use ncclscope_protocol::{Reply, Request};
 use rustc_hash::FxHashMap;
@@ -28,6 +29,9 @@ const KINDS: [FindingKind; 2] = [FindingKind::Hang, FindingKind::StalledLink];
 const WORTH_ASKING_AFTER: Nanos = 2 * SECOND;
 /// A rank that ends after waiting this long was a victim. One that freezes seems to wait for less.
 const VICTIM_AFTER: Nanos = 4 * SECOND;
+/// A job that has finished nothing for so long, and for so many of its steps, is not known to be healthy.
+const STILL_AFTER: Nanos = 5 * SECOND;
+const STILL_AFTER_STEPS: f64 = 3.0;
 /// How much older than our first sight of it a wait is believed to be. Any more may be a clock that was set.
 const UNSEEN_START: Nanos = 2 * SECOND;
 
@@ -42,6 +46,11 @@ struct StallSource {
     wants_progress: bool,
     /// Since when every agent has been heard, and no rank has waited long.
     moving_since: Option<Nanos>,
+    /// The latest round with a hang or a stall, unless an operation has finished since. Ranks that are killed
+    /// no longer wait, and have not recovered.
+    stuck_at: Option<Nanos>,
+    /// Likewise for a wait of the whole job that is too short to be a hang, with its call.
+    still: Option<(Nanos, Call)>,
     /// As of the latest round in which the job stood still.
     whereabouts: Vec<String>,
 }
@@ -104,7 +113,9 @@ impl Source for StallSource {
         } else {
             *self = Self::default();
         }
-        let is_moving = self.moving_since.is_some_and(|since| job.now - since >= 2 * WORTH_ASKING_AFTER);
+        let is_moving = self
+            .moving_since
+            .is_some_and(|since| job.now - since >= 2 * WORTH_ASKING_AFTER && job.advanced_at >= since);
         let mut exits = job.roster.ranks().map(|rank| rank.exit.and_then(|exit| exit.status)).peekable();
         let has_succeeded = exits.peek().is_some() && exits.all(|status| status == Some(0));
         if !job.settings.stalls || is_moving || has_succeeded {
@@ -174,9 +185,32 @@ impl StallSource {
         let is_moving = is_running && !any_is_silent && !self.wants_progress;
         self.moving_since = is_moving.then(|| self.moving_since.unwrap_or(now));
         let is_unseen = any_is_silent && (self.wants_progress || scene.progress.is_empty());
-        evidence.extend(KINDS.map(Evidence::Unknown).into_iter().filter(|_| is_unseen || is_suspended));
+
+        let is_stuck = !evidence.is_empty();
+        self.stuck_at = is_stuck.then_some(now).or(self.stuck_at.filter(|&at| job.advanced_at <= at));
+        let is_unknown = is_unseen || is_suspended || (self.stuck_at.is_some() && !is_stuck);
+        evidence.extend(KINDS.map(Evidence::Unknown).into_iter().filter(|_| is_unknown));
+
+        let patience =
+            STILL_AFTER.max((STILL_AFTER_STEPS * job.step_times.latest().unwrap_or(0.0) * 1e9) as Nanos);
+        let longest = scene.waits.iter().max_by_key(|&&(_, _, age)| age);
+        let longest = longest.filter(|&&(_, _, age)| age.min(now - job.advanced_at) >= patience);
+        let earlier = self.still.take().filter(|&(at, _)| job.advanced_at <= at);
+        self.still =
+            longest.map(|&(_, wait, _)| (now, call(wait))).or(earlier).filter(|_| self.stuck_at.is_none());
+        evidence.extend(self.still.iter().map(|(_, call)| standing_still(call, settings.stall_after)));
         evidence
     }
+}
+
+fn standing_still(call: &Call, stall_after: Duration) -> Evidence {
+    let message = format!(
+        "When the ranks were last seen, they were waiting in {}, and no operation had finished for some time. That \
+         is not called a hang until it has lasted {}. If the job was ended for it, set a shorter time.",
+        call.function,
+        words::time(stall_after.as_secs_f64())
+    );
+    Evidence::Gap(CoverageGap::new(CoverageGap::STANDING_STILL, message))
 }
 
 fn call(wait: &Wait) -> Call {

@@ -164,7 +164,9 @@ impl Link {
         }
         let samples = self.readings.iter().filter(|reading| reading.class.is_some()).map(|it| it.sample);
         let telling = samples.filter(|sample| sample.at_most <= sample.rate * TELLS_A_RATE_WITHIN);
-        let mut rates: Vec<_> = telling.map(|sample| sample.rate).collect();
+        // Buffers and shapers let a short burst through faster than the wire could go on.
+        let limit = |sample: &Sample| self.standard.filter(|_| !sample.is_sustained).unwrap_or(f64::MAX);
+        let mut rates: Vec<_> = telling.map(|sample| sample.rate.min(limit(&sample))).collect();
         quantile(&mut rates, 0.5).into_iter().for_each(|rate| self.rates.push(rate));
     }
 
@@ -210,6 +212,10 @@ impl Link {
 
     pub(super) fn rate(&self) -> Option<f64> {
         self.rates.median()
+    }
+
+    pub(super) fn has_rate(&self) -> bool {
+        self.rates.last().is_some()
     }
 
     pub(super) fn last_rate(&self) -> Option<f64> {

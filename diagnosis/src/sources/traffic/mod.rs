@@ -90,6 +90,8 @@ impl Source for TrafficSource {
         let mut evidence = self.recoveries(job);
         let over = findings.restored().filter(|finding| self.is_seen_well(&job.roster, finding));
         evidence.extend(over.map(|it| Evidence::Cleared(it.kind, it.component(), job.time(job.now))));
+        let links = self.all.values().map(|link| (link.bytes, link.has_rate()));
+        evidence.extend(notes::unmeasured(links).map(Evidence::Gap));
         // With nothing to explain, a large job's healthy links are not worth listing.
         if self.all.values().any(|link| link.state.is_confirmed()) {
             let paths = self.all.iter().filter_map(|(&(from, to), link)| {
@@ -102,9 +104,7 @@ impl Source for TrafficSource {
 
     fn details(&self, job: &JobContext, details: &mut Details) {
         let links = self.list(&job.roster);
-        details
-            .notes
-            .extend(notes::idle_rdma(&job.roster, &links).into_iter().chain(notes::unmeasured(&links)));
+        details.notes.extend(notes::idle_rdma(&job.roster, &links));
         details.links = Links::new(links);
         let known =
             self.placed(&job.roster).filter_map(|(from, to, link)| Some((from, to, link.baseline()?)));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ncclscope_model::Link;
+use ncclscope_model::{CoverageGap, Link};
 
 use crate::roster::Roster;
 
@@ -18,14 +18,12 @@ pub(super) fn idle_rdma(roster: &Roster, links: &[Link]) -> Option<String> {
     ))
 }
 
-pub(super) fn unmeasured(links: &[Link]) -> Option<String> {
-    let busy = || links.iter().filter(|link| link.is_busy());
-    let count = busy().filter(|link| link.bits_per_second.is_none()).count();
-    (count > 0).then(|| {
-        format!(
-            "{count} of {} busy links are unmeasured: they carried too little, or too small chunks, to be timed. \
-             That does not show them to be healthy.",
-            busy().count()
-        )
-    })
+/// `links` gives each one's bytes, and whether it has a rate.
+pub(super) fn unmeasured(links: impl Iterator<Item = (u64, bool)> + Clone) -> Option<CoverageGap> {
+    let (untimed, busy) = Link::count_untimed(links);
+    let message = format!(
+        "{untimed} of {busy} busy links are unmeasured: they carried too little, or too small chunks, to be timed. \
+         A probe can test them."
+    );
+    (untimed > 0).then(|| CoverageGap::new("links_unmeasured", message))
 }

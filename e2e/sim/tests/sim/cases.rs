@@ -75,8 +75,8 @@ fn the_first_healthy_jobs_raise_no_alarm() {
 fn a_slow_link_says_what_it_costs_the_job() {
     let played = ring(FABRICS[1], DEFECTS[0], Troubles::default()).play();
     let step = |from, until| played.collector.job.usual_step(from, until).unwrap() as f64;
-    let lost = 100.0 * (1.0 - step(1, 6 * SECOND) / step(7 * SECOND, played.collector.now()));
-    let message = played.collector.findings().remove(0).message;
-    let said = message.split_once("loses about ").and_then(|(_, rest)| rest.split_once('%')).unwrap().0;
-    assert!((said.parse::<f64>().unwrap() - lost).abs() < 3.0, "{lost:.0}%: {message}");
+    let slow_for = (played.collector.now() - 6 * SECOND) as f64 / 1e9;
+    let lost = slow_for * (1.0 - step(1, 6 * SECOND) / step(7 * SECOND, played.collector.now()));
+    let said = played.collector.findings()[0].lost_seconds.unwrap();
+    assert!((said / lost - 1.0).abs() < 0.15, "{said} s, and not {lost} s");
 }

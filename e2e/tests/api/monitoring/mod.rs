@@ -1,5 +1,6 @@
 //! Dashboards, alert rules and reading back, on real stores.
 
+mod agreement;
 mod exporter;
 mod names;
 mod replay;

@@ -253,7 +253,7 @@ fn check_the_odd_job(store: &Store, queries: &[Query], since: Timestamp) -> Resu
 }
 
 fn check_the_fleet(answers: &Answers, deaf_jobs_dashboard: &Value) {
-    let silent = labelled(&answers["/Silent jobs/A"], ["job_name", "dashboard_uid"]);
+    let silent = labelled(&answers["/Jobs of unknown health/A"], ["job_name", "dashboard_uid"]);
     assert!(silent.iter().any(|[name, uid]| *name == "deaf" && deaf_jobs_dashboard == uid), "{silent:?}");
     assert_eq!(labelled(&answers["/Clusters/A"], ["cluster", ""]), [["east", ""]]);
     let offenders = labelled(&answers["Over time/Nodes that offend again and again/A"], ["cluster", "node"]);

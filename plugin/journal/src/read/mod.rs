@@ -139,6 +139,7 @@ impl Reader {
         self.vitals = Vitals {
             heartbeat: Some(words[header::HEARTBEAT] as i64).filter(|&nanos| nanos > 0),
             exit_status: words[header::EXIT_STATUS].checked_sub(1).map(|status| status as u8),
+            omissions: words[header::OMISSIONS],
         };
 
         let mut unknown = 0;

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Release;
 use super::Pages;
 use super::members::{first_word, is_real};
 use crate::layout::{header, member};
-use crate::{Context, monotonic_nanos};
+use crate::{Context, Omission, monotonic_nanos};
 
 impl Pages {
     /// Whether the process is in any communicator.
@@ -35,6 +35,11 @@ impl Pages {
     /// Notes the status that the process is exiting with.
     pub fn write_exit_status(&self, status: u8) {
         self.set(header::EXIT_STATUS, u64::from(status) + 1);
+    }
+
+    /// Notes that some events are not asked for from now on.
+    pub fn write_omission(&self, omission: Omission) {
+        self.word(header::OMISSIONS).fetch_or(omission as u64, Release);
     }
 
     /// Notes that this thread moves a member's data. A thread's CPU clock names it without a system call.

@@ -121,6 +121,7 @@ fn outcome(section: &Section, file: &str, test: String, largest: Option<u64>) ->
     let failure = failure(section);
     let rate = section.gigabytes_per_second.filter(|_| failure.is_none());
     ImportedRun {
+        has_wrong_results: section.has_wrong_values,
         file: file.to_owned(),
         likeness: GroupKey { title: title(&test, "unknown GPUs", largest), detail: String::new() },
         test,
