@@ -362,3 +362,22 @@ fn mosaics_series_fold_past_their_cap_and_lose_no_byte() {
     series.assert(&["nccl_profiler_rank_bytes_total"], 2.0 * 4095.0);
     assert!(series.0.len() < 1200, "{}", series.0.len());
 }
+
+#[test]
+fn a_rank_that_hangs_counts_as_waiting_before_its_operation_ends_and_only_once() {
+    let mut rank = Rank::new(MetricSettings::default());
+    let member = rank.joins(7, "", 4, 1);
+    rank.collective(member, Function::AllReduce, MIB, 1000);
+    rank.rests(1);
+    let operation = rank.begins(member, Function::AllReduce);
+    let (algorithm, protocol) = (Algorithm::Ring, Protocol::Simple);
+    rank.hears(Record::Collective { operation, bytes: MIB, algorithm, protocol });
+    let at = rank.micros * 1000;
+    rank.hears(Record::KernelStarted { operation, at, gpu_nanos: at as u64 });
+    (0..29).for_each(|_| rank.rests(1));
+    assert_eq!(rank.scrape().sum(&["ncclscope_wait_seconds_total"]).round(), 30.0);
+
+    let at = rank.micros * 1000;
+    rank.hears(Record::KernelStopped { operation, at, gpu_nanos: at as u64 });
+    assert_eq!(rank.scrape().sum(&["ncclscope_wait_seconds_total"]).round(), 30.0);
+}

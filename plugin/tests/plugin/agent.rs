@@ -218,3 +218,19 @@ fn the_gpu_is_unknown_without_a_driver_or_without_a_context() {
         assert_eq!(job.times_said("on an unknown GPU"), 1);
     }
 }
+
+#[test]
+fn a_removed_folder_and_kernels_that_are_left_out_inside_a_node_are_blind_spots() {
+    let mut job = Job::new(5, &[]);
+    job.init(1, 0);
+    let mut agent = Folder::new(&job.folder);
+    agent.read();
+    fs::remove_dir_all(&job.folder).unwrap();
+    assert_blind(&mut agent, "folder_removed");
+
+    let mut job = Job::new(5, &[("NCCL_SCOPE_KERNELS", "off")]);
+    job.call("init 1 null 1 4 0");
+    let mut agent = Folder::new(&job.folder);
+    agent.read();
+    assert_blind(&mut agent, "kernels_off");
+}

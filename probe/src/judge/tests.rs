@@ -246,3 +246,18 @@ fn a_node_whose_own_gpus_are_slow_together_is_named() {
     let inside = |node: &str, gigabits| both_ways(&[&format!("{node}/0"), &format!("{node}/1")], gigabits);
     assert_eq!(blamed(&[inside("a", 2900), inside("b", 900), inside("c", 2900)]), ["b"]);
 }
+
+#[test]
+fn a_link_at_full_rate_with_many_times_the_others_latency_does_not_pass() {
+    let with_latency = |factor: u64| {
+        let mut trials = all_pairs(4, |_, _| 100);
+        for (index, trial) in trials.iter_mut().enumerate() {
+            trial.latency = Some(Duration::from_micros(if index == 0 { 20 * factor } else { 20 }));
+        }
+        judged(&trials)
+    };
+    assert_eq!(with_latency(3).verdict, Verdict::Passed);
+    let Judgement { verdict, findings, notes, .. } = with_latency(19);
+    assert_eq!((verdict, findings), (Verdict::Inconclusive, vec![]));
+    assert!(notes[0].starts_with("The latency is 380 µs between a and b, where"), "{notes:?}");
+}

@@ -79,3 +79,16 @@ fn links_that_read_fast_behind_a_slow_one_have_not_got_slower_once_it_is_mended(
     assert_eq!(comparison.slower, []);
     assert!(comparison.faster.iter().any(|it| it.name == "Link node1 → node2"), "{comparison}");
 }
+
+#[test]
+fn a_fault_in_a_third_of_a_run_makes_it_slower() {
+    let run = |slow_step| {
+        built(Report::default(), 30, |timeline_builder, i| {
+            timeline_builder.note_operations(&second(i), 1.0);
+            timeline_builder.note(&second(i), Reading::step(if i < 10 { slow_step } else { 0.2 }));
+        })
+    };
+    // 125 steps in 30 s, against 150.
+    let summary = run(0.4).against(&run(0.2), "b").summary;
+    assert_eq!(summary, "This run is slower than b. A training step went from 200 ms to 240 ms (+20%).");
+}

@@ -1,6 +1,7 @@
 //! The sentence at the top.
 
-use ncclscope_report::{Job, Reading, Report};
+use ncclscope_model::CoverageGap;
+use ncclscope_report::{Job, Reading, Report, SegmentKind};
 
 use crate::{built, first_release, second};
 
@@ -52,4 +53,19 @@ fn much_time_in_pauses_is_in_the_verdict_even_if_they_are_too_many_to_list() {
     });
     assert!(report.verdict().ends_with("but pauses took 25% of the job's time."), "{}", report.verdict());
     assert_eq!(report.notes, ["The job paused 100 times. Only the 48 longest pauses are segments."]);
+}
+
+#[test]
+fn a_silence_at_the_end_is_a_shutdown_only_if_the_job_was_recorded_and_did_not_stand_still() {
+    let ending = |reason: Option<&str>| {
+        let gaps = Vec::from_iter(reason.map(|reason| CoverageGap::new(reason, "")));
+        let report = built(Report::default().judged(gaps, true), 60, |timeline_builder, i| {
+            timeline_builder.note_operations(&second(i), f64::from(i < 30));
+        });
+        report.segments.last().unwrap().kind
+    };
+    assert_eq!(
+        [None, Some("switched_off"), Some(CoverageGap::STANDING_STILL)].map(ending),
+        [SegmentKind::Shutdown, SegmentKind::Unrecorded, SegmentKind::Pause]
+    );
 }

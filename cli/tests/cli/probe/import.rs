@@ -252,3 +252,29 @@ fn a_path_with_no_result_is_refused_with_the_reason() {
     assert_says(&refusal("huge.log", None), "larger than 256 MiB");
     assert_says(&refusal("loop", None), "no file in it holds a result");
 }
+
+#[test]
+fn failed_runs_too_few_links_and_wrong_sums_are_never_healthy_and_report_keeps_them() {
+    let whole = |other| section(Release::Of2025, "sendrecv_perf", [(0, 0x9d), (other, 0x9d)], 20.0);
+    let failed = |other| whole(other).split_once("     1048576").unwrap().0.to_owned();
+    let healthy = |count| Vec::from_iter((1..=count).map(whole));
+    for (logs, health, words) in [
+        (healthy(5), "Healthy", "no slow link or node was found"),
+        (healthy(2), "Unknown", "not known to be healthy"),
+        (vec![failed(1), failed(2)], "Unknown", "nothing was measured"),
+        ((2..16).map(failed).chain([whole(1)]).collect(), "Unknown", "and 14 runs failed"),
+        (
+            [healthy(5), vec![whole(6).replace(": 0 OK", ": 3 FAILED")]].concat(),
+            "Faulty",
+            "results were wrong",
+        ),
+    ] {
+        let (report, text) = imported(logs.iter().enumerate().map(|(n, log)| (format!("{n}.log"), log)));
+        assert_eq!(report["health"], health, "{text}");
+        assert_says(&text, words);
+
+        let again = Report::from_json(report.to_string().as_bytes()).unwrap();
+        assert_eq!(serde_json::to_value(&again).unwrap(), report);
+        assert_eq!(again.to_html().contains(r#"id="verdict" class="good""#), health == "Healthy");
+    }
+}
