@@ -309,6 +309,9 @@ spec:
                       description: When it was first shown.
                       format: date-time
                       type: string
+                    endUnseen:
+                      description: True if it was closed only because it could no longer be seen, as when recording was switched off.
+                      type: boolean
                     episodes:
                       description: How many times it has come, if more than once.
                       minimum: 0.0
@@ -363,6 +366,11 @@ spec:
                       - Hang
                       - StalledLink
                       type: string
+                    lostSeconds:
+                      description: How much longer the job has taken because of it. Empty if the job's usual speed is not known.
+                      format: double
+                      nullable: true
+                      type: number
                     message:
                       description: What is wrong, and by how much.
                       type: string
@@ -473,6 +481,9 @@ spec:
                       description: When it was first shown.
                       format: date-time
                       type: string
+                    endUnseen:
+                      description: True if it was closed only because it could no longer be seen, as when recording was switched off.
+                      type: boolean
                     episodes:
                       description: How many times it has come, if more than once.
                       minimum: 0.0
@@ -527,6 +538,11 @@ spec:
                       - Hang
                       - StalledLink
                       type: string
+                    lostSeconds:
+                      description: How much longer the job has taken because of it. Empty if the job's usual speed is not known.
+                      format: double
+                      nullable: true
+                      type: number
                     message:
                       description: What is wrong, and by how much.
                       type: string

@@ -26,11 +26,14 @@ spec:
     - jsonPath: .status.pods.reporting
       name: Reporting
       type: integer
+    - jsonPath: .status.health
+      name: Health
+      type: string
     - jsonPath: .status.totals.openFindings
       name: Findings
       type: integer
-    - jsonPath: .status.worstLink
-      name: Worst Link
+    - jsonPath: .status.worstFinding
+      name: Worst Finding
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
@@ -559,6 +562,9 @@ spec:
                       description: When it was first shown.
                       format: date-time
                       type: string
+                    endUnseen:
+                      description: True if it was closed only because it could no longer be seen, as when recording was switched off.
+                      type: boolean
                     episodes:
                       description: How many times it has come, if more than once.
                       minimum: 0.0
@@ -638,6 +644,11 @@ spec:
                       - Hang
                       - StalledLink
                       type: string
+                    lostSeconds:
+                      description: How much longer the job has taken because of it. Empty if the job's usual speed is not known.
+                      format: double
+                      nullable: true
+                      type: number
                     message:
                       description: What is wrong, and by how much.
                       type: string
@@ -754,6 +765,9 @@ spec:
                       description: When it was first shown.
                       format: date-time
                       type: string
+                    endUnseen:
+                      description: True if it was closed only because it could no longer be seen, as when recording was switched off.
+                      type: boolean
                     episodes:
                       description: How many times it has come, if more than once.
                       minimum: 0.0
@@ -833,6 +847,11 @@ spec:
                       - Hang
                       - StalledLink
                       type: string
+                    lostSeconds:
+                      description: How much longer the job has taken because of it. Empty if the job's usual speed is not known.
+                      format: double
+                      nullable: true
+                      type: number
                     message:
                       description: What is wrong, and by how much.
                       type: string
@@ -898,6 +917,15 @@ spec:
                   - since
                   type: object
                 type: array
+              health:
+                description: The worst of its running jobs'.
+                enum:
+                - Faulty
+                - Unknown
+                - Healthy
+                - null
+                nullable: true
+                type: string
               jobs:
                 description: 'Up to 50 jobs: those that run, then those that finished within keepFinishedJobs.'
                 items:
@@ -915,6 +943,19 @@ spec:
                     finishedAt:
                       description: When its last pod ended.
                       format: date-time
+                      nullable: true
+                      type: string
+                    health:
+                      description: 'Faulty: it has an open finding, or has finished and had one. Unknown: some kind of fault could not have been seen.'
+                      enum:
+                      - Faulty
+                      - Unknown
+                      - Healthy
+                      - null
+                      nullable: true
+                      type: string
+                    healthMessage:
+                      description: 'If that is Unknown: why, and what to do.'
                       nullable: true
                       type: string
                     kind:
@@ -1056,7 +1097,7 @@ spec:
                 nullable: true
                 properties:
                   gaps:
-                    description: Why matched pods are not reporting.
+                    description: Why matched pods are not reporting, or not all that they could.
                     items:
                       description: Pods that are not reporting, for one reason.
                       properties:
@@ -1118,6 +1159,10 @@ spec:
                 - jobs
                 - openFindings
                 type: object
+              worstFinding:
+                description: The worst open finding in a few words, for people to read.
+                nullable: true
+                type: string
               worstLink:
                 description: The first of degradedLinks in a few words, for people to read.
                 nullable: true

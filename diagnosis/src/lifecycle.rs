@@ -44,6 +44,8 @@ pub(crate) struct Cost {
     counted_until: Option<Timestamp>,
     /// The latest round in which some rank ran.
     ran_until: Option<Timestamp>,
+    /// The latest round in which time was lost.
+    lost_until: Option<Timestamp>,
 }
 
 impl Lifecycle {
@@ -186,9 +188,14 @@ impl Lifecycle {
                 continue;
             };
             finding.lost_seconds = Some((lost * 10.0).round() / 10.0);
-            growth = growth.max(lost - *counted_seconds);
+            // One that is found late may have overlapped another, whose loss was counted already.
+            let age = |time: Timestamp| now.duration_since(time).as_secs_f64().max(1e-3);
+            let uncounted = cost.lost_until.filter(|&at| *counted_seconds == 0.0 && at > finding.since);
+            let share = uncounted.map_or(1.0, |at| age(at) / age(finding.since));
+            growth = growth.max((lost - *counted_seconds) * share);
             *counted_seconds = counted_seconds.max(lost);
         }
+        cost.lost_until = (growth > 0.0).then_some(now).or(cost.lost_until);
         cost.lost_gpu_seconds = (cost.lost_gpu_seconds + ranks as f64 * growth).min(cost.gpu_seconds);
     }
 

@@ -11,7 +11,8 @@ fn now() -> Timestamp {
 }
 
 fn job(name: &str, phase: &str) -> Value {
-    json!({"kind": "Job", "name": name, "phase": phase, "ranks": 4, "nodes": 4, "links": 8, "unmeasuredLinks": 4})
+    let health = if name == "bert" { "Healthy" } else { "Faulty" };
+    json!({"kind": "Job", "name": name, "phase": phase, "health": health, "ranks": 4, "nodes": 4, "links": 8, "unmeasuredLinks": 4})
 }
 
 fn slow_link(job: &str, message: &str, until: Option<&str>) -> Value {
@@ -51,12 +52,12 @@ SlowLink  node3→node0  team/Job/llama  for 60 s
     node3 to node0 runs at 958 Mbit/s, where 1.95 Gbit/s is expected. Check its
     cable.
 
-JOB             PHASE     RANKS  NODES  LINKS TIMED  FINDINGS
-team/Job/llama  Running       4      4          4/8  1 open
-team/Job/bert   Running       4      4          4/8  none
-team/Job/old    Finished      4      4          4/8  1 past
+JOB             PHASE     HEALTH   RANKS  NODES  LINKS TIMED  FINDINGS
+team/Job/llama  Running   Faulty       4      4          4/8  1 open
+team/Job/bert   Running   Healthy      4      4          4/8  none
+team/Job/old    Finished  Faulty       4      4          4/8  1 past
 
-team/NcclProfile/all: 2 pods not reporting: use 2.27 or later
+team/NcclProfile/all: 2 pods: use 2.27 or later
 
 SlowLink  node3→node0  team/Job/old  until the job ended
 ";

@@ -35,5 +35,9 @@ fn a_collector_that_never_answers_changes_neither_the_jobs_status_nor_the_textfi
     let [file] = &files[..] else { panic!("{files:?}") };
     let page = fs::read_to_string(file.path()).unwrap();
     assert_says(&page, "\nncclscope_processes{");
-    assert!(!page.contains("ncclscope_job_"), "a job that is over, and had no rank, has no series: {page}");
+    let of_the_job = Vec::from_iter(page.lines().filter(|line| line.starts_with("ncclscope_job_")));
+    assert!(
+        matches!(of_the_job[..], [it] if it.ends_with(r#"health="Unknown",reason="no_ranks"} 1"#)),
+        "{page}"
+    );
 }

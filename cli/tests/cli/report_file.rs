@@ -12,7 +12,7 @@ use crate::{Dist, assert_says, ends_with};
 #[track_caller]
 fn assert_is_an_empty_report(path: &Path) {
     let report: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
-    let empty = json!({"version": 1, "ranks": 0, "nodes": 0, "findings": [], "notes": [], "links": [], "operations": []});
+    let empty = json!({"version": 1, "ranks": 0, "nodes": 0, "findings": [], "health": "Unknown", "links": [], "operations": []});
     for (field, value) in empty.as_object().unwrap() {
         assert_eq!(&report[field], value, "{field}");
     }
@@ -21,7 +21,7 @@ fn assert_is_an_empty_report(path: &Path) {
 #[test]
 fn job_that_fails_without_using_nccl_still_gets_a_report() {
     let dist = Dist::new();
-    assert_says(&ends_with(1, &mut dist.run(&["--report", "my run.JSON"], "false")), "no process");
+    assert_says(&ends_with(1, &mut dist.run(&["--report", "my run.JSON"], "false")), "No process");
     assert_is_an_empty_report(&dist.path("my run.JSON"));
 }
 

@@ -168,8 +168,9 @@ fn a_hang_does_not_clear_because_the_job_is_suspended() {
     let suspended =
         watched(watched(fresh(), 0..180, hung), 180..300, |node| Some(frozen(178, stuck(node != 5))));
     assert_eq!(named(open(&suspended)), [(FindingKind::Hang, "node5".into())]);
-    let findings = open(&suspended);
-    assert_eq!(open(&watched(suspended, 300..304, hung)), findings);
+    let [before] = &open(&suspended)[..] else { panic!() };
+    let later = Finding { lost_seconds: Some(151.5), ..before.clone() };
+    assert_eq!(open(&watched(suspended, 300..304, hung)), [later]);
 }
 
 #[test]

@@ -272,6 +272,7 @@ fn a_hang_says_what_each_rank_does_and_outlives_a_restart() {
     let before = watched(fresh(), 0..180, hung);
     let waiting = "ranks 0-4, 6-11: waiting in AllReduce #7 (8 bytes) of communicator 0x1";
     assert_eq!(before.snapshot().whereabouts, ["rank 5: not seen in any operation", waiting]);
-    assert_eq!(watched(restarted(&before), 190..400, hung).findings(), before.findings());
+    let later = Finding { lost_seconds: Some(199.5), ..before.findings().remove(0) };
+    assert_eq!(watched(restarted(&before), 190..400, hung).findings(), [later]);
     assert!(!watched(restarted(&before), 190..210, |node| Some(sending(node, 390))).findings()[0].is_open());
 }

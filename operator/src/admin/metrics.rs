@@ -102,7 +102,7 @@ mod tests {
             let lines = text.lines().filter(|line| line.contains(&format!("job_name=\"{job}\"")));
             Vec::from_iter(lines.map(|line| line.split_once('{').unwrap().0.trim_start_matches("ncclscope_")))
         };
-        assert_eq!(names("old"), ["job_info", "job_pods", "job_pods", "job_silent"]);
+        assert_eq!(names("old"), ["job_health", "job_info", "job_pods", "job_pods", "job_silent"]);
         assert!(text.contains(r#"job_name="old",reason="nccl_too_old"} 1"#), "{text}");
         assert!(names("missed").is_empty() && names("good").contains(&"finding_open"));
         assert!(!names("good").contains(&"job_silent"));

@@ -36,7 +36,7 @@ fn what_was_not_seen_is_never_called_healthy() {
     untimed.links[1].bits_per_second = None;
     let undiagnosed = Report { job: Some(Job { are_findings_unknown: true, ..Job::default() }), ..healthy };
     for (report, words) in [
-        (untimed, "but 1 busy link could not be timed"),
+        (untimed, "some faults could not have been seen"),
         (undiagnosed, "does not say whether it was healthy"),
         (Report::default(), "nothing to judge"),
     ] {

@@ -255,7 +255,7 @@ fn a_path_with_no_result_is_refused_with_the_reason() {
 
 #[test]
 fn failed_runs_too_few_links_and_wrong_sums_are_never_healthy_and_report_keeps_them() {
-    let whole = |other| section(Release::Of2025, "sendrecv_perf", [(0, 0x9d), (other, 0x9d)], 20.0);
+    let whole = |node| section(Release::Of2025, "sendrecv_perf", [(node - 1, 0x9d), (node, 0x9d)], 20.0);
     let failed = |other| whole(other).split_once("     1048576").unwrap().0.to_owned();
     let healthy = |count| Vec::from_iter((1..=count).map(whole));
     for (logs, health, words) in [
