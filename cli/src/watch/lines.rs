@@ -26,8 +26,9 @@ impl Printed {
             say(profile, "Note".into(), remark.clone(), remark);
         }
         for JobEntry { name, job, .. } in overview.jobs() {
-            let size = format!("{} on {}", count(job.ranks, "rank"), count(job.nodes, "node"));
-            say(name, format!("{:?}", job.phase), format!("{:?} {size}", job.run.uid), size);
+            let health = job.health.map(|health| format!(", {health}")).unwrap_or_default();
+            let words = format!("{} on {}{health}", count(job.ranks, "rank"), count(job.nodes, "node"));
+            say(name, format!("{:?}", job.phase), format!("{:?} {words}", job.run.uid), words);
         }
         for FindingEntry { job, run, finding, is_open } in overview.findings().into_iter().rev() {
             let (kind, gist) = (finding.kind, format!("{:?} {} {}", run.uid, finding.id, finding.location));

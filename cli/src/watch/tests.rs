@@ -87,13 +87,13 @@ fn a_pipe_gets_each_change_once() {
         said.news(&overview, now()).replace("2030-01-01T00:02:00Z\tteam/Job/a b \t", "")
     };
     let finding = |message, until| Some(slow_link("a\tb\n", message, until));
-    assert_eq!(news("Running", None), "Running\t4 ranks on 4 nodes\n");
+    assert_eq!(news("Running", None), "Running\t4 ranks on 4 nodes, Faulty\n");
     assert_eq!(news("Running", finding("958 Mbit/s", None)), "SlowLink\t958 Mbit/s\n");
     assert_eq!(news("Running", finding("957 Mbit/s", None)), "");
     let cleared = "Cleared\tSlowLink at node3→node0, after 30 s\n";
     assert_eq!(news("Running", finding("", Some("2030-01-01T00:01:30Z"))), cleared);
     assert_eq!(news("Running", finding("again", None)), "SlowLink\tagain\n");
-    let ended = "Finished\t4 ranks on 4 nodes\nEnded\tSlowLink at node3→node0 lasted until the job ended\n";
+    let ended = "Finished\t4 ranks on 4 nodes, Faulty\nEnded\tSlowLink at node3→node0 lasted until the job ended\n";
     assert_eq!(news("Finished", finding("again", None)), ended);
 }
 

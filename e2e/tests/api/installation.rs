@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
 use ncclscope_e2e::{ApiServer, Kube, Release, Replica};
-pub(crate) use ncclscope_e2e::{restricted_namespace, until_dropped};
+pub(crate) use ncclscope_e2e::restricted_namespace;
 use serde_json::Value;
 
 /// Of the release, its namespace and its objects.

@@ -62,7 +62,7 @@ fn a_finding_reaches_a_tenants_terminal_and_the_metrics_and_agents_push_as_the_p
         let lines = fs::read_to_string(&printed)?;
         let has = |words: &str| lines.contains(&format!("\twatched/Job/llama\t{words}"));
         ensure!(
-            has("Running\t4 ranks on 4 nodes\n") && has("SlowLink\t") && !lines.contains('\x1b'),
+            has("Running\t4 ranks on 4 nodes, ") && has("SlowLink\t") && !lines.contains('\x1b'),
             "{lines}"
         );
         Ok(())
