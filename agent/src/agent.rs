@@ -1,10 +1,12 @@
 //! Sorts records to the ranks that they are about, and puts answers together.
 
 use std::collections::BTreeMap;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
-use ncclscope_journal::{self as journal, Communicator, ConnectionState, Omission, Record, Vitals};
+use ncclscope_journal::{self as journal, Communicator, ConnectionState, Omission, OpenCall, Record, Vitals};
 use ncclscope_metrics::{Labels, MetricSet};
-use ncclscope_protocol::observation::{AgentTotals, Cursor, Hardware, LocalRank, Reply, Request};
+use ncclscope_protocol::observation::{AgentTotals, Cursor, Hardware, LocalRank, Reply, Request, StepTotals};
 use ncclscope_protocol::timing::quantile;
 use ncclscope_protocol::{BlindSpot, BlindSpots};
 
@@ -20,9 +22,6 @@ use crate::sender_timed::SenderTimed;
 const EXITED_STAYS_FOR: i64 = 10 * SECOND;
 /// The oldest that have exited go sooner beyond this, which a reply's limit sets.
 const MAX_RANKS: usize = 1024;
-
-/// A process that has missed this many heartbeats is not running.
-const STOPPED_AFTER: i64 = 3 * SECOND;
 
 /// A process, within its agent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,6 +43,7 @@ pub struct Agent {
     carried: Vec<(journal::Operation, i64)>,
     metrics: Metrics,
     records: u64,
+    steps: StepTotals,
     blind_spots: BlindSpots,
     /// Of those, the ones that still hold.
     lasting_blind_spots: BlindSpots,
@@ -55,6 +55,7 @@ struct ProcessState {
     ranks: Vec<Rank>,
     vitals: Vitals,
     exited_at: Option<i64>,
+    exit_signal: Option<u8>,
 }
 
 impl ProcessState {
@@ -89,6 +90,7 @@ impl Agent {
             carried: Vec::new(),
             metrics: Metrics::default(),
             records: 0,
+            steps: StepTotals::default(),
             blind_spots: BlindSpots::default(),
             lasting_blind_spots: BlindSpots::default(),
         }
@@ -125,7 +127,13 @@ impl Agent {
         let id = ProcessId(self.next_process);
         self.processes.insert(
             id,
-            ProcessState { facts, ranks: Vec::new(), vitals: Vitals::default(), exited_at: None },
+            ProcessState {
+                facts,
+                ranks: Vec::new(),
+                vitals: Vitals::default(),
+                exited_at: None,
+                exit_signal: None,
+            },
         );
         self.count_processes();
         id
@@ -147,6 +155,29 @@ impl Agent {
             .into_iter()
             .filter(|&(_, holds)| holds)
             .for_each(|(reason, _)| self.note_blind_spot(reason));
+    }
+
+    /// Takes all the calls into NCCL that a process is in now.
+    pub fn calls(&mut self, process: ProcessId, calls: &[OpenCall]) {
+        for rank in self.processes.get_mut(&process).into_iter().flat_map(|process| &mut process.ranks) {
+            let own = Vec::from_iter(calls.iter().copied().filter(|call| rank.has(call.operation.member)));
+            rank.operations.set_calls(self.now, own.into_iter());
+        }
+    }
+
+    /// Takes the kernel's word on how a process has ended.
+    pub fn exit_status(&mut self, process: ProcessId, status: ExitStatus) {
+        if let Some(process) = self.processes.get_mut(&process) {
+            process.exit_signal = status.signal().map(|signal| signal as u8);
+            process.vitals.exit_status = status.code().map(|code| code as u8);
+        }
+    }
+
+    pub(crate) fn process_of(&self, rank: LocalRank) -> Option<ProcessId> {
+        self.processes
+            .iter()
+            .find(|(_, process)| process.ranks.iter().any(|it| it.id == rank))
+            .map(|(&id, _)| id)
     }
 
     /// Says that a process has ended, after its last record.
@@ -256,7 +287,12 @@ impl Agent {
             None if request.slice.is_some() => self.kept.end_first_stretch(now),
             None => {}
         }
+        for rank in self.processes.values_mut().flat_map(|process| &mut process.ranks) {
+            self.steps.add(&rank.operations.rhythm.take_steps());
+        }
+        let is_training = self.running_ranks().any(|rank| rank.operations.rhythm.is_training());
         let mut reply = Reply {
+            steps: StepTotals { is_training, ..self.steps.clone() },
             after: request.after,
             cursor: Cursor { instance: self.instance, round: now.round },
             asked_at: now.nanos,
@@ -279,10 +315,9 @@ impl Agent {
             self.processes.values().flat_map(|process| process.ranks.iter().map(move |rank| (process, rank)));
         for (process, rank) in running.take(MAX_RANKS) {
             if let Some(roster) = &mut reply.roster {
-                roster.push(rank.describe(&process.facts, process.vitals.exit_status));
+                roster.push(rank.describe(&process.facts, process.vitals.exit_status, process.exit_signal));
             }
-            let stopped_since = process.vitals.heartbeat.filter(|&at| now.nanos - at >= STOPPED_AFTER);
-            rank.report(request, now, stopped_since, &timings, &mut reply);
+            rank.report(request, now, process.vitals, &timings, &mut reply);
         }
         self.now.round += 1;
         reply

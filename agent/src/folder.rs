@@ -7,11 +7,13 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use ncclscope_journal::{FILE_SUFFIX, NoJournalReason, Reader, SWITCH_FILE, is_abandoned, monotonic_nanos};
+use ncclscope_protocol::observation::{EncodedInspection, InspectionRequest};
 use ncclscope_protocol::{BlindSpot, Reply, Request};
 use tracing::warn;
 
 use crate::SECOND;
-use crate::agent::{Agent, ProcessId};
+use crate::agent::Agent;
+use crate::journal::Journal;
 use crate::metrics::MetricSettings;
 use crate::nics::Devices;
 use crate::operations::Span;
@@ -22,12 +24,14 @@ pub const READ_EVERY: Duration = Duration::from_millis(50);
 const DESCRIBE_EVERY: i64 = 10 * SECOND;
 /// More are left until some have ended.
 const MAX_JOURNALS: usize = 256;
+/// At one time. Each is a process in the job's container.
+const MAX_INSPECTIONS: usize = 16;
 
 /// A folder of journals, and the agent that reads them.
 pub struct Folder {
     path: PathBuf,
     agent: Agent,
-    journals: BTreeMap<PathBuf, (ProcessId, Reader)>,
+    journals: BTreeMap<PathBuf, Journal>,
     /// Files that were complained of once, or could not be removed.
     ignored: BTreeSet<PathBuf>,
     described_at: Option<i64>,
@@ -74,8 +78,8 @@ impl Folder {
         self.discover();
         let has_news = self.journals.len() > journals_before;
 
-        let is_over = |path: &PathBuf, (id, reader): &mut (ProcessId, Reader)| {
-            !follow(&mut self.agent, path, *id, reader, self.is_switched_off)
+        let is_over = |path: &PathBuf, journal: &mut Journal| {
+            !journal.follow(&mut self.agent, path, self.is_switched_off)
         };
         for (path, _) in self.journals.extract_if(.., is_over) {
             if fs::remove_file(&path).is_err() {
@@ -94,7 +98,8 @@ impl Folder {
     /// Reads, and brings the running totals up to date too.
     pub fn read_with_totals(&mut self) {
         self.read();
-        for (id, reader) in self.journals.values() {
+        for Journal { id, reader, .. } in self.journals.values() {
+            self.agent.calls(*id, &reader.open_calls());
             reader.connections().into_iter().for_each(|states| self.agent.connections(*id, states));
         }
     }
@@ -107,7 +112,20 @@ impl Folder {
         }
         self.read_with_totals();
         let reply = self.agent.answer(request);
-        Reply { asked_at, answered_at: monotonic_nanos(), ..reply }
+        let inspections = request.inspect.as_ref().map(|it| self.inspect(it)).unwrap_or_default();
+        Reply { asked_at, answered_at: monotonic_nanos(), inspections, ..reply }
+    }
+
+    fn inspect(
+        &mut self,
+        &InspectionRequest { id, ref ranks }: &InspectionRequest,
+    ) -> Vec<EncodedInspection> {
+        let answer = |&rank| {
+            let process = self.agent.process_of(rank)?;
+            let bytes = self.journals.values_mut().find(|journal| journal.id == process)?.inspect(id)?;
+            Some(EncodedInspection { id, rank, bytes })
+        };
+        ranks.iter().take(MAX_INSPECTIONS).filter_map(answer).collect()
     }
 
     fn discover(&mut self) {
@@ -145,8 +163,8 @@ impl Folder {
         }
         match Reader::open(&path) {
             Ok(reader) => {
-                let id = self.agent.started(reader.process().clone());
-                self.journals.insert(path, (id, reader));
+                let journal = Journal::new(&path, reader, &mut self.agent);
+                self.journals.insert(path, journal);
             }
             Err(error) => {
                 warn!("ignoring {path:?}: {error}");
@@ -166,33 +184,4 @@ impl Folder {
             };
         });
     }
-}
-
-/// Reads one journal, and says whether there may be more to come.
-fn follow(agent: &mut Agent, path: &Path, id: ProcessId, reader: &mut Reader, is_switched_off: bool) -> bool {
-    // Asked first, so that whatever it wrote before it ended is read below.
-    let is_alive = reader.writer_is_alive();
-    let blind_spot = match reader.drain(|record| agent.record(id, record)) {
-        Err(error) => {
-            warn!("giving up on {path:?}: {error}");
-            Some(BlindSpot::UnreadableJournal)
-        }
-        Ok(()) if reader.panics() > 0 => Some(BlindSpot::PluginFailed),
-        Ok(()) => (is_switched_off || reader.is_switched_off()).then_some(BlindSpot::SwitchedOff),
-    };
-    if let Some(blind_spot) = blind_spot {
-        // Nobody reads on, so the job need not pay for recording.
-        if let Err(error) = reader.switch_off() {
-            warn!("cannot tell process {} to stop recording: {error}", reader.process().pid);
-        }
-        agent.note_blind_spot(blind_spot);
-        agent.lost_sight_of(id);
-        return false;
-    }
-    agent.vitals(id, reader.vitals());
-    if !is_alive {
-        reader.connections().into_iter().for_each(|states| agent.connections(id, states));
-        agent.exited(id);
-    }
-    is_alive
 }

@@ -11,6 +11,7 @@ mod export;
 mod flows;
 mod folder;
 mod incast;
+mod journal;
 mod kept;
 mod metrics;
 mod nics;

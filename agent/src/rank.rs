@@ -1,6 +1,6 @@
 //! One GPU of one process: its communicators, its operations and the connections that its NIC carries.
 
-use ncclscope_journal::{self as journal, Communicator, ConnectionState};
+use ncclscope_journal::{self as journal, Communicator, ConnectionState, Vitals};
 use ncclscope_protocol::observation::{
     self, CommId, Hardware, LocalRank, Member, Membership, Progress, Reply, Request,
 };
@@ -13,6 +13,9 @@ use crate::operations::{Operations, Shape, Span, Summaries};
 use crate::rounds::Now;
 use crate::sender_timed::{SharedNic, Timings};
 
+/// A process that has missed this many heartbeats is not running.
+const STOPPED_AFTER: i64 = 3 * SECOND;
+const MAX_SETUP_BYTES: usize = 768;
 const COUNT_WAITS_EVERY: i64 = SECOND / 4;
 /// How long a destroyed communicator is still reported, for the sake of its last chunks.
 const LEFT_STAYS_FOR: i64 = 5 * SECOND;
@@ -25,6 +28,8 @@ pub(crate) struct Rank {
     /// Its number in metrics: the launcher's, else its rank in its first communicator.
     pub(crate) label: u32,
     has_exited: bool,
+    /// When it exited or left its last communicator.
+    ended_at: Option<i64>,
     states: FxHashMap<u64, MembershipState>,
     waits_counted_at: i64,
     flows: Flows,
@@ -53,6 +58,7 @@ impl Rank {
             operations: Operations::default(),
             label: process.job_rank.filter(|_| is_only_gpu).unwrap_or(first.member.rank),
             has_exited: false,
+            ended_at: None,
             states: FxHashMap::default(),
             waits_counted_at: 0,
             flows: Flows::default(),
@@ -93,6 +99,7 @@ impl Rank {
             self.hardware.gpu = Some(gpu.bus_id.clone());
             self.hardware.gpu_uuid = Some(gpu.uuid.clone());
         }
+        self.ended_at = None;
         let (shape, info) = (Shape { ranks, nodes }, CommunicatorInfo::of(communicator));
         self.states.insert(
             member.communicator,
@@ -106,6 +113,9 @@ impl Rank {
             .into_iter()
             .for_each(|state| state.left_at = Some(now.nanos));
         self.operations.abandon(|operation| operation.member == member);
+        if self.states.values().all(|state| state.left_at.is_some()) {
+            self.ended_at.get_or_insert(now.nanos);
+        }
     }
 
     pub(crate) fn note_proxy_stopped(&mut self, member: journal::Member) {
@@ -114,6 +124,7 @@ impl Rank {
 
     pub(crate) fn exit(&mut self, now: Now, summaries: &mut Summaries, metrics: &mut Metrics) {
         self.has_exited = true;
+        self.ended_at.get_or_insert(now.nanos);
         self.operations.abandon(|_| true);
         self.settle(now, summaries, metrics);
     }
@@ -155,7 +166,13 @@ impl Rank {
         spans.into_iter().flatten().map(|span| Span { rank: self.label, ..span })
     }
 
-    pub(crate) fn describe(&self, process: &journal::Process, exit_status: Option<u8>) -> observation::Rank {
+    pub(crate) fn describe(
+        &self,
+        process: &journal::Process,
+        exit_status: Option<u8>,
+        exit_signal: Option<u8>,
+    ) -> observation::Rank {
+        let version = process.nccl_release().map(|release| format!("NCCL={release} ")).unwrap_or_default();
         let membership = |state: &MembershipState| Membership {
             member: member(state.member),
             ranks: state.shape.ranks,
@@ -171,6 +188,9 @@ impl Rank {
             memberships: self.states.values().map(membership).collect(),
             hardware: self.hardware.clone(),
             exit_status,
+            exit_signal,
+            ended_at: self.ended_at,
+            setup: version + &process.setup[..process.setup.floor_char_boundary(MAX_SETUP_BYTES)],
         }
     }
 
@@ -178,7 +198,7 @@ impl Rank {
         &self,
         request: &Request,
         now: Now,
-        stopped_since: Option<i64>,
+        vitals: Vitals,
         timings: &Timings,
         reply: &mut Reply,
     ) {
@@ -194,6 +214,7 @@ impl Rank {
         reply
             .activity
             .extend(request.slice.and_then(|slice| self.operations.activity(self.id, slice, shape_of)));
+        let stopped_since = vitals.heartbeat.filter(|&at| now.nanos - at >= STOPPED_AFTER);
         // A stopped rank holds the others up, wherever it was at the time.
         if stopped_since.is_none() {
             reply.waits.extend(self.operations.waits(now, shape_of));
@@ -203,6 +224,7 @@ impl Rank {
             reply.progress.get_or_insert_default().push(Progress {
                 ends: self.flows.ends(),
                 stopped_since,
+                last_io: vitals.last_io.map(|at| at.min(now.nanos)),
                 ..self.operations.progress(self.id, shape_of)
             });
         }

@@ -57,8 +57,8 @@ certManager:
   issuerRef: {}
 
 nodes:
-  # Let the operator watch Nodes, of which it asks only for the metadata. A profile needs this to expect
-  # different rates of different nodes.
+  # Let the operator watch Nodes' labels and conditions. A profile needs this to expect different rates of
+  # different nodes, and a finding to quote a condition such as NVSentinel's.
   readLabels: false
   # Node labels that say what nodes share, such as a switch or a rack. Slow links that share one are one
   # finding, which names it. Needs readLabels.
@@ -129,7 +129,7 @@ alerts:
   labels: {}
   # Where your copy of the project's docs/ can be read, for the links in alerts.
   docsURL: ""
-  # By kind: SlowLink, SlowNode, Straggler, Hang, StalledLink, JobSilent or OperatorDown. Such as
+  # By kind: SlowLink, SlowNode, Straggler, Hang, StalledLink, Crash, Slowdown, JobSilent or OperatorDown. Such as
   # `Straggler: {enabled: true, severity: info, for: 10m, labels: {team: ml}}`.
   rules: {}
 

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use ncclscope_diagnosis::{NodeFacts, Settings};
 use ncclscope_metrics::Messages;
-use ncclscope_model::{Baselines, Finding, Snapshot};
+use ncclscope_model::evidence::PodEnding;
+use ncclscope_model::{Baselines, Finding, FindingKind, Goodput, Snapshot};
 use ncclscope_protocol::BlindSpot;
 
 /// What to collect. It may change while the job runs.
@@ -18,6 +19,8 @@ pub struct Assignment {
     pub details_every: Duration,
     /// By an id that the agent knows too, such as its pod's UID.
     pub agents: BTreeMap<String, AgentTarget>,
+    /// By agent: how its pod or a container in it last ended, with a number that differs each time.
+    pub endings: BTreeMap<String, (u32, PodEnding)>,
     /// Whether the agents are to stop recording.
     pub is_off: bool,
     /// Draw the last conclusions, and end.
@@ -44,6 +47,8 @@ pub struct Checkpoint {
     pub findings: Vec<Finding>,
     /// What its links had reached.
     pub baselines: Baselines,
+    /// Of all its earlier time, in any attempt.
+    pub goodput: Goodput,
 }
 
 /// What is published after each round.
@@ -87,6 +92,11 @@ impl AgentState {
 }
 
 impl JobState {
+    /// Whether it has not run since a rank crashed.
+    pub fn has_crashed(&self) -> bool {
+        self.snapshot.open_findings().any(|finding| finding.kind == FindingKind::Crash)
+    }
+
     /// If not, having no findings says nothing.
     pub fn has_data(&self) -> bool {
         self.agents.values().any(|agent| agent.has_ranks())

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use ncclscope_diagnosis::{AgentIdentity, COLLECT_EVERY, Diagnosis, NodeFacts, Settings};
+use ncclscope_diagnosis::{AgentIdentity, COLLECT_EVERY, Diagnosis, NodeFacts, Notice, Settings};
 use ncclscope_metrics::{MAX_LINKS, Messages};
-use ncclscope_model::{Details, Finding};
+use ncclscope_model::evidence::PodEnding;
+use ncclscope_model::{Details, Finding, Goodput};
 use ncclscope_protocol::{Reply, Request};
 use rustc_hash::FxBuildHasher;
 use tokio::sync::{Semaphore, watch};
@@ -79,6 +80,7 @@ fn log_news(before: Option<&JobState>, now: &JobState) {
 struct Rounds {
     context: Arc<CollectorContext>,
     diagnosis: Diagnosis,
+    earlier_goodput: Goodput,
     /// Whether the next conclusion is likely to take long.
     is_long: bool,
     /// By id.
@@ -95,6 +97,8 @@ struct Peer {
     identity: AgentIdentity,
     /// What diagnosis was last told of its node.
     node_facts: Option<NodeFacts>,
+    /// And of its end.
+    ending: Option<(u32, PodEnding)>,
     /// `None` while an exchange has it.
     connection: Option<AgentConnection>,
     /// When it was last heard, or else first known.
@@ -106,11 +110,12 @@ impl Rounds {
     fn new(
         context: Arc<CollectorContext>,
         settings: Settings,
-        Checkpoint { findings, baselines }: Checkpoint,
+        Checkpoint { findings, baselines, goodput }: Checkpoint,
     ) -> Self {
         Self {
             context,
             diagnosis: Diagnosis::resume(settings, findings, baselines),
+            earlier_goodput: goodput,
             is_long: false,
             peers: BTreeMap::new(),
             exchanges: JoinSet::new(),
@@ -123,6 +128,12 @@ impl Rounds {
 
     fn assign(&mut self, assignment: &Assignment) {
         self.diagnosis.configure(assignment.settings.clone());
+        for (id, ending) in &assignment.endings {
+            if let Some(peer) = self.peers.get_mut(id).filter(|peer| peer.ending.as_ref() != Some(ending)) {
+                peer.ending = Some(ending.clone());
+                self.diagnosis.absorb_notice(&Notice::Ended(peer.identity.clone(), ending.1.clone()));
+            }
+        }
         // An answer that is on its way holds the pod's last seconds, so it is waited for.
         let is_gone =
             |id: &String, peer: &mut Peer| peer.connection.is_some() && !assignment.agents.contains_key(id);
@@ -137,6 +148,7 @@ impl Rounds {
                     node: Some(agent.node.clone()),
                 },
                 node_facts: None,
+                ending: None,
                 connection: Some(AgentConnection::to(id, agent.address)),
                 heard: Instant::now(),
                 state: None,
@@ -207,6 +219,7 @@ impl Rounds {
             Arc::make_mut(&mut snapshot.details).links.keep_slowest(MAX_LINKS);
             (self.details, self.detailed) = (snapshot.details.clone(), (Instant::now(), news));
         }
+        snapshot.goodput = snapshot.goodput + self.earlier_goodput;
         self.messages.update(now, &snapshot.findings);
         self.is_long = snapshot.ranks > FEW_RANKS || began.elapsed() > SHORT_WORK;
         let agents = self.peers.iter().filter_map(|(id, peer)| Some((id.clone(), peer.state?)));

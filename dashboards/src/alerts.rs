@@ -14,8 +14,7 @@ const THE_JOB: &str = "{{ $labels.job_kind }} {{ $labels.namespace }}/{{ $labels
 
 /// A rule file for Prometheus. Its links are relative: dashboards' to Grafana, and runbooks' to the repository.
 pub fn alert_rules() -> Value {
-    use FindingKind::*;
-    let mut jobs = [SlowLink, SlowNode, Straggler, Hang, StalledLink].map(finding).to_vec();
+    let mut jobs = FindingKind::ALL.map(finding).to_vec();
     jobs.push(silent());
     json!({"groups": [
         {"name": "ncclscope-jobs", "rules": jobs},
@@ -51,6 +50,11 @@ fn finding(kind: FindingKind) -> Value {
             ("critical", "0s", "its ranks hang{{ with $labels.place }}, waiting for one on {{ . }}{{ end }}")
         }
         FindingKind::StalledLink => ("critical", "0s", "nothing moves on {{ $labels.place }}"),
+        FindingKind::Crash => {
+            ("warning", "0s", "a rank has crashed{{ with $labels.place }} on {{ . }}{{ end }}")
+        }
+        // The job may have changed its own work, so this must wake nobody.
+        FindingKind::Slowdown => ("info", "10m", "its training steps have grown longer"),
     };
     let open = format!("ncclscope_finding_open{{kind=\"{kind}\"}}");
     // While the lead changes hands a job has no series at all, which must not end its alerts.

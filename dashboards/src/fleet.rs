@@ -150,18 +150,40 @@ fn history(builder: DashboardBuilder) -> DashboardBuilder {
     let findings = format!(
         "count by (cluster, kind) (group by ({JOB}, kind, place) (max_over_time(ncclscope_finding_open{{$FLEET}}[$__rate_interval])))"
     );
-    builder.section("Over time").row(9, [offenders, losers].map(|table| table.panel().if_empty("None"))).row(
-        8,
-        [
-            Panel::graph("Findings", "Open at some time in each step.", "none")
-                .query("{{kind}} {{cluster}}", findings)
-                .if_empty("None"),
-            Panel::graph("GPUs lost", "The GPUs whose work findings cost.", "short").query(
-                "lost {{cluster}}",
-                format!("sum {by} (rate(ncclscope_job_lost_gpu_seconds_total{{$FLEET}}[$__rate_interval]))"),
-            ),
-            Panel::graph("Jobs profiled", "Of the running jobs that a profile matches.", "percentunit")
-                .query("profiled {{cluster}}", share_profiled(by)),
-        ],
+    let last =
+        |series, by| format!("max by ({JOB}, {SOURCE}{by}) (last_over_time({series}{{$FLEET}}[$__range]))");
+    let goodput = Panel::bars(
+        "Goodput",
+        "All the GPU-hours of the jobs that ran in the time range, by what they went to.",
+        "short",
     )
+    .query(
+        "{{state}}",
+        format!("sum by (state) ({}) / 3600", last("ncclscope_job_goodput_gpu_seconds", ", state")),
+    );
+    let (lost, ranks) =
+        (last("ncclscope_finding_lost_seconds", ", kind, finding"), last("ncclscope_job_ranks", ""));
+    let costs = Panel::bars("Lost to findings", "GPU-hours of those jobs, by the kind of finding.", "short")
+        .query("{{kind}}", format!("sum by (kind) ({lost} * on ({JOB}, {SOURCE}) group_left {ranks}) / 3600"))
+        .if_empty("None");
+    builder
+        .section("Over time")
+        .row(6, [goodput, costs])
+        .row(9, [offenders, losers].map(|table| table.panel().if_empty("None")))
+        .row(
+            8,
+            [
+                Panel::graph("Findings", "Open at some time in each step.", "none")
+                    .query("{{kind}} {{cluster}}", findings)
+                    .if_empty("None"),
+                Panel::graph("GPUs lost", "The GPUs whose work findings cost.", "short").query(
+                    "lost {{cluster}}",
+                    format!(
+                        "sum {by} (rate(ncclscope_job_lost_gpu_seconds_total{{$FLEET}}[$__rate_interval]))"
+                    ),
+                ),
+                Panel::graph("Jobs profiled", "Of the running jobs that a profile matches.", "percentunit")
+                    .query("profiled {{cluster}}", share_profiled(by)),
+            ],
+        )
 }

@@ -23,12 +23,15 @@ pub(crate) struct Agents {
 
 #[derive(Default)]
 pub(crate) struct AgentRecord {
+    pod: Option<String>,
     pub(crate) cursor: Cursor,
     pub(crate) offset: Option<Offset>,
     /// Its replies cover the time until this.
     pub(crate) heard_at: Option<Nanos>,
     pub(crate) asked_slice: Option<(Nanos, Nanos)>,
     pub(crate) has_seen_ranks: bool,
+    /// Whether its ranks keep the rhythm of training.
+    pub(crate) is_training: bool,
     /// With the instance of the agent that gave them.
     totals: Option<(u64, AgentTotals)>,
 }
@@ -82,7 +85,12 @@ impl Agents {
             self.ids.insert(identity.id.clone(), AgentId(self.next_id));
             AgentId(self.next_id)
         });
-        (id, self.all.entry(id).or_default())
+        (
+            id,
+            self.all
+                .entry(id)
+                .or_insert_with(|| AgentRecord { pod: identity.pod.clone(), ..AgentRecord::default() }),
+        )
     }
 
     pub(crate) fn remove(&mut self, identity: &AgentIdentity) -> Option<(AgentId, AgentRecord)> {
@@ -90,8 +98,21 @@ impl Agents {
         Some((id, self.all.remove(&id)?))
     }
 
+    pub(crate) fn id_of(&self, identity: &AgentIdentity) -> Option<AgentId> {
+        self.ids.get(&identity.id).copied()
+    }
+
     pub(crate) fn find(&self, identity: &AgentIdentity) -> Option<&AgentRecord> {
-        self.get(*self.ids.get(&identity.id)?)
+        self.get(self.id_of(identity)?)
+    }
+
+    pub(crate) fn any_is_training(&self) -> bool {
+        self.all.values().any(|agent| agent.is_training)
+    }
+
+    /// Those that have never had a rank.
+    pub(crate) fn unreported_pods(&self) -> impl Iterator<Item = &str> {
+        self.all.values().filter(|agent| !agent.has_seen_ranks).filter_map(|agent| agent.pod.as_deref())
     }
 
     pub(crate) fn get(&self, id: AgentId) -> Option<&AgentRecord> {

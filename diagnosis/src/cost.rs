@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use jiff::{SignedDuration, Timestamp};
 use ncclscope_model::evidence::{Fault, Symptom};
-use ncclscope_model::{Finding, Measure};
+use ncclscope_model::{Finding, FindingKind, Measure};
 use ncclscope_protocol::timing::quantile;
 
 /// Enough to reach back to when a fault began or ended, which is known only later.
@@ -108,9 +108,12 @@ impl Loss {
     }
 
     pub(crate) fn observe(&mut self, symptom: &Symptom) {
-        if let Symptom::Late { seconds, step_seconds } = symptom {
-            self.presumed_share = Some((seconds / step_seconds.max(1e-9)).min(1.0));
-        }
+        let (delay, step) = match *symptom {
+            Symptom::Late { seconds, step_seconds } => (seconds, step_seconds),
+            Symptom::Slowdown { usual_seconds, seconds, .. } => (seconds - usual_seconds, seconds),
+            _ => return,
+        };
+        self.presumed_share = Some((delay / step.max(1e-9)).min(1.0));
     }
 
     /// In seconds, until the finding's end or the time at which the job last ran.
@@ -121,7 +124,12 @@ impl Loss {
         ran_until: Timestamp,
     ) -> Option<f64> {
         let until = finding.until.unwrap_or(ran_until).min(ran_until);
-        let share = if finding.kind.stops_job() { Some(1.0) } else { self.share(finding, steps, until) };
+        let share = match finding.kind {
+            kind if kind.stops_job() => Some(1.0),
+            // It has counted its steps, where these readings are medians.
+            FindingKind::Slowdown => None,
+            _ => self.share(finding, steps, until),
+        };
         let lost =
             share.or(self.presumed_share).map(|it| it * until.duration_since(self.since).as_secs_f64());
         lost.map(|lost| lost.max(0.0)).into_iter().chain(self.earlier_seconds).reduce(|a, b| a + b)
@@ -157,7 +165,7 @@ fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
 
 #[cfg(test)]
 mod tests {
-    use ncclscope_model::{FindingKind, Location};
+    use ncclscope_model::Location;
 
     use super::*;
 

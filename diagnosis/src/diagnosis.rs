@@ -9,7 +9,8 @@ use ncclscope_model::{Baselines, CoverageGap, Details, Finding, Snapshot, Topolo
 use ncclscope_protocol::{Reply, Request};
 
 use crate::agents::Validity;
-use crate::input::{AgentIdentity, ExternalMetrics, NodeFacts};
+use crate::goodput::IdleTime;
+use crate::input::{AgentIdentity, ExternalMetrics, NodeFacts, Notice};
 use crate::job::JobContext;
 use crate::lifecycle::{Lifecycle, first_finding};
 use crate::locate::{Located, LocatorContext, locate};
@@ -22,6 +23,7 @@ pub struct Diagnosis {
     sources: Vec<Box<dyn Source>>,
     lifecycle: Lifecycle,
     gaps: Vec<CoverageGap>,
+    idle: IdleTime,
     has_concluded: bool,
 }
 
@@ -41,6 +43,7 @@ impl Diagnosis {
             sources: source::all(),
             lifecycle: Lifecycle::restore(findings),
             gaps: Vec::new(),
+            idle: IdleTime::default(),
             has_concluded: false,
         }
     }
@@ -52,6 +55,7 @@ impl Diagnosis {
 
     /// Says what is known of a node from outside the job.
     pub fn describe_node(&mut self, node: &str, facts: NodeFacts) {
+        self.job.conditions.insert(node.into(), facts.conditions);
         self.job.topology.describe(node, facts.topology);
         self.job.roster.declare_rate(node, facts.bits_per_second_per_gpu);
     }
@@ -80,11 +84,16 @@ impl Diagnosis {
         let (id, agent) = job.agents.enter(identity);
         let validity = agent.hear((asked_at, answered_at), &reply);
         let Some(offset) = agent.offset.filter(|_| validity != Validity::Stale) else { return };
-        if let Some(ranks) = reply.roster.take() {
+        if let Some(mut ranks) = reply.roster.take() {
+            for at in ranks.iter_mut().filter_map(|rank| rank.ended_at.as_mut()) {
+                *at = offset.to_collector(*at).min(answered_at);
+            }
             agent.has_seen_ranks |= !ranks.is_empty();
             job.roster.replace(id, identity, ranks, answered_at);
         }
+        agent.is_training = reply.steps.is_training;
         let growth = agent.count(&reply);
+        job.operations = job.operations.saturating_add(growth.operations);
         if growth.operations > 0 {
             job.advanced_at = job.advanced_at.max(answered_at);
         }
@@ -99,6 +108,11 @@ impl Diagnosis {
         self.sources.iter_mut().for_each(|source| source.absorb_metrics(metrics));
     }
 
+    /// Takes word of something that no agent can see. A pod's end must come before [`Self::retire`].
+    pub fn absorb_notice(&mut self, notice: &Notice) {
+        self.sources.iter_mut().for_each(|source| source.absorb_notice(&self.job, notice));
+    }
+
     /// Says that an agent's pod is gone.
     pub fn retire(&mut self, identity: &AgentIdentity) {
         if let Some((id, agent)) = self.job.agents.remove(identity) {
@@ -109,7 +123,7 @@ impl Diagnosis {
 
     /// Ends a round: weighs what has come, and opens and clears findings.
     pub fn conclude(&mut self, time: Timestamp) {
-        let Self { job, sources, lifecycle, gaps, has_concluded } = self;
+        let Self { job, sources, lifecycle, gaps, idle, has_concluded } = self;
         let before = std::mem::replace(has_concluded, true).then_some(job.now);
         job.now = job.enter_time(time);
         job.has_roster_changed = job.roster.tidy();
@@ -124,6 +138,7 @@ impl Diagnosis {
         }
         lifecycle.update(time, faults, &evidence);
         lifecycle.count_cost(time, (job.roster.size().0, job.roster.is_running()), &job.step_times);
+        idle.update(job);
         *gaps = Vec::from_iter(
             evidence.into_iter().filter_map(|it| if let Evidence::Gap(gap) = it { Some(gap) } else { None }),
         );
@@ -154,6 +169,7 @@ impl Diagnosis {
             whereabouts: Vec::new(),
             gpu_seconds: cost.gpu_seconds,
             lost_gpu_seconds: cost.lost_gpu_seconds,
+            goodput: self.idle.goodput(&self.job, cost),
             details,
         };
         self.sources.iter().for_each(|source| source.snapshot(&mut snapshot));

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use ncclscope_model::Place;
+use ncclscope_model::evidence::PodEnding;
 
 /// Whose agent it is, by the collector's own knowledge and never by the agent's word.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -22,6 +23,17 @@ pub struct NodeFacts {
     pub bits_per_second_per_gpu: Option<u64>,
     /// What it shares with other nodes, such as `switch=leaf-7`.
     pub topology: Vec<String>,
+    /// The conditions that say that it is at fault: each one's type and message.
+    pub conditions: Vec<(String, String)>,
+}
+
+/// Something that has happened, and that no agent can see.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// An agent's pod, or a container or command in it, has ended or been told to.
+    Ended(AgentIdentity, PodEnding),
+    /// NVIDIA's driver has reported this Xid for the GPU with this UUID.
+    Xid(String, u64),
 }
 
 /// One reading of the metrics of another profiler, such as NCCL Inspector.

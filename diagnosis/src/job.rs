@@ -1,14 +1,17 @@
 //! What every source knows of the job.
 
+use std::collections::BTreeMap;
+
 use jiff::{SignedDuration, Timestamp};
 use ncclscope_model::{Baselines, Topology};
 use rustc_hash::FxHashSet;
 
-use crate::Nanos;
 use crate::agents::Agents;
 use crate::cost::StepTimes;
+use crate::inspections::Inspections;
 use crate::roster::{Ports, Roster};
 use crate::settings::Settings;
+use crate::{Nanos, SECOND};
 
 #[derive(Default)]
 pub(crate) struct JobContext {
@@ -23,6 +26,13 @@ pub(crate) struct JobContext {
     /// From an earlier diagnosis of the job.
     pub baselines: Baselines,
     pub step_times: StepTimes,
+    pub inspections: Inspections,
+    /// By node, its conditions that say that it is at fault.
+    pub conditions: BTreeMap<String, Vec<(String, String)>>,
+    /// Over all slices, the time outside NCCL by which the latest rank exceeded its peers.
+    pub lateness: Nanos,
+    /// How many have finished.
+    pub operations: u64,
     /// When we last heard that an operation had finished.
     pub advanced_at: Nanos,
     /// When the latest round was concluded.
@@ -37,6 +47,13 @@ impl JobContext {
     pub(crate) fn enter_time(&mut self, time: Timestamp) -> Nanos {
         self.epoch.get_or_insert(time);
         self.nanos(time)
+    }
+
+    /// A job that has finished nothing for so long stands still.
+    pub(crate) fn longest_usual_gap(&self) -> Nanos {
+        const MIN_GAP: Nanos = 5 * SECOND;
+        const STEPS: f64 = 3.0;
+        MIN_GAP.max((STEPS * self.step_times.latest().unwrap_or(0.0) * 1e9) as Nanos)
     }
 
     pub(crate) fn nanos(&self, time: Timestamp) -> Nanos {

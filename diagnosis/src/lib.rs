@@ -13,7 +13,9 @@ mod agents;
 mod clock;
 mod cost;
 mod diagnosis;
+mod goodput;
 mod input;
+mod inspections;
 mod job;
 mod lifecycle;
 mod locate;
@@ -24,7 +26,7 @@ mod source;
 mod sources;
 
 pub use diagnosis::{Diagnosis, LocatedFindings, diagnose_once};
-pub use input::{AgentIdentity, ExternalMetrics, NodeFacts, OperationTime};
+pub use input::{AgentIdentity, ExternalMetrics, NodeFacts, Notice, OperationTime};
 pub use settings::{COLLECT_EVERY, SLOW_BELOW_PERCENT, Settings};
 
 /// A time on the collector's clock, counted from the first that it gave; or a length of time.

@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 
 use jiff::{SignedDuration, Timestamp, Unit};
 use ncclscope_model::evidence::{Evidence, Fault};
-use ncclscope_model::{Component, Finding, FindingKind, Location};
+use ncclscope_model::{Component, EvidenceItem, Finding, FindingKind, Location};
 use rustc_hash::FxBuildHasher;
 
 use crate::cost::{Loss, StepTimes};
@@ -41,7 +41,9 @@ struct TrackedFinding {
 pub(crate) struct Cost {
     pub gpu_seconds: f64,
     pub lost_gpu_seconds: f64,
-    counted_until: Option<Timestamp>,
+    /// The part of that in which the job stood still.
+    pub stopped_gpu_seconds: f64,
+    counted_since: Option<Timestamp>,
     /// The latest round in which some rank ran.
     ran_until: Option<Timestamp>,
     /// The latest round in which time was lost.
@@ -149,6 +151,9 @@ impl Lifecycle {
             let anew = |until: Timestamp| Some(Loss::new(finding.since.max(until), earlier.lost_seconds));
             (loss, counted_seconds) = (earlier.until.map_or(entry.loss, anew), entry.counted_seconds);
             finding.lost_seconds = earlier.lost_seconds;
+            if finding.evidence.is_empty() && earlier.is_open() && earlier.kind == kind {
+                finding.evidence.clone_from(&earlier.evidence);
+            }
             finding.episodes = earlier.episodes.saturating_add(u32::from(!earlier.is_open()));
             finding.message += &sentences::flapping(finding.episodes);
             (finding.id, finding.since, finding.detected_at) =
@@ -171,12 +176,12 @@ impl Lifecycle {
         steps: &StepTimes,
     ) {
         let cost = &mut self.cost;
-        let elapsed = now.duration_since(cost.counted_until.replace(now).unwrap_or(now));
-        cost.gpu_seconds += ranks as f64 * elapsed.as_secs_f64().max(0.0);
+        let elapsed = now.duration_since(*cost.counted_since.get_or_insert(now));
+        cost.gpu_seconds = cost.gpu_seconds.max(ranks as f64 * elapsed.as_secs_f64());
         cost.ran_until = is_running.then_some(now).or(cost.ran_until);
         let Some(ran_until) = cost.ran_until else { return };
 
-        let mut growth = 0.0_f64;
+        let (mut growth, mut stopped) = (0.0_f64, 0.0_f64);
         for TrackedFinding { finding, loss, counted_seconds, .. } in &mut self.entries {
             if finding.is_open() {
                 loss.get_or_insert_with(|| Loss::resume(finding, now));
@@ -192,11 +197,15 @@ impl Lifecycle {
             let age = |time: Timestamp| now.duration_since(time).as_secs_f64().max(1e-3);
             let uncounted = cost.lost_until.filter(|&at| *counted_seconds == 0.0 && at > finding.since);
             let share = uncounted.map_or(1.0, |at| age(at) / age(finding.since));
-            growth = growth.max((lost - *counted_seconds) * share);
+            let more = (lost - *counted_seconds) * share;
+            (growth, stopped) =
+                (growth.max(more), if finding.kind.stops_job() { stopped.max(more) } else { stopped });
             *counted_seconds = counted_seconds.max(lost);
         }
         cost.lost_until = (growth > 0.0).then_some(now).or(cost.lost_until);
         cost.lost_gpu_seconds = (cost.lost_gpu_seconds + ranks as f64 * growth).min(cost.gpu_seconds);
+        cost.stopped_gpu_seconds =
+            (cost.stopped_gpu_seconds + ranks as f64 * stopped).min(cost.lost_gpu_seconds);
     }
 
     pub(crate) fn cost(&self) -> Cost {
@@ -208,7 +217,15 @@ impl Lifecycle {
 pub(crate) fn first_finding(fault: &Fault, now: Timestamp) -> Finding {
     let (message, remedy) = sentences::of(fault);
     let finding = Finding::new("", fault.symptom.kind(), fault.location.clone(), stamp(fault.since.min(now)));
-    Finding { measure: fault.symptom.measure(), message, remedy, detected_at: stamp(now), ..finding }
+    let evidence = EvidenceItem::fitting(&fault.items);
+    Finding {
+        measure: fault.symptom.measure(),
+        message,
+        remedy,
+        evidence,
+        detected_at: stamp(now),
+        ..finding
+    }
 }
 
 fn is_recent(finding: &Finding, now: Timestamp) -> bool {

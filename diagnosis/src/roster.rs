@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use ncclscope_model::Place;
+use ncclscope_model::evidence::Ending;
 use ncclscope_protocol::observation::{self, CommId, Hardware, LocalRank, Member, Membership};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -34,10 +35,27 @@ pub(crate) struct Rank {
     pub(crate) port: PortId,
     pub(crate) hardware: Hardware,
     pub(crate) exit: Option<Exit>,
+    /// When it exited or left its last communicator.
+    pub(crate) ended_at: Option<Nanos>,
+    pub(crate) setup: String,
+    pub(crate) local: LocalRank,
     /// Whether its agent still reports on it.
     pub(crate) is_listed: bool,
     job_rank: Option<u32>,
     memberships: Vec<Membership>,
+}
+
+impl Rank {
+    /// As far as is known, once it has [`Self::ended_at`].
+    pub(crate) fn ending(&self) -> Ending {
+        match self.exit {
+            Some(Exit { signal: Some(signal), .. }) => Ending::Killed(signal),
+            Some(Exit { status: Some(0), .. }) => Ending::Finished,
+            Some(Exit { status: Some(status), .. }) => Ending::Failed(status),
+            Some(_) if self.memberships.iter().any(|it| !it.has_left) => Ending::Vanished,
+            _ => Ending::Left,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -45,6 +63,7 @@ pub(crate) struct Exit {
     /// When we heard of it.
     pub(crate) at: Nanos,
     pub(crate) status: Option<u8>,
+    pub(crate) signal: Option<u8>,
 }
 
 /// Where traffic enters and leaves the network. With RDMA each GPU has its own; sockets share the node's.
@@ -92,6 +111,8 @@ pub(crate) struct Roster {
     max_ranks: usize,
     max_nodes: usize,
     largest_communicator: usize,
+    /// When we last heard that a rank had joined a communicator.
+    pub(crate) joined_at: Nanos,
 }
 
 impl Roster {
@@ -119,9 +140,10 @@ impl Roster {
     /// Its pod is gone, and so are its processes, perhaps ever since it was last heard.
     pub(crate) fn retire(&mut self, agent: AgentId, last_heard: Nanos) {
         for id in self.unlist(agent) {
-            self.ranks
-                .entry(id)
-                .and_modify(|rank| rank.exit = rank.exit.or(Some(Exit { at: last_heard, status: None })));
+            self.ranks.entry(id).and_modify(|rank| {
+                rank.exit.get_or_insert(Exit { at: last_heard, status: None, signal: None });
+                rank.ended_at.get_or_insert(last_heard);
+            });
         }
     }
 
@@ -135,14 +157,26 @@ impl Roster {
     }
 
     fn enter(&mut self, id: RankId, identity: &AgentIdentity, rank: observation::Rank, now: Nanos) {
-        let observation::Rank { node, job_rank, has_exited, exit_status, mut memberships, hardware, .. } =
-            rank;
+        let observation::Rank {
+            node,
+            job_rank,
+            has_exited,
+            exit_status,
+            exit_signal,
+            ended_at,
+            mut memberships,
+            hardware,
+            setup,
+            id: local,
+            ..
+        } = rank;
         memberships.truncate(MAX_MEMBERSHIPS);
         for &Membership { member, ranks, has_left, has_proxy_stopped } in &memberships {
             let communicator = self.communicators.entry(member.communicator).or_default();
             communicator.ranks = ranks;
             self.largest_communicator = self.largest_communicator.max(ranks as usize);
             let known = communicator.members.get(&member.rank);
+            self.joined_at = if known.is_none() { now } else { self.joined_at };
             let left_at = has_left.then(|| known.and_then(|it| it.left_at).unwrap_or(now));
             let proxy_stopped_at =
                 has_proxy_stopped.then(|| known.and_then(|it| it.proxy_stopped_at).unwrap_or(now));
@@ -160,10 +194,29 @@ impl Roster {
         self.serial += 1;
         self.has_used_rdma |= hardware.uses_rdma;
         let exit = has_exited.then(|| {
-            self.ranks.get(&id).and_then(|known| known.exit).unwrap_or(Exit { at: now, status: exit_status })
+            self.ranks.get(&id).and_then(|known| known.exit).unwrap_or(Exit {
+                at: now,
+                status: exit_status,
+                signal: exit_signal,
+            })
         });
         let port = self.port_of(id, &place, &hardware);
-        self.ranks.insert(id, Rank { place, port, hardware, exit, is_listed: true, job_rank, memberships });
+        let ended_at = ended_at.or(exit.map(|exit| exit.at));
+        self.ranks.insert(
+            id,
+            Rank {
+                place,
+                port,
+                hardware,
+                exit,
+                ended_at,
+                setup,
+                local,
+                is_listed: true,
+                job_rank,
+                memberships,
+            },
+        );
     }
 
     fn port_of(&mut self, rank: RankId, place: &Place, hardware: &Hardware) -> PortId {
@@ -311,6 +364,15 @@ impl Roster {
 
     pub(crate) fn communicator(&self, id: CommId) -> Option<&Communicator> {
         self.communicators.get(&id)
+    }
+
+    pub(crate) fn communicators(&self) -> impl Iterator<Item = &Communicator> {
+        self.communicators.values()
+    }
+
+    /// Those that are in some communicator.
+    pub(crate) fn working(&self) -> impl Iterator<Item = (RankId, &Rank)> {
+        self.ranks_by_id().filter(|(_, rank)| rank.is_listed && rank.ended_at.is_none())
     }
 
     pub(crate) fn rank(&self, id: RankId) -> Option<&Rank> {

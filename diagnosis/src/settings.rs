@@ -18,7 +18,7 @@ pub struct Settings {
     pub slow_for: Duration,
     /// A link is slow below this share of the rate that it should have.
     pub slow_below_percent: u8,
-    /// Whether to look for hangs and stalled links.
+    /// Whether to look for hangs, stalled links and crashes.
     pub stalls: bool,
     /// How long ranks must wait with nothing moving.
     pub stall_after: Duration,
@@ -28,6 +28,10 @@ pub struct Settings {
     pub late_for: Duration,
     /// A rank is late by this share of a training step.
     pub late_by_percent: u8,
+    /// Whether to look for slowdowns of the whole job.
+    pub slowdowns: bool,
+    /// Whether the job is meant to end, and so is never idle as a server is.
+    pub runs_to_completion: bool,
 }
 
 impl Default for Settings {
@@ -40,6 +44,8 @@ impl Default for Settings {
             stragglers: true,
             late_for: Duration::from_secs(10),
             late_by_percent: 5,
+            slowdowns: true,
+            runs_to_completion: false,
         }
     }
 }

@@ -8,7 +8,7 @@ use ncclscope_protocol::{Reply, Request};
 use crate::Nanos;
 use crate::agents::AgentId;
 use crate::clock::Offset;
-use crate::input::ExternalMetrics;
+use crate::input::{ExternalMetrics, Notice};
 use crate::job::JobContext;
 use crate::lifecycle::Lifecycle;
 
@@ -23,6 +23,9 @@ pub(crate) trait Source: Send {
 
     /// Reads another profiler's metrics.
     fn absorb_metrics(&mut self, metrics: &ExternalMetrics) {}
+
+    /// Reads what the collector has learnt by other means.
+    fn absorb_notice(&mut self, job: &JobContext, notice: &Notice) {}
 
     /// An agent's pod is gone.
     fn retire(&mut self, agent: AgentId) {}

@@ -1,4 +1,4 @@
-"""Checks that real crashes accuse no link: crash.py NCCLSCOPE [REPORT_FOLDER]
+"""Checks that real crashes name their rank, and accuse no link: crash.py NCCLSCOPE [REPORT_FOLDER]
 
 Each case is a four-node PyTorch job under `ncclscope run` with its default settings. Something happens to one rank,
 and some time later the launcher ends the rest. A link that is really cut is the control, and must be named.
@@ -32,16 +32,16 @@ class Case(NamedTuple):
 
 
 CASES = [
-    Case("SIGKILL", 2, 70, ("Hang node2",)),
+    Case("SIGKILL", 2, 70, ("Crash node2",)),
     Case("SIGSTOP", 1, 70, ("Hang node1",)),
-    # The rank that revokes exits with status 1, and the others wait for it.
-    Case("revoke", 2, 70, ("Hang node2",)),
-    *(Case("SIGKILL", 2, seconds) for seconds in (15, 17, 19, 21, 24, 27, 30)),
-    Case("SIGKILL", 1, 20),
-    Case("SIGSEGV", 3, 20),
-    Case("SIGABRT", 2, 20),
+    # A rank that revokes or aborts exits with status 1.
+    Case("revoke", 2, 70, ("Crash node2",)),
+    *(Case("SIGKILL", 2, seconds, ("Crash node2",)) for seconds in (15, 17, 19, 21, 24, 27, 30)),
+    Case("SIGKILL", 1, 20, ("Crash node1",)),
+    Case("SIGSEGV", 3, 20, ("Crash node3",)),
+    Case("SIGABRT", 2, 20, ("Crash node2",)),
     Case("SIGSTOP", 3, 20),
-    Case("abort", 2, 20),
+    Case("abort", 2, 20, ("Crash node2",)),
     Case("cut", 1, 20, ("StalledLink node1 node2",)),
     Case("none", 0, 15),
 ]
@@ -85,7 +85,7 @@ def check(ncclscope: str, number: int, reports: Path) -> bool:
         status = subprocess.run(command, stdout=log, stderr=log, check=False).returncode
     report = json.loads(path.read_text())
     # Jobs that take turns on one GPU do straggle.
-    findings = [finding for finding in report["findings"] if finding["kind"] != "Straggler"]
+    findings = [finding for finding in report["findings"] if finding["kind"] not in ("Straggler", "Slowdown")]
     named = tuple(
         " ".join([f["kind"], *(f[end]["node"] for end in ("from", "to", "at") if end in f)]) for f in findings
     )

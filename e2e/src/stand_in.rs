@@ -121,6 +121,9 @@ impl StandIn {
             job_rank: Some(self.membership.member.rank),
             has_exited: false,
             exit_status: None,
+            exit_signal: None,
+            ended_at: None,
+            setup: String::new(),
             memberships: vec![self.membership],
             hardware: Hardware::default(),
         }

@@ -1,10 +1,11 @@
-//! `ncclscope run` around the replayer: the real binary and plugin, in real time.
+//! `ncclscope run` around the replayer and around Python: the real binary and plugin, in real time.
 
+use std::process::Command;
 use std::time::SystemTime;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use ncclscope_e2e::scenario;
+use ncclscope_e2e::{built, in_checkout, scenario};
 use serde_json::{Value, json};
 
 #[test]
@@ -62,5 +63,30 @@ fn link_that_slows_and_recovers_is_reported_with_its_rate_and_times() -> Result<
         let seconds = SystemTime::from(time).duration_since(start)?.as_secs_f64();
         assert!(expected.contains(&seconds), "{field} is {seconds} s into the replay");
     }
+    Ok(())
+}
+
+#[test]
+fn a_rank_that_never_comes_to_the_first_call_is_named_with_its_stack_and_the_job_does_not_notice()
+-> Result<()> {
+    let dir = tempfile::tempdir()?;
+    let (path, script) = (dir.path().join("report.json"), in_checkout("e2e/tests/stuck_job.py"));
+    let mut run = Command::new(built("ncclscope")?);
+    run.args(["run", "--stall-after=4s", "--report"])
+        .arg(&path)
+        .args(["--", "python3"])
+        .arg(script)
+        .arg("12");
+    let output = run.output()?;
+    let shown = String::from_utf8(output.stderr)?;
+    assert!(output.status.success() && shown.contains("load_next_shard ("), "{shown}");
+
+    let report: Value = serde_json::from_slice(&std::fs::read(path)?)?;
+    let [hang] = &report["findings"].as_array().unwrap()[..] else { panic!("{shown}") };
+    let message = hang["message"].as_str().unwrap();
+    assert!(message.starts_with("2 ranks wait in AllReduce #0 (4 bytes). Rank 2 on "), "{message}");
+    assert!(hang["evidence"][0]["lines"][0].as_str().unwrap().starts_with("load_next_shard ("), "{hang:#}");
+    assert!(!format!("{message}{}", hang["remedy"]).contains("load_next_shard"));
+    assert!(hang["evidence"].as_array().unwrap().iter().any(|it| it["kind"] == "Threads"), "{hang:#}");
     Ok(())
 }

@@ -10,6 +10,7 @@ mod baselines;
 mod component;
 pub mod evidence;
 mod finding;
+mod goodput;
 mod health;
 mod link;
 mod pipeline;
@@ -20,7 +21,8 @@ pub mod words;
 
 pub use baselines::Baselines;
 pub use component::{Component, FABRIC, Topology};
-pub use finding::{Finding, FindingKind, FindingState, Location, Measure};
+pub use finding::{EvidenceItem, Finding, FindingKind, FindingState, Location, Measure};
+pub use goodput::Goodput;
 pub use health::{CoverageGap, Health};
 pub use link::{Fit, Link, LinkMap, Links, MapCell};
 pub use pipeline::{Pipeline, Stage};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::{Baselines, CoverageGap, Finding, FindingState, Health, Links, Pipeline};
+use crate::{Baselines, CoverageGap, Finding, FindingState, Goodput, Health, Links, Pipeline};
 
 /// What a job's diagnosis has concluded.
 #[derive(Clone, Debug, Default)]
@@ -29,6 +29,8 @@ pub struct Snapshot {
     pub gpu_seconds: f64,
     /// How much of that was lost while findings were open.
     pub lost_gpu_seconds: f64,
+    /// What that time went to. In a cluster, it includes the job's earlier attempts.
+    pub goodput: Goodput,
     /// It may be older than the rest.
     pub details: Arc<Details>,
 }

@@ -41,6 +41,23 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// Such as `ranks 0-4, 6`.
+pub fn ranks(mut numbers: Vec<u32>) -> String {
+    const MAX_RANGES: usize = 24;
+    numbers.sort_unstable();
+    numbers.dedup();
+    let runs: Vec<_> = numbers.chunk_by(|a, b| a + 1 == *b).collect();
+    let range = |run: &&[u32]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    };
+    let mut text = runs.iter().take(MAX_RANGES).map(range).collect::<Vec<_>>().join(", ");
+    if runs.len() > MAX_RANGES {
+        text += &format!(" and {} more", runs[MAX_RANGES..].iter().map(|run| run.len()).sum::<usize>());
+    }
+    format!("rank{} {text}", if numbers.len() > 1 { "s" } else { "" })
+}
+
 /// Text that cannot work a terminal, whoever chose the names in it.
 pub fn plain(text: &str) -> String {
     text.replace(char::is_control, " ")

@@ -8,7 +8,9 @@ use anyhow::Context as _;
 use ncclscope_collector::{
     AgentTarget, Assignment, Checkpoint, CollectorContext, JobState, MonotonicClock, collect,
 };
+use ncclscope_diagnosis::Settings;
 use tokio::sync::watch;
+use tokio::time::Instant;
 use tracing::Instrument;
 
 use crate::allowed_networks::AllowedNetworks;
@@ -16,14 +18,20 @@ use crate::job_index::{Job, JobIndex};
 use crate::job_records::{JobRecords, JobStates};
 use crate::keys::Keyring;
 use crate::nodes::Nodes;
+use crate::pod::Pod;
 use crate::profile::{FIGURES_EVERY, Mode, Phase, Run, Spec};
 use crate::task::Task;
+
+/// A crash ends its job, and so would otherwise be gone before Prometheus came.
+const CRASH_IS_EXPORTED_FOR: Duration = Duration::from_secs(120);
 
 pub(crate) struct Collectors {
     namespace: String,
     context: Arc<CollectorContext>,
     allowed_networks: AllowedNetworks,
     running: BTreeMap<Run, Collector>,
+    /// With when each one's collector ended.
+    crashed: BTreeMap<Run, (Instant, Arc<JobState>)>,
 }
 
 struct Collector {
@@ -58,6 +66,7 @@ impl Collectors {
             context: context.into(),
             allowed_networks,
             running: BTreeMap::new(),
+            crashed: BTreeMap::new(),
         }
     }
 
@@ -85,9 +94,19 @@ impl Collectors {
             }
             let has_ended = collector.task.has_ended();
             job_states.extend(collector.job_state.borrow().clone().map(|job_state| (run.clone(), job_state)));
+            if let Some(last) = job_states.get(run).filter(|it| has_ended && it.has_crashed()) {
+                self.crashed.insert(run.clone(), (Instant::now(), last.clone()));
+            }
             !has_ended
         });
+        self.crashed
+            .retain(|run, (at, _)| at.elapsed() < CRASH_IS_EXPORTED_FOR && !self.running.contains_key(run));
         job_states
+    }
+
+    /// The last states of the jobs that a crash has lately ended.
+    pub(crate) fn crashed(&self) -> JobStates {
+        self.crashed.iter().map(|(run, (_, state))| (run.clone(), state.clone())).collect()
     }
 
     /// Whether each task has concluded at least once.
@@ -113,10 +132,14 @@ fn assignment(job: &Job<'_>, nodes: &Nodes, allowed_networks: &AllowedNetworks) 
     });
     let scraped_every = if prometheus.enabled { prometheus.interval.duration() } else { Duration::MAX };
     Assignment {
-        settings: detection.settings(),
+        settings: Settings {
+            runs_to_completion: job.pods().all(Pod::runs_to_completion),
+            ..detection.settings()
+        },
         // As often as anyone looks: the status, or Prometheus.
         details_every: scraped_every.min(FIGURES_EVERY),
         agents: agents.collect(),
+        endings: job.pods().filter_map(|pod| Some((pod.uid().into(), pod.ending()?))).collect(),
         is_off: job.policy.mode() == Mode::Off,
         is_over: job.phase() == Phase::Finished,
     }

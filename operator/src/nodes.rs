@@ -1,11 +1,12 @@
-//! What diagnosis is told of a node: the rate that the profile expects of it, and what it shares with others.
+//! What diagnosis is told of a node: the rate that the profile expects of it, what it shares with others, and
+//! what its conditions say is wrong.
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::Node;
-use kube::api::{ObjectMeta, PartialObjectMeta};
+use kube::api::ObjectMeta;
 use kube::{Api, Client, ResourceExt};
 use ncclscope_diagnosis::NodeFacts;
+use serde::Deserialize;
 
 use crate::cache::Cache;
 use crate::config::Config;
@@ -13,9 +14,50 @@ use crate::profile::{Expected, Selector};
 
 type NodeLabels = BTreeMap<String, String>;
 
-/// The Nodes' labels, if the installer lets us read them.
+/// The beginnings of the types of NVSentinel's, GKE's and OCI's conditions, which are true at a fault.
+const FAULTS: [&str; 7] = ["Gpu", "SysLogs", "InfiniBand", "Ethernet", "Xid", "Rdma", "Nvlink"];
+/// EKS's, which are false at a fault.
+const ASSURANCES: [&str; 2] = ["AcceleratedHardwareReady", "NetworkingReady"];
+
+/// The little that we read of one.
+#[derive(Clone, Debug, Default, Deserialize, kube::Resource)]
+#[resource(inherit = k8s_openapi::api::core::v1::Node)]
+#[serde(default)]
+struct Node {
+    metadata: ObjectMeta,
+    status: NodeStatus,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct NodeStatus {
+    conditions: Vec<NodeCondition>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct NodeCondition {
+    r#type: String,
+    status: String,
+    message: String,
+}
+
+impl NodeCondition {
+    fn is_fault(&self) -> bool {
+        match &*self.status {
+            "True" => {
+                FAULTS.iter().any(|it| self.r#type.starts_with(it))
+                    && !self.r#type.ends_with("Ready")
+                    && !self.r#type.ends_with("Healthy")
+            }
+            status => status == "False" && ASSURANCES.contains(&&*self.r#type),
+        }
+    }
+}
+
+/// The Nodes' labels and conditions, if the installer lets us read them.
 pub(crate) struct Nodes {
-    cache: Option<Cache<PartialObjectMeta<Node>>>,
+    cache: Option<Cache<Node>>,
     topology_labels: Vec<String>,
 }
 
@@ -28,11 +70,12 @@ pub(crate) enum NodeAccess {
 
 impl Nodes {
     pub(crate) fn start(client: &Client, config: &Config) -> Self {
-        let keep_labels = |node: &mut PartialObjectMeta<Node>| {
+        let shrink = |node: &mut Node| {
+            node.status.conditions.retain(NodeCondition::is_fault);
             let ObjectMeta { name, labels, .. } = std::mem::take(&mut node.metadata);
             node.metadata = ObjectMeta { name, labels, ..ObjectMeta::default() };
         };
-        let watch = || Cache::start(Api::all(client.clone()), keep_labels);
+        let watch = || Cache::start(Api::all(client.clone()), shrink);
         Self { cache: config.read_node_labels.then(watch), topology_labels: config.topology_labels.clone() }
     }
 
@@ -59,7 +102,14 @@ impl Nodes {
 
     pub(crate) fn facts(&self, name: &str, expected: &[Expected]) -> NodeFacts {
         let node = self.cache.as_ref().and_then(|cache| cache.named(name));
-        facts(node.as_deref().map(ResourceExt::labels), expected, &self.topology_labels)
+        let conditions = node
+            .iter()
+            .flat_map(|it| &it.status.conditions)
+            .map(|it| (it.r#type.clone(), it.message.clone()));
+        NodeFacts {
+            conditions: conditions.collect(),
+            ..facts(node.as_deref().map(ResourceExt::labels), expected, &self.topology_labels)
+        }
     }
 }
 
@@ -75,6 +125,7 @@ fn facts(labels: Option<&NodeLabels>, expected: &[Expected], topology_labels: &[
     NodeFacts {
         bits_per_second_per_gpu: entry.map(|entry| entry.rate_per_gpu.bits_per_second),
         topology: topology_labels.iter().filter_map(shared).collect(),
+        conditions: Vec::new(),
     }
 }
 
@@ -99,6 +150,22 @@ mod tests {
         assert_eq!(gigabits(json!({}), json!([old])), None);
         assert_eq!(gigabits(Value::Null, json!([old, any])), None);
         assert_eq!(gigabits(Value::Null, json!([any])), Some(400));
+    }
+
+    #[test]
+    fn a_condition_is_a_fault_only_if_it_is_about_hardware_and_says_so() {
+        let is_fault = |(name, status): (&str, &str)| {
+            NodeCondition { r#type: name.into(), status: status.into(), message: String::new() }.is_fault()
+        };
+        let faults =
+            [("GpuThermalWatch", "True"), ("SysLogsXIDError", "True"), ("AcceleratedHardwareReady", "False")];
+        let others = [
+            ("GpuThermalWatch", "False"),
+            ("GpuDriverReady", "True"),
+            ("Ready", "True"),
+            ("NetworkingReady", "Unknown"),
+        ];
+        assert_eq!((faults.map(is_fault), others.map(is_fault)), ([true; 3], [false; 4]));
     }
 
     #[test]

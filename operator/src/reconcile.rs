@@ -196,7 +196,9 @@ impl Reconciler {
         self.subsystems.scrape_state.post(NamespaceState {
             namespace: self.namespace.clone(),
             targets: self.provisioner.targets(job_index),
-            jobs: job_states.clone().into_iter().collect(),
+            jobs: JobStates::from_iter(self.collectors.crashed().into_iter().chain(job_states.clone()))
+                .into_iter()
+                .collect(),
             job_counts: JobCounts::take(job_index, job_states),
         });
     }

@@ -6,10 +6,11 @@ use std::{env, fs};
 use ncclscope_journal::{Clock, NoJournalReason, Omission, Process, SWITCH_FILE, Writer, has_lost_its_owner};
 
 use crate::event::kind;
+use crate::inspection::Helper;
 use crate::library::Library;
 use crate::nvtx::Ranges;
 use crate::recorder::Recorder;
-use crate::settings;
+use crate::{settings, setup};
 
 /// The variables in which launchers give a rank its number.
 const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
@@ -51,6 +52,7 @@ pub(crate) fn recorder(clock: Clock, say: &dyn Fn(&str)) -> Option<Recorder> {
     if settings::is_on("NCCL_SCOPE_NVTX", false, &setting, say) {
         recorder.ranges = Ranges::attach().inspect_err(|why| say(&format!("no NVTX ranges: {why}"))).ok();
     }
+    recorder.helper = helper(&recorder.journal);
     recorder.leave_out(!events);
     for (kind, omission) in [(kind::KERNEL_CH, Omission::Kernels), (kind::PROXY_STEP, Omission::Chunks)] {
         if events & kind == 0 {
@@ -79,6 +81,12 @@ pub(crate) fn leave_reason(reason: NoJournalReason) {
     let _ = folder().map(|folder| reason.leave(&folder));
 }
 
+fn helper(journal: &Writer) -> Option<Helper> {
+    let named = env::var_os("NCCL_SCOPE_HELPER").map(PathBuf::from);
+    let program = named.unwrap_or_else(|| Path::new(POD_VOLUME).join("ncclscope"));
+    Helper::new(Some(program).filter(|it| it.is_absolute() && it.is_file())?, journal.inspection_path()?)
+}
+
 fn folder() -> Option<PathBuf> {
     let pods = || Some(Path::new(POD_VOLUME).join("journals")).filter(|folder| folder.is_dir());
     env::var_os("NCCL_SCOPE_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from).or_else(pods)
@@ -86,11 +94,13 @@ fn folder() -> Option<PathBuf> {
 
 fn this_process() -> Process {
     let hostname = || fs::read_to_string("/proc/sys/kernel/hostname").ok().map(|name| name.trim().to_owned());
+    let uses_rdma = has_rdma_device_open();
     Process {
         pid: std::process::id(),
         node: setting("NCCL_HOSTID").or_else(hostname).unwrap_or_default(),
         job_rank: RANK_VARIABLES.into_iter().find_map(|name| setting(name)?.parse().ok()),
-        uses_rdma: has_rdma_device_open(),
+        uses_rdma,
+        setup: setup::describe(setting, uses_rdma),
         nccl_version: nccl_version(),
     }
 }

@@ -13,6 +13,8 @@ pub(crate) mod kind {
     pub(crate) const PROXY_STEP: u64 = 16;
     pub(crate) const KERNEL_CH: u64 = 64;
     pub(crate) const GROUP_API: u64 = 256;
+    pub(crate) const COLL_API: u64 = 512;
+    pub(crate) const P2P_API: u64 = 1024;
     /// Asked for along with `COLL`, where NCCL has it.
     pub(crate) const CE_COLL: u64 = 4096;
     /// All else that we ask for. Groups come with them.
@@ -28,14 +30,23 @@ pub(crate) mod state {
     /// A send is about to be offered to the network. RDMA repeats it until the receiver is ready.
     pub(crate) const SEND_OFFERED: i32 = 20;
     pub(crate) const KERNEL_STOPPED: i32 = 22;
-    /// These two are our own numbers, for the stops that matter.
+    /// These are our own numbers, for the stops that matter.
     pub(crate) const SEND_COMPLETED: i32 = -1;
     pub(crate) const TRANSFER_ENDED: i32 = -2;
+    pub(crate) const GROUP_ENDED: i32 = -3;
 }
 
 pub(crate) enum Event {
     /// Operations are being captured into a CUDA graph.
     Capture,
+    /// The job has entered NCCL with one call, or with a group of them.
+    Group,
+    Call {
+        group: Handle,
+        function: Function,
+        bytes: u64,
+        sends: bool,
+    },
     /// The operations that one kernel will run.
     Launch,
     Collective {

@@ -1,5 +1,5 @@
 //! Which GPU a communicator is on. NCCL does not say, but calls `init` with that GPU current. So we
-//! ask the CUDA driver that it has loaded: these three calls only look things up.
+//! ask the CUDA driver that it has loaded: these calls only look things up.
 
 use std::ffi::{CStr, c_char, c_int};
 
@@ -23,6 +23,20 @@ pub(crate) fn current() -> Option<Gpu> {
     };
     let bus_id = CStr::from_bytes_until_nul(&bus_id).ok()?.to_str().ok()?.to_ascii_lowercase();
     is_known.then(|| Gpu { bus_id, uuid: spell(uuid) })
+}
+
+/// Whether the driver can give this thread's GPU's memory to a NIC as a DMA-BUF.
+pub(crate) fn supports_dma_buf() -> Option<bool> {
+    type Attribute = unsafe extern "C" fn(*mut c_int, c_int, c_int) -> c_int;
+    const DMA_BUF_SUPPORTED: c_int = 124;
+    let (driver, mut device, mut value) = (Library::already_loaded(c"libcuda.so.1")?, 0, 0);
+    // SAFETY: these are the driver's signatures, and each pointer is to a live int.
+    let is_known = unsafe {
+        driver.function::<CurrentDevice>(c"cuCtxGetDevice")?(&mut device) == 0
+            && driver.function::<Attribute>(c"cuDeviceGetAttribute")?(&mut value, DMA_BUF_SUPPORTED, device)
+                == 0
+    };
+    is_known.then_some(value != 0)
 }
 
 fn spell(uuid: [u8; 16]) -> String {

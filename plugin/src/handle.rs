@@ -11,6 +11,8 @@ pub(crate) struct Handle(u64);
 
 /// The kinds of handle. A transfer's chunks have the transfer's kind plus `CHUNK`.
 pub(crate) mod kind {
+    /// Only with an operation, since all zeros is [`super::Handle::NONE`].
+    pub(crate) const GROUP: u64 = 0;
     pub(crate) const OPERATION: u64 = 1;
     pub(crate) const KERNEL: u64 = 2;
     /// A transfer that found no room in the table of connections.

@@ -10,12 +10,15 @@ mod event;
 mod gpu;
 mod handle;
 mod host;
+mod inspection;
+mod io;
 mod library;
 mod names;
 mod nvtx;
 mod progress;
 mod recorder;
 mod settings;
+mod setup;
 mod vitals;
 
 use abi::{v1, v4, v6};

@@ -41,6 +41,7 @@ pub(crate) fn state(
         (state::KERNEL_STOPPED, kind::KERNEL) => {
             journal.kernel_stopped(handle.operation(), now(), argument())
         }
+        (state::GROUP_ENDED, _) => journal.group_ended(handle.operation()),
         (state::TRANSFER_ENDED, _) if handle.operation() != OperationId::NONE => {
             // A transfer ends with its last chunk, whose time we already have.
             let last_chunk = handle.is_transfer().then(|| journal.last_chunk_end(slot));

@@ -7,6 +7,7 @@ use ncclscope_journal::{Context, OperationId, Route, Writer};
 
 use crate::event::{self, Event};
 use crate::handle::{Handle, kind};
+use crate::inspection::Helper;
 use crate::nvtx::Ranges;
 
 /// One process's journal, and the events that go into it.
@@ -17,6 +18,7 @@ pub struct Recorder {
     /// Where NCCL looks for the events that we want, once it has told us.
     pub(crate) nccls_mask: AtomicPtr<AtomicI32>,
     pub(crate) ranges: Option<Ranges>,
+    pub(crate) helper: Option<Helper>,
 }
 
 impl Recorder {
@@ -28,6 +30,7 @@ impl Recorder {
             may_have_graphs: false.into(),
             nccls_mask: AtomicPtr::default(),
             ranges: None,
+            helper: None,
         }
     }
 
@@ -59,6 +62,15 @@ impl Recorder {
         match event {
             Event::Capture => {
                 self.expect_graphs();
+                Handle::NONE
+            }
+            Event::Group => {
+                self.journal.group_began(context).map_or(Handle::NONE, |id| Handle::new(kind::GROUP, id))
+            }
+            Event::Call { group, function, bytes, sends } => {
+                if group.kind() == kind::GROUP {
+                    self.journal.call_began(context, group.operation(), function, bytes, sends);
+                }
                 Handle::NONE
             }
             Event::Copies { function, bytes } => {

@@ -1,7 +1,7 @@
-//! The plugin's one thread, which sleeps and writes a heartbeat, and its note of how the process exits.
+//! The plugin's one thread, which sleeps, writes vitals and starts inspections; and its note of how the process exits.
 //!
 //! The thread runs only while the process has a communicator, as NCCL's own do, so it never keeps a process alive.
-//! It takes no lock, so the job never waits for it and may fork at any time.
+//! It takes no lock but the allocator's, so the job never waits for it and may fork at any time.
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::SeqCst;
@@ -10,6 +10,8 @@ use std::time::Duration;
 use std::{mem, ptr, thread};
 
 use crate::host::{Platform, ThisProcess};
+use crate::inspection::Inspection;
+use crate::io::IoCounter;
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -40,9 +42,22 @@ pub(crate) fn start_heartbeats() {
 }
 
 fn run() {
+    let (mut io, mut inspection) = (IoCounter::default(), None::<Inspection>);
+    let mut answered = ThisProcess::recorder().map_or(0, |recorder| recorder.journal.inspection_request());
     while let Some(recorder) = ThisProcess::recorder() {
-        if recorder.journal.has_members() {
+        if recorder.journal.has_members() || inspection.is_some() {
             recorder.journal.write_heartbeat();
+            if io.has_grown() {
+                recorder.journal.write_io();
+            }
+            if inspection.take_if(|it| it.has_ended()).is_some() {
+                // What a child has read counts as its parent's once it is reaped.
+                io.has_grown();
+            }
+            let request = recorder.journal.inspection_request();
+            if inspection.is_none() && mem::replace(&mut answered, request) != request {
+                inspection = recorder.helper.as_ref().and_then(|it| it.start());
+            }
             thread::sleep(HEARTBEAT_INTERVAL);
             continue;
         }
@@ -53,6 +68,9 @@ fn run() {
         if !recorder.journal.has_members() || !claim() {
             return;
         }
+    }
+    while inspection.as_ref().is_some_and(|it| !it.has_ended()) {
+        thread::sleep(HEARTBEAT_INTERVAL);
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod blind_spot;
 mod function;
+pub mod inspection;
 pub mod observation;
 pub mod proof;
 pub mod timing;

@@ -5,13 +5,15 @@
 
 #![allow(missing_docs, reason = "a field is documented where its name is not enough")]
 
+use std::collections::BTreeMap;
+
 use minicbor::{Decode, Encode};
 
 pub use crate::usage::{Contact, Group, Partner, Usage};
 use crate::{BlindSpots, Function};
 
 /// A rank's number within its agent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
 #[cbor(transparent)]
 pub struct LocalRank(pub u32);
 
@@ -54,6 +56,61 @@ pub struct Request {
     #[n(6)] pub is_off: Option<bool>,
     /// Whether to report each rank's [`Usage`].
     #[n(7)] pub wants_usage: bool,
+    #[n(8)] pub inspect: Option<InspectionRequest>,
+}
+
+/// It is repeated until it is answered, and only a new `id` starts new inspections.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+#[rustfmt::skip]
+pub struct InspectionRequest {
+    #[n(0)] pub id: u64,
+    #[n(1)] pub ranks: Vec<LocalRank>,
+}
+
+/// A rank's [`crate::inspection::Inspection`].
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+#[rustfmt::skip]
+pub struct EncodedInspection {
+    #[n(0)] pub id: u64,
+    #[n(1)] pub rank: LocalRank,
+    #[cbor(n(2), with = "minicbor::bytes")] pub bytes: Vec<u8>,
+}
+
+/// Totals over the whole training steps of an agent's ranks.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+#[rustfmt::skip]
+pub struct StepTotals {
+    #[n(0)] pub steps: u64,
+    #[n(1)] pub nanos: u64,
+    /// Of all operations.
+    #[n(2)] pub bytes: u64,
+    /// The time spent in each.
+    #[n(3)] pub operations: BTreeMap<Function, u64>,
+    /// Whether a rank has reduced gradients at a steady pace, which a server does not.
+    #[n(4)] pub is_training: bool,
+}
+
+impl StepTotals {
+    pub fn add(&mut self, other: &Self) {
+        self.combine(other, u64::saturating_add);
+        self.is_training |= other.is_training;
+    }
+
+    /// What it has grown by.
+    pub fn since(mut self, earlier: &Self) -> Self {
+        self.combine(earlier, u64::saturating_sub);
+        self
+    }
+
+    fn combine(&mut self, other: &Self, with: fn(u64, u64) -> u64) {
+        self.steps = with(self.steps, other.steps);
+        self.nanos = with(self.nanos, other.nanos);
+        self.bytes = with(self.bytes, other.bytes);
+        for (&function, &nanos) in &other.operations {
+            let own = self.operations.entry(function).or_default();
+            *own = with(*own, nanos);
+        }
+    }
 }
 
 /// Asks an agent to keep chunks from an instant, until one of its ranks has had so many.
@@ -87,6 +144,8 @@ pub struct Reply {
     /// Of the ranks that have lately worked.
     #[n(13)] pub usage: Option<Vec<Usage>>,
     #[n(14)] pub totals: AgentTotals,
+    #[n(15)] pub steps: StepTotals,
+    #[n(16)] pub inspections: Vec<EncodedInspection>,
 }
 
 /// Over all of an agent's ranks, since it started.
@@ -102,7 +161,7 @@ pub struct AgentTotals {
 }
 
 /// One GPU of one process.
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
 #[rustfmt::skip]
 pub struct Rank {
     #[n(0)] pub id: LocalRank,
@@ -116,6 +175,12 @@ pub struct Rank {
     #[n(6)] pub hardware: Hardware,
     /// A process that was killed has none, and so has one that skipped its exit handlers.
     #[n(7)] pub exit_status: Option<u8>,
+    /// The one that ended it. Only an agent that shares its PID namespace can learn that, and not always.
+    #[n(8)] pub exit_signal: Option<u8>,
+    /// When it exited or left its last communicator, whichever came first.
+    #[n(9)] pub ended_at: Option<i64>,
+    /// NCCL's version, and settings that all ranks should share: `NAME=value`, separated by spaces.
+    #[n(10)] pub setup: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
@@ -297,6 +362,8 @@ pub struct Wait {
     #[n(4)] pub since: i64,
     /// Of a Send, Recv or SendRecv.
     #[n(5)] pub peers: Vec<u32>,
+    /// Whether it is the call that has not returned, before any kernel, as while NCCL connects.
+    #[n(6)] pub is_on_host: bool,
 }
 
 /// Where a rank stands.
@@ -313,6 +380,8 @@ pub struct Progress {
     #[n(4)] pub sees_kernels: bool,
     /// When its process last ran, if that is stopped, frozen or dumping core.
     #[n(5)] pub stopped_since: Option<i64>,
+    /// When its process last read or wrote in bulk.
+    #[n(6)] pub last_io: Option<i64>,
 }
 
 /// The state of one end of a connection.

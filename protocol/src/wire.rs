@@ -65,8 +65,11 @@ impl Reply {
         check_times(reply.waits.iter().map(|wait| wait.since))?;
         for progress in reply.progress.iter().flatten() {
             check_times(progress.ends.iter().map(|end| end.quiet_since))?;
-            check_times([progress.last_active, progress.stopped_since].into_iter().flatten())?;
+            check_times(
+                [progress.last_active, progress.stopped_since, progress.last_io].into_iter().flatten(),
+            )?;
         }
+        check_times(reply.roster.iter().flatten().filter_map(|rank| rank.ended_at))?;
         check_names(reply.roster.as_deref().unwrap_or_default())?;
         Ok(reply)
     }
@@ -105,9 +108,9 @@ fn check_times(times: impl IntoIterator<Item = i64>) -> Result<(), DecodeError> 
 }
 
 fn check_names(roster: &[Rank]) -> Result<(), DecodeError> {
-    let mut names = roster.iter().flat_map(|Rank { node, hardware, .. }| {
+    let mut names = roster.iter().flat_map(|Rank { node, hardware, setup, .. }| {
         let of_nics = hardware.nics.iter().flat_map(|nic| [&nic.name].into_iter().chain(&nic.model));
-        [node].into_iter().chain(&hardware.gpu).chain(&hardware.gpu_uuid).chain(of_nics)
+        [node, setup].into_iter().chain(&hardware.gpu).chain(&hardware.gpu_uuid).chain(of_nics)
     });
     let are_plain = names.all(|name| name.len() <= MAX_NAME_BYTES && !name.contains(char::is_control));
     are_plain.then_some(()).ok_or(DecodeError::Implausible("a name that is too long or not plain text"))

@@ -17,6 +17,9 @@ fn reply() -> Reply {
         memberships: vec![Membership { member, ranks: 4, has_left: false, has_proxy_stopped: false }],
         hardware: Hardware { uses_rdma: true, nics, ..Hardware::default() },
         exit_status: None,
+        exit_signal: None,
+        ended_at: None,
+        setup: String::new(),
     };
     let chunk = Chunk { ordinal: 1, bytes: 4096, began: 10, ended: 20 };
     let (function, rate_samples) = (Function::AllReduce, vec![RateSample::default()]);
@@ -34,6 +37,7 @@ fn reply() -> Reply {
             lines: None,
         }],
         waits: vec![Wait { member, function, sequence: 5, bytes: 8, since: 20, peers: vec![3] }],
+        is_on_host: false,
         progress: Some(vec![Progress {
             rank: id,
             last_active,
@@ -41,6 +45,7 @@ fn reply() -> Reply {
             ends,
             sees_kernels: true,
             stopped_since: None,
+            last_io: None,
         }]),
         ..Reply::default()
     }

@@ -1,7 +1,7 @@
 //! The report's JSON. People keep these files, so a field can be added but never renamed or removed.
 
 use jiff::Timestamp;
-use ncclscope_model::{CoverageGap, Finding, Health, Link, Pipeline, Snapshot};
+use ncclscope_model::{CoverageGap, Finding, Goodput, Health, Link, Pipeline, Snapshot};
 use serde::{Deserialize, Serialize};
 
 use crate::{Comparison, Segment, Timeline};
@@ -24,6 +24,9 @@ pub struct Report {
     pub nodes: usize,
     /// Open findings, the worst first, and then those that cleared.
     pub findings: Vec<Finding>,
+    /// What its GPU time went to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub goodput: Option<Goodput>,
     /// What could not be seen.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gaps: Vec<CoverageGap>,
@@ -69,6 +72,7 @@ impl Default for Report {
             timeline: None,
             comparison: None,
             health: None,
+            goodput: None,
             gaps: Vec::new(),
             other: serde_json::Map::new(),
         }
@@ -87,6 +91,7 @@ impl Report {
             notes: details.notes.clone(),
             links: links.collect(),
             pipeline: details.pipeline.clone(),
+            goodput: Some(snapshot.goodput).filter(|it| it.total() > 0.0),
             ..Self::default()
         }
         .judged(snapshot.gaps.clone(), snapshot.ended_at.is_some())

@@ -158,6 +158,12 @@ pub(crate) fn what_happened(finding: &Finding, lasted: &str) -> String {
         (FindingKind::Hang, _) if *location == Location::Job => format!("the job hung{lasted}"),
         (FindingKind::Hang, _) => format!("the job hung{lasted}, waiting for {rank}"),
         (FindingKind::StalledLink, _) => format!("nothing moved on {link}{lasted}"),
+        (FindingKind::Crash, _) if *location == Location::Job => "the job crashed".into(),
+        (FindingKind::Crash, _) => format!("{rank} crashed"),
+        (FindingKind::Slowdown, _) => {
+            let delay = measure.delay_seconds().map(|delay| words::time(delay) + " ").unwrap_or_default();
+            format!("every step took {delay}longer than usual{lasted}")
+        }
     }
 }
 
@@ -169,6 +175,8 @@ pub(crate) fn title(finding: &Finding) -> String {
         FindingKind::Straggler => "Straggler",
         FindingKind::Hang => "Hang",
         FindingKind::StalledLink => "Stalled link",
+        FindingKind::Crash => "Crash",
+        FindingKind::Slowdown => "Slowdown",
     };
     match &finding.location {
         Location::Shared { name, .. } => format!("{kind}s: {name}"),

@@ -38,8 +38,13 @@ impl Wrapper {
     }
 
     /// Runs the command to its end. If we are killed first, [`serve_if_witness`] returns `note` in the witness.
-    /// An error means that the command could not be started.
-    pub fn run(&mut self, mut command: Command, note: &OsStr) -> io::Result<ExitStatus> {
+    /// It calls `on_interrupt` when we are asked to end. An error means that the command could not be started.
+    pub fn run(
+        &mut self,
+        mut command: Command,
+        note: &OsStr,
+        on_interrupt: impl Fn(),
+    ) -> io::Result<ExitStatus> {
         let inherited = self.inherited;
         // SAFETY: it makes only calls that are allowed between fork and exec.
         unsafe {
@@ -51,13 +56,17 @@ impl Wrapper {
         let child = Pid::from_child(&command.spawn()?);
         // Only now, or it could vouch for a signal that came before the command did.
         self.witness = Witness::start(&command, note).ok();
-        Ok(self.supervise(child))
+        Ok(self.supervise(child, on_interrupt))
     }
 
-    fn supervise(&mut self, child: Pid) -> ExitStatus {
+    fn supervise(&mut self, child: Pid, on_interrupt: impl Fn()) -> ExitStatus {
         let (mut forwarding, mut is_stopped, mut stop_signal) = (Forwarding::default(), false, None);
         loop {
             let received = signals::take(POLL_INTERVAL);
+            let interrupts = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
+            if interrupts.into_iter().any(|it| received.contains(it) && !self.inherited.ignores(it)) {
+                on_interrupt();
+            }
             // Every child: a container's first process inherits the orphans.
             let options = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
             while let Ok(Some((pid, status))) = wait(options) {

@@ -4,6 +4,7 @@ mod done;
 mod idle_time;
 mod local_ranks;
 mod open;
+mod rhythm;
 mod span;
 mod step_detector;
 mod summaries;
@@ -13,7 +14,7 @@ mod usage;
 
 use std::collections::BTreeMap;
 
-use ncclscope_journal::{self as journal, CopyFunction, Operation, Record};
+use ncclscope_journal::{self as journal, CopyFunction, OpenCall, Operation, Record};
 use ncclscope_protocol::Function;
 use ncclscope_protocol::observation::{self, Activity, CommId, LocalRank, Progress, Wait, is_later};
 use rustc_hash::FxHashMap;
@@ -25,6 +26,7 @@ pub(crate) use done::{Done, Method};
 use idle_time::IdleTime;
 pub(crate) use local_ranks::NodeViews;
 use open::Open;
+use rhythm::Rhythm;
 pub use span::Span;
 pub use summaries::OperationSummary;
 pub(crate) use summaries::Summaries;
@@ -53,6 +55,9 @@ pub(crate) struct Operations {
     histories: FxHashMap<journal::Member, OperationHistory>,
     idle_time: IdleTime,
     usage: UsageCounter,
+    pub(crate) rhythm: Rhythm,
+    /// With when each was first seen.
+    calls: Vec<(OpenCall, i64)>,
     /// Kept only while somebody takes them.
     pub(crate) spans: Option<Vec<Span>>,
     last_end: Option<i64>,
@@ -92,6 +97,12 @@ impl Operations {
 
     pub(crate) fn copied(&mut self, member: journal::Member, function: CopyFunction, bytes: u64) {
         self.copies.push((member, function, bytes));
+    }
+
+    /// Takes all the calls that the rank is in now.
+    pub(crate) fn set_calls(&mut self, now: Now, calls: impl Iterator<Item = OpenCall>) {
+        let since = |call| self.calls.iter().find(|it| it.0 == call).map_or(now.nanos, |it| it.1);
+        self.calls = calls.map(|call| (call, since(call))).collect();
     }
 
     pub(crate) fn note_loss(&mut self, now: Now) {
@@ -224,6 +235,7 @@ impl Operations {
         if let Some((began, ended)) = span {
             self.last_end = self.last_end.max(Some(ended));
             self.idle_time.add_span(began, ended);
+            self.rhythm.add((operation.member.communicator, function, bytes.unwrap_or(0)), (began, ended));
             self.idle_time.add_work(operation.member.communicator, shape, function, bytes.unwrap_or(0));
         }
         let (method, details) = (Method::of(open.plan), open.details(operation.member.communicator));
@@ -271,7 +283,7 @@ impl Operations {
             let may_have_ended = open.may_have_ended(self.lost_at);
             !open.is_over() && !may_have_ended && now.nanos - began >= WAIT_WORTH_REPORTING && is_stuck
         };
-        let mut waiting: Vec<_> = self.entered(shape_of).filter(is_waiting).collect();
+        let mut waiting: Vec<_> = self.entered(&shape_of).filter(is_waiting).collect();
         waiting.sort_by_key(|entered| (entered.operation.member, entered.open.number));
         waiting.dedup_by_key(|entered| entered.operation.member);
         let wait = |Entered { operation, open, shape, function, began }: Entered| Wait {
@@ -281,8 +293,16 @@ impl Operations {
             bytes: open.bytes(function, shape).unwrap_or(0),
             since: began,
             peers: open.peers(function),
+            is_on_host: false,
         };
-        waiting.into_iter().map(wait).collect()
+        // A call may also block behind an earlier operation, which is then the one that matters.
+        let calls = self
+            .calls
+            .iter()
+            .filter(|&&(_, since)| now.nanos - since >= WAIT_WORTH_REPORTING && self.open.is_empty());
+        let calls = calls
+            .filter_map(|&(call, since)| Some(wait_on_host(call, since, shape_of(call.operation.member)?)));
+        waiting.into_iter().map(wait).chain(calls).collect()
     }
 
     pub(crate) fn progress(
@@ -317,6 +337,7 @@ impl Operations {
             ends: Vec::new(),
             sees_kernels,
             stopped_since: None,
+            last_io: None,
         }
     }
 }
@@ -327,6 +348,22 @@ struct Entered<'a> {
     shape: Shape,
     function: Function,
     began: i64,
+}
+
+fn wait_on_host(OpenCall { operation, bytes, sends, .. }: OpenCall, since: i64, shape: Shape) -> Wait {
+    let open = Open::of_call(bytes, sends);
+    let function = open.function(operation.function, shape);
+    // A call does not say who its peer is.
+    let peer = (function.is_point_to_point() && shape.ranks == 2).then_some(operation.member.rank ^ 1);
+    Wait {
+        member: member(operation.member),
+        function,
+        sequence: operation.sequence,
+        bytes: open.bytes(function, shape).unwrap_or(0),
+        since,
+        peers: Vec::from_iter(peer),
+        is_on_host: true,
+    }
 }
 
 fn note_entry(entered: &mut BTreeMap<Function, u32>, function: Function, sequence: u32) {

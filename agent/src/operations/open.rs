@@ -76,6 +76,17 @@ impl Open {
         Self { number, first_seen: now, expects_kernel, ..Self::default() }
     }
 
+    /// As much as is known before NCCL has enqueued it.
+    pub(super) fn of_call(bytes: u64, sends: bool) -> Self {
+        Self {
+            is_described: true,
+            bytes,
+            received_bytes: bytes,
+            receives: u32::from(!sends),
+            ..Self::default()
+        }
+    }
+
     pub(super) fn record(&mut self, own_rank: u32, record: &Record) {
         match *record {
             Record::Collective { bytes, algorithm, protocol, .. } => {

@@ -61,7 +61,7 @@ rules:
   {{- include "ncclscope.rulesInProfiledNamespaces" . | nindent 2 }}
   {{- end }}
   {{- if .Values.nodes.readLabels }}
-  # For their labels. RBAC cannot narrow this to metadata, which is all that we ask for.
+  # For their labels, and the conditions that say why a job failed there.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]

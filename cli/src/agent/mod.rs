@@ -19,7 +19,7 @@ use crate::{log_to_stderr, plugin, say, single_thread_runtime};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Put the plugin, and a folder for its journals, into a volume that the job shares
+    /// Put the plugin, its helper and a folder for its journals into a volume that the job shares
     Install {
         /// The volume
         dir: PathBuf,
@@ -29,6 +29,9 @@ pub(crate) enum Command {
         /// The volume
         dir: PathBuf,
     },
+    /// Take a short look at a process, as the plugin's helper
+    #[command(hide = true)]
+    Inspect { pid: u32, output: PathBuf },
     /// Read the journals, and answer the operator and Prometheus
     Serve {
         /// The folder of journals
@@ -51,10 +54,9 @@ pub(crate) fn run(command: Command) -> Result<()> {
         // An init container that fails keeps the job from starting. Without the plugin, NCCL just runs on.
         Command::Install { dir } => install(&dir)
             .unwrap_or_else(|error| say(format_args!("this pod will not be profiled: {error:#}"))),
-        Command::InstallBinary { dir } => {
-            let (this, target) = (File::open(std::env::current_exe()?)?, dir.join("ncclscope"));
-            plugin::write_whole(this, &target)
-                .with_context(|| format!("cannot write {}", target.display()))?;
+        Command::InstallBinary { dir } => install_binary(&dir)?,
+        Command::Inspect { pid, output } => {
+            plugin::write_whole(&*ncclscope_inspect::inspect(pid).encode(), &output)?;
         }
         Command::Serve { dir, listen, access, supervisor_pid, outputs } => {
             log_to_stderr(tracing::Level::INFO);
@@ -78,7 +80,24 @@ fn install(volume: &Path) -> Result<()> {
         fs::write(volume.join("detail"), detail).context("cannot note the detail")?;
     }
     plugin::write_whole(plugin::open()?, &target)
-        .with_context(|| format!("cannot write {}", target.display()))
+        .with_context(|| format!("cannot write {}", target.display()))?;
+    install_helper(volume)
+        .unwrap_or_else(|error| say(format_args!("findings will have no stacks: {error:#}")));
+    Ok(())
+}
+
+/// The volume is in memory, and to be killed for filling it would keep the job from starting.
+fn install_helper(volume: &Path) -> Result<()> {
+    const SPARE_BYTES: u64 = 16 << 20;
+    let needed = fs::metadata(std::env::current_exe()?)?.len() + SPARE_BYTES;
+    let has_room = ncclscope_inspect::Cgroup::own().free_bytes().is_none_or(|free| free >= needed);
+    anyhow::ensure!(has_room, "the helper needs {} MiB: raise agent.resources", needed >> 20);
+    install_binary(volume)
+}
+
+fn install_binary(volume: &Path) -> Result<()> {
+    let (this, target) = (File::open(std::env::current_exe()?)?, volume.join("ncclscope"));
+    plugin::write_whole(this, &target).with_context(|| format!("cannot write {}", target.display()))
 }
 
 /// An output that cannot be had is done without, since findings do not depend on it.

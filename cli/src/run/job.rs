@@ -10,6 +10,7 @@ use ncclscope_wrapper::Wrapper;
 use crate::say;
 
 const PLUGIN_VARIABLE: &str = "NCCL_PROFILER_PLUGIN";
+const HELPER_VARIABLE: &str = "NCCL_SCOPE_HELPER";
 
 /// If the command cannot be started, the error is the status that a shell would give.
 pub(super) fn run(
@@ -18,6 +19,7 @@ pub(super) fn run(
     plugin: &Path,
     journals: &Path,
     nvtx: bool,
+    on_interrupt: impl Fn(),
 ) -> Result<ExitStatus, ExitCode> {
     if let Some(other) =
         std::env::var_os(PLUGIN_VARIABLE).filter(|other| !other.is_empty() && other != plugin)
@@ -27,7 +29,10 @@ pub(super) fn run(
     let mut command = Command::new(program);
     command.args(arguments).env(PLUGIN_VARIABLE, plugin).env("NCCL_SCOPE_DIR", journals);
     command.envs(nvtx.then_some(("NCCL_SCOPE_NVTX", "1")));
-    wrapper.run(command, journals.as_os_str()).map_err(|error| {
+    if std::env::var_os(HELPER_VARIABLE).is_none() {
+        command.envs(std::env::current_exe().map(|program| (HELPER_VARIABLE, program)));
+    }
+    wrapper.run(command, journals.as_os_str(), on_interrupt).map_err(|error| {
         say(format_args!("cannot run {}: {error}", program.display()));
         ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
     })

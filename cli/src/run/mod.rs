@@ -6,6 +6,8 @@
 mod job;
 mod journals;
 mod monitor;
+mod news;
+mod notices;
 mod outputs;
 mod reporter;
 mod trace;
@@ -27,6 +29,7 @@ use crate::{log_to_stderr, plugin, say};
 use journals::Journals;
 pub(crate) use journals::remove_after_death;
 use monitor::Monitor;
+use notices::Notices;
 use outputs::Outputs;
 use reporter::Reporter;
 
@@ -67,19 +70,22 @@ pub(crate) fn run(
     let outputs = Outputs::start(outputs, &command)?;
     let journals = Journals::create()?;
     let reporter = report_file.map(|file| Reporter::start(file, name, &command)).transpose()?;
+    let notices = Notices::start();
     let monitor = Monitor::start(
-        journals.path(),
+        (journals.path(), notices.clone()),
         Settings { slow_for, late_for: slow_for, stall_after, ..Settings::default() },
         reporter.as_ref().map(Reporter::observer),
         outputs,
         trace_file,
     )?;
 
-    let status = match job::run(&mut wrapper, program, &plugin, journals.path(), nvtx) {
+    let status = match job::run(&mut wrapper, program, &plugin, journals.path(), nvtx, || notices.cancelled())
+    {
         Ok(status) => status,
         Err(status) => return Ok(status),
     };
 
+    notices.ended(status);
     if let Some(report) = monitor.finish() {
         summarize(&report);
         if let Some(Err(error)) = reporter.map(|reporter| reporter.finish(report, status)) {

@@ -1,6 +1,5 @@
 //! Reads and diagnoses while the command runs, on a thread of its own so that even a panic leaves the command alone.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
@@ -10,9 +9,11 @@ use anyhow::Result;
 use jiff::Timestamp;
 use ncclscope_agent::{Folder, READ_EVERY};
 use ncclscope_diagnosis::{AgentIdentity, COLLECT_EVERY, Diagnosis, Settings};
-use ncclscope_model::{Finding, FindingKind, Location, Snapshot};
+use ncclscope_model::Snapshot;
 use ncclscope_report::Report;
 
+use super::news::News;
+use super::notices::Notices;
 use super::outputs::Outputs;
 use super::reporter::{Observer, report_so_far};
 use super::trace::Trace;
@@ -29,7 +30,7 @@ pub(super) struct Monitor {
 
 impl Monitor {
     pub(super) fn start(
-        journals: &Path,
+        (journals, notices): (&Path, Notices),
         settings: Settings,
         observer: Option<Observer>,
         outputs: Outputs,
@@ -44,7 +45,8 @@ impl Monitor {
                 folder,
                 diagnosis: Diagnosis::new(settings),
                 started,
-                shown: BTreeMap::new(),
+                news: News::default(),
+                notices,
                 observer,
                 outputs,
                 trace: trace_file.map(|file| (file, Trace::default())),
@@ -65,8 +67,8 @@ struct LocalCollector {
     folder: Folder,
     diagnosis: Diagnosis,
     started: (Timestamp, Instant),
-    /// By id, the kind of each finding as last shown, and whether it was open.
-    shown: BTreeMap<String, (FindingKind, bool)>,
+    news: News,
+    notices: Notices,
     observer: Option<Observer>,
     outputs: Outputs,
     trace: Option<(ReportFile, Trace)>,
@@ -112,9 +114,10 @@ impl LocalCollector {
             trace.add(self.folder.take_spans(), (reply.answered_at, answered_at));
         }
         self.diagnosis.absorb(&source, asked_at, answered_at, reply);
+        self.notices.take().iter().for_each(|notice| self.diagnosis.absorb_notice(notice));
         self.diagnosis.conclude(self.now());
         let snapshot = self.diagnosis.snapshot();
-        self.show_changes(&snapshot.findings);
+        self.news.lines(&snapshot.findings).iter().for_each(say);
         self.outputs.round(self.folder.agent(), &snapshot, self.now());
         self.observer.iter_mut().for_each(|observer| observer.round(self.folder.agent(), &snapshot));
         snapshot
@@ -123,38 +126,5 @@ impl LocalCollector {
     /// The wall clock, were it never set.
     fn now(&self) -> Timestamp {
         self.started.0 + self.started.1.elapsed()
-    }
-
-    fn show_changes(&mut self, findings: &[Finding]) {
-        let before = std::mem::take(&mut self.shown);
-        for finding in findings {
-            let state = (finding.kind, finding.is_open());
-            match finding.until {
-                _ if before.get(&finding.id) == Some(&state) => {}
-                None => say(format_args!("{}: {}", finding.kind, finding.text())),
-                Some(_) if finding.is_end_unseen => {
-                    say(format_args!("{}{} can no longer be seen", finding.kind, site(&finding.location)));
-                }
-                Some(until) => {
-                    let seconds = until.duration_since(finding.since).as_secs_f64();
-                    say(format_args!(
-                        "{}{} has cleared, after {seconds:.0} s",
-                        finding.kind,
-                        site(&finding.location)
-                    ));
-                }
-            }
-            self.shown.insert(finding.id.clone(), state);
-        }
-    }
-}
-
-fn site(location: &Location) -> String {
-    match location {
-        Location::Job => String::new(),
-        Location::At(place) => format!(" at {}", place.node),
-        Location::Link { from, to } | Location::Shared { from, to, .. } => {
-            format!(" from {} to {}", from.node, to.node)
-        }
     }
 }

@@ -93,7 +93,8 @@ fn a_pipe_gets_each_change_once() {
     let cleared = "Cleared\tSlowLink at node3→node0, after 30 s\n";
     assert_eq!(news("Running", finding("", Some("2030-01-01T00:01:30Z"))), cleared);
     assert_eq!(news("Running", finding("again", None)), "SlowLink\tagain\n");
-    let ended = "Finished\t4 ranks on 4 nodes, Faulty\nEnded\tSlowLink at node3→node0 lasted until the job ended\n";
+    let ended =
+        "Finished\t4 ranks on 4 nodes, Faulty\nEnded\tSlowLink at node3→node0 lasted until the job ended\n";
     assert_eq!(news("Finished", finding("again", None)), ended);
 }
 

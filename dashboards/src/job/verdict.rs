@@ -68,7 +68,23 @@ pub(super) fn findings(builder: DashboardBuilder) -> DashboardBuilder {
         said("ncclscope_job_silent{$JOB}", "reason"),
         said("ncclscope_blind_spot{$JOB}", "reason"),
     );
-    builder.row(6, [list.panel().if_empty("None")]).row(
+    let hours = |labels, series| {
+        format!(
+            "sum by ({labels}) (max by ({labels}, {SOURCE}) (last_over_time({series}{{$JOB}}[$__range]))) / 3600"
+        )
+    };
+    let goodput =
+        Panel::bars("Goodput", "GPU-hours over all of the job's attempts, by what they went to.", "short")
+            .query("{{state}}", hours("state", "ncclscope_job_goodput_gpu_seconds"));
+    let ranks =
+        format!("scalar(sum(max by ({SOURCE}) (last_over_time(ncclscope_job_ranks{{$JOB}}[$__range]))))");
+    let costs = Panel::bars("Lost to findings", "GPU-hours, for the 8 that cost most.", "short")
+        .query(
+            "{{kind}} {{place}}",
+            format!("topk(8, {ranks} * {})", hours("kind, place, finding", "ncclscope_finding_lost_seconds")),
+        )
+        .if_empty("None");
+    builder.row(6, [list.panel().if_empty("None")]).row(5, [goodput, costs]).row(
         5,
         [
             Panel::timeline("When they were open", "Each finding, for as long as it was open.")

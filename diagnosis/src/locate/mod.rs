@@ -17,7 +17,7 @@ mod thresholds;
 use std::collections::BTreeSet;
 
 use ncclscope_model::evidence::{Evidence, Fault};
-use ncclscope_model::{Component, Topology};
+use ncclscope_model::{Component, FindingKind, Topology};
 
 use self::graph::{Explained, Graph};
 use crate::lifecycle::Lifecycle;
@@ -51,6 +51,12 @@ pub(crate) fn locate(evidence: &[Evidence], context: &LocatorContext) -> Located
         Evidence::Fault(fault) => Some(Fault::clone(fault)),
         _ => None,
     }));
+    // A slowdown is the symptom of any fault that slows the job.
+    let is_slowdown = |fault: &Fault| fault.symptom.kind() == FindingKind::Slowdown;
+    if let Some(cause) = faults.iter_mut().find(|it| !is_slowdown(it) && !it.symptom.kind().stops_job()) {
+        cause.explains.push((FindingKind::Slowdown, Component::Job));
+        faults.retain(|it| !is_slowdown(it));
+    }
     let unexplained = graph.edges.iter().filter(|edge| edge.slow().is_some() && !explained.has(edge));
     Located { faults, blamed, unexplained: unexplained.map(|edge| edge.index).collect() }
 }

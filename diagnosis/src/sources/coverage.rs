@@ -17,6 +17,7 @@ use crate::{Nanos, SECOND};
 const SILENCE_COUNTS_AFTER: Nanos = 10 * SECOND;
 /// Of the job's time, or of its records. A fault that hid in less cost little.
 const MIN_UNSEEN_SHARE: f64 = 0.05;
+const MAX_PODS_NAMED: usize = 4;
 
 #[derive(Default)]
 struct CoverageSource {
@@ -123,6 +124,17 @@ fn silent_agents(job: &JobContext) -> Option<CoverageGap> {
 }
 
 fn missing_ranks(job: &JobContext) -> Option<CoverageGap> {
+    let mut gap = too_few_ranks(job)?;
+    let pods = BTreeSet::from_iter(job.agents.unreported_pods());
+    if !pods.is_empty() {
+        let named = Vec::from_iter(pods.iter().copied().take(MAX_PODS_NAMED)).join(", ");
+        let more = pods.len().checked_sub(MAX_PODS_NAMED + 1).map(|more| format!(" and {} more", more + 1));
+        gap.message += &format!(" No rank has reported from {named}{}.", more.unwrap_or_default());
+    }
+    Some(gap)
+}
+
+fn too_few_ranks(job: &JobContext) -> Option<CoverageGap> {
     match (job.roster.size().0, job.roster.largest_communicator()) {
         (0, _) => Some(CoverageGap::new(
             CoverageGap::NO_RANKS,

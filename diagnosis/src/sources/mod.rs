@@ -4,7 +4,11 @@
 mod coverage;
 mod inspector;
 mod nics;
+mod node_health;
 mod pipeline;
+mod processes;
+mod setup;
+mod slowdown;
 mod stalls;
 mod step_time;
 mod stragglers;

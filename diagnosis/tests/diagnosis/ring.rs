@@ -23,6 +23,9 @@ pub(crate) fn rank(node: u32) -> Rank {
         job_rank: Some(node),
         has_exited: false,
         exit_status: None,
+        exit_signal: None,
+        ended_at: None,
+        setup: String::new(),
         memberships: vec![Membership {
             member: member(node),
             ranks: NODES,
@@ -73,6 +76,7 @@ pub(crate) fn stuck(is_waiting: bool) -> Reply {
         bytes: 8,
         since: 0,
         peers: vec![],
+        is_on_host: false,
     };
     let progress = Progress {
         rank: LocalRank(0),
@@ -81,6 +85,7 @@ pub(crate) fn stuck(is_waiting: bool) -> Reply {
         ends: vec![],
         sees_kernels: true,
         stopped_since: None,
+        last_io: None,
     };
     Reply {
         waits: Vec::from_iter(is_waiting.then_some(wait)),

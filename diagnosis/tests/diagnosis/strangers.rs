@@ -108,6 +108,9 @@ impl Stranger {
             job_rank: Some(self.number(PODS)),
             has_exited: self.dice.u8(..30) == 0,
             exit_status: self.dice.bool().then(|| self.dice.u8(..2)),
+            exit_signal: self.dice.bool().then(|| self.dice.u8(..16)),
+            ended_at: (self.dice.u8(..30) == 0).then(|| self.time()),
+            setup: format!("a={} ==", self.dice.u8(..2)),
             memberships: vec![Membership {
                 member: own,
                 ranks: self.number(PODS + 1),
@@ -125,6 +128,7 @@ impl Stranger {
             entered: vec![],
             ends: self.some(9, Self::end),
             sees_kernels: true,
+            last_io: self.dice.bool().then(|| self.time()),
             stopped_since: (self.dice.u8(..10) == 0).then(|| self.time()),
         };
         Reply {
@@ -140,6 +144,14 @@ impl Stranger {
                 lost_records: self.dice.u64(..),
                 step_micros: Some(self.dice.u32(..)),
             },
+            steps: StepTotals {
+                steps: self.dice.u64(..) >> self.dice.u8(..64),
+                nanos: self.dice.u64(..),
+                bytes: self.dice.u64(..2),
+                operations: [(Function::AllReduce, self.dice.u64(..))].into(),
+                is_training: self.dice.bool(),
+            },
+            inspections: Vec::new(),
             usage: Some(self.some(3, Self::usage)),
             has_stuck_send: self.dice.bool(),
             chunks: self.some(30, Self::chunks),
@@ -173,6 +185,7 @@ impl Stranger {
                 sequence: it.number(2),
                 bytes: it.number(2).into(),
                 since: it.time(),
+                is_on_host: it.dice.bool(),
                 peers: it.some(2, |it| it.number(PODS)),
             }),
             progress: Some(vec![progress]),

@@ -77,7 +77,7 @@ impl Case {
 
     fn watch_until(&self, fault: &Fault, felt_at: Nanos, verdict: &Verdict, step: Nanos) -> Nanos {
         let patience = nanos(match fault.defect {
-            Defect::Hang { .. } | Defect::CutLink { .. } => self.settings.stall_after,
+            Defect::Hang { .. } | Defect::CutLink { .. } | Defect::Standstill => self.settings.stall_after,
             Defect::Straggler { .. } => self.settings.late_for,
             _ => self.settings.slow_for,
         });

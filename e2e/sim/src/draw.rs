@@ -54,6 +54,18 @@ impl Case {
                 false => fault.from = settled_at,
             }
         }
+        // These are known only by a change in a job that reduces gradients.
+        let dice = &mut Dice::new(seed, "whole job");
+        if training.workload != Workload::AllToAll && training.bytes >= 1 << 20 && dice.chance(0.1) {
+            let slowdown =
+                Defect::Slowdown { by: dice.pick(&[0.3, 0.5, 1.0, 2.0]), in_turn: dice.chance(0.4) };
+            let defect = dice.weighted(&[(2, Defect::Standstill), (3, slowdown)]);
+            *faults = vec![Fault {
+                defect,
+                from: settled_at + 5 * SECOND + 50 * training.compute,
+                course: Course::Lasts,
+            }];
+        }
         case.troubles = draw_troubles(settled_at + spell, &mut Dice::new(seed, "troubles"));
         case
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ncclscope_model::{Finding, FindingKind, Place};
+use ncclscope_model::{Finding, FindingKind, Location, Place};
 
 use crate::collect::true_time;
 use crate::{Nanos, SECOND, seconds};
@@ -43,6 +43,9 @@ pub enum Cause {
     CutLink(ExpectedPlace, ExpectedPlace),
     Straggler(ExpectedPlace),
     Hang(ExpectedPlace),
+    Crash(ExpectedPlace),
+    /// A finding of this kind, with no place.
+    WholeJob(FindingKind),
 }
 
 /// A place that a finding must name.
@@ -61,7 +64,7 @@ pub enum Outcome {
     Named,
     /// The job did not feel it, so it does not count.
     NotFelt,
-    /// No finding.
+    /// No finding, or only that the job has slowed.
     Missed,
     /// The right place, but more than once, as another kind, or cleared too soon or never.
     Inexact,
@@ -131,7 +134,7 @@ fn verdict(fault: usize, truth: &Truth, findings: &[&Finding]) -> Verdict {
     let outcome = match named {
         _ if !findings.iter().all(|finding| truth.cause.is_located_by(finding)) => Outcome::WrongPlace,
         _ if !truth.is_felt => Outcome::NotFelt,
-        _ if findings.is_empty() => Outcome::Missed,
+        None if findings.iter().all(|finding| finding.kind == FindingKind::Slowdown) => Outcome::Missed,
         Some(finding) if findings.len() <= allowed && lasts_as_long(finding) => Outcome::Named,
         _ => Outcome::Inexact,
     };
@@ -177,6 +180,8 @@ impl Cause {
             Self::CutLink(from, to) => is_link(FindingKind::StalledLink, from, to),
             Self::Straggler(at) => is_at(FindingKind::Straggler, at),
             Self::Hang(at) => is_at(FindingKind::Hang, at),
+            Self::Crash(at) => is_at(FindingKind::Crash, at),
+            Self::WholeJob(kind) => finding.kind == *kind && finding.location == Location::Job,
         }
     }
 
@@ -187,6 +192,8 @@ impl Cause {
         };
         let blames_network = finding.kind.blames_network();
         match self {
+            _ if finding.location == Location::Job => true,
+            Self::WholeJob(_) => false,
             Self::SlowLink(from, to) | Self::CutLink(from, to) => is_link(from, to),
             Self::SlowNic { at, .. } => blames_network && finding.location.places().any(|place| at.is(place)),
             Self::SlowLinks(links) => {
@@ -200,8 +207,7 @@ impl Cause {
                 };
                 blames_network && links.iter().any(is_blamed)
             }
-            Self::Hang(_) if finding.kind == FindingKind::Hang && finding.location.at().is_none() => true,
-            Self::Straggler(at) | Self::Hang(at) => {
+            Self::Straggler(at) | Self::Hang(at) | Self::Crash(at) => {
                 !blames_network && finding.location.at().is_some_and(|place| at.is(place))
             }
         }
@@ -230,6 +236,8 @@ impl fmt::Display for Truth {
             Cause::CutLink(from, to) => write!(f, "cut link {from}>{to}"),
             Cause::Straggler(at) => write!(f, "straggler {at}"),
             Cause::Hang(at) => write!(f, "hang {at}"),
+            Cause::Crash(at) => write!(f, "crash {at}"),
+            Cause::WholeJob(kind) => write!(f, "{kind} of the whole job"),
         }?;
         write!(f, "{}{}", figure(self.figure), span(self.from, self.until))
     }

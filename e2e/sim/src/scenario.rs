@@ -243,6 +243,13 @@ pub enum Defect {
         rank: usize,
         how: Hang,
     },
+    /// Every rank blocks before the same step.
+    Standstill,
+    /// Steps grow by a share: every rank pauses in each, or one after another does.
+    Slowdown {
+        by: f64,
+        in_turn: bool,
+    },
 }
 
 /// How a rank keeps the others waiting.
@@ -311,6 +318,9 @@ impl Defect {
             Self::SlowFabric { .. } => "slow fabric".into(),
             Self::CutLink { .. } => "cut link".into(),
             Self::Straggler { .. } => "straggler".into(),
+            Self::Standstill => "hang, all outside".into(),
+            Self::Slowdown { in_turn, .. } => if in_turn { "slowdown, in turn" } else { "slowdown" }.into(),
+            Self::Hang { how: Hang::Exited, .. } => "crash".into(),
             Self::Hang { how, .. } => format!("hang, {how:?}"),
         }
     }

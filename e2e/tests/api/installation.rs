@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
-use ncclscope_e2e::{ApiServer, Kube, Release, Replica};
 pub(crate) use ncclscope_e2e::restricted_namespace;
+use ncclscope_e2e::{ApiServer, Kube, Release, Replica};
 use serde_json::Value;
 
 /// Of the release, its namespace and its objects.

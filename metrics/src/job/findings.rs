@@ -19,8 +19,10 @@ const EXPECTED_RATE: Metric =
     Metric::gauge("ncclscope_finding_expected_rate_bytes_per_second", "The rate that it should have");
 const LOST: Metric =
     Metric::gauge("ncclscope_finding_lost_seconds", "How much longer the job has taken because of it");
-const DELAY: Metric =
-    Metric::gauge("ncclscope_finding_delay_seconds", "How late a straggler is, per training step");
+const DELAY: Metric = Metric::gauge(
+    "ncclscope_finding_delay_seconds",
+    "How much longer a straggler or a slowdown makes each training step",
+);
 
 pub(super) const MAX_FINDINGS: usize = 50;
 /// Room for any Node label and its value. A rail or a device is named by the agent, and could be longer.

@@ -9,7 +9,7 @@ mod tests;
 
 use jiff::Timestamp;
 use ncclscope_model::words::clip;
-use ncclscope_model::{Health, Snapshot};
+use ncclscope_model::{Goodput, Health, Snapshot};
 
 pub use links::MAX_LINKS;
 pub use messages::Messages;
@@ -38,6 +38,11 @@ const LOST_GPU_SECONDS: Metric = Metric::counter(
     "GPU time that was lost while findings were open",
 );
 
+const GOODPUT: Metric = Metric::gauge(
+    "ncclscope_job_goodput_gpu_seconds",
+    "A job's GPU time in all its attempts, by what it went to",
+);
+
 const MAX_NOTES: usize = 4;
 const MAX_TEXT: usize = 1024;
 
@@ -48,6 +53,9 @@ pub fn write_job(page: &mut MetricSet, job: &Labels, snapshot: &Snapshot, messag
     page.set(START, job, unix_seconds(snapshot.began_at));
     page.set(GPU_SECONDS, job, snapshot.gpu_seconds);
     page.set(LOST_GPU_SECONDS, job, snapshot.lost_gpu_seconds);
+    for (state, hours) in Goodput::STATES.into_iter().zip(snapshot.goodput.hours()) {
+        page.set(GOODPUT, &job.with([("state", state)]), (hours * 3600.0).round());
+    }
     write_health(page, job, snapshot.health(), snapshot.counted_gaps().next().map_or("", |gap| &gap.reason));
     for gap in &snapshot.gaps {
         let labels = [("note", clip(&gap.message, MAX_TEXT)), ("reason", &gap.reason)];

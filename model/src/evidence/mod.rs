@@ -1,15 +1,17 @@
 //! What sources tell the locator and the lifecycle. A source gives all its evidence anew in each round.
 
+mod fact;
 mod path;
+mod stop;
 mod symptom;
 
 use jiff::Timestamp;
 
+pub use self::fact::{Cause, Fact, Throttle};
 pub use self::path::{Basis, Confidence, Path, PathEnd, Shortfall, Suspicion};
-pub use self::symptom::{
-    Absence, Call, Direction, Ending, Fact, HangCause, LinkDoubt, Side, Symptom, Waiters,
-};
-use crate::{Component, CoverageGap, FindingKind, Location, Place};
+pub use self::stop::{Absence, Call, Crash, Ending, HangCause, Order, PodEnding, Standstill, Waiters};
+pub use self::symptom::{Delay, Direction, LinkDoubt, Side, Symptom};
+use crate::{Component, CoverageGap, EvidenceItem, FindingKind, Location, Place};
 
 /// One statement for or against components.
 #[derive(Clone, Debug)]
@@ -56,12 +58,14 @@ pub struct Fault {
     pub explains: Vec<(FindingKind, Component)>,
     /// What other sources know of the same place or time.
     pub facts: Vec<Fact>,
+    /// Stacks and readings, which are kept with the finding and stay out of its message.
+    pub items: Vec<EvidenceItem>,
 }
 
 impl Fault {
     /// One that explains no other.
     pub fn new(symptom: Symptom, location: Location, since: Timestamp) -> Self {
-        Self { symptom, location, since, explains: Vec::new(), facts: Vec::new() }
+        Self { symptom, location, since, explains: Vec::new(), facts: Vec::new(), items: Vec::new() }
     }
 }
 

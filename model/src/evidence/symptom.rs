@@ -3,6 +3,7 @@
 #![allow(missing_docs, reason = "a field is documented where its name is not enough")]
 
 use super::Shortfall;
+use super::stop::{Crash, HangCause, Standstill, Waiters};
 use crate::words::rounded;
 use crate::{FindingKind, Measure, Place};
 
@@ -34,6 +35,12 @@ pub enum Symptom {
     Hang { waiters: Waiters, cause: HangCause },
     /// A rank's NIC has received data that its process does not take.
     NotReceiving,
+    /// Nothing moves, and no rank is in NCCL.
+    Standstill(Standstill),
+    /// A rank has ended before its time.
+    Crash(Crash),
+    /// Training steps have grown, and no other fault explains it.
+    Slowdown { usual_seconds: f64, seconds: f64, delay: Delay },
 }
 
 impl Symptom {
@@ -46,7 +53,9 @@ impl Symptom {
             Self::SlowPort { .. } | Self::SlowInsideNode { .. } => FindingKind::SlowNode,
             Self::Stalled { .. } => FindingKind::StalledLink,
             Self::Late { .. } | Self::LateInOperation { .. } => FindingKind::Straggler,
-            Self::Hang { .. } | Self::NotReceiving => FindingKind::Hang,
+            Self::Hang { .. } | Self::NotReceiving | Self::Standstill(_) => FindingKind::Hang,
+            Self::Crash(_) => FindingKind::Crash,
+            Self::Slowdown { .. } => FindingKind::Slowdown,
         }
     }
 
@@ -64,6 +73,9 @@ impl Symptom {
     pub fn measure(&self) -> Measure {
         match (self, self.shortfall()) {
             (Self::Late { seconds, .. }, _) => Measure::Delay { seconds: (seconds * 1e4).round() / 1e4 },
+            (Self::Slowdown { usual_seconds, seconds, .. }, _) => {
+                Measure::Delay { seconds: ((seconds - usual_seconds) * 1e3).round() / 1e3 }
+            }
             (_, Some(Shortfall { rate, reference, .. })) => Measure::of_fields(
                 rate.clone().ok().map(rounded),
                 reference.map(|(rate, _)| rounded(rate)),
@@ -100,69 +112,15 @@ pub enum Side {
     Either,
 }
 
-/// A call to NCCL.
+/// Where a slowdown's time goes.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Call {
-    pub function: String,
-    /// A send or a receive has none.
-    pub sequence: Option<u32>,
-    pub bytes: u64,
-}
-
-/// The ranks that wait in one call.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Waiters {
-    pub call: Call,
-    pub ranks: usize,
-    /// One of them.
-    pub waiter: Option<Place>,
-}
-
-/// Why ranks wait.
-#[derive(Clone, Debug, PartialEq)]
-pub enum HangCause {
-    /// The rank at the fault's place is missing, and so are `others`.
-    Absent { why: Absence, others: usize },
-    /// Most ranks never entered the call, so those that did are the odd ones.
-    MostAbsent,
-    /// So many ranks have ended with no sign of failure that those which wait made a call too many.
-    OthersEnded { ranks: usize },
-    /// So many ranks ended too close together to tell which was first.
-    EndedTogether { ranks: usize },
-    /// A rank made another call instead.
-    Mismatch { rank: Place, call: Call, is_same_communicator: bool },
-}
-
-/// Why a rank is not in a call that others wait in. An end explains the rest, and so comes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Absence {
-    Ended(Ending),
-    Stopped,
-    NeverEntered,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Ending {
-    /// It gave no exit status, and did not destroy the communicator.
-    Vanished,
-    Failed(u8),
-    Finished,
-    /// It destroyed the communicator, and has given no exit status.
-    Left,
-}
-
-/// Something that bears on a fault, and does not decide it.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Fact {
-    /// What an RDMA device says of itself.
-    Nic {
-        node: String,
-        name: String,
-        is_down: bool,
-        negotiated_gigabits: Option<u32>,
-        times_down: Option<u64>,
-        errors: Option<u64>,
-    },
-    /// A training step has grown longer since the fault began.
-    StepTime { usual_seconds: f64, seconds: f64 },
+pub enum Delay {
+    /// On most ranks.
+    OutsideNccl,
+    /// These ranks work for longer, as a pipeline's stage may, and the rest wait.
+    SomeRanks(Vec<u32>),
+    /// One rank after another is late.
+    InTurn,
+    /// In operations of this name.
+    Operation(String),
 }

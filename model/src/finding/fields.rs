@@ -4,7 +4,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Finding, FindingKind, Location, Measure};
+use super::{EvidenceItem, Finding, FindingKind, Location, Measure};
 use crate::Place;
 
 /// One fault, named at its cause.
@@ -22,7 +22,7 @@ pub(super) struct Fields {
     /// The receiving end of a SlowLink or StalledLink.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     to: Option<Place>,
-    /// Where a SlowNode, Straggler or Hang is.
+    /// Where a SlowNode, Straggler, Hang or Crash is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     at: Option<Place>,
     /// What several slow links have in common, such as a rail. `from` and `to` are then the worst of them.
@@ -34,7 +34,7 @@ pub(super) struct Fields {
     /// The rate it should have.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     expected_bits_per_second: Option<u64>,
-    /// How late a Straggler is, per training step.
+    /// How much longer a Straggler or a Slowdown makes each training step.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     delay_seconds: Option<f64>,
     /// What is wrong, and by how much.
@@ -58,6 +58,9 @@ pub(super) struct Fields {
     /// How much longer the job has taken because of it. Empty if the job's usual speed is not known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     lost_seconds: Option<f64>,
+    /// Stacks, the states of threads, and what the hardware says.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    evidence: Vec<EvidenceItem>,
 }
 
 impl From<Fields> for Finding {
@@ -80,6 +83,7 @@ impl From<Fields> for Finding {
             until,
             is_end_unseen: fields.end_unseen,
             lost_seconds: fields.lost_seconds,
+            evidence: fields.evidence,
         }
     }
 }
@@ -106,6 +110,7 @@ impl From<Finding> for Fields {
             until,
             end_unseen: finding.is_end_unseen,
             lost_seconds: finding.lost_seconds,
+            evidence: finding.evidence,
         }
     }
 }

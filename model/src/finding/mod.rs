@@ -1,6 +1,7 @@
 //! What diagnosis concludes.
 
 mod fields;
+mod item;
 mod location;
 
 use std::cmp::Reverse;
@@ -10,6 +11,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use self::fields::Fields;
+pub use self::item::EvidenceItem;
 pub use self::location::Location;
 use crate::{Component, words};
 
@@ -44,6 +46,8 @@ pub struct Finding {
     pub is_end_unseen: bool,
     /// How much longer the job has taken because of it, where that can be told.
     pub lost_seconds: Option<f64>,
+    /// Stacks and readings. They go into no metric or Event.
+    pub evidence: Vec<EvidenceItem>,
 }
 
 /// Where a finding stands, the most urgent first.
@@ -74,6 +78,7 @@ impl Finding {
             until: None,
             is_end_unseen: false,
             lost_seconds: None,
+            evidence: Vec::new(),
         }
     }
 
@@ -103,7 +108,7 @@ impl Finding {
             Measure::Rate { measured: Some(rate), expected } => {
                 1 + rate.saturating_mul(100) / expected.unwrap_or(rate).max(1)
             }
-            _ if self.kind == FindingKind::Straggler => 100,
+            _ if matches!(self.kind, FindingKind::Straggler | FindingKind::Slowdown) => 100,
             _ => 0,
         }
     }
@@ -141,7 +146,7 @@ impl Finding {
         location.shorten();
         let [message, remedy] =
             [&self.message, &self.remedy].map(|text| words::clip(text, MAX_TEXT_BYTES).into());
-        Self { location, message, remedy, ..self.clone() }
+        Self { location, message, remedy, evidence: EvidenceItem::fitting(&self.evidence), ..self.clone() }
     }
 
     /// The message and then the remedy, for outputs that have one line.
@@ -174,7 +179,7 @@ pub enum Measure {
     None,
     /// In bits a second. A path that carried nothing has no measured rate.
     Rate { measured: Option<u64>, expected: Option<u64> },
-    /// How late a rank is in each step.
+    /// How late a rank is in each step, or how much longer a step has grown.
     Delay { seconds: f64 },
 }
 
@@ -214,16 +219,27 @@ pub enum FindingKind {
     SlowNode,
     /// A rank arrives late; its links are fine.
     Straggler,
-    /// The others wait in an operation that this rank never entered.
+    /// The job stands still, and the network is not the cause.
     Hang,
     /// Both ends are ready and nothing moves.
     StalledLink,
+    /// A rank has ended before its time.
+    Crash,
+    /// The whole job's steps have grown longer, and no other finding explains it.
+    Slowdown,
 }
 
 impl FindingKind {
     /// Every kind.
-    pub const ALL: [Self; 5] =
-        [Self::SlowLink, Self::SlowNode, Self::Straggler, Self::Hang, Self::StalledLink];
+    pub const ALL: [Self; 7] = [
+        Self::SlowLink,
+        Self::SlowNode,
+        Self::Straggler,
+        Self::Hang,
+        Self::StalledLink,
+        Self::Crash,
+        Self::Slowdown,
+    ];
 
     /// Whether the network is at fault, and not a rank.
     pub fn blames_network(self) -> bool {
@@ -232,7 +248,7 @@ impl FindingKind {
 
     /// Whether the job stands still.
     pub fn stops_job(self) -> bool {
-        matches!(self, Self::Hang | Self::StalledLink)
+        matches!(self, Self::Hang | Self::StalledLink | Self::Crash)
     }
 }
 

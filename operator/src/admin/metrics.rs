@@ -40,7 +40,8 @@ fn write_jobs(
     let labels = cluster.with([("namespace", namespace)]);
     job_counts.write(page, namespace, &labels);
     // A job that sends nothing has no more series: zero findings would say that it is healthy.
-    let mut jobs: Vec<_> = jobs.iter().rev().filter(|(_, job_state)| job_state.has_data()).collect();
+    let mut jobs: Vec<_> =
+        jobs.iter().rev().filter(|(_, job_state)| job_state.has_data() || job_state.has_crashed()).collect();
     // A job's runs have the same labels, so the last speaks for it.
     jobs.dedup_by(|(a, _), (b, _)| (&a.kind, &a.name) == (&b.kind, &b.name));
     for (run, job_state) in jobs {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use ncclscope_collector::{Checkpoint, JobState};
 use ncclscope_dashboards::ExternalProfiler;
-use ncclscope_model::{Baselines, CoverageGap, Finding, Health};
+use ncclscope_model::{Baselines, CoverageGap, Finding, Goodput, Health};
 
 use crate::external::note_external_profilers;
 use crate::job_index::JobIndex;
@@ -47,6 +47,8 @@ pub(crate) struct Record {
     /// `None` until its diagnosis, or a status, has told of them.
     gaps: Option<Vec<CoverageGap>>,
     pub findings: Vec<Finding>,
+    /// With that of its earlier attempts.
+    pub goodput: Option<Goodput>,
     /// By finding: what the ranks were doing when it opened. Later they are only seen to die.
     pub whereabouts: BTreeMap<String, Vec<String>>,
     /// Of a running job whose links have been timed.
@@ -64,7 +66,7 @@ impl JobRecords {
                 let record = records.entry(job.run.clone()).or_insert_with(|| Record::new(job.phase, None));
                 (record.profile_uid, record.coverage) = (profile.uid().into(), job.coverage.clone());
                 (record.phase, record.finished_at) = (job.phase, job.finished_at);
-                (record.ranks, record.nodes) = (job.ranks, job.nodes);
+                (record.ranks, record.nodes, record.goodput) = (job.ranks, job.nodes, job.goodput);
                 let gap = job.health_message.iter().map(|message| CoverageGap::new("restored", message));
                 record.gaps = job.health.map(|_| gap.collect());
             }
@@ -85,8 +87,11 @@ impl JobRecords {
         let checkpoint = |it: &Record| Checkpoint {
             findings: it.findings.clone(),
             baselines: it.baselines.as_deref().cloned().unwrap_or_default(),
+            ..Checkpoint::default()
         };
-        unfinished.map(checkpoint).unwrap_or_default()
+        let attempts = self.records.range(Run { attempt: 0, ..run.clone() }..=run.clone());
+        let goodput = attempts.rev().find_map(|(_, record)| record.goodput).unwrap_or_default();
+        Checkpoint { goodput, ..unfinished.map(checkpoint).unwrap_or_default() }
     }
 
     pub(crate) fn has(&self, run: &Run) -> bool {
@@ -163,6 +168,7 @@ impl Record {
             nodes: 0,
             coverage: Coverage::default(),
             gaps: None,
+            goodput: None,
             findings: Vec::new(),
             whereabouts: BTreeMap::new(),
             baselines: None,
@@ -217,6 +223,7 @@ impl Record {
     fn take_in(&mut self, state @ JobState { snapshot, .. }: &JobState) {
         self.ranks = self.ranks.max(snapshot.ranks);
         self.nodes = self.nodes.max(snapshot.nodes);
+        self.goodput = Some(snapshot.goodput).filter(|it| it.total() > 0.0).or(self.goodput);
         // A new leader's diagnosis has seen no rank at first.
         if snapshot.ranks > 0 || !state.agents.is_empty() {
             self.gaps = Some(snapshot.gaps.clone());

@@ -12,6 +12,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::ObjectMeta;
 use ncclscope_server::token;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 pub use self::status::ContainerState;
@@ -40,6 +41,7 @@ pub struct PodSpec {
     pub node_name: Option<String>,
     pub hostname: Option<String>,
     pub host_network: bool,
+    restart_policy: String,
     pub os: Named,
     pub priority_class_name: String,
     pub active_deadline_seconds: Option<i64>,
@@ -62,6 +64,7 @@ pub struct Container {
     pub volume_devices: Vec<Mount>,
     pub resources: Resources,
     pub restart_policy: Option<String>,
+    readiness_probe: Option<IgnoredAny>,
     pub security_context: SecurityContext,
 }
 
@@ -180,6 +183,13 @@ impl Pod {
 
     pub fn all_containers(&self) -> impl Iterator<Item = &Container> {
         self.spec.init_containers.iter().chain(&self.spec.containers)
+    }
+
+    /// A pod that is made by hand, or that says when it is ready, may be a notebook or a server.
+    pub fn runs_to_completion(&self) -> bool {
+        matches!(&*self.spec.restart_policy, "Never" | "OnFailure")
+            && self.controller().is_some()
+            && self.spec.containers.iter().all(|container| container.readiness_probe.is_none())
     }
 
     pub fn has_opted_out(&self) -> bool {

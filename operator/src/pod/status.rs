@@ -3,6 +3,8 @@
 use std::net::IpAddr;
 
 use jiff::{SignedDuration, Timestamp};
+use ncclscope_model::evidence::PodEnding;
+use ncclscope_model::words::clip;
 use serde::Deserialize;
 
 use super::Pod;
@@ -23,6 +25,8 @@ pub(super) struct PodStatus {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Condition {
+    r#type: String,
+    status: String,
     reason: String,
     message: String,
     last_transition_time: Option<Timestamp>,
@@ -33,6 +37,8 @@ struct Condition {
 struct ContainerStatus {
     name: String,
     state: ContainerState,
+    last_state: ContainerState,
+    restart_count: u32,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -52,14 +58,18 @@ pub struct WaitingState {
 #[serde(default, rename_all = "camelCase")]
 pub struct Terminated {
     pub exit_code: i32,
+    reason: String,
     finished_at: Option<Timestamp>,
 }
 
 const UNSCHEDULABLE: &str = "Unschedulable";
+const MAX_REASON_BYTES: usize = 64;
+const DISRUPTION: &str = "DisruptionTarget";
 
 impl PodStatus {
     pub(super) fn shrink(&mut self) {
-        self.conditions.retain(|condition| condition.reason == UNSCHEDULABLE);
+        self.conditions
+            .retain(|it| it.reason == UNSCHEDULABLE || (it.r#type == DISRUPTION && it.status == "True"));
         self.conditions.shrink_to_fit();
     }
 }
@@ -76,7 +86,7 @@ impl Pod {
     /// Why it does not run, in the kubelet's words, if it has any.
     pub fn trouble(&self) -> Option<String> {
         let PodStatus { reason, message, init_container_statuses, container_statuses, .. } = &self.status;
-        let of_container = |ContainerStatus { name, state }: &ContainerStatus| match state {
+        let of_container = |ContainerStatus { name, state, .. }: &ContainerStatus| match state {
             ContainerState { waiting: Some(waiting), .. } => Some(format!("{name}: {}", waiting.reason)),
             ContainerState { terminated: Some(Terminated { exit_code, .. }), .. } if *exit_code != 0 => {
                 Some(format!("{name} exited with {exit_code}"))
@@ -85,6 +95,32 @@ impl Pod {
         };
         let of_pod = (!reason.is_empty()).then(|| format!("{reason}: {message}"));
         of_pod.or_else(|| init_container_statuses.iter().chain(container_statuses).find_map(of_container))
+    }
+
+    /// How it, or one of the job's containers, has ended badly. The number differs when a container fails again.
+    pub fn ending(&self) -> Option<(u32, PodEnding)> {
+        let PodStatus { reason, conditions, container_statuses, .. } = &self.status;
+        let disruption = conditions.iter().find(|it| it.r#type == DISRUPTION && it.status == "True");
+        let failure = |status: &ContainerStatus| {
+            let now = status.state.terminated.as_ref().map(|it| (status.restart_count, it));
+            let (number, ended) = now.or_else(|| {
+                Some((status.restart_count.checked_sub(1)?, status.last_state.terminated.as_ref()?))
+            })?;
+            let ending = if ended.reason == "OOMKilled" {
+                PodEnding::OutOfMemory
+            } else {
+                PodEnding::Failed(ended.exit_code)
+            };
+            (ended.exit_code != 0).then_some((ended.finished_at, (number, ending)))
+        };
+        match disruption.map(|it| &*it.reason).or((reason == "Evicted").then_some(reason)) {
+            Some("PreemptionByScheduler") => Some((0, PodEnding::Cancelled)),
+            Some(why) => Some((0, PodEnding::Evicted(clip(why, MAX_REASON_BYTES).into()))),
+            None if self.metadata.deletion_timestamp.is_some() || reason == "DeadlineExceeded" => {
+                Some((0, PodEnding::Cancelled))
+            }
+            None => container_statuses.iter().filter_map(failure).max_by_key(|it| it.0).map(|it| it.1),
+        }
     }
 
     pub fn has_finished(&self) -> bool {

@@ -17,11 +17,13 @@ pub struct Detection {
     stragglers: StragglerDetection,
     /// When a job counts as hung, or a link as stalled.
     stalls: StallDetection,
+    /// Whether a job that has grown slower as a whole is reported.
+    slowdowns: SlowdownDetection,
 }
 
 impl Detection {
     pub fn settings(&self) -> Settings {
-        let Self { links, stragglers, stalls } = self;
+        let Self { links, stragglers, stalls, slowdowns } = self;
         Settings {
             slow_for: links.slow_for.duration(),
             slow_below_percent: links.slow_below_percent,
@@ -30,6 +32,8 @@ impl Detection {
             late_for: stragglers.slow_for.duration(),
             stalls: stalls.enabled,
             stall_after: stalls.after.duration(),
+            slowdowns: slowdowns.enabled,
+            runs_to_completion: false,
         }
     }
 }
@@ -92,10 +96,10 @@ impl Default for StragglerDetection {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 struct StallDetection {
-    /// Whether to report hangs and stalled links. Defaults to true.
+    /// Whether to report hangs, stalled links and crashes. Defaults to true.
     enabled: bool,
-    /// How long nothing may move before it is reported. From 1s to 24h; defaults to 1m. Raise it if
-    /// ranks wait longer than that for a checkpoint.
+    /// How long nothing may move before it is reported. From 1s to 24h; defaults to 1m. A pause, such as for a
+    /// checkpoint, may last ten times as long.
     #[schemars(transform = Period::between("1s", "24h"))]
     after: Period,
 }
@@ -103,6 +107,19 @@ struct StallDetection {
 impl Default for StallDetection {
     fn default() -> Self {
         Self { enabled: true, after: Period::seconds(60) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+struct SlowdownDetection {
+    /// Whether to report training steps that have grown by 15% or more, where no other finding explains it. Defaults to true.
+    enabled: bool,
+}
+
+impl Default for SlowdownDetection {
+    fn default() -> Self {
+        Self { enabled: true }
     }
 }
 
@@ -121,6 +138,7 @@ mod tests {
             "links": {"slowBelowPercent": 70, "slowFor": "1s"},
             "stragglers": {"enabled": false, "lateByPercent": 20, "slowFor": "2s"},
             "stalls": {"after": "3s"},
+            "slowdowns": {"enabled": false},
         }));
         let expected = Settings {
             slow_below_percent: 70,
@@ -130,6 +148,8 @@ mod tests {
             late_for: Duration::from_secs(2),
             stalls: true,
             stall_after: Duration::from_secs(3),
+            slowdowns: false,
+            runs_to_completion: false,
         };
         assert_eq!(detection.unwrap().settings(), expected);
         assert!(!Detection::deserialize(json!({"stalls": {"enabled": false}})).unwrap().settings().stalls);

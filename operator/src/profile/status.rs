@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use ncclscope_model::words::clip;
-use ncclscope_model::{Details, Finding, FindingState, Health};
+use ncclscope_model::{Details, Finding, FindingState, Goodput, Health};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -149,6 +149,9 @@ pub struct JobStatus {
     /// If that is Unknown: why, and what to do.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub health_message: Option<String>,
+    /// Its GPU-hours, with those of its earlier attempts, by what they went to. They can be 5 minutes old.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub goodput: Option<Goodput>,
     /// Ranks seen.
     pub ranks: usize,
     /// Nodes that those ranks are on.
@@ -218,7 +221,7 @@ pub struct JobFinding {
     pub job_has_finished: bool,
     #[serde(flatten)]
     pub finding: Finding,
-    /// Of a Hang or StalledLink: what the ranks were doing as it was found, the smallest group first. Only the first 5
+    /// Of a Hang, StalledLink or Crash: what the ranks were doing as it was found, the smallest group first. Only the first 5
     /// such findings have it here, and the job's record has it too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub whereabouts: Vec<String>,

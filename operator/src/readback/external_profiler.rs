@@ -78,7 +78,7 @@ pub(super) struct Observer {
 }
 
 impl Observer {
-    pub(super) fn new(Checkpoint { findings, baselines }: Checkpoint) -> Self {
+    pub(super) fn new(Checkpoint { findings, baselines, .. }: Checkpoint) -> Self {
         Self { diagnosis: Diagnosis::resume(Settings::default(), findings, baselines), state: Arc::default() }
     }
 

@@ -128,6 +128,7 @@ fn job_status(profile: &Profile, seen: &Seen<'_>, run: &Run, record: &Record) ->
     let (health, gap) = record.health();
     JobStatus {
         health: Some(health),
+        goodput: record.goodput,
         health_message: gap.map(|gap| clip(&gap.message, MAX_MESSAGE).into()),
         run: run.clone(),
         phase: record.phase,

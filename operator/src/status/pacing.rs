@@ -10,6 +10,9 @@ const NEWS_EVERY: Duration = Duration::from_secs(1);
 /// For news that was sent and did not stay: the write failed, or an old CRD pruned it.
 const RETRY_EVERY: Duration = Duration::from_secs(10);
 
+/// It grows for as long as a job runs.
+const GOODPUT_EVERY: Duration = Duration::from_secs(300);
+
 /// `last` is what we last tried to write, and how long ago.
 pub(crate) fn is_due(stored: &Status, current: &Status, last: Option<(&Status, Duration)>) -> bool {
     let is_news_to = |other| without_figures(other) != without_figures(current);
@@ -17,15 +20,26 @@ pub(crate) fn is_due(stored: &Status, current: &Status, last: Option<(&Status, D
         && last.is_none_or(|(sent, age)| match is_news_to(stored) {
             true if is_news_to(sent) => age >= NEWS_EVERY,
             true => age >= RETRY_EVERY,
+            false if without_goodput(stored) == without_goodput(current) => age >= GOODPUT_EVERY,
             false => age >= FIGURES_EVERY,
         })
+}
+
+fn without_goodput(status: &Status) -> Status {
+    let mut status = status.clone();
+    status.jobs.iter_mut().for_each(|job| job.goodput = None);
+    status
 }
 
 /// Leaves out all that a moving rate moves: the figures, the words that quote them, the order, and which
 /// findings get into a list that is full.
 fn without_figures(status: &Status) -> Status {
-    let mut status =
-        Status { worst_link: None, worst_finding: None, degraded_links: Vec::new(), ..status.clone() };
+    let mut status = Status {
+        worst_link: None,
+        worst_finding: None,
+        degraded_links: Vec::new(),
+        ..without_goodput(status)
+    };
     for condition in status.conditions.iter_mut().filter(|condition| condition.r#type == "Degraded") {
         condition.message.clear();
     }
@@ -40,6 +54,9 @@ fn without_figures(status: &Status) -> Status {
         (finding.measure, finding.lost_seconds) = (Measure::None, None);
         finding.message.clear();
         finding.remedy.clear();
+        // Its coming is news.
+        finding.evidence.truncate(1);
+        finding.evidence.fill(Default::default());
         // These are the worst of several links.
         if let Location::Shared { from, to, .. } = &mut finding.location {
             (*from, *to) = Default::default();

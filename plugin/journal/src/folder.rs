@@ -10,6 +10,8 @@ use crate::{monotonic_nanos, read};
 pub const FILE_SUFFIX: &str = ".journal";
 /// While a file of this name is in the folder, no process starts recording, and the agent stops those that have.
 pub const SWITCH_FILE: &str = "off";
+/// What is found when a process is inspected goes beside its journal, with this extension.
+pub const INSPECTION_EXTENSION: &str = "inspection";
 
 const DRAFT_SUFFIX: &str = ".draft";
 /// A draft is locked a moment after it is made.

@@ -24,7 +24,7 @@ pub(crate) mod header {
     /// Events that found no room in a table.
     pub(crate) const DROPPED: usize = 9;
     pub(crate) const PANICS: usize = 10;
-    /// The one word that a reader may write: anything but 0 stops recording for good.
+    /// A reader writes this: anything but 0 stops recording for good.
     pub(crate) const SWITCHED_OFF: usize = 11;
     pub(crate) const NCCL_VERSION: usize = 12;
     /// When the process last ran, in monotonic nanoseconds; 0 while nothing is promised.
@@ -35,8 +35,15 @@ pub(crate) mod header {
     pub(crate) const OMISSIONS: usize = 15;
     /// The next block of the ring to hand out. It has a cache line to itself.
     pub(crate) const NEXT_BLOCK: usize = 16;
+    /// When the process was last seen to read or write in bulk, in monotonic nanoseconds.
+    pub(crate) const LAST_IO: usize = 24;
+    /// A reader writes this too: a new value asks for the process to be inspected.
+    pub(crate) const INSPECTION: usize = 25;
     pub(crate) const NODE: usize = 32;
     pub(crate) const NODE_WORDS: usize = 32;
+    /// See [`crate::Process::setup`].
+    pub(crate) const SETUP: usize = 64;
+    pub(crate) const SETUP_WORDS: usize = 96;
     pub(crate) const WORDS: usize = 512;
 }
 
@@ -78,8 +85,21 @@ pub(crate) mod member {
     pub(crate) const BUS_ID_WORDS: usize = 2;
     pub(crate) const UUID: usize = 26;
     pub(crate) const UUID_WORDS: usize = 5;
+    /// The latest call into NCCL: see [`super::call`].
+    pub(crate) const CALL: usize = 31;
     /// Per function, the least number that the next collective may have.
     pub(crate) const NEXT_SEQUENCE: usize = 32;
+}
+
+/// The parts of [`member::CALL`], from the low bits.
+pub(crate) mod call {
+    pub(crate) const IS_OPEN: u64 = 1;
+    pub(crate) const SENDS: u64 = 2;
+    pub(crate) const FUNCTION_SHIFT: u32 = 2;
+    /// Counts calls, so that two alike are not taken for one that lasts.
+    pub(crate) const SERIAL_SHIFT: u32 = 5;
+    pub(crate) const SERIAL: u64 = (1 << BYTES_SHIFT) - (1 << SERIAL_SHIFT);
+    pub(crate) const BYTES_SHIFT: u32 = 24;
 }
 
 /// A connection is one direction of one channel between two members.

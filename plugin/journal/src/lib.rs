@@ -16,13 +16,14 @@ mod tests;
 mod write;
 
 pub use clock::{Clock, monotonic_nanos};
-pub use folder::{FILE_SUFFIX, NoJournalReason, SWITCH_FILE, is_abandoned};
+pub use folder::{FILE_SUFFIX, INSPECTION_EXTENSION, NoJournalReason, SWITCH_FILE, is_abandoned};
 pub use ids::{
     Algorithm, ConnectionSlot, Context, CopyFunction, Function, Member, OperationId, Protocol, Route,
 };
 pub use owner::{OwnerLock, has_lost_its_owner};
 pub use read::{OpenError, Reader};
 pub use record::{
-    Chunk, Communicator, Connection, ConnectionState, Gpu, Omission, Operation, Process, Record, Vitals,
+    Chunk, Communicator, Connection, ConnectionState, Gpu, Omission, OpenCall, Operation, Process, Record,
+    Vitals,
 };
 pub use write::{Pages, Writer};

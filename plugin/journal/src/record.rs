@@ -15,6 +15,8 @@ pub struct Process {
     pub uses_rdma: bool,
     /// In NCCL's own code, such as 22809.
     pub nccl_version: Option<u32>,
+    /// Settings that all ranks should share, as `NAME=value`, separated by spaces.
+    pub setup: String,
 }
 
 impl Process {
@@ -31,6 +33,8 @@ pub struct Vitals {
     pub heartbeat: Option<i64>,
     /// What it passed to `exit`. One that is killed, or calls `_exit`, has none.
     pub exit_status: Option<u8>,
+    /// When it was last seen to read or write in bulk.
+    pub last_io: Option<i64>,
     /// A bit for each [`Omission`].
     pub omissions: u64,
 }
@@ -88,6 +92,20 @@ pub struct Operation {
     pub function: Function,
     /// For a collective, the same on every rank. It wraps at 2²⁴.
     pub sequence: u32,
+}
+
+/// A call into NCCL that has not returned. NCCL connects a communicator's rings and trees in the first call that
+/// needs them, and reports no operation until every rank has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OpenCall {
+    /// What it will be.
+    pub operation: Operation,
+    /// Its count times the size of its datatype.
+    pub bytes: u64,
+    /// Of a point-to-point call: whether it sends.
+    pub sends: bool,
+    /// Differs from one call to the next.
+    pub serial: u32,
 }
 
 /// One end of one direction of one channel.

@@ -3,6 +3,8 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
+use ncclscope_journal::Function;
+
 use super::text;
 use crate::event::{Event, kind};
 use crate::handle::Handle;
@@ -33,6 +35,16 @@ pub(super) union Details {
     pub(super) proxy_step: c_int,
     kernel_ch: KernelCh,
     is_captured: u8,
+    call: Call,
+}
+
+/// What the events of a collective's call and of a send's or a receive's begin with.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Call {
+    function: *const c_char,
+    count: usize,
+    datatype: *const c_char,
 }
 
 /// A copy-engine collective has the same fields as far as `datatype`.
@@ -114,6 +126,20 @@ pub(super) unsafe fn event<V: AbiVersion>(d: *const Descriptor) -> Option<Event>
                 Event::Kernel { operation: (*d).parent, gpu_nanos: (*d).of.kernel_ch.gpu_nanos }
             }
             kind::GROUP_API if (*d).of.is_captured != 0 => Event::Capture,
+            kind::GROUP_API => Event::Group,
+            api @ (kind::COLL_API | kind::P2P_API) => {
+                let name = text((*d).of.call.function);
+                Event::Call {
+                    group: (*d).parent,
+                    function: if api == kind::P2P_API {
+                        Function::PointToPoint
+                    } else {
+                        names::function(name)
+                    },
+                    bytes: names::bytes((*d).of.call.count, text((*d).of.call.datatype)),
+                    sends: name == b"Send",
+                }
+            }
             kind::CE_COLL if V::NUMBER >= 6 => Event::Copies {
                 function: names::copy_function(text((*d).of.coll.function)),
                 bytes: names::bytes((*d).of.coll.count, text((*d).of.coll.datatype)),

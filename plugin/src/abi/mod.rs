@@ -20,7 +20,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use ncclscope_journal::{Clock, Context, Pages};
 
 use crate::event::state::{
-    KERNEL_STOPPED, RECEIVE_ARRIVED, RECEIVE_POSTED, SEND_COMPLETED, SEND_OFFERED, SEND_TAKEN, TRANSFER_ENDED,
+    GROUP_ENDED, KERNEL_STOPPED, RECEIVE_ARRIVED, RECEIVE_POSTED, SEND_COMPLETED, SEND_OFFERED, SEND_TAKEN,
+    TRANSFER_ENDED,
 };
 use crate::event::{Event, kind};
 use crate::handle::{self, Handle};
@@ -243,6 +244,7 @@ extern "C" fn stop_event<H: Platform>(handle: Handle) -> c_int {
         match handle.kind() {
             handle::kind::SEND_CHUNK => record::<H, SEND_COMPLETED>(handle, ptr::null()),
             _ if handle.is_any_transfer() => record::<H, TRANSFER_ENDED>(handle, ptr::null()),
+            handle::kind::GROUP if handle != Handle::NONE => record::<H, GROUP_ENDED>(handle, ptr::null()),
             _ => SUCCESS,
         }
     }

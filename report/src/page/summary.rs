@@ -1,6 +1,7 @@
 //! The top of the page: the verdict, the findings with what to do, and what changed since another run.
 
-use ncclscope_model::{Finding, FindingState, Place};
+use ncclscope_model::words::capitalized;
+use ncclscope_model::{EvidenceItem, Finding, FindingState, Goodput, Place};
 
 use crate::verdict::{self, MAX_FINDINGS, Tone};
 use crate::{Change, Comparison, Report, escape, words};
@@ -20,11 +21,12 @@ pub(super) fn of(report: &Report) -> String {
         r#"<header><span class="job-name">{name}</span><span id="health" class="chip {tone}">{}</span><span class="product">ncclscope</span></header>
 <section id="verdict" class="{tone}"><h1>{}</h1>
 {}{}</section>
-{}<noscript><p class="muted">The job's profile and charts need JavaScript: save this file and open it.</p></noscript>"#,
+{}{}<noscript><p class="muted">The job's profile and charts need JavaScript: save this file and open it.</p></noscript>"#,
         report.health(),
         escape(&report.verdict()),
         findings(report),
         list(&report.notes),
+        report.goodput.map(|it| goodput(report, it)).unwrap_or_default(),
         report.comparison.as_ref().map(comparison).unwrap_or_default(),
     )
 }
@@ -51,7 +53,7 @@ fn finding(report: &Report, finding: &Finding) -> String {
     format!(
         r#"<article class="finding" data-finding="{}"><div class="finding-head"><h2>{}</h2>
 <span class="chip {class}">{state}</span></div>
-<p>{}</p>{}<p class="cost">{}</p>{}</article>
+<p>{}</p>{}<p class="cost">{}</p>{}{}</article>
 "#,
         escape(&finding.id),
         escape(&verdict::title(finding)),
@@ -59,6 +61,46 @@ fn finding(report: &Report, finding: &Finding) -> String {
         remedy.unwrap_or_default(),
         report.cost_of(finding),
         places.collect::<String>(),
+        evidence(&finding.evidence),
+    )
+}
+
+fn evidence(items: &[EvidenceItem]) -> String {
+    let item = |item: &EvidenceItem| {
+        let lines =
+            (!item.lines.is_empty()).then(|| format!("<pre>{}</pre>", escape(&item.lines.join("\n"))));
+        format!("<p>{}</p>{}", escape(&item.summary), lines.unwrap_or_default())
+    };
+    let all: String = EvidenceItem::fitting(items).iter().map(item).collect();
+    if all.is_empty() {
+        all
+    } else {
+        format!(r#"<details class="evidence"><summary>Evidence</summary>{all}</details>"#)
+    }
+}
+
+/// The whole by what it went to, and then the findings that cost most.
+fn goodput(report: &Report, goodput: Goodput) -> String {
+    let hours = |hours: f64| format!("{hours:.*}", if goodput.total() < 10.0 { 3 } else { 1 });
+    let state = |(name, own): (&str, f64)| {
+        let share = words::percent(own / goodput.total().max(f64::MIN_POSITIVE));
+        format!(
+            "<div><dt>{}</dt><dd>{share}<small>{} GPU-hours</small></dd></div>",
+            capitalized(name),
+            hours(own)
+        )
+    };
+    let mut costs =
+        Vec::from_iter(report.findings.iter().filter_map(|it| Some((it.lost_seconds?, verdict::title(it)))));
+    costs.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let cost = |(seconds, title): &(f64, String)| {
+        format!("{title} cost {} GPU-hours.", hours(seconds * report.ranks as f64 / 3600.0))
+    };
+    format!(
+        r#"<section id="goodput"><h2>Goodput</h2><dl class="facts">{}</dl>{}</section>
+"#,
+        String::from_iter(Goodput::STATES.into_iter().zip(goodput.hours()).map(state)),
+        list(&Vec::from_iter(costs.iter().take(SHOWN_FINDINGS).map(cost))),
     )
 }
 

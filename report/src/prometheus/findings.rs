@@ -56,6 +56,7 @@ pub(super) async fn read(reader: &RangeReader<'_>, told_until: f64) -> Result<Ve
             until: time(&until),
             is_end_unseen: series.label("end") == "unseen",
             lost_seconds: lost.get(id).copied(),
+            evidence: Vec::new(),
         };
         // Its series ended before the job's did, as when the job was created again.
         let seen_at = seen.iter().filter(|it| it.label("finding") == id).map(Series::value).reduce(f64::max);

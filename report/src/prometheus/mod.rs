@@ -16,7 +16,7 @@ use std::collections::BTreeSet;
 use crate::{Id, Job, Report, TimelineBuilder};
 use anyhow::Result;
 use jiff::Timestamp;
-use ncclscope_model::CoverageGap;
+use ncclscope_model::{CoverageGap, Goodput};
 use ncclscope_prometheus::{Client, Series};
 
 pub use progress::ProgressLine;
@@ -49,6 +49,7 @@ pub async fn report(client: &Client, wanted: &Wanted, progress: &ProgressLine) -
         nodes: nodes.unwrap_or(values_of(&agents, "node").len()),
         findings: findings::read(&reader, told_until).await?,
         notes,
+        goodput: goodput(&reader).await?,
         operations: work::operations(&reader).await?,
         pipeline: work::pipeline(&reader).await?,
         ..Report::default()
@@ -108,6 +109,22 @@ async fn created_again_at(reader: &RangeReader<'_>) -> Result<Option<Timestamp>>
     };
     let starts: Vec<_> = values_of(&first_seen, "job_uid").into_iter().filter_map(first_of).collect();
     Ok(starts.iter().max().filter(|_| starts.len() > 1).and_then(|&at| Timestamp::from_second(at).ok()))
+}
+
+/// Under `run`, each node has series of its own.
+async fn goodput(reader: &RangeReader<'_>) -> Result<Option<Goodput>> {
+    let all = reader.latest("goodput", &reader.own("ncclscope_job_goodput_gpu_seconds")).await?;
+    let hours = |state| {
+        let of_state = || all.iter().filter(|it| it.label("state") == state);
+        let sources = BTreeSet::from_iter(of_state().map(|it| (it.label("node"), it.label("task"))));
+        let last = |source| {
+            of_state()
+                .filter(|it| (it.label("node"), it.label("task")) == source)
+                .max_by_key(|it| last_seen(it))
+        };
+        sources.into_iter().filter_map(last).map(Series::value).sum::<f64>() / 3600.0
+    };
+    Ok(Some(Goodput::of_hours(Goodput::STATES.map(hours))).filter(|it| it.total() > 0.0))
 }
 
 /// The gaps and the advice that still held at the job's last diagnosis.

@@ -88,7 +88,23 @@ impl Source for Pipelines {
 
     fn details(&self, _: &JobContext, details: &mut Details) {
         details.pipeline = infer(&self.works.values().map(|work| (work.number, work)).collect());
+        details.notes.extend(details.pipeline.iter().filter_map(|pipeline| overlong_stage(&pipeline.stages)));
     }
+}
+
+/// It gives no figures, since each wording of a note is a series of its own.
+fn overlong_stage(stages: &[Stage]) -> Option<String> {
+    /// Ratio to the other stages' mean. The last stage of a well-divided model has a little more to do.
+    const OVERLONG_FROM: f64 = 1.4;
+    let work = |stage: &Stage| 1.0 - stage.waiting_share;
+    let longest = stages.iter().max_by(|a, b| work(a).total_cmp(&work(b))).filter(|_| stages.len() > 1)?;
+    let others = (stages.iter().map(work).sum::<f64>() - work(longest)) / (stages.len() - 1) as f64;
+    (work(longest) >= OVERLONG_FROM * others && others > 0.0).then(|| {
+        format!(
+            "Pipeline stage {} works much longer than the others, which wait for it. Give it fewer layers.",
+            longest.index
+        )
+    })
 }
 
 impl Work {

@@ -65,7 +65,7 @@ fn first_to_end(scene: &JobProgress, absent: &[Absent], first_at: Nanos, how: En
     let tied: Vec<_> = absent.iter().filter(is_tied).collect();
     // Where the rest of a job ends with no sign of failure, it is the ranks that wait which made a call too many.
     let may_be_done = match how {
-        Ending::Failed(_) => false,
+        Ending::Failed(_) | Ending::Killed(_) => false,
         Ending::Vanished => absent.len() > scene.waits.len(),
         Ending::Finished | Ending::Left => absent.len() >= scene.waits.len(),
     };

@@ -4,13 +4,13 @@
 use std::collections::BTreeMap;
 
 use ncclscope_model::Location;
-use ncclscope_model::evidence::{Ending, Fault, HangCause, Symptom, Waiters};
+use ncclscope_model::evidence::{Fault, HangCause, Symptom, Waiters};
 use ncclscope_protocol::Function;
 use ncclscope_protocol::observation::{CommId, Member, Wait, is_later};
 use rustc_hash::FxHashMap;
 
 use super::absence::{self, Missing};
-use super::{JobProgress, call};
+use super::{JobProgress, Stop, call};
 use crate::Nanos;
 use crate::roster::{Communicator, MemberState, RankId};
 
@@ -35,7 +35,7 @@ impl Queue<'_> {
     }
 }
 
-pub(super) fn faults(scene: &JobProgress, any_is_silent: bool) -> Vec<Fault> {
+pub(super) fn find(scene: &JobProgress, any_is_silent: bool) -> Option<Stop> {
     let waiting: FxHashMap<RankId, (&Wait, Nanos)> =
         scene.waits.iter().map(|&(rank, wait, age)| (rank, (wait, age))).collect();
     let queues = queues(scene);
@@ -74,15 +74,23 @@ pub(super) fn faults(scene: &JobProgress, any_is_silent: bool) -> Vec<Fault> {
     };
     let mismatched = first(differ_in_size)
         .or_else(|| (!has_suspect && !any_is_silent).then(|| first(differ_in_function)).flatten());
+    let queue = absent.values().next().map_or(queues.first(), |&(_, queue)| Some(queue))?;
+    let stop = |faults, idle| Stop {
+        faults,
+        idle,
+        call: Some((queue.wait.function, queue.wait.bytes)),
+        lasted: queue.lasted,
+    };
     if mismatched.is_some() || (absent.is_empty() && !any_is_silent) {
-        return mismatched
-            .or_else(|| {
-                queues.iter().take(MAX_DEADLOCKS_TRIED).find_map(|queue| deadlock(scene, queue, &waiting))
-            })
-            .into_iter()
-            .collect();
+        let tried = || queues.iter().take(MAX_DEADLOCKS_TRIED);
+        let fault = mismatched
+            .or_else(|| tried().find_map(|queue| deadlock(scene, queue, &waiting)))
+            .or_else(|| tried().find_map(|queue| nobody_is_missing(scene, queue, &waiting)));
+        return Some(stop(vec![fault?], Vec::new()));
     }
-    absence::faults(scene, absent)
+    let are_idle = absent.values().all(|&(why, _)| why == Missing::NeverEntered);
+    let idle = absent.keys().copied().filter(|_| are_idle).collect();
+    Some(stop(absence::faults(scene, absent), idle)).filter(|stop| !stop.faults.is_empty())
 }
 
 /// Those that have lasted, the longest queue first.
@@ -130,12 +138,7 @@ fn absence(
     state: MemberState,
 ) -> Option<Missing> {
     if let Some(at) = scene.roster.ended_at(state) {
-        let how = match scene.roster.rank(state.rank)?.exit.and_then(|exit| exit.status) {
-            Some(0) => Ending::Finished,
-            Some(status) => Ending::Failed(status),
-            None if state.left_at.is_some() => Ending::Left,
-            None => Ending::Vanished,
-        };
+        let how = scene.roster.rank(state.rank)?.ending();
         return Some(Missing::Ended { at, how });
     }
     let (progress, wait) = (scene.progress.get(&state.rank)?, queue.wait);
@@ -148,7 +151,9 @@ fn absence(
     let has_entered = entered.any(|&(_, _, latest)| !is_later(wait.sequence, latest));
     // Without kernel events only ranks with something to send are seen to enter, so it takes all the rest waiting.
     let would_be_seen =
-        progress.sees_kernels || !wait.peers.is_empty() || queue.ranks + 1 == communicator.ranks as usize;
+        if wait.is_on_host { !wait.function.is_point_to_point() } else { progress.sees_kernels }
+            || !wait.peers.is_empty()
+            || queue.ranks + 1 == communicator.ranks as usize;
     (is_idle && !has_entered && would_be_seen).then_some(Missing::NeverEntered)
 }
 
@@ -209,6 +214,37 @@ fn deadlock(
     }
     let (id, wait) = odd.into_iter().min_by_key(|&(rank, _)| rank)?;
     odd_one_out(scene, queue, id, wait)
+}
+
+/// Every rank that the queue needs waits too, and no data moves.
+fn nobody_is_missing(
+    scene: &JobProgress,
+    queue: &Queue,
+    waiting: &FxHashMap<RankId, (&Wait, Nanos)>,
+) -> Option<Fault> {
+    let communicator = scene.roster.communicator(queue.wait.member.communicator)?;
+    let mut ends = scene.progress.values().flat_map(|progress| &progress.ends);
+    let is_quiet = ends.all(|end| {
+        end.connection.communicator != queue.wait.member.communicator
+            || scene.now - end.quiet_since >= scene.stall_after / 2
+    });
+    if !is_quiet || communicator.members.len() < communicator.ranks as usize {
+        return None;
+    }
+    let wait_of = |(_, state): (Member, MemberState)| {
+        let &(wait, lasted) =
+            waiting.get(&state.rank).filter(|_| scene.progress.contains_key(&state.rank))?;
+        (lasted >= scene.stall_after / 2).then_some((state.rank, wait))
+    };
+    let needed: Vec<_> = awaited(queue.wait, communicator).map(wait_of).collect::<Option<_>>()?;
+    if queue.ranks == communicator.ranks as usize {
+        return Some(queue.hang(scene, Location::Job, HangCause::AllEntered));
+    }
+    let own = (queue.wait.member.communicator, call(queue.wait), queue.wait.peers.clone());
+    let is_elsewhere = |wait: &Wait| (wait.member.communicator, call(wait), wait.peers.clone()) != own;
+    let (id, wait) = needed.into_iter().filter(|(_, wait)| is_elsewhere(wait)).min_by_key(|&(id, _)| id)?;
+    let cause = HangCause::Deadlock { rank: scene.roster.rank(id)?.place.clone(), call: call(wait) };
+    Some(queue.hang(scene, Location::Job, cause))
 }
 
 fn odd_one_out(scene: &JobProgress, queue: &Queue, id: RankId, wait: &Wait) -> Option<Fault> {

@@ -1,21 +1,27 @@
-//! Jobs in which nothing moves: a link that delivers nothing (`transfers`), or a rank that the others
-//! wait for (`hangs`). Only what agents say now counts, so a silent agent is never blamed.
+//! The one explanation of a job that has stopped. In order, it is a link that delivers nothing (`transfers`), a rank
+//! that has crashed (`crashes`), a rank that the others wait for (`hangs`), or ranks that all stay outside NCCL
+//! (`standstill`). The last two may be only `pauses`. Only what agents say now counts, so a silent one is never blamed.
 
 mod absence;
+mod crashes;
+mod first_to_end;
 mod hangs;
+mod pauses;
+mod standstill;
 mod transfers;
 mod whereabouts;
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use ncclscope_model::evidence::{Call, Evidence};
-use ncclscope_model::{Component, CoverageGap, FindingKind, Snapshot, words};
+use ncclscope_model::evidence::{Call, Evidence, Fault, PodEnding};
+use ncclscope_model::{Component, CoverageGap, Details, FindingKind, Snapshot, words};
 use ncclscope_protocol::observation::{Member, Progress, Wait};
-use ncclscope_protocol::{Reply, Request};
-use rustc_hash::FxHashMap;
+use ncclscope_protocol::{BlindSpots, Function, Reply, Request};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::agents::{AgentId, Agents};
+use crate::input::Notice;
+use crate::inspections::{MAX_INSPECTED, sample};
 use crate::job::JobContext;
 use crate::lifecycle::Lifecycle;
 use crate::roster::{RankId, Roster};
@@ -23,25 +29,35 @@ use crate::settings::nanos;
 use crate::source::{Registration, ReplyOrigin, Source};
 use crate::{Nanos, SECOND};
 
-const KINDS: [FindingKind; 2] = [FindingKind::Hang, FindingKind::StalledLink];
+const KINDS: [FindingKind; 3] = [FindingKind::Hang, FindingKind::StalledLink, FindingKind::Crash];
 
 /// Once a rank has waited this long, all are asked where they stand.
 const WORTH_ASKING_AFTER: Nanos = 2 * SECOND;
 /// A rank that ends after waiting this long was a victim. One that freezes seems to wait for less.
 const VICTIM_AFTER: Nanos = 4 * SECOND;
-/// A job that has finished nothing for so long, and for so many of its steps, is not known to be healthy.
-const STILL_AFTER: Nanos = 5 * SECOND;
-const STILL_AFTER_STEPS: f64 = 3.0;
+/// A stop of this length is looked into, though it is no hang yet: it may be a pause, or a watchdog may end it.
+const WORTH_EXPLAINING_AFTER: Nanos = 10 * SECOND;
+/// So that stacks are there when a hang is due.
+const INSPECT_AHEAD: Nanos = 6 * SECOND;
+const MIN_BETWEEN_INSPECTIONS: Nanos = 30 * SECOND;
+/// Rounds that are further apart mean that we were suspended, and perhaps the job with us.
+const MAX_BETWEEN_ROUNDS: Nanos = 5 * SECOND;
+/// A server's workers wait for a message of at most this size.
+const MAX_REQUEST_BYTES: u64 = 4096;
 /// How much older than our first sight of it a wait is believed to be. Any more may be a clock that was set.
 const UNSEEN_START: Nanos = 2 * SECOND;
+
+/// Where and when each rank was last seen in a long wait, unless it has run on since.
+type Victims = FxHashMap<RankId, (Member, Nanos)>;
+/// With how long each has lasted.
+type Waits<'a> = Vec<(RankId, &'a Wait, Nanos)>;
 
 #[derive(Default)]
 struct StallSource {
     reports: BTreeMap<AgentId, LastReply>,
     /// When each wait was first seen.
     first_seen: FxHashMap<(RankId, u64, u32), Nanos>,
-    /// Where and when each rank was last seen in a long wait, unless it has run on since.
-    victims: FxHashMap<RankId, (Member, Nanos)>,
+    victims: Victims,
     transfers: transfers::Transfers,
     wants_progress: bool,
     /// Since when every agent has been heard, and no rank has waited long.
@@ -49,8 +65,14 @@ struct StallSource {
     /// The latest round with a hang or a stall, unless an operation has finished since. Ranks that are killed
     /// no longer wait, and have not recovered.
     stuck_at: Option<Nanos>,
-    /// Likewise for a wait of the whole job that is too short to be a hang, with its call.
-    still: Option<(Nanos, Call)>,
+    /// Likewise for a stop that is too short to be a hang.
+    still: Option<(Nanos, CoverageGap)>,
+    crashes: crashes::Crashes,
+    pauses: pauses::Pauses,
+    /// The latest round in which the job was not seen to stand still outside NCCL, for any reason but its progress.
+    unsettled_at: Nanos,
+    concluded_at: Nanos,
+    inspected_at: Option<Nanos>,
     /// As of the latest round in which the job stood still.
     whereabouts: Vec<String>,
 }
@@ -60,6 +82,18 @@ struct LastReply {
     waits: Vec<(RankId, Wait)>,
     progress: Vec<(RankId, Progress)>,
     has_stuck_send: bool,
+    is_blind: bool,
+}
+
+/// A job that stands still, and why.
+struct Stop {
+    /// At least one.
+    faults: Vec<Fault>,
+    /// The ranks that hold it up, if they could simply be busy.
+    idle: Vec<RankId>,
+    /// What the others wait in, with its bytes.
+    call: Option<(Function, u64)>,
+    lasted: Nanos,
 }
 
 /// Where the job stands, by the agents that are heard.
@@ -69,10 +103,9 @@ struct JobProgress<'a> {
     agents: &'a Agents,
     now: Nanos,
     stall_after: Nanos,
-    /// With how long each has lasted.
-    waits: Vec<(RankId, &'a Wait, Nanos)>,
+    waits: Waits<'a>,
     progress: FxHashMap<RankId, &'a Progress>,
-    victims: &'a FxHashMap<RankId, (Member, Nanos)>,
+    victims: &'a Victims,
 }
 
 inventory::submit!(Registration::of::<StallSource>());
@@ -85,7 +118,7 @@ impl Source for StallSource {
     fn absorb(&mut self, JobContext { roster, .. }: &JobContext, origin: &ReplyOrigin, reply: &mut Reply) {
         let &ReplyOrigin { agent, offset, was_clock_set: false, .. } = origin else { return };
         let (waits, progress) = (std::mem::take(&mut reply.waits), reply.progress.take());
-        let has_stuck_send = reply.has_stuck_send;
+        let (has_stuck_send, is_blind) = (reply.has_stuck_send, reply.blind_spots != BlindSpots::default());
         let waits = waits.into_iter().filter_map(|wait| {
             let rank = roster.member(wait.member).filter(|rank| rank.agent == agent)?;
             Some((rank, Wait { since: offset.to_collector(wait.since), ..wait }))
@@ -93,23 +126,35 @@ impl Source for StallSource {
         let progress = progress.into_iter().flatten().filter_map(|mut progress| {
             progress.last_active = progress.last_active.map(|at| offset.to_collector(at));
             progress.stopped_since = progress.stopped_since.map(|at| offset.to_collector(at));
+            progress.last_io = progress.last_io.map(|at| offset.to_collector(at));
             progress.ends.iter_mut().for_each(|end| end.quiet_since = offset.to_collector(end.quiet_since));
             Some((roster.local(agent, progress.rank)?, progress))
         });
         self.reports.insert(
             agent,
-            LastReply { waits: waits.collect(), progress: progress.collect(), has_stuck_send },
+            LastReply { waits: waits.collect(), progress: progress.collect(), has_stuck_send, is_blind },
         );
     }
 
+    fn absorb_notice(&mut self, job: &JobContext, notice: &Notice) {
+        if let Notice::Ended(identity, ending) = notice
+            && let Some(agent) = job.agents.id_of(identity)
+        {
+            self.crashes.note(agent, ending.clone(), job.now);
+        }
+    }
+
     fn retire(&mut self, agent: AgentId) {
+        self.crashes.note(agent, PodEnding::Cancelled, self.concluded_at);
         self.reports.remove(&agent);
     }
 
     fn conclude(&mut self, job: &mut JobContext, _: &Lifecycle) -> Vec<Evidence> {
         let mut evidence = Vec::new();
         if job.settings.stalls {
-            evidence = self.weigh(job);
+            let to_inspect;
+            (evidence, to_inspect) = self.weigh(job);
+            job.inspections.ask(job.now, to_inspect);
         } else {
             *self = Self::default();
         }
@@ -118,10 +163,18 @@ impl Source for StallSource {
             .is_some_and(|since| job.now - since >= 2 * WORTH_ASKING_AFTER && job.advanced_at >= since);
         let mut exits = job.roster.ranks().map(|rank| rank.exit.and_then(|exit| exit.status)).peekable();
         let has_succeeded = exits.peek().is_some() && exits.all(|status| status == Some(0));
+        if has_succeeded {
+            self.still = None;
+        }
+        evidence.extend(self.still.iter().map(|(_, gap)| Evidence::Gap(gap.clone())));
         if !job.settings.stalls || is_moving || has_succeeded {
             evidence.extend(KINDS.map(|kind| Evidence::Cleared(kind, Component::Job, job.time(job.now))));
         }
         evidence
+    }
+
+    fn details(&self, job: &JobContext, details: &mut Details) {
+        details.notes.extend(self.pauses.notes(job.roster.is_running()));
     }
 
     fn snapshot(&self, snapshot: &mut Snapshot) {
@@ -132,14 +185,84 @@ impl Source for StallSource {
 }
 
 impl StallSource {
+    /// Also returns the ranks to inspect.
     fn weigh(
         &mut self,
-        job @ &JobContext { ref roster, ref agents, ref settings, now, .. }: &JobContext,
-    ) -> Vec<Evidence> {
+        job @ &JobContext { ref roster, ref agents, now, .. }: &JobContext,
+    ) -> (Vec<Evidence>, Vec<RankId>) {
+        let (stall_after, reports) = (nanos(job.settings.stall_after), std::mem::take(&mut self.reports));
+        let mut victims = std::mem::take(&mut self.victims);
+        let (waits, progress) = self.gather(job, &reports, &mut victims);
+        let mut scene =
+            JobProgress { job, roster, agents, now, stall_after, waits, progress, victims: &victims };
+
+        let is_stopped =
+            |rank: &RankId| scene.progress.get(rank).is_some_and(|it| it.stopped_since.is_some());
+        let stopped = scene.progress.keys().filter(|rank| is_stopped(rank)).count();
+        let is_suspended = scene.waits.is_empty() && victims.keys().any(is_stopped);
+        let any_is_silent = agents.silent(now) > 0;
+        let is_unsettled = any_is_silent
+            || !scene.waits.is_empty()
+            || reports.values().any(|it| it.is_blind)
+            || stopped * 2 > roster.size().0
+            || now - std::mem::replace(&mut self.concluded_at, now) > MAX_BETWEEN_ROUNDS;
+        if is_unsettled {
+            (self.unsettled_at, self.concluded_at) = (now, now);
+        }
+        let still_since = self.unsettled_at.max(job.advanced_at).max(roster.joined_at);
+        let longest_wait = scene.waits.iter().map(|&(_, _, age)| age).max().unwrap_or(0);
+        self.wants_progress =
+            reports.iter().any(|(&agent, it)| it.has_stuck_send && agents.is_heard(agent, now))
+                || stopped > 0
+                || longest_wait >= WORTH_ASKING_AFTER.min(stall_after / 2)
+                || now - still_since >= stall_after / 4;
+
+        let (mut evidence, has_stalled_link) = self.transfers.evidence(&scene, any_is_silent);
+        // A stalled link leaves ranks waiting and others idle, and is the cause of both.
+        let ended = self.crashes.faults(&scene, has_stalled_link || self.stuck_at.is_some()).to_vec();
+        let has_crash = ended.iter().any(|it| it.symptom.kind() == FindingKind::Crash);
+        let mut gap = None;
+        // Workers that were started again have forgotten the ranks that crashed, and can hang anew.
+        if !has_stalled_link && !(has_crash && roster.ranks().any(|rank| rank.exit.is_some())) {
+            let faults;
+            (faults, gap) = self.hangs(&mut scene, still_since, any_is_silent);
+            evidence.extend(faults.into_iter().map(Evidence::from));
+        }
+        let is_stuck = !evidence.is_empty() || (!ended.is_empty() && !has_crash);
+        evidence.extend(ended.into_iter().map(Evidence::from));
+        if !evidence.is_empty() && !scene.waits.is_empty() {
+            self.whereabouts = whereabouts::lines(&scene);
+        }
+        let is_moving = roster.is_running() && !any_is_silent && !self.wants_progress;
+        self.moving_since = is_moving.then(|| self.moving_since.unwrap_or(now));
+        self.stuck_at = is_stuck.then_some(now).or(self.stuck_at.filter(|&at| job.advanced_at <= at));
+        let is_unseen = any_is_silent && (self.wants_progress || scene.progress.is_empty());
+        let is_unknown = is_unseen || is_suspended || (self.stuck_at.is_some() && !is_stuck);
+        evidence.extend(KINDS.map(Evidence::Unknown).into_iter().filter(|_| is_unknown));
+
+        let earlier = self.still.take().filter(|&(at, _)| job.advanced_at <= at);
+        let is_unexplained = self.stuck_at.is_none() && !has_crash && !self.pauses.is_paused();
+        self.still = gap.map(|gap| (now, gap)).or(earlier).filter(|_| is_unexplained);
+
+        let lasted = longest_wait.max(now - still_since);
+        let to_inspect =
+            if has_stalled_link || has_crash { Vec::new() } else { self.to_inspect(&scene, lasted) };
+        drop(scene);
+        (self.reports, self.victims) = (reports, victims);
+        (evidence, to_inspect)
+    }
+
+    /// The waits, with their ages, and the progress of the ranks whose agents are heard.
+    fn gather<'a>(
+        &mut self,
+        &JobContext { ref roster, ref agents, ref settings, now, .. }: &JobContext,
+        reports: &'a BTreeMap<AgentId, LastReply>,
+        victims: &mut Victims,
+    ) -> (Waits<'a>, FxHashMap<RankId, &'a Progress>) {
         let stall_after = nanos(settings.stall_after);
         let (mut waits, mut progress) = (Vec::new(), FxHashMap::default());
         let seen_before = std::mem::take(&mut self.first_seen);
-        for (&agent, report) in &self.reports {
+        for (&agent, report) in reports {
             for (rank, wait) in &report.waits {
                 let key = (*rank, wait.member.communicator.0, wait.sequence);
                 let first_seen = seen_before.get(&key).copied().unwrap_or(now);
@@ -151,66 +274,113 @@ impl StallSource {
             let heard = report.progress.iter().filter(|_| agents.is_heard(agent, now));
             progress.extend(heard.map(|(rank, progress)| (*rank, progress)));
         }
+        // A rank that cannot launch what the others are running does not wait for them.
+        let identity = |wait: &Wait| (wait.member.communicator, wait.function, wait.sequence, wait.bytes);
+        let launched =
+            FxHashSet::from_iter(waits.iter().filter(|it| !it.1.is_on_host).map(|it| identity(it.1)));
+        waits.retain(|(_, wait, _)| !wait.is_on_host || !launched.contains(&identity(wait)));
+
         let stopped_since = |rank: &RankId| progress.get(rank).and_then(|it: &&Progress| it.stopped_since);
         // A stopped rank reports no wait. One that had hung before is still hung when it runs again.
         self.first_seen.extend(seen_before.into_iter().filter(|((rank, ..), first_seen)| {
             stopped_since(rank).is_some_and(|at| at - first_seen + UNSEEN_START >= stall_after)
         }));
-        self.victims.retain(|rank, &mut (member, at)| {
+        victims.retain(|rank, &mut (member, at)| {
             let has_ended = roster.state_of(member).and_then(|state| roster.ended_at(state)).is_some();
             now - at < VICTIM_AFTER || stopped_since(rank).is_some() || has_ended
         });
-        let any_is_stopped = progress.keys().any(|rank| stopped_since(rank).is_some());
-        let is_suspended = waits.is_empty() && self.victims.keys().any(|rank| stopped_since(rank).is_some());
         let held = waits.iter().filter(|&&(_, _, age)| age >= VICTIM_AFTER.min(stall_after));
-        self.victims.extend(held.map(|&(rank, wait, _)| (rank, (wait.member, now))));
-        let scene =
-            JobProgress { job, roster, agents, now, stall_after, waits, progress, victims: &self.victims };
-        let has_stuck_send =
-            self.reports.iter().any(|(&agent, it)| it.has_stuck_send && agents.is_heard(agent, now));
-        self.wants_progress = has_stuck_send
-            || any_is_stopped
-            || scene.waits.iter().any(|&(_, _, age)| age >= WORTH_ASKING_AFTER.min(stall_after / 2));
+        victims.extend(held.map(|&(rank, wait, _)| (rank, (wait.member, now))));
+        (waits, progress)
+    }
 
-        let any_is_silent = agents.silent(now) > 0;
-        let (mut evidence, any_is_stuck) = self.transfers.evidence(&scene, any_is_silent);
-        // A stalled link leaves ranks waiting and others idle, and is the cause of both.
-        if !any_is_stuck {
-            evidence.extend(hangs::faults(&scene, any_is_silent).into_iter().map(Evidence::from));
+    /// The hangs that are due, or else why the job is not known to be healthy.
+    fn hangs(
+        &mut self,
+        scene: &mut JobProgress,
+        still_since: Nanos,
+        any_is_silent: bool,
+    ) -> (Vec<Fault>, Option<CoverageGap>) {
+        let (job, stall_after) = (scene.job, scene.stall_after);
+        let find = |scene: &JobProgress| match scene.waits.is_empty() {
+            true if job.now - still_since >= scene.stall_after => standstill::find(scene, still_since),
+            true => None,
+            false => hangs::find(scene, any_is_silent),
+        };
+        scene.stall_after = WORTH_EXPLAINING_AFTER.min(stall_after / 2);
+        let early = find(scene);
+        scene.stall_after = stall_after;
+        let due = find(scene);
+        if !self.crashes.has_ends() {
+            self.crashes.short_hang = early.as_ref().map(|it| it.faults.clone()).unwrap_or_default();
         }
-        if !evidence.is_empty() && !scene.waits.is_empty() {
-            self.whereabouts = whereabouts::lines(&scene);
-        }
-        let is_running = roster.ranks().any(|rank| rank.exit.is_none());
-        let is_moving = is_running && !any_is_silent && !self.wants_progress;
-        self.moving_since = is_moving.then(|| self.moving_since.unwrap_or(now));
-        let is_unseen = any_is_silent && (self.wants_progress || scene.progress.is_empty());
-
-        let is_stuck = !evidence.is_empty();
-        self.stuck_at = is_stuck.then_some(now).or(self.stuck_at.filter(|&at| job.advanced_at <= at));
-        let is_unknown = is_unseen || is_suspended || (self.stuck_at.is_some() && !is_stuck);
-        evidence.extend(KINDS.map(Evidence::Unknown).into_iter().filter(|_| is_unknown));
-
-        let patience =
-            STILL_AFTER.max((STILL_AFTER_STEPS * job.step_times.latest().unwrap_or(0.0) * 1e9) as Nanos);
+        let is_pause = self.pauses.update(scene, due.as_ref().or(early.as_ref()));
         let longest = scene.waits.iter().max_by_key(|&&(_, _, age)| age);
-        let longest = longest.filter(|&&(_, _, age)| age.min(now - job.advanced_at) >= patience);
-        let earlier = self.still.take().filter(|&(at, _)| job.advanced_at <= at);
-        self.still =
-            longest.map(|&(_, wait, _)| (now, call(wait))).or(earlier).filter(|_| self.stuck_at.is_none());
-        evidence.extend(self.still.iter().map(|(_, call)| standing_still(call, settings.stall_after)));
-        evidence
+        let gap = match (due, longest) {
+            (Some(stop), _) if may_await_requests(job, &stop) => Some(IDLE.into()),
+            (Some(stop), _) if !is_pause => return (stop.faults, None),
+            (_, Some(&(_, wait, age))) if age.min(job.now - job.advanced_at) >= job.longest_usual_gap() => {
+                Some(not_yet_a_hang(&format!("they were waiting in {}", wait.function), stall_after))
+            }
+            _ if early.is_some_and(|it| it.lasted >= (stall_after / 2).max(job.longest_usual_gap())) => {
+                Some(not_yet_a_hang("they were all outside NCCL", stall_after))
+            }
+            _ if job.operations == 0
+                && job.now - still_since >= stall_after
+                && job.roster.working().next().is_some() =>
+            {
+                Some(NO_OPERATIONS.into())
+            }
+            _ => None,
+        };
+        (Vec::new(), gap.map(|message| CoverageGap::new(CoverageGap::STANDING_STILL, message)))
+    }
+
+    /// Once in a stop, and again and again in a pause. Ranks that do not wait come first.
+    fn to_inspect(&mut self, scene: &JobProgress, lasted: Nanos) -> Vec<RankId> {
+        let (now, after) = (scene.now, scene.stall_after);
+        let is_renewed =
+            |at: Nanos| self.pauses.is_paused() && now - at >= after.max(MIN_BETWEEN_INSPECTIONS);
+        let is_due = lasted >= (after - INSPECT_AHEAD).max(after / 2)
+            && !(scene.job.inspections.is_server && scene.waits.is_empty())
+            && self.inspected_at.is_none_or(|at| at < now - lasted || is_renewed(at));
+        if !is_due {
+            return Vec::new();
+        }
+        self.inspected_at = Some(now);
+        let waiting = FxHashSet::from_iter(scene.waits.iter().map(|it| it.0));
+        let running =
+            scene.roster.ranks_by_id().filter(|(_, it)| it.is_listed && it.exit.is_none()).map(|it| it.0);
+        let (waiting, others): (Vec<_>, Vec<_>) = running.partition(|id| waiting.contains(id));
+        sample(others, MAX_INSPECTED).chain(sample(waiting, MAX_INSPECTED / 4)).collect()
     }
 }
 
-fn standing_still(call: &Call, stall_after: Duration) -> Evidence {
-    let message = format!(
-        "When the ranks were last seen, they were waiting in {}, and no operation had finished for some time. That \
-         is not called a hang until it has lasted {}. If the job was ended for it, set a shorter time.",
-        call.function,
-        words::time(stall_after.as_secs_f64())
-    );
-    Evidence::Gap(CoverageGap::new(CoverageGap::STANDING_STILL, message))
+const IDLE: &str = "Ranks wait for a message from one that is outside NCCL. A server's workers do that between requests, \
+                    so it is not called a hang.";
+const NO_OPERATIONS: &str = "Communicators were made, but no operation has finished. If the job should be at work, it \
+                             is stuck in its start-up.";
+
+/// Whether the ranks could be a server's workers, which wait for their leader's next message.
+fn may_await_requests(job: &JobContext, stop: &Stop) -> bool {
+    let could_be_idle =
+        job.operations > 0 && !job.settings.runs_to_completion && !job.agents.any_is_training();
+    !stop.idle.is_empty()
+        && match stop.call {
+            Some((Function::Broadcast, bytes)) => {
+                job.inspections.is_server || (could_be_idle && bytes <= MAX_REQUEST_BYTES)
+            }
+            Some((Function::Recv, _)) => job.inspections.is_server,
+            _ => false,
+        }
+}
+
+fn not_yet_a_hang(doing: &str, stall_after: Nanos) -> String {
+    format!(
+        "When the ranks were last seen, {doing}, and no operation had finished for some time. That is not called a \
+         hang until it has lasted {}. If the job was ended for it, set a shorter time.",
+        words::time(stall_after as f64 / 1e9)
+    )
 }
 
 fn call(wait: &Wait) -> Call {

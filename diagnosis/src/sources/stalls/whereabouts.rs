@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use ncclscope_model::words;
 use rustc_hash::FxHashMap;
 
 use super::JobProgress;
 use crate::sentences;
 
 const MAX_LINES: usize = 24;
-const MAX_RANGES: usize = 24;
 
 /// A line for each thing that ranks do, the rarest first: those are the ones to look at.
 pub(super) fn lines(scene: &JobProgress) -> Vec<String> {
@@ -33,23 +33,7 @@ pub(super) fn lines(scene: &JobProgress) -> Vec<String> {
     let mut groups: Vec<_> = groups.into_iter().filter(|(_, ranks)| !ranks.is_empty()).collect();
     groups.sort_by_key(|(_, ranks)| ranks.len());
     let more = groups.len().checked_sub(MAX_LINES).filter(|&more| more > 0);
-    let line = |(doing, ranks): (String, Vec<u32>)| format!("{}: {doing}", numbers(ranks));
+    let line = |(doing, ranks): (String, Vec<u32>)| format!("{}: {doing}", words::ranks(ranks));
     let lines = groups.into_iter().take(MAX_LINES).map(line);
     lines.chain(more.map(|more| format!("and {more} larger groups"))).collect()
-}
-
-/// As in "ranks 0-4, 6".
-fn numbers(mut ranks: Vec<u32>) -> String {
-    ranks.sort_unstable();
-    ranks.dedup();
-    let runs: Vec<_> = ranks.chunk_by(|a, b| a + 1 == *b).collect();
-    let range = |run: &&[u32]| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    };
-    let mut text = runs.iter().take(MAX_RANGES).map(range).collect::<Vec<_>>().join(", ");
-    if runs.len() > MAX_RANGES {
-        text += &format!(" and {} more", runs[MAX_RANGES..].iter().map(|run| run.len()).sum::<usize>());
-    }
-    format!("rank{} {text}", if ranks.len() > 1 { "s" } else { "" })
 }

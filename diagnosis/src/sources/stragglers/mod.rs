@@ -59,7 +59,8 @@ impl Source for StragglerSource {
             *self = Self::default();
             return vec![Evidence::Cleared(FindingKind::Straggler, Component::Job, job.time(job.now))];
         }
-        let mut evidence = self.weigh(job);
+        let (mut evidence, lateness) = self.weigh(job);
+        job.lateness += lateness;
         for finding in findings.restored().filter(|finding| finding.kind == FindingKind::Straggler) {
             let blamed = finding.component();
             let mut ranks =
@@ -81,11 +82,12 @@ impl StragglerSource {
             && ranks_by_group.all(|(_, lateness)| lateness.punctual_blocks >= PUNCTUAL_BLOCKS)
     }
 
+    /// Also returns how late the latest rank was.
     fn weigh(
         &mut self,
         job @ &JobContext { ref roster, ref settings, slice, .. }: &JobContext,
-    ) -> Vec<Evidence> {
-        let mut evidence = Vec::new();
+    ) -> (Vec<Evidence>, Nanos) {
+        let (mut evidence, mut latest) = (Vec::new(), 0);
         let activity = std::mem::take(&mut self.activity);
         if let Some(slice) = slice {
             let surprise = SURPRISE + (self.ranks_by_group.len().max(1) as f64).ln();
@@ -99,6 +101,7 @@ impl StragglerSource {
                     self.seen_until.insert(replica_group, slice.1);
                 }
                 for (rank, activity, excess) in excesses(members) {
+                    latest = latest.max(excess);
                     let lateness = self.ranks_by_group.entry((rank, replica_group)).or_default();
                     // It may lag in this slice only by what it spent inside NCCL in the one that it missed.
                     if replica_group_seen_until > Some(lateness.updated_at) {
@@ -119,7 +122,7 @@ impl StragglerSource {
             });
         }
         evidence.extend(self.causes().map(|(rank, lateness)| late(lateness, rank, job)));
-        evidence
+        (evidence, latest)
     }
 
     /// Of the ranks that are late, those that are not merely held up or hidden by a later one.

@@ -1,6 +1,7 @@
 //! Breaking the job, and saying by the physics alone what should be found.
 
 use ncclscope_journal::Function;
+use ncclscope_model::FindingKind;
 
 use super::agenda::Actor;
 use super::{World, node_name};
@@ -22,6 +23,8 @@ pub(super) struct Effect {
     began: Option<Nanos>,
     delay: Nanos,
     healthy_step: Nanos,
+    /// Of a fault of every rank.
+    first_step: u64,
 }
 
 impl World {
@@ -64,7 +67,8 @@ impl World {
         let Some((index, by, is_spread)) = self.faults.iter().enumerate().find_map(of_rank) else { return 0 };
         if self.effects[index].began.is_none() {
             let Some(healthy_step) = self.usual_step(1, now) else { return 0 };
-            self.effects[index] = Effect { began: Some(now), delay: scaled(healthy_step, by), healthy_step };
+            self.effects[index] =
+                Effect { began: Some(now), delay: scaled(healthy_step, by), healthy_step, first_step: 0 };
         }
         let delay = self.effects[index].delay;
         if !is_spread {
@@ -73,6 +77,28 @@ impl World {
         let computing: Nanos = self.plan.programs[rank].iter().map(|stage| stage.compute).sum();
         self.ranks[rank].pace += delay as f64 / computing as f64;
         0
+    }
+
+    /// How long a rank pauses before a new step, for a fault of the whole job.
+    pub(super) fn hold_up(&mut self, rank: usize, step: u64) -> Nanos {
+        const FOR_EVER: Nanos = 1_000_000 * SECOND;
+        let now = self.agenda.now;
+        let is_of_the_job =
+            |it: &Fault| matches!(it.defect, Defect::Standstill | Defect::Slowdown { .. }) && it.at(now).0;
+        let Some(index) = self.faults.iter().position(is_of_the_job) else { return 0 };
+        if self.effects[index].first_step == 0 {
+            let first_step = self.ranks.iter().map(|it| it.steps).max().unwrap_or(0) + 1;
+            let healthy_step = self.usual_step(1, now).unwrap_or(0);
+            self.effects[index] = Effect { first_step, healthy_step, ..Effect::default() };
+        }
+        let effect = &mut self.effects[index];
+        if step < effect.first_step {
+            return 0;
+        }
+        effect.began.get_or_insert(now);
+        let Defect::Slowdown { by, in_turn } = self.faults[index].defect else { return FOR_EVER };
+        effect.delay = scaled(effect.healthy_step, by);
+        if in_turn && step as usize % self.ranks.len() != rank { 0 } else { effect.delay }
     }
 
     /// How a rank fails the call that it is about to make.
@@ -133,11 +159,14 @@ impl World {
             Defect::Straggler { rank, .. } => {
                 (Cause::Straggler(self.rank(rank)), Some(seconds(effect.delay)))
             }
+            Defect::Hang { rank, how: Hang::Exited } => (Cause::Crash(self.rank(rank)), None),
             Defect::Hang { rank, .. } => (Cause::Hang(self.rank(rank)), None),
+            Defect::Standstill => (Cause::WholeJob(FindingKind::Hang), None),
+            Defect::Slowdown { .. } => (Cause::WholeJob(FindingKind::Slowdown), Some(seconds(effect.delay))),
         };
         let is_felt = began.is_some_and(|began| match fault.defect {
-            Defect::Hang { .. } | Defect::CutLink { .. } => true,
-            Defect::Straggler { .. } => self
+            Defect::Hang { .. } | Defect::CutLink { .. } | Defect::Standstill => true,
+            Defect::Straggler { .. } | Defect::Slowdown { .. } => self
                 .usual_step(began, until.unwrap_or(self.agenda.now))
                 .is_some_and(|step| step - effect.healthy_step >= scaled(effect.delay, FELT_DELAY)),
             _ => exposure.needed < FELT_BELOW * exposure.took,
@@ -188,6 +217,6 @@ fn share_left(defect: Defect) -> Option<f64> {
         | Defect::SlowRail { left, .. }
         | Defect::SlowFabric { left } => Some(left),
         Defect::CutLink { .. } => Some(0.0),
-        Defect::Straggler { .. } | Defect::Hang { .. } => None,
+        Defect::Straggler { .. } | Defect::Hang { .. } | Defect::Standstill | Defect::Slowdown { .. } => None,
     }
 }

@@ -175,7 +175,7 @@ pub(crate) fn process(cluster: &Cluster, rank: usize) -> Process {
         node: node_name(cluster.node_of(rank)),
         job_rank: Some(rank as u32),
         uses_rdma: cluster.transport.uses_rdma(),
-        nccl_version: None,
+        ..Process::default()
     }
 }
 

@@ -68,7 +68,7 @@ impl World {
             pause += self.dice.time(up_to / 4, up_to);
             state.next_collection = now + self.dice.wait(every);
         }
-        pause + self.saving(rank, step) + self.straggle(rank)
+        pause + self.saving(rank, step) + self.straggle(rank) + self.hold_up(rank, step)
     }
 
     fn saving(&mut self, rank: usize, step: u64) -> Nanos {

@@ -95,7 +95,10 @@ fn a_killed_hang_has_one_health_and_cost_everywhere_and_is_not_the_next_jobs() -
         .args(["watch", "--once", "-n", NAMESPACE])
         .env("KUBECONFIG", installation.kube().kubeconfig())
         .run()?;
-    assert!(watched.contains("Finished\t4 ranks on 4 nodes, Faulty") && watched.contains("until the job ended"), "{watched}");
+    assert!(
+        watched.contains("Finished\t4 ranks on 4 nodes, Faulty") && watched.contains("until the job ended"),
+        "{watched}"
+    );
 
     let _job = start(&tenant, "second", "moe-healthy")?;
     wait_for("the report to be of the new job alone", || {

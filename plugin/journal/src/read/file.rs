@@ -45,6 +45,15 @@ impl WordFile {
         file.write_all_at(&word.to_ne_bytes(), (index * WORD_BYTES) as u64)
     }
 
+    pub(super) fn lock_holder(&self) -> Option<u32> {
+        // SAFETY: all zeros is a valid flock, the descriptor is open, and testing a lock changes nothing.
+        unsafe {
+            let mut lock = libc::flock { l_type: libc::F_RDLCK as _, ..std::mem::zeroed() };
+            libc::fcntl(self.0.as_raw_fd(), libc::F_GETLK, &mut lock);
+            u32::try_from(lock.l_pid).ok().filter(|&pid| pid > 0)
+        }
+    }
+
     /// In doubt, it is: a living process's journal must not be removed.
     pub(super) fn is_locked(&self) -> bool {
         // SAFETY: the descriptor is open, and testing a lock changes nothing.

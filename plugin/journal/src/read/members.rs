@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::io;
 
 use super::file::{WordFile, text};
-use crate::layout::member;
-use crate::{Communicator, Context, Gpu, Member, Operation, OperationId, Record};
+use crate::layout::{call, member};
+use crate::{Communicator, Context, Function, Gpu, Member, OpenCall, Operation, OperationId, Record};
 
 #[derive(Default)]
 pub(super) struct Members {
@@ -58,6 +58,22 @@ impl Members {
             self.member(id)
         })?;
         Some(id.of(member))
+    }
+
+    pub(super) fn open_calls(&self, file: &WordFile) -> Vec<OpenCall> {
+        let open_call = |(slot, known): (&usize, &KnownMember)| {
+            let words: [u64; member::WORDS] = file.array(member::START + slot * member::WORDS).ok()?;
+            let word = Some(words[member::CALL]).filter(|word| word & call::IS_OPEN != 0)?;
+            let function = Function::from_code((word % (1 << call::SERIAL_SHIFT)) >> call::FUNCTION_SHIFT);
+            let sequence = words[member::NEXT_SEQUENCE + function as usize];
+            Some(OpenCall {
+                operation: OperationId::new(*slot, known.generation, function, sequence).of(known.member),
+                bytes: word >> call::BYTES_SHIFT,
+                sends: word & call::SENDS != 0,
+                serial: (word & call::SERIAL) as u32,
+            })
+        };
+        self.by_slot.iter().filter(|(_, known)| !known.has_left).filter_map(open_call).collect()
     }
 
     fn member(&self, id: OperationId) -> Option<Member> {

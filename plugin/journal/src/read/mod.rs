@@ -12,7 +12,8 @@ use std::{fmt, io};
 use crate::clock::{Anchor, Conversion};
 use crate::layout::{self, header, kind};
 use crate::{
-    Algorithm, Clock, ConnectionState, Context, CopyFunction, OperationId, Process, Protocol, Record, Vitals,
+    Algorithm, Clock, ConnectionState, Context, CopyFunction, OpenCall, OperationId, Process, Protocol,
+    Record, Vitals,
 };
 use connections::ConnectionTable;
 use file::{WordFile, text};
@@ -65,7 +66,8 @@ impl Reader {
     /// Starts at the oldest record that the journal still has.
     pub fn open(path: &Path) -> Result<Self, OpenError> {
         let file = WordFile::open(path).map_err(OpenError::Unreadable)?;
-        let words: [u64; header::NODE + header::NODE_WORDS] = file.array(0).map_err(OpenError::Unreadable)?;
+        let words: [u64; header::SETUP + header::SETUP_WORDS] =
+            file.array(0).map_err(OpenError::Unreadable)?;
         match (words[header::MAGIC], words[header::VERSION]) {
             (layout::MAGIC, layout::VERSION) => {}
             (layout::MAGIC, other) => return Err(OpenError::Version(other)),
@@ -75,7 +77,8 @@ impl Reader {
             file,
             process: Process {
                 pid: words[header::PID] as u32,
-                node: text(&words[header::NODE..]),
+                node: text(&words[header::NODE..][..header::NODE_WORDS]),
+                setup: text(&words[header::SETUP..]),
                 job_rank: (words[header::JOB_RANK] as u32).checked_sub(1),
                 uses_rdma: words[header::USES_RDMA] == 1,
                 nccl_version: Some(words[header::NCCL_VERSION] as u32).filter(|&version| version != 0),
@@ -102,6 +105,21 @@ impl Reader {
         self.file.is_locked()
     }
 
+    /// That process's id in our own PID namespace, if it runs and can be seen from there.
+    pub fn writers_pid(&self) -> Option<u32> {
+        self.file.lock_holder()
+    }
+
+    /// Asks for the process to be inspected, which it looks for once a second.
+    pub fn ask_for_inspection(&self) -> io::Result<()> {
+        self.file.write(header::INSPECTION, crate::monotonic_nanos() as u64)
+    }
+
+    /// The calls into NCCL that the process is in now.
+    pub fn open_calls(&self) -> Vec<OpenCall> {
+        self.members.open_calls(&self.file)
+    }
+
     /// How often the plugin had failed, as of the last drain. It records nothing after that.
     pub fn panics(&self) -> u64 {
         self.panics
@@ -125,7 +143,7 @@ impl Reader {
     /// Hands over what was written since the last call.
     pub fn drain(&mut self, mut take: impl FnMut(Record)) -> io::Result<()> {
         let Self { file, cursor, members, connections, .. } = self;
-        let words: [u64; header::NEXT_BLOCK] = file.array(0)?;
+        let words: [u64; header::NODE] = file.array(0)?;
         // A writer whose file was cut short or emptied falls silent, which must not pass for a hang.
         file.array::<1>(layout::WORDS - 1)?;
         if words[header::MAGIC] != layout::MAGIC {
@@ -139,6 +157,7 @@ impl Reader {
         self.vitals = Vitals {
             heartbeat: Some(words[header::HEARTBEAT] as i64).filter(|&nanos| nanos > 0),
             exit_status: words[header::EXIT_STATUS].checked_sub(1).map(|status| status as u8),
+            last_io: Some(words[header::LAST_IO] as i64).filter(|&nanos| nanos > 0),
             omissions: words[header::OMISSIONS],
         };
 

@@ -41,6 +41,10 @@ impl Mapping {
         }
     }
 
+    pub(super) fn draft_path(&self) -> Option<&Path> {
+        self.draft.as_ref().map(|Draft(path)| path.as_path())
+    }
+
     /// Gives the file the name that readers look for.
     pub(super) fn publish(&self) -> io::Result<()> {
         let Some(Draft(path)) = &self.draft else { return Ok(()) };

@@ -11,12 +11,12 @@ mod vitals;
 
 use std::io;
 use std::ops::Deref;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::layout::{self, header};
-use crate::{Clock, Process};
+use crate::{Clock, INSPECTION_EXTENSION, Process};
 use mapping::Mapping;
 pub(crate) use mapping::lock;
 
@@ -55,8 +55,14 @@ impl Writer {
         writer.set(header::USES_RDMA, process.uses_rdma.into());
         writer.set(header::NCCL_VERSION, process.nccl_version.unwrap_or(0).into());
         writer.set_text(header::NODE, header::NODE_WORDS, process.node.as_bytes());
+        writer.set_text(header::SETUP, header::SETUP_WORDS, process.setup.as_bytes());
         writer.mapping.publish()?;
         Ok(writer)
+    }
+
+    /// Where the reader looks for what an inspection found.
+    pub fn inspection_path(&self) -> Option<PathBuf> {
+        Some(self.mapping.draft_path()?.with_extension(INSPECTION_EXTENSION))
     }
 }
 

@@ -2,10 +2,41 @@
 
 use super::Pages;
 use super::members::first_word;
-use crate::layout::{kind, member};
+use crate::layout::{call, kind, member};
 use crate::{Algorithm, Context, CopyFunction, Function, OperationId, Protocol};
 
 impl Pages {
+    /// Names a group of calls into NCCL, by the member of its first call.
+    #[inline(always)]
+    pub fn group_began(&self, context: Context) -> Option<OperationId> {
+        self.owns(context).then(|| self.operation(context, Function::Other, 0))
+    }
+
+    /// Notes a call, unless its group began in another communicator.
+    #[inline(always)]
+    pub fn call_began(
+        &self,
+        context: Context,
+        group: OperationId,
+        function: Function,
+        bytes: u64,
+        sends: bool,
+    ) {
+        if group != OperationId::NONE && group.slot() == context.slot() {
+            let word = first_word(group.slot()) + member::CALL;
+            let serial = self.get(word).wrapping_add(1 << call::SERIAL_SHIFT) & call::SERIAL;
+            let what = (function as u64) << call::FUNCTION_SHIFT | if sends { call::SENDS } else { 0 };
+            self.set(word, bytes << call::BYTES_SHIFT | serial | what | call::IS_OPEN);
+        }
+    }
+
+    /// Notes that a group's calls have returned.
+    #[inline(always)]
+    pub fn group_ended(&self, group: OperationId) {
+        let word = first_word(group.slot()) + member::CALL;
+        self.set(word, self.get(word) & !call::IS_OPEN);
+    }
+
     /// Numbers a launch, whose sends and receives make one operation.
     #[inline(always)]
     pub fn launch(&self, context: Context) -> Option<OperationId> {

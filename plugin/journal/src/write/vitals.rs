@@ -27,6 +27,16 @@ impl Pages {
         }
     }
 
+    /// Says that the process has just read or written in bulk.
+    pub fn write_io(&self) {
+        self.set(header::LAST_IO, monotonic_nanos() as u64);
+    }
+
+    /// It changes each time that a reader asks for an inspection.
+    pub fn inspection_request(&self) -> u64 {
+        self.get(header::INSPECTION)
+    }
+
     /// Says that no more heartbeats are to be expected.
     pub fn end_heartbeats(&self) {
         self.set(header::HEARTBEAT, 0);

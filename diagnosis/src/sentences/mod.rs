@@ -1,11 +1,13 @@
 //! The one place where a fault is put into words: what is wrong, and what to do.
 
+mod causes;
+mod stops;
+
+use ncclscope_model::Finding;
 use ncclscope_model::evidence::{
-    Absence, Basis, Call, Direction, Ending, Fact, Fault, HangCause, LinkDoubt, Shortfall, Side, Symptom,
-    Waiters,
+    Basis, Call, Delay, Direction, Fact, Fault, LinkDoubt, Shortfall, Side, Symptom,
 };
-use ncclscope_model::words::{capitalized, count, rate, time};
-use ncclscope_model::{Finding, Place};
+use ncclscope_model::words::{self, capitalized, count, rate, time};
 
 const FLAPPING: &str = " It is flapping: it has come ";
 
@@ -16,6 +18,8 @@ const SLOW_PORT: &str = "Check its NIC, the NIC's PCIe link, its cable and its s
 const SLOW_GROUP: &str = "Check what they have in common (switches, congestion, GPUDirect and NCCL's settings) before any one cable.";
 const LATE: &str =
     "Check its GPU's clocks and temperature, its CPU and data loading, and whether it is given more work.";
+const LATE_BY_ITS_STACKS: &str =
+    "Its GPU and host show no fault. Its stacks, in the finding's evidence, show what it does with the time.";
 
 /// The message, and the remedy.
 pub(crate) fn of(fault: &Fault) -> (String, String) {
@@ -23,6 +27,7 @@ pub(crate) fn of(fault: &Fault) -> (String, String) {
     let (port, rank) = (at.port_name(), capitalized(&at.rank_name()));
     let link = fault.location.ends().map(|(from, to)| format!("{} to {}", from.port_name(), to.port_name()));
     let link = link.unwrap_or_default();
+    let has_stacks = fault.facts.contains(&Fact::HasStacks);
     let (mut message, remedy) = match &fault.symptom {
         Symptom::SlowLink { shortfall: Shortfall { rate: Err(failure), .. }, .. } => {
             (failure.clone(), CUT_LINK.into())
@@ -91,7 +96,7 @@ pub(crate) fn of(fault: &Fault) -> (String, String) {
             let message = format!(
                 "{rank} is {late} late in each step of {step}. The time goes outside NCCL, not on its links."
             );
-            (message, LATE.into())
+            (message, if has_stacks { LATE_BY_ITS_STACKS } else { LATE }.into())
         }
         Symptom::LateInOperation { seconds, operation, gpu } => {
             let (millis, pod) = (seconds * 1e3, at.pod.as_deref().unwrap_or_default());
@@ -102,75 +107,55 @@ pub(crate) fn of(fault: &Fault) -> (String, String) {
             );
             (message, LATE.into())
         }
-        Symptom::Hang { waiters, cause } => hang(waiters, cause, fault.location.at()),
+        Symptom::Hang { waiters, cause } => stops::hang(waiters, cause, fault.location.at(), has_stacks),
+        Symptom::Standstill(why) => stops::standstill(*why, &rank, has_stacks),
+        Symptom::Crash(crash) => stops::crash(crash, fault.location.at()),
+        Symptom::Slowdown { usual_seconds, seconds, delay } => {
+            let (place, remedy) = slowdown(delay);
+            (
+                format!(
+                    "A training step takes {} instead of {}. {place}",
+                    time(*seconds),
+                    time(*usual_seconds)
+                ),
+                remedy.into(),
+            )
+        }
         Symptom::NotReceiving => (
             format!("{rank} does not take data that its NIC has received."),
             "Check whether its process is stopped or its NCCL thread is blocked.".into(),
         ),
     };
     message.extend(fault.facts.iter().filter_map(fact));
-    (message, remedy)
+    // A cause that is known replaces the list of things to check. A Node's may have no bearing on its network.
+    let cause =
+        fault.facts.iter().find_map(|it| if let Fact::Cause(cause) = it { Some(cause) } else { None });
+    (
+        message,
+        cause
+            .filter(|_| !fault.symptom.kind().blames_network())
+            .map_or(remedy, |it| causes::remedy(it).into()),
+    )
 }
 
-fn hang(waiters: &Waiters, cause: &HangCause, at: Option<&Place>) -> (String, String) {
-    let rank = |place: &Place| capitalized(&place.rank_name());
-    let waiter =
-        waiters.waiter.iter().map(|waiter| format!(" {} is waiting.", rank(waiter))).collect::<String>();
-    let (rest, remedy) = match cause {
-        HangCause::Absent { why, others } => {
-            let (what, remedy) = absence(*why);
-            let more = if *others > 0 { format!(" {others} more are missing too.") } else { String::new() };
-            (format!(". {} {what}.{more}", at.map(rank).unwrap_or_default()), remedy)
-        }
-        HangCause::MostAbsent => (
-            format!(", which most ranks were not seen to enter.{waiter}"),
-            "Take the stack of a rank that waits (py-spy dump), and look for a call that only some ranks make.",
+fn slowdown(delay: &Delay) -> (String, &'static str) {
+    match delay {
+        Delay::OutsideNccl => (
+            "The time goes outside NCCL, on most ranks alike.".into(),
+            "Check what the ranks share, such as the storage that their data comes from. Any stacks are in the finding's evidence.",
         ),
-        HangCause::OthersEnded { ranks } => {
-            let others = if *ranks == 1 { "another has".into() } else { format!("{ranks} others have") };
-            (
-                format!(", and {others} ended or destroyed the communicator without finishing it.{waiter}"),
-                "Take the stack of a rank that waits (py-spy dump), look for a call that only some ranks make, and \
-                 read the end of the others' logs.",
-            )
-        }
-        HangCause::EndedTogether { ranks } => {
-            let there = at.map(|place| format!(" on {}", place.node)).unwrap_or_default();
-            (
-                format!(". {ranks} ranks{there} ended too close together to tell which was first."),
-                "Look for the earliest error in their logs.",
-            )
-        }
-        HangCause::Mismatch { rank: odd, call: other, is_same_communicator } => {
-            let elsewhere = if *is_same_communicator { "" } else { " of another communicator" };
-            (
-                format!(". {} called {}{elsewhere} instead.", rank(odd), call(other)),
-                "Look for code that runs on some ranks only, or for sizes that differ between ranks.",
-            )
-        }
-    };
-    let who =
-        if waiters.ranks == 1 { "A rank waits".into() } else { format!("{} ranks wait", waiters.ranks) };
-    (format!("{who} in {}{rest}", call(&waiters.call)), remedy.into())
-}
-
-fn absence(why: Absence) -> (String, &'static str) {
-    const EARLY: &str = "Check whether it ran out of data before the others.";
-    match why {
-        Absence::Ended(Ending::Vanished) => {
-            ("has exited".into(), "Read the end of its log, and check for an out-of-memory kill.")
-        }
-        Absence::Ended(Ending::Failed(status)) => {
-            (format!("has exited with status {status}"), "Read the end of its log.")
-        }
-        Absence::Ended(Ending::Finished) => ("has exited with status 0".into(), EARLY),
-        Absence::Ended(Ending::Left) => ("has destroyed the communicator".into(), EARLY),
-        Absence::Stopped => {
-            ("is not running".into(), "Check whether its process is stopped, in a debugger or dumping core.")
-        }
-        Absence::NeverEntered => {
-            ("never entered it".into(), "Take its stack (py-spy dump), and check its GPU and data loading.")
-        }
+        Delay::SomeRanks(ranks) => (
+            format!("The time goes outside NCCL on {}, and the others wait.", words::ranks(ranks.clone())),
+            "Check how the work is divided, as among a pipeline's stages.",
+        ),
+        Delay::InTurn => (
+            "Ranks are late in turn, and the others wait for each.".into(),
+            "Collect garbage on all ranks in the same step, and even out the sizes of their batches.",
+        ),
+        Delay::Operation(name) => (
+            format!("The time goes into {name}, though no link was found to be slow."),
+            "Check for congestion from other jobs, and probe the nodes' links.",
+        ),
     }
 }
 
@@ -213,6 +198,9 @@ fn fact(fact: &Fact) -> Option<String> {
             let facts = Vec::from_iter(facts.into_iter().flatten());
             (!facts.is_empty()).then(|| format!(" {name} on {node}: {}.", facts.join(", ")))
         }
+        Fact::Cause(cause) => Some(format!(" {}.", causes::message(cause))),
+        Fact::HasStacks => None,
+        Fact::WasFatal => Some(" The job died while it waited.".into()),
         Fact::StepTime { usual_seconds, seconds } => Some(format!(
             " While it lasts, a step takes {} instead of {}.",
             time(*seconds),

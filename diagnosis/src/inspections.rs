@@ -1,0 +1,80 @@
+//! The ranks whose processes are being inspected, and what was found. Any source may ask, and read the answers.
+
+use std::collections::BTreeMap;
+
+use ncclscope_protocol::inspection::Inspection;
+
+use crate::roster::RankId;
+use crate::{Nanos, SECOND};
+
+/// A larger job is sampled.
+pub(crate) const MAX_INSPECTED: usize = 256;
+/// The helper's own deadline, and a little.
+const ANSWERED_WITHIN: Nanos = 13 * SECOND;
+/// In the file of a frame, these say that the job answers requests, and so may be idle.
+const SERVERS: [&str; 7] = [
+    "(vllm/",
+    "(sglang/",
+    "(tensorrt_llm/",
+    "(text_generation_server/",
+    "(lmdeploy/",
+    "(ray/serve/",
+    "(ipykernel/",
+];
+
+#[derive(Default)]
+pub(crate) struct Inspections {
+    /// With when each was asked.
+    pub pending: BTreeMap<RankId, Nanos>,
+    /// Likewise. `None` if it did not answer.
+    answers: BTreeMap<RankId, (Nanos, Option<Inspection>)>,
+    pub is_server: bool,
+}
+
+impl Inspections {
+    /// Those that matter most come first.
+    pub(crate) fn ask(&mut self, now: Nanos, ranks: impl IntoIterator<Item = RankId>) {
+        for rank in ranks.into_iter().take(MAX_INSPECTED.saturating_sub(self.pending.len())) {
+            self.pending.entry(rank).or_insert(now);
+        }
+    }
+
+    pub(crate) fn answer(&mut self, rank: RankId, inspection: Option<Inspection>) {
+        let Some(asked_at) = self.pending.remove(&rank) else { return };
+        let mut frames = inspection.iter().flat_map(|it| &it.stacks).flat_map(|stack| &stack.frames);
+        self.is_server |= frames.any(|frame| SERVERS.iter().any(|name| frame.contains(name)));
+        self.answers.insert(rank, (asked_at, inspection));
+        if self.answers.len() > MAX_INSPECTED {
+            let oldest = self.answers.iter().min_by_key(|(_, (at, _))| *at).map(|(&rank, _)| rank);
+            oldest.and_then(|rank| self.answers.remove(&rank));
+        }
+    }
+
+    pub(crate) fn expire(&mut self, now: Nanos) {
+        let late = self.pending.iter().filter(|&(_, at)| now - at >= ANSWERED_WITHIN).map(|(&rank, _)| rank);
+        Vec::from_iter(late).into_iter().for_each(|rank| self.answer(rank, None));
+    }
+
+    pub(crate) fn forget_before(&mut self, time: Nanos) {
+        self.answers.retain(|_, (at, _)| *at >= time);
+    }
+
+    /// `Some(None)` if it was asked since then, and did not answer.
+    pub(crate) fn of(&self, rank: RankId, since: Nanos) -> Option<Option<&Inspection>> {
+        self.answers.get(&rank).filter(|(at, _)| *at >= since).map(|(_, it)| it.as_ref())
+    }
+
+    pub(crate) fn since(&self, since: Nanos) -> impl Iterator<Item = (RankId, &Inspection)> + Clone {
+        self.answers
+            .iter()
+            .filter(move |(_, (at, _))| *at >= since)
+            .filter_map(|(&rank, (_, it))| Some((rank, it.as_ref()?)))
+    }
+}
+
+/// So many of these, spread evenly.
+pub(crate) fn sample(mut ranks: Vec<RankId>, count: usize) -> impl Iterator<Item = RankId> {
+    ranks.sort_unstable();
+    let stride = ranks.len().div_ceil(count).max(1);
+    ranks.into_iter().step_by(stride)
+}

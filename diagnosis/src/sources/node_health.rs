@@ -1,0 +1,63 @@
+//! What a Node's conditions, and NVIDIA's driver, say of the hardware at a fault's place.
+
+use std::collections::VecDeque;
+
+use ncclscope_model::EvidenceItem;
+use ncclscope_model::evidence::{Cause, Fact, Fault};
+use ncclscope_model::{Location, words};
+
+use crate::input::Notice;
+use crate::job::JobContext;
+use crate::source::{Registration, Source};
+use crate::{Nanos, SECOND};
+
+const MAX_XIDS: usize = 64;
+const MAX_PER_PLACE: usize = 2;
+const MAX_MESSAGE_BYTES: usize = 160;
+/// A process may take so long to die of its GPU's error.
+const XID_BEARS_FOR: Nanos = 60 * SECOND;
+
+#[derive(Default)]
+struct NodeHealth {
+    /// When, on which GPU, and which.
+    xids: VecDeque<(Nanos, String, u64)>,
+}
+
+inventory::submit!(Registration::of::<NodeHealth>());
+
+impl Source for NodeHealth {
+    fn absorb_notice(&mut self, job: &JobContext, notice: &Notice) {
+        if let Notice::Xid(gpu, code) = notice {
+            self.xids.retain(|(_, other, its)| (other, its) != (gpu, code));
+            self.xids.push_back((job.now, gpu.clone(), *code));
+            self.xids.drain(..self.xids.len().saturating_sub(MAX_XIDS));
+        }
+    }
+
+    fn annotate(&self, job: &JobContext, fault: &mut Fault) {
+        // A group's worst link is only an example.
+        if matches!(fault.location, Location::Shared { .. }) {
+            return;
+        }
+        let since = job.nanos(fault.since) - XID_BEARS_FOR;
+        for place in fault.location.places() {
+            let xids =
+                self.xids.iter().filter(|(at, gpu, _)| *at >= since && place.gpu_uuid.as_ref() == Some(gpu));
+            let xids = xids.filter(|_| !fault.symptom.kind().blames_network()).take(MAX_PER_PLACE);
+            fault.facts.extend(xids.map(|&(.., code)| Fact::Cause(Cause::Xid(code))));
+            for (name, message) in job.conditions.get(&place.node).into_iter().flatten().take(MAX_PER_PLACE) {
+                fault.items.push(EvidenceItem::new(
+                    "Node",
+                    &format!("{} has {name}: {message}", place.node),
+                    &[],
+                ));
+                let message = words::plain(words::clip(message, MAX_MESSAGE_BYTES));
+                fault.facts.push(Fact::Cause(Cause::NodeCondition {
+                    node: place.node.clone(),
+                    name: name.clone(),
+                    message,
+                }));
+            }
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! What else is known of a fault.
+
+#![allow(missing_docs, reason = "a field is documented where its name is not enough")]
+
+/// Something that bears on a fault, and does not decide it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fact {
+    /// What an RDMA device says of itself.
+    Nic {
+        node: String,
+        name: String,
+        is_down: bool,
+        negotiated_gigabits: Option<u32>,
+        times_down: Option<u64>,
+        errors: Option<u64>,
+    },
+    /// A training step has grown longer since the fault began.
+    StepTime { usual_seconds: f64, seconds: f64 },
+    /// It may be why.
+    Cause(Cause),
+    /// The fault's stacks were read, and its GPU and host showed no cause.
+    HasStacks,
+    /// The job ended before the fault had lasted as long as is usually needed.
+    WasFatal,
+}
+
+/// What a rank's hardware, host or Node says is wrong.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Cause {
+    /// `usual` is the peers' clock, or the GPU's highest.
+    SlowClock {
+        reason: Option<Throttle>,
+        megahertz: u32,
+        usual: u32,
+    },
+    Xid(u64),
+    UncorrectedErrors(u64),
+    RowRemap {
+        has_failed: bool,
+    },
+    NarrowPcie {
+        lanes: u32,
+        usual: u32,
+    },
+    NvlinksDown {
+        active: u32,
+        usual: u32,
+    },
+    NvlinkErrors(u64),
+    /// These four are in percent of the time.
+    WaitsForDisk(u8),
+    CpuThrottled(u8),
+    WaitsForCpu(u8),
+    WaitsForMemory(u8),
+    NodeCondition {
+        node: String,
+        name: String,
+        message: String,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Throttle {
+    Thermal,
+    Power,
+    Hardware,
+}
