@@ -264,7 +264,7 @@ spec:
                   description: One fault, named at its cause.
                   properties:
                     at:
-                      description: Where a SlowNode, Straggler or Hang is.
+                      description: Where a SlowNode, Straggler, Hang or Crash is.
                       nullable: true
                       properties:
                         gpu:
@@ -301,7 +301,7 @@ spec:
                       nullable: true
                       type: integer
                     delaySeconds:
-                      description: How late a Straggler is, per training step.
+                      description: How much longer a Straggler or a Slowdown makes each training step.
                       format: double
                       nullable: true
                       type: number
@@ -317,6 +317,27 @@ spec:
                       minimum: 0.0
                       nullable: true
                       type: integer
+                    evidence:
+                      description: Stacks, the states of threads, and what the hardware says.
+                      items:
+                        description: A stack, or some readings.
+                        properties:
+                          kind:
+                            description: Stack, Threads, GPU, Host or Node.
+                            type: string
+                          lines:
+                            description: A stack's frames, the innermost first, or a line for each group of threads.
+                            items:
+                              type: string
+                            type: array
+                          summary:
+                            description: Whose it is, or what was read.
+                            type: string
+                        required:
+                        - kind
+                        - summary
+                        type: object
+                      type: array
                     expectedBitsPerSecond:
                       description: The rate it should have.
                       minimum: 0.0
@@ -365,6 +386,8 @@ spec:
                       - Straggler
                       - Hang
                       - StalledLink
+                      - Crash
+                      - Slowdown
                       type: string
                     lostSeconds:
                       description: How much longer the job has taken because of it. Empty if the job's usual speed is not known.
@@ -436,7 +459,7 @@ spec:
                   description: One fault, named at its cause.
                   properties:
                     at:
-                      description: Where a SlowNode, Straggler or Hang is.
+                      description: Where a SlowNode, Straggler, Hang or Crash is.
                       nullable: true
                       properties:
                         gpu:
@@ -473,7 +496,7 @@ spec:
                       nullable: true
                       type: integer
                     delaySeconds:
-                      description: How late a Straggler is, per training step.
+                      description: How much longer a Straggler or a Slowdown makes each training step.
                       format: double
                       nullable: true
                       type: number
@@ -489,6 +512,27 @@ spec:
                       minimum: 0.0
                       nullable: true
                       type: integer
+                    evidence:
+                      description: Stacks, the states of threads, and what the hardware says.
+                      items:
+                        description: A stack, or some readings.
+                        properties:
+                          kind:
+                            description: Stack, Threads, GPU, Host or Node.
+                            type: string
+                          lines:
+                            description: A stack's frames, the innermost first, or a line for each group of threads.
+                            items:
+                              type: string
+                            type: array
+                          summary:
+                            description: Whose it is, or what was read.
+                            type: string
+                        required:
+                        - kind
+                        - summary
+                        type: object
+                      type: array
                     expectedBitsPerSecond:
                       description: The rate it should have.
                       minimum: 0.0
@@ -537,6 +581,8 @@ spec:
                       - Straggler
                       - Hang
                       - StalledLink
+                      - Crash
+                      - Slowdown
                       type: string
                     lostSeconds:
                       description: How much longer the job has taken because of it. Empty if the job's usual speed is not known.

@@ -61,8 +61,9 @@ def go_wrong(model: torch.nn.Module) -> None:
                 wait_for_storage()
             dist.barrier(dist.new_group(list(range(RANKS))))
         case "both-send":
-            dist.send(torch.ones(1 << 25, device="cuda"), 1 - RANK)
-            dist.recv(torch.ones(1 << 25, device="cuda"), 1 - RANK)
+            in_order = [dist.send, dist.recv] if is_culprit else [dist.recv, dist.send]
+            for call in (*in_order, dist.send, dist.recv):
+                call(torch.ones(1 << 25, device="cuda"), 1 - RANK)
         case "no-root":
             dist.broadcast(torch.ones(1 << 20, device="cuda"), (RANK + 1) % RANKS)
         case "all-stuck":
@@ -137,6 +138,8 @@ def train() -> None:
 
 if __name__ == "__main__":
     os.environ["NCCL_HOSTID"] = f"node{RANK}"
+    # Otherwise the watchdog lets a minute pass before it ends the rank.
+    os.environ["TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC"] = "1000"
     timeout = timedelta(seconds=25 if FAULT == "watchdog" else 600)
     dist.init_process_group("nccl", device_id=torch.device("cuda:0"), timeout=timeout)
     serve() if FAULT == "idle-server" else train()

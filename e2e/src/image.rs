@@ -15,6 +15,7 @@ pub struct Image {
     pub(crate) entrypoint: PathBuf,
     binaries: Vec<(PathBuf, PathBuf)>,
     folders: Vec<(PathBuf, PathBuf)>,
+    files: Vec<PathBuf>,
 }
 
 impl Image {
@@ -24,7 +25,7 @@ impl Image {
     pub fn running(name: &str, program: PathBuf) -> Self {
         let entrypoint = Path::new("/usr/local/bin").join(program.file_name().unwrap_or_default());
         let binaries = vec![(program, entrypoint.clone())];
-        Self { name: name.to_owned(), entrypoint, binaries, folders: Vec::new() }
+        Self { name: name.to_owned(), entrypoint, binaries, folders: Vec::new(), files: Vec::new() }
     }
 
     /// Puts a library beside the entrypoint, under `name`.
@@ -39,6 +40,12 @@ impl Image {
         self
     }
 
+    /// Puts a file at the path that it has here, with any libraries that it needs.
+    pub fn with_file(mut self, file: PathBuf) -> Self {
+        self.files.push(file);
+        self
+    }
+
     /// Writes the image's file system under `root`.
     pub(crate) fn write_to(&self, root: &Path) -> Result<()> {
         for (binary, at) in &self.binaries {
@@ -46,6 +53,13 @@ impl Image {
             Command::new("strip").arg(binary).arg("-o").arg(place(root, at)?).run()?;
             for library in libraries_of(binary)? {
                 fs::copy(&library, place(root, &library)?)?;
+            }
+        }
+        for file in &self.files {
+            let libraries =
+                if file.extension().is_some_and(|it| it == "py") { Vec::new() } else { libraries_of(file)? };
+            for path in libraries.iter().chain([file]) {
+                fs::copy(path, place(root, path)?)?;
             }
         }
         for (folder, at) in &self.folders {

@@ -36,8 +36,15 @@ fn reply() -> Reply {
             rate_samples,
             lines: None,
         }],
-        waits: vec![Wait { member, function, sequence: 5, bytes: 8, since: 20, peers: vec![3] }],
-        is_on_host: false,
+        waits: vec![Wait {
+            member,
+            function,
+            sequence: 5,
+            bytes: 8,
+            since: 20,
+            peers: vec![3],
+            is_on_host: false,
+        }],
         progress: Some(vec![Progress {
             rank: id,
             last_active,

@@ -112,6 +112,8 @@ spec:
                   links:
                     slowBelowPercent: 80
                     slowFor: 10s
+                  slowdowns:
+                    enabled: true
                   stalls:
                     after: 1m
                     enabled: true
@@ -205,6 +207,16 @@ spec:
                         - message: must be from 1s to 1h, with units of d, h, m or s, as in 1m30s
                           rule: '[self.replace('' '', '''')].all(t, t != '''' && t.matches(''^([0-9]{1,3}d)?([0-9]{1,5}([.][0-9]{1,2})?h)?([0-9]{1,6}([.][0-9])?m(in)?)?([0-9]{1,7}s(ec)?)?$'') && [(t.contains(''d'') ? int(t.split(''d'')[0]) * 86400 : 0) + duration(''0s'' + t.substring(t.indexOf(''d'') + 1).replace(''in'', '''').replace(''ec'', '''')).getSeconds()].all(s, s >= 1 && s <= 3600))'
                     type: object
+                  slowdowns:
+                    default:
+                      enabled: true
+                    description: Whether a job that has grown slower as a whole is reported.
+                    properties:
+                      enabled:
+                        default: true
+                        description: Whether to report training steps that have grown by 15% or more, where no other finding explains it. Defaults to true.
+                        type: boolean
+                    type: object
                   stalls:
                     default:
                       after: 1m
@@ -213,7 +225,7 @@ spec:
                     properties:
                       after:
                         default: 1m
-                        description: How long nothing may move before it is reported. From 1s to 24h; defaults to 1m. Raise it if ranks wait longer than that for a checkpoint.
+                        description: How long nothing may move before it is reported. From 1s to 24h; defaults to 1m. A pause, such as for a checkpoint, may last ten times as long.
                         maxLength: 24
                         type: string
                         x-kubernetes-validations:
@@ -221,7 +233,7 @@ spec:
                           rule: '[self.replace('' '', '''')].all(t, t != '''' && t.matches(''^([0-9]{1,3}d)?([0-9]{1,5}([.][0-9]{1,2})?h)?([0-9]{1,6}([.][0-9])?m(in)?)?([0-9]{1,7}s(ec)?)?$'') && [(t.contains(''d'') ? int(t.split(''d'')[0]) * 86400 : 0) + duration(''0s'' + t.substring(t.indexOf(''d'') + 1).replace(''in'', '''').replace(''ec'', '''')).getSeconds()].all(s, s >= 1 && s <= 86400))'
                       enabled:
                         default: true
-                        description: Whether to report hangs and stalled links. Defaults to true.
+                        description: Whether to report hangs, stalled links and crashes. Defaults to true.
                         type: boolean
                     type: object
                   stragglers:
@@ -517,7 +529,7 @@ spec:
                   description: One fault, named at its cause.
                   properties:
                     at:
-                      description: Where a SlowNode, Straggler or Hang is.
+                      description: Where a SlowNode, Straggler, Hang or Crash is.
                       nullable: true
                       properties:
                         gpu:
@@ -554,7 +566,7 @@ spec:
                       nullable: true
                       type: integer
                     delaySeconds:
-                      description: How late a Straggler is, per training step.
+                      description: How much longer a Straggler or a Slowdown makes each training step.
                       format: double
                       nullable: true
                       type: number
@@ -570,6 +582,27 @@ spec:
                       minimum: 0.0
                       nullable: true
                       type: integer
+                    evidence:
+                      description: Stacks, the states of threads, and what the hardware says.
+                      items:
+                        description: A stack, or some readings.
+                        properties:
+                          kind:
+                            description: Stack, Threads, GPU, Host or Node.
+                            type: string
+                          lines:
+                            description: A stack's frames, the innermost first, or a line for each group of threads.
+                            items:
+                              type: string
+                            type: array
+                          summary:
+                            description: Whose it is, or what was read.
+                            type: string
+                        required:
+                        - kind
+                        - summary
+                        type: object
+                      type: array
                     expectedBitsPerSecond:
                       description: The rate it should have.
                       minimum: 0.0
@@ -643,6 +676,8 @@ spec:
                       - Straggler
                       - Hang
                       - StalledLink
+                      - Crash
+                      - Slowdown
                       type: string
                     lostSeconds:
                       description: How much longer the job has taken because of it. Empty if the job's usual speed is not known.
@@ -701,7 +736,7 @@ spec:
                       nullable: true
                       type: string
                     whereabouts:
-                      description: 'Of a Hang or StalledLink: what the ranks were doing as it was found, the smallest group first. Only the first 5 such findings have it here, and the job''s record has it too.'
+                      description: 'Of a Hang, StalledLink or Crash: what the ranks were doing as it was found, the smallest group first. Only the first 5 such findings have it here, and the job''s record has it too.'
                       items:
                         type: string
                       type: array
@@ -720,7 +755,7 @@ spec:
                   description: One fault, named at its cause.
                   properties:
                     at:
-                      description: Where a SlowNode, Straggler or Hang is.
+                      description: Where a SlowNode, Straggler, Hang or Crash is.
                       nullable: true
                       properties:
                         gpu:
@@ -757,7 +792,7 @@ spec:
                       nullable: true
                       type: integer
                     delaySeconds:
-                      description: How late a Straggler is, per training step.
+                      description: How much longer a Straggler or a Slowdown makes each training step.
                       format: double
                       nullable: true
                       type: number
@@ -773,6 +808,27 @@ spec:
                       minimum: 0.0
                       nullable: true
                       type: integer
+                    evidence:
+                      description: Stacks, the states of threads, and what the hardware says.
+                      items:
+                        description: A stack, or some readings.
+                        properties:
+                          kind:
+                            description: Stack, Threads, GPU, Host or Node.
+                            type: string
+                          lines:
+                            description: A stack's frames, the innermost first, or a line for each group of threads.
+                            items:
+                              type: string
+                            type: array
+                          summary:
+                            description: Whose it is, or what was read.
+                            type: string
+                        required:
+                        - kind
+                        - summary
+                        type: object
+                      type: array
                     expectedBitsPerSecond:
                       description: The rate it should have.
                       minimum: 0.0
@@ -846,6 +902,8 @@ spec:
                       - Straggler
                       - Hang
                       - StalledLink
+                      - Crash
+                      - Slowdown
                       type: string
                     lostSeconds:
                       description: How much longer the job has taken because of it. Empty if the job's usual speed is not known.
@@ -904,7 +962,7 @@ spec:
                       nullable: true
                       type: string
                     whereabouts:
-                      description: 'Of a Hang or StalledLink: what the ranks were doing as it was found, the smallest group first. Only the first 5 such findings have it here, and the job''s record has it too.'
+                      description: 'Of a Hang, StalledLink or Crash: what the ranks were doing as it was found, the smallest group first. Only the first 5 such findings have it here, and the job''s record has it too.'
                       items:
                         type: string
                       type: array
@@ -945,6 +1003,36 @@ spec:
                       format: date-time
                       nullable: true
                       type: string
+                    goodput:
+                      description: Its GPU-hours, with those of its earlier attempts, by what they went to. They can be 5 minutes old.
+                      nullable: true
+                      properties:
+                        hung:
+                          default: 0.0
+                          description: Lost to a Hang, a StalledLink or a Crash.
+                          format: double
+                          type: number
+                        paused:
+                          default: 0.0
+                          description: In later gaps with no finding, such as for checkpoints, or for a server's next request.
+                          format: double
+                          type: number
+                        slowed:
+                          default: 0.0
+                          description: Lost to the other findings.
+                          format: double
+                          type: number
+                        starting:
+                          default: 0.0
+                          description: Before the first operation, and in long gaps before training began.
+                          format: double
+                          type: number
+                        training:
+                          default: 0.0
+                          description: All that is not among the others.
+                          format: double
+                          type: number
+                      type: object
                     health:
                       description: 'Faulty: it has an open finding, or has finished and had one. Unknown: some kind of fault could not have been seen.'
                       enum:

@@ -3,8 +3,6 @@
 use ncclscope_model::evidence::{Cause, Throttle};
 
 const REPLACE: &str = "Move the job off the node, and report the GPU.";
-/// The job's own code causes these.
-const XIDS_OF_PROGRAMS: [u64; 4] = [13, 31, 43, 45];
 
 pub(super) fn message(cause: &Cause) -> String {
     match cause {
@@ -49,7 +47,7 @@ pub(super) fn remedy(cause: &Cause) -> &'static str {
             "Have the GPU's power limit and power supply checked."
         }
         Cause::SlowClock { reason: None, .. } => "Reset the GPU's clocks, which may have been locked.",
-        Cause::Xid(code) if XIDS_OF_PROGRAMS.contains(code) => {
+        Cause::Xid(_) if cause.is_the_programs() => {
             "That Xid usually comes from the job's own kernels. Read its log for a CUDA error."
         }
         Cause::NarrowPcie { .. } => "Move the job off the node, and have the GPU reseated.",

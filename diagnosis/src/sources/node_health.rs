@@ -2,9 +2,8 @@
 
 use std::collections::VecDeque;
 
-use ncclscope_model::EvidenceItem;
 use ncclscope_model::evidence::{Cause, Fact, Fault};
-use ncclscope_model::{Location, words};
+use ncclscope_model::{EvidenceItem, FindingKind, Location, words};
 
 use crate::input::Notice;
 use crate::job::JobContext;
@@ -39,11 +38,19 @@ impl Source for NodeHealth {
         if matches!(fault.location, Location::Shared { .. }) {
             return;
         }
-        let since = job.nanos(fault.since) - XID_BEARS_FOR;
+        let (kind, since) = (fault.symptom.kind(), job.nanos(fault.since) - XID_BEARS_FOR);
         for place in fault.location.places() {
             let xids =
                 self.xids.iter().filter(|(at, gpu, _)| *at >= since && place.gpu_uuid.as_ref() == Some(gpu));
-            let xids = xids.filter(|_| !fault.symptom.kind().blames_network()).take(MAX_PER_PLACE);
+            // A program's own error ends that program, which on a shared GPU may be another job.
+            let bears = |code: u64| {
+                if Cause::Xid(code).is_the_programs() {
+                    kind == FindingKind::Crash
+                } else {
+                    !kind.blames_network()
+                }
+            };
+            let xids = xids.filter(|it| bears(it.2)).take(MAX_PER_PLACE);
             fault.facts.extend(xids.map(|&(.., code)| Fact::Cause(Cause::Xid(code))));
             for (name, message) in job.conditions.get(&place.node).into_iter().flatten().take(MAX_PER_PLACE) {
                 fault.items.push(EvidenceItem::new(

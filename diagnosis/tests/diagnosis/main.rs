@@ -3,4 +3,6 @@
 mod crashes;
 mod health;
 mod ring;
+mod slowdowns;
+mod stops;
 mod strangers;

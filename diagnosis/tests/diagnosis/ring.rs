@@ -6,12 +6,12 @@ use jiff::{SignedDuration, Timestamp};
 use ncclscope_diagnosis::{AgentIdentity, Diagnosis, NodeFacts, Settings};
 use ncclscope_model::{Finding, FindingKind};
 use ncclscope_protocol::observation::*;
-use ncclscope_protocol::{Function, Reply};
+use ncclscope_protocol::{Function, Reply, Request};
 
-const NODES: u32 = 12;
+pub(crate) const NODES: u32 = 12;
 pub(crate) const ROUND: i64 = 500_000_000;
 
-fn member(rank: u32) -> Member {
+pub(crate) fn member(rank: u32) -> Member {
     Member { communicator: CommId(1), rank: rank % NODES }
 }
 
@@ -153,8 +153,9 @@ pub(crate) fn continued(
     for (now, time) in rounds.map(|round| (round * ROUND, time(round))) {
         for node in 0..NODES {
             let source = source(node);
-            let after = diagnosis.request(&source).after;
+            let Request { after, inspect, .. } = diagnosis.request(&source);
             let Some(mut reply) = says(node) else { continue };
+            reply.inspections.retain_mut(|it| inspect.as_ref().map(|request| it.id = request.id).is_some());
             reply.waits.iter_mut().for_each(|wait| wait.member = member(node));
             reply.totals.operations = if reply.outflows.is_empty() { 0 } else { now as u64 };
             diagnosis.absorb(&source, time, time, Reply { after, asked_at: now, answered_at: now, ..reply });
@@ -230,7 +231,8 @@ fn a_rank_that_goes_after_waiting_in_a_hang_is_blamed_only_if_the_others_wait_on
         let long_after = watched(soon_after, 200..400, without_node0(None));
         let open = long_after.findings().into_iter().filter(Finding::is_open).collect();
         assert_eq!(named(open), [hang("node0")]);
-        assert_eq!(named(findings(without_node0(None))), [hang("node0")]);
+        let kind = if has_exited { FindingKind::Crash } else { FindingKind::Hang };
+        assert_eq!(named(findings(without_node0(None))), [(kind, "node0".into())]);
     }
 }
 

@@ -5,4 +5,5 @@ mod blocked;
 mod identity;
 mod isolation;
 mod running;
+mod stops;
 mod team;

@@ -59,6 +59,13 @@ pub enum Cause {
     },
 }
 
+impl Cause {
+    /// Whether it is an Xid that a program's own kernels usually cause.
+    pub fn is_the_programs(&self) -> bool {
+        matches!(self, Self::Xid(13 | 31 | 43 | 45))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Throttle {
     Thermal,

@@ -277,6 +277,20 @@ mod tests {
         gpu_pod("p").owner("Job", job).admitted(json!({})).running()
     }
 
+    #[test]
+    fn a_new_attempt_carries_on_the_goodput_of_the_last_and_another_job_does_not() {
+        let (mut job_records, goodput) =
+            (JobRecords::default(), Goodput { training: 2.0, ..Goodput::default() });
+        step(&mut job_records, &[worker("llama")], Some(Snapshot { goodput, ..Snapshot::default() }), 10);
+        step(&mut job_records, &[], None, 20);
+        let [same, other] =
+            ["llama", "mistral"].map(|job| Run { attempt: 1, ..Run::of(&worker(job).view()) });
+        assert_eq!(
+            [same, other].map(|run| job_records.checkpoint(&run).goodput),
+            [goodput, Goodput::default()]
+        );
+    }
+
     fn step(
         job_records: &mut JobRecords,
         pods: &[RawPod],

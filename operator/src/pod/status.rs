@@ -161,3 +161,38 @@ impl Pod {
         Some((self.status.reason.strip_prefix("OutOf")?, &self.status.message))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn ending(metadata: Value, status: Value) -> Option<(u32, PodEnding)> {
+        Pod::read(&json!({"metadata": metadata, "status": status})).unwrap().ending()
+    }
+
+    #[test]
+    fn a_pod_tells_how_it_ended_and_a_restarted_container_tells_of_its_failure_once() {
+        let killed = json!({"terminated": {"exitCode": 137, "reason": "OOMKilled"}});
+        let container = |status: Value| ending(json!({}), json!({"containerStatuses": [status]}));
+        assert_eq!(container(json!({"state": killed})), Some((0, PodEnding::OutOfMemory)));
+        assert_eq!(
+            container(json!({"lastState": killed, "restartCount": 1})),
+            Some((0, PodEnding::OutOfMemory))
+        );
+        assert_eq!(container(json!({"state": {"terminated": {"exitCode": 0}}})), None);
+
+        let deleted = json!({"deletionTimestamp": "2030-01-01T00:00:00Z"});
+        let disrupted = |reason| {
+            let conditions = json!([{"type": "DisruptionTarget", "status": "True", "reason": reason}]);
+            ending(deleted.clone(), json!({"conditions": conditions})).unwrap().1
+        };
+        assert_eq!(disrupted("PreemptionByScheduler"), PodEnding::Cancelled);
+        assert_eq!(disrupted("EvictionByEvictionAPI"), PodEnding::Evicted("EvictionByEvictionAPI".into()));
+        assert_eq!(
+            ending(deleted, json!({"containerStatuses": [{"state": killed}]})),
+            Some((0, PodEnding::Cancelled))
+        );
+    }
+}

@@ -144,8 +144,10 @@ fn request_for(job: &JobContext, agent: AgentId) -> Option<InspectionRequest> {
     })
 }
 
+/// One that has ended will do, or a finding would lose its cause as its job ends.
 fn rank_at(job: &JobContext, place: &Place) -> Option<RankId> {
-    job.roster.ranks_by_id().find(|(_, rank)| rank.exit.is_none() && rank.place == *place).map(|(id, _)| id)
+    let there = job.roster.ranks_by_id().filter(|(_, rank)| rank.place == *place);
+    there.max_by_key(|(_, rank)| rank.ended_at.unwrap_or(Nanos::MAX)).map(|(id, _)| id)
 }
 
 fn gpu_of<'a>(place: &Place, inspection: &'a Inspection) -> Option<&'a GpuHealth> {

@@ -148,10 +148,9 @@ impl History {
     /// The usual one, and the slow one.
     pub(super) fn steps(&self) -> (Step, Step) {
         let limit = self.usual_step() * SLOW_FROM;
-        (
-            Step::of(self.usual.iter().filter(|it| it.step() < limit)),
-            Step::of(self.recent.iter().skip(self.quick)),
-        )
+        // The onset cuts the oldest in two.
+        let slow = self.recent.iter().rev().skip(1).rev().skip(self.quick);
+        (Step::of(self.usual.iter().filter(|it| it.step() < limit)), Step::of(slow))
     }
 
     fn usual_step(&self) -> f64 {

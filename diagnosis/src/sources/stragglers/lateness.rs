@@ -4,8 +4,13 @@ use ncclscope_protocol::observation::Activity;
 
 use super::noise::Noise;
 use crate::settings::nanos;
-use crate::{Nanos, Settings};
+use crate::{Nanos, SECOND, Settings};
 
+/// Ranks that are late in turn each get one in such a time.
+const RECENT_STEPS: Nanos = 16;
+const MIN_RECENT: Nanos = 10 * SECOND;
+/// Ratio to the lateness of the typical rank, below which a rank is only taking its turn.
+const STANDS_OUT_FROM: f64 = 2.5;
 const MIN_BLOCKS: u32 = 3;
 /// One long pause can lie in three blocks: its start, its body and its end.
 const MIN_LATE_BLOCKS: u32 = 4;
@@ -72,6 +77,8 @@ pub(super) struct Lateness {
     pub(super) is_confirmed: bool,
     /// In a row, whether or not it was ever late.
     pub(super) punctual_blocks: u32,
+    /// Its mean lateness of late, as a share of the time.
+    pub(super) recent_share: f64,
     block: Block,
     last_share: Option<f64>,
     late: Streak,
@@ -100,6 +107,8 @@ impl Lateness {
         self.block.nanos += to - from;
         self.block.excess += excess;
         (self.period, self.updated_at) = (Nanos::from(activity.period_micros) * 1000, to);
+        let memory = (RECENT_STEPS * self.period).max(MIN_RECENT).max(to - from);
+        self.recent_share += (excess as f64 - self.recent_share * (to - from) as f64) / memory as f64;
         let length = self.period.max(nanos(settings.late_for) / 4);
         // A little short will do, or a length just over a whole number of slices would cost one more.
         let is_complete = self.block.nanos >= length / 10 * 9 && activity.has_advanced;
@@ -116,7 +125,7 @@ impl Lateness {
     pub(super) fn weigh(
         &mut self,
         block: Block,
-        surprise: f64,
+        (surprise, typical_share): (f64, f64),
         settings: &Settings,
         noise: &mut Noise,
     ) -> Option<Nanos> {
@@ -143,7 +152,9 @@ impl Lateness {
         let has_lasted = self.updated_at - self.late.began >= nanos(settings.late_for);
         let is_repeated = self.late.beyond_the_mark >= MIN_LATE_BLOCKS;
         let is_still_late = share >= tolerated.max(self.share() / 3.0);
-        self.is_confirmed = is_repeated && is_still_late && has_lasted && self.late.proves(surprise);
+        let stands_out = self.recent_share >= STANDS_OUT_FROM * typical_share;
+        self.is_confirmed =
+            stands_out && is_repeated && is_still_late && has_lasted && self.late.proves(surprise);
         if self.late.is_broken() {
             self.restart();
         }
@@ -170,8 +181,8 @@ impl Lateness {
     }
 
     fn restart(&mut self) {
-        let Self { updated_at, period, punctual_blocks, last_share, .. } = *self;
-        *self = Self { updated_at, period, punctual_blocks, last_share, ..Self::default() };
+        let Self { updated_at, period, punctual_blocks, last_share, recent_share, .. } = *self;
+        *self = Self { updated_at, period, punctual_blocks, last_share, recent_share, ..Self::default() };
     }
 
     /// How much of the time it is late by.

@@ -100,6 +100,12 @@ impl StragglerSource {
                 if members.len() * 2 > ranks as usize {
                     self.seen_until.insert(replica_group, slice.1);
                 }
+                let recent_share = |(rank, _): &(RankId, _)| {
+                    Some(self.ranks_by_group.get(&(*rank, replica_group))?.recent_share)
+                };
+                let mut shares = Vec::from_iter(members.iter().filter_map(recent_share));
+                shares.sort_by(f64::total_cmp);
+                let typical_share = shares.get(shares.len().saturating_sub(1) / 2).copied().unwrap_or(0.0);
                 for (rank, activity, excess) in excesses(members) {
                     latest = latest.max(excess);
                     let lateness = self.ranks_by_group.entry((rank, replica_group)).or_default();
@@ -108,7 +114,7 @@ impl StragglerSource {
                         lateness.drop_block();
                     }
                     let Some(block) = lateness.gather(slice, &activity, excess, settings) else { continue };
-                    let ended = lateness.weigh(block, surprise, settings, noise);
+                    let ended = lateness.weigh(block, (surprise, typical_share), settings, noise);
                     evidence.extend(ended.zip(roster.rank(rank)).map(|(at, rank)| {
                         Evidence::Cleared(FindingKind::Straggler, Component::rank(&rank.place), job.time(at))
                     }));
