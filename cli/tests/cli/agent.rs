@@ -25,9 +25,9 @@ fn install_leaves_what_any_user_can_use_and_can_be_repeated() {
     }
     let volume = dist.path("volume");
     let mode = |name| fs::metadata(volume.join(name)).unwrap().permissions().mode() & 0o1777;
-    assert_eq!((mode(PLUGIN), mode("journals")), (0o755, 0o777));
+    assert_eq!((mode(PLUGIN), mode("ncclscope"), mode("journals")), (0o755, 0o755, 0o777));
     assert_eq!(fs::read_to_string(volume.join(PLUGIN)).unwrap(), PLUGINS_BYTES);
-    assert_eq!(fs::read_dir(volume).unwrap().count(), 2);
+    assert_eq!(fs::read_dir(volume).unwrap().count(), 3);
 }
 
 #[test]

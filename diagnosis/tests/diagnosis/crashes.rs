@@ -129,8 +129,7 @@ fn a_rank_that_finishes_early_is_not_said_to_have_been_killed() {
         |node| Some(if node == 5 { after(|it| exits(it, 0), node, stuck(false)) } else { stuck(true) });
     let message = watched(fresh(), 0..180, says).findings()[0].text();
     assert!(
-        message
-            .ends_with("node5 has exited with status 0. Check whether it ran out of data before the others.")
+        message.ends_with("node5 exited with status 0. Check whether it ran out of data before the others.")
     );
 }
 

@@ -67,6 +67,8 @@ static uint64_t start(void) {
     case PROXY_STEP: d.proxyStep.step = number(); break;
     case KERNEL_CH: d.kernelCh.channelId = number(), d.kernelCh.pTimer = number(); break;
     case GROUP_API: d.groupApi.graphCaptured = text() != NULL; break;
+    case COLL_API:
+    case P2P_API: d.api.func = text(), d.api.count = number(), d.api.datatype = text(); break;
     case CE_COLL:
       if (version >= 6) d.ceColl.func = text(), d.ceColl.count = number(), d.ceColl.datatype = text();
       break;
@@ -148,6 +150,7 @@ static uint64_t obey(const char *command) {
   if (IS("mask")) return mask;
   if (IS("mount")) return mount_privately();
   if (IS("fork")) return fork_and_wait();
+  if (IS("has-children")) return waitpid(-1, NULL, WNOHANG) != -1;
   if (IS("exit")) exit(0);
   if (IS("fail")) exit(3);
   if (IS("on-a-thread")) return on_a_thread();
@@ -162,6 +165,7 @@ static uint64_t obey(const char *command) {
   else if (IS("traffic")) traffic();
   else if (IS("bus-signal")) raise(SIGBUS);
   else if (IS("exit-on-bus-error")) signal(SIGBUS, _exit);
+  else if (IS("exit-on-sigchld")) signal(SIGCHLD, _exit);
   else if (IS("dlopen")) open_library(text());
   else if (IS("setenv")) { const char *name = text(); setenv(name, text(), 1); }
   else if (IS("umask")) umask(number());

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 enum { GROUP = 1, COLL = 2, P2P = 4, PROXY_OP = 8, PROXY_STEP = 16, KERNEL_CH = 64, GROUP_API = 256, COLL_API = 512 };
-enum { CE_COLL = 4096 };
+enum { P2P_API = 1024, CE_COLL = 4096 };
 enum { SEND_GPU_WAIT = 8, SEND_WAIT, RECV_WAIT, RECV_FLUSH_WAIT, RECV_GPU_WAIT };
 enum { IN_PROGRESS = 19, SEND_PEER_WAIT = 20, KERNEL_STOP = 22 };
 
@@ -29,6 +29,7 @@ typedef struct {
       const char *datatype;
     } ceColl;
     struct { _Bool graphCaptured; } groupApi;
+    struct { const char *func; size_t count; const char *datatype; } api;
     struct { int step; } proxyStep;
     struct { uint8_t channelId; uint64_t pTimer; } kernelCh;
   };
@@ -60,6 +61,7 @@ AT(Descriptor, p2p.peer, 56); AT(Descriptor, proxyOp.channelId, 28); AT(Descript
 AT(Descriptor, proxyOp.isSend, 44); AT(Descriptor, proxyStep.step, 24); AT(Descriptor, kernelCh.pTimer, 32);
 AT(Descriptor, ceColl.func, 32); AT(Descriptor, ceColl.count, 56); AT(Descriptor, ceColl.datatype, 72);
 AT(Descriptor, groupApi.graphCaptured, 24);
+AT(Descriptor, api.func, 24); AT(Descriptor, api.count, 32); AT(Descriptor, api.datatype, 40);
 AT(Profiler, name, 0); AT(Profiler, init, 8); AT(Profiler, startEvent, 16); AT(Profiler, stopEvent, 24);
 AT(Profiler, recordEventState, 32); AT(Profiler, finalize, 40);
 _Static_assert(sizeof(Descriptor) == 112 && sizeof(Profiler) == 48, "sizes");

@@ -13,7 +13,7 @@ static inline void all_reduce(const Profiler *p, void *context, uint64_t sequenc
   uint64_t size = STEP_BYTES, timer = sequence * 1000;
   Descriptor d = {.type = GROUP_API};
   CALL(p->startEvent(context, &api, &d));
-  d.type = COLL_API, d.parentObj = api;
+  d = (Descriptor){.type = COLL_API, .parentObj = api, .api = {"AllReduce", 1 << 20, "ncclFloat32"}};
   CALL(p->startEvent(context, &call, &d));
   d.type = GROUP;
   CALL(p->startEvent(context, &group, &d));

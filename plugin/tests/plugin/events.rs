@@ -4,7 +4,9 @@ use ncclscope_journal::{
     Algorithm, CopyFunction, Function, Member, Operation, Protocol, Record, Route, monotonic_nanos,
 };
 
-use crate::job::{CE_COLL, COLL, GROUP, Job, KERNEL_CH, P2P, VERSIONS, drain, steps};
+use crate::job::{
+    CE_COLL, COLL, COLL_API, GROUP, GROUP_API, Job, KERNEL_CH, P2P, P2P_API, VERSIONS, drain, steps,
+};
 
 fn member(records: &[Record]) -> Member {
     let Record::Joined(communicator) = &records[0] else { panic!("{records:?}") };
@@ -155,15 +157,33 @@ fn version_6_records_copy_engine_collectives_apart_from_the_others() {
 
 #[test]
 fn a_broadcast_of_which_nccl_reports_only_the_call_leaves_nothing_to_wait_for() {
-    const COLL_API: u64 = 512;
     let mut job = Job::new(6, &[]);
     let context = job.init(1, 0);
-    let call = job.start(context, COLL_API, 0, "");
+    let call = job.start(context, COLL_API, 0, "Broadcast 8 ncclInt8");
     let group = job.start(context, GROUP, 0, "");
     job.start(context, KERNEL_CH, 0, "0 1");
     job.exchange(context, 0, (1, true), 8);
     [call, group].into_iter().for_each(|handle| job.stop(handle));
     assert_eq!(job.records()[1..], []);
+}
+
+#[test]
+fn a_call_is_open_until_its_group_returns() {
+    let mut job = Job::new(5, &[]);
+    let context = job.init(1, 0);
+    let mut reader = job.reader();
+    drain(&mut reader);
+    for (kind, fields, expected) in [
+        (COLL_API, "AllReduce 16 ncclFloat32", (Function::AllReduce, 64, false)),
+        (P2P_API, "Send 3 ncclInt8", (Function::PointToPoint, 3, true)),
+    ] {
+        let group = job.start(context, GROUP_API, 0, "null");
+        job.start(context, kind, group, fields);
+        let [call] = reader.open_calls()[..] else { panic!("{:?}", reader.open_calls()) };
+        assert_eq!((call.operation.function, call.bytes, call.sends), expected);
+        job.stop(group);
+        assert_eq!(reader.open_calls(), []);
+    }
 }
 
 #[test]

@@ -17,6 +17,8 @@ pub(crate) const PROXY_OP: u64 = 8;
 pub(crate) const PROXY_STEP: u64 = 16;
 pub(crate) const KERNEL_CH: u64 = 64;
 pub(crate) const GROUP_API: u64 = 256;
+pub(crate) const COLL_API: u64 = 512;
+pub(crate) const P2P_API: u64 = 1024;
 pub(crate) const CE_COLL: u64 = 4096;
 
 /// The one that cargo built beside this test, unless `PLUGIN` names another.

@@ -87,7 +87,7 @@ fn unknown_types_and_states_leave_no_record() {
         let step = job.step(context, transfer, 0);
         let mut reader = job.reader();
         drain(&mut reader);
-        for kind in [0, 3, 32, 128, 256, 512, 1024, 2048, 8192, 16384, 32768, 1 << 63, u64::MAX]
+        for kind in [0, 3, 32, 128, 2048, 8192, 16384, 32768, 1 << 63, u64::MAX]
             .into_iter()
             .chain((version < 6).then_some(CE_COLL))
         {

@@ -1,6 +1,7 @@
 //! What the plugin's one thread tells the agent, and that the job does not notice that thread.
 
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -74,6 +75,31 @@ fn a_stopped_process_is_reported_until_it_is_continued() {
         let request = Request { wants_progress: true, ..Request::default() };
         wait_until(|| agent.answer(&request).progress.unwrap()[0].stopped_since.is_some() == is_stopped);
     }
+}
+
+#[test]
+fn the_job_neither_waits_for_nor_hears_of_the_helper_which_ends_with_it() {
+    let scratch = folder();
+    let (helper, started) = (scratch.path().join("helper"), scratch.path().join("started"));
+    // The first ends at once, and the second stays.
+    let script =
+        format!("#!/bin/sh\necho $$ >> {0}\n[ $(wc -l < {0}) = 1 ] || exec sleep 60\n", started.display());
+    fs::write(&helper, script).unwrap();
+    fs::set_permissions(&helper, Permissions::from_mode(0o755)).unwrap();
+    let mut job = Job::new(5, &[("NCCL_SCOPE_HELPER", helper.to_str().unwrap())]);
+    job.call("exit-on-sigchld");
+    job.init(1, 0);
+    let mut reader = job.reader();
+    wait_until(|| drain(&mut reader).is_empty() && reader.vitals().heartbeat.is_some());
+    let pids = || fs::read_to_string(&started).unwrap_or_default();
+    for count in [1, 2] {
+        reader.ask_for_inspection().unwrap();
+        wait_until(|| pids().lines().count() == count);
+        assert_eq!(job.call("has-children"), 0);
+    }
+    job.kill();
+    let stat = format!("/proc/{}/stat", pids().lines().last().unwrap());
+    wait_until(|| !fs::read_to_string(&stat).is_ok_and(|it| !it.contains(") Z ")));
 }
 
 #[test]

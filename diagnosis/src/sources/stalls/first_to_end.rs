@@ -5,13 +5,13 @@ use ncclscope_model::evidence::{Crash, Ending, Order, PodEnding};
 use ncclscope_model::{Location, Place};
 
 use crate::agents::AgentId;
-use crate::{MILLISECOND, Nanos, SECOND};
+use crate::{MILLISECOND, Nanos};
 
 /// Agents look every 50 ms, and their clocks are known only so well.
 const MIN_LEAD: Nanos = 150 * MILLISECOND;
 const MIN_LEAD_IN_A_POD: Nanos = 75 * MILLISECOND;
 /// Processes that are signalled together take this much longer than each other to go.
-const MAX_SPREAD: Nanos = 2 * SECOND;
+const MAX_SPREAD: Nanos = 2500 * MILLISECOND;
 const SIGKILL: u8 = 9;
 /// SIGHUP, SIGINT and SIGTERM.
 const REQUESTS: [u8; 3] = [1, 2, 15];
