@@ -19,7 +19,7 @@ from fabric import WIRE_MBIT, fabric, shared_gpu
 
 NODES = 4
 SENDER, RECEIVER, SLOW_MBIT = 2, 3, 800
-SECONDS_BEFORE, SECONDS_SLOW, SECONDS_AFTER = 5, 9, 8
+SECONDS_BEFORE, SECONDS_SLOW, SECONDS_AFTER = 5, 18, 8
 
 
 def job(is_slowed: bool) -> None:
@@ -68,19 +68,7 @@ def faults(report: dict[str, Any], changes: list[float]) -> Iterator[str]:
 
 def check(ncclscope: str, name: str, reports: Path) -> bool:
     report = reports / f"{name}.json"
-    command = [
-        ncclscope,
-        "run",
-        "--report",
-        str(report),
-        "--slow-for",
-        "2s",
-        "--",
-        sys.executable,
-        __file__,
-        "--job",
-        name,
-    ]
+    command = [ncclscope, "run", "--report", str(report), "--", sys.executable, __file__, "--job", name]
     run = subprocess.run(command, stdout=subprocess.PIPE, check=False)
     if run.returncode:
         wrong = [f"the job failed with status {run.returncode}"]
