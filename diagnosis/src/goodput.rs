@@ -6,9 +6,6 @@ use crate::Nanos;
 use crate::job::JobContext;
 use crate::lifecycle::Cost;
 
-/// A job that has finished so many has started, though it keeps no rhythm.
-const MAX_OPERATIONS_IN_START_UP: u64 = 1000;
-
 /// The long gaps in which no operation finished.
 #[derive(Default)]
 pub(crate) struct IdleTime {
@@ -25,8 +22,7 @@ impl IdleTime {
         }
         let length = job.now - job.advanced_at;
         if job.operations == 0 || length > job.longest_usual_gap() || self.gap.1 > 0 {
-            let has_started = job.agents.any_is_training() || job.operations > MAX_OPERATIONS_IN_START_UP;
-            *if has_started { &mut self.later } else { &mut self.starting } += length - self.gap.1;
+            *if job.is_past_start_up() { &mut self.later } else { &mut self.starting } += length - self.gap.1;
             self.gap.1 = length;
         }
     }

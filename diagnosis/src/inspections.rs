@@ -10,7 +10,7 @@ use crate::{Nanos, SECOND};
 /// A larger job is sampled.
 pub(crate) const MAX_INSPECTED: usize = 256;
 /// The helper's own deadline, and a little.
-const ANSWERED_WITHIN: Nanos = 13 * SECOND;
+pub(crate) const ANSWERED_WITHIN: Nanos = 13 * SECOND;
 /// In the file of a frame, these say that the job answers requests, and so may be idle.
 const SERVERS: [&str; 7] = [
     "(vllm/",
@@ -28,7 +28,7 @@ pub(crate) struct Inspections {
     pub pending: BTreeMap<RankId, Nanos>,
     /// Likewise. `None` if it did not answer.
     answers: BTreeMap<RankId, (Nanos, Option<Inspection>)>,
-    pub is_server: bool,
+    pub has_shown_server: bool,
 }
 
 impl Inspections {
@@ -41,8 +41,7 @@ impl Inspections {
 
     pub(crate) fn answer(&mut self, rank: RankId, inspection: Option<Inspection>) {
         let Some(asked_at) = self.pending.remove(&rank) else { return };
-        let mut frames = inspection.iter().flat_map(|it| &it.stacks).flat_map(|stack| &stack.frames);
-        self.is_server |= frames.any(|frame| SERVERS.iter().any(|name| frame.contains(name)));
+        self.has_shown_server |= inspection.as_ref().is_some_and(shows_server);
         self.answers.insert(rank, (asked_at, inspection));
         if self.answers.len() > MAX_INSPECTED {
             let oldest = self.answers.iter().min_by_key(|(_, (at, _))| *at).map(|(&rank, _)| rank);
@@ -64,12 +63,21 @@ impl Inspections {
         self.answers.get(&rank).filter(|(at, _)| *at >= since).map(|(_, it)| it.as_ref())
     }
 
+    pub(crate) fn show_server(&self, since: Nanos) -> bool {
+        self.since(since).any(|(_, it)| shows_server(it))
+    }
+
     pub(crate) fn since(&self, since: Nanos) -> impl Iterator<Item = (RankId, &Inspection)> + Clone {
         self.answers
             .iter()
             .filter(move |(_, (at, _))| *at >= since)
             .filter_map(|(&rank, (_, it))| Some((rank, it.as_ref()?)))
     }
+}
+
+fn shows_server(inspection: &Inspection) -> bool {
+    let mut frames = inspection.stacks.iter().flat_map(|stack| &stack.frames);
+    frames.any(|frame| SERVERS.iter().any(|name| frame.contains(name)))
 }
 
 /// So many of these, spread evenly.

@@ -13,6 +13,9 @@ use crate::roster::{Ports, Roster};
 use crate::settings::Settings;
 use crate::{Nanos, SECOND};
 
+/// A job that has finished so many has started, though it keeps no rhythm.
+const MAX_OPERATIONS_IN_START_UP: u64 = 1000;
+
 #[derive(Default)]
 pub(crate) struct JobContext {
     pub settings: Settings,
@@ -43,6 +46,17 @@ pub(crate) struct JobContext {
 }
 
 impl JobContext {
+    pub(crate) fn is_past_start_up(&self) -> bool {
+        self.agents.any_is_training() || self.operations > MAX_OPERATIONS_IN_START_UP
+    }
+
+    /// Whether it answers requests. One that trains may run a server too, as in reinforcement learning, so there
+    /// only the stacks since the last operation count.
+    pub(crate) fn is_server(&self) -> bool {
+        self.inspections.has_shown_server
+            && (!self.agents.any_is_training() || self.inspections.show_server(self.advanced_at))
+    }
+
     /// The first time that it is given is zero.
     pub(crate) fn enter_time(&mut self, time: Timestamp) -> Nanos {
         self.epoch.get_or_insert(time);

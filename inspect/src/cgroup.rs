@@ -1,4 +1,4 @@
-//! What a process's cgroup, of version 2, says of its limits.
+//! What a process's cgroup says of its limits. Of version 1, only the limit on memory is read.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,6 +9,11 @@ use ncclscope_protocol::inspection::HostLoad;
 use crate::percent;
 
 const ROOT: &str = "/sys/fs/cgroup";
+/// For versions 2 and 1: the files of the limit and the use, and the keys of cached files.
+const MEMORY: [[&str; 4]; 2] = [
+    ["memory.max", "memory.current", "inactive_file", "active_file"],
+    ["memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file", "total_active_file"],
+];
 
 /// A cgroup and its ancestors, since a limit may be on any of them.
 pub struct Cgroup(Vec<PathBuf>);
@@ -26,7 +31,11 @@ impl Cgroup {
         let text = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
         let own =
             Path::new(ROOT).join(text.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default());
-        Self(own.ancestors().take_while(|it| it.starts_with(ROOT)).map(Into::into).collect())
+        let memory = text
+            .lines()
+            .find_map(|line| Some(Path::new(ROOT).join("memory").join(line.split_once(":memory:/")?.1)));
+        let ancestors = [Some(&own), memory.as_ref()].into_iter().flatten().flat_map(|it| it.ancestors());
+        Self(ancestors.filter(|it| it.starts_with(ROOT)).map(Into::into).collect())
     }
 
     /// How many of its processes have been killed for lack of memory.
@@ -36,13 +45,12 @@ impl Cgroup {
 
     /// Under its tightest limit, counting the files' pages that the kernel would drop first.
     pub fn free_bytes(&self) -> Option<u64> {
-        let free = |folder: &PathBuf| {
-            let [limit, used] = ["memory.max", "memory.current"].map(|file| number(folder, file, ""));
-            let cache =
-                ["inactive_file", "active_file"].map(|key| number(folder, "memory.stat", key).unwrap_or(0));
-            Some((limit? + cache[0] + cache[1]).saturating_sub(used?))
+        let free = |folder: &Path, [limit, used, inactive, active]: [&str; 4]| {
+            let cache = |key| number(folder, "memory.stat", key).unwrap_or(0);
+            let room = number(folder, limit, "")?.saturating_add(cache(inactive) + cache(active));
+            Some(room.saturating_sub(number(folder, used, "")?))
         };
-        self.0.iter().filter_map(free).min()
+        self.0.iter().flat_map(|folder| MEMORY.map(|names| free(folder, names))).flatten().min()
     }
 
     pub(crate) fn stalls(&self) -> Stalls {
@@ -92,6 +100,10 @@ mod tests {
         write(1, "memory.current", "900\n");
         write(1, "memory.stat", "anon 850\ninactive_file 30\nactive_file 20\n");
         assert_eq!(cgroup.free_bytes(), Some(150));
+        write(0, "memory.limit_in_bytes", "800\n");
+        write(0, "memory.usage_in_bytes", "700\n");
+        write(0, "memory.stat", "inactive_file 1\ntotal_inactive_file 5\n");
+        assert_eq!(cgroup.free_bytes(), Some(105));
 
         let before = cgroup.stalls();
         write(1, "cpu.max", "50000 100000\n");

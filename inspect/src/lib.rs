@@ -19,21 +19,22 @@ use rustix::process::{Resource, Rlimit, setrlimit};
 pub use self::cgroup::Cgroup;
 pub use self::gpus::watch_xids;
 use self::python::PythonSampler;
+pub use self::python::is_refused;
 use self::threads::ThreadSampler;
 
 const SAMPLE_FOR: Duration = Duration::from_secs(2);
 const SAMPLE_EVERY: Duration = Duration::from_millis(20);
 /// A broken GPU can block NVML, and the stacks are then wanted all the more.
 const GPUS_MAY_TAKE_LONGER_BY: Duration = Duration::from_secs(2);
-/// We count against the job's memory limit, and so may all of a node's helpers at once.
+/// We count against the job's memory limit.
 const MAX_BYTES: u64 = 256 << 20;
-const MIN_FREE_BYTES: u64 = 512 << 20;
 
-/// Takes about two seconds. It limits the calling process, which should end afterwards.
-pub fn inspect(pid: u32) -> Inspection {
+/// Takes about two seconds. It limits the calling process, which should end afterwards. `ranks` share the
+/// job's memory limit, and all may be inspected at once.
+pub fn inspect(pid: u32, ranks: usize) -> Inspection {
     restrain_this_process();
     let cgroup = Cgroup::own();
-    if cgroup.free_bytes().is_some_and(|free| free < MIN_FREE_BYTES) {
+    if cgroup.free_bytes().is_some_and(|free| free < (ranks.max(1) as u64 + 1) * MAX_BYTES) {
         let threads = threads::summary(pid);
         return Inspection { no_stacks: Some(NoStacks::LowMemory), threads, ..Inspection::default() };
     }

@@ -90,12 +90,15 @@ fn spelled(frame: &Frame) -> String {
     text
 }
 
+/// Whether the kernel keeps us from reading that process's memory.
+pub fn is_refused(pid: u32) -> bool {
+    File::open(format!("/proc/{pid}/mem")).is_err_and(|it| it.kind() == ErrorKind::PermissionDenied)
+}
+
 fn why_not(pid: u32) -> NoStacks {
-    let is_refused =
-        File::open(format!("/proc/{pid}/mem")).is_err_and(|it| it.kind() == ErrorKind::PermissionDenied);
     match fs::read_to_string(format!("/proc/{pid}/maps")) {
         Ok(maps) if !maps.contains("python") => NoStacks::NoPython,
-        _ if is_refused => NoStacks::Refused,
+        _ if is_refused(pid) => NoStacks::Refused,
         _ => NoStacks::Unreadable,
     }
 }

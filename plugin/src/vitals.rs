@@ -69,7 +69,7 @@ fn run() {
             return;
         }
     }
-    while inspection.as_ref().is_some_and(|it| !it.has_ended()) {
+    while inspection.as_mut().is_some_and(|it| !it.has_ended()) {
         thread::sleep(HEARTBEAT_INTERVAL);
     }
 }

@@ -144,8 +144,8 @@ pub struct Reply {
     /// Of the ranks that have lately worked.
     #[n(13)] pub usage: Option<Vec<Usage>>,
     #[n(14)] pub totals: AgentTotals,
-    #[n(15)] pub steps: StepTotals,
-    #[n(16)] pub inspections: Vec<EncodedInspection>,
+    #[cbor(n(15), default)] pub steps: StepTotals,
+    #[cbor(n(16), default)] pub inspections: Vec<EncodedInspection>,
 }
 
 /// Over all of an agent's ranks, since it started.
@@ -180,7 +180,7 @@ pub struct Rank {
     /// When it exited or left its last communicator, whichever came first.
     #[n(9)] pub ended_at: Option<i64>,
     /// NCCL's version, and settings that all ranks should share: `NAME=value`, separated by spaces.
-    #[n(10)] pub setup: String,
+    #[cbor(n(10), default)] pub setup: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
@@ -363,7 +363,7 @@ pub struct Wait {
     /// Of a Send, Recv or SendRecv.
     #[n(5)] pub peers: Vec<u32>,
     /// Whether it is the call that has not returned, before any kernel, as while NCCL connects.
-    #[n(6)] pub is_on_host: bool,
+    #[cbor(n(6), default)] pub is_on_host: bool,
 }
 
 /// Where a rank stands.

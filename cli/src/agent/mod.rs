@@ -31,7 +31,13 @@ pub(crate) enum Command {
     },
     /// Take a short look at a process, as the plugin's helper
     #[command(hide = true)]
-    Inspect { pid: u32, output: PathBuf },
+    Inspect {
+        pid: u32,
+        output: PathBuf,
+        /// Write nothing if the process may not be read, and say so by the exit status
+        #[arg(long)]
+        if_allowed: bool,
+    },
     /// Read the journals, and answer the operator and Prometheus
     Serve {
         /// The folder of journals
@@ -55,8 +61,14 @@ pub(crate) fn run(command: Command) -> Result<()> {
         Command::Install { dir } => install(&dir)
             .unwrap_or_else(|error| say(format_args!("this pod will not be profiled: {error:#}"))),
         Command::InstallBinary { dir } => install_binary(&dir)?,
-        Command::Inspect { pid, output } => {
-            plugin::write_whole(&*ncclscope_inspect::inspect(pid).encode(), &output)?;
+        Command::Inspect { pid, if_allowed: true, .. } if ncclscope_inspect::is_refused(pid) => {
+            std::process::exit(ncclscope_journal::NOT_ALLOWED_STATUS)
+        }
+        Command::Inspect { pid, output, .. } => {
+            let beside = output.parent().and_then(|it| fs::read_dir(it).ok()).into_iter().flatten().flatten();
+            let ranks = beside
+                .filter(|it| it.file_name().to_string_lossy().ends_with(ncclscope_journal::FILE_SUFFIX));
+            plugin::write_whole(&*ncclscope_inspect::inspect(pid, ranks.count()).encode(), &output)?;
         }
         Command::Serve { dir, listen, access, supervisor_pid, outputs } => {
             log_to_stderr(tracing::Level::INFO);

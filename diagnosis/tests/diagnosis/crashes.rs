@@ -124,6 +124,18 @@ fn when_the_rest_finish_the_rank_that_made_a_call_too_many_waits_alone_and_nobod
 }
 
 #[test]
+fn a_failed_final_save_is_a_crash_though_the_other_pods_have_finished_and_gone() {
+    let finish =
+        |node| Some(if node == 0 { stuck(false) } else { after(|it| exits(it, 0), node, stuck(false)) });
+    let mut diagnosis = continued(watched(fresh(), 0..20, |node| Some(sending(node, 390))), 20..24, finish);
+    (1..12).for_each(|node| diagnosis.retire(&source(node)));
+    let saving = continued(diagnosis, 24..40, |node| (node == 0).then(|| stuck(false)));
+    let failed =
+        continued(saving, 40..50, |node| (node == 0).then(|| after(|it| exits(it, 1), 0, stuck(false))));
+    assert_eq!(named(failed.findings()), [(FindingKind::Crash, "node0".into())]);
+}
+
+#[test]
 fn a_rank_that_finishes_early_is_not_said_to_have_been_killed() {
     let says =
         |node| Some(if node == 5 { after(|it| exits(it, 0), node, stuck(false)) } else { stuck(true) });

@@ -153,6 +153,33 @@ fn a_wait_that_the_job_has_come_back_from_is_a_pause_the_next_time() {
 }
 
 #[test]
+fn a_long_start_up_excuses_no_later_standstill() {
+    let starting = continued(started(true), 20..120, |_| Some(stuck(false)));
+    let going = continued(starting, 120..160, |node| Some(training(sending(node, 390))));
+    assert_eq!(named(continued(going, 160..300, |_| Some(training(stuck(false)))).findings()), hang(""));
+}
+
+#[test]
+fn it_takes_two_inspections_to_deny_that_ranks_are_at_work() {
+    let phase = |diagnosis, rounds, is_working| {
+        continued(diagnosis, rounds, |_| inspected(LOADING, is_working, training(stuck(false))))
+    };
+    let once_idle = || phase(phase(started(true), 20..200, true), 200..320, false);
+    assert_eq!(phase(once_idle(), 320..600, true).findings(), []);
+    assert_eq!(named(phase(once_idle(), 320..600, false).findings()), hang(""));
+}
+
+#[test]
+fn a_job_that_trains_beside_a_server_is_unknown_while_that_is_idle_and_can_still_hang() {
+    let serving =
+        continued(started(false), 20..200, |_| inspected("get (vllm/q.py:1)", false, training(stuck(false))));
+    assert_eq!(serving.snapshot().health(), Health::Unknown);
+    let going = continued(serving, 200..240, |node| Some(training(sending(node, 390))));
+    let stuck = continued(going, 240..1500, |_| inspected(LOADING, false, training(stuck(false))));
+    assert_eq!(named(stuck.findings()), hang(""));
+}
+
+#[test]
 fn a_nodes_condition_is_the_cause_and_replaces_the_things_to_check() {
     let mut diagnosis = started(false);
     let conditions = vec![("SysLogsXIDError".into(), "Xid 79 on GPU 3".into())];

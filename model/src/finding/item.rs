@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::words::{clip, plain};
 
-/// For one finding, so that a status with fifty stays small.
+/// For one finding, so that a status stays small.
 const MAX_BYTES: usize = 8 << 10;
 const MAX_LINE_BYTES: usize = 256;
 /// What a line or an item costs beyond its text.

@@ -36,7 +36,7 @@ impl RememberedFault {
             source: evidence.source.into(),
             fabric: evidence.fabric,
             last_seen_at: now,
-            finding: finding.shortened(),
+            finding: Finding { evidence: Vec::new(), ..finding.shortened() },
         })
     }
 

@@ -30,6 +30,8 @@ const MAX_JOBS: usize = 50;
 const MAX_FINDINGS: usize = 50;
 const MAX_DEGRADED_LINKS: usize = 20;
 const MAX_WHEREABOUTS: usize = 5;
+/// Findings. The API server may store a byte of a stack as six.
+const MAX_WITH_EVIDENCE: usize = 8;
 const MAX_MESSAGE: usize = 1024;
 
 /// What is known of a namespace.
@@ -103,6 +105,8 @@ fn worst_first<'a>(jobs: &[(&'a Run, &'a Record)]) -> Vec<ListedFinding<'a>> {
 
 fn with_whereabouts(entries: &[ListedFinding<'_>]) -> Vec<JobFinding> {
     let mut listed: Vec<_> = entries.iter().take(MAX_FINDINGS).map(ListedFinding::listed).collect();
+    let with_evidence = listed.iter_mut().map(|it| &mut it.finding.evidence).filter(|it| !it.is_empty());
+    with_evidence.skip(MAX_WITH_EVIDENCE).for_each(Vec::clear);
     let stalls = listed.iter_mut().zip(entries).filter(|(_, entry)| !entry.whereabouts.is_empty());
     stalls.take(MAX_WHEREABOUTS).for_each(|(listed, entry)| listed.whereabouts = entry.whereabouts.into());
     listed

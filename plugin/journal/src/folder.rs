@@ -12,6 +12,8 @@ pub const FILE_SUFFIX: &str = ".journal";
 pub const SWITCH_FILE: &str = "off";
 /// What is found when a process is inspected goes beside its journal, with this extension.
 pub const INSPECTION_EXTENSION: &str = "inspection";
+/// What the helper exits with if it may not read the process. It is `EX_NOPERM`.
+pub const NOT_ALLOWED_STATUS: i32 = 77;
 
 const DRAFT_SUFFIX: &str = ".draft";
 /// A draft is locked a moment after it is made.

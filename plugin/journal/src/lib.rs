@@ -16,7 +16,9 @@ mod tests;
 mod write;
 
 pub use clock::{Clock, monotonic_nanos};
-pub use folder::{FILE_SUFFIX, INSPECTION_EXTENSION, NoJournalReason, SWITCH_FILE, is_abandoned};
+pub use folder::{
+    FILE_SUFFIX, INSPECTION_EXTENSION, NOT_ALLOWED_STATUS, NoJournalReason, SWITCH_FILE, is_abandoned,
+};
 pub use ids::{
     Algorithm, ConnectionSlot, Context, CopyFunction, Function, Member, OperationId, Protocol, Route,
 };

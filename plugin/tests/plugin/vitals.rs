@@ -81,9 +81,11 @@ fn a_stopped_process_is_reported_until_it_is_continued() {
 fn the_job_neither_waits_for_nor_hears_of_the_helper_which_ends_with_it() {
     let scratch = folder();
     let (helper, started) = (scratch.path().join("helper"), scratch.path().join("started"));
-    // The first ends at once, and the second stays.
-    let script =
-        format!("#!/bin/sh\necho $$ >> {0}\n[ $(wc -l < {0}) = 1 ] || exec sleep 60\n", started.display());
+    // It is refused at first, as under Yama. Then it ends at once, and the third time it stays.
+    let script = format!(
+        "#!/bin/sh\necho $$ >> {0}\ncase $(wc -l < {0})$5 in 1--if-allowed) exit 77;; 2) exit;; esac\nexec sleep 60\n",
+        started.display()
+    );
     fs::write(&helper, script).unwrap();
     fs::set_permissions(&helper, Permissions::from_mode(0o755)).unwrap();
     let mut job = Job::new(5, &[("NCCL_SCOPE_HELPER", helper.to_str().unwrap())]);
@@ -92,7 +94,7 @@ fn the_job_neither_waits_for_nor_hears_of_the_helper_which_ends_with_it() {
     let mut reader = job.reader();
     wait_until(|| drain(&mut reader).is_empty() && reader.vitals().heartbeat.is_some());
     let pids = || fs::read_to_string(&started).unwrap_or_default();
-    for count in [1, 2] {
+    for count in [2, 3] {
         reader.ask_for_inspection().unwrap();
         wait_until(|| pids().lines().count() == count);
         assert_eq!(job.call("has-children"), 0);

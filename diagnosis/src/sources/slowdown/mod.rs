@@ -155,6 +155,10 @@ impl SlowdownSource {
             return;
         }
         match self.describe(job) {
+            // Its "steps" follow its load.
+            _ if job.inspections.show_server(asked_at) => {
+                (self.history, self.ranks, self.asked_at) = Default::default();
+            }
             Symptom::Slowdown { usual_seconds, seconds, delay: Delay::OutsideNccl }
                 if are_gpus_busy(job, asked_at) =>
             {

@@ -26,6 +26,8 @@ const MISSED_AFTER: Nanos = 2 * SECOND;
 #[derive(Default)]
 pub(super) struct Crashes {
     ends: BTreeMap<RankId, (End, bool)>,
+    /// The roster's greatest size. It bounds `ends`, which a pod could otherwise grow for ever.
+    peak_ranks: usize,
     /// Ranks whose ends are dealt with.
     settled: FxHashSet<RankId>,
     /// With when we heard of it.
@@ -53,6 +55,14 @@ impl Crashes {
         };
         if self.pods.get(&agent).is_none_or(is_news) {
             self.pods.insert(agent, (ending, now));
+        }
+    }
+
+    /// A pod that goes with no word of why was deleted, unless its ranks had finished.
+    pub(super) fn retire(&mut self, agent: AgentId, now: Nanos) {
+        let mut ends = self.ends.values().filter(|(end, _)| end.agent == agent).peekable();
+        if ends.peek().is_none() || !ends.all(|(end, _)| end.is_good()) {
+            self.note(agent, PodEnding::Cancelled, now);
         }
     }
 
@@ -96,8 +106,12 @@ impl Crashes {
     fn follow(&mut self, JobProgress { roster, agents, victims, .. }: &JobProgress) {
         self.settled.retain(|&id| roster.rank(id).is_some_and(|rank| rank.ended_at.is_some()));
         self.ends.retain(|&id, _| roster.rank(id).is_none_or(|rank| rank.ended_at.is_some()));
+        self.peak_ranks = self.peak_ranks.max(roster.ranks().count());
         for (id, rank) in roster.ranks_by_id().filter(|(id, _)| !self.settled.contains(id)) {
             let Some(at) = rank.ended_at else { continue };
+            if self.ends.len() >= 2 * self.peak_ranks && !self.ends.contains_key(&id) {
+                continue;
+            }
             let end = End { at, how: rank.ending(), agent: id.agent, place: rank.place.clone() };
             self.ends.entry(id).or_insert((end, victims.contains_key(&id))).0.how = rank.ending();
         }

@@ -45,7 +45,7 @@ pub(super) struct Verdict {
 }
 
 impl End {
-    fn is_good(&self) -> bool {
+    pub(super) fn is_good(&self) -> bool {
         matches!(self.how, Ending::Finished | Ending::Left)
     }
 

@@ -13,7 +13,7 @@ mod whereabouts;
 
 use std::collections::BTreeMap;
 
-use ncclscope_model::evidence::{Call, Evidence, Fault, PodEnding};
+use ncclscope_model::evidence::{Call, Evidence, Fault};
 use ncclscope_model::{Component, CoverageGap, Details, FindingKind, Snapshot, words};
 use ncclscope_protocol::observation::{Member, Progress, Wait};
 use ncclscope_protocol::{BlindSpots, Function, Reply, Request};
@@ -21,7 +21,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::agents::{AgentId, Agents};
 use crate::input::Notice;
-use crate::inspections::{MAX_INSPECTED, sample};
+use crate::inspections::{ANSWERED_WITHIN, MAX_INSPECTED, sample};
 use crate::job::JobContext;
 use crate::lifecycle::Lifecycle;
 use crate::roster::{RankId, Roster};
@@ -38,7 +38,7 @@ const VICTIM_AFTER: Nanos = 4 * SECOND;
 /// A stop of this length is looked into, though it is no hang yet: it may be a pause, or a watchdog may end it.
 const WORTH_EXPLAINING_AFTER: Nanos = 10 * SECOND;
 /// So that stacks are there when a hang is due.
-const INSPECT_AHEAD: Nanos = 6 * SECOND;
+const INSPECT_AHEAD: Nanos = ANSWERED_WITHIN + SECOND;
 const MIN_BETWEEN_INSPECTIONS: Nanos = 30 * SECOND;
 /// Rounds that are further apart mean that we were suspended, and perhaps the job with us.
 const MAX_BETWEEN_ROUNDS: Nanos = 5 * SECOND;
@@ -145,7 +145,7 @@ impl Source for StallSource {
     }
 
     fn retire(&mut self, agent: AgentId) {
-        self.crashes.note(agent, PodEnding::Cancelled, self.concluded_at);
+        self.crashes.retire(agent, self.concluded_at);
         self.reports.remove(&agent);
     }
 
@@ -319,6 +319,13 @@ impl StallSource {
         let gap = match (due, longest) {
             (Some(stop), _) if may_await_requests(job, &stop) => Some(IDLE.into()),
             (Some(stop), _) if !is_pause => return (stop.faults, None),
+            (None, None)
+                if job.agents.any_is_training()
+                    && job.is_server()
+                    && job.now - still_since >= stall_after =>
+            {
+                Some(TRAINS_AND_SERVES.into())
+            }
             (_, Some(&(_, wait, age))) if age.min(job.now - job.advanced_at) >= job.longest_usual_gap() => {
                 Some(not_yet_a_hang(&format!("they were waiting in {}", wait.function), stall_after))
             }
@@ -342,7 +349,7 @@ impl StallSource {
         let is_renewed =
             |at: Nanos| self.pauses.is_paused() && now - at >= after.max(MIN_BETWEEN_INSPECTIONS);
         let is_due = lasted >= (after - INSPECT_AHEAD).max(after / 2)
-            && !(scene.job.inspections.is_server && scene.waits.is_empty())
+            && !(scene.job.is_server() && scene.waits.is_empty())
             && self.inspected_at.is_none_or(|at| at < now - lasted || is_renewed(at));
         if !is_due {
             return Vec::new();
@@ -358,6 +365,8 @@ impl StallSource {
 
 const IDLE: &str = "Ranks wait for a message from one that is outside NCCL. A server's workers do that between requests, \
                     so it is not called a hang.";
+const TRAINS_AND_SERVES: &str = "No operation finishes. The job has trained, but its stacks also show a server, which \
+                                 may be idle. So it is not called a hang.";
 const NO_OPERATIONS: &str = "Communicators were made, but no operation has finished. If the job should be at work, it \
                              is stuck in its start-up.";
 
@@ -368,9 +377,9 @@ fn may_await_requests(job: &JobContext, stop: &Stop) -> bool {
     !stop.idle.is_empty()
         && match stop.call {
             Some((Function::Broadcast, bytes)) => {
-                job.inspections.is_server || (could_be_idle && bytes <= MAX_REQUEST_BYTES)
+                job.is_server() || (could_be_idle && bytes <= MAX_REQUEST_BYTES)
             }
-            Some((Function::Recv, _)) => job.inspections.is_server,
+            Some((Function::Recv, _)) => job.is_server(),
             _ => false,
         }
 }

@@ -1,13 +1,16 @@
 //! Stops that are no hangs yet, because the rank that is waited for is at work, or because the job has come back
 //! from such a stop before. Use of the CPU excuses nothing, since hung ranks spin.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::mem::{Discriminant, discriminant};
 
 use ncclscope_model::evidence::{Standstill, Symptom};
 use ncclscope_model::words::{count, time};
 use ncclscope_protocol::Function;
+use rustc_hash::FxHashSet;
 
-use super::{JobProgress, Stop};
+use super::{JobProgress, MIN_BETWEEN_INSPECTIONS, Stop};
+use crate::inspections::ANSWERED_WITHIN;
 use crate::roster::RankId;
 use crate::{Nanos, SECOND};
 
@@ -17,8 +20,13 @@ const LONGEST_PAUSE: Nanos = 10;
 const IO_COUNTS_AFTER: Nanos = 2 * SECOND;
 const MAX_KINDS: usize = 256;
 
-/// The call that is waited in, and the first rank that is waited for.
-type Kind = (Option<(Function, u64)>, Option<RankId>);
+/// What makes two stops alike.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Kind {
+    /// The call with its bytes, and the first rank that is waited for.
+    Wait((Function, u64), Option<RankId>),
+    Standstill(Discriminant<Standstill>),
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Reason {
@@ -31,13 +39,16 @@ enum Reason {
 pub(super) struct Pauses {
     current: Option<Pause>,
     /// Those that lasted at least half of `stall_after`, and ended.
-    recovered: BTreeSet<Kind>,
+    recovered: FxHashSet<Kind>,
     /// How many have ended, and their length.
     totals: BTreeMap<Reason, (usize, Nanos)>,
 }
 
 struct Pause {
-    kind: Kind,
+    /// A standstill during start-up has none, since it says nothing of later ones.
+    kind: Option<Kind>,
+    /// The latest round in which an inspection showed work.
+    worked_at: Option<Nanos>,
     lasted: Nanos,
     seen_at: Nanos,
     /// The latest that it had. One that became a hang has none.
@@ -53,7 +64,12 @@ impl Pauses {
             self.end(&over, after);
         }
         let Some(stop) = stop.filter(|stop| !stop.idle.is_empty()) else { return false };
-        let kind = (stop.call, stop.call.and(stop.idle.iter().copied().min()));
+        let kind = match &stop.faults[0].symptom {
+            Symptom::Standstill(why) => {
+                scene.job.is_past_start_up().then(|| Kind::Standstill(discriminant(why)))
+            }
+            _ => stop.call.map(|call| Kind::Wait(call, stop.idle.iter().copied().min())),
+        };
         let since = scene.now - stop.lasted;
         let does_io = |id: &RankId| {
             let last_io = scene.progress.get(id).and_then(|it| it.last_io);
@@ -61,27 +77,32 @@ impl Pauses {
         };
         let is_at_work =
             |&id: &RankId| scene.job.inspections.of(id, since).flatten().is_some_and(|it| it.is_working);
-        let at_work = stop.idle.iter().any(is_at_work).then_some(Reason::AtWork);
+        let worked_at = stop.idle.iter().any(is_at_work).then_some(scene.now);
+        let worked_at = worked_at.or(self.current.as_ref().and_then(|it| it.worked_at));
+        // One inspection can fall into a long call, so it takes two to deny the work.
+        let until_the_next = after.max(MIN_BETWEEN_INSPECTIONS) + ANSWERED_WITHIN;
+        let at_work = worked_at.filter(|at| scene.now - at < until_the_next).map(|_| Reason::AtWork);
         let reason = stop
             .idle
             .iter()
             .any(does_io)
             .then_some(Reason::Io)
             .or(at_work)
-            .or(self.recovered.contains(&kind).then_some(Reason::Recurring));
+            .or(kind.filter(|it| self.recovered.contains(it)).map(|_| Reason::Recurring));
         // Ranks that are all at work keep nobody waiting, for however long.
         let is_unlimited =
             at_work.is_some() && stop.faults[0].symptom == Symptom::Standstill(Standstill::AllOutside);
         let is_excused = reason.is_some() && (is_unlimited || stop.lasted < LONGEST_PAUSE * after);
         let earlier = self.current.take().and_then(|it| it.reason);
         let reason = reason.or(earlier).filter(|_| is_excused || stop.lasted < after);
-        self.current = Some(Pause { kind, lasted: stop.lasted, seen_at: scene.now, reason, is_excused });
+        self.current =
+            Some(Pause { kind, worked_at, lasted: stop.lasted, seen_at: scene.now, reason, is_excused });
         is_excused
     }
 
     fn end(&mut self, pause: &Pause, stall_after: Nanos) {
         if pause.lasted >= stall_after / 2 && self.recovered.len() < MAX_KINDS {
-            self.recovered.insert(pause.kind);
+            self.recovered.extend(pause.kind);
         }
         if let Some(reason) = pause.reason {
             let (count, nanos) = self.totals.entry(reason).or_default();

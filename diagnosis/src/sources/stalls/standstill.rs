@@ -38,7 +38,7 @@ pub(super) fn find(scene: &JobProgress, since: Nanos) -> Option<Stop> {
     if let Some((why, rank)) = dropout(scene, &working) {
         return stop(why, Some(rank), working);
     }
-    if job.inspections.is_server {
+    if job.is_server() {
         return None;
     }
     let read = job.inspections.since(since).filter(|(_, it)| !it.stacks.is_empty());
