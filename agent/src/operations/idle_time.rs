@@ -132,6 +132,12 @@ impl IdleTime {
         if self.known_since? > from || from >= to || is_unseen {
             return None;
         }
+        // Until the replica group's own collective has repeated, a pipeline's microbatch would pass for a step.
+        let replica_groups = self.replica_groups();
+        let own = self.kinds.iter().filter(|&(&(of, _), _)| replica_groups.first() == Some(&CommId(of)));
+        if own.map(|(_, (step_detector, _))| step_detector.period()).max() == Some(None) {
+            return None;
+        }
         let mut spans: Vec<_> = self.spans.iter().copied().chain(unsettled).filter(touches).collect();
         spans.sort_unstable();
         let (mut outside, mut covered_until) = (0, from);
@@ -145,7 +151,7 @@ impl IdleTime {
             outside_nccl_micros: micros(outside + (to - covered_until))?,
             has_advanced: spans.iter().any(|&(began, _)| began >= from),
             period_micros: micros(self.period()?)?,
-            replica_groups: self.replica_groups(),
+            replica_groups,
         })
     }
 

@@ -2,7 +2,7 @@
 
 use ncclscope_model::Place;
 use ncclscope_model::evidence::{Absence, Crash, Ending, HangCause, Order, PodEnding, Standstill, Waiters};
-use ncclscope_model::words::{capitalized, count};
+use ncclscope_model::words::{capitalized, count, ranks};
 
 use super::call;
 
@@ -30,7 +30,14 @@ pub(super) fn hang(
     let (rest, remedy) = match cause {
         HangCause::Absent { why, others } => {
             let (what, remedy) = absence(*why, has_stacks);
-            let more = if *others > 0 { format!(" {others} more are missing too.") } else { String::new() };
+            let more = match others.len() {
+                0 => String::new(),
+                more => format!(
+                    " {} {} missing too.",
+                    capitalized(&ranks(others.clone())),
+                    if more == 1 { "is" } else { "are" }
+                ),
+            };
             (format!(". {} {what}.{more}", at.map(rank).unwrap_or_default()), remedy)
         }
         HangCause::MostAbsent => (

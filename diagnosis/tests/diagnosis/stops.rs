@@ -180,6 +180,18 @@ fn a_job_that_trains_beside_a_server_is_unknown_while_that_is_idle_and_can_still
 }
 
 #[test]
+fn half_of_the_ranks_in_one_communicator_and_half_in_another_blame_nobody() {
+    let says = |node: u32| {
+        let (mut rank, mut reply) = (rank(node), stuck(true));
+        let other = Member { communicator: CommId(2), ..member(node) };
+        rank.memberships.push(Membership { member: other, ..rank.memberships[0] });
+        reply.waits.iter_mut().filter(|_| node >= NODES / 2).for_each(|wait| wait.member = other);
+        Some(Reply { roster: Some(vec![rank]), ..reply })
+    };
+    assert_eq!(named(watched(fresh(), 0..180, says).findings()), hang(""));
+}
+
+#[test]
 fn a_nodes_condition_is_the_cause_and_replaces_the_things_to_check() {
     let mut diagnosis = started(false);
     let conditions = vec![("SysLogsXIDError".into(), "Xid 79 on GPU 3".into())];

@@ -25,8 +25,8 @@ pub struct Waiters {
 /// Why ranks wait.
 #[derive(Clone, Debug, PartialEq)]
 pub enum HangCause {
-    /// The rank at the fault's place is missing, and so are `others`.
-    Absent { why: Absence, others: usize },
+    /// The rank at the fault's place is missing, and so are `others`, by their numbers in the job.
+    Absent { why: Absence, others: Vec<u32> },
     /// Most ranks never entered the call, so those that did are the odd ones.
     MostAbsent,
     /// So many ranks have ended with no sign of failure that those which wait made a call too many.

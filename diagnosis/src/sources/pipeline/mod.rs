@@ -11,7 +11,7 @@ mod tests;
 use std::collections::BTreeMap;
 
 use ncclscope_model::evidence::Evidence;
-use ncclscope_model::{Details, Pipeline, Stage};
+use ncclscope_model::{Details, FindingKind, Pipeline, Stage};
 use ncclscope_protocol::observation::{Group, Partner, Usage};
 use ncclscope_protocol::{Reply, Request};
 
@@ -50,6 +50,8 @@ struct Pipelines {
     /// This round's. Ranks get their numbers only as the round ends.
     reported: Vec<(RankId, Usage)>,
     works: BTreeMap<RankId, Work>,
+    /// Its time is in its stage's totals for good.
+    has_had_straggler: bool,
 }
 
 inventory::submit!(Registration::of::<Pipelines>());
@@ -71,8 +73,13 @@ impl Source for Pipelines {
         self.reported.extend(usage.filter_map(of_known_rank));
     }
 
-    fn conclude(&mut self, JobContext { roster, .. }: &mut JobContext, _: &Lifecycle) -> Vec<Evidence> {
+    fn conclude(
+        &mut self,
+        JobContext { roster, .. }: &mut JobContext,
+        findings: &Lifecycle,
+    ) -> Vec<Evidence> {
         self.round += 1;
+        self.has_had_straggler |= findings.open().any(|it| it.kind == FindingKind::Straggler);
         let is_running = |id: &RankId| roster.rank(*id).is_some_and(|it| it.is_listed && it.exit.is_none());
         // Workers were started anew, and may be arranged differently.
         if self.reported.iter().any(|(id, _)| !self.works.contains_key(id) && is_running(id)) {
@@ -88,7 +95,8 @@ impl Source for Pipelines {
 
     fn details(&self, _: &JobContext, details: &mut Details) {
         details.pipeline = infer(&self.works.values().map(|work| (work.number, work)).collect());
-        details.notes.extend(details.pipeline.iter().filter_map(|pipeline| overlong_stage(&pipeline.stages)));
+        let pipeline = details.pipeline.iter().filter(|_| !self.has_had_straggler);
+        details.notes.extend(pipeline.filter_map(|pipeline| overlong_stage(&pipeline.stages)));
     }
 }
 

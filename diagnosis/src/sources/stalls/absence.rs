@@ -95,7 +95,7 @@ fn named(scene: &JobProgress, absent: &[Absent]) -> Fault {
         scene,
         absent,
         Location::At(absent[0].place.clone()),
-        HangCause::Absent { why, others: absent.len() - 1 },
+        HangCause::Absent { why, others: absent[1..].iter().filter_map(|it| it.place.rank).collect() },
     )
 }
 

@@ -213,7 +213,9 @@ fn deadlock(
         odd.push((is_quiet && lasted >= scene.stall_after).then_some((rank, wait))?);
     }
     let (id, wait) = odd.into_iter().min_by_key(|&(rank, _)| rank)?;
-    odd_one_out(scene, queue, id, wait)
+    let (fault, is_tie) =
+        (odd_one_out(scene, queue, id, wait)?, queue.ranks * 2 == communicator.ranks as usize);
+    Some(if is_tie { Fault { location: Location::Job, ..fault } } else { fault })
 }
 
 /// Every rank that the queue needs waits too, and no data moves.

@@ -23,7 +23,7 @@ use noise::Noise;
 
 /// How unlikely one rank's lateness must be by chance, as a natural logarithm. A larger job needs more.
 const SURPRISE: f64 = 13.0;
-/// A rank that is less late than this share of its replica group's latest holds nobody up.
+/// A rank that is less late than this share of the job's latest holds nobody up.
 const HIDDEN_BELOW: f64 = 2.0 / 3.0;
 const PUNCTUAL_BLOCKS: u32 = 6;
 const FORGOTTEN_AFTER: Nanos = 600 * SECOND;
@@ -140,6 +140,7 @@ impl StragglerSource {
             let known = latest.entry(replica_group).or_insert((rank, lateness.share()));
             *known = if lateness.share() > known.1 { (rank, lateness.share()) } else { *known };
         }
+        let worst = latest.values().map(|it| it.1).fold(0.0, f64::max);
         confirmed.retain(|&(&(rank, replica_group), lateness)| {
             // A straggler's own replica group waits with it, and so falls behind its members' other replica groups.
             let replica_groups = self
@@ -148,7 +149,7 @@ impl StragglerSource {
                 .map(|(&(_, replica_group), _)| replica_group);
             let mut others =
                 replica_groups.filter(|&other| other != replica_group).filter_map(|other| latest.get(&other));
-            lateness.share() >= latest[&replica_group].1 * HIDDEN_BELOW
+            lateness.share() >= worst * HIDDEN_BELOW
                 && !others.any(|&(cause, share)| cause != rank && share > lateness.share())
         });
         confirmed.dedup_by_key(|((rank, _), _)| *rank);
