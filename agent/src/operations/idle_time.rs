@@ -181,3 +181,25 @@ impl IdleTime {
         [first].into_iter().chain(second.map(|(id, _)| id)).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pipelines_microbatch_is_never_taken_for_its_step() {
+        let (mut idle_time, mut periods) = (IdleTime::default(), Vec::new());
+        for second in 0..100 {
+            let now = second * SECOND;
+            idle_time.add_span(now, now + SECOND / 10);
+            if second % 20 == 0 {
+                idle_time.add_work(1, Shape { ranks: 4, nodes: 4 }, Function::AllGather, 1 << 30);
+            }
+            periods.extend(
+                idle_time.activity(LocalRank(0), (now - SECOND, now), Vec::new()).map(|it| it.period_micros),
+            );
+        }
+        periods.dedup();
+        assert_eq!(periods, [20_000_000]);
+    }
+}

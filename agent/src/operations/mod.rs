@@ -69,7 +69,7 @@ pub(crate) struct Operations {
 /// What one membership's settled operations leave behind.
 #[derive(Default)]
 struct OperationHistory {
-    latest_number: u64,
+    latest_first_seen: i64,
     last_end: i64,
     last_gpu_start: u64,
     entered: BTreeMap<Function, u32>,
@@ -138,14 +138,19 @@ impl Operations {
         let is_full = self.open.len() >= MAX_OPEN;
         let is_settled = |operation: &Operation, open: &mut Open| {
             let quiet_for = now.age_of(open.last_seen);
-            let is_overtaken =
-                self.histories.get(&operation.member).is_some_and(|past| past.latest_number > open.number);
+            let is_overtaken = self.histories.get(&operation.member).is_some_and(|past| {
+                let latest = past.entered.get(&operation.function);
+                past.latest_first_seen > open.first_seen
+                    || latest.is_some_and(|&it| is_later(it, operation.sequence))
+            });
             let is_hopeless =
                 (is_overtaken || (is_full && !open.has_stirred())) && quiet_for >= OVERTAKEN_FOR;
             open.is_abandoned || is_hopeless || (open.is_over() && quiet_for >= QUIET_FOR)
         };
         let mut settled: Vec<_> = self.open.extract_if(is_settled).collect();
-        settled.sort_unstable_by_key(|(_, open)| open.number);
+        settled.sort_unstable_by_key(|(_, open)| {
+            (open.ended().filter(|_| open.is_over()).unwrap_or(i64::MAX), open.number)
+        });
         // An operation that never finished is no work done, and nor are those that were queued behind it.
         let mut is_behind = false;
         for (operation, open) in settled {
@@ -204,7 +209,7 @@ impl Operations {
         let bytes = open.bytes(function, shape);
         let history = self.histories.entry(operation.member).or_default();
         if open.has_stirred() {
-            history.latest_number = history.latest_number.max(open.number);
+            history.latest_first_seen = history.latest_first_seen.max(open.first_seen);
             note_entry(&mut history.entered, function, operation.sequence);
             // The plugin gives kernel events up if /dev/shm runs low.
             self.sees_kernels = open.has_kernel_events();
@@ -284,7 +289,7 @@ impl Operations {
             !open.is_over() && !may_have_ended && now.nanos - began >= WAIT_WORTH_REPORTING && is_stuck
         };
         let mut waiting: Vec<_> = self.entered(&shape_of).filter(is_waiting).collect();
-        waiting.sort_by_key(|entered| (entered.operation.member, entered.open.number));
+        waiting.sort_by_key(|entered| (entered.operation.member, entered.began, entered.open.number));
         waiting.dedup_by_key(|entered| entered.operation.member);
         let wait = |Entered { operation, open, shape, function, began }: Entered| Wait {
             member: member(operation.member),

@@ -16,7 +16,8 @@ const MAX_PEERS: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Open {
-    /// Its place in the order in which the rank's operations were first seen.
+    /// Its place in the order in which the rank's operations were first seen. It only breaks ties, because the
+    /// journal keeps no order between threads, and PyTorch enqueues gradients on a thread of their own.
     pub(super) number: u64,
     pub(super) first_seen: i64,
     pub(super) last_seen: i64,

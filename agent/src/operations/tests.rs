@@ -187,6 +187,27 @@ fn an_operation_that_never_ends_is_no_wait_once_a_later_one_has() {
 }
 
 #[test]
+fn an_operation_that_hangs_is_a_wait_though_it_was_read_before_an_earlier_one() {
+    let mut rank = Rank::among(4);
+    let [hung, earlier] = [1, 0].map(|sequence| rank.enqueues(Function::AllReduce, sequence, 8));
+    rank.hears(kernel(earlier, (0, 1000), (1, 1001)));
+    rank.hears(kernel(hung, (2000, 3000), (2001, 3001)).into_iter().take(1));
+    (1..4).for_each(|seconds| rank.agent.advance(2 * seconds * SECOND));
+    let waits = rank.agent.answer(&Request::default()).waits;
+    assert_eq!(Vec::from_iter(waits.iter().map(|it| it.sequence)), [1]);
+}
+
+#[test]
+fn operations_are_timed_in_the_order_in_which_they_ran_and_not_as_they_were_read() {
+    let mut rank = Rank::among(4);
+    let [later, earlier] =
+        [(1, 8), (0, MEGABYTE)].map(|(it, bytes)| rank.enqueues(Function::AllReduce, it, bytes));
+    rank.hears(transfer(earlier, 0, 3000));
+    rank.hears(transfer(later, 3000, 4000));
+    assert_eq!(rank.times(), [(1, Some(1000)), (1, Some(3000))]);
+}
+
+#[test]
 fn operations_of_which_nothing_more_is_heard_are_counted_and_make_room() {
     let mut rank = Rank::among(4);
     let many = super::MAX_OPEN as u32;
