@@ -154,8 +154,9 @@ fn a_wait_that_the_job_has_come_back_from_is_a_pause_the_next_time() {
 
 #[test]
 fn a_long_start_up_excuses_no_later_standstill() {
-    let starting = continued(started(true), 20..120, |_| Some(stuck(false)));
-    let going = continued(starting, 120..160, |node| Some(training(sending(node, 390))));
+    let batch = Diagnosis::new(Settings { runs_to_completion: true, ..Settings::default() });
+    let starting = watched(batch, 0..100, |_| Some(stuck(false)));
+    let going = continued(starting, 100..160, |node| Some(training(sending(node, 390))));
     assert_eq!(named(continued(going, 160..300, |_| Some(training(stuck(false)))).findings()), hang(""));
 }
 
