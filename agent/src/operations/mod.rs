@@ -139,7 +139,8 @@ impl Operations {
         let is_settled = |operation: &Operation, open: &mut Open| {
             let quiet_for = now.age_of(open.last_seen);
             let is_overtaken = self.histories.get(&operation.member).is_some_and(|past| {
-                let latest = past.entered.get(&operation.function);
+                let latest = shape_of(operation.member)
+                    .and_then(|shape| past.entered.get(&open.function(operation.function, shape)));
                 past.latest_first_seen > open.first_seen
                     || latest.is_some_and(|&it| is_later(it, operation.sequence))
             });
