@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use ncclscope_e2e::{Image, Run, in_checkout};
+use ncclscope_e2e::{Image, Run, built, in_checkout};
 use serde_json::json;
 
 use crate::team::{TRAINER, Team, cluster, spec};
@@ -17,15 +17,17 @@ fn a_hung_ranks_python_stack_arrives_in_the_status_and_in_no_event() -> Result<(
     let files = Command::new("python3").args(["-I", "-S", "-c", LIST_FILES]).run()?;
     let (python, script) =
         (files.split(' ').next().context("no Python")?, in_checkout("e2e/tests/stuck_job.py"));
+    // The replayer brings the libraries that the plugin needs.
     let image = files
         .split_whitespace()
-        .fold(Image::running(PYTHON, "/bin/sleep".into()), |it, file| it.with_file(file.into()));
+        .fold(Image::running(PYTHON, built("replay")?), |it, file| it.with_file(file.into()));
     cluster().load(&image.with_file(script.clone()))?;
 
     let team = Team::new("stuck", "restricted", json!({"detection": {"stalls": {"after": "5s"}}}))?;
     team.pod("p", spec(PYTHON, &[python, "-I", "-S", &script.to_string_lossy(), "25"], json!({})))?;
     let has_stack = |status: &serde_json::Value| status["findings"][0]["evidence"][0]["lines"][0].is_string();
-    let hang = team.status_when("it has a stack", has_stack)?["findings"][0].take();
+    let log = || team.kubectl(&["logs", "p", "--container=main"]).run().unwrap_or_default();
+    let hang = team.status_when("it has a stack", has_stack).with_context(log)?["findings"][0].take();
     assert_eq!(json!([hang["kind"], hang["at"]["rank"], hang["at"]["pod"]]), json!(["Hang", 2, "p"]));
     assert!(hang["evidence"][0]["lines"][0].to_string().contains("load_next_shard"), "{hang:#}");
 
