@@ -22,7 +22,7 @@ def load_next_shard(seconds: float) -> None:
 def run_rank(rank: int, seconds: float) -> bool:
     signals = []
     signal.signal(signal.SIGCHLD, lambda number, _: signals.append(number))
-    table = (Pointer * 3).in_dll(ctypes.CDLL(os.environ["NCCL_PROFILER_PLUGIN"]), "ncclProfiler_v5")
+    table = (ctypes.c_size_t * 3).in_dll(ctypes.CDLL(os.environ["NCCL_PROFILER_PLUGIN"]), "ncclProfiler_v5")
     init = ctypes.CFUNCTYPE(ctypes.c_int, *[Pointer] * 4, *[ctypes.c_int] * 3, Pointer)(table[1])
     start = ctypes.CFUNCTYPE(ctypes.c_int, Pointer, Pointer, ctypes.c_char_p)(table[2])
     context, group, call, mask = Pointer(), Pointer(), Pointer(), ctypes.c_int()
@@ -50,4 +50,4 @@ if __name__ == "__main__":
         if os.fork() == 0:
             os.environ["RANK"] = str(number)
             sys.exit(not run_rank(number, float(sys.argv[1])))
-    sys.exit(any([os.wait()[1] for _ in range(RANKS)]))
+    sys.exit(sum(os.wait()[1] for _ in range(RANKS)) > 0)

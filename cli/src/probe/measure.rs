@@ -126,7 +126,7 @@ pub(super) fn run(arguments: Arguments) -> Result<ExitCode> {
     match arguments.format {
         Format::Json => print(&to_json(&results))?,
         Format::Table => print(&tables::findings(&results.findings, &results.notes))?,
-        _ => results.findings.iter().for_each(|finding| say(&finding.text())),
+        _ => results.findings.iter().for_each(|finding| say(finding.text())),
     }
     if let Some(report) = report {
         report.write_text(&if report.is_page() { page::of_probe(&results) } else { to_json(&results) })?;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ncclscope_model::{Finding, FindingKind, Location};
+use ncclscope_model::{EvidenceItem, Finding, FindingKind, Location};
 
 /// Of a stack. The report has the rest.
 const MAX_LINES: usize = 8;
@@ -30,24 +30,36 @@ impl News {
                 remedy: remedy.clone(),
                 has_evidence: !evidence.is_empty(),
             };
-            let is_news = before.get(&finding.id) != Some(&shown);
+            let earlier = before.get(&finding.id);
+            let is_news = earlier != Some(&shown);
+            let is_only_evidence = earlier.is_some_and(|it| {
+                it.is_open && (it.kind, true, &it.remedy) == (*kind, shown.is_open, remedy)
+            });
             self.0.insert(finding.id.clone(), shown);
-            is_news.then(|| words(finding))
+            is_news.then(|| {
+                if is_only_evidence {
+                    format!("Evidence for the {kind}:{}", evidence_lines(finding))
+                } else {
+                    words(finding)
+                }
+            })
         };
         findings.iter().filter_map(line).collect()
     }
 }
 
+fn evidence_lines(finding: &Finding) -> String {
+    let item = |item: &EvidenceItem| {
+        let lines = item.lines.iter().take(MAX_LINES).map(|line| format!("\n    {line}"));
+        format!("\n  {}{}", item.summary, String::from_iter(lines))
+    };
+    finding.evidence.iter().filter(|item| item.kind != "Threads").map(item).collect()
+}
+
 fn words(finding: &Finding) -> String {
     let (kind, site) = (finding.kind, site(&finding.location));
     match finding.until {
-        None => {
-            let items = finding.evidence.iter().filter(|item| item.kind != "Threads").map(|item| {
-                let lines = item.lines.iter().take(MAX_LINES).map(|line| format!("\n    {line}"));
-                format!("\n  {}{}", item.summary, String::from_iter(lines))
-            });
-            format!("{kind}: {}{}", finding.text(), String::from_iter(items))
-        }
+        None => format!("{kind}: {}{}", finding.text(), evidence_lines(finding)),
         Some(_) if finding.is_end_unseen => format!("{kind}{site} can no longer be seen"),
         Some(until) => format!(
             "{kind}{site} has cleared, after {:.0} s",

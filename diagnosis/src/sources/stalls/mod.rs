@@ -223,7 +223,8 @@ impl StallSource {
         let has_crash = ended.iter().any(|it| it.symptom.kind() == FindingKind::Crash);
         let mut gap = None;
         // Workers that were started again have forgotten the ranks that crashed, and can hang anew.
-        if !has_stalled_link && !(has_crash && roster.ranks().any(|rank| rank.exit.is_some())) {
+        let is_in_crash = has_crash && roster.ranks().any(|rank| rank.exit.is_some());
+        if !has_stalled_link && !is_in_crash {
             let faults;
             (faults, gap) = self.hangs(&mut scene, still_since, any_is_silent);
             evidence.extend(faults.into_iter().map(Evidence::from));
@@ -246,7 +247,7 @@ impl StallSource {
 
         let lasted = longest_wait.max(now - still_since);
         let to_inspect =
-            if has_stalled_link || has_crash { Vec::new() } else { self.to_inspect(&scene, lasted) };
+            if has_stalled_link || has_crash { Vec::new() } else { self.pick_for_inspection(&scene, lasted) };
         drop(scene);
         (self.reports, self.victims) = (reports, victims);
         (evidence, to_inspect)
@@ -344,7 +345,7 @@ impl StallSource {
     }
 
     /// Once in a stop, and again and again in a pause. Ranks that do not wait come first.
-    fn to_inspect(&mut self, scene: &JobProgress, lasted: Nanos) -> Vec<RankId> {
+    fn pick_for_inspection(&mut self, scene: &JobProgress, lasted: Nanos) -> Vec<RankId> {
         let (now, after) = (scene.now, scene.stall_after);
         let is_renewed =
             |at: Nanos| self.pauses.is_paused() && now - at >= after.max(MIN_BETWEEN_INSPECTIONS);
