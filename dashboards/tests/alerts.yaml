@@ -102,6 +102,19 @@ tests:
               dashboard_url: /d/D
               runbook_url: docs/runbook.md#straggler
 
+  - name: a crash alerts at once, and a slowdown only after a while and as information
+    interval: 1m
+    input_series:
+      - {series: 'ncclscope_finding_open{namespace="a",job_kind="Job",job_name="j",kind="Crash",place="n1"}', values: 1x2}
+      - {series: 'ncclscope_finding_open{namespace="a",job_kind="Job",job_name="k",kind="Slowdown"}', values: 1x12}
+    promql_expr_test:
+      - expr: count by (alertname, severity, node) (ALERTS{alertstate="firing"})
+        eval_time: 0m
+        exp_samples: [{labels: '{alertname="NcclCrash",severity="warning",node="n1"}', value: 1}]
+      - expr: count by (alertname, severity) (ALERTS{alertstate="firing",job_name="k"})
+        eval_time: 10m
+        exp_samples: [{labels: '{alertname="NcclSlowdown",severity="info"}', value: 1}]
+
   - name: the textfile of a run that was killed stops alerting, and that of the same job's other node does not
     interval: 1m
     input_series:

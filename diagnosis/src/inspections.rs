@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use ncclscope_protocol::inspection::Inspection;
+use ncclscope_protocol::inspection::{GpuHealth, Inspection};
 
+use crate::job::JobContext;
 use crate::roster::RankId;
 use crate::{Nanos, SECOND};
 
@@ -11,6 +12,8 @@ use crate::{Nanos, SECOND};
 pub(crate) const MAX_INSPECTED: usize = 256;
 /// The helper's own deadline, and a little.
 pub(crate) const ANSWERED_WITHIN: Nanos = 13 * SECOND;
+/// Percent. A host that waits for its GPU spins, and one that waits for data sleeps.
+pub(crate) const BUSY_FROM: u32 = 85;
 /// In the file of a frame, these say that the job answers requests, and so may be idle.
 const SERVERS: [&str; 7] = [
     "(vllm/",
@@ -73,6 +76,16 @@ impl Inspections {
             .filter(move |(_, (at, _))| *at >= since)
             .filter_map(|(&rank, (_, it))| Some((rank, it.as_ref()?)))
     }
+}
+
+/// The rank's own GPU, if that was busy.
+pub(crate) fn busy_gpu<'a>(
+    job: &JobContext,
+    rank: RankId,
+    inspection: &'a Inspection,
+) -> Option<&'a GpuHealth> {
+    let uuid = job.roster.rank(rank)?.place.gpu_uuid.as_ref()?;
+    inspection.gpus.iter().find(|gpu| gpu.uuid == *uuid && gpu.busy_percent >= Some(BUSY_FROM))
 }
 
 fn shows_server(inspection: &Inspection) -> bool {

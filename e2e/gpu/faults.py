@@ -56,8 +56,9 @@ SLOWDOWNS = [
     Case("slow-disk", "Straggler 1", "waits for the disk", ranks=2),
     Case("busy-cpu", "Straggler 1", "waits for a CPU", ranks=2),
     Case("idle-server", ranks=2),
-    *(Case(name, ranks=2, script="healthy_job.py") for name in ("trainer", "lightning", "jax")),
 ]
+# Loopback is only as fast as the CPUs are free, so these run apart from jobs that hog them.
+HEALTHY = [Case(name, ranks=2, script="healthy_job.py") for name in ("trainer", "lightning", "jax")]
 # It keeps the GPU busy, which would slow the others.
 ALONE = [Case("larger-batch", words="while the GPUs stayed busy", ranks=2)]
 
@@ -96,7 +97,7 @@ def check(ncclscope: str, case: Case, reports: Path) -> bool:
 
 def main(ncclscope: str, reports: Path, names: list[str]) -> None:
     results = []
-    for group in (STOPS, SLOWDOWNS, ALONE):
+    for group in (STOPS, SLOWDOWNS, HEALTHY, ALONE):
         cases = [case for case in group if not names or case.name in names]
         sharing = contextlib.nullcontext() if group is STOPS or not cases else shared_gpu()
         with sharing, ThreadPoolExecutor(len(group)) as pool:

@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use ncclscope_model::evidence::{Cause, Fact, Fault};
-use ncclscope_model::{EvidenceItem, FindingKind, Location, words};
+use ncclscope_model::evidence::{Cause, Ending, Fact, Fault, Symptom};
+use ncclscope_model::{EvidenceItem, Location, words};
 
 use crate::input::Notice;
 use crate::job::JobContext;
@@ -42,10 +42,11 @@ impl Source for NodeHealth {
         for place in fault.location.places() {
             let xids =
                 self.xids.iter().filter(|(at, gpu, _)| *at >= since && place.gpu_uuid.as_ref() == Some(gpu));
-            // A program's own error ends that program, which on a shared GPU may be another job.
+            // A program's own error ends that program, which on a shared GPU may be another job. It does so
+            // by an exception or an abort, and not by SIGKILL or SIGSEGV.
             let bears = |code: u64| {
                 if Cause::Xid(code).is_the_programs() {
-                    kind == FindingKind::Crash
+                    matches!(&fault.symptom, Symptom::Crash(it) if !matches!(it.how, Ending::Killed(9 | 11)))
                 } else {
                     !kind.blames_network()
                 }

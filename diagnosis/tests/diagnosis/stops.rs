@@ -2,7 +2,7 @@
 
 use ncclscope_diagnosis::{Diagnosis, NodeFacts, Settings};
 use ncclscope_model::{FindingKind, Health};
-use ncclscope_protocol::inspection::{Inspection, Stack};
+use ncclscope_protocol::inspection::{GpuHealth, Inspection, Stack};
 use ncclscope_protocol::observation::{CommId, EncodedInspection, LocalRank, Member, Membership};
 use ncclscope_protocol::{Function, Reply};
 
@@ -158,6 +158,44 @@ fn a_long_start_up_excuses_no_later_standstill() {
     let starting = watched(batch, 0..100, |_| Some(stuck(false)));
     let going = continued(starting, 100..160, |node| Some(training(sending(node, 390))));
     assert_eq!(named(continued(going, 160..300, |_| Some(training(stuck(false)))).findings()), hang(""));
+}
+
+#[test]
+fn a_batch_job_that_stands_still_in_its_start_up_is_unknown_and_hangs_only_after_ten_times_as_long() {
+    let batch = || Diagnosis::new(Settings { runs_to_completion: true, ..Settings::default() });
+    let until = |round| watched(batch(), 0..round, |_| Some(stuck(false))).snapshot();
+    assert_eq!(until(1100).health(), Health::Unknown);
+    assert_eq!(named(until(1300).findings), hang(""));
+}
+
+#[test]
+fn a_rank_whose_stack_moves_a_little_is_at_work_only_if_its_gpu_is_busy() {
+    let found = |lines: &[u8], busy_percent| {
+        let says = |node| {
+            let stack = |line| Stack {
+                is_main_thread: true,
+                percent: 50,
+                frames: vec![format!("evaluate (a.py:{line})")],
+            };
+            let gpus = vec![GpuHealth {
+                uuid: "GPU-1".into(),
+                busy_percent: Some(busy_percent),
+                ..Default::default()
+            }];
+            let bytes =
+                Inspection { stacks: lines.iter().map(stack).collect(), gpus, ..Inspection::default() }
+                    .encode();
+            let mut rank = rank(node);
+            rank.hardware.gpu_uuid = Some("GPU-1".into());
+            let inspections = vec![EncodedInspection { id: 0, rank: LocalRank(0), bytes }];
+            Some(Reply { roster: Some(vec![rank]), inspections, ..waiting_since(0, node) })
+        };
+        named(watched(fresh(), 0..200, says).findings())
+    };
+    assert_eq!(
+        [found(&[1, 2], 100), found(&[1, 2], 0), found(&[1], 100)],
+        [vec![], hang("node5"), hang("node5")]
+    );
 }
 
 #[test]

@@ -15,6 +15,7 @@ fn a_profile_needs_no_spec_and_shows_its_defaults() -> Result<()> {
     let detection = json!({
         "links": {"slowBelowPercent": 80, "slowFor": "10s"},
         "stragglers": {"enabled": true, "lateByPercent": 5, "slowFor": "10s"},
+        "slowdowns": {"enabled": true},
         "stalls": {"enabled": true, "after": "1m"},
     });
     assert_eq!(stored["spec"]["detection"], detection);

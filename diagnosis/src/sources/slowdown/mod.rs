@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use self::blocks::{Block, Grade, History, Step};
 use crate::agents::AgentId;
-use crate::inspections::sample;
+use crate::inspections::{BUSY_FROM, busy_gpu, sample};
 use crate::job::JobContext;
 use crate::lifecycle::Lifecycle;
 use crate::roster::RankId;
@@ -28,8 +28,6 @@ const TIMES_SLOW_FOR: Nanos = 2;
 const MIN_SLOW_FOR: Nanos = 20 * SECOND;
 const INSPECTED_RANKS: usize = 16;
 const WAIT_FOR_INSPECTIONS: Nanos = 5 * SECOND;
-/// Percent. A host that waits for its GPU spins, and one that waits for data sleeps.
-const BUSY_FROM: u32 = 85;
 /// NVML's bits for a clock that heat or the power supply holds down.
 const THROTTLED: u64 = 0x8 | 0x20 | 0x40 | 0x80;
 /// Share of a step's growth that a cause must explain.
@@ -203,9 +201,7 @@ impl SlowdownSource {
 fn are_gpus_busy(job: &JobContext, since: Nanos) -> bool {
     let inspected = job.inspections.since(since);
     let busy = inspected.clone().filter(|&(id, it)| {
-        let uuid = job.roster.rank(id).and_then(|rank| rank.place.gpu_uuid.as_ref());
-        let gpu = it.gpus.iter().find(|gpu| Some(&gpu.uuid) == uuid);
-        gpu.is_some_and(|gpu| gpu.busy_percent >= Some(BUSY_FROM) && gpu.throttle_bits & THROTTLED == 0)
+        busy_gpu(job, id, it).is_some_and(|gpu| gpu.throttle_bits & THROTTLED == 0)
             && u32::from(it.host.running) >= BUSY_FROM
     });
     busy.count() * 2 > inspected.count()

@@ -333,11 +333,11 @@ impl StallSource {
             _ if early.is_some_and(|it| it.lasted >= (stall_after / 2).max(job.longest_usual_gap())) => {
                 Some(not_yet_a_hang("they were all outside NCCL", stall_after))
             }
-            _ if job.operations == 0
+            _ if (job.operations == 0 || (job.settings.runs_to_completion && !job.is_past_start_up()))
                 && job.now - still_since >= stall_after
                 && job.roster.working().next().is_some() =>
             {
-                Some(NO_OPERATIONS.into())
+                Some(STILL_STARTING.into())
             }
             _ => None,
         };
@@ -368,8 +368,8 @@ const IDLE: &str = "Ranks wait for a message from one that is outside NCCL. A se
                     so it is not called a hang.";
 const TRAINS_AND_SERVES: &str = "No operation finishes. The job has trained, but its stacks also show a server, which \
                                  may be idle. So it is not called a hang.";
-const NO_OPERATIONS: &str = "Communicators were made, but no operation has finished. If the job should be at work, it \
-                             is stuck in its start-up.";
+const STILL_STARTING: &str = "Communicators were made, but no operation finishes. If the job should be at work, it \
+                              is stuck in its start-up.";
 
 /// Whether the ranks could be a server's workers, which wait for their leader's next message.
 fn may_await_requests(job: &JobContext, stop: &Stop) -> bool {

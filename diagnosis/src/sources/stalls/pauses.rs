@@ -10,12 +10,12 @@ use ncclscope_protocol::Function;
 use rustc_hash::FxHashSet;
 
 use super::{JobProgress, MIN_BETWEEN_INSPECTIONS, Stop};
-use crate::inspections::ANSWERED_WITHIN;
+use crate::inspections::{ANSWERED_WITHIN, busy_gpu};
 use crate::roster::RankId;
 use crate::{Nanos, SECOND};
 
 /// Multiples of `stall_after`.
-const LONGEST_PAUSE: Nanos = 10;
+pub(super) const LONGEST_PAUSE: Nanos = 10;
 /// What was read until then belongs to the last step.
 const IO_COUNTS_AFTER: Nanos = 2 * SECOND;
 const MAX_KINDS: usize = 256;
@@ -75,8 +75,13 @@ impl Pauses {
             let last_io = scene.progress.get(id).and_then(|it| it.last_io);
             last_io.is_some_and(|at| at > since + IO_COUNTS_AFTER && scene.now - at < after)
         };
-        let is_at_work =
-            |&id: &RankId| scene.job.inspections.of(id, since).flatten().is_some_and(|it| it.is_working);
+        // A loop that mostly waits for its GPU is seen in few places, as one that polls is.
+        let is_at_work = |&id: &RankId| {
+            scene.job.inspections.of(id, since).flatten().is_some_and(|it| {
+                let moves = it.stacks.iter().filter(|stack| stack.is_main_thread).count() > 1;
+                it.is_working || (moves && busy_gpu(scene.job, id, it).is_some())
+            })
+        };
         let worked_at = stop.idle.iter().any(is_at_work).then_some(scene.now);
         let worked_at = worked_at.or(self.current.as_ref().and_then(|it| it.worked_at));
         // One inspection can fall into a long call, so it takes two to deny the work.

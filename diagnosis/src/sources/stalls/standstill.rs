@@ -6,8 +6,10 @@ use ncclscope_model::{Component, FindingKind, Location};
 use ncclscope_protocol::inspection::Inspection;
 use rustc_hash::FxHashSet;
 
+use super::pauses::LONGEST_PAUSE;
 use super::{JobProgress, Stop};
 use crate::roster::RankId;
+use crate::settings::nanos;
 use crate::{Nanos, SECOND};
 
 /// Operations that were under way may still finish after a rank has left.
@@ -54,7 +56,10 @@ pub(super) fn find(scene: &JobProgress, since: Nanos) -> Option<Stop> {
         }
         _ => {}
     }
-    let is_never_idle = job.settings.runs_to_completion || job.agents.any_is_training();
+    // Loading a model and compiling it can take minutes, in ways that no inspection shows.
+    let may_be_starting =
+        !job.is_past_start_up() && scene.now - since < LONGEST_PAUSE * nanos(job.settings.stall_after);
+    let is_never_idle = job.agents.any_is_training() || (job.settings.runs_to_completion && !may_be_starting);
     stop(Standstill::AllOutside, None, working).filter(|_| is_never_idle)
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use ncclscope_e2e::{Run, Store, built, free_port, wait_for};
+use ncclscope_e2e::{Run, Store, built, dashboard_queries, free_port, wait_for};
 use serde_json::{Value, json};
 
 use crate::installation::Installation;
@@ -73,6 +73,13 @@ fn a_killed_hang_has_one_health_and_cost_everywhere_and_is_not_the_next_jobs() -
         value(&format!("({series} == {series} offset 3s) and on () count(ncclscope_processes == 0) == 4"))
     })?;
     assert_eq!(value(r#"ncclscope_job_health{health="Faulty"}"#)?, 1.0);
+    let choices = [("namespace", NAMESPACE), ("job_kind", "Job"), ("job_name", "llama")];
+    let (of_job, of_fleet) =
+        (ncclscope_dashboards::any_job_dashboard(), ncclscope_dashboards::fleet_dashboard());
+    for queries in [dashboard_queries(&of_job, &choices), dashboard_queries(&of_fleet, &[])] {
+        let costs = queries.iter().find(|it| it.name.contains("/Lost to findings/")).context("no panel")?;
+        assert!((value(&costs.expression)? * 3600.0 - 4.0 * lost).abs() < 0.01, "{}", costs.expression);
+    }
     (0..4).try_for_each(|rank| tenant.delete(&format!("pod/first{rank}")))?;
     drop(job);
 

@@ -19,9 +19,13 @@ const NAMESPACE: &str = "watched";
 const ODD: &str = "\"}\n$x[[y]]\\訓練";
 const NEIGHBOUR: &str = "\"}\n$y[[y]]\\訓練";
 
+/// A fault that is there from the start has no cost. `agreement` has one that does.
+const COSTS: &str = "/Lost to findings";
+
 /// Panels that these jobs may have nothing for. The others of their kind differ in one label, and a latency is withheld
 /// when a busy machine leaves the clocks uncertain.
-const EMPTY: [&str; 11] = [
+const EMPTY: [&str; 12] = [
+    COSTS,
     "Send by size/Bus bandwidth within a node",
     "Send by size/Time within a node",
     "Recv by size/Bus bandwidth within a node",
@@ -184,8 +188,11 @@ fn jobs_are_scraped_once_fill_their_dashboards_and_are_read_back() -> Result<()>
             stages.iter().all(|stage| labelled(series, ["stage", "ranks"]).contains(stage))
         })?;
         check_the_odd_job(store, &of_jobs(&[ODD]), since)?;
-        check_the_fleet(&answers(store, &fleet, since, &[])?, &job(&status, "deaf")["dashboardUID"]);
-        let guests = answers(store, &of_jobs(&["inspected", "either"]), since, &[])?;
+        check_the_fleet(
+            &answers(store, &fleet, since, &["Over time/Lost to findings"])?,
+            &job(&status, "deaf")["dashboardUID"],
+        );
+        let guests = answers(store, &of_jobs(&["inspected", "either"]), since, &[COSTS])?;
         assert_eq!(most(&guests["Links, by Mosaic/Slowest senders/A"]).round(), 250.0);
         assert_eq!(most(&guests["GPUs/GPU use/C"]), 80.0);
         let menus: Vec<_> = any_job.iter().filter(|it| it.name.starts_with("Menus")).cloned().collect();
