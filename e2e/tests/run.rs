@@ -76,7 +76,7 @@ fn a_rank_that_never_comes_to_the_first_call_is_named_with_its_stack_and_the_job
         .arg(&path)
         .args(["--", "python3"])
         .arg(script)
-        .arg("12");
+        .arg("26");
     let output = run.output()?;
     let shown = String::from_utf8(output.stderr)?;
     assert!(output.status.success() && shown.contains("load_next_shard ("), "{shown}");

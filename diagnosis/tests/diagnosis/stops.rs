@@ -199,6 +199,20 @@ fn a_rank_whose_stack_moves_a_little_is_at_work_only_if_its_gpu_is_busy() {
 }
 
 #[test]
+fn a_first_call_gets_time_to_connect_however_soon_a_hang_is_due() {
+    let until = |round| {
+        let settings = Settings { stall_after: std::time::Duration::from_secs(5), ..Settings::default() };
+        let says = |node| {
+            let mut reply = waiting_since(0, node);
+            reply.waits.iter_mut().for_each(|wait| wait.is_on_host = true);
+            Some(reply)
+        };
+        named(watched(Diagnosis::new(settings), 0..round, says).findings())
+    };
+    assert_eq!([until(36), until(46)], [vec![], hang("node5")]);
+}
+
+#[test]
 fn it_takes_two_inspections_to_deny_that_ranks_are_at_work() {
     let phase = |diagnosis, rounds, is_working| {
         continued(diagnosis, rounds, |_| inspected(LOADING, is_working, training(stuck(false))))

@@ -24,7 +24,7 @@ fn a_hung_ranks_python_stack_arrives_in_the_status_and_in_no_event() -> Result<(
     cluster().load(&image.with_file(script.clone()))?;
 
     let team = Team::new("stuck", "restricted", json!({"detection": {"stalls": {"after": "5s"}}}))?;
-    team.pod("p", spec(PYTHON, &[python, "-I", "-S", &script.to_string_lossy(), "25"], json!({})))?;
+    team.pod("p", spec(PYTHON, &[python, "-I", "-S", &script.to_string_lossy(), "35"], json!({})))?;
     let has_stack = |status: &serde_json::Value| status["findings"][0]["evidence"][0]["lines"][0].is_string();
     let log = || team.kubectl(&["logs", "p", "--container=main"]).run().unwrap_or_default();
     let hang = team.status_when("it has a stack", has_stack).with_context(log)?["findings"][0].take();

@@ -37,6 +37,8 @@ const WORTH_ASKING_AFTER: Nanos = 2 * SECOND;
 const VICTIM_AFTER: Nanos = 4 * SECOND;
 /// A stop of this length is looked into, though it is no hang yet: it may be a pause, or a watchdog may end it.
 const WORTH_EXPLAINING_AFTER: Nanos = 10 * SECOND;
+/// A first call waits for slower ranks to start, and then for NCCL to connect, however short `stall_after` is.
+const MAX_CONNECTING: Nanos = 20 * SECOND;
 /// So that stacks are there when a hang is due.
 const INSPECT_AHEAD: Nanos = ANSWERED_WITHIN + SECOND;
 const MIN_BETWEEN_INSPECTIONS: Nanos = 30 * SECOND;
@@ -269,7 +271,9 @@ impl StallSource {
                 let first_seen = seen_before.get(&key).copied().unwrap_or(now);
                 self.first_seen.insert(key, first_seen);
                 if agents.is_heard(agent, now) {
-                    waits.push((*rank, wait, now - wait.since.max(first_seen - UNSEEN_START)));
+                    let age = now - wait.since.max(first_seen - UNSEEN_START);
+                    let may_be_connecting = wait.is_on_host && age < MAX_CONNECTING;
+                    waits.push((*rank, wait, if may_be_connecting { age.min(stall_after - 1) } else { age }));
                 }
             }
             let heard = report.progress.iter().filter(|_| agents.is_heard(agent, now));
