@@ -1,7 +1,7 @@
 //! Probes and placement on a real cluster, whose links are really shaped. It is one story, since each step leaves the
 //! cluster as the next needs it.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use ncclscope_e2e::scenario::{self, name_of};
 use ncclscope_e2e::{Cluster, Kube, Run, wait_for};
 use serde_json::{Value, json};
@@ -21,7 +21,10 @@ fn probe(kube: &Kube, name: &str, spec: Value) -> Result<Value> {
     let metadata = json!({"name": name});
     let probe = json!({"apiVersion": "ncclscope.dev/v1alpha1", "kind": "NcclProbe", "metadata": metadata, "spec": spec});
     kube.apply(&probe.to_string())?;
-    kube.kubectl(&["wait", "ncclprobe", name, "--for=condition=Complete", "--timeout=5m"]).run()?;
+    let state = || kube.kubectl(&["describe", "ncclprobes,pods"]).run().unwrap_or_default();
+    kube.kubectl(&["wait", "ncclprobe", name, "--for=condition=Complete", "--timeout=5m"])
+        .run()
+        .with_context(state)?;
     let status = kube.get(&["ncclprobe", name])?["status"].take();
     println!("{}", kube.kubectl(&["get", "ncclprobe", name]).run()?);
     ensure!(kube.list(&["pods", "--selector=ncclscope.dev/probe-uid"])?.is_empty(), "its pods are left");
