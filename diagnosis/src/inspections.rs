@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use ncclscope_protocol::inspection::{GpuHealth, Inspection};
 
-use crate::job::JobContext;
-use crate::roster::RankId;
+use crate::roster::{RankId, Roster};
 use crate::{Nanos, SECOND};
 
 /// A larger job is sampled.
@@ -80,11 +79,11 @@ impl Inspections {
 
 /// The rank's own GPU, if that was busy.
 pub(crate) fn busy_gpu<'a>(
-    job: &JobContext,
+    roster: &Roster,
     rank: RankId,
     inspection: &'a Inspection,
 ) -> Option<&'a GpuHealth> {
-    let uuid = job.roster.rank(rank)?.place.gpu_uuid.as_ref()?;
+    let uuid = roster.rank(rank)?.place.gpu_uuid.as_ref()?;
     inspection.gpus.iter().find(|gpu| gpu.uuid == *uuid && gpu.busy_percent >= Some(BUSY_FROM))
 }
 

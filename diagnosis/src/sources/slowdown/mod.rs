@@ -201,7 +201,7 @@ impl SlowdownSource {
 fn are_gpus_busy(job: &JobContext, since: Nanos) -> bool {
     let inspected = job.inspections.since(since);
     let busy = inspected.clone().filter(|&(id, it)| {
-        busy_gpu(job, id, it).is_some_and(|gpu| gpu.throttle_bits & THROTTLED == 0)
+        busy_gpu(&job.roster, id, it).is_some_and(|gpu| gpu.throttle_bits & THROTTLED == 0)
             && u32::from(it.host.running) >= BUSY_FROM
     });
     busy.count() * 2 > inspected.count()

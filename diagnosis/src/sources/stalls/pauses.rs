@@ -79,7 +79,7 @@ impl Pauses {
         let is_at_work = |&id: &RankId| {
             scene.job.inspections.of(id, since).flatten().is_some_and(|it| {
                 let moves = it.stacks.iter().filter(|stack| stack.is_main_thread).count() > 1;
-                it.is_working || (moves && busy_gpu(scene.job, id, it).is_some())
+                it.is_working || (moves && busy_gpu(scene.roster, id, it).is_some())
             })
         };
         let worked_at = stop.idle.iter().any(is_at_work).then_some(scene.now);
