@@ -154,9 +154,7 @@ impl SlowdownSource {
         }
         match self.describe(job) {
             // Its "steps" follow its load.
-            _ if job.inspections.show_server(asked_at) => {
-                (self.history, self.ranks, self.asked_at) = Default::default();
-            }
+            _ if job.inspections.show_server(asked_at) => self.forget_steps(),
             Symptom::Slowdown { usual_seconds, seconds, delay: Delay::OutsideNccl }
                 if are_gpus_busy(job, asked_at) =>
             {
@@ -165,10 +163,14 @@ impl SlowdownSource {
                     time(usual_seconds),
                     time(seconds)
                 ));
-                (self.history, self.ranks, self.asked_at) = Default::default();
+                self.forget_steps();
             }
             symptom => self.symptom = Some(symptom),
         }
+    }
+
+    fn forget_steps(&mut self) {
+        (self.history, self.ranks, self.asked_at) = Default::default();
     }
 
     fn describe(&self, job: &JobContext) -> Symptom {

@@ -207,9 +207,10 @@ impl StallSource {
             || !scene.waits.is_empty()
             || reports.values().any(|it| it.is_blind)
             || stopped * 2 > roster.size().0
-            || now - std::mem::replace(&mut self.concluded_at, now) > MAX_BETWEEN_ROUNDS;
+            || now - self.concluded_at > MAX_BETWEEN_ROUNDS;
+        self.concluded_at = now;
         if is_unsettled {
-            (self.unsettled_at, self.concluded_at) = (now, now);
+            self.unsettled_at = now;
         }
         let still_since = self.unsettled_at.max(job.advanced_at).max(roster.joined_at);
         let longest_wait = scene.waits.iter().map(|&(_, _, age)| age).max().unwrap_or(0);
@@ -351,8 +352,7 @@ impl StallSource {
     /// Once in a stop, and again and again in a pause. Ranks that do not wait come first.
     fn pick_for_inspection(&mut self, scene: &JobProgress, lasted: Nanos) -> Vec<RankId> {
         let (now, after) = (scene.now, scene.stall_after);
-        let is_renewed =
-            |at: Nanos| self.pauses.is_paused() && now - at >= after.max(MIN_BETWEEN_INSPECTIONS);
+        let is_renewed = |at: Nanos| self.pauses.is_paused() && now - at >= between_inspections(after);
         let is_due = lasted >= (after - INSPECT_AHEAD).max(after / 2)
             && !(scene.job.is_server() && scene.waits.is_empty())
             && self.inspected_at.is_none_or(|at| at < now - lasted || is_renewed(at));
@@ -374,6 +374,11 @@ const TRAINS_AND_SERVES: &str = "No operation finishes. The job has trained, but
                                  may be idle. So it is not called a hang.";
 const STILL_STARTING: &str = "Communicators were made, but no operation finishes. If the job should be at work, it \
                               is stuck in its start-up.";
+
+/// During a pause.
+fn between_inspections(stall_after: Nanos) -> Nanos {
+    stall_after.max(MIN_BETWEEN_INSPECTIONS)
+}
 
 /// Whether the ranks could be a server's workers, which wait for their leader's next message.
 fn may_await_requests(job: &JobContext, stop: &Stop) -> bool {

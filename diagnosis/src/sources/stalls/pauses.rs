@@ -9,7 +9,7 @@ use ncclscope_model::words::{count, time};
 use ncclscope_protocol::Function;
 use rustc_hash::FxHashSet;
 
-use super::{JobProgress, MIN_BETWEEN_INSPECTIONS, Stop};
+use super::{JobProgress, Stop, between_inspections};
 use crate::inspections::{ANSWERED_WITHIN, busy_gpu};
 use crate::roster::RankId;
 use crate::{Nanos, SECOND};
@@ -85,7 +85,7 @@ impl Pauses {
         let worked_at = stop.idle.iter().any(is_at_work).then_some(scene.now);
         let worked_at = worked_at.or(self.current.as_ref().and_then(|it| it.worked_at));
         // One inspection can fall into a long call, so it takes two to deny the work.
-        let until_the_next = after.max(MIN_BETWEEN_INSPECTIONS) + ANSWERED_WITHIN;
+        let until_the_next = between_inspections(after) + ANSWERED_WITHIN;
         let at_work = worked_at.filter(|at| scene.now - at < until_the_next).map(|_| Reason::AtWork);
         let reason = stop
             .idle
