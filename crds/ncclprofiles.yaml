@@ -330,10 +330,11 @@ spec:
                   rule: '[self.replace('' '', '''')].all(t, t != '''' && t.matches(''^([0-9]{1,3}d)?([0-9]{1,5}([.][0-9]{1,2})?h)?([0-9]{1,6}([.][0-9])?m(in)?)?([0-9]{1,7}s(ec)?)?$'') && [(t.contains(''d'') ? int(t.split(''d'')[0]) * 86400 : 0) + duration(''0s'' + t.substring(t.indexOf(''d'') + 1).replace(''in'', '''').replace(''ec'', '''')).getSeconds()].all(s, s >= 0 && s <= 7776000))'
               loadBy:
                 default: Variable
-                description: 'How NCCL is led to the plugin. Variable, the default, sets NCCL_PROFILER_PLUGIN, which hides a value in the image''s ENV. DefaultName puts the plugin in /usr/lib under the name that NCCL tries when nothing names a profiler: it yields to the image, and works in NCCL 2.27.3.'
+                description: How NCCL is led to the plugin, which is mounted in /usr/lib and /usr/lib64. Variable, the default, names it in NCCL_PROFILER_PLUGIN, which hides a value in the image's ENV. DefaultName sets no variable, and so yields to the image. Path gives the variable a path, for an image whose loader searches neither folder.
                 enum:
                 - Variable
                 - DefaultName
+                - Path
                 type: string
               mode:
                 default: Active

@@ -11,6 +11,6 @@ build --profile plugin --package ncclscope-plugin --crate-type cdylib
 install -D --compare -m 644 "$target/plugin/libnccl_profiler_scope.so" "$output"
 
 exports=$(nm --dynamic --defined-only --format=posix "$output" | cut -d' ' -f1 | xargs)
-[[ $exports == "ncclProfiler_v1 ncclProfiler_v4 ncclProfiler_v5 ncclProfiler_v6" ]] || die "it exports $exports"
+[[ $exports == "$(echo ncclProfiler_v{1,4,5,6,7,8})" ]] || die "it exports $exports"
 (($(stat --format=%s "$output") < 1000000)) || die "it is 1 MB or more"
 [[ -z $sysroot ]] || check_old_glibc "$output"

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
-use ncclscope_journal::{self as journal, Communicator, ConnectionState, Omission, OpenCall, Record, Vitals};
+use ncclscope_journal::{
+    self as journal, CallState, Communicator, ConnectionState, Omission, Record, Vitals,
+};
 use ncclscope_metrics::{Labels, MetricSet};
 use ncclscope_protocol::observation::{AgentTotals, Cursor, Hardware, LocalRank, Reply, Request, StepTotals};
 use ncclscope_protocol::timing::quantile;
@@ -22,6 +24,8 @@ use crate::sender_timed::SenderTimed;
 const EXITED_STAYS_FOR: i64 = 10 * SECOND;
 /// The oldest that have exited go sooner beyond this, which a reply's limit sets.
 const MAX_RANKS: usize = 1024;
+/// For each rank. That is room for the chunks that are looked at, and for the records of their operations.
+const RECORDS_PER_WINDOW: u32 = 6144;
 
 /// A process, within its agent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -115,6 +119,7 @@ impl Agent {
         self.share_within_node();
         for rank in self.processes.values_mut().flat_map(|process| &mut process.ranks) {
             rank.settle(now, &mut self.summaries, &mut self.metrics);
+            self.metrics.lost(std::mem::take(&mut rank.operations.refused));
         }
         self.kept.expire(now);
         self.sender_timed.advance(now);
@@ -143,26 +148,40 @@ impl Agent {
     pub fn vitals(&mut self, process: ProcessId, vitals: Vitals) {
         let Some(process) = self.processes.get_mut(&process) else { return };
         process.vitals = vitals;
-        // Between nodes, transfers show what kernels would.
+        let has_unseen_graphs = vitals.omits(Omission::KernelsInGraphs);
+        process.ranks.iter_mut().for_each(|rank| rank.operations.has_unseen_graphs = has_unseen_graphs);
         let any = |is_so: fn(Shape) -> bool| process.ranks.iter().flat_map(Rank::shapes).any(is_so);
-        let shares_a_node = || any(|shape| shape.ranks > shape.nodes);
         let blind_spots = [
-            (BlindSpot::SmallShm, vitals.omits(Omission::KernelsForRoom) && shares_a_node()),
-            (BlindSpot::KernelsOff, vitals.omits(Omission::Kernels) && shares_a_node()),
-            (BlindSpot::TransfersOff, vitals.omits(Omission::Chunks) && any(|shape| shape.nodes > 1)),
+            (Omission::KernelsForRoom, BlindSpot::SmallShm, true),
+            (Omission::KernelsInGraphs, BlindSpot::CudaGraphs, true),
+            (Omission::KernelsForCost, BlindSpot::KernelsTooCostly, true),
+            (Omission::StaleKernels, BlindSpot::KernelsMiscounted, true),
+            (Omission::KernelsForVersion, BlindSpot::KernelsNeedNewerNccl, true),
+            // Between nodes, transfers show what kernels would.
+            (Omission::Kernels, BlindSpot::KernelsOff, any(|shape| shape.ranks > shape.nodes)),
+            (Omission::Chunks, BlindSpot::TransfersOff, any(|shape| shape.nodes > 1)),
         ];
-        blind_spots
-            .into_iter()
-            .filter(|&(_, holds)| holds)
-            .for_each(|(reason, _)| self.note_blind_spot(reason));
+        for (_, reason, _) in blind_spots.into_iter().filter(|&(it, _, matters)| matters && vitals.omits(it))
+        {
+            self.note_blind_spot(reason);
+        }
     }
 
-    /// Takes all the calls into NCCL that a process is in now.
-    pub fn calls(&mut self, process: ProcessId, calls: &[OpenCall]) {
-        for rank in self.processes.get_mut(&process).into_iter().flat_map(|process| &mut process.ranks) {
-            let own = Vec::from_iter(calls.iter().copied().filter(|call| rank.has(call.operation.member)));
-            rank.operations.set_calls(self.now, own.into_iter());
+    /// Takes the latest calls into NCCL of a process's members.
+    pub fn calls(&mut self, process: ProcessId, calls: &[CallState]) {
+        let Some(process) = self.processes.get_mut(&process) else { return };
+        for &call in calls {
+            let rank = process.rank_of(call.operation.member);
+            rank.into_iter().for_each(|rank| rank.operations.calls.update(self.now, call));
         }
+    }
+
+    /// When the coming windows start in which a process is to write its chunks, and how many records each may take.
+    pub(crate) fn sampling_schedule(&self, process: ProcessId) -> (Vec<i64>, u32) {
+        let mut starts = Vec::from_iter(SenderTimed::window_starts(self.now).chain(self.kept.starts()));
+        starts.sort_unstable();
+        let ranks = self.processes.get(&process).map_or(1, |process| process.ranks.len().clamp(1, 8));
+        (starts, RECORDS_PER_WINDOW * ranks as u32)
     }
 
     /// Takes the kernel's word on how a process has ended.
@@ -215,6 +234,12 @@ impl Agent {
                     carrier.count_chunk(&chunk, &mut self.metrics);
                 }
             }
+            Record::ChunksSkipped { from } => {
+                self.kept.end_stretch(from);
+                process.ranks.iter().for_each(|rank| self.sender_timed.end_window(rank.nic, from));
+            }
+            // A rate needs every chunk of a stretch, and what is in flight shows a stall.
+            Record::LongChunk(_) => {}
             Record::Joined(communicator) => self.join(id, &communicator),
             Record::Left(member) => {
                 process.rank_of(member).into_iter().for_each(|rank| rank.leave(member, self.now));
@@ -232,14 +257,15 @@ impl Agent {
             }
             Record::Lost(records) => {
                 process.ranks.iter_mut().for_each(|rank| rank.operations.note_loss(self.now));
-                self.sender_timed.note_loss();
+                process.ranks.iter().for_each(|rank| self.sender_timed.note_loss(rank.nic));
                 self.metrics.lost(records);
             }
             Record::Collective { operation, .. }
             | Record::Message { operation, .. }
             | Record::KernelStarted { operation, .. }
             | Record::KernelStopped { operation, .. }
-            | Record::TransferOpened { operation }
+            | Record::Untimed(operation)
+            | Record::TransferOpened { operation, .. }
             | Record::TransferClosed { operation, .. }
             | Record::Sending { operation, .. } => match (process.rank_of(operation.member), &record) {
                 (Some(rank), _) => rank.operations.record(self.now, operation, &record),

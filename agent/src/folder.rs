@@ -98,8 +98,8 @@ impl Folder {
     /// Reads, and brings the running totals up to date too.
     pub fn read_with_totals(&mut self) {
         self.read();
-        for Journal { id, reader, .. } in self.journals.values() {
-            self.agent.calls(*id, &reader.open_calls());
+        for Journal { id, reader, .. } in self.journals.values_mut() {
+            self.agent.calls(*id, &reader.calls());
             reader.connections().into_iter().for_each(|states| self.agent.connections(*id, states));
         }
     }
@@ -112,6 +112,8 @@ impl Folder {
         }
         self.read_with_totals();
         let reply = self.agent.answer(request);
+        // The request may name an instant that comes before the next read.
+        self.journals.values_mut().for_each(|journal| journal.schedule_windows(&self.agent));
         let inspections = request.inspect.as_ref().map(|it| self.inspect(it)).unwrap_or_default();
         Reply { asked_at, answered_at: monotonic_nanos(), inspections, ..reply }
     }

@@ -7,12 +7,16 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
-use ncclscope_journal::{INSPECTION_EXTENSION, Reader};
+use ncclscope_journal::{INSPECTION_EXTENSION, Omission, Reader};
 use ncclscope_protocol::BlindSpot;
 use ncclscope_protocol::inspection::MAX_INSPECTION_BYTES;
 use tracing::warn;
 
+use crate::MILLISECOND;
 use crate::agent::{Agent, ProcessId};
+
+/// A chunk that takes so long is written even outside the sampling windows.
+const LONG_CHUNK: i64 = 100 * MILLISECOND;
 
 pub(crate) struct Journal {
     pub(crate) id: ProcessId,
@@ -48,6 +52,7 @@ impl Journal {
                 Some(BlindSpot::UnreadableJournal)
             }
             Ok(()) if reader.panics() > 0 => Some(BlindSpot::PluginFailed),
+            Ok(()) if reader.vitals().omits(Omission::MaskOverridden) => Some(BlindSpot::MaskOverridden),
             Ok(()) => (is_switched_off || reader.is_switched_off()).then_some(BlindSpot::SwitchedOff),
         };
         if let Some(blind_spot) = blind_spot {
@@ -60,13 +65,22 @@ impl Journal {
             return false;
         }
         agent.vitals(id, reader.vitals());
-        if !is_alive {
+        if is_alive {
+            self.schedule_windows(agent);
+        } else {
+            agent.calls(id, &reader.calls());
             reader.connections().into_iter().for_each(|states| agent.connections(id, states));
             status.into_iter().for_each(|status| agent.exit_status(id, status));
             agent.exited(id);
             let _ = fs::remove_file(&self.inspection_path);
         }
         is_alive
+    }
+
+    /// A plugin that cannot be told writes every chunk.
+    pub(crate) fn schedule_windows(&mut self, agent: &Agent) {
+        let (starts, records) = agent.sampling_schedule(self.id);
+        let _ = self.reader.schedule_windows(&starts, records, LONG_CHUNK);
     }
 
     /// Starts an inspection if the request is new, and returns what it found once that is there.

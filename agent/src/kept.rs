@@ -10,6 +10,7 @@ use ncclscope_journal as journal;
 use ncclscope_protocol::observation::{Chunk, Chunks, LocalRank, SampleWindow};
 use rustc_hash::FxHashMap;
 
+use crate::MAX_CLOCK_ERROR;
 use crate::rank::connection;
 use crate::rounds::{Now, Recent};
 
@@ -71,6 +72,18 @@ impl KeptChunks {
             stretch.until = chunk.ended - 1;
         }
         self.chunks.push(now, (carrier, *chunk));
+    }
+
+    /// Says that some chunks are missing from then on.
+    pub(crate) fn end_stretch(&mut self, from: i64) {
+        if let Some(stretch) = self.stretches.iter_mut().rfind(|stretch| stretch.keep.from <= from) {
+            stretch.until = stretch.until.min(from - 1);
+        }
+    }
+
+    /// The instants that the collector has named.
+    pub(crate) fn starts(&self) -> impl Iterator<Item = i64> {
+        self.stretches.iter().map(|stretch| stretch.keep.from.saturating_sub(MAX_CLOCK_ERROR))
     }
 
     pub(crate) fn expire(&mut self, now: Now) {

@@ -34,3 +34,5 @@ pub use server::{Sidecar, serve_to};
 
 const MILLISECOND: i64 = 1_000_000;
 const SECOND: i64 = 1_000_000_000;
+/// Of a time that is converted to a plugin's ticks a second in advance.
+const MAX_CLOCK_ERROR: i64 = MILLISECOND / 20;

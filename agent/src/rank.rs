@@ -152,7 +152,10 @@ impl Rank {
 
     pub(crate) fn update_connections(&mut self, states: Vec<ConnectionState>, metrics: &mut Metrics) {
         let is_current = |communicator| self.states.contains_key(&communicator);
-        self.flows.update(states, is_current, |state, bytes| metrics.network(self.label, state, bytes));
+        self.flows.update(states, is_current, |state, bytes| {
+            let info = self.states.get(&state.connection.origin.communicator).map(|it| &it.info);
+            metrics.network(self.label, info, state, bytes);
+        });
     }
 
     pub(crate) fn count_chunk(&self, chunk: &journal::Chunk, metrics: &mut Metrics) {
@@ -206,6 +209,11 @@ impl Rank {
         if let Some(usage) = &mut reply.usage {
             usage.extend(self.operations.usage(self.id, now));
         }
+        let told = self
+            .states
+            .values()
+            .filter(|it| request.wants_progress || self.has_exited || it.left_at.is_some());
+        reply.calls.extend(told.filter_map(|state| self.operations.calls.report(state.member, state.shape)));
         if self.has_exited {
             return;
         }

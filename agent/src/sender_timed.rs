@@ -16,7 +16,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::rank::connection;
 use crate::rounds::{Now, Recent};
-use crate::{MILLISECOND, SECOND, incast};
+use crate::{MAX_CLOCK_ERROR, MILLISECOND, SECOND, incast};
 
 const WINDOW: i64 = 250 * MILLISECOND;
 const CHUNKS_PER_WINDOW: u32 = 2048;
@@ -32,6 +32,8 @@ pub(crate) struct SharedNic {
     id: u64,
     /// Otherwise it takes held sends to show that.
     is_known_to_gate: bool,
+    /// EFA posts each send of a group at once, where NCCL's own code waits for the last.
+    posts_alone: bool,
     slack: LatencyAllowance,
     /// What its ports negotiated, where they are known to say so truly.
     gigabits: Option<u32>,
@@ -44,6 +46,7 @@ impl SharedNic {
         Self {
             id: FxBuildHasher.hash_one((names.is_empty().then_some(rank), names)),
             is_known_to_gate: hardware.is_infiniband_or_roce(),
+            posts_alone: hardware.is_efa(),
             slack: LatencyAllowance::of(hardware),
             gigabits: hardware.negotiated_gigabits().filter(|_| hardware.is_infiniband_or_roce()),
         }
@@ -102,9 +105,7 @@ struct LinkTimer {
 impl SenderTimed {
     pub(crate) fn offer(&mut self, carrier: LocalRank, nic: SharedNic, chunk: &Chunk) {
         self.held_sends = self.held_sends.saturating_add(chunk.was_held.into());
-        let window = self.windows.entry((chunk.ended.div_euclid(WINDOW), nic));
-        let window =
-            window.or_insert(Window { chunks: Vec::new(), counts: Vec::new(), whole_until: i64::MAX });
+        let window = self.window(nic, chunk.ended);
         if chunk.ended > window.whole_until {
             return;
         }
@@ -120,8 +121,24 @@ impl SenderTimed {
     }
 
     /// With chunks missing, those that were seen would be charged with their time.
-    pub(crate) fn note_loss(&mut self) {
-        self.windows.clear();
+    pub(crate) fn note_loss(&mut self, nic: SharedNic) {
+        self.windows.retain(|&(_, of), _| of != nic);
+    }
+
+    /// Says that some of a NIC's chunks are missing from then until the next window.
+    pub(crate) fn end_window(&mut self, nic: SharedNic, from: i64) {
+        let window = self.window(nic, from);
+        window.whole_until = window.whole_until.min(from - 1);
+    }
+
+    /// The next few. Each is a little early, since the plugin's clock is converted to ours and back.
+    pub(crate) fn window_starts(now: Now) -> impl Iterator<Item = i64> {
+        (1..=3).map(move |ahead| (now.nanos.div_euclid(WINDOW) + ahead) * WINDOW - MAX_CLOCK_ERROR)
+    }
+
+    fn window(&mut self, nic: SharedNic, time: i64) -> &mut Window {
+        let new = || Window { chunks: Vec::new(), counts: Vec::new(), whole_until: i64::MAX };
+        self.windows.entry((time.div_euclid(WINDOW), nic)).or_insert_with(new)
     }
 
     /// Looks at the windows that were over when records were last read.
@@ -169,7 +186,9 @@ impl SenderTimed {
             if link.whole_through != Some(window - 1) && !began_here {
                 link.sampler.interrupt();
             }
-            timing::start_groups_together(transfers);
+            if !nic.posts_alone {
+                timing::start_groups_together(transfers);
+            }
             transfers.iter().for_each(|it| link.fit.add(it.bytes, it.arrived - it.earliest));
             let latency =
                 link.latency.learn(transfers, nic.gigabits.map(|it| f64::from(it) * 1e9), nic.slack);

@@ -41,6 +41,7 @@ class Rank:
         self.host, self.size = (ctypes.c_float * FLOATS)(*[rank + 1] * FLOATS), c_size_t(FLOATS * 4)
         self.communicators: dict[str, c_void_p] = {}
         self.graphs: dict[Turn, c_void_p] = {}
+        self.unused: list[c_void_p] = []
         self.cuda("cuInit", 0)
         self.cuda("cuDevicePrimaryCtxRetain", byref(context), 0)
         self.cuda("cuCtxSetCurrent", context)
@@ -77,14 +78,14 @@ class Rank:
 
     def seconds_of(self, turn: Turn) -> float:
         """Of one all-reduce, in a batch of them."""
-        # NCCL's kernel events go wrong on a communicator that mixes graphs with eager calls.
-        name = "eager" if turn.work == "eager" else f"graph {turn.communicator}"
+        name = turn.communicator
         if name not in self.communicators:
             self.communicators[name] = self.meet(name)
         turn.switch()
         batch = functools.partial(self.enqueue, self.communicators[name])
         if turn.work != "eager":
-            if turn not in self.graphs:
+            if turn not in self.graphs or turn.work == "capture":
+                self.unused += [self.graphs[turn]] if turn in self.graphs else []
                 self.graphs[turn] = self.capture(self.communicators[name])
             batch = functools.partial(self.cuda, "cuGraphLaunch", self.graphs[turn], self.stream)
         if turn.work == "capture":
@@ -99,7 +100,7 @@ class Rank:
         if set(self.host) != {3}:
             sys.exit(f"the sum is {set(self.host)}, not 3")
         # NCCL does not destroy a communicator while a graph refers to it.
-        for replay in self.graphs.values():
+        for replay in [*self.graphs.values(), *self.unused]:
             self.cuda("cuGraphExecDestroy", replay)
         for communicator in self.communicators.values():
             self.nccl("ncclCommDestroy", communicator)

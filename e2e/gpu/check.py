@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -9,36 +10,43 @@ from all_reduce import BATCH
 from pair import Agent, all_reduces, new_agent, new_pair
 from rank import Turn
 
-TURNS = [Turn("eager"), Turn("graph")] * 10
-OPERATIONS = 2 * len(TURNS) * BATCH
+EAGER, GRAPH, CAPTURE = Turn("eager"), Turn("graph"), Turn("capture")
+TURNS = [EAGER, GRAPH] * 10
 
 
-def counts_all(dist: Path, library: str, variables: dict[str, str], name: str) -> bool:
+def counts_all(dist: Path, library: str, variables: dict[str, str]) -> bool:
+    """Eager operations are timed, and a graph's are counted where they cross the network."""
     with new_agent(dist) as agent:
         with new_pair(agent, all_reduces(library), variables | {"NCCL_DEBUG": "INFO"}) as pair:
-            pair.take(TURNS)
+            pair.take([EAGER] * 10 + TURNS)
             said = re.findall(r"NCCL version.*|PROFILER/Plugin: .*|ncclscope: .*", pair.log())
-        if name == "links":
-            print(*said[:5], sep="\n")
+        print(*said[:4], sep="\n")
         if agent.total('blind_spot{reason="nccl_too_old"}'):
             print("  reported as too old, and the job ran")
             return True
         counted, lost = agent.total("operations_total"), agent.total("lost_records_total")
+        timed = agent.total("operation_duration_seconds_count")
         sent, received = agent.total("network_sent_bytes_total"), agent.total("network_received_bytes_total")
-    print(f"  {name}: {counted:.0f} of {OPERATIONS} operations, {sent:.0f} bytes, {lost:.0f} lost")
-    return (counted, lost, sent) == (OPERATIONS, 0, received)
+    expected = 2 * BATCH * (20 if "NCCL_HOSTID" in variables else 30)
+    print(f"  {counted:.0f} of {expected} operations, {timed:.0f} timed, {sent:.0f} bytes, {lost:.0f} lost")
+    return (counted, lost, sent) == (expected, 0, received) and timed >= 9 * BATCH
 
 
 def runs_on(dist: Path, library: str, variables: dict[str, str], upset: Callable[[Agent], None]) -> bool:
-    """The job must end well, and the agent must say that it no longer sees it."""
+    """The job must end well, though its graphs are captured before and after, and some are never replayed."""
     with new_agent(dist) as agent, new_pair(agent, all_reduces(library), variables) as pair:
-        pair.take(TURNS)
+        pair.take([EAGER, *TURNS])
         upset(agent)
-        # A graph captured without kernel events, beside one that has them, would hang NCCL at its end.
-        pair.take([*TURNS, Turn("capture"), Turn("graph")])
-        is_blind = agent.total("blind_spot") > 0 and agent.total("processes") == 0
-    print(f"  {upset.__name__.replace('_', ' ')}: the job ran on, {'unseen' if is_blind else 'but is STILL SEEN'}")
-    return is_blind
+        pair.take([Turn("eager", communicator="later"), *TURNS, *[CAPTURE] * 30, GRAPH])
+        blind_spots = agent.total("blind_spot")
+    print(f"  {upset.__name__.replace('_', ' ')}: the job ended well, with {blind_spots:.0f} blind spots")
+    return blind_spots > 0 or upset is shared_memory_filled
+
+
+def shared_memory_filled(agent: Agent) -> None:
+    """All but what a new communicator needs for itself."""
+    with (agent.journals / "ballast").open("wb") as ballast:
+        os.posix_fallocate(ballast.fileno(), 0, shutil.disk_usage(agent.journals).free - (200 << 20))
 
 
 def switched_off(agent: Agent) -> None:
@@ -53,8 +61,9 @@ def journals_truncated(agent: Agent) -> None:
 
 
 def check(dist: Path, library: str, variables: dict[str, str]) -> bool:
-    outcomes = [counts_all(dist, library, variables, "links")]
-    # Inside a node, only kernel events show a graph's replays.
-    if "NCCL_HOSTID" not in variables:
-        outcomes.append(counts_all(dist, library, variables | {"NCCL_PROFILE_EVENT_MASK": "30"}, "no kernel events"))
-    return all(outcomes + [runs_on(dist, library, variables, upset) for upset in (switched_off, journals_truncated)])
+    upsets = [switched_off, journals_truncated]
+    if shutil.disk_usage("/dev/shm").total <= 2 << 30:
+        upsets.append(shared_memory_filled)
+    else:
+        print("  /dev/shm is too large to fill: mount one of 2 GiB to try that too")
+    return all([counts_all(dist, library, variables)] + [runs_on(dist, library, variables, it) for it in upsets])

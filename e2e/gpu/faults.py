@@ -2,7 +2,8 @@
 
 Each case is a job under torchrun and `ncclscope run`, with all its ranks on one GPU. A group's cases run side by side.
 Those that stop take turns on the GPU, since under MPS one rank's death would end all. Needs PyTorch, and for the
-healthy jobs Transformers, Lightning and JAX.
+healthy jobs Transformers, Lightning and JAX. The cases within one node run only if NODE_NCCL names a libnccl of 2.30
+or later. They get a /dev/shm of 1 GiB, which takes root.
 """
 
 import contextlib
@@ -61,19 +62,36 @@ SLOWDOWNS = [
 HEALTHY = [Case(name, ranks=2, script="healthy_job.py") for name in ("trainer", "lightning", "jax")]
 # It keeps the GPU busy, which would slow the others.
 ALONE = [Case("larger-batch", words="while the GPUs stayed busy", ranks=2)]
+# With a GPU to themselves, since a hang among graphs is told by its being busy while its memory is not.
+NODE_STOPS = [
+    Case("graph-server-hang", "Hang 1", "wait_for_a_lock", 2, "node_job.py"),
+    Case("eager-server-hang", "Hang 1", "wait_for_a_lock", 2, "node_job.py"),
+    Case("broadcast-hang", "Hang 1", "wait in Broadcast", 3, "node_job.py"),
+    Case("idle-graph-server", "", "CUDA graphs", 2, "node_job.py"),
+    Case("idle-eager-server", "", "so many small operations", 2, "node_job.py"),
+]
+NODE_AT_WORK = [
+    Case("node-straggler", "Straggler 1", "late in each step", 3, "node_job.py"),
+    Case("many-communicators", "", "/dev/shm", 8, "node_job.py"),
+    Case("node-training", "", "", 3, "node_job.py"),
+    Case("busy-graph-server", "", "CUDA graphs", 2, "node_job.py"),
+]
 
 
 def profile(ncclscope: str, case: Case, report: Path) -> None:
     launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     job = [f"--nproc-per-node={case.ranks}", str(Path(__file__).with_name(case.script)), case.name]
     environment = os.environ | {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1", "OMP_NUM_THREADS": "1"}
+    command = [ncclscope, "run", "--report", str(report), "--"]
+    if case.script == "node_job.py":
+        small_shm = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o size=1g shm /dev/shm && exec "$@"', "-"]
+        command = [*small_shm, *command, "env", f"LD_PRELOAD={os.environ['NODE_NCCL']}"]
     log, ends_at = report.with_suffix(".log"), time.monotonic() + MAX_SECONDS
     with log.open("w") as output:
-        command = [ncclscope, "run", "--report", str(report), "--", *launch, *job]
-        run = subprocess.Popen(command, stdout=output, stderr=output, env=environment)
+        run = subprocess.Popen([*command, *launch, *job], stdout=output, stderr=output, env=environment)
     while run.poll() is None and time.monotonic() < ends_at:
         time.sleep(1)
-        if case in STOPS and "ncclscope: Hang" in log.read_text(errors="replace"):
+        if case in STOPS + NODE_STOPS and "ncclscope: Hang" in log.read_text(errors="replace"):
             ends_at = min(ends_at, time.monotonic() + SECONDS_AFTER_A_HANG)
     run.terminate()
     run.wait()
@@ -84,11 +102,11 @@ def check(ncclscope: str, case: Case, reports: Path) -> bool:
     profile(ncclscope, case, path)
     report: dict[str, Any] = json.loads(path.read_text())
     # Jobs that take turns on one GPU do slow each other.
-    kinds = ("Hang", "Crash", "StalledLink") if case in STOPS else None
+    kinds = ("Hang", "Crash", "StalledLink") if case in STOPS + NODE_STOPS else None
     findings = [it for it in report["findings"] if kinds is None or it["kind"] in kinds]
     named = [f"{it['kind']} {it.get('at', {}).get('rank', '')}".strip() for it in findings]
     has_words = case.words in json.dumps(findings or report["notes"])
-    has_run = report["ranks"] == case.ranks and (case in STOPS or report["job"].get("exitStatus") == 0)
+    has_run = report["ranks"] == case.ranks and (case in STOPS or "hang" in case.name or report["job"].get("exitStatus") == 0)
     is_right = has_run and has_words and named == [case.expected] * bool(case.expected)
     said = [it["message"] for it in findings] or report["notes"]
     print(f"{'right' if is_right else 'WRONG'}: {case.name}, {report['health']}, {named}: {said}", flush=True)
@@ -97,7 +115,7 @@ def check(ncclscope: str, case: Case, reports: Path) -> bool:
 
 def main(ncclscope: str, reports: Path, names: list[str]) -> None:
     results = []
-    for group in (STOPS, SLOWDOWNS, HEALTHY, ALONE):
+    for group in [STOPS, SLOWDOWNS, HEALTHY, ALONE] + [NODE_AT_WORK, NODE_STOPS] * ("NODE_NCCL" in os.environ):
         cases = [case for case in group if not names or case.name in names]
         sharing = contextlib.nullcontext() if group is STOPS or not cases else shared_gpu()
         with sharing, ThreadPoolExecutor(len(group)) as pool:

@@ -1,7 +1,7 @@
 """Runs two ranks of real NCCL on one GPU, with an agent reading.
 
 `check` loads the plugin in each libnccl, and compares what the agent exports with what was run.
-`latency` and `training` let ways of profiling take short turns, and print what each costs and the noise.
+`latency` and `pytorch` take short turns with and without the plugin, and print what it costs and the noise.
 """
 
 import argparse
@@ -23,24 +23,23 @@ from fabric import shared_gpu
 from pair import HERE, Agent, Pair, all_reduces, new_agent, new_pair
 from rank import Turn
 
-KERNELS, STEPS, LINKS = 64, 16, 94
 LAPS_AT_A_TIME = 6
+# Long enough for the plugin to find that a loop of small operations is over its budget.
+SETTLING_SECONDS = 4
 ONE_NODE = {"NCCL_HOSTID": "node0", "NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_MAX_NCHANNELS": "2"}
 
 
 @dataclass(frozen=True)
 class Way:
-    """Of profiling. Its pair of processes has loaded the `switchboard`, the `plugin` itself, or `none`."""
+    """Of profiling. Its pair of processes has loaded the `switchboard`, the `plugin`, that one `forced`, or `none`."""
 
     name: str
     is_plugin: bool = False
-    mask: int = 0
     pair: str = "switchboard"
 
     def turn(self, work: str) -> Turn:
-        # A graph without kernel events would leave NCCL's count of kernels behind for one that has them.
-        communicator = "control" if self == CONTROL else "kernels" if self.mask & KERNELS else "plain"
-        return Turn(work, self.is_plugin, self.mask, communicator)
+        # The plugin decides for each communicator, and NCCL counts kernels in each.
+        return Turn(work, self.is_plugin, f"{work} {self.name}")
 
     def base(self) -> "Way":
         return NO_EVENTS if self.pair == "switchboard" else NO_PLUGIN
@@ -51,19 +50,12 @@ Times = dict[tuple[str, Way], list[float]]
 
 NO_EVENTS, CONTROL = Way("no events"), Way("no events again, as a control")
 NO_PLUGIN = Way("no plugin", pair="none")
-WAYS = [
-    NO_EVENTS,
-    CONTROL,
-    Way("Links", True, LINKS),
-    Way("Operations", True, LINKS & ~STEPS),
+WAYS = [NO_EVENTS, CONTROL, Way("default settings", True)]
+APART = [
+    NO_PLUGIN,
+    Way("default settings, in processes of its own", True, "plugin"),
+    Way("NCCL_SCOPE_KERNELS=on, likewise", True, "forced"),
 ]
-# These tell NCCL's share of the cost from the plugin's.
-MORE_WAYS = [
-    Way("Links' events, to a plugin that does nothing", False, LINKS),
-    Way("Links without kernel events", True, LINKS & ~KERNELS),
-    Way("those events, to a plugin that does nothing", False, LINKS & ~KERNELS),
-]
-APART = [NO_PLUGIN, Way("Links, in processes of its own", pair="plugin")]
 
 
 @dataclass(frozen=True)
@@ -85,6 +77,7 @@ class Contest:
             "switchboard": {"NCCL_PROFILER_PLUGIN": switchboard, "SWITCHBOARD_PLUGIN": str(agent.plugin)},
             "none": {"NCCL_PROFILER_PLUGIN": "none"},
             "plugin": {},
+            "forced": {"NCCL_SCOPE_KERNELS": "on"},
         }
         times = defaultdict(list)
         with contextlib.ExitStack() as cleanup:
@@ -95,7 +88,12 @@ class Contest:
             }
 
             def warm_up(name: str) -> None:
-                pairs[name].take([way.turn(work) for work in self.works for way in self.ways if way.pair == name])
+                own = [way for way in self.ways if way.pair == name]
+                for work in self.works:
+                    pairs[name].take([way.turn(work) for way in own])
+                    ends_at = time.monotonic() + SETTLING_SECONDS * work.endswith("eager")
+                    while time.monotonic() < ends_at:
+                        pairs[name].take([own[-1].turn(work)] * 20)
 
             list(ThreadPoolExecutor().map(warm_up, pairs))
             for work in self.works:
@@ -144,30 +142,27 @@ def median_change(times: list[float], bases: list[float]) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["check", "latency", "training"])
+    parser.add_argument("what", choices=["check", "latency", "pytorch"])
     parser.add_argument("dist", type=Path, help="the folder that `make build` leaves")
-    parser.add_argument("libraries", nargs="*", metavar="libnccl", help="training uses PyTorch's own")
+    parser.add_argument("libraries", nargs="+", metavar="libnccl")
     parser.add_argument("--seconds", type=float, default=120, help="how long to measure for, start-ups aside")
     parser.add_argument("--heats", type=int, default=8, help="how often to start new processes")
     parser.add_argument("--one-node", action="store_true", help="no network: needs NCCL 2.30 to share the GPU")
     given = parser.parse_args()
-    if (given.what == "training") == bool(given.libraries):
-        parser.error("check and latency need a libnccl, and training takes none")
     if given.heats < 2:
         parser.error("it takes at least 2 heats to tell the noise")
     variables, is_right = ONE_NODE if given.one_node else {}, True
     with shared_gpu():
-        if given.what == "training":
-            Contest([str(HERE / "train_steps.py")], ["step"], WAYS, variables).run(
-                given.dist, given.heats, given.seconds
-            )
         for library in given.libraries:
             try:
                 if given.what == "check":
                     is_right &= check(given.dist, library, variables)
-                else:
-                    contest = Contest(all_reduces(library), ["eager", "graph"], WAYS + MORE_WAYS + APART, variables)
-                    contest.run(given.dist, given.heats, given.seconds)
+                    continue
+                contest = Contest(all_reduces(library), ["eager", "graph"], WAYS + APART, variables)
+                if given.what == "pytorch":
+                    works = ["training", "decoding eager", "decoding graph"]
+                    contest = Contest([str(HERE / "torch_steps.py")], works, WAYS, variables | {"LD_PRELOAD": library})
+                contest.run(given.dist, given.heats, given.seconds)
             except ChildProcessError as error:
                 print(f"{library}: {error}")
                 is_right = False

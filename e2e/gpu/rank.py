@@ -18,13 +18,12 @@ class Turn:
     work: str
     # The rest is for a process that has loaded switchboard.c.
     is_plugin: bool = False
-    mask: int = 0
     communicator: str = ""
 
     def switch(self) -> None:
-        """Call it after making a communicator, which resets the mask."""
+        """Call it after making a communicator."""
         if "SWITCHBOARD_PLUGIN" in os.environ:
-            switchboard().use(self.is_plugin, self.mask)
+            switchboard().use(self.is_plugin)
 
 
 @functools.cache

@@ -1,34 +1,28 @@
-// Stands between NCCL and the plugin, so that one pair of processes can try several ways of profiling in turn:
-// same threads, same sockets, same memory. Callbacks go to the plugin, or to one that does nothing.
+// Stands between NCCL and the plugin, so that one pair of processes can take turns with and without profiling:
+// same threads, same sockets, same memory.
 #include "../../plugin/tests/c/nccl.h"
 
-static int start_nothing(void *context, void **handle, Descriptor *d) {
-  // Like the plugin, it declines the API events and takes the rest.
-  *handle = (void *)(uintptr_t)(d->type < GROUP_API);
-  return 0;
-}
-static int stop_nothing(void *handle) { return 0; }
-static int state_nothing(void *handle, int state, uint64_t *argument) { return 0; }
-
-static const Profiler nothing = {.startEvent = start_nothing, .stopEvent = stop_nothing, .recordEventState = state_nothing};
-static const Profiler *plugin, *volatile current = &nothing;
 static volatile int *nccls_mask;
+static int plugins_mask;
 
 // Call it between operations. With a mask of 0, NCCL makes no callback.
-void use(int is_plugin, int mask) {
-  current = is_plugin ? plugin : &nothing;
-  *nccls_mask = mask;
-}
+void use(int is_plugin) { *nccls_mask = is_plugin ? plugins_mask : 0; }
 
-static int init(void **context, uint64_t id, int *mask, const char *name, int nodes, int ranks, int rank, Logger *log) {
-  plugin = find_profiler(open_library(getenv("SWITCHBOARD_PLUGIN")), 5);
-  nccls_mask = mask;
-  return plugin->init(context, id, mask, name, nodes, ranks, rank, log);
-}
-static int start(void *context, void **handle, Descriptor *d) { return current->startEvent(context, handle, d); }
-static int stop(void *handle) { return current->stopEvent(handle); }
-static int state(void *handle, int state, uint64_t *argument) { return current->recordEventState(handle, state, argument); }
-static int finalize(void *context) { return plugin->finalize(context); }
+// The callbacks are the plugin's own. Only its mask is kept from NCCL.
+#define EXPORT(version) \
+  Profiler ncclProfiler_v##version; \
+  static int init##version(void **context, uint64_t id, int *mask, const char *name, int nodes, int ranks, int rank, \
+                           Logger *log) { \
+    nccls_mask = mask; \
+    return find_profiler(library, version)->init(context, id, &plugins_mask, name, nodes, ranks, rank, log); \
+  }
+#define FILL(version) \
+  ncclProfiler_v##version = *find_profiler(library, version), ncclProfiler_v##version.init = init##version
 
-Profiler ncclProfiler_v5 = {"switchboard", {.init = init}, start, stop, state, finalize};
-Profiler ncclProfiler_v6 = {"switchboard", {.init = init}, start, stop, state, finalize};
+static void *library;
+EXPORT(5) EXPORT(6) EXPORT(7) EXPORT(8)
+
+__attribute__((constructor)) static void load(void) {
+  library = open_library(getenv("SWITCHBOARD_PLUGIN"));
+  FILL(5), FILL(6), FILL(7), FILL(8);
+}

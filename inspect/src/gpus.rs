@@ -74,9 +74,11 @@ fn read(device: &Device) -> GpuHealth {
         _ => 0,
     };
     let is_active = |&link: &u32| device.link_wrapper_for(link).is_active().unwrap_or(false);
+    let utilization = device.utilization_rates().ok();
     GpuHealth {
         uuid: device.uuid().unwrap_or_default(),
-        busy_percent: device.utilization_rates().ok().map(|it| it.gpu),
+        busy_percent: utilization.as_ref().map(|it| it.gpu),
+        memory_busy_percent: utilization.map(|it| it.memory),
         megahertz: device.clock_info(Clock::SM).ok(),
         max_megahertz: device.max_clock_info(Clock::SM).ok(),
         celsius: device.temperature(TemperatureSensor::Gpu).ok(),

@@ -66,8 +66,14 @@ impl CoverageGap {
 
     /// Whether ranks may have gone on working after they were last seen.
     pub fn ends_recording(&self) -> bool {
-        let reasons =
-            ["switched_off", "plugin_failed", "unreadable_journal", "folder_removed", "agents_silent"];
+        let reasons = [
+            "switched_off",
+            "plugin_failed",
+            "unreadable_journal",
+            "folder_removed",
+            "mask_overridden",
+            "agents_silent",
+        ];
         !self.is_past && reasons.contains(&&*self.reason)
     }
 }

@@ -1,5 +1,6 @@
 //! What the plugin learns when a communicator is made: its settings, and who and where it is.
 
+use std::ffi::c_void;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -7,6 +8,7 @@ use ncclscope_journal::{Clock, NoJournalReason, Omission, Process, SWITCH_FILE, 
 
 use crate::event::kind;
 use crate::inspection::Helper;
+use crate::kernels::Policy;
 use crate::library::Library;
 use crate::nvtx::Ranges;
 use crate::recorder::Recorder;
@@ -18,16 +20,15 @@ const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", 
 /// Where the operator mounts its volume. A rank that was started over ssh has no variables, and looks there.
 const POD_VOLUME: &str = "/ncclscope";
 
-/// Kernel events make NCCL take about 33 MiB of /dev/shm for each rank of each communicator, and
-/// crash if it cannot. This is room for eight ranks with a few communicators each.
-pub(crate) const SHARED_MEMORY_TO_BEGIN: u64 = 1 << 30;
-/// Room for those ranks to make one more, twice over.
-pub(crate) const SHARED_MEMORY_TO_GO_ON: u64 = 1 << 29;
+/// In the paths of the libraries that a process has loaded, these say that it serves a model.
+const SERVERS: [&str; 6] =
+    ["/vllm/", "/sgl_kernel/", "/sglang/", "tensorrt_llm", "/lmdeploy/", "/text_generation"];
 
-pub(crate) fn recorder(clock: Clock, say: &dyn Fn(&str)) -> Option<Recorder> {
+pub(crate) fn recorder(clock: Clock, in_nccl: *const c_void, say: &dyn Fn(&str)) -> Option<Recorder> {
     let pods_detail = || fs::read_to_string(Path::new(POD_VOLUME).join("detail")).ok();
     let or_pods = |name: &str| setting(name).or_else(|| (name == "NCCL_SCOPE_DETAIL").then(pods_detail)?);
-    let events = settings::events(or_pods, say);
+    let kernels = settings::switch("NCCL_SCOPE_KERNELS", "auto", &setting, say);
+    let events = settings::events(or_pods, say) & if kernels == Some(false) { !kind::KERNEL_CH } else { !0 };
     if events == 0 {
         say("not recording: NCCL_SCOPE_DETAIL or NCCL_PROFILE_EVENT_MASK leaves nothing to record");
         return None;
@@ -44,16 +45,25 @@ pub(crate) fn recorder(clock: Clock, say: &dyn Fn(&str)) -> Option<Recorder> {
     }
     let place =
         folder.as_deref().map_or("private memory (NCCL_SCOPE_DIR is not set)".into(), Path::to_string_lossy);
-    let journal = Writer::create(folder.as_deref(), &this_process(), clock).inspect_err(|error| {
+    let nccl = Library::holding(in_nccl);
+    let process = this_process(nccl.as_ref());
+    let journal = Writer::create(folder.as_deref(), &process, clock).inspect_err(|error| {
         say(&format!("not recording: cannot make a journal in {place}: {error}"));
         leave_reason(NoJournalReason::NoJournal);
     });
-    let mut recorder = Recorder::new(journal.ok()?);
-    if settings::is_on("NCCL_SCOPE_NVTX", false, &setting, say) {
+    let policy = Policy {
+        is_forced: kernels == Some(true),
+        may_be_training: process.job_rank.is_some() && !has_loaded_a_server(),
+        fuses_broadcasts: setting("NCCL_ALLGATHERV_ENABLE").is_none_or(|value| value != "0"),
+    };
+    let mut recorder = Recorder::of(journal.ok()?, events, policy);
+    (recorder.is_mask_static, recorder.is_in_nccl) = (nccl.is_some(), process.nccl_version.is_some());
+    // Our thread reads the mask, so its library must never be unloaded.
+    std::mem::forget(nccl);
+    if settings::switch("NCCL_SCOPE_NVTX", "off", &setting, say) == Some(true) {
         recorder.ranges = Ranges::attach().inspect_err(|why| say(&format!("no NVTX ranges: {why}"))).ok();
     }
     recorder.helper = helper(&recorder.journal);
-    recorder.leave_out(!events);
     for (kind, omission) in [(kind::KERNEL_CH, Omission::Kernels), (kind::PROXY_STEP, Omission::Chunks)] {
         if events & kind == 0 {
             recorder.journal.write_omission(omission);
@@ -61,19 +71,6 @@ pub(crate) fn recorder(clock: Clock, say: &dyn Fn(&str)) -> Option<Recorder> {
     }
     say(&format!("recording into {place}"));
     Some(recorder)
-}
-
-/// Leaves kernel events out from now on, unless /dev/shm has `needed` bytes free.
-pub(crate) fn spare_shared_memory(recorder: &Recorder, needed: u64, say: &dyn Fn(&str)) {
-    let free = free_shared_memory();
-    if free < needed && recorder.leave_out(kind::KERNEL_CH) {
-        recorder.journal.write_omission(Omission::KernelsForRoom);
-        say(&format!(
-            "not timing kernels, for which NCCL needs room in /dev/shm: {} MiB are free, not {}",
-            free >> 20,
-            needed >> 20
-        ));
-    }
 }
 
 /// Tells the agent why this process has no journal, if the folder takes even that.
@@ -92,7 +89,7 @@ fn folder() -> Option<PathBuf> {
     env::var_os("NCCL_SCOPE_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from).or_else(pods)
 }
 
-fn this_process() -> Process {
+fn this_process(nccl: Option<&Library>) -> Process {
     let hostname = || fs::read_to_string("/proc/sys/kernel/hostname").ok().map(|name| name.trim().to_owned());
     let uses_rdma = has_rdma_device_open();
     Process {
@@ -101,16 +98,22 @@ fn this_process() -> Process {
         job_rank: RANK_VARIABLES.into_iter().find_map(|name| setting(name)?.parse().ok()),
         uses_rdma,
         setup: setup::describe(setting, uses_rdma),
-        nccl_version: nccl_version(),
+        nccl_version: nccl.and_then(nccl_version),
     }
 }
 
-/// `None` where NCCL is linked into the program.
-fn nccl_version() -> Option<u32> {
+/// `None` where NCCL is linked into a program that hides its symbols.
+fn nccl_version(nccl: &Library) -> Option<u32> {
     type GetVersion = unsafe extern "C" fn(&mut u32) -> i32;
-    let (nccl, mut version) = (Library::already_loaded(c"libnccl.so.2")?, 0);
+    let mut version = 0;
     // SAFETY: NCCL's signature. The call only stores a constant.
     (unsafe { nccl.function::<GetVersion>(c"ncclGetVersion")?(&mut version) } == 0).then_some(version)
+}
+
+fn has_loaded_a_server() -> bool {
+    let maps = fs::read("/proc/self/maps").unwrap_or_default();
+    let maps = String::from_utf8_lossy(&maps);
+    SERVERS.iter().any(|name| maps.contains(name))
 }
 
 /// NCCL passes on the quotes and spaces of a line in `nccl.conf`.
@@ -128,7 +131,7 @@ fn has_rdma_device_open() -> bool {
         .any(|target| target.starts_with("/dev/infiniband"))
 }
 
-fn free_shared_memory() -> u64 {
+pub(crate) fn free_shared_memory() -> u64 {
     // SAFETY: all zeros is a valid statvfs.
     let mut volume: libc::statvfs = unsafe { std::mem::zeroed() };
     // SAFETY: a C string, and a pointer to a live statvfs, which a failure leaves at zero.

@@ -37,10 +37,10 @@ pub(crate) mod state {
 }
 
 pub(crate) enum Event {
-    /// Operations are being captured into a CUDA graph.
-    Capture,
-    /// The job has entered NCCL with one call, or with a group of them.
-    Group,
+    /// The job has entered NCCL with one call, or with a group of them. They may be for a CUDA graph.
+    Group {
+        is_captured: bool,
+    },
     Call {
         group: Handle,
         function: Function,
@@ -73,6 +73,7 @@ pub(crate) enum Event {
         peer: u32,
         channel: u8,
         sends: bool,
+        chunks: u32,
     },
     Kernel {
         operation: Handle,

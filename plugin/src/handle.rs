@@ -4,7 +4,7 @@
 use ncclscope_journal::{ConnectionSlot, OperationId};
 
 /// From the low bits: the kind, a chunk's number, a connection, an operation, whether the chunk is the first,
-/// and whether the operation is another process's.
+/// whether the operation is another process's, and a flag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(transparent)]
 pub(crate) struct Handle(u64);
@@ -31,6 +31,7 @@ const CONNECTION_SHIFT: u32 = CHUNK_SHIFT + CHUNK_BITS;
 const OPERATION_SHIFT: u32 = CONNECTION_SHIFT + ConnectionSlot::BITS;
 const FIRST_CHUNK: u64 = 1 << (OPERATION_SHIFT + OperationId::BITS);
 const CARRIED: u64 = FIRST_CHUNK << 1;
+const FLAG: u64 = CARRIED << 1;
 
 impl Handle {
     /// NCCL reports nothing more of an event that got this.
@@ -50,6 +51,22 @@ impl Handle {
     #[inline(always)]
     pub(crate) fn carried(self) -> Self {
         Self(self.0 | CARRIED)
+    }
+
+    /// For a group, the flag says that it is captured. For an operation, it says that its kernel events are its own.
+    #[inline(always)]
+    pub(crate) fn with_flag(self, is_set: bool) -> Self {
+        Self(self.0 | if is_set { FLAG } else { 0 })
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_flag(self) -> bool {
+        self.0 & FLAG != 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn bits(self) -> u64 {
+        self.0
     }
 
     /// The handle of this transfer's chunk; `NONE` if this is no transfer.

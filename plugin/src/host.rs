@@ -1,5 +1,6 @@
 //! The process that the plugin is loaded into: its one recorder and its clock.
 
+use std::ffi::c_void;
 use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -7,14 +8,14 @@ use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 use ncclscope_journal::{Clock, Gpu, Pages};
 
-use crate::environment::{self, SHARED_MEMORY_TO_BEGIN, SHARED_MEMORY_TO_GO_ON};
 use crate::recorder::Recorder;
-use crate::{gpu, vitals};
+use crate::{environment, gpu, vitals};
 
 /// What the callbacks need from their surroundings. Tests supply their own, to run on a virtual clock.
 pub trait Platform {
     /// Prepares to record, if that is not done yet. It may be slow, and may `say` things to the user.
-    fn prepare(say: &dyn Fn(&str));
+    /// `in_nccl` is an address within NCCL.
+    fn prepare(in_nccl: *const c_void, say: &dyn Fn(&str));
     /// `None` while nothing is to be recorded.
     fn recorder() -> Option<&'static Recorder>;
     /// Ticks of the journal's clock.
@@ -42,13 +43,12 @@ static JOURNAL_ON_CYCLES: AtomicPtr<Pages> = AtomicPtr::new(ptr::null_mut());
 static COUNTS_CYCLES: AtomicBool = AtomicBool::new(false);
 
 impl Platform for ThisProcess {
-    fn prepare(say: &dyn Fn(&str)) {
+    fn prepare(in_nccl: *const c_void, say: &dyn Fn(&str)) {
         static PREPARED: OnceLock<()> = OnceLock::new();
         PREPARED.get_or_init(|| {
             let clock = Clock::cheapest();
             COUNTS_CYCLES.store(clock == Clock::Cycles, Relaxed);
-            let Some(recorder) = environment::recorder(clock, say) else { return };
-            environment::spare_shared_memory(&recorder, SHARED_MEMORY_TO_BEGIN, say);
+            let Some(recorder) = environment::recorder(clock, in_nccl, say) else { return };
             // SAFETY: the handler only stores to an atomic, and the library is never unloaded.
             unsafe { libc::pthread_atfork(None, None, Some(forget_in_child)) };
             let recorder: &Recorder = Box::leak(Box::new(recorder));
@@ -61,7 +61,7 @@ impl Platform for ThisProcess {
             RECORDER.store(ptr::from_ref(recorder).cast_mut(), Release);
         });
         if let Some(recorder) = Self::recorder() {
-            environment::spare_shared_memory(recorder, SHARED_MEMORY_TO_GO_ON, say);
+            recorder.kernels.note_free_shared_memory(environment::free_shared_memory());
         }
     }
 

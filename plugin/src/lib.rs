@@ -2,7 +2,7 @@
 //!
 //! Callbacks run on the thread that moves the job's data. So they take no lock, allocate nothing,
 //! make no system call, never fail, and never follow a context or handle that NCCL hands back.
-//! NVTX ranges, for those who ask for them, are the one exception: see `nvtx`.
+//! NVTX ranges, for those who ask for them, are one exception: see `nvtx`. The other is `abi::call_mask`.
 
 mod abi;
 mod environment;
@@ -12,7 +12,9 @@ mod handle;
 mod host;
 mod inspection;
 mod io;
+mod kernels;
 mod library;
+mod mask;
 mod names;
 mod nvtx;
 mod progress;
@@ -38,6 +40,14 @@ static V4: v4::Profiler = v4::Profiler::of::<ThisProcess>();
 #[unsafe(export_name = "ncclProfiler_v5")]
 static V5: v5::Profiler = v5::Profiler::of::<ThisProcess>();
 
-/// What NCCL 2.29 and later look for.
+/// What NCCL 2.29 and 2.30 look for.
 #[unsafe(export_name = "ncclProfiler_v6")]
-static V6: v6::Profiler = v6::Profiler::of::<ThisProcess>();
+static V6: v6::Profiler<6> = v6::Profiler::of::<ThisProcess>();
+
+/// What NCCL 2.31 looks for.
+#[unsafe(export_name = "ncclProfiler_v7")]
+static V7: v6::Profiler<7> = v6::Profiler::of::<ThisProcess>();
+
+/// What NCCL 2.32 looks for.
+#[unsafe(export_name = "ncclProfiler_v8")]
+static V8: v6::Profiler<8> = v6::Profiler::of::<ThisProcess>();

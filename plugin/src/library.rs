@@ -10,6 +10,19 @@ impl Library {
         unsafe { Self::open(name, libc::RTLD_NOLOAD) }
     }
 
+    /// The library or program that has a static variable at that address.
+    pub(crate) fn holding(address: *const c_void) -> Option<Self> {
+        // SAFETY: all zeros is a valid Dl_info, and a call that succeeds leaves a C string in it.
+        unsafe {
+            let mut found: libc::Dl_info = std::mem::zeroed();
+            let is_found = libc::dladdr(address, &mut found) != 0 && !found.dli_fname.is_null();
+            // The program itself is opened by an empty name.
+            is_found.then(|| {
+                Self::already_loaded(CStr::from_ptr(found.dli_fname)).or_else(|| Self::already_loaded(c""))
+            })?
+        }
+    }
+
     /// # Safety
     /// Unless `flags` forbid loading it, the library's constructors run.
     pub(crate) unsafe fn open(name: &CStr, flags: c_int) -> Option<Self> {

@@ -9,8 +9,8 @@ use crate::handle::{Handle, kind};
 /// Counts an offer of a send, and says whether it is the first of its transfer, and so needs a time.
 #[inline(always)]
 pub(crate) fn is_first_offer(journal: &Pages, chunk: Handle) -> bool {
-    !journal.chunk_is_held(chunk.connection())
-        && chunk.kind() == kind::SEND_CHUNK
+    chunk.kind() == kind::SEND_CHUNK
+        && !journal.chunk_is_held(chunk.connection())
         && journal.chunk_offered(chunk.connection())
         && chunk.is_first_chunk()
 }
@@ -34,9 +34,12 @@ pub(crate) fn state(
                 journal.carrying(slot, operation, now());
             }
         }
-        (state::SEND_TAKEN, kind::SEND_CHUNK) => journal.chunk_began(slot, chunk, argument(), now()),
-        (state::RECEIVE_POSTED, kind::RECEIVE_CHUNK) => journal.chunk_began(slot, chunk, 0, now()),
-        (state::RECEIVE_ARRIVED, kind::RECEIVE_CHUNK) => journal.chunk_ended(slot, chunk, argument(), now()),
+        (state::SEND_TAKEN, kind::SEND_CHUNK) => journal.send_began(slot, chunk, argument(), now()),
+        (state::RECEIVE_POSTED, kind::RECEIVE_CHUNK) => journal.receive_began(slot, chunk, now()),
+        (state::RECEIVE_ARRIVED, kind::RECEIVE_CHUNK) => {
+            let bytes = journal.received_bytes(slot, handle.is_first_chunk(), argument());
+            journal.chunk_ended(slot, chunk, bytes, now());
+        }
         (state::SEND_COMPLETED, _) => journal.chunk_ended(slot, chunk, 0, now()),
         (state::KERNEL_STOPPED, kind::KERNEL) => {
             journal.kernel_stopped(handle.operation(), now(), argument())

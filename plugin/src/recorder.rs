@@ -1,110 +1,144 @@
 //! What the start of each event leaves in the journal. The clock is passed in, since reading it is most of our cost.
 
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU64};
+use std::sync::atomic::AtomicI32;
 
-use ncclscope_journal::{Context, OperationId, Route, Writer};
+use ncclscope_journal::{Context, Function, OperationId, Route, Writer};
 
 use crate::event::{self, Event};
 use crate::handle::{Handle, kind};
 use crate::inspection::Helper;
+use crate::kernels::{Call, Kernels, Policy};
+use crate::mask::KERNELS;
 use crate::nvtx::Ranges;
 
 /// One process's journal, and the events that go into it.
 pub struct Recorder {
     pub(crate) journal: Writer,
-    events: AtomicU64,
-    may_have_graphs: AtomicBool,
-    /// Where NCCL looks for the events that we want, once it has told us.
-    pub(crate) nccls_mask: AtomicPtr<AtomicI32>,
+    pub(crate) kernels: Kernels,
     pub(crate) ranges: Option<Ranges>,
     pub(crate) helper: Option<Helper>,
+    /// Whether NCCL's mask lies in a library that stays loaded, so that it can be read at any time.
+    pub(crate) is_mask_static: bool,
+    /// Whether that library is NCCL by its own word.
+    pub(crate) is_in_nccl: bool,
 }
 
 impl Recorder {
     /// Records everything: operations, kernels and the chunks that time links.
     pub fn new(journal: Writer) -> Self {
-        Self {
-            journal,
-            events: event::kind::USED.into(),
-            may_have_graphs: false.into(),
-            nccls_mask: AtomicPtr::default(),
-            ranges: None,
-            helper: None,
-        }
+        Self::of(journal, event::kind::USED, Policy::default())
     }
 
-    /// The kinds of event to ask NCCL for.
-    pub(crate) fn events(&self) -> u64 {
-        self.events.load(Relaxed)
+    pub(crate) fn of(journal: Writer, events: u64, policy: Policy) -> Self {
+        let kernels = Kernels::new(events, policy);
+        Self { journal, kernels, ranges: None, helper: None, is_mask_static: false, is_in_nccl: false }
     }
 
-    /// Stops asking for some kinds, and says whether that is a change.
-    pub(crate) fn leave_out(&self, kinds: u64) -> bool {
-        self.events.fetch_and(!kinds, Relaxed) & kinds != 0
-    }
-
-    pub(crate) fn expect_graphs(&self) {
-        self.may_have_graphs.store(true, Relaxed);
-    }
-
-    /// What NCCL must go on reporting when we stop listening. Once a graph has been captured with kernel
-    /// events, one without them puts NCCL's count of kernels out of sync with the GPU's. It can then wait for
-    /// ever for the first graph's events, and never destroy the communicator.
-    pub(crate) fn lasting_events(&self) -> u64 {
-        if self.may_have_graphs.load(Relaxed) { self.events() & event::kind::KERNEL_CH } else { 0 }
-    }
-
+    /// `version` is that of NCCL's interface. For `find_copy`, see [`crate::abi::call_mask::find`].
     #[inline(always)]
-    pub(crate) fn start(&self, context: Context, event: Event, now: impl FnOnce() -> u64) -> Handle {
-        let of_operation =
-            |operation: Option<_>| operation.map_or(Handle::NONE, |id| Handle::new(kind::OPERATION, id));
+    pub(crate) fn start<'a>(
+        &self,
+        (version, context): (u8, Context),
+        event: Event,
+        now: impl FnOnce() -> u64,
+        find_copy: impl FnOnce((Handle, bool), bool) -> Option<&'a AtomicI32>,
+    ) -> Handle {
+        let Self { journal, kernels, .. } = self;
+        let member = kernels.member(context);
+        let handle =
+            |kind, id: Option<_>, flag| id.map_or(Handle::NONE, |id| Handle::new(kind, id).with_flag(flag));
         match event {
-            Event::Capture => {
-                self.expect_graphs();
-                Handle::NONE
-            }
-            Event::Group => {
-                self.journal.group_began(context).map_or(Handle::NONE, |id| Handle::new(kind::GROUP, id))
-            }
-            Event::Call { group, function, bytes, sends } => {
-                if group.kind() == kind::GROUP {
-                    self.journal.call_began(context, group.operation(), function, bytes, sends);
+            Event::Group { is_captured } => handle(kind::GROUP, journal.group_began(context), is_captured),
+            Event::Call { group, function, bytes, sends }
+                if group.kind() == kind::GROUP && journal.owns(context) =>
+            {
+                let call =
+                    Call { function, bytes, is_captured: group.has_flag(), is_first: member.enter(group) };
+                if !call.is_captured {
+                    if call.is_first {
+                        journal.group_entered(context);
+                    }
+                    journal.call_began(context, group.operation(), function, bytes, sends);
                 }
+                let of_call = (group, function != Function::PointToPoint);
+                kernels.call(journal, version, member, call, |is_proven| {
+                    find_copy(of_call, is_proven || self.is_in_nccl)
+                });
                 Handle::NONE
             }
+            Event::Call { .. } => Handle::NONE,
             Event::Copies { function, bytes } => {
-                self.journal.copies(context, function, bytes);
+                journal.copies(context, function, bytes);
                 Handle::NONE
             }
-            Event::Launch => of_operation(self.journal.launch(context)),
-            Event::Collective { function, sequence, bytes, algorithm, protocol } => of_operation(
-                self.journal.collective(context, (function, sequence), bytes, (algorithm, protocol)),
-            ),
-            Event::Message { launch, bytes, peer, sends } => of_operation(
-                self.own(context, launch).inspect(|&launch| self.journal.message(launch, bytes, peer, sends)),
-            ),
-            Event::Kernel { operation, gpu_nanos } => {
-                self.own(context, operation).map_or(Handle::NONE, |operation| {
-                    self.journal.kernel_started(operation, now(), gpu_nanos);
-                    Handle::new(kind::KERNEL, operation)
-                })
+            Event::Launch => {
+                if version == 4 {
+                    member.note_launch();
+                }
+                handle(kind::OPERATION, journal.launch(context), false)
             }
-            Event::Transfer { operation, peer, channel, sends } => {
+            Event::Collective { function, sequence, bytes, algorithm, protocol } => {
+                let is_timed = journal.owns(context)
+                    && self.is_timed(version, context, (function, bytes, false), !algorithm.is_in_switches());
+                let id =
+                    journal.collective(context, (function, sequence), bytes, (algorithm, protocol), is_timed);
+                handle(kind::OPERATION, id, member.has_kernels())
+            }
+            Event::Message { launch, bytes, peer, sends } => {
+                let launch = self.own(context, launch).inspect(|&launch| {
+                    kernels.note_message(journal, version, context, peer);
+                    let is_timed =
+                        self.is_timed(version, context, (Function::PointToPoint, bytes, sends), true);
+                    journal.message(launch, bytes, peer, sends, is_timed);
+                });
+                handle(kind::OPERATION, launch, member.has_kernels())
+            }
+            Event::Kernel { operation, gpu_nanos } => {
+                let id = self.own(context, operation).filter(|_| operation.has_flag()).inspect(|&id| {
+                    if version == 4 {
+                        kernels.note_start(journal, member, gpu_nanos);
+                    }
+                    journal.kernel_started(id, now(), gpu_nanos);
+                });
+                handle(kind::KERNEL, id, false)
+            }
+            Event::Transfer { operation, peer, channel, sends, chunks } => {
                 let route =
                     Route { peer, channel, sends, point_to_point: operation.operation().is_point_to_point() };
-                self.start_transfer(context, operation, route)
+                self.start_transfer(context, operation, route, chunks)
             }
         }
     }
 
+    /// Says whether the end of an operation that is being enqueued will be seen, and notes that for its call.
     #[inline(always)]
-    fn start_transfer(&self, context: Context, parent: Handle, route: Route) -> Handle {
+    fn is_timed(
+        &self,
+        version: u8,
+        context: Context,
+        (function, bytes, sends): (Function, u64, bool),
+        do_transfers_end: bool,
+    ) -> bool {
+        let member = self.kernels.member(context);
+        let is_timed = member.has_kernels() || (member.spans_nodes() && do_transfers_end);
+        if is_timed {
+            self.journal.call_is_timed(context);
+        } else if version == 4 && !member.spans_nodes() && self.kernels.mask.wanted() & KERNELS == 0 {
+            // NCCL 2.27 tells of no calls, but with neither kernel events nor transfers it tells of no replays either.
+            self.journal.group_entered(context);
+            self.journal.call_began(context, OperationId::NONE, function, bytes, sends);
+        }
+        is_timed
+    }
+
+    #[inline(always)]
+    fn start_transfer(&self, context: Context, parent: Handle, route: Route, chunks: u32) -> Handle {
         // With no parent there is no telling which connection it is.
         if parent.kind() != kind::OPERATION {
             return Handle::NONE;
         }
-        let own = self.own(context, parent).inspect(|&operation| self.journal.transfer_opened(operation));
+        let to_send = if route.sends { chunks } else { 0 };
+        let own = self.own(context, parent).inspect(|&it| self.journal.transfer_opened(it, to_send));
         let operation = own.unwrap_or(OperationId::NONE);
         match self.journal.connection(context, route) {
             Some(slot) if own.is_none() && route.sends && !route.point_to_point => {

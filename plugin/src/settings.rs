@@ -14,32 +14,30 @@ pub(crate) fn events(setting: impl Fn(&str) -> Option<String>, say: &dyn Fn(&str
             USED
         }
     };
-    let by_kernels = if is_on("NCCL_SCOPE_KERNELS", true, &setting, say) { USED } else { USED & !KERNEL_CH };
     let by_mask = setting("NCCL_PROFILE_EVENT_MASK").map_or(USED, |text| {
         number(&text).map(with_parents).unwrap_or_else(|| {
             say(&format!("NCCL_PROFILE_EVENT_MASK is {text:?}, not a number like 30 or 0x1e: ignoring it"));
             USED
         })
     });
-    by_detail & by_kernels & by_mask
+    by_detail & by_mask
 }
 
-pub(crate) fn is_on(
+/// Whether it is on, unless it is left at its default.
+pub(crate) fn switch(
     name: &str,
-    by_default: bool,
+    default: &str,
     setting: &impl Fn(&str) -> Option<String>,
     say: &dyn Fn(&str),
-) -> bool {
-    match setting(name).map(|value| value.to_ascii_lowercase()).as_deref() {
-        None => by_default,
-        Some("on" | "true" | "yes" | "1") => true,
-        Some("off" | "false" | "no" | "0") => false,
-        Some(other) => {
-            say(&format!(
-                "{name} is {other:?}, not on or off: using {}",
-                if by_default { "on" } else { "off" }
-            ));
-            by_default
+) -> Option<bool> {
+    match &*setting(name)?.to_ascii_lowercase() {
+        "on" | "true" | "yes" | "1" => Some(true),
+        "off" | "false" | "no" | "0" => Some(false),
+        other => {
+            if other != default {
+                say(&format!("{name} is {other:?}, not on or off: using {default}"));
+            }
+            None
         }
     }
 }

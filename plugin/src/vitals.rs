@@ -1,4 +1,4 @@
-//! The plugin's one thread, which sleeps, writes vitals and starts inspections; and its note of how the process exits.
+//! The plugin's one thread, which sleeps, writes vitals, keeps the budget and starts inspections; and its note of how the process exits.
 //!
 //! The thread runs only while the process has a communicator, as NCCL's own do, so it never keeps a process alive.
 //! It takes no lock but the allocator's, so the job never waits for it and may fork at any time.
@@ -9,6 +9,10 @@ use std::sync::atomic::{AtomicBool, fence};
 use std::time::Duration;
 use std::{mem, ptr, thread};
 
+use ncclscope_journal::Omission;
+
+use crate::abi;
+use crate::environment::free_shared_memory;
 use crate::host::{Platform, ThisProcess};
 use crate::inspection::Inspection;
 use crate::io::IoCounter;
@@ -44,9 +48,19 @@ pub(crate) fn start_heartbeats() {
 fn run() {
     let (mut io, mut inspection) = (IoCounter::default(), None::<Inspection>);
     let mut answered = ThisProcess::recorder().map_or(0, |recorder| recorder.journal.inspection_request());
+    let mut was_overridden = false;
     while let Some(recorder) = ThisProcess::recorder() {
         if recorder.journal.has_members() || inspection.is_some() {
             recorder.journal.write_heartbeat();
+            recorder.kernels.note_free_shared_memory(free_shared_memory());
+            recorder.kernels.review();
+            // NCCL's RAS service can replace the mask, and then the two ends of a connection may count differently.
+            // One look could fall between a communicator's end and the next one's start.
+            let is_overridden = recorder.is_mask_static && recorder.kernels.mask.is_overridden();
+            if mem::replace(&mut was_overridden, is_overridden) && is_overridden {
+                recorder.journal.write_omission(Omission::MaskOverridden);
+                abi::stop_recording::<ThisProcess>(recorder);
+            }
             if io.has_grown() {
                 recorder.journal.write_io();
             }

@@ -17,10 +17,15 @@ pub enum BlindSpot {
     SmallShm = 6,
     KernelsOff = 7,
     TransfersOff = 8,
+    CudaGraphs = 9,
+    KernelsTooCostly = 10,
+    KernelsMiscounted = 11,
+    KernelsNeedNewerNccl = 12,
+    MaskOverridden = 13,
 }
 
 impl BlindSpot {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 14] = [
         Self::NcclTooOld,
         Self::NoJournal,
         Self::UnreadableJournal,
@@ -30,11 +35,27 @@ impl BlindSpot {
         Self::SmallShm,
         Self::KernelsOff,
         Self::TransfersOff,
+        Self::CudaGraphs,
+        Self::KernelsTooCostly,
+        Self::KernelsMiscounted,
+        Self::KernelsNeedNewerNccl,
+        Self::MaskOverridden,
     ];
 
-    /// Whether a setting asks for it, so that it is no fault of the pod's.
+    /// Whether a setting or the plugin itself chose it, so that it is no fault of the pod's.
     pub fn is_chosen(self) -> bool {
-        matches!(self, Self::KernelsOff | Self::TransfersOff)
+        self == Self::TransfersOff || (self.is_of_kernels() && self != Self::SmallShm)
+    }
+
+    /// Whether it hides only when operations run, and not the calls that enqueue them.
+    pub fn is_of_kernels(self) -> bool {
+        self.may_hide_replays()
+            || matches!(self, Self::SmallShm | Self::KernelsTooCostly | Self::KernelsMiscounted)
+    }
+
+    /// Whether CUDA graphs could be at work with no sign of it.
+    pub fn may_hide_replays(self) -> bool {
+        matches!(self, Self::CudaGraphs | Self::KernelsNeedNewerNccl | Self::KernelsOff)
     }
 
     /// As it is spelled in metrics.
@@ -49,6 +70,11 @@ impl BlindSpot {
             Self::SmallShm => "small_shm",
             Self::KernelsOff => "kernels_off",
             Self::TransfersOff => "transfers_off",
+            Self::CudaGraphs => "cuda_graphs",
+            Self::KernelsTooCostly => "kernels_too_costly",
+            Self::KernelsMiscounted => "kernels_miscounted",
+            Self::KernelsNeedNewerNccl => "kernels_need_newer_nccl",
+            Self::MaskOverridden => "mask_overridden",
         }
     }
 
@@ -70,15 +96,35 @@ impl BlindSpot {
                  as systemd's RemoveIPC, away from NCCL_SCOPE_DIR."
             }
             Self::SmallShm => {
-                "Stragglers and hangs within a node cannot be seen, because /dev/shm has too little room for NCCL to \
-                 report kernels. Give it 2 GiB or more: --shm-size in Docker, or an emptyDir of medium Memory in a pod."
+                "Stragglers and some hangs within a node cannot be seen, because /dev/shm has too little room for NCCL to \
+                 report kernels. Give it 8 GiB: --shm-size in Docker, or an emptyDir of medium Memory in a pod."
             }
             Self::KernelsOff => {
-                "Stragglers and hangs within a node cannot be seen, because kernel events are off. Unset \
+                "Stragglers and some hangs within a node cannot be seen, because kernel events are off. Unset \
                  NCCL_SCOPE_KERNELS and NCCL_PROFILE_EVENT_MASK."
             }
             Self::TransfersOff => {
                 "Slow and stalled links cannot be seen, because transfers are not recorded. Set the detail to links."
+            }
+            Self::CudaGraphs => {
+                "Stragglers and some hangs within a node cannot be seen, because timing the kernels of CUDA graphs would \
+                 slow the job. With NCCL 2.31 or later, NCCL_SCOPE_KERNELS=on times them anyway."
+            }
+            Self::KernelsTooCostly => {
+                "Stragglers and some hangs within a node cannot be seen, because timing so many small operations would \
+                 slow the job. NCCL_SCOPE_KERNELS=on times them anyway."
+            }
+            Self::KernelsMiscounted => {
+                "Stragglers and some hangs within a node cannot be seen, because this NCCL reports wrong kernel times \
+                 after a Broadcast or an all-to-all. Use NCCL 2.32 or later."
+            }
+            Self::KernelsNeedNewerNccl => {
+                "Stragglers and some hangs within a node cannot be seen, because NCCL 2.27 cannot stop timing kernels \
+                 once that proves too costly. Use NCCL 2.28 or later, or set NCCL_SCOPE_KERNELS=on."
+            }
+            Self::MaskOverridden => {
+                "A process is no longer profiled because NCCL's event mask was changed from outside, as its RAS client \
+                 can. Restart the job to profile it again."
             }
         }
     }

@@ -78,6 +78,8 @@ pub struct GpuHealth {
     #[n(11)] pub active_nvlinks: u32,
     /// Those that came while it was watched.
     #[n(12)] pub nvlink_errors: u64,
+    /// A kernel that only waits keeps the GPU busy and its memory idle.
+    #[n(13)] pub memory_busy_percent: Option<u32>,
 }
 
 impl Inspection {

@@ -146,6 +146,21 @@ pub struct Reply {
     #[n(14)] pub totals: AgentTotals,
     #[cbor(n(15), default)] pub steps: StepTotals,
     #[cbor(n(16), default)] pub inspections: Vec<EncodedInspection>,
+    /// Sent along with `progress`, and unasked for a member that has ended.
+    #[cbor(n(17), default)] pub calls: Vec<Calls>,
+}
+
+/// A member's eager calls into NCCL. All members call the same collectives, so one that has called fewer is awaited.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+#[rustfmt::skip]
+pub struct Calls {
+    #[n(0)] pub member: Member,
+    /// Of all kinds. It wraps.
+    #[n(1)] pub collectives: u32,
+    /// The latest call, if nothing will show when it ends.
+    #[n(2)] pub untimed: Option<(Function, u64)>,
+    /// When the latest was made.
+    #[n(3)] pub latest_at: i64,
 }
 
 /// Over all of an agent's ranks, since it started.
@@ -199,6 +214,11 @@ impl Hardware {
     pub fn negotiated_gigabits(&self) -> Option<u32> {
         let each = self.nics.iter().map(|nic| nic.negotiated_gigabits.map(|gigabits| gigabits.min(1 << 16)));
         each.sum::<Option<u32>>().filter(|&sum| sum > 0)
+    }
+
+    /// Whether it is known to use Amazon's EFA.
+    pub fn is_efa(&self) -> bool {
+        self.uses_rdma && self.nics.iter().any(|nic| nic.model.is_some()) && !self.is_infiniband_or_roce()
     }
 
     /// Whether it is known to use an RDMA device other than Amazon's EFA.
@@ -349,6 +369,8 @@ pub struct Activity {
     #[n(3)] pub period_micros: u32,
     /// Communicators whose members do the same work as this rank.
     #[n(4)] pub replica_groups: Vec<CommId>,
+    /// Whether its time outside NCCL may include waiting in operations that are not timed.
+    #[cbor(n(5), default)] pub has_untimed_work: bool,
 }
 
 /// An operation that a rank entered a while ago and has not left.

@@ -217,10 +217,19 @@ impl Metrics {
     }
 
     /// Takes the bytes that a connection has carried since it was last looked at.
-    pub(crate) fn network(&mut self, rank: u32, state: &ConnectionState, bytes: u64) {
+    pub(crate) fn network(
+        &mut self,
+        rank: u32,
+        info: Option<&CommunicatorInfo>,
+        state: &ConnectionState,
+        bytes: u64,
+    ) {
         let (route, room) = (state.connection.route, self.ranks.len() * CHANNELS_PER_RANK);
         self.ranks.entry(rank).and_modify(|rank| rank.network(route.sends, bytes));
         if route.sends && bytes > 0 {
+            if let Some(info) = info.filter(|_| self.wants_chunks()) {
+                self.ranks.entry(rank).and_modify(|rank| rank.mosaic.sent(info, state.connection, bytes));
+            }
             let fits =
                 |&channel: &u8| self.channels.len() + 1 < room || self.channels.contains_key(&Some(channel));
             let total = self.channels.entry(Some(route.channel).filter(fits)).or_default();

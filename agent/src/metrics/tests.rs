@@ -301,7 +301,7 @@ fn mosaics_series(regression: Regression) -> Series {
             rank.hears(Record::Chunk(Chunk { connection, ordinal: 0, bytes, began, ended, was_held: false }));
         }
         let operation = rank.collective(origin, Function::AllReduce, 400_000, 1000);
-        rank.hears(Record::TransferOpened { operation });
+        rank.hears(Record::TransferOpened { operation, chunks_to_send: 0 });
         rank.hears(Record::TransferClosed { operation, at: ended, sends: true });
     }
     rank.agent.exited(rank.process);

@@ -22,6 +22,7 @@ pub(crate) struct OperationDetails {
     pub(crate) last_transfer: Option<i64>,
     /// 0 if its kernel was not reported.
     pub(crate) channels: u32,
+    pub(crate) chunks_sent: u32,
     /// How many messages, and their bytes.
     pub(crate) sent: (u32, u64),
     pub(crate) received: (u32, u64),

@@ -152,6 +152,7 @@ impl IdleTime {
             has_advanced: spans.iter().any(|&(began, _)| began >= from),
             period_micros: micros(self.period()?)?,
             replica_groups,
+            has_untimed_work: false,
         })
     }
 

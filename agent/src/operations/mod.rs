@@ -1,5 +1,6 @@
 //! One rank's operations, from their records to what the collector needs to know of them.
 
+mod calls;
 mod done;
 mod idle_time;
 mod local_ranks;
@@ -14,7 +15,7 @@ mod usage;
 
 use std::collections::BTreeMap;
 
-use ncclscope_journal::{self as journal, CopyFunction, OpenCall, Operation, Record};
+use ncclscope_journal::{self as journal, CopyFunction, Operation, Record};
 use ncclscope_protocol::Function;
 use ncclscope_protocol::observation::{self, Activity, CommId, LocalRank, Progress, Wait, is_later};
 use rustc_hash::FxHashMap;
@@ -22,6 +23,7 @@ use rustc_hash::FxHashMap;
 use crate::rank::member;
 use crate::rounds::Now;
 use crate::{MILLISECOND, SECOND};
+use calls::LatestCalls;
 pub(crate) use done::{Done, Method};
 use idle_time::IdleTime;
 pub(crate) use local_ranks::NodeViews;
@@ -34,7 +36,7 @@ use usage::UsageCounter;
 
 /// Nothing announces an operation's last event, so it is settled once it has been quiet this long.
 const QUIET_FOR: i64 = 100 * MILLISECOND;
-/// One that never ends (events were lost, or CollNet sent none) is settled this long after a later one.
+/// One that never ends because events were lost is settled this long after a later one.
 const OVERTAKEN_FOR: i64 = SECOND;
 const WAIT_WORTH_REPORTING: i64 = SECOND;
 const MAX_OPEN: usize = 1 << 14;
@@ -56,8 +58,11 @@ pub(crate) struct Operations {
     idle_time: IdleTime,
     usage: UsageCounter,
     pub(crate) rhythm: Rhythm,
-    /// With when each was first seen.
-    calls: Vec<(OpenCall, i64)>,
+    pub(crate) calls: LatestCalls,
+    /// Whether its process replays graphs whose operations it cannot see.
+    pub(crate) has_unseen_graphs: bool,
+    /// Records that found no room, since they were last counted.
+    pub(crate) refused: u64,
     /// Kept only while somebody takes them.
     pub(crate) spans: Option<Vec<Span>>,
     last_end: Option<i64>,
@@ -78,6 +83,7 @@ struct OperationHistory {
 impl Operations {
     pub(crate) fn record(&mut self, now: Now, operation: Operation, record: &Record) {
         if self.open.len() >= MAX_OPEN && !self.open.contains_key(&operation) {
+            self.refused += 1;
             return self.note_loss(now);
         }
         let open = self.open.entry(operation).or_insert_with(|| {
@@ -99,12 +105,6 @@ impl Operations {
         self.copies.push((member, function, bytes));
     }
 
-    /// Takes all the calls that the rank is in now.
-    pub(crate) fn set_calls(&mut self, now: Now, calls: impl Iterator<Item = OpenCall>) {
-        let since = |call| self.calls.iter().find(|it| it.0 == call).map_or(now.nanos, |it| it.1);
-        self.calls = calls.map(|call| (call, since(call))).collect();
-    }
-
     pub(crate) fn note_loss(&mut self, now: Now) {
         self.lost_at = Some(now.nanos);
         self.idle_time.blind(now.nanos - SECOND, now.nanos + OVERTAKEN_FOR);
@@ -120,6 +120,7 @@ impl Operations {
 
     pub(crate) fn forget(&mut self, member: journal::Member) {
         self.histories.remove(&member);
+        self.calls.forget(member);
         self.idle_time.forget(member.communicator);
         self.usage.forget(CommId(member.communicator));
     }
@@ -135,7 +136,8 @@ impl Operations {
                 .into_iter()
                 .for_each(|shape| take(Done::by_copy_engines(member.communicator, function, bytes, shape)));
         }
-        let is_full = self.open.len() >= MAX_OPEN;
+        // A table that is full drops its older half, whatever keeps those from ending.
+        let dropped_until = if self.open.len() >= MAX_OPEN { self.seen - MAX_OPEN as u64 / 2 } else { 0 };
         let is_settled = |operation: &Operation, open: &mut Open| {
             let quiet_for = now.age_of(open.last_seen);
             let is_overtaken = self.histories.get(&operation.member).is_some_and(|past| {
@@ -144,8 +146,7 @@ impl Operations {
                 past.latest_first_seen > open.first_seen
                     || latest.is_some_and(|&it| is_later(it, operation.sequence))
             });
-            let is_hopeless =
-                (is_overtaken || (is_full && !open.has_stirred())) && quiet_for >= OVERTAKEN_FOR;
+            let is_hopeless = open.number <= dropped_until || (is_overtaken && quiet_for >= OVERTAKEN_FOR);
             open.is_abandoned || is_hopeless || (open.is_over() && quiet_for >= QUIET_FOR)
         };
         let mut settled: Vec<_> = self.open.extract_if(is_settled).collect();
@@ -209,10 +210,13 @@ impl Operations {
         let function = open.function(operation.function, shape);
         let bytes = open.bytes(function, shape);
         let history = self.histories.entry(operation.member).or_default();
+        if open.is_untimed {
+            note_entry(&mut history.entered, function, operation.sequence);
+        }
         if open.has_stirred() {
             history.latest_first_seen = history.latest_first_seen.max(open.first_seen);
             note_entry(&mut history.entered, function, operation.sequence);
-            // The plugin gives kernel events up if /dev/shm runs low.
+            // The plugin may give kernel events up.
             self.sees_kernels = open.has_kernel_events();
         }
 
@@ -278,7 +282,8 @@ impl Operations {
             }
             unsettled.push((began, open.ended().filter(|_| open.is_over()).unwrap_or(i64::MAX)));
         }
-        self.idle_time.activity(rank, slice, unsettled)
+        let has_untimed_work = self.has_unseen_graphs || self.calls.has_untimed_work(slice.1);
+        self.idle_time.activity(rank, slice, unsettled).map(|it| Activity { has_untimed_work, ..it })
     }
 
     /// The oldest operation of each membership that has held the rank up for a while.
@@ -304,10 +309,8 @@ impl Operations {
         // A call may also block behind an earlier operation, which is then the one that matters.
         let calls = self
             .calls
-            .iter()
-            .filter(|&&(_, since)| now.nanos - since >= WAIT_WORTH_REPORTING && self.open.is_empty());
-        let calls = calls
-            .filter_map(|&(call, since)| Some(wait_on_host(call, since, shape_of(call.operation.member)?)));
+            .open_since(now.nanos - WAIT_WORTH_REPORTING, &shape_of)
+            .filter(|_| self.open.is_empty());
         waiting.into_iter().map(wait).chain(calls).collect()
     }
 
@@ -318,7 +321,8 @@ impl Operations {
     ) -> Progress {
         let mut latest: BTreeMap<_, _> =
             self.histories.iter().map(|(&member, past)| (member, past.entered.clone())).collect();
-        let (mut last_active, mut sees_kernels) = (self.last_end, self.sees_kernels);
+        let (mut last_active, mut sees_kernels) =
+            (self.last_end.max(self.calls.last_untimed_call()), self.sees_kernels);
         for Entered { operation, open, function, began, .. } in self.entered(&shape_of) {
             note_entry(latest.entry(operation.member).or_default(), function, operation.sequence);
             last_active = last_active.max(Some(began));
@@ -354,22 +358,6 @@ struct Entered<'a> {
     shape: Shape,
     function: Function,
     began: i64,
-}
-
-fn wait_on_host(OpenCall { operation, bytes, sends, .. }: OpenCall, since: i64, shape: Shape) -> Wait {
-    let open = Open::of_call(bytes, sends);
-    let function = open.function(operation.function, shape);
-    // A call does not say who its peer is.
-    let peer = (function.is_point_to_point() && shape.ranks == 2).then_some(operation.member.rank ^ 1);
-    Wait {
-        member: member(operation.member),
-        function,
-        sequence: operation.sequence,
-        bytes: open.bytes(function, shape).unwrap_or(0),
-        since,
-        peers: Vec::from_iter(peer),
-        is_on_host: true,
-    }
 }
 
 fn note_entry(entered: &mut BTreeMap<Function, u32>, function: Function, sequence: u32) {

@@ -23,6 +23,8 @@ pub(super) struct Open {
     pub(super) last_seen: i64,
     /// Its communicator or process is gone.
     pub(super) is_abandoned: bool,
+    /// Nothing will be heard of it but that it was enqueued.
+    pub(super) is_untimed: bool,
     /// With other ranks.
     pub(super) exchanges: Vec<PeerBytes>,
     /// The rank's kernels are being reported, so one that is not has not started.
@@ -37,6 +39,7 @@ pub(super) struct Open {
     sends: u32,
     receives: u32,
     channels: u32,
+    chunks_to_send: u32,
     running_kernels: i32,
     pub(super) open_transfers: i32,
     kernel: TimeRange<i64>,
@@ -92,6 +95,9 @@ impl Open {
         match *record {
             Record::Collective { bytes, algorithm, protocol, .. } => {
                 (self.is_described, self.plan, self.bytes) = (true, Some((algorithm, protocol)), bytes);
+                if self.is_reduced_in_switches() {
+                    self.open_transfers = 0;
+                }
             }
             Record::Message { bytes, peer, sends, .. } => {
                 let (count, total) = if sends {
@@ -118,7 +124,12 @@ impl Open {
                 self.kernel.stopped(at);
                 self.gpu.stopped(gpu_nanos);
             }
-            Record::TransferOpened { .. } => self.open_transfers = self.open_transfers.saturating_add(1),
+            Record::Untimed(_) => self.is_untimed = true,
+            Record::TransferOpened { .. } if self.is_reduced_in_switches() => {}
+            Record::TransferOpened { chunks_to_send, .. } => {
+                self.open_transfers = self.open_transfers.saturating_add(1);
+                self.chunks_to_send = self.chunks_to_send.saturating_add(chunks_to_send);
+            }
             Record::TransferClosed { at, sends, .. } => {
                 self.open_transfers = self.open_transfers.saturating_sub(1);
                 self.last_transfer = self.last_transfer.max(Some(at));
@@ -132,8 +143,14 @@ impl Open {
             | Record::ProxyStopped(_)
             | Record::Copies { .. }
             | Record::Chunk(_)
+            | Record::ChunksSkipped { .. }
+            | Record::LongChunk(_)
             | Record::Lost(_) => {}
         }
+    }
+
+    fn is_reduced_in_switches(&self) -> bool {
+        self.plan.is_some_and(|(algorithm, _)| algorithm.is_in_switches())
     }
 
     fn exchange(&mut self, peer: u32, bytes: u64, sends: bool) {
@@ -183,7 +200,7 @@ impl Open {
     }
 
     pub(super) fn is_over(&self) -> bool {
-        let has_run = self.kernel.stop.is_some() || self.last_transfer_of_node().is_some();
+        let has_run = self.is_untimed || self.kernel.stop.is_some() || self.last_transfer_of_node().is_some();
         let is_node_busy = self.node.is_some_and(|node| node.is_busy);
         has_run && self.running_kernels <= 0 && self.open_transfers <= 0 && !is_node_busy
     }
@@ -252,6 +269,7 @@ impl Open {
             ended: self.ended(),
             last_transfer: self.last_transfer,
             channels: self.channels,
+            chunks_sent: self.chunks_to_send,
             sent: (count(self.sends), self.bytes),
             received: (count(self.receives), self.received_bytes),
             receiver: self.exchanges.iter().find(|exchange| exchange.sent > 0).map(|exchange| exchange.peer),

@@ -73,7 +73,7 @@ fn kernel(operation: Operation, host: (i64, i64), gpu: (u64, u64)) -> [Record; 2
 
 fn transfer(operation: Operation, from: i64, until: i64) -> [Record; 3] {
     [
-        Record::TransferOpened { operation },
+        Record::TransferOpened { operation, chunks_to_send: 0 },
         Record::Sending { operation, at: from * 1000 },
         Record::TransferClosed { operation, at: until * 1000, sends: false },
     ]
@@ -179,7 +179,7 @@ fn a_kernels_stop_may_overtake_its_start_and_numbers_may_be_skipped() {
 fn an_operation_that_never_ends_is_no_wait_once_a_later_one_has() {
     let mut rank = Rank::among(4);
     let [collnet, unstopped, later] = [0, 1, 2].map(|number| rank.enqueues(Function::AllReduce, number, 8));
-    rank.hears([Record::TransferOpened { operation: collnet }]);
+    rank.hears([Record::TransferOpened { operation: collnet, chunks_to_send: 0 }]);
     rank.hears(kernel(collnet, (0, 1000), (1, 1001)));
     rank.hears(kernel(unstopped, (2000, 3000), (2001, 3001)).into_iter().take(1));
     rank.hears(kernel(later, (4000, 5000), (4001, 5001)));
@@ -248,7 +248,7 @@ fn with_stale_kernels_a_rank_enters_at_its_first_send_and_leaves_with_its_nodes_
         kernel(operation, (10, 11), (5000, 5800)).into_iter().for_each(|it| agent.record(process, it));
     }
     let [(_, sent), (neighbour, received)] = ranks;
-    agent.record(neighbour, Record::TransferOpened { operation: received });
+    agent.record(neighbour, Record::TransferOpened { operation: received, chunks_to_send: 0 });
     agent.advance(SECOND);
     assert_eq!(agent.operations(), [], "the GPU is still computing");
 

@@ -5,6 +5,7 @@
 
 mod job;
 mod journals;
+mod loading;
 mod monitor;
 mod news;
 mod notices;

@@ -25,7 +25,7 @@ impl Alone {
     }
 
     fn run(&self) -> Command {
-        let mut command = self.0.run(&[], r#"printf %s "$NCCL_PROFILER_PLUGIN""#);
+        let mut command = self.0.run(&[], r#"unset LD_LIBRARY_PATH; printf %s "$NCCL_PROFILER_PLUGIN""#);
         command.env("XDG_CACHE_HOME", self.folder("cache")).env("TMPDIR", self.folder("."));
         command.env_remove("NCCLSCOPE_PLUGIN_DIR");
         command

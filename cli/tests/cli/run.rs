@@ -42,12 +42,28 @@ fn arguments_are_the_commands_even_if_they_look_like_ours() {
 fn command_gets_our_plugin_and_a_folder_that_goes_when_it_ends() {
     let dist = Dist::new();
     let script = r#"test -w "$NCCL_SCOPE_DIR" && printf '%s\n' "$NCCL_PROFILER_PLUGIN" "$NCCL_SCOPE_DIR""#;
+    let script = &format!("unset LD_LIBRARY_PATH; {script}");
     let output = dist.run(&[], script).env("NCCL_PROFILER_PLUGIN", "other.so").output().unwrap();
     let printed = String::from_utf8(output.stdout).unwrap();
     let (plugin, journals) = printed.trim_end().split_once('\n').unwrap();
     assert_eq!(Path::new(plugin), dist.path(PLUGIN));
     assert!(!Path::new(journals).exists());
     assert_says(&String::from_utf8(output.stderr).unwrap(), "replaces NCCL_PROFILER_PLUGIN=other.so");
+}
+
+#[test]
+fn the_plugin_is_given_by_name_after_the_jobs_own_libraries_unless_its_folder_has_others() {
+    let dist = Dist::new();
+    let printed = || {
+        let output = dist.ncclscope(&["run", "env"]).env("LD_LIBRARY_PATH", "/own").output().unwrap();
+        let text = String::from_utf8(output.stdout).unwrap();
+        ["NCCL_PROFILER_PLUGIN=", "LD_LIBRARY_PATH="]
+            .map(|name| text.lines().find_map(|line| line.strip_prefix(name)).unwrap().to_owned())
+    };
+    let plugin = dist.path(PLUGIN);
+    assert_eq!(printed(), [PLUGIN.into(), format!("/own:{}", plugin.parent().unwrap().display())]);
+    std::fs::write(dist.path("libz.so.1"), "").unwrap();
+    assert_eq!(printed(), [plugin.to_str().unwrap(), "/own"]);
 }
 
 #[test]

@@ -93,6 +93,18 @@ pub(super) fn standstill(why: Standstill, rank: &str, has_stacks: bool) -> (Stri
             "Every rank is outside NCCL.".into(),
             "Check what the ranks share, such as their storage. Any stacks are in the finding's evidence.",
         ),
+        Standstill::NoCalls => (
+            "No rank calls NCCL. Whether their last calls have finished cannot be seen.".into(),
+            "Compare their stacks, in the finding's evidence. If they wait for their GPUs, check those for errors (Xid).",
+        ),
+        Standstill::InGraphs { waiting, idle: 1 } => (
+            format!("{} in a CUDA graph. {rank} runs nothing on its GPU.", waits(waiting)),
+            look_at_it(has_stacks),
+        ),
+        Standstill::InGraphs { waiting, idle } => (
+            format!("{} in a CUDA graph, while {idle} others run nothing on their GPUs.", waits(waiting)),
+            "Look for a graph that only some ranks replay. Any stacks are in the finding's evidence.",
+        ),
         Standstill::WaitingForPeers(ranks) => (
             format!("{} for peers before reaching NCCL, as when a communicator is made.", waits(ranks)),
             "Compare their stacks, in the finding's evidence, and check that all nodes can reach each other.",

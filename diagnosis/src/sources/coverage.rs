@@ -139,7 +139,7 @@ fn too_few_ranks(job: &JobContext) -> Option<CoverageGap> {
         (0, _) => Some(CoverageGap::new(
             CoverageGap::NO_RANKS,
             "No process was seen to make an NCCL communicator with the plugin loaded. If the job uses NCCL, check \
-             that it is 2.27.5 or later and that its ranks inherit our variables. NCCL_DEBUG=INFO makes NCCL say what \
+             that it is 2.27 or later and that its ranks inherit our variables, LD_LIBRARY_PATH too. NCCL_DEBUG=INFO makes NCCL say what \
              it loaded.",
         )),
         (seen, named) if seen < named => Some(CoverageGap::new(

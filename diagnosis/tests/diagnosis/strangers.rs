@@ -152,6 +152,12 @@ impl Stranger {
                 is_training: self.dice.bool(),
             },
             inspections: Vec::new(),
+            calls: self.some(3, |it| ncclscope_protocol::observation::Calls {
+                member: if it.dice.bool() { own } else { it.member() },
+                collectives: it.dice.u32(..),
+                untimed: it.dice.bool().then(|| (Function::AllReduce, it.dice.u64(..))),
+                latest_at: it.time(),
+            }),
             usage: Some(self.some(3, Self::usage)),
             has_stuck_send: self.dice.bool(),
             chunks: self.some(30, Self::chunks),
@@ -178,6 +184,7 @@ impl Stranger {
                 has_advanced: true,
                 period_micros,
                 replica_groups: vec![CommId(1)],
+                has_untimed_work: self.dice.bool(),
             }],
             waits: self.some(2, |it| Wait {
                 member: own,

@@ -19,7 +19,7 @@ thread_local! {
 struct VirtualHost;
 
 impl Platform for VirtualHost {
-    fn prepare(_: &dyn Fn(&str)) {}
+    fn prepare(_: *const std::ffi::c_void, _: &dyn Fn(&str)) {}
 
     fn recorder() -> Option<&'static Recorder> {
         // SAFETY: set just before each call, from a rank that outlives it, and the plugin keeps nothing after one.

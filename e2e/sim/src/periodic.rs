@@ -92,7 +92,7 @@ impl Periodic {
             algorithm: Algorithm::Ring,
             protocol: Protocol::Simple,
         });
-        (0..2).for_each(|_| write(Record::TransferOpened { operation }));
+        (0..2).for_each(|_| write(Record::TransferOpened { operation, chunks_to_send: 0 }));
         write(Record::KernelStarted { operation, at: start, gpu_nanos: start as u64 });
         write(Record::Sending { operation, at: start });
         let upstream = (rank + cluster.ranks() - cluster.gpus_per_node) % cluster.ranks();

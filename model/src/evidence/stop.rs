@@ -65,6 +65,13 @@ pub enum Ending {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standstill {
     AllOutside,
+    /// No rank makes a call, and whether the latest ones have finished cannot be seen.
+    NoCalls,
+    /// By their GPUs, so many ranks wait in CUDA graphs, and so many run nothing.
+    InGraphs {
+        waiting: usize,
+        idle: usize,
+    },
     /// By their stacks, so many ranks wait for their peers, in a call that has not reached NCCL.
     WaitingForPeers(usize),
     /// So many do, and this one is elsewhere.

@@ -179,17 +179,22 @@ fn a_second_pass_mends_what_other_webhooks_did() {
 
 /// NVIDIA/cluster-readiness-engine#68
 #[test]
-fn ranks_started_over_ssh_are_reached_by_a_file() {
-    let with = |field: &str, value| gpu_pod("p").with(&format!("/spec/containers/0/{field}"), value);
+fn ranks_that_lose_their_variables_and_nccl_2_27_3_find_the_plugin_with_no_setting() {
+    let pod = gpu_pod("p").admitted(json!({}));
+    assert_eq!(variables(&pod, 0)[0], "NCCL_PROFILER_PLUGIN=libnccl-profiler-scope.so");
+    let by_name = ["/usr/lib/libnccl-profiler-scope.so", "/usr/lib64/libnccl-profiler-scope.so"];
+    assert_eq!(mounted_files(&pod), [DEFAULT_PATHS, by_name].concat());
+}
+
+#[test]
+fn the_variable_holds_a_path_where_the_loader_may_not_find_a_name() {
+    let covered = json!([{"name": "host", "mountPath": "/usr/lib64"}]);
     for pod in [
-        gpu_pod("p").owner("MPIJob", "llama"),
-        with("command", json!(["sh", "-c", "mkdir -p /run/sshd; /usr/sbin/sshd -D"])),
-        with("volumeMounts", json!([{"name": "keys", "mountPath": "/home/mpiuser/.ssh"}])),
-        with("ports", json!([{"containerPort": 22}])),
+        gpu_pod("p").admitted(json!({"loadBy": "Path"})),
+        gpu_pod("p").with("/spec/containers/0/volumeMounts", covered).admitted(json!({})),
     ] {
-        assert_eq!(mounted_files(&pod.clone().admitted(json!({}))), DEFAULT_PATHS, "{}", pod.0);
+        assert_eq!(variables(&pod, 0)[0], "NCCL_PROFILER_PLUGIN=/ncclscope/libnccl-profiler-scope.so");
     }
-    assert_eq!(mounted_files(&gpu_pod("p").admitted(json!({}))), [""; 0]);
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod containers;
 mod credentials;
 #[cfg(test)]
 mod field_faults;
+mod library_folders;
 mod loading;
 mod mesh;
 mod outputs;
@@ -159,7 +160,7 @@ impl Injector {
         self.add_containers(&mut additions, pod, &template, policy.spec, new_pod.seed)?;
         self.add_credentials(&mut additions, &run, new_pod.namespace)?;
         for target in skip_reason::targets(pod, policy) {
-            warnings.extend(loading::load_plugin(&mut additions, &run, target, policy.spec, config_maps)?);
+            warnings.extend(loading::load_plugin(&mut additions, target, policy.spec, config_maps)?);
         }
         mesh::exempt_agent(&mut additions, pod)?;
         if policy.spec.placement.avoid_degraded_nodes {

@@ -87,7 +87,7 @@ fn specs() -> BoxedStrategy<Value> {
         json!([{"name": "NCCL_DEBUG", "value": "WARN"}, {"name": "NCCL_SCOPE_DETAIL", "value": "links"}]);
     fields(vec![
         ("detail", one_of(json!(["Links", "Operations"]))),
-        ("loadBy", one_of(json!(["Variable", "DefaultName"]))),
+        ("loadBy", one_of(json!(["Variable", "DefaultName", "Path"]))),
         ("containers", few_of(json!(["main0", "main1"]))),
         ("env", few_of(env)),
         ("agent", one_of(json!([{"resources": {"requests": {"cpu": "10m"}}}]))),

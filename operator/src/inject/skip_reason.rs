@@ -1,7 +1,7 @@
 //! Why a pod that matches a profile is left alone.
 
 use crate::names::{
-    AGENT_CONTAINER, INSTALL_CONTAINER, MOUNT_PATH, PLUGIN_PATH, PLUGIN_VARIABLE, SKIPPED_ANNOTATION, VOLUME,
+    AGENT_CONTAINER, INSTALL_CONTAINER, MOUNT_PATH, PLUGIN_VARIABLE, SKIPPED_ANNOTATION, VOLUME,
 };
 use crate::pod::{Container, Pod};
 use crate::profile::{Mode, Policy, Run};
@@ -93,7 +93,9 @@ impl SkipReason {
 pub(super) fn targets<'a>(pod: &'a Pod, policy: Policy<'a>) -> impl Iterator<Item = (usize, &'a Container)> {
     pod.spec.containers.iter().enumerate().filter(move |(_, container)| {
         policy.covers(pod, container)
-            && container.variable(PLUGIN_VARIABLE).is_none_or(|variable| variable.value == PLUGIN_PATH)
+            && container
+                .variable(PLUGIN_VARIABLE)
+                .is_none_or(|variable| super::variables::is_our_plugin(&variable.value))
     })
 }
 

@@ -3,7 +3,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::names::{DETAIL_VARIABLE, JOURNALS_PATH, NVTX_VARIABLE, PLUGIN_PATH, PLUGIN_VARIABLE};
+use super::library_folders;
+use crate::names::{
+    DETAIL_VARIABLE, JOURNALS_PATH, NVTX_VARIABLE, PLUGIN_FILE, PLUGIN_PATH, PLUGIN_VARIABLE,
+};
 use crate::pod::Container;
 use crate::profile::{Detail, LoadBy, Spec};
 
@@ -24,9 +27,13 @@ impl<'a> Variables<'a> {
         let may_be_set =
             |name| sources(container, name).any(|(map, _)| map.is_none_or(|it| !maps.contains_key(it)));
 
-        let names_plugin = spec.load_by == LoadBy::Variable && !may_be_set(PLUGIN_VARIABLE);
+        let plugin = match spec.load_by {
+            LoadBy::Variable if library_folders::are_all_free(container) => Some(PLUGIN_FILE),
+            LoadBy::Variable | LoadBy::Path => Some(PLUGIN_PATH),
+            LoadBy::DefaultName => None,
+        };
         let ours = [
-            names_plugin.then_some((PLUGIN_VARIABLE, PLUGIN_PATH)),
+            plugin.filter(|_| !may_be_set(PLUGIN_VARIABLE)).map(|plugin| (PLUGIN_VARIABLE, plugin)),
             Some(("NCCL_SCOPE_DIR", JOURNALS_PATH)),
             detail(spec),
             spec.nvtx.enabled.then_some((NVTX_VARIABLE, "1")),
@@ -62,7 +69,7 @@ pub(super) fn config_maps<'a>(container: &'a Container, spec: &'a Spec) -> impl 
 
 pub(super) fn takes_another_profiler(container: &Container, maps: &ConfigMaps) -> bool {
     container.variable(PLUGIN_VARIABLE).is_none()
-        && inherited(container, PLUGIN_VARIABLE, maps).is_some_and(|plugin| plugin != PLUGIN_PATH)
+        && inherited(container, PLUGIN_VARIABLE, maps).is_some_and(|plugin| !is_our_plugin(plugin))
 }
 
 fn inherited<'a>(container: &Container, name: &str, maps: &'a ConfigMaps) -> Option<&'a String> {
@@ -77,4 +84,9 @@ fn sources<'a>(
     container.env_from.iter().filter_map(|source| {
         Some((source.config_map_ref.as_ref().map(|map| &map.name), name.strip_prefix(&source.prefix)?))
     })
+}
+
+/// Given a value of the variable.
+pub(super) fn is_our_plugin(value: &str) -> bool {
+    [PLUGIN_FILE, PLUGIN_PATH].contains(&value)
 }

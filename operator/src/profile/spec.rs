@@ -57,9 +57,9 @@ pub struct Spec {
     /// How much to record. Links, the default, times operations and links. Operations is cheaper, but
     /// times no links and so finds no slow ones.
     pub detail: Detail,
-    /// How NCCL is led to the plugin. Variable, the default, sets NCCL_PROFILER_PLUGIN, which hides a value
-    /// in the image's ENV. DefaultName puts the plugin in /usr/lib under the name that NCCL tries when
-    /// nothing names a profiler: it yields to the image, and works in NCCL 2.27.3.
+    /// How NCCL is led to the plugin, which is mounted in /usr/lib and /usr/lib64. Variable, the default, names it
+    /// in NCCL_PROFILER_PLUGIN, which hides a value in the image's ENV. DefaultName sets no variable, and so yields
+    /// to the image. Path gives the variable a path, for an image whose loader searches neither folder.
     pub load_by: LoadBy,
     /// More variables for the profiled containers. A container's own value wins, and so does one that its
     /// envFrom may hold. A value in the image's ENV does not.
@@ -137,6 +137,7 @@ pub enum Detail {
 pub enum LoadBy {
     Variable,
     DefaultName,
+    Path,
 }
 
 /// An environment variable.

@@ -127,7 +127,7 @@ impl Reason {
                 "the operator cannot read the pod's agent: see the agent's log, the operator's, and any NetworkPolicy"
             }
             Self::NcclNotStarted => {
-                "no process has loaded the plugin: NCCL has not started, or is older than 2.23. For 2.27.3, and ranks that lose their environment, set spec.loadBy to DefaultName"
+                "no process has loaded the plugin: NCCL has not started, or is older than 2.23. If the image's loader searches neither /usr/lib nor /usr/lib64, set spec.loadBy to Path"
             }
             Self::Blind(reason) => reason.message(),
         };

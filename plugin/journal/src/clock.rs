@@ -67,6 +67,12 @@ impl Conversion {
         let since_anchor = ticks.wrapping_sub(self.recent.ticks) as i64 as f64 * self.nanos_per_tick;
         self.recent.nanos.saturating_add(since_anchor as i64).clamp(0, 1 << 60)
     }
+
+    /// The other way round.
+    pub(crate) fn ticks(self, nanos: i64) -> u64 {
+        let since_anchor = nanos.saturating_sub(self.recent.nanos) as f64 / self.nanos_per_tick;
+        self.recent.ticks.wrapping_add_signed(since_anchor as i64)
+    }
 }
 
 /// `CLOCK_MONOTONIC`, on which the reader gives all times.

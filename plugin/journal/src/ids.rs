@@ -23,6 +23,8 @@ const RANK_BITS: u32 = 18;
 impl Context {
     /// Records nothing, and is not null.
     pub const INERT: Self = Self(1);
+    /// How many a process can have at one time.
+    pub const SLOTS: usize = member::COUNT;
     pub(crate) const MAX_RANKS: u32 = 1 << RANK_BITS;
 
     pub(crate) fn new(communicator_id: u64, rank: u32, slot: usize) -> Self {
@@ -30,13 +32,15 @@ impl Context {
         Self((hash << RANK_BITS | u64::from(rank)) << SLOT_BITS | slot as u64)
     }
 
+    /// Its place among its process's contexts.
     #[inline(always)]
-    pub(crate) fn slot(self) -> usize {
+    pub fn slot(self) -> usize {
         self.0 as usize % member::COUNT
     }
 
+    /// Whose it is.
     #[inline(always)]
-    pub(crate) fn member(self) -> Member {
+    pub fn member(self) -> Member {
         Member {
             communicator: self.0 >> (SLOT_BITS + RANK_BITS),
             rank: (self.0 >> SLOT_BITS) as u32 % Self::MAX_RANKS,
@@ -73,6 +77,15 @@ coded! {
     /// How NCCL routes a collective.
     Algorithm { Ring, Tree, CollnetDirect, CollnetChain, Nvls, NvlsTree, Pat; Unknown }
 }
+
+impl Algorithm {
+    /// Whether switches do the reducing, as with SHARP. NCCL opens transfers for that, and never closes them.
+    #[inline(always)]
+    pub fn is_in_switches(self) -> bool {
+        matches!(self, Self::CollnetDirect | Self::CollnetChain | Self::Nvls)
+    }
+}
+
 coded! {
     /// How NCCL frames a collective's data.
     Protocol { Simple, Ll, Ll128; Unknown }

@@ -33,12 +33,27 @@ pub(crate) mod header {
     pub(crate) const EXIT_STATUS: usize = 14;
     /// A bit for each [`crate::Omission`].
     pub(crate) const OMISSIONS: usize = 15;
-    /// The next block of the ring to hand out. It has a cache line to itself.
+    /// The next block of the ring to hand out. Its cache line has only what each chunk needs.
     pub(crate) const NEXT_BLOCK: usize = 16;
+    /// Chunks are written while the next block is below this.
+    pub(crate) const BLOCK_LIMIT: usize = 17;
+    /// Beyond that limit, a chunk is skipped if it took fewer ticks than this. 0 until the skipping is announced.
+    pub(crate) const SKIP_BELOW: usize = 18;
+    /// When to look at the schedule again.
+    pub(crate) const SCHEDULE_DUE: usize = 19;
+    /// The start of the present sampling window.
+    pub(crate) const WINDOW_START: usize = 20;
     /// When the process was last seen to read or write in bulk, in monotonic nanoseconds.
     pub(crate) const LAST_IO: usize = 24;
     /// A reader writes this too: a new value asks for the process to be inspected.
     pub(crate) const INSPECTION: usize = 25;
+    /// A reader writes the schedule too: when sampling windows start, in ticks, and the next two words.
+    pub(crate) const WINDOW_STARTS: usize = 26;
+    pub(crate) const WINDOWS: usize = 4;
+    /// How many blocks a window may take.
+    pub(crate) const WINDOW_BLOCKS: usize = 30;
+    /// A chunk that takes so many ticks is written outside the windows too.
+    pub(crate) const LONG_CHUNK: usize = 31;
     pub(crate) const NODE: usize = 32;
     pub(crate) const NODE_WORDS: usize = 32;
     /// See [`crate::Process::setup`].
@@ -75,7 +90,8 @@ pub(crate) mod member {
     pub(crate) const PROXY_CLOCK: usize = 6;
     /// 1 once that thread has ended.
     pub(crate) const PROXY_STOPPED: usize = 7;
-    /// Counts launches; written by the job's threads, so kept off the proxy's cache lines.
+    /// Counts launches in its low half. The high half has the serial of the latest call that could be timed.
+    /// The job's threads write it, so it is kept off the proxy's cache lines.
     pub(crate) const GROUPS: usize = 8;
     pub(crate) const NAME: usize = 9;
     pub(crate) const NAME_WORDS: usize = 7;
@@ -89,6 +105,8 @@ pub(crate) mod member {
     pub(crate) const CALL: usize = 31;
     /// Per function, the least number that the next collective may have.
     pub(crate) const NEXT_SEQUENCE: usize = 32;
+    /// Of eager calls: the collectives in the low half, and in the high half the groups that could not be timed.
+    pub(crate) const CALL_COUNTS: usize = 39;
 }
 
 /// The parts of [`member::CALL`], from the low bits.
@@ -100,6 +118,12 @@ pub(crate) mod call {
     pub(crate) const SERIAL_SHIFT: u32 = 5;
     pub(crate) const SERIAL: u64 = (1 << BYTES_SHIFT) - (1 << SERIAL_SHIFT);
     pub(crate) const BYTES_SHIFT: u32 = 24;
+
+    /// Given that word and [`super::member::GROUPS`].
+    #[inline(always)]
+    pub(crate) fn is_timed(call: u64, groups: u64) -> bool {
+        call & SERIAL == groups >> 32
+    }
 }
 
 /// A connection is one direction of one channel between two members.
@@ -116,7 +140,8 @@ pub(crate) mod connection {
     pub(crate) const FINISHED: usize = 4;
     pub(crate) const BYTES: usize = 5;
     pub(crate) const LAST_END: usize = 6;
-    /// How often the next send has been offered to the network, up to twice.
+    /// How often the next send has been offered to the network, up to twice. Where the connection receives, the
+    /// size of its latest transfer's first chunk.
     pub(crate) const OFFERS: usize = 7;
     /// Two words a chunk: when it began (0 if not in flight), and its `chunk_word`.
     pub(crate) const IN_FLIGHT: usize = 8;
@@ -175,6 +200,11 @@ pub(crate) mod kind {
     pub(crate) const COPIES: u32 = 9;
     /// `SENDING`, for an operation of the process whose context it holds.
     pub(crate) const CARRYING: u32 = 10;
+    /// `CHUNK`, outside the sampling windows.
+    pub(crate) const LONG_CHUNK: u32 = 11;
+    pub(crate) const CHUNKS_SKIPPED: u32 = 12;
+    /// In the last word of a `COLLECTIVE` or a `MESSAGE`: nothing more will be heard of it.
+    pub(crate) const UNTIMED: u64 = 1 << 63;
 }
 
 /// Fibonacci hashing: every bit of the input reaches the high bits of the result.

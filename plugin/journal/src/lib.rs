@@ -2,7 +2,7 @@
 //!
 //! It has two halves. A ring holds what happened and overwrites its oldest records. Tables hold
 //! what is true now (communicators, connections, chunks in flight, running totals), so they stay
-//! right when the reader falls behind. The writer never waits for the reader, or knows of it.
+//! right when the reader falls behind. The writer never waits for the reader.
 
 mod clock;
 mod folder;
@@ -25,7 +25,7 @@ pub use ids::{
 pub use owner::{OwnerLock, has_lost_its_owner};
 pub use read::{OpenError, Reader};
 pub use record::{
-    Chunk, Communicator, Connection, ConnectionState, Gpu, Omission, OpenCall, Operation, Process, Record,
+    CallState, Chunk, Communicator, Connection, ConnectionState, Gpu, Omission, Operation, Process, Record,
     Vitals,
 };
 pub use write::{Pages, Writer};

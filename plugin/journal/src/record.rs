@@ -55,6 +55,16 @@ pub enum Omission {
     KernelsForRoom = 2,
     /// Chunks, by a setting.
     Chunks = 4,
+    /// Kernels, of a communicator that a CUDA graph uses.
+    KernelsInGraphs = 8,
+    /// Kernels, of a communicator with so many small operations that they would slow the job.
+    KernelsForCost = 16,
+    /// Kernels, of a communicator whose kernels NCCL has miscounted.
+    StaleKernels = 32,
+    /// Kernels, since NCCL 2.27 could never be told to stop reporting them.
+    KernelsForVersion = 64,
+    /// Everything, since something else has taken events out of NCCL's mask.
+    MaskOverridden = 128,
 }
 
 /// A communicator, as one of its ranks sees it.
@@ -94,11 +104,10 @@ pub struct Operation {
     pub sequence: u32,
 }
 
-/// A call into NCCL that has not returned. NCCL connects a communicator's rings and trees in the first call that
-/// needs them, and reports no operation until every rank has come.
+/// A member's latest eager call into NCCL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct OpenCall {
-    /// What it will be.
+pub struct CallState {
+    /// If it is open, what it will be.
     pub operation: Operation,
     /// Its count times the size of its datatype.
     pub bytes: u64,
@@ -106,6 +115,15 @@ pub struct OpenCall {
     pub sends: bool,
     /// Differs from one call to the next.
     pub serial: u32,
+    /// Whether it has yet to return. NCCL connects a communicator's rings and trees in the first call that needs
+    /// them, and reports no operation until every rank has come.
+    pub is_open: bool,
+    /// Whether kernel events or transfers will show when it ends.
+    pub is_timed: bool,
+    /// How many collectives the member has called, of all kinds. It wraps.
+    pub collectives: u32,
+    /// How many of its earlier groups of calls were not timed. It wraps.
+    pub untimed: u32,
 }
 
 /// One end of one direction of one channel.
@@ -171,14 +189,20 @@ pub enum Record {
     KernelStarted { operation: Operation, at: i64, gpu_nanos: u64 },
     /// The host saw one channel of the kernel stop.
     KernelStopped { operation: Operation, at: i64, gpu_nanos: u64 },
-    /// The proxy was given one connection's share of the operation.
-    TransferOpened { operation: Operation },
+    /// The operation has neither kernel events nor transfers that end, so nothing more will be heard of it.
+    Untimed(Operation),
+    /// The proxy was given one connection's share of the operation. It will send so many chunks, or else it receives.
+    TransferOpened { operation: Operation, chunks_to_send: u32 },
     /// The proxy finished such a share.
     TransferClosed { operation: Operation, at: i64, sends: bool },
     /// The operation had its first data to send, which proves that its kernel runs.
     Sending { operation: Operation, at: i64 },
     /// A network transfer ended.
     Chunk(Chunk),
+    /// The sampling window is full, so chunks that end from this time on are left out until the next one.
+    ChunksSkipped { from: i64 },
+    /// One of those, which took so long that it was written all the same.
+    LongChunk(Chunk),
     /// This many records were overwritten, garbled or never written.
     Lost(u64),
 }

@@ -2,6 +2,7 @@
 //! is read field by field through a pointer, and never borrowed whole.
 
 use std::ffi::{c_char, c_int, c_void};
+use std::mem::offset_of;
 
 use ncclscope_journal::Function;
 
@@ -11,24 +12,33 @@ use crate::handle::Handle;
 use crate::names;
 
 /// What differs between versions. Each function needs a descriptor from NCCL.
-pub(super) trait AbiVersion {
+pub(crate) trait AbiVersion {
     const NUMBER: u8;
+    /// What comes before the union of a descriptor, and of a state's arguments.
+    const TIMESTAMP_BYTES: usize = 0;
+    /// See [`super::call_mask`].
+    const API_HANDLE_BYTES: usize = 8;
+
+    #[inline(always)]
+    fn details(descriptor: *const Descriptor) -> *const Details {
+        descriptor.wrapping_byte_add(offset_of!(Descriptor, of) + Self::TIMESTAMP_BYTES).cast()
+    }
 
     unsafe fn kind(descriptor: *const Descriptor) -> u64;
     unsafe fn launch_of_message(descriptor: *const Descriptor) -> Handle;
 }
 
-/// `ncclProfilerEventDescr_v5_t`, and version 6's. In version 4, `kind` is one byte and there are no `group` fields.
+/// `ncclProfilerEventDescr_v5_t`, as far as later versions share it. In version 4, `kind` is one byte and there are no `group` fields.
 #[repr(C)]
-pub(super) struct Descriptor {
+pub(crate) struct Descriptor {
     pub(super) kind: u64,
     pub(super) parent: Handle,
     rank: c_int,
-    pub(super) of: Details,
+    of: Details,
 }
 
 #[repr(C)]
-pub(super) union Details {
+pub(crate) union Details {
     coll: Coll,
     pub(super) p2p: P2p,
     proxy_op: ProxyOp,
@@ -99,36 +109,35 @@ struct KernelCh {
 /// The fields of the descriptor's own type are set.
 #[inline(always)]
 pub(super) unsafe fn event<V: AbiVersion>(d: *const Descriptor) -> Option<Event> {
+    let of = V::details(d);
     // SAFETY: the caller's promise; each arm reads only its type's fields.
     unsafe {
         Some(match V::kind(d) {
             kind::GROUP => Event::Launch,
             kind::COLL => Event::Collective {
-                function: names::function(text((*d).of.coll.function)),
-                sequence: (*d).of.coll.sequence,
-                bytes: names::bytes((*d).of.coll.count, text((*d).of.coll.datatype)),
-                algorithm: names::algorithm(text((*d).of.coll.algorithm)),
-                protocol: names::protocol(text((*d).of.coll.protocol)),
+                function: names::function(text((*of).coll.function)),
+                sequence: (*of).coll.sequence,
+                bytes: names::bytes((*of).coll.count, text((*of).coll.datatype)),
+                algorithm: names::algorithm(text((*of).coll.algorithm)),
+                protocol: names::protocol(text((*of).coll.protocol)),
             },
             kind::P2P => Event::Message {
                 launch: V::launch_of_message(d),
-                bytes: names::bytes((*d).of.p2p.count, text((*d).of.p2p.datatype)),
-                peer: (*d).of.p2p.peer as u32,
-                sends: text((*d).of.p2p.function) == b"Send",
+                bytes: names::bytes((*of).p2p.count, text((*of).p2p.datatype)),
+                peer: (*of).p2p.peer as u32,
+                sends: text((*of).p2p.function) == b"Send",
             },
             kind::PROXY_OP => Event::Transfer {
                 operation: (*d).parent,
-                peer: (*d).of.proxy_op.peer as u32,
-                channel: (*d).of.proxy_op.channel,
-                sends: (*d).of.proxy_op.is_send != 0,
+                peer: (*of).proxy_op.peer as u32,
+                channel: (*of).proxy_op.channel,
+                sends: (*of).proxy_op.is_send != 0,
+                chunks: (*of).proxy_op.steps as u32,
             },
-            kind::KERNEL_CH => {
-                Event::Kernel { operation: (*d).parent, gpu_nanos: (*d).of.kernel_ch.gpu_nanos }
-            }
-            kind::GROUP_API if (*d).of.is_captured != 0 => Event::Capture,
-            kind::GROUP_API => Event::Group,
+            kind::KERNEL_CH => Event::Kernel { operation: (*d).parent, gpu_nanos: (*of).kernel_ch.gpu_nanos },
+            kind::GROUP_API => Event::Group { is_captured: (*of).is_captured != 0 },
             api @ (kind::COLL_API | kind::P2P_API) => {
-                let name = text((*d).of.call.function);
+                let name = text((*of).call.function);
                 Event::Call {
                     group: (*d).parent,
                     function: if api == kind::P2P_API {
@@ -136,13 +145,13 @@ pub(super) unsafe fn event<V: AbiVersion>(d: *const Descriptor) -> Option<Event>
                     } else {
                         names::function(name)
                     },
-                    bytes: names::bytes((*d).of.call.count, text((*d).of.call.datatype)),
+                    bytes: names::bytes((*of).call.count, text((*of).call.datatype)),
                     sends: name == b"Send",
                 }
             }
             kind::CE_COLL if V::NUMBER >= 6 => Event::Copies {
-                function: names::copy_function(text((*d).of.coll.function)),
-                bytes: names::bytes((*d).of.coll.count, text((*d).of.coll.datatype)),
+                function: names::copy_function(text((*of).coll.function)),
+                bytes: names::bytes((*of).coll.count, text((*of).coll.datatype)),
             },
             _ => return None,
         })

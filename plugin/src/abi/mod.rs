@@ -2,6 +2,7 @@
 //! [`shielded`] and reports success, so that a fault of ours costs telemetry and never the job.
 //! Contexts and handles are pointers to NCCL and integers to us.
 
+pub(crate) mod call_mask;
 mod descriptor;
 #[cfg(test)]
 mod tests;
@@ -33,6 +34,9 @@ use descriptor::{AbiVersion, Descriptor};
 
 const SUCCESS: c_int = 0;
 
+/// The mask while nothing is recorded: nothing, unless kernel events are [pinned](crate::mask::Mask::pin).
+static IDLE_MASK: AtomicI32 = AtomicI32::new(0);
+
 /// NCCL's logger: level, subsystems, file, line, and a format with its arguments.
 type Logger = Option<unsafe extern "C" fn(c_int, c_ulong, *const c_char, c_int, *const c_char, ...)>;
 
@@ -63,7 +67,7 @@ impl<Init> FunctionTable<Init> {
             init,
             start_event: start_event::<H, V>,
             stop_event: stop_event::<H>,
-            record_state: record_state::<H>,
+            record_state: record_state::<H, V>,
             finalize: finalize::<H>,
         }
     }
@@ -90,12 +94,9 @@ fn shielded<H: Platform, T>(otherwise: T, work: impl FnOnce() -> T) -> T {
 
 /// For good: after a pause, the two ends of a connection would number its chunks differently.
 #[cold]
-fn stop_recording<H: Platform>(recorder: &Recorder) {
+pub(crate) fn stop_recording<H: Platform>(recorder: &Recorder) {
+    IDLE_MASK.store(recorder.kernels.mask.remove(!0), Relaxed);
     H::give_up();
-    // SAFETY: NCCL's mask is a static, which it lets a plugin store to at any time.
-    if let Some(mask) = unsafe { recorder.nccls_mask.load(Relaxed).as_ref() } {
-        mask.store(recorder.lasting_events() as c_int, Relaxed);
-    }
 }
 
 /// # Safety
@@ -107,46 +108,49 @@ unsafe fn init<H: Platform, V: AbiVersion>(
     logger: Logger,
 ) -> c_int {
     let say = |message: &str| log(logger, message);
-    let _ = catch_unwind(|| H::prepare(&say));
+    let _ = catch_unwind(|| H::prepare(mask.cast_const().cast(), &say));
     let Communicator { id, name, nodes, ranks, rank } = communicator;
-    let (joined, events) = guarded::<H, _>((Context::INERT, 0), |recorder| {
-        recorder.nccls_mask.store(mask.cast(), Relaxed);
-        // Version 4 does not tell of a capture.
-        if V::NUMBER == 4 {
-            recorder.expect_graphs();
-        }
-        let has_copies = V::NUMBER >= 6 && recorder.events() & kind::COLL != 0;
-        let events = recorder.events() | if has_copies { kind::CE_COLL } else { 0 };
+    let (ranks, nodes) = (ranks as u32, nodes as u32);
+    let joined = guarded::<H, _>(None, |Recorder { journal, kernels, ranges, .. }| {
+        let has_copies = V::NUMBER >= 6 && kernels.mask.wanted() as u64 & kind::COLL != 0;
         // SAFETY: the caller's promise.
-        let (name, gpu) = (unsafe { text(name) }, H::gpu());
-        let joined = recorder.journal.join(id, name, (rank as u32, ranks as u32), nodes as u32, gpu.as_ref());
+        let name = unsafe {
+            kernels.mask.attach(mask, if has_copies { kind::CE_COLL } else { 0 });
+            text(name)
+        };
+        let gpu = H::gpu();
+        let joined = journal.join(id, name, (rank as u32, ranks), nodes, gpu.as_ref());
+        if joined != Context::INERT {
+            kernels.join(journal, V::NUMBER, joined, (ranks, nodes));
+        }
+        let events = kernels.mask.publish();
         H::start_heartbeats();
-        recorder.ranges.iter().for_each(|ranges| ranges.join(joined, id, name, (ranks as u32, nodes as u32)));
+        ranges.iter().for_each(|ranges| ranges.join(joined, id, name, (ranks, nodes)));
         let gpu = gpu.map_or("an unknown GPU".into(), |gpu| format!("{} at {}", gpu.uuid, gpu.bus_id));
         let outcome = match joined {
             Context::INERT => "is beyond the journal's limits, and not recorded".into(),
             _ => format!("is recorded with event mask {events}"),
         };
         say(&format!("rank {rank} of {ranks} in communicator {id:#x}, on {gpu}, {outcome}"));
-        (joined, events)
+        Some(joined)
     });
     // SAFETY: the caller's promise.
-    unsafe { answer((context, joined), (mask, events)) };
+    unsafe { answer(context, joined, mask) };
     SUCCESS
 }
 
-/// Fills in what `init` must.
+/// Fills in what `init` must. With no context, nothing is recorded.
 ///
 /// # Safety
 /// Each pointer is null or valid.
-unsafe fn answer((place, context): (*mut u64, Context), (mask, events): (*mut c_int, u64)) {
+unsafe fn answer(place: *mut u64, context: Option<Context>, mask: *mut c_int) {
     // SAFETY: the caller's promise. Other threads read the mask, atomically.
     unsafe {
         if !place.is_null() {
-            place.write(context.0);
+            place.write(context.unwrap_or(Context::INERT).0);
         }
-        if !mask.is_null() {
-            AtomicI32::from_ptr(mask).store(events as c_int, Relaxed);
+        if !mask.is_null() && context.is_none() {
+            AtomicI32::from_ptr(mask).store(IDLE_MASK.load(Relaxed), Relaxed);
         }
     }
 }
@@ -165,7 +169,7 @@ unsafe extern "C" fn start_event<H: Platform, V: AbiVersion>(
             handle.write(Handle::NONE);
         } else if V::kind(descriptor) == kind::PROXY_STEP {
             // Most events are chunks, and starting one is plain arithmetic.
-            handle.write((*descriptor).parent.chunk((*descriptor).of.proxy_step as u32));
+            handle.write((*descriptor).parent.chunk((*V::details(descriptor)).proxy_step as u32));
         } else {
             return start_other::<H, V>(context, handle, descriptor);
         }
@@ -189,7 +193,10 @@ unsafe extern "C" fn start_other<H: Platform, V: AbiVersion>(
             recorder.ranges.iter().for_each(|ranges| ranges.leave(None));
             return Handle::NONE;
         }
-        let started = event.map_or(Handle::NONE, |event| recorder.start(Context(context), event, H::now));
+        // SAFETY: it is asked only of a call, whose slot this is.
+        let find_copy = |call, is_nccl| unsafe { call_mask::find::<V>(handle, call, is_nccl) };
+        let start = |event| recorder.start((V::NUMBER, Context(context)), event, H::now, find_copy);
+        let started = event.map_or(Handle::NONE, start);
         if let Some(ranges) = &recorder.ranges {
             // SAFETY: likewise.
             unsafe { start_range::<V>(ranges, context, descriptor, started) };
@@ -217,8 +224,12 @@ unsafe fn start_range<V: AbiVersion>(
 }
 
 /// # Safety
-/// `argument` is null or points to eight readable bytes.
-unsafe extern "C" fn record_state<H: Platform>(handle: Handle, state: c_int, argument: *const u64) -> c_int {
+/// `argument` is null or points to a state's arguments.
+unsafe extern "C" fn record_state<H: Platform, V: AbiVersion>(
+    handle: Handle,
+    state: c_int,
+    argument: *const u64,
+) -> c_int {
     if state == SEND_OFFERED {
         // RDMA sends this in a tight loop.
         let is_held = |journal: &Pages| journal.chunk_is_held(handle.connection());
@@ -226,6 +237,7 @@ unsafe extern "C" fn record_state<H: Platform>(handle: Handle, state: c_int, arg
     }
     // Only so that the test above is made first.
     cold_path();
+    let argument = if argument.is_null() { argument } else { argument.wrapping_byte_add(V::TIMESTAMP_BYTES) };
     // SAFETY: the caller's promise.
     unsafe {
         match state {
@@ -260,7 +272,7 @@ extern "C" fn offer<H: Platform>(chunk: Handle) -> c_int {
 /// Each state has a function of its own, and each clock too, so that none saves the registers that another needs.
 ///
 /// # Safety
-/// As for `record_state`.
+/// `argument` is null or points to eight readable bytes.
 #[inline(never)]
 unsafe extern "C" fn record<H: Platform, const STATE: c_int>(handle: Handle, argument: *const u64) -> c_int {
     // SAFETY: the caller's promise.
@@ -295,6 +307,7 @@ fn opaque_success() -> c_int {
 
 extern "C" fn finalize<H: Platform>(context: u64) -> c_int {
     guarded::<H, _>((), |recorder| {
+        recorder.kernels.leave(Context(context));
         recorder.journal.leave(Context(context));
         recorder.ranges.iter().for_each(|ranges| ranges.leave(Some(Context(context))));
     });

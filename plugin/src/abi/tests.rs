@@ -15,7 +15,7 @@ thread_local! {
 struct Faulty;
 
 impl Platform for Faulty {
-    fn prepare(_: &dyn Fn(&str)) {
+    fn prepare(_: *const std::ffi::c_void, _: &dyn Fn(&str)) {
         panic!("forced");
     }
 
@@ -42,15 +42,14 @@ fn first_step(folder: &std::path::Path, mask: &AtomicI32) -> Handle {
     // SAFETY: both pointers are to live variables.
     let status = unsafe { init::<Faulty, v5::Profiler>(&mut context, mask.as_ptr(), communicator, None) };
     assert_eq!(status, SUCCESS);
-    let operation = recorder.start(Context(context), Event::Launch, Faulty::now);
-    recorder
-        .start(Context(context), Event::Transfer { operation, peer: 1, channel: 0, sends: true }, Faulty::now)
-        .chunk(0)
+    let start = |event| recorder.start((5, Context(context)), event, Faulty::now, |_, _| None);
+    let operation = start(Event::Launch);
+    start(Event::Transfer { operation, peer: 1, channel: 0, sends: true, chunks: 1 }).chunk(0)
 }
 
 fn state(handle: Handle, state: c_int) -> c_int {
     // SAFETY: the argument may be null.
-    unsafe { record_state::<Faulty>(handle, state, ptr::null()) }
+    unsafe { record_state::<Faulty, v5::Profiler>(handle, state, ptr::null()) }
 }
 
 #[test]

@@ -1,10 +1,10 @@
 //! Version 1 of NCCL's profiler interface. Before version 4 a plugin is not told its rank or the size
 //! of a step, so this one asks for no events, and exists to say why nothing is recorded.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 use std::panic::catch_unwind;
 
-use ncclscope_journal::{Context, NoJournalReason};
+use ncclscope_journal::NoJournalReason;
 
 use super::{FunctionTable, SUCCESS, answer, v4};
 use crate::environment;
@@ -22,7 +22,7 @@ impl Profiler {
 struct Nowhere;
 
 impl Platform for Nowhere {
-    fn prepare(_: &dyn Fn(&str)) {}
+    fn prepare(_: *const c_void, _: &dyn Fn(&str)) {}
 
     fn recorder() -> Option<&'static Recorder> {
         None
@@ -38,6 +38,6 @@ impl Platform for Nowhere {
 unsafe extern "C" fn init(context: *mut u64, mask: *mut c_int) -> c_int {
     let _ = catch_unwind(|| environment::leave_reason(NoJournalReason::NcclTooOld));
     // SAFETY: NCCL passes its own variables.
-    unsafe { answer((context, Context::INERT), (mask, 0)) };
+    unsafe { answer(context, None, mask) };
     SUCCESS
 }

@@ -33,7 +33,7 @@ impl AbiVersion for Profiler {
     #[inline(always)]
     unsafe fn launch_of_message(descriptor: *const Descriptor) -> Handle {
         // SAFETY: it describes a send or a receive.
-        unsafe { (*descriptor).of.p2p.group }
+        unsafe { (*Self::details(descriptor)).p2p.group }
     }
 }
 

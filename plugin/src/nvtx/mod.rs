@@ -85,7 +85,7 @@ impl Ranges {
             Event::Transfer { .. } => return self.advance(handle, 1, false),
             Event::Collective { function, bytes, .. } => (RangeName::Collective(function), bytes),
             Event::Message { bytes, .. } => (RangeName::Messages { sends: false, receives: false }, bytes),
-            Event::Capture | Event::Group | Event::Call { .. } | Event::Launch | Event::Copies { .. } => {
+            Event::Group { .. } | Event::Call { .. } | Event::Launch | Event::Copies { .. } => {
                 return;
             }
         };

@@ -1,7 +1,7 @@
 //! What NCCL's events become, with the oddities that real NCCL has.
 
 use ncclscope_journal::{
-    Algorithm, CopyFunction, Function, Member, Operation, Protocol, Record, Route, monotonic_nanos,
+    Algorithm, CallState, CopyFunction, Function, Member, Operation, Protocol, Record, Route, monotonic_nanos,
 };
 
 use crate::job::{
@@ -179,10 +179,12 @@ fn a_call_is_open_until_its_group_returns() {
     ] {
         let group = job.start(context, GROUP_API, 0, "null");
         job.start(context, kind, group, fields);
-        let [call] = reader.open_calls()[..] else { panic!("{:?}", reader.open_calls()) };
+        let [call @ CallState { is_open: true, .. }] = reader.calls()[..] else {
+            panic!("{:?}", reader.calls())
+        };
         assert_eq!((call.operation.function, call.bytes, call.sends), expected);
         job.stop(group);
-        assert_eq!(reader.open_calls(), []);
+        assert!(!reader.calls()[0].is_open);
     }
 }
 

@@ -91,6 +91,12 @@ impl MosaicMetrics {
         }
     }
 
+    /// Chunks may be only a sample, so totals come from the connections and the operations.
+    pub(super) fn sent(&mut self, info: &CommunicatorInfo, connection: journal::Connection, bytes: u64) {
+        let link = SeriesSubject::Link { peer: connection.route.peer, channel: None };
+        window(&mut self.sets, info, connection.origin.rank, link).sent(bytes);
+    }
+
     pub(super) fn operation(&mut self, info: &CommunicatorInfo, done: &Done) {
         let &Done { function, method, ref details, .. } = done;
         let subject = match (function, details.receiver) {
@@ -100,7 +106,7 @@ impl MosaicMetrics {
             _ => SeriesSubject::Collective { function, method, channels: details.channels },
         };
         let window = window(&mut self.sets, info, info.own_rank, subject);
-        window.operation(done.bytes_as_called(), done.seconds());
+        window.operation(done.bytes_as_called(), done.seconds(), details.chunks_sent);
         let stream = self.unclaimed.get_mut(&(info.id, function.is_point_to_point()));
         if let Some((unclaimed, until)) = stream.zip(details.last_transfer) {
             while let Some(transfer) = unclaimed.pop_front_if(|transfer| transfer.ended <= until) {

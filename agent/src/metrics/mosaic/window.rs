@@ -12,6 +12,9 @@ pub(super) struct MosaicWindow {
     operation_bytes: f64,
     timed_operations: f64,
     operation_micros: f64,
+    sent_bytes: f64,
+    sent_chunks: f64,
+    /// From here on, of the chunks that were sampled.
     transfers: f64,
     transfer_bytes: f64,
     transfer_micros: f64,
@@ -30,11 +33,16 @@ pub(super) struct SentChunk {
 }
 
 impl MosaicWindow {
-    pub(super) fn operation(&mut self, bytes: u64, seconds: Option<f64>) {
+    pub(super) fn operation(&mut self, bytes: u64, seconds: Option<f64>, chunks: u32) {
+        self.sent_chunks += f64::from(chunks);
         self.operations += 1.0;
         self.operation_bytes += bytes as f64;
         self.timed_operations += f64::from(seconds.is_some());
         self.operation_micros += seconds.unwrap_or(0.0) * 1e6;
+    }
+
+    pub(super) fn sent(&mut self, bytes: u64) {
+        self.sent_bytes += bytes as f64;
     }
 
     pub(super) fn transfer(&mut self, SentChunk { bytes, began, ended }: SentChunk) {
@@ -55,8 +63,7 @@ impl MosaicWindow {
     /// A counter's increase, or a histogram's one observation. What cannot be told is left out.
     pub(super) fn samples(&self, subject: &SeriesSubject, mode: Regression) -> Vec<(Metric, f64)> {
         let time = self.operation_micros / self.timed_operations;
-        let has_transfers = |value: f64| if self.transfers > 0.0 { value } else { f64::NAN };
-        let transfers = has_transfers(self.transfers / self.operations);
+        let transfers = if self.sent_chunks > 0.0 { self.sent_chunks / self.operations } else { f64::NAN };
         let (size, transfer_time) =
             (self.transfer_bytes / self.transfers, self.transfer_micros / self.transfers);
         let lines = self.fit.lines();
@@ -79,7 +86,7 @@ impl MosaicWindow {
                 (P2P_TRANSFER_TIME, transfer_time),
             ],
             SeriesSubject::Link { channel: None, .. } => vec![
-                (RANK_BYTES, self.transfer_bytes),
+                (RANK_BYTES, self.sent_bytes),
                 (RANK_RATE, self.transfer_bytes / self.busy_micros),
                 (RANK_LATENCY, latency),
             ],

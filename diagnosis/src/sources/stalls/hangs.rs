@@ -146,6 +146,12 @@ fn absence(
         return Some(Missing::Stopped);
     }
     let is_idle = progress.last_active.is_none_or(|at| scene.now - at >= scene.stall_after / 2);
+    if scene.calls.exchanging.contains(&state.rank) {
+        return None;
+    }
+    if scene.calls.has(wait) {
+        return (is_idle && scene.calls.behind.contains(&member)).then_some(Missing::NeverEntered);
+    }
     let mut entered =
         progress.entered.iter().filter(|&&(of, function, _)| (of, function) == (member, wait.function));
     let has_entered = entered.any(|&(_, _, latest)| !is_later(wait.sequence, latest));
@@ -178,6 +184,8 @@ fn mismatch(
         let are_collectives = !odd.wait.function.is_point_to_point() && !wait.function.is_point_to_point();
         odd.wait.member.communicator == wait.member.communicator
             && are_collectives
+            && !scene.calls.has(odd.wait)
+            && !scene.calls.has(wait)
             && odd.ranks <= queue.ranks
             && conflict(odd.wait, wait)
     };

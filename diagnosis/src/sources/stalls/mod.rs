@@ -1,12 +1,15 @@
 //! The one explanation of a job that has stopped. In order, it is a link that delivers nothing (`transfers`), a rank
 //! that has crashed (`crashes`), a rank that the others wait for (`hangs`), or ranks that all stay outside NCCL
-//! (`standstill`). The last two may be only `pauses`. Only what agents say now counts, so a silent one is never blamed.
+//! (`standstill`). The last two may be only `pauses`. Without kernel events, waits are inferred from `calls`, or for
+//! CUDA graphs from inspections (`replays`). Only what agents say now counts, so a silent one is never blamed.
 
 mod absence;
+mod calls;
 mod crashes;
 mod first_to_end;
 mod hangs;
 mod pauses;
+mod replays;
 mod standstill;
 mod transfers;
 mod whereabouts;
@@ -15,10 +18,11 @@ use std::collections::BTreeMap;
 
 use ncclscope_model::evidence::{Call, Evidence, Fault};
 use ncclscope_model::{Component, CoverageGap, Details, FindingKind, Snapshot, words};
-use ncclscope_protocol::observation::{Member, Progress, Wait};
-use ncclscope_protocol::{BlindSpots, Function, Reply, Request};
+use ncclscope_protocol::observation::{Calls, Member, Progress, Wait};
+use ncclscope_protocol::{BlindSpot, BlindSpots, Function, Reply, Request};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::calls::CallCounts;
 use crate::agents::{AgentId, Agents};
 use crate::input::Notice;
 use crate::inspections::{ANSWERED_WITHIN, MAX_INSPECTED, sample};
@@ -71,6 +75,9 @@ struct StallSource {
     still: Option<(Nanos, CoverageGap)>,
     crashes: crashes::Crashes,
     pauses: pauses::Pauses,
+    replays: replays::Replays,
+    /// Of the members that have ended, which their agents soon forget.
+    last_calls: BTreeMap<Member, Calls>,
     /// The latest round in which the job was not seen to stand still outside NCCL, for any reason but its progress.
     unsettled_at: Nanos,
     concluded_at: Nanos,
@@ -83,8 +90,9 @@ struct StallSource {
 struct LastReply {
     waits: Vec<(RankId, Wait)>,
     progress: Vec<(RankId, Progress)>,
+    calls: Vec<Calls>,
     has_stuck_send: bool,
-    is_blind: bool,
+    blind_spots: BlindSpots,
 }
 
 /// A job that stands still, and why.
@@ -107,6 +115,9 @@ struct JobProgress<'a> {
     stall_after: Nanos,
     waits: Waits<'a>,
     progress: FxHashMap<RankId, &'a Progress>,
+    calls: &'a CallCounts,
+    /// Whether a rank could be in an operation with no sign of it.
+    has_untimed_calls: bool,
     victims: &'a Victims,
 }
 
@@ -120,7 +131,16 @@ impl Source for StallSource {
     fn absorb(&mut self, JobContext { roster, .. }: &JobContext, origin: &ReplyOrigin, reply: &mut Reply) {
         let &ReplyOrigin { agent, offset, was_clock_set: false, .. } = origin else { return };
         let (waits, progress) = (std::mem::take(&mut reply.waits), reply.progress.take());
-        let (has_stuck_send, is_blind) = (reply.has_stuck_send, reply.blind_spots != BlindSpots::default());
+        let Reply { has_stuck_send, blind_spots, .. } = *reply;
+        let own = reply
+            .calls
+            .drain(..)
+            .filter(|it| roster.member(it.member).is_some_and(|rank| rank.agent == agent));
+        let calls =
+            Vec::from_iter(own.map(|it| Calls { latest_at: offset.to_collector(it.latest_at), ..it }));
+        let has_ended =
+            |it: &&Calls| roster.state_of(it.member).is_some_and(|it| roster.ended_at(it).is_some());
+        self.last_calls.extend(calls.iter().filter(has_ended).map(|it| (it.member, it.clone())));
         let waits = waits.into_iter().filter_map(|wait| {
             let rank = roster.member(wait.member).filter(|rank| rank.agent == agent)?;
             Some((rank, Wait { since: offset.to_collector(wait.since), ..wait }))
@@ -134,7 +154,13 @@ impl Source for StallSource {
         });
         self.reports.insert(
             agent,
-            LastReply { waits: waits.collect(), progress: progress.collect(), has_stuck_send, is_blind },
+            LastReply {
+                waits: waits.collect(),
+                progress: progress.collect(),
+                calls,
+                has_stuck_send,
+                blind_spots,
+            },
         );
     }
 
@@ -194,9 +220,30 @@ impl StallSource {
     ) -> (Vec<Evidence>, Vec<RankId>) {
         let (stall_after, reports) = (nanos(job.settings.stall_after), std::mem::take(&mut self.reports));
         let mut victims = std::mem::take(&mut self.victims);
-        let (waits, progress) = self.gather(job, &reports, &mut victims);
-        let mut scene =
-            JobProgress { job, roster, agents, now, stall_after, waits, progress, victims: &victims };
+        self.last_calls
+            .retain(|&member, _| roster.state_of(member).is_some_and(|it| roster.ended_at(it).is_some()));
+        let heard = || {
+            reports.iter().filter(|&(&agent, _)| agents.is_heard(agent, now)).flat_map(|(_, it)| &it.calls)
+        };
+        let calls = &CallCounts::of(roster, self.last_calls.values().chain(heard()));
+        let has_untimed_calls = heard().any(|it| it.untimed.is_some());
+        let (waits, progress) = self.gather(job, &reports, calls, &mut victims);
+        let mut scene = JobProgress {
+            job,
+            roster,
+            agents,
+            now,
+            stall_after,
+            waits,
+            progress,
+            calls,
+            has_untimed_calls,
+            victims: &victims,
+        };
+        let is_blind_by =
+            |is_so: fn(BlindSpot) -> bool| reports.values().any(|it| it.blind_spots.iter().any(is_so));
+        let may_replay = is_blind_by(BlindSpot::may_hide_replays);
+        let is_silent = now - job.advanced_at >= stall_after / 4;
 
         let is_stopped =
             |rank: &RankId| scene.progress.get(rank).is_some_and(|it| it.stopped_since.is_some());
@@ -205,7 +252,8 @@ impl StallSource {
         let any_is_silent = agents.silent(now) > 0;
         let is_unsettled = any_is_silent
             || !scene.waits.is_empty()
-            || reports.values().any(|it| it.is_blind)
+            || may_replay
+            || is_blind_by(|reason| !reason.is_of_kernels())
             || stopped * 2 > roster.size().0
             || now - self.concluded_at > MAX_BETWEEN_ROUNDS;
         self.concluded_at = now;
@@ -214,11 +262,17 @@ impl StallSource {
         }
         let still_since = self.unsettled_at.max(job.advanced_at).max(roster.joined_at);
         let longest_wait = scene.waits.iter().map(|&(_, _, age)| age).max().unwrap_or(0);
-        self.wants_progress =
-            reports.iter().any(|(&agent, it)| it.has_stuck_send && agents.is_heard(agent, now))
-                || stopped > 0
-                || longest_wait >= WORTH_ASKING_AFTER.min(stall_after / 2)
-                || now - still_since >= stall_after / 4;
+        let seems_stuck = reports.iter().any(|(&agent, it)| it.has_stuck_send && agents.is_heard(agent, now))
+            || stopped > 0
+            || longest_wait >= WORTH_ASKING_AFTER.min(stall_after / 2)
+            || now - still_since >= stall_after / 4;
+        self.wants_progress = seems_stuck || (is_silent && is_blind_by(BlindSpot::is_of_kernels));
+        let mut to_inspect = Vec::new();
+        if may_replay && is_silent && scene.waits.is_empty() {
+            to_inspect = self.replays.look(&scene);
+        } else {
+            self.replays = replays::Replays::default();
+        }
 
         let (mut evidence, has_stalled_link) = self.transfers.evidence(&scene, any_is_silent);
         // A stalled link leaves ranks waiting and others idle, and is the cause of both.
@@ -237,20 +291,23 @@ impl StallSource {
         if !evidence.is_empty() && !scene.waits.is_empty() {
             self.whereabouts = whereabouts::lines(&scene);
         }
-        let is_moving = roster.is_running() && !any_is_silent && !self.wants_progress;
+        let is_moving = roster.is_running() && !any_is_silent && !seems_stuck;
         self.moving_since = is_moving.then(|| self.moving_since.unwrap_or(now));
-        self.stuck_at = is_stuck.then_some(now).or(self.stuck_at.filter(|&at| job.advanced_at <= at));
-        let is_unseen = any_is_silent && (self.wants_progress || scene.progress.is_empty());
+        // Graphs finish unseen, so there an inspection that shows no wait has to do.
+        let advanced_at = job.advanced_at.max(self.replays.worked_at);
+        self.stuck_at = is_stuck.then_some(now).or(self.stuck_at.filter(|&at| advanced_at <= at));
+        let is_unseen = any_is_silent && (seems_stuck || scene.progress.is_empty());
         let is_unknown = is_unseen || is_suspended || (self.stuck_at.is_some() && !is_stuck);
         evidence.extend(KINDS.map(Evidence::Unknown).into_iter().filter(|_| is_unknown));
 
-        let earlier = self.still.take().filter(|&(at, _)| job.advanced_at <= at);
+        let earlier = self.still.take().filter(|&(at, _)| advanced_at <= at);
         let is_unexplained = self.stuck_at.is_none() && !has_crash && !self.pauses.is_paused();
         self.still = gap.map(|gap| (now, gap)).or(earlier).filter(|_| is_unexplained);
 
         let lasted = longest_wait.max(now - still_since);
-        let to_inspect =
-            if has_stalled_link || has_crash { Vec::new() } else { self.pick_for_inspection(&scene, lasted) };
+        if !has_stalled_link && !has_crash {
+            to_inspect.extend(self.pick_for_inspection(&scene, lasted));
+        }
         drop(scene);
         (self.reports, self.victims) = (reports, victims);
         (evidence, to_inspect)
@@ -261,6 +318,7 @@ impl StallSource {
         &mut self,
         &JobContext { ref roster, ref agents, ref settings, now, .. }: &JobContext,
         reports: &'a BTreeMap<AgentId, LastReply>,
+        calls: &'a CallCounts,
         victims: &mut Victims,
     ) -> (Waits<'a>, FxHashMap<RankId, &'a Progress>) {
         let stall_after = nanos(settings.stall_after);
@@ -279,6 +337,15 @@ impl StallSource {
             }
             let heard = report.progress.iter().filter(|_| agents.is_heard(agent, now));
             progress.extend(heard.map(|(rank, progress)| (*rank, progress)));
+        }
+        let mut waiting = FxHashSet::from_iter(waits.iter().map(|it| it.0));
+        for (rank, wait) in calls.waits.values() {
+            let age = now - wait.since;
+            let runs = progress.get(rank).is_some_and(|it: &&Progress| it.stopped_since.is_none());
+            // Agents are not asked at one instant, so a job at work has counts that differ.
+            if runs && age >= WORTH_ASKING_AFTER && waiting.insert(*rank) {
+                waits.push((*rank, wait, age));
+            }
         }
         // A rank that cannot launch what the others are running does not wait for them.
         let identity = |wait: &Wait| (wait.member.communicator, wait.function, wait.sequence, wait.bytes);
@@ -310,7 +377,7 @@ impl StallSource {
         let (job, stall_after) = (scene.job, scene.stall_after);
         let find = |scene: &JobProgress| match scene.waits.is_empty() {
             true if job.now - still_since >= scene.stall_after => standstill::find(scene, still_since),
-            true => None,
+            true => self.replays.find(scene),
             false => hangs::find(scene, any_is_silent),
         };
         scene.stall_after = WORTH_EXPLAINING_AFTER.min(stall_after / 2);
@@ -325,6 +392,7 @@ impl StallSource {
         let gap = match (due, longest) {
             (Some(stop), _) if may_await_requests(job, &stop) => Some(IDLE.into()),
             (Some(stop), _) if !is_pause => return (stop.faults, None),
+            (None, None) if self.replays.has_long_wait(stall_after) => Some(GRAPHS_MAY_HANG.into()),
             (None, None)
                 if job.agents.any_is_training()
                     && job.is_server()
@@ -372,6 +440,8 @@ const IDLE: &str = "Ranks wait for a message from one that is outside NCCL. A se
                     so it is not called a hang.";
 const TRAINS_AND_SERVES: &str = "No operation finishes. The job has trained, but its stacks also show a server, which \
                                  may be idle. So it is not called a hang.";
+const GRAPHS_MAY_HANG: &str = "GPUs are busy while their memory is idle and their threads do not move, as when CUDA graphs \
+                               wait for each other. No rank stands out, so it is not called a hang.";
 const STILL_STARTING: &str = "Communicators were made, but no operation finishes. If the job should be at work, it \
                               is stuck in its start-up.";
 

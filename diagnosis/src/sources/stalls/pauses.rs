@@ -95,8 +95,11 @@ impl Pauses {
             .or(at_work)
             .or(kind.filter(|it| self.recovered.contains(it)).map(|_| Reason::Recurring));
         // Ranks that are all at work keep nobody waiting, for however long.
-        let is_unlimited =
-            at_work.is_some() && stop.faults[0].symptom == Symptom::Standstill(Standstill::AllOutside);
+        let is_unlimited = at_work.is_some()
+            && matches!(
+                stop.faults[0].symptom,
+                Symptom::Standstill(Standstill::AllOutside | Standstill::NoCalls)
+            );
         let is_excused = reason.is_some() && (is_unlimited || stop.lasted < LONGEST_PAUSE * after);
         let earlier = self.current.take().and_then(|it| it.reason);
         let reason = reason.or(earlier).filter(|_| is_excused || stop.lasted < after);

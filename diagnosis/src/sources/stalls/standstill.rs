@@ -60,7 +60,8 @@ pub(super) fn find(scene: &JobProgress, since: Nanos) -> Option<Stop> {
     let may_be_starting =
         !job.is_past_start_up() && scene.now - since < LONGEST_PAUSE * nanos(job.settings.stall_after);
     let is_never_idle = job.agents.any_is_training() || (job.settings.runs_to_completion && !may_be_starting);
-    stop(Standstill::AllOutside, None, working).filter(|_| is_never_idle)
+    let why = if scene.has_untimed_calls { Standstill::NoCalls } else { Standstill::AllOutside };
+    stop(why, None, working).filter(|_| is_never_idle)
 }
 
 /// One of a few ranks that are not in a communicator which the rest are in.

@@ -75,6 +75,7 @@ pub(super) struct Lateness {
     pub(super) updated_at: Nanos,
     pub(super) period: Nanos,
     pub(super) is_confirmed: bool,
+    pub(super) has_untimed_work: bool,
     /// In a row, whether or not it was ever late.
     pub(super) punctual_blocks: u32,
     /// Its mean lateness of late, as a share of the time.
@@ -107,6 +108,7 @@ impl Lateness {
         self.block.nanos += to - from;
         self.block.excess += excess;
         (self.period, self.updated_at) = (Nanos::from(activity.period_micros) * 1000, to);
+        self.has_untimed_work = activity.has_untimed_work;
         let memory = (RECENT_STEPS * self.period).max(MIN_RECENT).max(to - from);
         self.recent_share += (excess as f64 - self.recent_share * (to - from) as f64) / memory as f64;
         let length = self.period.max(nanos(settings.late_for) / 4);

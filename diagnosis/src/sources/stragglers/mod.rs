@@ -9,7 +9,7 @@ mod noise;
 use std::collections::BTreeMap;
 
 use ncclscope_model::evidence::{Evidence, Fault, Symptom};
-use ncclscope_model::{Component, FindingKind, Location};
+use ncclscope_model::{Component, CoverageGap, FindingKind, Location};
 use ncclscope_protocol::Reply;
 use ncclscope_protocol::observation::{Activity, CommId};
 
@@ -27,6 +27,8 @@ const SURPRISE: f64 = 13.0;
 const HIDDEN_BELOW: f64 = 2.0 / 3.0;
 const PUNCTUAL_BLOCKS: u32 = 6;
 const FORGOTTEN_AFTER: Nanos = 600 * SECOND;
+const UNCLEAR: &str = "Several ranks are late, but some of them may only wait for the others in operations that cannot be \
+                       timed. So none is named.";
 
 #[derive(Default)]
 struct StragglerSource {
@@ -127,8 +129,30 @@ impl StragglerSource {
                     || (lateness.is_confirmed && roster.rank(rank).is_some())
             });
         }
-        evidence.extend(self.causes().map(|(rank, lateness)| late(lateness, rank, job)));
+        evidence.extend(self.causes().map(|(rank, lateness)| self.late(lateness, rank, job)));
         (evidence, latest)
+    }
+
+    /// A rank that waits for a straggler in an untimed operation looks as late as that one does. So among several
+    /// such ranks none is named, and their node only if they are part of a larger job.
+    fn late(&self, lateness: &Lateness, id: RankId, job: &JobContext) -> Evidence {
+        let Some(rank) = job.roster.rank(id) else { return Evidence::Unknown(FindingKind::Straggler) };
+        let step_seconds = lateness.period as f64 / 1e9;
+        let symptom = Symptom::Late { seconds: lateness.share() * step_seconds, step_seconds };
+        let at = |place| Fault::new(symptom, Location::At(place), job.time(lateness.since())).into();
+        let alike = self.ranks_by_group.iter().filter(|((other, _), its)| {
+            lateness.has_untimed_work && *other != id && its.recent_share >= lateness.recent_share / 2.0
+        });
+        let mut alike = alike.filter_map(|((other, _), _)| job.roster.rank(*other)).peekable();
+        if alike.peek().is_none() {
+            at(rank.place.clone())
+        } else if alike.all(|it| it.place.node == rank.place.node)
+            && job.roster.ranks().any(|it| it.place.node != rank.place.node)
+        {
+            at(rank.place.whole_node())
+        } else {
+            Evidence::Gap(CoverageGap::new("straggler_unclear", UNCLEAR))
+        }
     }
 
     /// Of the ranks that are late, those that are not merely held up or hidden by a later one.
@@ -170,11 +194,4 @@ fn excesses(mut members: Vec<(RankId, Activity)>) -> Vec<(RankId, Activity, Nano
         (rank, activity, outside[own] - other((others - 1) / 2).midpoint(other(others / 2)))
     };
     members.into_iter().enumerate().map(with_excess).collect()
-}
-
-fn late(lateness: &Lateness, id: RankId, job: &JobContext) -> Evidence {
-    let Some(rank) = job.roster.rank(id) else { return Evidence::Unknown(FindingKind::Straggler) };
-    let step_seconds = lateness.period as f64 / 1e9;
-    let symptom = Symptom::Late { seconds: lateness.share() * step_seconds, step_seconds };
-    Fault::new(symptom, Location::At(rank.place.clone()), job.time(lateness.since())).into()
 }

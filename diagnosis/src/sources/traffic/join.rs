@@ -194,17 +194,16 @@ impl Halves {
             while let Some(missed) = self.sent.pop_if(|chunk| follows(arrival.ordinal, chunk.ordinal)) {
                 passages.extend(only_sent(&missed));
             }
-            let send = self
-                .sent
-                .pop_if(|chunk| chunk.ordinal == arrival.ordinal)
-                .filter(|chunk| chunk.bytes == arrival.bytes);
+            // Under PXN, NCCL can give a receive the size of another in its group. The sender's is right.
+            let may_be_same = |chunk: &Chunk| chunk.bytes == arrival.bytes || connection.point_to_point;
+            let send = self.sent.pop_if(|chunk| chunk.ordinal == arrival.ordinal).filter(may_be_same);
             let previous = self.received.last_ordinal.replace(arrival.ordinal);
             if let Some(received) =
                 receiver.span(&arrival).filter(|&(_, ended)| since < ended && ended <= horizon)
             {
                 passages.push(MatchedChunk {
                     connection,
-                    bytes: arrival.bytes,
+                    bytes: send.unwrap_or(arrival).bytes,
                     sent: send.and_then(|chunk| sender.span(&chunk)),
                     received: Some(received),
                     follows_gap: previous.map_or(0, |previous| previous.wrapping_add(1)) != arrival.ordinal,

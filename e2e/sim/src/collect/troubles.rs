@@ -58,10 +58,13 @@ impl Clock {
 
     pub(super) fn restamp(&self, record: &mut Record) {
         match record {
-            Record::Chunk(step) => (step.began, step.ended) = (self.read(step.began), self.read(step.ended)),
+            Record::Chunk(step) | Record::LongChunk(step) => {
+                (step.began, step.ended) = (self.read(step.began), self.read(step.ended))
+            }
             Record::KernelStarted { at, .. }
             | Record::KernelStopped { at, .. }
             | Record::TransferClosed { at, .. }
+            | Record::ChunksSkipped { from: at }
             | Record::Sending { at, .. } => *at = self.read(*at),
             Record::Joined(_)
             | Record::Left(_)
@@ -70,6 +73,7 @@ impl Clock {
             | Record::Collective { .. }
             | Record::Message { .. }
             | Record::TransferOpened { .. }
+            | Record::Untimed(_)
             | Record::Lost(_) => {}
         }
     }

@@ -133,7 +133,8 @@ impl World {
             let end = if sends { &mut self.pipes[wire].sender } else { &mut self.pipes[wire].receiver };
             end.open((operation, is_own), slicing.chunks * slicing.loops, slicing.depth);
             if is_own {
-                self.journals.write(rank, now, Record::TransferOpened { operation });
+                let chunks_to_send = if sends { (slicing.chunks * slicing.loops) as u32 } else { 0 };
+                self.journals.write(rank, now, Record::TransferOpened { operation, chunks_to_send });
             }
             if !sends {
                 self.agenda.wake(Actor::Receiver(wire), now + self.dice.time(0, LAUNCH));

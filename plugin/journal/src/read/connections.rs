@@ -54,7 +54,7 @@ pub(super) fn states(file: &WordFile, time: Conversion) -> io::Result<Vec<Connec
             begun: words[word::BEGUN],
             finished: words[word::FINISHED],
             bytes: words[word::BYTES],
-            is_held: words[word::OFFERS] > 0,
+            is_held: connection.route.sends && words[word::OFFERS] > 0,
             quiet_since: time.nanos(words[word::LAST_END].max(oldest_in_flight.copied().unwrap_or(0))),
         });
     })?;

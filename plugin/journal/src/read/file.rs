@@ -40,9 +40,10 @@ impl WordFile {
     }
 
     /// Opens the file again, through its descriptor, so that nothing else can have taken its name.
-    pub(super) fn write(&self, index: usize, word: u64) -> io::Result<()> {
+    pub(super) fn write(&self, first: usize, words: &[u64]) -> io::Result<()> {
         let file = OpenOptions::new().write(true).open(format!("/proc/self/fd/{}", self.0.as_raw_fd()))?;
-        file.write_all_at(&word.to_ne_bytes(), (index * WORD_BYTES) as u64)
+        let bytes = Vec::from_iter(words.iter().flat_map(|word| word.to_ne_bytes()));
+        file.write_all_at(&bytes, (first * WORD_BYTES) as u64)
     }
 
     pub(super) fn lock_holder(&self) -> Option<u32> {

@@ -5,7 +5,7 @@ use std::io;
 
 use super::file::{WordFile, text};
 use crate::layout::{call, member};
-use crate::{Communicator, Context, Function, Gpu, Member, OpenCall, Operation, OperationId, Record};
+use crate::{CallState, Communicator, Context, Function, Gpu, Member, Operation, OperationId, Record};
 
 #[derive(Default)]
 pub(super) struct Members {
@@ -18,6 +18,7 @@ struct KnownMember {
     generation: u64,
     has_left: bool,
     has_proxy_stopped: bool,
+    are_calls_final: bool,
 }
 
 impl Members {
@@ -60,20 +61,26 @@ impl Members {
         Some(id.of(member))
     }
 
-    pub(super) fn open_calls(&self, file: &WordFile) -> Vec<OpenCall> {
-        let open_call = |(slot, known): (&usize, &KnownMember)| {
+    /// A member that has left is told of once more.
+    pub(super) fn calls(&mut self, file: &WordFile) -> Vec<CallState> {
+        let state = |(&slot, known): (&usize, &mut KnownMember)| {
+            known.are_calls_final = known.has_left;
             let words: [u64; member::WORDS] = file.array(member::START + slot * member::WORDS).ok()?;
-            let word = Some(words[member::CALL]).filter(|word| word & call::IS_OPEN != 0)?;
+            let (word, counts) = (words[member::CALL], words[member::CALL_COUNTS]);
             let function = Function::from_code((word % (1 << call::SERIAL_SHIFT)) >> call::FUNCTION_SHIFT);
             let sequence = words[member::NEXT_SEQUENCE + function as usize];
-            Some(OpenCall {
-                operation: OperationId::new(*slot, known.generation, function, sequence).of(known.member),
+            (Context(words[member::CONTEXT]).member() == known.member).then(|| CallState {
+                operation: OperationId::new(slot, known.generation, function, sequence).of(known.member),
                 bytes: word >> call::BYTES_SHIFT,
                 sends: word & call::SENDS != 0,
                 serial: (word & call::SERIAL) as u32,
+                is_open: word & call::IS_OPEN != 0 && !known.has_left,
+                is_timed: call::is_timed(word, words[member::GROUPS]),
+                collectives: counts as u32,
+                untimed: (counts >> 32) as u32,
             })
         };
-        self.by_slot.iter().filter(|(_, known)| !known.has_left).filter_map(open_call).collect()
+        self.by_slot.iter_mut().filter(|(_, known)| !known.are_calls_final).filter_map(state).collect()
     }
 
     fn member(&self, id: OperationId) -> Option<Member> {
@@ -95,9 +102,16 @@ impl Members {
         if is_known || !is_whole {
             return;
         }
-        let replaced = self
-            .by_slot
-            .insert(slot, KnownMember { member, generation, has_left: false, has_proxy_stopped: false });
+        let replaced = self.by_slot.insert(
+            slot,
+            KnownMember {
+                member,
+                generation,
+                has_left: false,
+                has_proxy_stopped: false,
+                are_calls_final: false,
+            },
+        );
         if let Some(replaced) = replaced.filter(|replaced| !replaced.has_left) {
             take(Record::Left(replaced.member));
         }

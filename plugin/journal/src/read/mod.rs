@@ -12,7 +12,7 @@ use std::{fmt, io};
 use crate::clock::{Anchor, Conversion};
 use crate::layout::{self, header, kind};
 use crate::{
-    Algorithm, Clock, ConnectionState, Context, CopyFunction, OpenCall, OperationId, Process, Protocol,
+    Algorithm, CallState, Clock, ConnectionState, Context, CopyFunction, OperationId, Process, Protocol,
     Record, Vitals,
 };
 use connections::ConnectionTable;
@@ -47,7 +47,7 @@ impl fmt::Display for OpenError {
 
 impl std::error::Error for OpenError {}
 
-/// Follows one journal. Reading changes nothing, so a second reader sees all that is still there.
+/// Follows one journal. Reading takes nothing away, so a second reader sees all that is still there.
 pub struct Reader {
     file: WordFile,
     process: Process,
@@ -60,6 +60,8 @@ pub struct Reader {
     panics: u64,
     is_switched_off: bool,
     vitals: Vitals,
+    /// The starts that the plugin was last given, in nanoseconds and in ticks.
+    windows: Vec<(i64, u64)>,
 }
 
 impl Reader {
@@ -92,6 +94,7 @@ impl Reader {
             panics: 0,
             is_switched_off: false,
             vitals: Vitals::default(),
+            windows: Vec::new(),
         })
     }
 
@@ -112,12 +115,35 @@ impl Reader {
 
     /// Asks for the process to be inspected, which it looks for once a second.
     pub fn ask_for_inspection(&self) -> io::Result<()> {
-        self.file.write(header::INSPECTION, crate::monotonic_nanos() as u64)
+        self.file.write(header::INSPECTION, &[crate::monotonic_nanos() as u64])
     }
 
-    /// The calls into NCCL that the process is in now.
-    pub fn open_calls(&self) -> Vec<OpenCall> {
-        self.members.open_calls(&self.file)
+    /// Each member's latest call into NCCL.
+    pub fn calls(&mut self) -> Vec<CallState> {
+        self.members.calls(&self.file)
+    }
+
+    /// Has the plugin write chunks only in windows of so many records each, and those that take `long_nanos`.
+    /// The starts are in order. One that was not given in advance would begin a window late, and is left out.
+    pub fn schedule_windows(&mut self, starts: &[i64], records: u32, long_nanos: i64) -> io::Result<()> {
+        let (time, now) = (Conversion::now(self.clock, self.anchor), crate::monotonic_nanos());
+        // The latest that has passed stays, for a writer that has been idle since.
+        let passed = self.windows.iter().copied().rfind(|&(nanos, _)| nanos <= now);
+        let known = |start| self.windows.iter().copied().find(|&(nanos, _)| nanos == start);
+        let coming = starts.iter().filter(|&&start| start > now);
+        let coming = coming.map(|&start| known(start).unwrap_or((start, time.ticks(start))));
+        let windows = Vec::from_iter(passed.into_iter().chain(coming).take(header::WINDOWS));
+        if windows == self.windows {
+            return Ok(());
+        }
+        let mut words: [u64; header::WINDOWS + 2] =
+            std::array::from_fn(|it| windows.get(it).map_or(0, |it| it.1));
+        words[header::WINDOW_BLOCKS - header::WINDOW_STARTS] =
+            u64::from(records) / layout::ring::BLOCK_RECORDS;
+        words[header::LONG_CHUNK - header::WINDOW_STARTS] =
+            time.ticks(now + long_nanos).wrapping_sub(time.ticks(now));
+        self.windows = windows;
+        self.file.write(header::WINDOW_STARTS, &words)
     }
 
     /// How often the plugin had failed, as of the last drain. It records nothing after that.
@@ -132,7 +158,7 @@ impl Reader {
 
     /// Tells the plugin to stop recording, which it does at its next launch, and for good.
     pub fn switch_off(&self) -> io::Result<()> {
-        self.file.write(header::SWITCHED_OFF, 1)
+        self.file.write(header::SWITCHED_OFF, &[1])
     }
 
     /// Whether any reader had done so, as of the last drain.
@@ -165,11 +191,18 @@ impl Reader {
         lost += cursor.advance(file, |Sealed { tag, payload }| {
             let record = if tag & 0xff == kind::CHUNK {
                 connections.chunk(file, tag >> 8, payload, time).map(Record::Chunk)
+            } else if tag & 0xff == kind::LONG_CHUNK {
+                connections.chunk(file, tag >> 8, payload, time).map(Record::LongChunk)
+            } else if tag == kind::CHUNKS_SKIPPED {
+                Some(Record::ChunksSkipped { from: time.nanos(payload[1]) })
             } else if tag == kind::CARRYING {
                 let operation = OperationId::from_bits(payload[0]).of(Context(payload[2]).member());
                 Some(Record::Sending { operation, at: time.nanos(payload[1]) })
             } else {
                 let operation = members.operation(file, OperationId::from_bits(payload[0]), &mut take);
+                if matches!(tag, kind::COLLECTIVE | kind::MESSAGE) && payload[2] & kind::UNTIMED != 0 {
+                    operation.into_iter().for_each(|operation| take(Record::Untimed(operation)));
+                }
                 operation.and_then(|operation| about(operation, tag, payload, time))
             };
             record.map_or_else(|| unknown += 1, &mut take);
@@ -197,7 +230,7 @@ fn about(operation: crate::Operation, tag: u32, [_, b, c]: [u64; 3], time: Conve
         kind::COLLECTIVE => Record::Collective {
             operation,
             bytes: b,
-            algorithm: Algorithm::from_code(c >> 8),
+            algorithm: Algorithm::from_code(c >> 8 & 0xff),
             protocol: Protocol::from_code(c & 0xff),
         },
         kind::COPIES => {
@@ -206,7 +239,7 @@ fn about(operation: crate::Operation, tag: u32, [_, b, c]: [u64; 3], time: Conve
         kind::MESSAGE => Record::Message { operation, bytes: b, peer: (c >> 1) as u32, sends: c & 1 == 1 },
         kind::KERNEL_STARTED => Record::KernelStarted { operation, at: time.nanos(b), gpu_nanos: c },
         kind::KERNEL_STOPPED => Record::KernelStopped { operation, at: time.nanos(b), gpu_nanos: c },
-        kind::TRANSFER_OPENED => Record::TransferOpened { operation },
+        kind::TRANSFER_OPENED => Record::TransferOpened { operation, chunks_to_send: b as u32 },
         kind::TRANSFER_CLOSED => Record::TransferClosed { operation, at: time.nanos(b), sends: c == 1 },
         kind::SENDING => Record::Sending { operation, at: time.nanos(b) },
         _ => return None,

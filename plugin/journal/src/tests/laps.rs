@@ -90,7 +90,7 @@ fn running_totals_and_ordinals_hold_when_records_are_lost() {
     let journal = Journal::new();
     let slot = journal.writer.connection(journal.context, route(1)).unwrap();
     for chunk in 0..LAP + 500 {
-        journal.writer.chunk_began(slot, chunk, 10, chunk + 1);
+        journal.writer.send_began(slot, chunk, 10, chunk + 1);
         journal.writer.chunk_ended(slot, chunk, 0, chunk + 2);
     }
     let mut reader = journal.reader();

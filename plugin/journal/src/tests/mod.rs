@@ -33,6 +33,7 @@ impl Journal {
                 (Function::AllReduce, 0),
                 number,
                 (Algorithm::Ring, Protocol::Ll),
+                true,
             );
         }
     }

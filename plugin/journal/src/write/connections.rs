@@ -91,15 +91,38 @@ impl Pages {
         self.get(slot.first_word() + word::OFFERS) > 1
     }
 
-    /// Notes that the network took a send, or that a receive (of no bytes yet) was posted.
+    /// Notes that the network took a send.
     #[inline(always)]
-    pub fn chunk_began(&self, slot: ConnectionSlot, chunk: u64, bytes: u64, now: u64) {
-        let (first, flight) = (slot.first_word(), in_flight(slot, chunk));
-        let ordinal = self.add(first + word::BEGUN, 1);
+    pub fn send_began(&self, slot: ConnectionSlot, chunk: u64, bytes: u64, now: u64) {
         let held = if self.chunk_is_held(slot) { CHUNK_WAS_HELD } else { 0 };
-        self.set(first + word::OFFERS, 0);
+        self.set(slot.first_word() + word::OFFERS, 0);
+        self.chunk_began(slot, chunk, held | bytes.min(CHUNK_BYTES), now);
+    }
+
+    /// Notes that a receive was posted.
+    #[inline(always)]
+    pub fn receive_began(&self, slot: ConnectionSlot, chunk: u64, now: u64) {
+        self.chunk_began(slot, chunk, 0, now);
+    }
+
+    #[inline(always)]
+    fn chunk_began(&self, slot: ConnectionSlot, chunk: u64, summary: u64, now: u64) {
+        let (ordinal, flight) = (self.add(slot.first_word() + word::BEGUN, 1), in_flight(slot, chunk));
         self.set(flight, now);
-        self.set(flight + 1, ordinal << 32 | held | bytes.min(CHUNK_BYTES));
+        self.set(flight + 1, ordinal << 32 | summary);
+    }
+
+    /// The size of a chunk that has arrived, given what NCCL says. Under PXN it says 0 once another message of the
+    /// receive's group has ended. Only a message's first chunk can truly be empty, so a later one is like the first.
+    #[inline(always)]
+    pub fn received_bytes(&self, slot: ConnectionSlot, is_first: bool, said: u64) -> u64 {
+        let (first, size_of_first) = (slot.first_word(), slot.first_word() + word::OFFERS);
+        if is_first {
+            self.set(size_of_first, said);
+        } else if said == 0 && Route::from_bits(self.get(first + word::ROUTE) as u32).point_to_point {
+            return self.get(size_of_first);
+        }
+        said
     }
 
     /// Records that a send completed, or that `received` bytes arrived. A chunk not in flight is ignored.
@@ -116,7 +139,7 @@ impl Pages {
         self.add(first + word::BYTES, summary & CHUNK_BYTES);
         self.set(first + word::LAST_END, now);
         let identity = (self.get(first + word::ROUTE) >> 32) << ConnectionSlot::BITS | slot.bits();
-        self.append((identity as u32) << 8 | kind::CHUNK, [began, now, summary]);
+        self.sample_chunk((identity as u32) << 8, began, now, summary);
     }
 
     /// When the connection's latest chunk ended, if it has had one.

@@ -35,6 +35,7 @@ impl Pages {
         self.set(first + member::PROXY_CLOCK, 0);
         self.set(first + member::PROXY_STOPPED, 0);
         self.set(first + member::CALL, 0);
+        self.set(first + member::GROUPS, self.get(first + member::GROUPS) & 0xffff_ffff);
         self.set_text(first + member::NAME, member::NAME_WORDS, &fitted(name));
         let (bus_id, uuid) = gpu.map_or(("", ""), |gpu| (&gpu.bus_id, &gpu.uuid));
         self.set_text(first + member::BUS_ID, member::BUS_ID_WORDS, bus_id.as_bytes());

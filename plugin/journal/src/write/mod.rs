@@ -1,12 +1,14 @@
 //! The plugin's side. Apart from making the journal and its members, nothing here allocates, waits
 //! or enters the kernel. Every access is atomic and in bounds, so misuse can only garble data.
 
+mod calls;
 mod connections;
 mod mapping;
 mod members;
 mod operations;
 mod rescue;
 pub(crate) mod ring;
+mod sampling;
 mod vitals;
 
 use std::io;
@@ -54,6 +56,7 @@ impl Writer {
         writer.set(header::JOB_RANK, process.job_rank.map_or(0, |rank| u64::from(rank) + 1));
         writer.set(header::USES_RDMA, process.uses_rdma.into());
         writer.set(header::NCCL_VERSION, process.nccl_version.unwrap_or(0).into());
+        writer.set(header::BLOCK_LIMIT, u64::MAX);
         writer.set_text(header::NODE, header::NODE_WORDS, process.node.as_bytes());
         writer.set_text(header::SETUP, header::SETUP_WORDS, process.setup.as_bytes());
         writer.mapping.publish()?;

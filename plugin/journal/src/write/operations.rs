@@ -2,46 +2,19 @@
 
 use super::Pages;
 use super::members::first_word;
-use crate::layout::{call, kind, member};
+use crate::layout::{kind, member};
 use crate::{Algorithm, Context, CopyFunction, Function, OperationId, Protocol};
 
 impl Pages {
-    /// Names a group of calls into NCCL, by the member of its first call.
-    #[inline(always)]
-    pub fn group_began(&self, context: Context) -> Option<OperationId> {
-        self.owns(context).then(|| self.operation(context, Function::Other, 0))
-    }
-
-    /// Notes a call, unless its group began in another communicator.
-    #[inline(always)]
-    pub fn call_began(
-        &self,
-        context: Context,
-        group: OperationId,
-        function: Function,
-        bytes: u64,
-        sends: bool,
-    ) {
-        if group != OperationId::NONE && group.slot() == context.slot() {
-            let word = first_word(group.slot()) + member::CALL;
-            let serial = self.get(word).wrapping_add(1 << call::SERIAL_SHIFT) & call::SERIAL;
-            let what = (function as u64) << call::FUNCTION_SHIFT | if sends { call::SENDS } else { 0 };
-            self.set(word, bytes << call::BYTES_SHIFT | serial | what | call::IS_OPEN);
-        }
-    }
-
-    /// Notes that a group's calls have returned.
-    #[inline(always)]
-    pub fn group_ended(&self, group: OperationId) {
-        let word = first_word(group.slot()) + member::CALL;
-        self.set(word, self.get(word) & !call::IS_OPEN);
-    }
-
     /// Numbers a launch, whose sends and receives make one operation.
     #[inline(always)]
     pub fn launch(&self, context: Context) -> Option<OperationId> {
         let groups = first_word(context.slot()) + member::GROUPS;
-        self.owns(context).then(|| self.operation(context, Function::PointToPoint, self.add(groups, 1)))
+        self.owns(context).then(|| {
+            let before = self.get(groups);
+            self.set(groups, before & !0xffff_ffff | before.wrapping_add(1) & 0xffff_ffff);
+            self.operation(context, Function::PointToPoint, before)
+        })
     }
 
     /// Records that a collective was enqueued. Without kernel events NCCL gives every replay of a CUDA
@@ -53,16 +26,15 @@ impl Pages {
         (function, sequence): (Function, u64),
         bytes: u64,
         (algorithm, protocol): (Algorithm, Protocol),
+        is_timed: bool,
     ) -> Option<OperationId> {
         self.owns(context).then(|| {
             let next = first_word(context.slot()) + member::NEXT_SEQUENCE + function as usize;
             let sequence = sequence.max(self.get(next));
             self.set(next, sequence.wrapping_add(1));
             let operation = self.operation(context, function, sequence);
-            self.append(
-                kind::COLLECTIVE,
-                [operation.bits(), bytes, (algorithm as u64) << 8 | protocol as u64],
-            );
+            let method = (algorithm as u64) << 8 | protocol as u64;
+            self.append(kind::COLLECTIVE, [operation.bits(), bytes, method | timing(is_timed)]);
             operation
         })
     }
@@ -78,8 +50,9 @@ impl Pages {
 
     /// Records that a send or a receive was enqueued in a launch.
     #[inline(always)]
-    pub fn message(&self, launch: OperationId, bytes: u64, peer: u32, sends: bool) {
-        self.append(kind::MESSAGE, [launch.bits(), bytes, u64::from(peer) << 1 | u64::from(sends)]);
+    pub fn message(&self, launch: OperationId, bytes: u64, peer: u32, sends: bool, is_timed: bool) {
+        let route = u64::from(peer) << 1 | u64::from(sends);
+        self.append(kind::MESSAGE, [launch.bits(), bytes, route | timing(is_timed)]);
     }
 
     /// Records that one channel of an operation's kernel started.
@@ -96,8 +69,8 @@ impl Pages {
 
     /// Records that the proxy was given one connection's share of an operation.
     #[inline(always)]
-    pub fn transfer_opened(&self, operation: OperationId) {
-        self.append(kind::TRANSFER_OPENED, [operation.bits(), 0, 0]);
+    pub fn transfer_opened(&self, operation: OperationId, chunks_to_send: u32) {
+        self.append(kind::TRANSFER_OPENED, [operation.bits(), chunks_to_send.into(), 0]);
     }
 
     /// Records that the proxy finished such a share.
@@ -117,8 +90,13 @@ impl Pages {
     }
 
     #[inline(always)]
-    fn operation(&self, context: Context, function: Function, sequence: u64) -> OperationId {
+    pub(super) fn operation(&self, context: Context, function: Function, sequence: u64) -> OperationId {
         let generation = self.get(first_word(context.slot()) + member::GENERATION);
         OperationId::new(context.slot(), generation, function, sequence)
     }
+}
+
+#[inline(always)]
+fn timing(is_timed: bool) -> u64 {
+    if is_timed { 0 } else { kind::UNTIMED }
 }

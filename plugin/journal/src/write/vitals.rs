@@ -49,7 +49,12 @@ impl Pages {
 
     /// Notes that some events are not asked for from now on.
     pub fn write_omission(&self, omission: Omission) {
-        self.word(header::OMISSIONS).fetch_or(omission as u64, Release);
+        self.write_omissions(omission as u64);
+    }
+
+    /// Likewise, with a bit for each.
+    pub fn write_omissions(&self, omissions: u64) {
+        self.word(header::OMISSIONS).fetch_or(omissions, Release);
     }
 
     /// Notes that this thread moves a member's data. A thread's CPU clock names it without a system call.

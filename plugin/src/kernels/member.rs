@@ -1,0 +1,72 @@
+//! What is known of the kernel events of one rank of one communicator.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+
+use ncclscope_journal::Pages;
+
+use crate::handle::Handle;
+
+/// A cache line for each, since threads drive different ones.
+#[derive(Default)]
+#[repr(align(64))]
+pub(crate) struct Member {
+    /// 0 while the slot is free.
+    pub(super) context: AtomicU64,
+    /// The latest group of calls that it was in.
+    pub(super) group: AtomicU64,
+    /// An [`Omission`] that takes effect at its next group. A send and a receive of one group must be treated alike,
+    /// or NCCL waits for an event that the GPU never writes.
+    pub(super) pending: AtomicU64,
+    pub(super) last_gpu_start: AtomicU64,
+    pub(super) small_calls: AtomicU32,
+    pub(super) small_calls_counted: AtomicU32,
+    pub(super) excess_calls: AtomicU32,
+    /// For so many ranks it has claimed room.
+    pub(super) claimed: AtomicU32,
+    pub(super) repeats: AtomicU32,
+    pub(super) is_used: AtomicBool,
+    pub(super) is_requested: AtomicBool,
+    pub(super) is_believed: AtomicBool,
+    pub(super) shares_a_node: AtomicBool,
+    pub(super) spans_nodes: AtomicBool,
+    pub(super) has_new_launch: AtomicBool,
+    pub(super) has_broadcast_in_group: AtomicBool,
+}
+
+impl Member {
+    /// Whether kernel events of an operation that is enqueued now will be its own.
+    #[inline(always)]
+    pub(crate) fn has_kernels(&self) -> bool {
+        self.is_believed.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub(crate) fn spans_nodes(&self) -> bool {
+        self.spans_nodes.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub(crate) fn note_launch(&self) {
+        self.has_new_launch.store(true, Relaxed);
+    }
+
+    /// Says whether the group is new to it.
+    #[inline(always)]
+    pub(crate) fn enter(&self, group: Handle) -> bool {
+        let is_new = self.group.load(Relaxed) != group.bits();
+        self.group.store(group.bits(), Relaxed);
+        is_new
+    }
+
+    pub(super) fn is_live(&self) -> bool {
+        self.context.load(Relaxed) != 0
+    }
+
+    /// With one rank on each node, transfers show all that kernels would.
+    pub(super) fn tell(&self, journal: &Pages, omissions: u64) {
+        if self.shares_a_node.load(Relaxed) {
+            journal.write_omissions(omissions);
+        }
+    }
+}
