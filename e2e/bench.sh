@@ -23,7 +23,7 @@ run() {
     faults) "$target/debug/sim" faults --cases 1000 --seed 200000 ;;
     healthy) "$target/debug/sim" healthy --hours 100 --seed 210000 ;;
     smallest) "$target/debug/sim" smallest --jobs 10 ;;
-    scale) optimized sim scale ;;
+    scale | saturated) optimized sim "$1" ;;
     webhook | operator) optimized "$1-bench" ;;
     metrics) shown recordings && shown api sweep ;;
     report) shown browser the_page && shown segments ;;

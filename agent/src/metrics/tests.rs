@@ -287,7 +287,18 @@ fn a_rank_that_is_long_gone_leaves_no_series() {
     Series::of(&rank.agent.page(&Labels::default())).assert(&["ncclscope_rank_info"], 0.0);
 }
 
-/// Each all-reduce sends three steps, which take 20 us and 1 us a kilobyte, and `queued` us more.
+fn has_sent(connection: Connection, bytes: u64) -> ncclscope_journal::ConnectionState {
+    ncclscope_journal::ConnectionState {
+        connection,
+        begun: 1,
+        finished: 1,
+        bytes,
+        is_held: false,
+        quiet_since: 0,
+    }
+}
+
+/// Each all-reduce sends 30 chunks, of which three are sampled. They take 20 us and 1 us a kilobyte, and `queued` us more.
 fn mosaics_series(regression: Regression) -> Series {
     let mut rank = Rank::new(MetricSettings { mosaic: Some(regression), ..MetricSettings::default() });
     let origin = rank.joins(77, "", 4, 4);
@@ -301,9 +312,10 @@ fn mosaics_series(regression: Regression) -> Series {
             rank.hears(Record::Chunk(Chunk { connection, ordinal: 0, bytes, began, ended, was_held: false }));
         }
         let operation = rank.collective(origin, Function::AllReduce, 400_000, 1000);
-        rank.hears(Record::TransferOpened { operation, chunks_to_send: 0 });
+        rank.hears(Record::TransferOpened { operation, chunks_to_send: 30 });
         rank.hears(Record::TransferClosed { operation, at: ended, sends: true });
     }
+    rank.agent.connections(rank.process, vec![has_sent(connection, 12_000_000)]);
     rank.agent.exited(rank.process);
     rank.scrape()
 }
@@ -318,10 +330,10 @@ fn mosaics_histograms_have_one_mean_for_each_window() {
         ("collective_count_sum", operation, 2.0),
         ("collective_count_count", operation, 1.0),
         ("collective_time_microseconds_sum", operation, 1000.0),
-        ("collective_num_transfers_count_sum", operation, 3.0),
+        ("collective_num_transfers_count_sum", operation, 30.0),
         ("collective_transfer_size_bytes_sum", operation, 200_000.0),
         ("collective_transfer_time_microseconds_sum", operation, 230.0),
-        ("rank_bytes_total", link, 1_200_000.0),
+        ("rank_bytes_total", link, 12_000_000.0),
         ("rank_rate_MB_per_second_sum", link, 1_200_000.0 / 1380.0),
         ("rank_latency_microseconds_sum", link, 20.0),
         ("transfer_latency_microseconds_sum", r#"dest_rank="1",channel="3"}"#, 20.0),
@@ -345,6 +357,7 @@ fn mosaics_series_fold_past_their_cap_and_lose_no_byte() {
     let mut rank =
         Rank::new(MetricSettings { mosaic: Some(Regression::Fastest), ..MetricSettings::default() });
     let origin = rank.joins(1, "", 4096, 512);
+    let mut states = Vec::new();
     for (peer, channel) in (1..4096).flat_map(|peer| [(peer, 0), (peer, 1)]) {
         let connection =
             Connection { origin, route: Route { peer, channel, sends: true, point_to_point: true } };
@@ -356,7 +369,9 @@ fn mosaics_series_fold_past_their_cap_and_lose_no_byte() {
             ended: 9,
             was_held: false,
         }));
+        states.push(has_sent(connection, 1));
     }
+    rank.agent.connections(rank.process, states);
     rank.rests(20);
     let series = rank.scrape();
     series.assert(&["nccl_profiler_rank_bytes_total"], 2.0 * 4095.0);

@@ -187,6 +187,28 @@ fn an_operation_that_never_ends_is_no_wait_once_a_later_one_has() {
 }
 
 #[test]
+fn reductions_in_switches_are_timed_by_their_kernels_though_their_transfers_never_end() {
+    let mut rank = Rank::among(4);
+    for (sequence, algorithm) in (0..).zip([Algorithm::Nvls, Algorithm::CollnetChain]) {
+        let operation = Operation { member: MEMBER, function: Function::AllReduce, sequence };
+        let opened = Record::TransferOpened { operation, chunks_to_send: 0 };
+        let enqueued = Record::Collective { operation, bytes: 8, algorithm, protocol: Protocol::Simple };
+        rank.hears([opened.clone(), enqueued, opened]);
+        let gpu = 5000 * u64::from(sequence + 1);
+        rank.hears(kernel(operation, (0, 900), (gpu, gpu + 1000)));
+    }
+    assert_eq!(rank.times(), [(2, Some(1000))]);
+}
+
+#[test]
+fn an_untimed_operation_is_counted_at_once_and_never_waited_in() {
+    let mut rank = Rank::among(4);
+    let operation = rank.enqueues(Function::AllReduce, 0, MEGABYTE);
+    rank.hears([Record::Untimed(operation)]);
+    assert_eq!(rank.times(), [(1, None)]);
+}
+
+#[test]
 fn an_operation_that_hangs_is_a_wait_though_it_was_read_before_an_earlier_one() {
     let mut rank = Rank::among(4);
     let [hung, earlier] = [1, 0].map(|sequence| rank.enqueues(Function::AllReduce, sequence, 8));
@@ -208,14 +230,18 @@ fn operations_are_timed_in_the_order_in_which_they_ran_and_not_as_they_were_read
 }
 
 #[test]
-fn operations_of_which_nothing_more_is_heard_are_counted_and_make_room() {
+fn a_full_table_drops_its_older_half_and_counts_what_it_had_no_room_for() {
     let mut rank = Rank::among(4);
     let many = super::MAX_OPEN as u32;
-    for batch in 1..=2 {
-        (0..many).for_each(|number| _ = rank.enqueues(Function::AllReduce, batch * many + number, 8));
-        assert_eq!(rank.times(), [(u64::from(batch * many), None)]);
+    for number in 0..many + 3 {
+        let operation = rank.enqueues(Function::AllReduce, number, 8);
+        rank.hears([Record::TransferOpened { operation, chunks_to_send: 1 }]);
     }
-    assert!(rank.agent.metrics().contains("bus_bytes_total{rank=\"0\",operation=\"AllReduce\"} 0\n"));
+    assert_eq!(rank.times(), [(u64::from(many / 2), None)]);
+    assert!(rank.agent.metrics().contains("ncclscope_lost_records_total 6\n"));
+    let later = rank.enqueues(Function::AllGather, 0, MEGABYTE);
+    rank.hears(kernel(later, (0, 1000), (1, 1001)));
+    assert!(rank.times().contains(&(1, Some(1000))));
 }
 
 #[test]

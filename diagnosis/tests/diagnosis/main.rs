@@ -6,3 +6,4 @@ mod ring;
 mod slowdowns;
 mod stops;
 mod strangers;
+mod untimed;

@@ -23,13 +23,13 @@ fn training(mut reply: Reply) -> Reply {
 }
 
 /// It has worked for 10 s.
-fn started(runs_to_completion: bool) -> Diagnosis {
+pub(crate) fn started(runs_to_completion: bool) -> Diagnosis {
     watched(Diagnosis::new(Settings { runs_to_completion, ..Settings::default() }), 0..20, |node| {
         Some(sending(node, 390))
     })
 }
 
-fn hang(node: &str) -> Vec<(FindingKind, String)> {
+pub(crate) fn hang(node: &str) -> Vec<(FindingKind, String)> {
     vec![(FindingKind::Hang, node.into())]
 }
 

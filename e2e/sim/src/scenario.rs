@@ -163,7 +163,7 @@ pub enum Workload {
     },
     /// All-reduces within each node, then across nodes among GPUs of the same slot.
     TensorAndData,
-    /// Rings replayed from a CUDA graph, for which NCCL reports stale kernel events.
+    /// Rings replayed from a CUDA graph, which has no kernel events.
     Graph,
 }
 

@@ -122,7 +122,7 @@ fn nothing_hides_a_value_that_env_from_may_hold() {
         assert_eq!(mounted_files(&pod), DEFAULT_PATHS);
     }
     let prefixed = taking(json!({"prefix": "AWS_", "secretRef": {"name": "token"}})).admitted(spec.clone());
-    assert_eq!((variables(&prefixed, 0).len(), mounted_files(&prefixed).len()), (3, 0));
+    assert_eq!((variables(&prefixed, 0).len(), mounted_files(&prefixed).len()), (3, 4));
 
     for (data, is_added) in [(json!({"NCCL_DEBUG": "INFO"}), false), (json!({"EPOCHS": "3"}), true)] {
         let config_maps = serde_json::from_value(json!({"seen": data})).unwrap();

@@ -18,11 +18,11 @@ fn a_gpu_pod_gets_the_plugin_its_variables_and_the_agent() {
     let spec = &pod.0["spec"];
     assert_eq!(
         variables(&pod, 0),
-        ["NCCL_PROFILER_PLUGIN=/ncclscope/libnccl-profiler-scope.so", "NCCL_SCOPE_DIR=/ncclscope/journals"]
+        ["NCCL_PROFILER_PLUGIN=libnccl-profiler-scope.so", "NCCL_SCOPE_DIR=/ncclscope/journals"]
     );
     assert_eq!(
-        spec["containers"][0]["volumeMounts"],
-        json!([{"name": "ncclscope", "mountPath": "/ncclscope"}])
+        spec["containers"][0]["volumeMounts"][0],
+        json!({"name": "ncclscope", "mountPath": "/ncclscope"})
     );
     assert_eq!(spec["containers"][1], json!({"name": "proxy"}));
     assert_eq!(spec["volumes"][0]["emptyDir"]["medium"], "Memory");

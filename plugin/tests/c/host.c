@@ -48,6 +48,36 @@ static uint64_t init(void) {
   return (uint64_t)context;
 }
 
+// Version 8 has two timestamps before the union.
+static void start_event(void *context, void **handle, Descriptor *d) {
+  enum { HEAD = offsetof(Descriptor, coll), TIMESTAMPS = 16 };
+  uint64_t later[(sizeof *d + TIMESTAMPS) / 8];
+  memset(later, 0xaa, sizeof later), memcpy(later, d, HEAD);
+  memcpy((char *)later + HEAD + TIMESTAMPS, (char *)d + HEAD, sizeof *d - HEAD);
+  REQUIRE(profiler->startEvent(context, handle, version >= 8 ? (Descriptor *)later : d) == 0 && *handle != GARBAGE);
+}
+
+// NCCL's ncclProfilerApiState. From 2.32 each of its three handles has room for two plugins.
+static _Thread_local struct { int depth, mask, state; void *handles[6]; } api;
+static void **api_handle(int which) { return &api.handles[version >= 8 ? 2 * which : which]; }
+
+// One call, in NCCL's order, that begins a group unless one is open. Answers with the mask that its operation gets.
+static uint64_t call(void) {
+  void *context = (void *)number();
+  Descriptor d = {.api = {text(), number(), "ncclInt8"}}, group = {GROUP_API, .groupApi = {text() != NULL}};
+  int is_p2p = !strcmp(d.api.func, "Send") || !strcmp(d.api.func, "Recv");
+  if (!(api.mask = mask)) return 0;
+  if (!*api_handle(0)) start_event(context, api_handle(0), &group);
+  d.type = is_p2p ? P2P_API : COLL_API, d.parentObj = *api_handle(0);
+  start_event(context, api_handle(is_p2p ? 1 : 2), &d);
+  return api.mask;
+}
+
+static void end_group(void) {
+  if (*api_handle(0)) profiler->stopEvent(*api_handle(0));
+  *api_handle(0) = NULL;
+}
+
 static uint64_t start(void) {
   Descriptor d;
   memset(&d, 0xaa, sizeof d);
@@ -63,7 +93,10 @@ static uint64_t start(void) {
       d.coll.datatype = text(), d.coll.algo = text(), d.coll.proto = text();
       break;
     case P2P: d.p2p.func = text(), d.p2p.peer = number(), d.p2p.count = number(), d.p2p.datatype = text(); break;
-    case PROXY_OP: d.proxyOp.peer = number(), d.proxyOp.channelId = number(), d.proxyOp.isSend = number(); break;
+    case PROXY_OP:
+      d.proxyOp.peer = number(), d.proxyOp.channelId = number(), d.proxyOp.isSend = number();
+      d.proxyOp.nSteps = 1;
+      break;
     case PROXY_STEP: d.proxyStep.step = number(); break;
     case KERNEL_CH: d.kernelCh.channelId = number(), d.kernelCh.pTimer = number(); break;
     case GROUP_API: d.groupApi.graphCaptured = text() != NULL; break;
@@ -73,7 +106,7 @@ static uint64_t start(void) {
       if (version >= 6) d.ceColl.func = text(), d.ceColl.count = number(), d.ceColl.datatype = text();
       break;
   }
-  REQUIRE(profiler->startEvent(context, &handle, &d) == 0 && handle != GARBAGE);
+  start_event(context, &handle, &d);
   return (uint64_t)handle;
 }
 
@@ -81,8 +114,8 @@ static int state(void) {
   void *handle = (void *)number();
   int state = number();
   const char *given = text();
-  uint64_t argument = given ? strtoull(given, NULL, 0) : 0;
-  return profiler->recordEventState(handle, state, given ? &argument : NULL);
+  uint64_t arguments[] = {-1, -1, given ? strtoull(given, NULL, 0) : 0};
+  return profiler->recordEventState(handle, state, given ? &arguments[version >= 8 ? 0 : 2] : NULL);
 }
 
 static int null_pointers(void) {
@@ -147,6 +180,7 @@ static uint64_t obey(const char *command) {
 #define IS(name) (strcmp(command, name) == 0)
   if (IS("init")) return init();
   if (IS("start")) return start();
+  if (IS("call")) return call();
   if (IS("mask")) return mask;
   if (IS("mount")) return mount_privately();
   if (IS("fork")) return fork_and_wait();
@@ -157,6 +191,8 @@ static uint64_t obey(const char *command) {
   if (IS("bus-fault")) return bus_fault();
   if (IS("handles-bus-errors")) return handles_bus_errors();
   if (IS("load")) library = open_library(text()), version = number(), profiler = find_profiler(library, version);
+  else if (IS("end-group")) end_group();
+  else if (IS("override-mask")) mask = number();
   else if (IS("unload")) REQUIRE(dlclose(library) == 0);
   else if (IS("state")) REQUIRE(state() == 0);
   else if (IS("stop")) REQUIRE(profiler->stopEvent((void *)number()) == 0);

@@ -23,7 +23,7 @@ fn assert_exports(agent: &mut Folder, line: &str) {
     assert!(page.lines().any(|exported| exported == line), "no {line} in\n{page}");
 }
 
-fn assert_blind(agent: &mut Folder, reason: &str) {
+pub(crate) fn assert_blind(agent: &mut Folder, reason: &str) {
     assert_exports(agent, &format!("ncclscope_blind_spot{{reason=\"{reason}\"}} 1"));
     assert_eq!(agent.agent().blind_spots().len(), 1);
     let reply = Reply::decode(&agent.answer(&Request::default()).encode()).unwrap();

@@ -24,7 +24,7 @@ fn collectives(records: &[Record]) -> Vec<Operation> {
 #[test]
 fn every_version_records_a_collective_from_enqueue_to_its_last_step() {
     for version in VERSIONS {
-        let mut job = Job::new(version, &[]);
+        let mut job = Job::new(version, &[("NCCL_SCOPE_KERNELS", "on")]);
         let context = job.call("init 0xfeedfacecafebeef tensor 2 16 9");
         let group = job.start(context, GROUP, 0, "");
         assert_ne!(group, 0, "without it NCCL 2.27 reports no collective");

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use ncclscope_journal::{Chunk, FILE_SUFFIX, Reader, Record};
 use tempfile::TempDir;
 
-pub(crate) const VERSIONS: [u8; 3] = [4, 5, 6];
+pub(crate) const VERSIONS: [u8; 5] = [4, 5, 6, 7, 8];
 pub(crate) const GROUP: u64 = 1;
 pub(crate) const COLL: u64 = 2;
 pub(crate) const P2P: u64 = 4;

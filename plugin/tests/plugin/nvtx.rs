@@ -9,7 +9,14 @@ const KERNEL_STOPPED: i32 = 22;
 
 fn under_a_profiler(version: u8, setting: &str) -> Job {
     static TOOL: LazyLock<PathBuf> = LazyLock::new(|| compile("nvtx_tool", &["-shared", "-fPIC"]));
-    Job::new(version, &[("NCCL_SCOPE_NVTX", setting), ("NVTX_INJECTION64_PATH", TOOL.to_str().unwrap())])
+    Job::new(
+        version,
+        &[
+            ("NCCL_SCOPE_NVTX", setting),
+            ("NCCL_SCOPE_KERNELS", "on"),
+            ("NVTX_INJECTION64_PATH", TOOL.to_str().unwrap()),
+        ],
+    )
 }
 
 /// What the tool has seen since the last call, without the colours.

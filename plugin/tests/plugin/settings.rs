@@ -4,7 +4,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use crate::job::{COLL, GROUP_API, Job, KERNEL_CH, P2P, PROXY_OP, PROXY_STEP, files};
+use crate::job::{COLL, Job, KERNEL_CH, P2P, PROXY_OP, PROXY_STEP, files};
 
 const OPERATIONS: u64 = COLL | P2P | PROXY_OP;
 const LINKS: u64 = OPERATIONS | PROXY_STEP;
@@ -38,42 +38,22 @@ fn the_variables_choose_the_events() {
 }
 
 #[test]
-fn kernel_events_can_be_left_out_by_name() {
+fn kernel_events_can_be_left_out_or_insisted_on_by_name() {
     for (value, expected) in [
-        ("off", LINKS),
-        ("'False'", LINKS),
-        ("0", LINKS),
-        ("ON", LINKS | KERNEL_CH),
-        ("some", LINKS | KERNEL_CH),
+        ("off", [false; 2]),
+        ("'False'", [false; 2]),
+        ("0", [false; 2]),
+        ("ON", [true; 2]),
+        ("Auto", [false, true]),
+        ("some", [false, true]),
     ] {
-        let mut job = Job::in_folder(Path::new(""), 4, &[("NCCL_SCOPE_KERNELS", value)]);
-        if job.can_mount(Path::new("/dev/shm"), "size=2g") {
-            job.init(1, 0);
-            assert_eq!(
-                (job.call("mask"), job.times_said("not on or off")),
-                (expected, usize::from(value == "some"))
-            );
-        }
-    }
-}
-
-#[test]
-fn the_switch_leaves_nccls_kernel_events_on_where_a_graph_may_have_them() {
-    for (version, group, expected) in
-        [(5, "", 0), (5, "captured", KERNEL_CH), (6, "captured", KERNEL_CH), (4, "", KERNEL_CH)]
-    {
-        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        let mut job = Job::in_folder(folder.path(), version, &[]);
-        if job.can_mount(Path::new("/dev/shm"), "size=2g") {
-            let context = job.init(1, 0);
-            job.start(context, GROUP_API, 0, group);
-            job.reader().switch_off().unwrap();
-            assert_eq!(job.all_reduce(context, 0), 0);
-            assert_eq!(
-                (job.call("mask"), job.records().len()),
-                (expected, 1),
-                "version {version}, {group:?}"
-            );
+        for (version, expected) in [4, 5].into_iter().zip(expected) {
+            let mut job = Job::in_folder(Path::new(""), version, &[("NCCL_SCOPE_KERNELS", value)]);
+            if job.can_mount(Path::new("/dev/shm"), "size=2g") {
+                job.init(1, 0);
+                let seen = (job.call("mask") & KERNEL_CH != 0, job.times_said("not on or off"));
+                assert_eq!(seen, (expected, usize::from(value == "some")), "{value} in version {version}");
+            }
         }
     }
 }
@@ -85,29 +65,6 @@ fn a_value_that_makes_no_sense_is_named_and_ignored() {
     assert_eq!(job.call("mask") & !KERNEL_CH, LINKS);
     assert_eq!(job.times_said(r#"NCCL_SCOPE_DETAIL is "%s%n""#), 1, "{:?}", job.log);
     assert_eq!(job.times_said(r#"NCCL_PROFILE_EVENT_MASK is "all""#), 1);
-}
-
-#[test]
-fn a_small_dev_shm_keeps_kernel_events_off_even_when_asked_for_and_says_so_once() {
-    let mut job = Job::in_folder(Path::new(""), 5, &[(MASK, "4095")]);
-    if job.can_mount(Path::new("/dev/shm"), "size=64m") {
-        job.init(1, 0);
-        job.init(2, 0);
-        assert_eq!((job.call("mask"), job.times_said("not timing kernels")), (LINKS, 1));
-    }
-}
-
-#[test]
-fn kernel_events_end_when_communicators_have_used_up_dev_shm() {
-    let (mut job, shm) = (Job::in_folder(Path::new(""), 5, &[]), Path::new("/dev/shm"));
-    for (id, (size, expected)) in
-        (1..).zip([("2g", LINKS | KERNEL_CH), ("600m", LINKS | KERNEL_CH), ("400m", LINKS), ("2g", LINKS)])
-    {
-        if job.can_mount(shm, &format!("size={size}")) {
-            job.init(id, 0);
-            assert_eq!(job.call("mask"), expected, "communicator {id}");
-        }
-    }
 }
 
 #[test]

@@ -179,7 +179,7 @@ fn goes_on_in_the_same_journal_after_dlclose_and_a_new_init() {
         assert_eq!(job.call("exit"), 0);
         job.load(version);
     }
-    assert_eq!((steps(&job.records()).len(), files(&job.folder).len()), (3, 1));
+    assert_eq!((steps(&job.records()).len(), files(&job.folder).len()), (VERSIONS.len(), 1));
 }
 
 #[test]

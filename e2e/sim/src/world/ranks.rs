@@ -13,8 +13,6 @@ use crate::{MICROSECOND, Nanos, SECOND, scaled};
 const LAUNCH: Nanos = 10 * MICROSECOND;
 /// The GPU's timer looks like Unix time, and is tied to no host's clock.
 const GPU_EPOCH: Nanos = 1_700_000_000 * SECOND;
-/// A GPU keeps this many kernels' times for the host to read.
-const TIMER_SLOTS: u32 = 64;
 
 pub(super) struct Rank {
     pub has_exited: bool,
@@ -154,18 +152,12 @@ impl World {
         let to_others = seat.messages.iter().filter(|message| message.0 != seat.member).count();
         let state = &mut self.ranks[rank];
         let at = state.descheduled.until(now, &mut self.dice).unwrap_or(now);
-        let started = |nanos: Nanos| Record::KernelStarted { operation, at, gpu_nanos: nanos as u64 };
-        let stopped = |nanos: Nanos| Record::KernelStopped { operation, at, gpu_nanos: nanos as u64 };
-        // Under a graph NCCL reads slots that earlier kernels wrote, so both edges come at once.
-        let stale = state.gpu_offset + Nanos::from(operation.sequence % TIMER_SLOTS) * 900 * MICROSECOND;
-        let is_stale = self.training.workload == Workload::Graph && state.steps > 1;
-        let edges = match (is_stale, is_start) {
-            (false, true) => [Some(started(state.gpu_offset + now)), None],
-            (false, false) => [None, Some(stopped(state.gpu_offset + now))],
-            (true, true) => [Some(started(stale)), Some(stopped(stale + 700 * MICROSECOND))],
-            (true, false) => [None, None],
+        let gpu_nanos = (state.gpu_offset + now) as u64;
+        let edge = match is_start {
+            true => Record::KernelStarted { operation, at, gpu_nanos },
+            false => Record::KernelStopped { operation, at, gpu_nanos },
         };
-        for edge in edges.into_iter().flatten() {
+        if self.training.workload != Workload::Graph {
             for _ in 0..meeting.call.channels.max(to_others) {
                 self.journals.write(rank, at, edge.clone());
             }

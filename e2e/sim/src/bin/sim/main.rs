@@ -1,5 +1,6 @@
 //! Campaigns of simulated jobs. Each exits with 1 if diagnosis falls short of its goal.
 
+mod saturated;
 mod scale;
 mod smallest;
 mod tally;
@@ -70,6 +71,11 @@ enum Command {
         #[arg(long, default_value_t = 7.0)]
         days: f64,
     },
+    /// Reads eight ranks at 800 Gbit/s in real time: no record may be lost, within the agent's default CPU limit
+    Saturated,
+    /// The ranks of one node, for `saturated`
+    #[command(hide = true)]
+    Saturate { folder: std::path::PathBuf, node: u32, began: i64 },
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -104,6 +110,8 @@ fn main() -> ExitCode {
             smallest::print(jobs, &settings);
             true
         }
+        Command::Saturated => saturated::run(),
+        Command::Saturate { folder, node, began } => saturated::write(&folder, node, began),
         Command::Scale { part, ranks, days } => scale::measure(part, ranks, days),
     };
     if has_passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
