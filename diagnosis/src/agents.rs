@@ -11,7 +11,7 @@ use crate::{Nanos, SECOND};
 /// After this long without an answer, nothing is known of an agent's ranks.
 const SILENT_AFTER: Nanos = 2 * SECOND;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct AgentId(pub(crate) u32);
 
 #[derive(Default)]
@@ -85,12 +85,8 @@ impl Agents {
             self.ids.insert(identity.id.clone(), AgentId(self.next_id));
             AgentId(self.next_id)
         });
-        (
-            id,
-            self.all
-                .entry(id)
-                .or_insert_with(|| AgentRecord { pod: identity.pod.clone(), ..AgentRecord::default() }),
-        )
+        let new = || AgentRecord { pod: identity.pod.clone(), ..AgentRecord::default() };
+        (id, self.all.entry(id).or_insert_with(new))
     }
 
     pub(crate) fn remove(&mut self, identity: &AgentIdentity) -> Option<(AgentId, AgentRecord)> {

@@ -7,7 +7,8 @@ use std::ops::Range;
 use jiff::{SignedDuration, Timestamp};
 use ncclscope_model::evidence::{Fault, Symptom};
 use ncclscope_model::{Finding, FindingKind, Measure};
-use ncclscope_protocol::timing::quantile;
+
+use crate::median;
 
 /// Enough to reach back to when a fault began or ended, which is known only later.
 const MAX_READINGS: usize = 256;
@@ -71,6 +72,7 @@ impl StepTimes {
 }
 
 /// What one finding has cost.
+#[derive(Default)]
 pub(crate) struct Loss {
     /// In its earlier episodes, and under an earlier diagnosis.
     earlier_seconds: Option<f64>,
@@ -86,14 +88,7 @@ pub(crate) struct Loss {
 
 impl Loss {
     pub(crate) fn new(since: Timestamp, earlier_seconds: Option<f64>) -> Self {
-        Self {
-            earlier_seconds,
-            since,
-            presumed_share: None,
-            usual_step: None,
-            sum: (0.0, 0),
-            summed_until: since,
-        }
+        Self { earlier_seconds, since, summed_until: since, ..Self::default() }
     }
 
     /// Carries on at the rate at which an earlier diagnosis counted.
@@ -117,13 +112,8 @@ impl Loss {
     }
 
     /// In seconds, until the finding's end or the time at which the job last ran.
-    pub(crate) fn update(
-        &mut self,
-        finding: &Finding,
-        steps: &StepTimes,
-        ran_until: Timestamp,
-    ) -> Option<f64> {
-        let until = finding.until.unwrap_or(ran_until).min(ran_until);
+    pub(crate) fn update(&mut self, finding: &Finding, steps: &StepTimes, ran_at: Timestamp) -> Option<f64> {
+        let until = finding.until.unwrap_or(ran_at).min(ran_at);
         let share = match finding.kind {
             kind if kind.stops_job() => Some(1.0),
             // It has counted its steps, where these readings are medians.
@@ -157,10 +147,6 @@ impl Loss {
 fn max_growth(measure: Measure) -> f64 {
     let rates = measure.bits_per_second().zip(measure.expected_bits_per_second());
     rates.map_or(f64::MAX, |(rate, expected)| ROOM_FOR_ERROR * expected as f64 / rate.max(1) as f64)
-}
-
-fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
-    quantile(&mut Vec::from_iter(values), 0.5)
 }
 
 #[cfg(test)]

@@ -34,3 +34,7 @@ type Nanos = i64;
 
 const MILLISECOND: Nanos = 1_000_000;
 const SECOND: Nanos = 1_000_000_000;
+
+fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    ncclscope_protocol::timing::quantile(&mut Vec::from_iter(values), 0.5)
+}

@@ -59,10 +59,8 @@ impl Lifecycle {
             seen_at: None,
             finding: Finding { episodes: sentences::stored_episodes(&finding), ..finding },
         };
-        Self {
-            entries: findings.into_iter().take(MAX_OPEN + MAX_CLEARED).map(entry).collect(),
-            ..Self::default()
-        }
+        let entries = findings.into_iter().take(MAX_OPEN + MAX_CLEARED).map(entry).collect();
+        Self { entries, ..Self::default() }
     }
 
     /// In the order of [`Finding::worst_first`].
@@ -169,16 +167,11 @@ impl Lifecycle {
     }
 
     /// A fault costs time before it is found. Faults at one time slow the same steps, so the worst one counts.
-    pub(crate) fn count_cost(
-        &mut self,
-        now: Timestamp,
-        (ranks, is_running): (usize, bool),
-        steps: &StepTimes,
-    ) {
+    pub(crate) fn count_cost(&mut self, now: Timestamp, (ranks, runs): (usize, bool), steps: &StepTimes) {
         let cost = &mut self.cost;
         let elapsed = now.duration_since(*cost.counted_since.get_or_insert(now));
         cost.gpu_seconds = cost.gpu_seconds.max(ranks as f64 * elapsed.as_secs_f64());
-        cost.ran_until = is_running.then_some(now).or(cost.ran_until);
+        cost.ran_until = runs.then_some(now).or(cost.ran_until);
         let Some(ran_until) = cost.ran_until else { return };
 
         let (mut growth, mut stopped) = (0.0_f64, 0.0_f64);
@@ -187,11 +180,8 @@ impl Lifecycle {
                 loss.get_or_insert_with(|| Loss::resume(finding, now));
             }
             let is_settled = finding.until.is_some_and(|until| now.duration_since(until) > COST_SETTLES_IN);
-            let Some(lost) =
-                loss.as_mut().filter(|_| !is_settled).and_then(|it| it.update(finding, steps, ran_until))
-            else {
-                continue;
-            };
+            let unsettled = loss.as_mut().filter(|_| !is_settled);
+            let Some(lost) = unsettled.and_then(|it| it.update(finding, steps, ran_until)) else { continue };
             finding.lost_seconds = Some((lost * 10.0).round() / 10.0);
             // One that is found late may have overlapped another, whose loss was counted already.
             let age = |time: Timestamp| now.duration_since(time).as_secs_f64().max(1e-3);
@@ -217,15 +207,8 @@ impl Lifecycle {
 pub(crate) fn first_finding(fault: &Fault, now: Timestamp) -> Finding {
     let (message, remedy) = sentences::of(fault);
     let finding = Finding::new("", fault.symptom.kind(), fault.location.clone(), stamp(fault.since.min(now)));
-    let evidence = EvidenceItem::fitting(&fault.items);
-    Finding {
-        measure: fault.symptom.measure(),
-        message,
-        remedy,
-        evidence,
-        detected_at: stamp(now),
-        ..finding
-    }
+    let (measure, evidence) = (fault.symptom.measure(), EvidenceItem::fitting(&fault.items));
+    Finding { measure, message, remedy, evidence, detected_at: stamp(now), ..finding }
 }
 
 fn is_recent(finding: &Finding, now: Timestamp) -> bool {

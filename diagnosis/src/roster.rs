@@ -16,7 +16,7 @@ use crate::input::AgentIdentity;
 const MAX_MEMBERSHIPS: usize = 2048;
 
 /// Stays the same when the agent restarts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct RankId {
     pub(crate) agent: AgentId,
     pid: u32,
@@ -157,19 +157,7 @@ impl Roster {
     }
 
     fn enter(&mut self, id: RankId, identity: &AgentIdentity, rank: observation::Rank, now: Nanos) {
-        let observation::Rank {
-            node,
-            job_rank,
-            has_exited,
-            exit_status,
-            exit_signal,
-            ended_at,
-            mut memberships,
-            hardware,
-            setup,
-            id: local,
-            ..
-        } = rank;
+        let observation::Rank { job_rank, mut memberships, hardware, setup, .. } = rank;
         memberships.truncate(MAX_MEMBERSHIPS);
         for &Membership { member, ranks, has_left, has_proxy_stopped } in &memberships {
             let communicator = self.communicators.entry(member.communicator).or_default();
@@ -185,7 +173,7 @@ impl Roster {
         let nics = hardware.nics.iter().filter(|_| hardware.uses_rdma).map(|nic| nic.name.clone());
         let place = Place {
             rank: None,
-            node: identity.node.clone().unwrap_or(node),
+            node: identity.node.clone().unwrap_or(rank.node),
             pod: identity.pod.clone(),
             gpu: hardware.gpu.clone(),
             gpu_uuid: hardware.gpu_uuid.clone(),
@@ -193,30 +181,13 @@ impl Roster {
         };
         self.serial += 1;
         self.has_used_rdma |= hardware.uses_rdma;
-        let exit = has_exited.then(|| {
-            self.ranks.get(&id).and_then(|known| known.exit).unwrap_or(Exit {
-                at: now,
-                status: exit_status,
-                signal: exit_signal,
-            })
-        });
+        let first_told = Exit { at: now, status: rank.exit_status, signal: rank.exit_signal };
+        let exit = rank.has_exited.then(|| self.ranks.get(&id).and_then(|it| it.exit).unwrap_or(first_told));
         let port = self.port_of(id, &place, &hardware);
-        let ended_at = ended_at.or(exit.map(|exit| exit.at));
-        self.ranks.insert(
-            id,
-            Rank {
-                place,
-                port,
-                hardware,
-                exit,
-                ended_at,
-                setup,
-                local,
-                is_listed: true,
-                job_rank,
-                memberships,
-            },
-        );
+        let (ended_at, local, is_listed) = (rank.ended_at.or(exit.map(|exit| exit.at)), rank.id, true);
+        let rank =
+            Rank { place, port, hardware, exit, ended_at, setup, local, is_listed, job_rank, memberships };
+        self.ranks.insert(id, rank);
     }
 
     fn port_of(&mut self, rank: RankId, place: &Place, hardware: &Hardware) -> PortId {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use itertools::Itertools;
 use ncclscope_model::words::plain;
 
 /// In the order in which they are shown.
@@ -40,30 +41,26 @@ pub struct Checkup {
     pub(super) remains: Option<Vec<(String, String)>>,
 }
 
-impl CheckState {
-    pub(super) fn broken(what: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self::Broken { what: what.into(), fix: fix.into() }
-    }
+pub(super) fn broken(what: impl Into<String>, fix: impl Into<String>) -> CheckState {
+    CheckState::Broken { what: what.into(), fix: fix.into() }
+}
 
+impl CheckState {
     pub(super) fn is_broken(&self) -> bool {
         matches!(self, Self::Broken { .. })
     }
 
     /// One state for several things: the first of the gravest.
     pub(super) fn worst(states: impl IntoIterator<Item = Self>) -> Option<Self> {
-        let mut states: Vec<_> = states.into_iter().collect();
-        states.sort_by_key(|state| match state {
+        let mut states = states.into_iter().sorted_by_key(|state| match state {
             Self::Broken { .. } => 0,
             Self::Unknown(_) => 1,
             Self::Ok(_) => 2,
             Self::Idle(_) => 3,
         });
-        let others = states.iter().skip(1).filter(|state| state.is_broken()).count();
-        Some(match states.into_iter().next()? {
-            Self::Broken { what, fix } if others > 0 => {
-                Self::broken(format!("{what} (and {others} more)"), fix)
-            }
-            state => state,
+        Some(match (states.next()?, states.filter(Self::is_broken).count()) {
+            (Self::Broken { what, fix }, more @ 1..) => broken(format!("{what} (and {more} more)"), fix),
+            (state, _) => state,
         })
     }
 
@@ -96,7 +93,7 @@ impl Checkup {
             return format!("The first broken check is {check:?}: {}\nFix: {}", plain(what), plain(fix));
         }
         let unknown = self.checks.iter().filter(|(_, state)| matches!(state, CheckState::Unknown(_)));
-        match unknown.map(|(check, _)| format!("{check:?}")).collect::<Vec<_>>().join(", ") {
+        match unknown.map(|(check, _)| format!("{check:?}")).join(", ") {
             none if none.is_empty() => "No check is broken.".into(),
             some => format!("No check was seen to be broken. Not checked: {some}."),
         }

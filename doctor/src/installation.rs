@@ -6,7 +6,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::checkup::CheckState;
+use super::checkup::{CheckState, broken};
 use super::observe::{ClusterView, Release};
 use super::profiles;
 use super::trial::DryRun;
@@ -23,25 +23,22 @@ pub(super) fn cluster(seen: &ClusterView) -> CheckState {
     let minor = seen.version.strip_prefix("v1.").and_then(|rest| rest.split('.').next()?.parse::<u32>().ok());
     let what = format!("Kubernetes {}", seen.version);
     if minor.is_some_and(|minor| minor < MIN_MINOR) {
-        CheckState::broken(
-            format!("{what} cannot run the agent"),
-            format!("upgrade to 1.{MIN_MINOR} or later"),
-        )
+        broken(format!("{what} cannot run the agent"), format!("upgrade to 1.{MIN_MINOR} or later"))
     } else if seen.has_crd() || seen.is_uninstalled() {
         CheckState::Ok(what)
     } else {
-        CheckState::broken("the NcclProfile CRD is missing", format!("with installCRDs=true, {PUT_IT_BACK}"))
+        broken("the NcclProfile CRD is missing", format!("with installCRDs=true, {PUT_IT_BACK}"))
     }
 }
 
 pub(super) fn operator(seen: &ClusterView) -> CheckState {
     match &seen.releases {
-        _ if seen.is_uninstalled() => CheckState::broken(
+        _ if seen.is_uninstalled() => broken(
             "ncclscope is not installed",
             "install the chart or the manifest, or check that --context names the right cluster",
         ),
         Err(unread) => CheckState::Unknown(unread.to_string()),
-        Ok(releases) if releases.is_empty() => CheckState::broken("its Deployment is missing", PUT_IT_BACK),
+        Ok(releases) if releases.is_empty() => broken("its Deployment is missing", PUT_IT_BACK),
         Ok(_) => CheckState::worst(releases_in_question(seen).map(|release| release.check(seen.now)))
             .unwrap_or(CheckState::Idle("no release looks after this namespace".into())),
     }
@@ -55,13 +52,13 @@ pub(super) fn webhook(seen: &ClusterView, operator: &CheckState) -> CheckState {
     let reported = profiles::relevant(seen).into_iter().find_map(|profile| {
         let ready = profiles::readiness(profile).filter(|ready| ready.reason == "WebhookUnavailable")?;
         let what = format!("the profile {} says that it is unavailable", profiles::title(profile));
-        (!was_reached_from(profiles::home(profile))).then(|| CheckState::broken(what, &ready.message))
+        (!was_reached_from(profiles::home(profile))).then(|| broken(what, &ready.message))
     });
     registration_fault(seen).or(reported).unwrap_or_else(|| match trial {
         Some(DryRun { namespace, outcome: Ok(true) }) => {
             CheckState::Ok(format!("it answered the dry run of a pod in {namespace}"))
         }
-        Some(DryRun { namespace, outcome: Ok(false) }) => CheckState::broken(
+        Some(DryRun { namespace, outcome: Ok(false) }) => broken(
             format!("the dry run of a matching pod in {namespace} came back unchanged"),
             match operator {
                 CheckState::Ok(_) => {
@@ -89,17 +86,14 @@ fn registration_fault(seen: &ClusterView) -> Option<CheckState> {
     for release in releases_in_question(seen) {
         let name = release.deployment.name_any();
         if !webhooks.iter().any(|webhook| webhook.name_any() == name) {
-            return Some(CheckState::broken(
-                format!("the MutatingWebhookConfiguration {name} is missing"),
-                PUT_IT_BACK,
-            ));
+            return Some(broken(format!("the MutatingWebhookConfiguration {name} is missing"), PUT_IT_BACK));
         } else if matches!(release.service, Ok(None)) {
-            return Some(CheckState::broken(format!("the Service {name} is missing"), PUT_IT_BACK));
+            return Some(broken(format!("the Service {name} is missing"), PUT_IT_BACK));
         }
     }
     let mut called = webhooks.iter().filter(|webhook| is_called(webhook, seen)).peekable();
     if let Some(namespace) = seen.namespace.as_ref().filter(|_| called.peek().is_none()) {
-        return Some(CheckState::broken(
+        return Some(broken(
             format!("no release's webhook is called for the namespace {namespace}"),
             "run the job in another, or see the chart's excludedNamespaces, watchNamespaces and ignoreNamespaces",
         ));
@@ -108,13 +102,9 @@ fn registration_fault(seen: &ClusterView) -> Option<CheckState> {
         let mut bundles = webhook.webhooks.iter().flatten().map(|hook| &hook.client_config.ca_bundle);
         bundles.any(|bundle| bundle.as_ref().is_none_or(|bundle| bundle.0.is_empty()))
     };
-    Some(CheckState::broken(
-        format!(
-            "the MutatingWebhookConfiguration {} has no caBundle",
-            called.find(lacks_authority)?.name_any()
-        ),
-        "see the operator's log, or with certManager.enabled that of cert-manager's cainjector",
-    ))
+    let name = called.find(lacks_authority)?.name_any();
+    let fix = "see the operator's log, or with certManager.enabled that of cert-manager's cainjector";
+    Some(broken(format!("the MutatingWebhookConfiguration {name} has no caBundle"), fix))
 }
 
 /// The chart selects namespaces by name alone.
@@ -130,9 +120,8 @@ fn is_called(webhook: &MutatingWebhookConfiguration, seen: &ClusterView) -> bool
 fn releases_in_question(seen: &ClusterView) -> impl Iterator<Item = &Release> {
     seen.releases.iter().flatten().filter(|release| {
         let mut webhooks = seen.webhooks.iter().flatten();
-        webhooks
-            .find(|it| it.name_any() == release.deployment.name_any())
-            .is_none_or(|it| is_called(it, seen))
+        let own = webhooks.find(|it| it.name_any() == release.deployment.name_any());
+        own.is_none_or(|it| is_called(it, seen))
     })
 }
 
@@ -140,7 +129,8 @@ impl Release {
     fn check(&self, now: Timestamp) -> CheckState {
         let Self { deployment, pods, lease, .. } = self;
         let (name, namespace) = (deployment.name_any(), deployment.namespace().unwrap_or_default());
-        let kubectl = |verb: &str| format!("kubectl {verb} deployment/{name} -n {namespace}");
+        let [scale, describe, logs] = ["scale --replicas=2", "describe", "logs"]
+            .map(|verb| format!("kubectl {verb} deployment/{name} -n {namespace}"));
         let wanted = deployment.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(1);
         let ready = deployment.status.as_ref().and_then(|status| status.ready_replicas).unwrap_or(0);
         let replicas = format!("{namespace}/{name} has {ready} of {wanted} replicas ready");
@@ -148,11 +138,8 @@ impl Release {
 
         let ailing = pods.iter().flatten().find_map(|pod| Some((pod, trouble(pod)?)));
         match (leader, ailing) {
-            _ if wanted == 0 => CheckState::broken(
-                format!("{namespace}/{name} is scaled to 0"),
-                kubectl("scale --replicas=2"),
-            ),
-            (_, Some((pod, trouble))) if ready == 0 => CheckState::broken(
+            _ if wanted == 0 => broken(format!("{namespace}/{name} is scaled to 0"), scale),
+            (_, Some((pod, trouble))) if ready == 0 => broken(
                 format!("{replicas}: {trouble}"),
                 match trouble.contains("Image") {
                     true => "push the image, and have image.repository and imagePullSecrets name it".into(),
@@ -160,15 +147,10 @@ impl Release {
                 },
             ),
             (Ok(Some(leader)), _) => CheckState::Ok(format!("{replicas}, and {leader} leads")),
-            _ if ready == 0 => {
-                CheckState::broken(replicas, format!("see {}, and {}", kubectl("describe"), kubectl("logs")))
-            }
-            (Ok(None), _) => CheckState::broken(
+            _ if ready == 0 => broken(replicas, format!("see {describe}, and {logs}")),
+            (Ok(None), _) => broken(
                 format!("{replicas}, but none leads"),
-                format!(
-                    "see {}, and check this machine's clock, by which the Lease is judged",
-                    kubectl("logs")
-                ),
+                format!("see {logs}, and check this machine's clock, by which the Lease is judged"),
             ),
             (Err(unread), _) => CheckState::Unknown(format!("{replicas}, but {unread}")),
         }

@@ -1,6 +1,7 @@
 //! What an uninstall leaves, and how to remove it.
 
 use futures_util::future::join_all;
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use kube::Client;
 use kube::api::{ApiResource, GroupVersionKind, ObjectMeta};
@@ -8,8 +9,7 @@ use ncclscope_model::words::count;
 
 use super::access::{Read, list_metadata};
 use super::observe::{ClusterView, grafana_dashboards};
-use ncclscope_operator::names::RECORD_LABEL;
-use ncclscope_operator::names::{DEGRADED_LABEL, JOB_ID_LABEL};
+use ncclscope_operator::names::{DEGRADED_LABEL, JOB_ID_LABEL, RECORD_LABEL};
 use ncclscope_operator::pod::Pod;
 use ncclscope_operator::probe::{NcclProbe, PROBE_LABEL};
 use ncclscope_operator::profile::NcclProfile;
@@ -87,14 +87,9 @@ impl Leftover {
             Ok(objects) => Some(objects).filter(|objects| !objects.is_empty())?,
             Err(unread) => return Some((format!("{}s were not looked for", self.noun), unread.to_string())),
         };
-        let name = |ObjectMeta { namespace, name, .. }: &ObjectMeta| {
-            namespace.iter().chain(name).cloned().collect::<Vec<_>>().join("/")
-        };
-        let names: Vec<_> = objects.iter().take(MAX_NAMES).map(name).collect();
+        let name = |it: &ObjectMeta| it.namespace.iter().chain(&it.name).join("/");
+        let names = objects.iter().take(MAX_NAMES).map(name).join(", ");
         let more = if objects.len() > MAX_NAMES { ", ..." } else { "" };
-        Some((
-            format!("{}: {}{more}", count(objects.len(), self.noun), names.join(", ")),
-            self.advice.clone(),
-        ))
+        Some((format!("{}: {names}{more}", count(objects.len(), self.noun)), self.advice.clone()))
     }
 }

@@ -39,7 +39,7 @@ pub(super) struct ClusterView {
     pub webhooks: Read<Vec<MutatingWebhookConfiguration>>,
     pub releases: Read<Vec<Release>>,
     pub profiles: Read<Vec<Arc<Profile>>>,
-    pub pod_under_check: Option<PodUnderCheck>,
+    pub under_check: Option<PodUnderCheck>,
     pub trial: Option<DryRun>,
     /// For each namespace in which a job runs, the ids of the jobs that have a dashboard.
     pub dashboards: BTreeMap<String, Read<BTreeSet<String>>>,
@@ -58,9 +58,7 @@ pub(super) struct Release {
 impl ClusterView {
     pub(super) fn subject(&self) -> String {
         let place = place(self.namespace.as_deref());
-        self.pod_under_check
-            .as_ref()
-            .map_or(place.clone(), |it| format!("the pod {} in {place}", it.pod.name()))
+        self.under_check.as_ref().map_or(place.clone(), |it| format!("the pod {} in {place}", it.pod.name()))
     }
 
     pub(super) fn has_crd(&self) -> bool {
@@ -84,13 +82,13 @@ pub(super) async fn observe(client: &Client, subject: &Subject) -> Result<Cluste
     let version = call(client.apiserver_version()).await?.git_version;
     let served =
         read("ask what it serves", client.list_api_group_resources(&Profile::api_version(&()))).await?;
-    let (namespace, pod_under_check) = match subject {
+    let (namespace, under_check) = match subject {
         Subject::Cluster => (None, None),
         Subject::Namespace(namespace) => (Some(namespace.clone()), None),
         Subject::Pod { namespace, name } => {
-            let pod_under_check = PodUnderCheck::observe(client, namespace, name).await?;
+            let under_check = PodUnderCheck::observe(client, namespace, name).await?;
             let missing = || format!("the namespace {namespace} has no pod {name}: choose another with -n");
-            (Some(namespace.clone()), Some(pod_under_check.with_context(missing)?))
+            (Some(namespace.clone()), Some(under_check.with_context(missing)?))
         }
     };
     let (webhooks, releases, (namespace, profiles)) = tokio::join!(
@@ -106,7 +104,7 @@ pub(super) async fn observe(client: &Client, subject: &Subject) -> Result<Cluste
         webhooks,
         releases,
         profiles,
-        pod_under_check,
+        under_check,
         trial: None,
         dashboards: BTreeMap::new(),
         leftovers: Vec::new(),

@@ -2,14 +2,14 @@
 
 use ncclscope_model::words::count;
 
-use super::checkup::CheckState;
+use super::checkup::{CheckState, broken};
 use super::observe::ClusterView;
 use super::profiles::{self, condition, home, title};
 use ncclscope_operator::profile::{JobStatus, Phase, Profile, Run, Scrape, Truth};
 
 /// The running jobs in question.
 pub(super) fn jobs(seen: &ClusterView) -> impl Iterator<Item = (&Profile, &JobStatus)> {
-    let wanted = seen.pod_under_check.as_ref().map(|pod_under_check| Run::of(&pod_under_check.pod));
+    let wanted = seen.under_check.as_ref().map(|under_check| Run::of(&under_check.pod));
     // A job whose pods belong to several profiles is listed by one.
     let all = seen.all_profiles().iter().flat_map(|it| it.status.jobs.iter().map(move |job| (&**it, job)));
     all.filter(move |(_, JobStatus { run, phase, .. })| {
@@ -31,13 +31,13 @@ pub(super) fn prometheus(seen: &ClusterView) -> CheckState {
             }
             Some(Scrape::Pending) => CheckState::Unknown(format!("it is still given time to find {name}")),
             Some(Scrape::Unknown) => CheckState::Unknown(format!("the operator cannot read it: {message}")),
-            Some(fault) => CheckState::broken(format!("the metrics of {name} are {fault:?}"), message),
-            None => CheckState::Unknown(
-                match condition(profile, "Scraped").filter(|it| it.reason == "NoPrometheus") {
-                    Some(unset) => format!("the operator does not read it: {}", unset.message),
-                    None => format!("the operator has not asked it about {name} yet"),
-                },
-            ),
+            Some(fault) => broken(format!("the metrics of {name} are {fault:?}"), message),
+            None if let Some(unset) =
+                condition(profile, "Scraped").filter(|it| it.reason == "NoPrometheus") =>
+            {
+                CheckState::Unknown(format!("the operator does not read it: {}", unset.message))
+            }
+            None => CheckState::Unknown(format!("the operator has not asked it about {name} yet")),
         }
     };
     CheckState::worst(jobs(seen).map(state)).unwrap_or_else(no_job)
@@ -46,7 +46,7 @@ pub(super) fn prometheus(seen: &ClusterView) -> CheckState {
 pub(super) fn dashboard(seen: &ClusterView) -> CheckState {
     let refusals = profiles::relevant(seen).into_iter().filter_map(|profile| {
         let refused = condition(profile, "Provisioned").filter(|it| it.status == Truth::False)?;
-        Some(CheckState::broken(
+        Some(broken(
             format!("the API server refused an object of {}: {}", title(profile), refused.message),
             "raise the quota or change the policy that it names. The operator tries again by itself",
         ))
@@ -61,7 +61,7 @@ pub(super) fn dashboard(seen: &ClusterView) -> CheckState {
             Ok(ids) if ids.contains(&job.run.job_id(home(profile))) => {
                 CheckState::Ok(format!("that of {name} is stored, for Grafana to load as /d/{uid}"))
             }
-            Ok(_) => CheckState::broken(
+            Ok(_) => broken(
                 format!("{name} has no dashboard"),
                 "unless the job has only just started, see the operator's log",
             ),

@@ -38,24 +38,21 @@ impl PodUnderCheck {
         let pod = &self.pod;
         let Some(policy) = Policy::for_pod(seen.all_profiles(), pod) else { return PodCounts::default() };
         let profile = policy.profile;
-        let mut pod_counts =
-            PodCounts { matched: 1, injected: pod.is_injected().into(), ..PodCounts::default() };
+        let mut counts = PodCounts { matched: 1, injected: pod.is_injected().into(), ..PodCounts::default() };
         let gap = match evident_gap(pod, policy, seen.now) {
             Some(gap) => {
-                pod_counts.profiles.extend((gap.reason == "Paused").then_some(profile));
+                counts.profiles.extend((gap.reason == "Paused").then_some(profile));
                 Ok(Some(gap))
             }
-            None if !pod.is_running() => return pod_counts,
+            None if !pod.is_running() => return counts,
             None => self.gap_in_status(profile),
         };
         match gap {
-            Ok(None) => pod_counts.reporting = 1,
-            Ok(Some(gap)) => {
-                pod_counts.gaps.push((profile, Gap { count: 1, example: pod.name().into(), ..gap }))
-            }
-            Err(doubt) => pod_counts.doubt = Some(doubt),
+            Ok(None) => counts.reporting = 1,
+            Ok(Some(gap)) => counts.gaps.push((profile, Gap { count: 1, example: pod.name().into(), ..gap })),
+            Err(doubt) => counts.doubt = Some(doubt),
         }
-        pod_counts
+        counts
     }
 
     /// Which of the status's gaps this running, injected pod is in, if any, or why that cannot be told.

@@ -2,7 +2,7 @@
 
 use ncclscope_model::words::count;
 
-use super::checkup::{Check, CheckState};
+use super::checkup::{Check, CheckState, broken};
 use super::observe::ClusterView;
 use super::profiles::{self, home, kubectl, title};
 use ncclscope_operator::names::{AGENT_CONTAINER, RETRY_ANNOTATION};
@@ -78,19 +78,17 @@ impl Meaning {
 
 impl<'a> PodCounts<'a> {
     pub(super) fn of(seen: &'a ClusterView) -> Self {
-        if let Some(pod_under_check) = &seen.pod_under_check {
-            return pod_under_check.pod_counts(seen);
+        if let Some(under_check) = &seen.under_check {
+            return under_check.pod_counts(seen);
         }
-        let mut pod_counts = Self { profiles: profiles::relevant(seen), ..Self::default() };
-        for (profile, pods) in
-            pod_counts.profiles.iter().filter_map(|it| Some((*it, it.status.pods.as_ref()?)))
-        {
-            pod_counts.matched += pods.matched;
-            pod_counts.injected += pods.injected;
-            pod_counts.reporting += pods.reporting;
-            pod_counts.gaps.extend(pods.gaps.iter().map(|gap| (profile, gap.clone())));
+        let mut counts = Self { profiles: profiles::relevant(seen), ..Self::default() };
+        for (profile, pods) in counts.profiles.iter().filter_map(|it| Some((*it, it.status.pods.as_ref()?))) {
+            counts.matched += pods.matched;
+            counts.injected += pods.injected;
+            counts.reporting += pods.reporting;
+            counts.gaps.extend(pods.gaps.iter().map(|gap| (profile, gap.clone())));
         }
-        pod_counts
+        counts
     }
 
     pub(super) fn check(&self, check: Check) -> CheckState {
@@ -105,14 +103,10 @@ impl<'a> PodCounts<'a> {
         let faults = faults.map(|(profile, gap, meaning)| {
             let others =
                 if gap.count > 1 { format!(" and {}", count(gap.count - 1, "other")) } else { "".into() };
-            CheckState::broken(
-                format!("pod {}/{}{others}: {}", home(profile), gap.example, gap.message),
-                meaning.fix,
-            )
+            broken(format!("pod {}/{}{others}: {}", home(profile), gap.example, gap.message), meaning.fix)
         });
-        if let Some(fault) =
-            CheckState::worst(self.pauses().filter(|_| check == Check::Injection).chain(faults))
-        {
+        let pauses = self.pauses().filter(|_| check == Check::Injection);
+        if let Some(fault) = CheckState::worst(pauses.chain(faults)) {
             return fault;
         }
         let rest: String =
@@ -139,7 +133,7 @@ impl<'a> PodCounts<'a> {
         self.profiles.iter().filter_map(|profile| {
             let what = format!("{} is paused: {}", title(profile), profile.status.pauses.first()?.message);
             let retry = kubectl("annotate --overwrite", profile);
-            Some(CheckState::broken(what, format!("mend that, then {retry} {RETRY_ANNOTATION}=$(date +%s)")))
+            Some(broken(what, format!("mend that, then {retry} {RETRY_ANNOTATION}=$(date +%s)")))
         })
     }
 }

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use ncclscope_model::words::count;
 
 use super::access::place;
-use super::checkup::CheckState;
+use super::checkup::{CheckState, broken};
 use super::observe::ClusterView;
 use ncclscope_operator::profile::{Condition, Mode, Policy, Profile};
 
@@ -16,16 +16,16 @@ const FIRST_STATUS_WITHIN: SignedDuration = SignedDuration::from_secs(30);
 pub(super) fn check(seen: &ClusterView) -> CheckState {
     let (all, relevant) = (seen.all_profiles(), relevant(seen));
     if all.is_empty() {
-        return CheckState::broken(
+        return broken(
             format!("{} has no NcclProfile", place(seen.namespace.as_deref())),
             "apply one in the job's namespace, with `spec: {}` for every GPU pod, and then create the job",
         );
     }
-    if let Some(pod_under_check) = seen.pod_under_check.as_ref().filter(|_| relevant.is_empty()) {
+    if let Some(under_check) = seen.under_check.as_ref().filter(|_| relevant.is_empty()) {
         let unreadable = all.iter().find(|profile| profile.spec.is_err());
         return unreadable.and_then(|profile| fault(profile, seen.now)).unwrap_or_else(|| {
-            CheckState::broken(
-                format!("no profile matches the pod: {}", Policy::why_none(all, &pod_under_check.pod)),
+            broken(
+                format!("no profile matches the pod: {}", Policy::why_none(all, &under_check.pod)),
                 "change the pod or the profile, and create the pod again",
             )
         });
@@ -42,32 +42,29 @@ fn fault(profile: &Profile, now: Timestamp) -> Option<CheckState> {
     let title = title(profile);
     let age = profile.metadata.creation_timestamp.as_ref().map(|created| now.duration_since(created.0));
     if let Some(problem) = profile.problem() {
-        Some(CheckState::broken(format!("{title}: {problem}"), kubectl("edit", profile)))
+        Some(broken(format!("{title}: {problem}"), kubectl("edit", profile)))
     } else if profile.status.observed_generation < profile.metadata.generation.unwrap_or_default() {
         Some(match age {
             Some(age) if age < FIRST_STATUS_WITHIN => {
                 CheckState::Unknown(format!("{title} is too new to have a status"))
             }
-            _ => CheckState::broken(
+            _ => broken(
                 format!("no operator has seen the latest spec of {title}"),
                 "unless it was just edited, see the operator's log, and the chart's watchNamespaces and ignoreNamespaces",
             ),
         })
     } else {
         let ready = readiness(profile).filter(|ready| ready.reason == "NamespaceExcluded")?;
-        Some(CheckState::broken(
-            format!("{title} is in a namespace that the installer excludes"),
-            &ready.message,
-        ))
+        Some(broken(format!("{title} is in a namespace that the installer excludes"), &ready.message))
     }
 }
 
 /// All, or the one that the pod belongs to.
 pub(super) fn relevant(seen: &ClusterView) -> Vec<&Profile> {
-    match &seen.pod_under_check {
+    match &seen.under_check {
         None => seen.all_profiles().iter().map(Arc::as_ref).collect(),
-        Some(pod_under_check) => {
-            Vec::from_iter(Policy::for_pod(seen.all_profiles(), &pod_under_check.pod).map(|it| it.profile))
+        Some(under_check) => {
+            Vec::from_iter(Policy::for_pod(seen.all_profiles(), &under_check.pod).map(|it| it.profile))
         }
     }
 }

@@ -65,7 +65,7 @@ fn seen(RawPod(world): RawPod) -> ClusterView {
         lease: Ok(part(&world, "lease")),
         service: Ok(part(&world, "service")),
     };
-    let pod_under_check =
+    let under_check =
         |pod| PodUnderCheck { pod, metrics: part(&world, "metrics").ok_or(forbidden("ask its agent")) };
     ClusterView {
         now: at(100),
@@ -75,7 +75,7 @@ fn seen(RawPod(world): RawPod) -> ClusterView {
         webhooks: Ok(Vec::from_iter(part(&world, "webhook"))),
         releases: Ok(Vec::from_iter(part(&world, "deployment").map(release))),
         profiles: Ok(Vec::from_iter(part(&world, "profile").map(profiles::with_fleet_mode))),
-        pod_under_check: part(&world, "pod").map(pod_under_check),
+        under_check: part(&world, "pod").map(under_check),
         trial: part(&world, "answered").map(|it| DryRun { namespace: NAMESPACE.into(), outcome: Ok(it) }),
         dashboards: BTreeMap::from([(NAMESPACE.into(), Ok(BTreeSet::from_iter(part(&world, "dashboard"))))]),
         leftovers: Vec::new(),

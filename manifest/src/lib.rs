@@ -97,9 +97,8 @@ impl Preview {
         let title = format!("{kind}/{}", workloads::name_of(object));
         let templates = workloads::templates(kind, object);
         if templates.is_empty() {
-            return Vec::from_iter(
-                workloads::remark(kind, object).map(|why| format!("{title}: unchanged: {why}")),
-            );
+            let remark = workloads::remark(kind, object);
+            return Vec::from_iter(remark.map(|why| format!("{title}: unchanged: {why}")));
         }
         // Objects that are named by a prefix can be alike, and still need different ports.
         let index = if object["metadata"]["name"].is_null() { place.index } else { 0 };

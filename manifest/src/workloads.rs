@@ -1,9 +1,10 @@
 //! Where each kind of workload keeps its pod templates, and what its controller adds to a pod made from one.
 
+use json_patch::jsonptr::Token;
 use serde_json::{Map, Value, json};
 
 /// One pod template.
-pub(super) struct WorkloadTemplate {
+pub(super) struct Template {
     /// Where it is in its workload, as a JSON pointer.
     pub pointer: String,
     /// Its name among its workload's templates, if there can be several.
@@ -24,17 +25,17 @@ const KUBEFLOW: [(&str, &str); 6] = [
 const HASH: &str = "0";
 
 /// The templates that have containers.
-pub(super) fn templates(kind: &str, object: &Value) -> Vec<WorkloadTemplate> {
+pub(super) fn templates(kind: &str, object: &Value) -> Vec<Template> {
     let workload = Workload { object, name: name_of(object) };
     let (name, version) = (workload.name, object["apiVersion"].as_str().unwrap_or_default());
     let mut templates = match kind {
-        "Pod" => vec![WorkloadTemplate::at("")],
-        "PodTemplate" => vec![WorkloadTemplate::at("/template").owned_by(kind, name)],
+        "Pod" => vec![Template::at("")],
+        "PodTemplate" => vec![Template::at("/template").owned_by(kind, name)],
         "Job" if version.starts_with("batch.volcano.sh/") => workload.volcano(),
-        "Job" => vec![WorkloadTemplate::at("/spec/template").of_job(name)],
-        "CronJob" => vec![WorkloadTemplate::at("/spec/jobTemplate/spec/template").of_job(name)],
+        "Job" => vec![Template::at("/spec/template").of_job(name)],
+        "CronJob" => vec![Template::at("/spec/jobTemplate/spec/template").of_job(name)],
         "Deployment" => {
-            let template = WorkloadTemplate::at("/spec/template").label("pod-template-hash", HASH);
+            let template = Template::at("/spec/template").label("pod-template-hash", HASH);
             vec![template.owned_by("ReplicaSet", &format!("{name}-{HASH}"))]
         }
         "JobSet" => workload.job_set("/spec"),
@@ -43,13 +44,13 @@ pub(super) fn templates(kind: &str, object: &Value) -> Vec<WorkloadTemplate> {
         "RayCluster" => workload.ray("/spec"),
         "RayService" => workload.ray("/spec/rayClusterConfig"),
         "RayJob" => {
-            let submitter = WorkloadTemplate::at("/spec/submitterPodTemplate").role("submitter").of_job(name);
+            let submitter = Template::at("/spec/submitterPodTemplate").role("submitter").of_job(name);
             workload.ray("/spec/rayClusterSpec").into_iter().chain([submitter]).collect()
         }
         _ => match KUBEFLOW.iter().find(|(known, _)| *known == kind) {
             Some((_, field)) => workload.kubeflow(kind, field),
             // StatefulSet, DaemonSet, ReplicaSet, and the many kinds that are modelled on them.
-            None => vec![WorkloadTemplate::at("/spec/template").owned_by(kind, name)],
+            None => vec![Template::at("/spec/template").owned_by(kind, name)],
         },
     };
     templates.retain(|template| object.pointer(&template.pointer).is_some_and(has_containers));
@@ -90,7 +91,7 @@ struct Workload<'a> {
 }
 
 impl Workload<'_> {
-    fn kubeflow(&self, kind: &str, field: &str) -> Vec<WorkloadTemplate> {
+    fn kubeflow(&self, kind: &str, field: &str) -> Vec<Template> {
         let is_mpi_operator = kind == "MPIJob" && self.object["apiVersion"] != "kubeflow.org/v1";
         let (operator, role_label) = match is_mpi_operator {
             true => ("mpi-operator".into(), "training.kubeflow.org/job-role"),
@@ -98,20 +99,17 @@ impl Workload<'_> {
         };
         let roles = self.object["spec"][field].as_object().into_iter().flat_map(Map::keys);
         let template = |role: &String| {
-            WorkloadTemplate::at(&format!(
-                "/spec/{field}/{}/template",
-                role.replace('~', "~0").replace('/', "~1")
-            ))
-            .role(role)
-            .owned_by(kind, self.name)
-            .label("training.kubeflow.org/job-name", self.name)
-            .label("training.kubeflow.org/operator-name", &operator)
-            .label(role_label, &role.to_lowercase())
+            Template::at(&format!("/spec/{field}/{}/template", Token::new(role).encoded()))
+                .role(role)
+                .owned_by(kind, self.name)
+                .label("training.kubeflow.org/job-name", self.name)
+                .label("training.kubeflow.org/operator-name", &operator)
+                .label(role_label, &role.to_lowercase())
         };
         roles.map(template).collect()
     }
 
-    fn job_set(&self, spec: &str) -> Vec<WorkloadTemplate> {
+    fn job_set(&self, spec: &str) -> Vec<Template> {
         self.each(&format!("{spec}/replicatedJobs"), "name", "template/spec/template", |template, role| {
             (template.of_job(&format!("{}-{role}-0", self.name)))
                 .label("jobset.sigs.k8s.io/jobset-name", self.name)
@@ -119,9 +117,9 @@ impl Workload<'_> {
         })
     }
 
-    fn leader_worker_set(&self) -> Vec<WorkloadTemplate> {
+    fn leader_worker_set(&self) -> Vec<Template> {
         let template = |role| {
-            WorkloadTemplate::at(&format!("/spec/leaderWorkerTemplate/{role}Template"))
+            Template::at(&format!("/spec/leaderWorkerTemplate/{role}Template"))
                 .role(role)
                 .owned_by("StatefulSet", self.name)
                 .label("leaderworkerset.sigs.k8s.io/name", self.name)
@@ -129,14 +127,14 @@ impl Workload<'_> {
         ["leader", "worker"].map(template).into()
     }
 
-    fn ray(&self, spec: &str) -> Vec<WorkloadTemplate> {
-        let node = |template: WorkloadTemplate, node_type, group: &str| {
+    fn ray(&self, spec: &str) -> Vec<Template> {
+        let node = |template: Template, node_type, group: &str| {
             (template.owned_by("RayCluster", self.name))
                 .label("ray.io/cluster", self.name)
                 .label("ray.io/node-type", node_type)
                 .label("ray.io/group", group)
         };
-        let head = WorkloadTemplate::at(&format!("{spec}/headGroupSpec/template")).role("head");
+        let head = Template::at(&format!("{spec}/headGroupSpec/template")).role("head");
         let workers =
             self.each(&format!("{spec}/workerGroupSpecs"), "groupName", "template", |template, group| {
                 node(template, "worker", group)
@@ -144,7 +142,7 @@ impl Workload<'_> {
         [node(head, "head", "headgroup")].into_iter().chain(workers).collect()
     }
 
-    fn volcano(&self) -> Vec<WorkloadTemplate> {
+    fn volcano(&self) -> Vec<Template> {
         self.each("/spec/tasks", "name", "template", |template, task| {
             (template.owned_by("Job", self.name))
                 .label("volcano.sh/job-name", self.name)
@@ -158,18 +156,18 @@ impl Workload<'_> {
         list: &str,
         role: &str,
         under: &str,
-        mark: impl Fn(WorkloadTemplate, &str) -> WorkloadTemplate,
-    ) -> Vec<WorkloadTemplate> {
+        mark: impl Fn(Template, &str) -> Template,
+    ) -> Vec<Template> {
         let items = self.object.pointer(list).and_then(Value::as_array).into_iter().flatten();
         let template = |(index, item): (usize, &Value)| {
             let role = item[role].as_str().unwrap_or_default();
-            mark(WorkloadTemplate::at(&format!("{list}/{index}/{under}")).role(role), role)
+            mark(Template::at(&format!("{list}/{index}/{under}")).role(role), role)
         };
         items.enumerate().map(template).collect()
     }
 }
 
-impl WorkloadTemplate {
+impl Template {
     fn at(pointer: &str) -> Self {
         Self { pointer: pointer.into(), role: String::new(), owner: None, labels: Vec::new() }
     }

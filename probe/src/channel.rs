@@ -64,7 +64,7 @@ impl Deadline {
 }
 
 /// What was seen to go wrong, before anybody asked why.
-#[derive(Debug)]
+#[derive(Debug, derive_more::From)]
 pub(crate) enum ChannelError {
     /// Nothing moved for as long as the channel's patience.
     Silent,
@@ -77,13 +77,8 @@ pub(crate) enum ChannelError {
     /// Payload arrived changed.
     Corrupted { backward: bool },
     /// The cause is known already.
+    #[from]
     Failed(Failure),
-}
-
-impl From<Failure> for ChannelError {
-    fn from(failure: Failure) -> Self {
-        Self::Failed(failure)
-    }
 }
 
 #[derive(Clone)]

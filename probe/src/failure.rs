@@ -34,7 +34,9 @@ impl Failure {
 }
 
 /// The kinds of failure.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::IntoStaticStr,
+)]
 pub enum Cause {
     /// The peer's host answered, and nothing listens there.
     Refused,
@@ -74,21 +76,6 @@ impl Cause {
 
     /// Its name, as in JSON.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Refused => "Refused",
-            Self::Filtered => "Filtered",
-            Self::LargePacketsLost => "LargePacketsLost",
-            Self::Stalled => "Stalled",
-            Self::Dropped => "Dropped",
-            Self::Corrupted => "Corrupted",
-            Self::Denied => "Denied",
-            Self::NoNccl => "NoNccl",
-            Self::Nccl => "Nccl",
-            Self::Deadline => "Deadline",
-            Self::Protocol => "Protocol",
-            Self::Setup => "Setup",
-            Self::Unreachable => "Unreachable",
-            Self::SameHost => "SameHost",
-        }
+        self.into()
     }
 }

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use if_addrs::Interface;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::channel::Channel;
@@ -135,11 +136,8 @@ fn node_name() -> Option<String> {
 pub(crate) fn address_of(interface: &str) -> Result<IpAddr, Failure> {
     let all = interfaces();
     all.iter().filter(|found| found.name == interface).map(Interface::ip).min().ok_or_else(|| {
-        let mut names: Vec<_> = all.iter().map(|found| found.name.as_str()).collect();
-        names.sort_unstable();
-        names.dedup();
-        let message =
-            format!("no interface {interface} has an address here. These do: {}.", names.join(", "));
+        let names = all.iter().map(|found| &found.name).sorted().dedup().join(", ");
+        let message = format!("no interface {interface} has an address here. These do: {names}.");
         Failure::new(Cause::Setup, message)
     })
 }

@@ -2,13 +2,13 @@
 
 use std::ffi::OsString;
 
-use crate::channel::{Channel, ChannelError, Deadline};
+use crate::channel::Deadline;
 use crate::nccl::Nccl;
 use crate::protocol::{Dialer, Request};
 use crate::sweep::sweep;
 use crate::tcp::Tcp;
 use crate::trouble::explain;
-use crate::{End, Failure, Leg, Measurement, Order, Plan, Secret, Transport, VERSION, host};
+use crate::{End, Failure, Leg, Measurement, Order, Secret, Transport, VERSION, host};
 
 /// What this host measures and listens with.
 #[derive(Clone, Debug)]
@@ -53,32 +53,19 @@ impl Prober {
         let mut found =
             Measurement { version: VERSION, transport: plan.transport, near, far, ..Measurement::default() };
         let mut leg = Leg::Start;
-        let outcome = self.carry_out(plan, dialer, channel, &mut found, &mut |next| {
+        let mut announce = |next| {
             leg = next;
             progress(next);
-        });
+        };
+        let outcome = match plan.transport {
+            Transport::Tcp => sweep(&mut Tcp { dialer, plan, channel }, plan, &mut found, &mut announce),
+            Transport::Nccl => Nccl::start(self, plan, channel, &mut found).and_then(|mut nccl| {
+                sweep(&mut nccl, plan, &mut found, &mut announce).map(|()| nccl.finish())
+            }),
+        };
         outcome.map(|()| found.doubted()).map_err(|fault| {
             explain(fault, leg, plan.transport, dialer, &far_name)
                 .of(&format!("{near_name} to {far_name}, {leg}"))
         })
-    }
-
-    fn carry_out(
-        &self,
-        plan: &Plan,
-        dialer: Dialer,
-        channel: Channel,
-        found: &mut Measurement,
-        announce: &mut impl FnMut(Leg),
-    ) -> Result<(), ChannelError> {
-        match plan.transport {
-            Transport::Tcp => sweep(&mut Tcp { dialer, plan, channel }, plan, found, announce),
-            Transport::Nccl => {
-                let mut nccl = Nccl::start(self, plan, channel, found)?;
-                sweep(&mut nccl, plan, found, announce)?;
-                nccl.finish();
-                Ok(())
-            }
-        }
     }
 }

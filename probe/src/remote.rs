@@ -34,13 +34,8 @@ where
     let ((limit, _cancel_guard), secret) = (Deadline::new(within).cancellable(), secret.clone());
     let lost = move |what: &str| Failure::new(Cause::Unreachable, format!("the listener at {peer} {what}."));
     let asking = tokio::task::spawn_blocking(move || {
-        let dialer = Dialer {
-            peer,
-            secret: &secret,
-            interface: None,
-            limit: &limit,
-            patience: CONNECT_TIME.min(within / 2),
-        };
+        let patience = CONNECT_TIME.min(within / 2);
+        let dialer = Dialer { peer, secret: &secret, interface: None, limit: &limit, patience };
         let mut channel = dialer.dial_control().map_err(|failure| match failure.cause {
             Cause::Denied => failure.of(&peer.to_string()),
             _ => Failure { cause: Cause::Unreachable, ..failure },

@@ -1,7 +1,5 @@
 //! What the ends of one probe share, and how each proves that it holds it.
 
-use std::fmt;
-
 use ring::hmac;
 use ring::rand::{SecureRandom, SystemRandom};
 
@@ -11,7 +9,8 @@ pub const SECRET_VARIABLE: &str = "NCCLSCOPE_PROBE_SECRET";
 const MIN_LENGTH: usize = 16;
 
 /// A probe's secret. It never crosses the wire.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Secret(..)")]
 pub struct Secret(String);
 
 /// A secret that could be guessed.
@@ -46,12 +45,6 @@ impl Secret {
 
     fn key(&self) -> hmac::Key {
         hmac::Key::new(hmac::HMAC_SHA256, self.0.as_bytes())
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Secret(..)")
     }
 }
 

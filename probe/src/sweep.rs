@@ -1,6 +1,5 @@
 //! The order and length of a measurement's legs, whatever carries the bytes.
 
-use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -16,28 +15,20 @@ const SIZE_TIME: Duration = Duration::from_millis(80);
 const MAX_TRIPS: u32 = 5000;
 
 /// Where a measurement is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum Leg {
     /// Connecting, and starting NCCL.
+    #[display("at the start")]
     Start,
     /// Messages of this many bytes go back and forth.
+    #[display("at {}", words::size(*_0))]
     PingPong(u64),
     /// One end sends all that it can.
+    #[display("streaming {}", if *backward { "back" } else { "out" })]
     Stream {
         /// Whether that is the peer.
         backward: bool,
     },
-}
-
-impl fmt::Display for Leg {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Start => f.write_str("at the start"),
-            Self::PingPong(bytes) => write!(f, "at {}", words::size(*bytes)),
-            Self::Stream { backward: false } => f.write_str("streaming out"),
-            Self::Stream { backward: true } => f.write_str("streaming back"),
-        }
-    }
 }
 
 /// The caller sends `out` bytes, and when they have arrived its peer sends `back`; and so `trips` times.

@@ -36,14 +36,9 @@ impl Wire for Tcp<'_> {
         let starts: Vec<_> = streams.iter().map(|(_, payload)| payload.start).collect();
         let (lasting, run) = (self.plan.stream_for, if backward { pull } else { push });
         let tallies: Vec<_> = thread::scope(|scope| {
-            let threads = streams
-                .into_iter()
-                .map(|(channel, payload)| scope.spawn(move || run(&channel, payload, lasting)));
-            threads
-                .collect::<Vec<_>>()
-                .into_iter()
-                .map(|thread| thread.join().expect("streams do not panic"))
-                .collect()
+            let spawn = |(channel, payload)| scope.spawn(move || run(&channel, payload, lasting));
+            let threads = Vec::from_iter(streams.into_iter().map(spawn));
+            threads.into_iter().map(|thread| thread.join().expect("streams do not panic")).collect()
         });
         let mut streamed = Streamed::default();
         for (tally, start) in tallies.into_iter().zip(starts) {
@@ -154,11 +149,8 @@ pub(crate) fn lead(channel: &Channel, exchange: RoundTrip) -> Result<Duration, C
 }
 
 /// The listener's half of an exchange.
-pub(crate) fn follow(
-    channel: &Channel,
-    exchange: RoundTrip,
-    mut payload: Payload,
-) -> Result<(), ChannelError> {
+pub(crate) fn follow(channel: &Channel, exchange: RoundTrip, start: u32) -> Result<(), ChannelError> {
+    let mut payload = Payload::new(start);
     // Trips that move nothing would never look at the deadline.
     if exchange.out == 0 {
         return Err(ChannelError::Garbled);

@@ -30,26 +30,16 @@ pub(crate) fn printable(text: &str) -> String {
 }
 
 /// Text from another host, made [`printable`] as it arrives.
-#[derive(Deserialize)]
-#[serde(from = "String")]
-struct Foreign(String);
-
-impl From<String> for Foreign {
-    fn from(text: String) -> Self {
-        Self(printable(&text))
-    }
-}
-
 pub(crate) fn foreign<'a, D: Deserializer<'a>>(text: D) -> Result<String, D::Error> {
-    Ok(Foreign::deserialize(text)?.0)
+    Ok(printable(&String::deserialize(text)?))
 }
 
 pub(crate) fn foreign_option<'a, D: Deserializer<'a>>(text: D) -> Result<Option<String>, D::Error> {
-    Ok(Option::<Foreign>::deserialize(text)?.map(|text| text.0))
+    Ok(Option::<String>::deserialize(text)?.as_deref().map(printable))
 }
 
 pub(crate) fn foreign_list<'a, D: Deserializer<'a>>(texts: D) -> Result<Vec<String>, D::Error> {
-    Ok(Vec::<Foreign>::deserialize(texts)?.into_iter().take(8).map(|text| text.0).collect())
+    Ok(Vec::<String>::deserialize(texts)?.iter().take(8).map(|text| printable(text)).collect())
 }
 
 #[cfg(test)]

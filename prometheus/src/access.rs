@@ -68,10 +68,8 @@ fn read_ascii(path: &Path) -> Result<String, Error> {
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
         .map_err(|error| Error::Setting(format!("cannot read {}: {error}", path.display())))?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(Error::Setting(format!(
-            "{} is longer than 1 MiB: is it the right file?",
-            path.display()
-        )));
+        let problem = format!("{} is longer than 1 MiB: is it the right file?", path.display());
+        return Err(Error::Setting(problem));
     }
     Ok(bytes.into_iter().filter(|byte| (1..128).contains(byte)).map(char::from).collect())
 }

@@ -10,7 +10,9 @@ use reqwest::Url;
 const PAGES: [&str; 6] = ["/api/v1/query_range", "/api/v1/query", "/api/v1", "/graph", "/query", "/vmui"];
 
 /// The URL below which `/api/v1/query` is found. It may hold a user and a password, which it never shows.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, derive_more::Debug, derive_more::Display)]
+#[display("{}{}", _0.origin().ascii_serialization(), _0.path().trim_end_matches('/'))]
+#[debug("{self}")]
 pub struct Address(pub(crate) Url);
 
 impl FromStr for Address {
@@ -44,18 +46,6 @@ impl Address {
     pub(crate) fn is_loopback(&self) -> bool {
         let host = self.0.host_str().unwrap_or_default();
         host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.0.origin().ascii_serialization(), self.0.path().trim_end_matches('/'))
-    }
-}
-
-impl fmt::Debug for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }
 

@@ -32,9 +32,8 @@ impl Client {
     /// Checks the settings and reads the CA file, but asks nothing yet. Each query may take `patience` in all.
     pub fn new(address: &Address, access: &Access, patience: Duration) -> Result<Self, Error> {
         if address.has_credentials() && access.token_file.is_some() {
-            return Err(Error::Setting(
-                "give Prometheus a token file or a password in its URL, not both".into(),
-            ));
+            let problem = "give Prometheus a token file or a password in its URL, not both";
+            return Err(Error::Setting(problem.into()));
         }
         // It fails only if a provider is there already.
         #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is what kube uses too")]

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
+
 /// Why a query has no answer. No message holds a credential or the server's address.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -59,5 +61,5 @@ impl Error {
 /// The start of a stranger's text, on one line and safe for a terminal.
 pub(crate) fn excerpt(text: &str) -> String {
     let plain: String = text.chars().take(240).map(|c| if c.is_control() { ' ' } else { c }).collect();
-    plain.split_whitespace().collect::<Vec<_>>().join(" ")
+    plain.split_whitespace().join(" ")
 }

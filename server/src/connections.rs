@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use tokio::task::JoinHandle;
+use tokio_util::task::AbortOnDropHandle;
 
 /// The open connections of one port, which are closed when this is dropped.
 pub struct Connections {
@@ -23,7 +23,7 @@ pub struct Authenticated(Arc<AtomicBool>);
 struct Connection {
     peer: IpAddr,
     authenticated: Authenticated,
-    task: JoinHandle<()>,
+    task: AbortOnDropHandle<()>,
 }
 
 impl Connections {
@@ -45,7 +45,7 @@ impl Connections {
             self.open.remove(to_evict(&open, self.reserved));
         }
         let authenticated = Authenticated::default();
-        let task = tokio::spawn(serve(authenticated.clone()));
+        let task = AbortOnDropHandle::new(tokio::spawn(serve(authenticated.clone())));
         self.open.push(Connection { peer, authenticated, task });
     }
 
@@ -61,12 +61,6 @@ impl Authenticated {
     /// Notes that it has.
     pub fn set(&self) {
         self.0.store(true, Relaxed);
-    }
-}
-
-impl Drop for Connection {
-    fn drop(&mut self) {
-        self.task.abort();
     }
 }
 

@@ -7,7 +7,6 @@
 //! Each is an HMAC keyed with the one before, so it gives away neither that one nor its siblings.
 
 use std::borrow::Cow;
-use std::fmt::Write;
 
 use axum::http::header::AUTHORIZATION;
 use axum::http::{HeaderMap, Uri};
@@ -28,10 +27,7 @@ pub fn derive(secret: &[u8], parts: &[&str]) -> String {
         mac.update(&(part.len() as u64).to_be_bytes());
         mac.update(part.as_bytes());
     }
-    mac.sign().as_ref()[..BYTES].iter().fold(String::new(), |mut hex, byte| {
-        let _ = write!(hex, "{byte:02x}");
-        hex
-    })
+    mac.sign().as_ref()[..BYTES].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// Opens one pod's metrics alone, so it is of no use to whoever gets the pod's address next.

@@ -2,10 +2,10 @@
 
 use std::rc::Rc;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use ncclscope_model::evidence::{Confidence, Evidence, Path, Shortfall, Suspicion};
 use ncclscope_model::{Component, FindingKind, Place};
-use ncclscope_protocol::timing::quantile;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::thresholds::*;
@@ -56,15 +56,10 @@ impl<'a> Graph<'a> {
             let Evidence::Path(path) = evidence else { continue };
             let places = || path.ends.iter().map(|end| &*end.place);
             let port = |place| known.entry(place).or_insert_with(|| Component::port(place).into()).clone();
-            let mut nodes: Vec<_> = places().map(|place| place.node.as_str()).collect();
-            nodes.sort_unstable();
-            nodes.dedup();
-            edges.extend((nodes.len() > 1).then(|| Edge {
-                index,
-                path,
-                ports: places().map(port).collect(),
-                nodes,
-            }));
+            let nodes = places().map(|place| place.node.as_str()).sorted_unstable().dedup().collect_vec();
+            if nodes.len() > 1 {
+                edges.push(Edge { index, path, ports: places().map(port).collect(), nodes });
+            }
         }
         edges.sort_by_key(|edge| &edge.path.test);
 
@@ -181,17 +176,11 @@ pub(super) fn common_nodes<'a>(slow: &[Slow<'a>]) -> Vec<&'a str> {
 
 /// When they typically became slow.
 pub(super) fn onset(slow: &[Slow]) -> Timestamp {
-    let mut times: Vec<_> = slow.iter().map(|it| it.suspicion.since).collect();
-    times.sort_unstable();
-    times.get(times.len() / 2).copied().unwrap_or(Timestamp::MAX)
+    slow.iter().map(|it| it.suspicion.since).sorted_unstable().nth(slow.len() / 2).unwrap_or(Timestamp::MAX)
 }
 
 pub(super) fn are_alike(a: f64, b: f64) -> bool {
     a.max(b) <= a.min(b) * MAX_RATIO_OF_ALIKE_RATES
-}
-
-pub(super) fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
-    quantile(&mut values.collect::<Vec<_>>(), 0.5)
 }
 
 /// Whether `part` is at least that share of `whole`.

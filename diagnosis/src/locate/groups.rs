@@ -8,8 +8,9 @@ use ncclscope_model::{Component, FABRIC, FindingKind, Location};
 use rustc_hash::FxHashMap;
 
 use super::LocatorContext;
-use super::graph::{Edge, Explained, Graph, Slow, are_alike, common_nodes, is_share, median, onset};
+use super::graph::{Edge, Explained, Graph, Slow, are_alike, common_nodes, is_share, onset};
 use super::thresholds::*;
+use crate::median;
 
 pub(super) fn locate(graph: &Graph, context: &LocatorContext, explained: &mut Explained) -> Vec<Fault> {
     let has_open = context.findings.open().any(|finding| finding.location.shared().is_some());
@@ -80,8 +81,6 @@ fn fault(name: &str, slow: &[Slow]) -> Option<Fault> {
     let ports =
         slow.iter().flat_map(|it| &it.edge.ports).map(|port| (FindingKind::SlowNode, (**port).clone()));
     let explains = slow.iter().map(|it| it.edge.link()).chain(ports).collect();
-    Some(Fault {
-        explains,
-        ..Fault::new(symptom, Location::Shared { name: name.into(), from, to }, worst.suspicion.since)
-    })
+    let location = Location::Shared { name: name.into(), from, to };
+    Some(Fault { explains, ..Fault::new(symptom, location, worst.suspicion.since) })
 }

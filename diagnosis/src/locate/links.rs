@@ -8,6 +8,7 @@ use ncclscope_model::{Component, FindingKind, Location};
 use super::LocatorContext;
 use super::graph::{Edge, Explained, Graph, Slow};
 use super::thresholds::*;
+use crate::lifecycle::Lifecycle;
 
 pub(super) fn locate(graph: &Graph, context: &LocatorContext, explained: &Explained) -> Vec<Fault> {
     // Both directions share a cable, and so may all GPUs of two nodes where none of them runs well.
@@ -17,15 +18,10 @@ pub(super) fn locate(graph: &Graph, context: &LocatorContext, explained: &Explai
         let ports = edge.ports.iter().filter(|_| edge.is_exact() && graph.has_healthy_path(&edge.nodes));
         cables.entry((&edge.nodes, ports.collect::<BTreeSet<_>>())).or_default().push(slow);
     }
-    cables.into_values().filter_map(|slow| fault(slow, graph, context, explained)).collect()
+    cables.into_values().filter_map(|slow| fault(slow, graph, context.findings, explained)).collect()
 }
 
-fn fault(
-    mut slow: Vec<Slow>,
-    graph: &Graph,
-    context: &LocatorContext,
-    explained: &Explained,
-) -> Option<Fault> {
+fn fault(mut slow: Vec<Slow>, graph: &Graph, findings: &Lifecycle, explained: &Explained) -> Option<Fault> {
     // A slow direction delays the other's acknowledgements, and a bad cable slows both, so the slower is named.
     let share = |it: &Slow| {
         let is_turned = it.edge.place(0).node != it.edge.nodes[0];
@@ -35,7 +31,7 @@ fn fault(
     let confirmed = || slow.iter().filter(|it| it.is_confirmed() && !explained.has_as_neighbour(it));
     let Slow { edge, shortfall, suspicion, .. } = *confirmed().next()?;
     let (kind, link) = edge.link();
-    if slow[0].edge.index != edge.index && !context.findings.is_open(kind, &link) {
+    if slow[0].edge.index != edge.index && !findings.is_open(kind, &link) {
         return None;
     }
     let is_one_pair = confirmed().all(|it| it.edge.ports.iter().all(|port| edge.ports.contains(port)));

@@ -10,9 +10,10 @@ use ncclscope_model::evidence::{Confidence, Fault, Shortfall, Side, Symptom};
 use ncclscope_model::{Component, FindingKind, Location, Place};
 use rustc_hash::FxHashSet;
 
-use super::graph::{Edge, Explained, Graph, Slow, are_alike, common_nodes, is_share, median, onset};
+use super::graph::{Edge, Explained, Graph, Slow, are_alike, common_nodes, is_share, onset};
 use super::thresholds::*;
 use super::{LocatorContext, slots};
+use crate::median;
 
 /// Of two that explain as much, the later is chosen.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,6 +39,10 @@ struct Culprit<'a> {
 /// A path, and its end that a candidate is at.
 type Touch<'a> = (&'a Edge<'a>, usize);
 
+/// First what is already blamed, then what is not known to be good, then what explains most, then that whose
+/// paths became slow together.
+type Worth<'a> = (bool, bool, usize, Reverse<SignedDuration>, Candidate<'a>);
+
 struct Search<'a> {
     graph: &'a Graph<'a>,
     context: &'a LocatorContext<'a>,
@@ -58,9 +63,9 @@ pub(super) fn locate(graph: &Graph, context: &LocatorContext, explained: &mut Ex
                 let slot = slots::of(port).filter(|_| edge.is_exact()).map(Candidate::Slot);
                 for candidate in [Some(Candidate::Node(node, side)), own, slot].into_iter().flatten() {
                     let touches = touching.entry(candidate).or_default();
-                    touches.extend(
-                        touches.last().is_none_or(|it| it.0.index != edge.index).then_some((edge, end)),
-                    );
+                    if touches.last().is_none_or(|it| it.0.index != edge.index) {
+                        touches.push((edge, end));
+                    }
                 }
             }
         }
@@ -96,13 +101,7 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// First what is already blamed, then what is not known to be good, then what explains most, then that whose
-    /// paths became slow together.
-    fn worth(
-        &self,
-        candidate: Candidate<'a>,
-        culprits: &[Culprit],
-    ) -> Option<(bool, bool, usize, Reverse<SignedDuration>, Candidate<'a>)> {
+    fn worth(&self, candidate: Candidate<'a>, culprits: &[Culprit]) -> Option<Worth<'a>> {
         let is_open =
             self.context.findings.is_open(FindingKind::SlowNode, &Component::port(&culprits.first()?.place));
         let is_target = culprits.iter().any(|culprit| !self.context.known_good.contains(&culprit.place.node));
@@ -155,11 +154,8 @@ impl<'a> Search<'a> {
         for test in touches.chunk_by(|a, b| a.0.path.test == b.0.path.test) {
             let of_test = slow_of(test);
             let alike = at_one_rate(&of_test);
-            let min_share = if test[0].0.path.test.is_some() {
-                MIN_SLOW_SHARE_IN_A_TEST
-            } else {
-                MIN_SLOW_SHARE_IN_TRAFFIC
-            };
+            let is_test = test[0].0.path.test.is_some();
+            let min_share = if is_test { MIN_SLOW_SHARE_IN_A_TEST } else { MIN_SLOW_SHARE_IN_TRAFFIC };
             if is_share(alike.len(), min_share, of_test.len() + healthy(test, &of_test)) {
                 slow.extend(of_test);
                 agreeing.extend(alike);
@@ -253,10 +249,8 @@ impl<'a> Culprit<'a> {
 fn at_one_rate<'a>(slow: &[Slow<'a>]) -> Vec<Slow<'a>> {
     let is_shared = slow.iter().any(|it| it.shared_its_port(MAX_RATIO_OF_ALIKE_RATES));
     let typical = median(slow.iter().filter_map(|it| it.total_rate)).filter(|_| !is_shared);
-    slow.iter()
-        .copied()
-        .filter(|it| it.total_rate.zip(typical).is_none_or(|(a, b)| are_alike(a, b)))
-        .collect()
+    let is_typical = |it: &Slow| it.total_rate.zip(typical).is_none_or(|(a, b)| are_alike(a, b));
+    slow.iter().copied().filter(is_typical).collect()
 }
 
 /// How many paths have shown the candidate to be well since these became slow.
@@ -269,11 +263,8 @@ fn healthy(touches: &[Touch], slow: &[Slow]) -> usize {
 fn is_one_link(touches: &[Touch], slow: &[Slow]) -> bool {
     let is_slow = |edge: &Edge| slow.iter().any(|it| it.edge.index == edge.index);
     let last_slow_at = |of_slow| {
-        touches
-            .iter()
-            .filter(|(edge, _)| is_slow(edge) == of_slow)
-            .filter_map(|it| it.0.path.last_slow_at)
-            .max()
+        let those = touches.iter().filter(|(edge, _)| is_slow(edge) == of_slow);
+        those.filter_map(|(edge, _)| edge.path.last_slow_at).max()
     };
     let has_outlasted = match (last_slow_at(true), last_slow_at(false)) {
         (Some(own), Some(others)) => own.duration_since(others) > MAX_RECOVERY_SPREAD,

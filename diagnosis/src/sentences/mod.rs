@@ -46,10 +46,8 @@ pub(crate) fn of(fault: &Fault) -> (String, String) {
                     format!(" {} has not run well with any partner, so it may be its NIC.", end.port_name())
                 }
             });
-            (
-                format!("{link} carries {}.{direction}{}", carried(shortfall), String::from_iter(doubt)),
-                SLOW_LINK.into(),
-            )
+            let (carried, doubt) = (carried(shortfall), String::from_iter(doubt));
+            (format!("{link} carries {carried}.{direction}{doubt}"), SLOW_LINK.into())
         }
         Symptom::SlowPort { shortfall, side, partners, among, recurrences } => {
             let verb = match side {
@@ -65,10 +63,8 @@ pub(crate) fn of(fault: &Fault) -> (String, String) {
                 String::new()
             };
             let (carried, partners) = (carried(shortfall), count(*partners, "partner"));
-            (
-                format!("{port} {verb} {carried}, with {partners}.{}{clue}", example(shortfall)),
-                SLOW_PORT.into(),
-            )
+            let example = example(shortfall);
+            (format!("{port} {verb} {carried}, with {partners}.{example}{clue}"), SLOW_PORT.into())
         }
         Symptom::SlowGroup { shortfall, links } => {
             let (name, carried) = (fault.location.shared().unwrap_or_default(), carried(shortfall));
@@ -111,15 +107,8 @@ pub(crate) fn of(fault: &Fault) -> (String, String) {
         Symptom::Standstill(why) => stops::standstill(*why, &rank, has_stacks),
         Symptom::Crash(crash) => stops::crash(crash, fault.location.at()),
         Symptom::Slowdown { usual_seconds, seconds, delay } => {
-            let (place, remedy) = slowdown(delay);
-            (
-                format!(
-                    "A training step takes {} instead of {}. {place}",
-                    time(*seconds),
-                    time(*usual_seconds)
-                ),
-                remedy.into(),
-            )
+            let ((place, remedy), now, usual) = (slowdown(delay), time(*seconds), time(*usual_seconds));
+            (format!("A training step takes {now} instead of {usual}. {place}"), remedy.into())
         }
         Symptom::NotReceiving => (
             format!("{rank} does not take data that its NIC has received."),
@@ -130,12 +119,8 @@ pub(crate) fn of(fault: &Fault) -> (String, String) {
     // A cause that is known replaces the list of things to check. A Node's may have no bearing on its network.
     let cause =
         fault.facts.iter().find_map(|it| if let Fact::Cause(cause) = it { Some(cause) } else { None });
-    (
-        message,
-        cause
-            .filter(|_| !fault.symptom.kind().blames_network())
-            .map_or(remedy, |it| causes::remedy(it).into()),
-    )
+    let cause = cause.filter(|_| !fault.symptom.kind().blames_network());
+    (message, cause.map_or(remedy, |it| causes::remedy(it).into()))
 }
 
 fn slowdown(delay: &Delay) -> (String, &'static str) {
@@ -201,11 +186,9 @@ fn fact(fact: &Fact) -> Option<String> {
         Fact::Cause(cause) => Some(format!(" {}.", causes::message(cause))),
         Fact::HasStacks => None,
         Fact::WasFatal => Some(" The job died while it waited.".into()),
-        Fact::StepTime { usual_seconds, seconds } => Some(format!(
-            " While it lasts, a step takes {} instead of {}.",
-            time(*seconds),
-            time(*usual_seconds)
-        )),
+        Fact::StepTime { usual_seconds: usual, seconds } => {
+            Some(format!(" While it lasts, a step takes {} instead of {}.", time(*seconds), time(*usual)))
+        }
     }
 }
 

@@ -30,13 +30,11 @@ pub(super) fn hang(
     let (rest, remedy) = match cause {
         HangCause::Absent { why, others } => {
             let (what, remedy) = absence(*why, has_stacks);
+            let missing = capitalized(&ranks(others.clone()));
             let more = match others.len() {
                 0 => String::new(),
-                more => format!(
-                    " {} {} missing too.",
-                    capitalized(&ranks(others.clone())),
-                    if more == 1 { "is" } else { "are" }
-                ),
+                1 => format!(" {missing} is missing too."),
+                _ => format!(" {missing} are missing too."),
             };
             (format!(". {} {what}.{more}", at.map(rank).unwrap_or_default()), remedy)
         }

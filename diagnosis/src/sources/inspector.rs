@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use std::time::Duration;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use ncclscope_model::evidence::{Evidence, Fault, Symptom};
 use ncclscope_model::{Component, Details, FindingKind, Location, Snapshot};
@@ -66,7 +67,7 @@ impl Source for InspectorSource {
         if metrics.fingerprint != self.figures.0 {
             self.figures = (metrics.fingerprint, now);
             if metrics.ranks > 0 {
-                evidence.extend(self.weigh_dump(&metrics, job, findings));
+                evidence.extend(self.weigh(&metrics, job, findings));
             }
         }
         self.metrics = Some(metrics);
@@ -97,12 +98,7 @@ impl Source for InspectorSource {
 }
 
 impl InspectorSource {
-    fn weigh_dump(
-        &mut self,
-        metrics: &ExternalMetrics,
-        job: &JobContext,
-        findings: &Lifecycle,
-    ) -> Option<Evidence> {
+    fn weigh(&mut self, metrics: &ExternalMetrics, job: &JobContext, known: &Lifecycle) -> Option<Evidence> {
         let now = job.time(job.now);
         self.suspect = lateness(&metrics.times).map(|late| match self.suspect.take() {
             Some(old) if (&old.last.host, &old.last.gpu) == (&late.host, &late.gpu) => {
@@ -113,17 +109,13 @@ impl InspectorSource {
             _ => Suspect { last: late, since: now, dumps: 1 },
         });
         let fault = self.suspect.as_ref().and_then(|Suspect { last, since, .. }| {
-            let (LateGpu { gpu, operation, seconds: [own, next], .. }, place) =
-                (last, metrics.hosts.get(&last.host)?);
-            let symptom = Symptom::LateInOperation {
-                seconds: next - own,
-                operation: operation.clone(),
-                gpu: gpu.clone(),
-            };
+            let (place, [own, next]) = (metrics.hosts.get(&last.host)?, last.seconds);
+            let (operation, gpu) = (last.operation.clone(), last.gpu.clone());
+            let symptom = Symptom::LateInOperation { seconds: next - own, operation, gpu };
             Some(Fault::new(symptom, Location::At(place.clone()), *since))
         });
         let is_proven = |it: &Suspect| it.dumps >= DUMPS && now >= it.since + job.settings.late_for;
-        match findings.open().find(|finding| finding.kind == FindingKind::Straggler) {
+        match known.open().find(|finding| finding.kind == FindingKind::Straggler) {
             None => self.confirmed = fault.filter(|_| self.suspect.as_ref().is_some_and(is_proven)),
             Some(open) if fault.as_ref().is_some_and(|fault| fault.location == open.location) => {
                 (self.confirmed, self.dumps_on_time) = (fault, 0);
@@ -159,20 +151,17 @@ fn lateness(timings: &[OperationTime]) -> Option<LateGpu> {
     let lead = |group: &[&OperationTime]| group[1].seconds - group[0].seconds;
 
     // A rank that is there twice is another job's too, or is scraped twice.
-    let is_whole = |group: &[&OperationTime]| {
-        group.len() == ranks && group.iter().map(|it| rank(it)).collect::<BTreeSet<_>>().len() == ranks
-    };
+    let is_whole =
+        |group: &[&OperationTime]| group.len() == ranks && group.iter().copied().map(rank).all_unique();
     let judged = alike.values().filter(|group| SYMMETRIC.contains(&&*group[0].collective) && is_whole(group));
     let group = judged.max_by(|a, b| lead(a).total_cmp(&lead(b)))?;
     let (suspect, delay) = (group[0], lead(group));
     let stands_out =
         delay >= MIN_SECONDS.max(MIN_SHARE * median(group)).max(median(group) - group[1].seconds);
     // Behind a slow link, a rank is the last to leave one operation, and so comes late to the next.
-    let was_held_up = alike.values().any(|other| {
-        other
-            .iter()
-            .any(|timing| rank(timing) == rank(suspect) && timing.seconds - median(other) > delay / 2.0)
-    });
+    let is_held_up =
+        |it: &OperationTime, usual: f64| rank(it) == rank(suspect) && it.seconds - usual > delay / 2.0;
+    let was_held_up = alike.values().any(|other| other.iter().any(|it| is_held_up(it, median(other))));
     (stands_out && !was_held_up).then(|| LateGpu {
         host: suspect.host.clone(),
         gpu: suspect.gpu.clone(),

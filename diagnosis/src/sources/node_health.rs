@@ -54,17 +54,10 @@ impl Source for NodeHealth {
             let xids = xids.filter(|it| bears(it.2)).take(MAX_PER_PLACE);
             fault.facts.extend(xids.map(|&(.., code)| Fact::Cause(Cause::Xid(code))));
             for (name, message) in job.conditions.get(&place.node).into_iter().flatten().take(MAX_PER_PLACE) {
-                fault.items.push(EvidenceItem::new(
-                    "Node",
-                    &format!("{} has {name}: {message}", place.node),
-                    &[],
-                ));
+                let (node, name) = (place.node.clone(), name.clone());
+                fault.items.push(EvidenceItem::new("Node", &format!("{node} has {name}: {message}"), &[]));
                 let message = words::plain(words::clip(message, MAX_MESSAGE_BYTES));
-                fault.facts.push(Fact::Cause(Cause::NodeCondition {
-                    node: place.node.clone(),
-                    name: name.clone(),
-                    message,
-                }));
+                fault.facts.push(Fact::Cause(Cause::NodeCondition { node, name, message }));
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use ncclscope_model::{Details, words};
 
 use crate::job::JobContext;
@@ -42,12 +43,10 @@ impl Source for SetupSource {
 fn notes(ranks: &[(u32, &str)]) -> Vec<String> {
     let mut alike = BTreeMap::<&str, Vec<u32>>::new();
     ranks.iter().for_each(|&(number, setup)| alike.entry(setup).or_default().push(number));
-    let mut names = Vec::from_iter(alike.keys().flat_map(|setup| settings(setup)).map(|(name, _)| name));
-    names.sort_unstable();
-    names.dedup();
+    let names = alike.keys().flat_map(|setup| settings(setup)).map(|(name, _)| name).sorted().dedup();
 
     let (mut notes, mut differences) = (Vec::new(), Vec::new());
-    for name in names.into_iter().take(MAX_SETTINGS) {
+    for name in names.take(MAX_SETTINGS) {
         let mut values = BTreeMap::<&str, Vec<u32>>::new();
         for (setup, numbers) in &alike {
             let value = settings(setup).find(|it| it.0 == name).map_or("unset", |it| it.1);

@@ -11,6 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use ncclscope_model::Place;
 use serde::{Deserialize, Serialize};
@@ -58,10 +59,7 @@ struct GroupKey {
 impl ImportedRun {
     /// Each once, in order of name.
     pub fn nodes(&self) -> Vec<&str> {
-        let mut nodes: Vec<_> = self.ranks.iter().map(|rank| rank.node.as_str()).collect();
-        nodes.sort_unstable();
-        nodes.dedup();
-        nodes
+        self.ranks.iter().map(|rank| rank.node.as_str()).sorted().dedup().collect()
     }
 
     /// The time of its smallest messages.
@@ -120,23 +118,15 @@ impl Import {
 
     /// The runs that finished, in order of title.
     pub fn kinds(&self) -> Vec<RunGroup<'_>> {
-        let mut by_title = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
-        for run in self.runs.iter().filter(|run| run.failure.is_none()) {
-            by_title
-                .entry(&run.likeness.title)
-                .or_default()
-                .entry(&run.likeness.detail)
-                .or_default()
-                .push(run);
-        }
-        let kinds = by_title.into_iter().flat_map(|(title, variants)| {
-            variants.into_values().zip(1..).map(move |(mut runs, variant)| {
-                runs.sort_by_key(|run| run.bits_per_second);
-                RunGroup {
-                    title: if variant == 1 { title.clone() } else { format!("{title} (variant {variant})") },
-                    runs,
-                }
-            })
+        let finished = self.runs.iter().filter(|run| run.failure.is_none());
+        let groups = finished.into_group_map_by(|run| (&run.likeness.title, &run.likeness.detail));
+        let mut variants = BTreeMap::<_, usize>::new();
+        let kinds = BTreeMap::from_iter(groups).into_iter().map(|((title, _), mut runs)| {
+            runs.sort_by_key(|run| run.bits_per_second);
+            match *variants.entry(title).and_modify(|count| *count += 1).or_insert(1) {
+                1 => RunGroup { title: title.clone(), runs },
+                variant => RunGroup { title: format!("{title} (variant {variant})"), runs },
+            }
         });
         kinds.collect()
     }
@@ -149,20 +139,18 @@ impl Import {
         let trials: Vec<_> = ran().filter_map(|(title, run)| run.trial(title.clone(), at)).collect();
         let mut judgement = judge(&trials, rules);
         let alone = ran().filter(|(_, run)| run.nodes().len() == 1).count();
-        judgement.notes.extend((alone > 0).then(|| {
-            format!(
-                "{} had every rank on the same host, which says nothing of the network.",
-                words::count(alone, "run")
-            )
-        }));
+        if alone > 0 {
+            let runs = words::count(alone, "run");
+            judgement
+                .notes
+                .push(format!("{runs} had every rank on the same host, which says nothing of the network."));
+        }
         let mut doubts = self.unjudged_notes();
         doubts.extend(repeats::note(&kinds, rules, at));
-        doubts.extend(self.unreadable.first().map(|first| {
-            format!(
-                "{} could not be read, and may hold results: {first}.",
-                words::count(self.unreadable.len(), "path")
-            )
-        }));
+        if let Some(first) = self.unreadable.first() {
+            let paths = words::count(self.unreadable.len(), "path");
+            doubts.push(format!("{paths} could not be read, and may hold results: {first}."));
+        }
         if self.runs.iter().any(|run| run.has_wrong_results) {
             judgement.verdict = Verdict::Failed;
         } else if judgement.verdict == Verdict::Passed
@@ -175,11 +163,8 @@ impl Import {
     }
 
     fn unjudged_notes(&self) -> Vec<String> {
-        let mut by_reason = BTreeMap::<_, Vec<_>>::new();
-        for (why, file) in self.runs.iter().filter_map(|run| Some((run.unjudged.as_ref()?, &run.file))) {
-            by_reason.entry(why).or_default().push(file);
-        }
-        let notes = by_reason.into_iter().map(|(why, files)| {
+        let unjudged = self.runs.iter().filter_map(|run| Some((run.unjudged.as_ref()?, &run.file)));
+        let notes = BTreeMap::from_iter(unjudged.into_group_map()).into_iter().map(|(why, files)| {
             let runs = words::count(files.len(), "run");
             format!("{runs} in {} could not be judged: {why}", words::list(BTreeSet::from_iter(files)))
         });

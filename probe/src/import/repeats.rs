@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use ncclscope_model::{Finding, Location};
 
@@ -42,11 +43,10 @@ pub(super) fn note(kinds: &[RunGroup], rules: &Rules, at: Timestamp) -> Option<S
 }
 
 fn repeats<'a>(RunGroup { title, runs }: &'a RunGroup) -> impl Iterator<Item = Repeat<'a>> {
-    let mut by_gpus = BTreeMap::<BTreeSet<_>, Vec<_>>::new();
-    for &run in runs.iter().filter(|run| run.ranks.len() > 1) {
-        by_gpus.entry(run.ranks.iter().map(|rank| (&rank.node, &rank.gpu)).collect()).or_default().push(run);
-    }
-    by_gpus.into_values().filter_map(move |slowest_first| match slowest_first[..] {
+    let gpus =
+        |run: &&'a ImportedRun| BTreeSet::from_iter(run.ranks.iter().map(|rank| (&rank.node, &rank.gpu)));
+    let by_gpus = runs.iter().copied().filter(|run| run.ranks.len() > 1).into_group_map_by(gpus);
+    BTreeMap::from_iter(by_gpus).into_values().filter_map(move |slowest_first| match slowest_first[..] {
         [worst, .., best] => Some(Repeat { title, worst, best }),
         _ => None,
     })

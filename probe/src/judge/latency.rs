@@ -3,6 +3,8 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
+
 use super::paths::{PathGrade, TestedPath};
 use crate::measurement::median;
 use crate::words;
@@ -18,19 +20,14 @@ pub(super) fn grade(paths: &mut [TestedPath]) -> Vec<String> {
         |path: &TestedPath| path.trial.latency.filter(|_| path.is_exact()).map(|it| it.as_secs_f64());
     let groups = paths.chunk_by_mut(|one, other| one.trial.group == other.trial.group);
     let note = |group: &mut [TestedPath]| {
-        let pairs =
-            BTreeSet::from_iter(group.iter().filter(|it| latency(it).is_some()).map(|it| &it.nodes)).len();
+        let pairs = group.iter().filter(|it| latency(it).is_some()).unique_by(|it| &it.nodes).count();
         let usual = median(group.iter().filter_map(latency).collect())
             .filter(|&it| pairs >= MIN_PAIRS && it > 0.0)?;
         let mut slow = BTreeSet::new();
         for path in group.iter_mut().filter(|path| path.is_fine()) {
             let Some(own) = latency(path).filter(|&own| own > usual * MAX_RATIO) else { continue };
             path.grade = PathGrade::Doubtful;
-            slow.insert(format!(
-                "{} between {}",
-                words::time(own),
-                Vec::from_iter(path.nodes.clone()).join(" and ")
-            ));
+            slow.insert(format!("{} between {}", words::time(own), path.nodes.iter().join(" and ")));
         }
         (!slow.is_empty()).then(|| {
             format!(

@@ -10,6 +10,7 @@ mod tests;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use ncclscope_diagnosis::{LocatedFindings, SLOW_BELOW_PERCENT, diagnose_once};
 use ncclscope_model::{Component, Finding, Health, Link, Place};
@@ -69,12 +70,11 @@ impl Trial {
         result: &Result<Measurement, Failure>,
         at: Timestamp,
     ) -> Vec<Self> {
+        let latency =
+            result.as_ref().ok().and_then(|it| Duration::try_from_secs_f64(it.latency_seconds).ok());
         let trial = |backward, outcome, is_lower_bound| {
             let (from, to) = if backward { (far, near) } else { (near, far) };
-            let latency = result
-                .as_ref()
-                .ok()
-                .and_then(|found| Duration::try_from_secs_f64(found.latency_seconds).ok());
+
             Self { is_lower_bound, latency, ..Self::new(from.clone(), to.clone(), outcome, at) }
         };
         match result {
@@ -92,18 +92,14 @@ impl Trial {
 }
 
 /// What the judge is told besides the trials.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, educe::Educe)]
+#[educe(Default)]
 pub struct Rules {
     /// A path is slow below this share of the rate that it should have.
+    #[educe(Default = SLOW_BELOW_PERCENT)]
     pub slow_below_percent: u8,
     /// Nodes that are blamed only for what no other node explains. The rates among them are a reference.
     pub known_good: BTreeSet<String>,
-}
-
-impl Default for Rules {
-    fn default() -> Self {
-        Self { slow_below_percent: SLOW_BELOW_PERCENT, known_good: BTreeSet::new() }
-    }
 }
 
 /// The trials in one word.
@@ -156,8 +152,7 @@ pub fn judge(trials: &[Trial], rules: &Rules) -> Judgement {
     let evidence = Vec::from_iter(paths.iter().map(evidence::of));
     let LocatedFindings { mut findings, blamed, unexplained } = diagnose_once(&evidence, &rules.known_good);
     findings.iter_mut().for_each(|finding| finding.id = evidence::id(finding));
-    let mut ids = BTreeSet::new();
-    findings.retain(|finding| ids.insert(finding.id.clone()));
+    let findings = findings.into_iter().unique_by(|finding| finding.id.clone()).collect_vec();
     notes.extend(unjudged(&paths, &unexplained));
     notes.extend(latency::grade(&mut paths));
 
@@ -183,40 +178,32 @@ pub fn judge(trials: &[Trial], rules: &Rules) -> Judgement {
         suspects: suspects.into_iter().cloned().collect(),
         good: good.into_iter().cloned().collect(),
         links: links(&paths),
-        healthy: with(PathGrade::Healthy)
-            .map(|path| (path.trial.from.clone(), path.trial.to.clone()))
-            .collect(),
+        healthy: with(PathGrade::Healthy).map(|it| (it.trial.from.clone(), it.trial.to.clone())).collect(),
         failed: paths.iter().filter(|path| path.rate().is_none()).map(|path| path.trial.clone()).collect(),
         notes,
     }
 }
 
 fn links(paths: &[TestedPath]) -> Vec<Link> {
-    let mut measured: Vec<_> =
-        paths.iter().filter(|path| path.nodes.len() == 2 && path.rate().is_some()).collect();
-    measured.sort_by(|one, other| one.share().total_cmp(&other.share()));
-    let mut seen = BTreeSet::new();
-    let links = measured.into_iter().map(|path| {
+    let measured = paths.iter().filter(|path| path.nodes.len() == 2 && path.rate().is_some());
+    let slowest_first = measured.sorted_by(|one, other| one.share().total_cmp(&other.share()));
+    let links = slowest_first.unique_by(|path| path.ends()).map(|path| {
         let [from, to] = path.ends();
         Link { from, to, bits_per_second: path.trial.outcome.clone().ok(), ..Link::default() }
     });
-    links.filter(|link| seen.insert((link.from.clone(), link.to.clone()))).collect()
+    links.collect()
 }
 
 fn unjudged(paths: &[TestedPath], unexplained: &[usize]) -> Vec<String> {
     let with = |grade| paths.iter().filter(move |path| path.grade == grade);
     let held_back = with(PathGrade::Doubtful).filter(|path| path.trial.is_lower_bound).count();
+    let scattered = with(PathGrade::Doubtful).count() - held_back;
+    let wide = unexplained.iter().filter(|&&index| paths[index].nodes.len() > 2).count();
     let notes = [
         (with(PathGrade::NotRun).count(), "did not run, for a reason that does not accuse the network."),
         (held_back, "fell short while a CPU was the limit, which accuses no link. Use more streams."),
-        (
-            with(PathGrade::Doubtful).count() - held_back,
-            "fell short, but no more than comparable ones scatter.",
-        ),
-        (
-            unexplained.iter().filter(|&&index| paths[index].nodes.len() > 2).count(),
-            "across more than two nodes fell short. Measure those nodes in pairs to find where.",
-        ),
+        (scattered, "fell short, but no more than comparable ones scatter."),
+        (wide, "across more than two nodes fell short. Measure those nodes in pairs to find where."),
     ];
     let notes = notes.into_iter().filter(|&(count, _)| count > 0);
     notes.map(|(count, what)| format!("{} {what}", words::count(count, "measurement"))).collect()

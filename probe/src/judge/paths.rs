@@ -80,16 +80,6 @@ impl<'a> TestedPath<'a> {
     }
 }
 
-/// The nodes that all of these paths touch.
-pub(super) fn common_nodes<'p, 'a: 'p>(
-    paths: impl IntoIterator<Item = &'p TestedPath<'a>>,
-) -> BTreeSet<&'a str> {
-    let mut paths = paths.into_iter();
-    let mut common = paths.next().map(|path| path.nodes.clone()).unwrap_or_default();
-    paths.for_each(|path| common.retain(|node| path.nodes.contains(node)));
-    common
-}
-
 /// In an order that does not depend on the trials'.
 pub(super) fn distinct(trials: &[Trial]) -> Vec<TestedPath<'_>> {
     let mut paths = BTreeMap::<_, TestedPath>::new();
@@ -101,13 +91,8 @@ pub(super) fn distinct(trials: &[Trial]) -> Vec<TestedPath<'_>> {
         }
         let nodes = ports.iter().map(|port| port.node).collect();
         let key = (&trial.group, trial.is_both_ways, ports.clone());
-        let path = paths.entry(key).or_insert(TestedPath {
-            trial,
-            ports,
-            nodes,
-            grade: PathGrade::NotRun,
-            reference: None,
-        });
+        let untried = TestedPath { trial, ports, nodes, grade: PathGrade::NotRun, reference: None };
+        let path = paths.entry(key).or_insert(untried);
         if weight(trial) >= weight(path.trial) {
             path.trial = trial;
         }

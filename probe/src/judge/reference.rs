@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ncclscope_model::evidence::Basis;
 
 use super::Rules;
-use super::paths::{PathGrade, TestedPath, common_nodes};
+use super::paths::{PathGrade, TestedPath};
 use crate::measurement::median;
 use crate::{Cause, words};
 
@@ -48,14 +48,12 @@ pub(super) fn grade(paths: &mut [TestedPath], rules: &Rules) -> Vec<String> {
         }
         let unconfirmed = group.iter().filter(|path| path.grade == PathGrade::Unconfirmed).count();
         match peers.filter(|peers| unconfirmed > 0 && peers.is_split()) {
-            Some(PeerRates { usual, best, .. }) => notes.push(format!(
-                "{}most pairs reach about {}, and some {}. Either the paths differ, or most are slow.",
-                Some(&group[0].trial.group)
-                    .filter(|name| !name.is_empty())
-                    .map_or("Here ".into(), |name| format!("In {name}, ")),
-                words::rate(usual),
-                words::rate(best)
-            )),
+            Some(peers) => {
+                let [usual, best] = [peers.usual, peers.best].map(words::rate);
+                let name = &group[0].trial.group;
+                let place = if name.is_empty() { "Here".into() } else { format!("In {name},") };
+                notes.push(format!("{place} most pairs reach about {usual}, and some {best}. Either the paths differ, or most are slow."));
+            }
             None => lonely += unconfirmed,
         }
     }
@@ -122,7 +120,7 @@ impl PeerRates {
             scatter,
             paths: ran.len(),
             pairs: ran.iter().map(|path| &path.nodes).collect::<BTreeSet<_>>().len(),
-            has_hub: !common_nodes(ran.iter().copied()).is_empty(),
+            has_hub: ran[0].nodes.iter().any(|node| ran.iter().all(|path| path.nodes.contains(node))),
         })
     }
 

@@ -7,10 +7,11 @@ use std::collections::VecDeque;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::thread;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use socket2::{Domain, Socket, Type};
 
 use crate::channel::{CancelGuard, Channel, ChannelError, Deadline, TICK, is_closed, is_wait};
@@ -52,21 +53,15 @@ impl Listener {
         let everywhere =
             || if has_ipv6() { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
         let socket = listen(SocketAddr::new(address.unwrap_or_else(everywhere), port)).map_err(|error| {
-            Failure::new(
-                Cause::Setup,
-                format!("cannot listen on port {port}: {error}. Choose another port or address."),
-            )
+            let message = format!("cannot listen on port {port}: {error}. Choose another port or address.");
+            Failure::new(Cause::Setup, message)
         })?;
         Ok(Self { prober, socket, interface_address, gpus: OnceLock::new(), busy_senders: Mutex::default() })
     }
 
     /// The port that it has, which is news if it asked for port 0.
     pub fn port(&self) -> u16 {
-        self.socket
-            .local_addr()
-            .ok()
-            .and_then(|address| address.as_socket())
-            .map_or(0, |address| address.port())
+        self.socket.local_addr().ok().and_then(|it| it.as_socket()).map_or(0, |address| address.port())
     }
 
     /// This host's name, or its address on the station's interface.
@@ -127,18 +122,17 @@ impl Listener {
         request: Request,
         worker: &mut Option<Worker>,
     ) -> Result<(), ChannelError> {
-        let busy_senders = || self.busy_senders.lock().unwrap_or_else(PoisonError::into_inner);
         match request {
             Request::Describe => channel.send(&Ok::<_, Failure>(self.describe(&channel.limit))),
             Request::Measure(order) => {
                 channel.send(&self.prober.measure_within(&channel.limit, &order, drop))
             }
             Request::Introduce(transport) => channel.send(&Ok::<_, Failure>(End::of(channel, transport))),
-            Request::RoundTrip { exchange, start } => tcp::follow(channel, exchange, Payload::new(start)),
+            Request::RoundTrip { exchange, start } => tcp::follow(channel, exchange, start),
             Request::Receive { lasting, start } => tcp::sink(channel, lasting, Payload::new(start)),
             Request::Send { start } => {
                 Payload::new(start).flood(channel, |is_busy| {
-                    let mut busy = busy_senders();
+                    let mut busy = self.busy_senders.lock();
                     busy.retain(|&other| other != start);
                     if is_busy {
                         busy.push_front(start);
@@ -148,7 +142,7 @@ impl Listener {
                 Err(ChannelError::Closed)
             }
             Request::WasSenderBusy { start } => {
-                let was_busy = busy_senders().contains(&start);
+                let was_busy = self.busy_senders.lock().contains(&start);
                 channel.send(&Ok::<_, Failure>(was_busy))
             }
             Request::Nccl(task) => nccl::relay(&self.prober, channel, &task, worker),

@@ -167,10 +167,8 @@ impl Libraries {
             (self.cuda.cuGetErrorString)(code, &mut words);
             text_at(words)
         };
-        Err(Failure::new(
-            Cause::NoNccl,
-            format!("{function} failed: {words} ({code}). Check the GPU with nvidia-smi."),
-        ))
+        let message = format!("{function} failed: {words} ({code}). Check the GPU with nvidia-smi.");
+        Err(Failure::new(Cause::NoNccl, message))
     }
 
     fn nccl_result(&self, function: &str, code: c_int) -> Result<(), Failure> {

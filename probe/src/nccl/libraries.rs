@@ -33,9 +33,6 @@ fn under(lib: &Path) -> Vec<PathBuf> {
     let pythons = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"python3"));
     let packages =
         pythons.flat_map(|python| ["site-packages", "dist-packages"].map(|name| python.path().join(name)));
-    packages
-        .map(|packages| packages.join("nvidia/nccl/lib"))
-        .chain([lib.to_owned()])
-        .map(|lib| lib.join(NCCL))
-        .collect()
+    let libs = packages.map(|packages| packages.join("nvidia/nccl/lib")).chain([lib.to_owned()]);
+    libs.map(|lib| lib.join(NCCL)).collect()
 }

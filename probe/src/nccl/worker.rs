@@ -53,10 +53,8 @@ impl State {
                 let gpus = libraries.gpus()?;
                 let chosen = gpus.get(gpu as usize).ok_or_else(|| {
                     let there = words::count(gpus.len(), "GPU");
-                    Failure::new(
-                        Cause::NoNccl,
-                        format!("there is no GPU {gpu}: CUDA sees {there}, counted from 0."),
-                    )
+                    let message = format!("there is no GPU {gpu}: CUDA sees {there}, counted from 0.");
+                    Failure::new(Cause::NoNccl, message)
                 })?;
                 fill(self.device.insert(libraries.open(gpu, buffer_bytes.max(1) as usize)?))?;
                 json!(chosen)

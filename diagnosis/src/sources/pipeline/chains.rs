@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use ncclscope_protocol::observation::Contact;
 
 use super::{Work, Works};
@@ -40,8 +41,8 @@ impl PeerTraffic {
 pub(super) fn find(works: &Works) -> Vec<Vec<u32>> {
     let handovers: BTreeMap<_, _> = works.iter().map(|(&number, work)| (number, handovers(work))).collect();
     let sole = |number: u32, fits: fn(&PeerTraffic) -> bool| {
-        let mut fitting = handovers.get(&number)?.iter().filter(|(_, tie)| fits(tie));
-        fitting.next().filter(|_| fitting.next().is_none()).map(|(&peer, &tie)| (peer, tie))
+        let fitting = handovers.get(&number)?.iter().filter(|(_, tie)| fits(tie));
+        fitting.exactly_one().ok().map(|(&peer, &tie)| (peer, tie))
     };
     let next = |number: u32| {
         let (peer, tie) = sole(number, |tie| tie.sent_first)?;
@@ -55,12 +56,9 @@ pub(super) fn find(works: &Works) -> Vec<Vec<u32>> {
         let onward = |&number: &u32| next(number).map(|(peer, _)| peer).filter(|&peer| peer != first);
         is_first.then(|| std::iter::successors(Some(first), onward).collect::<Vec<_>>())
     };
-    let mut chains: Vec<_> = works.keys().filter_map(chain_from).collect();
-    let longest = chains.iter().map(Vec::len).max();
-    chains.retain(|chain| Some(chain.len()) == longest);
+    let mut chains = works.keys().filter_map(chain_from).max_set_by_key(Vec::len);
     // A ring in which several ranks began has no first stage.
-    let mut seats = BTreeMap::<u32, u32>::new();
-    chains.iter().flatten().for_each(|&number| *seats.entry(number).or_default() += 1);
+    let seats = chains.iter().flatten().copied().counts();
     chains.retain(|chain| chain.iter().all(|number| seats[number] == 1));
     chains
 }

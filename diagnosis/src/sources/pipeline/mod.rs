@@ -62,22 +62,14 @@ impl Source for Pipelines {
         request.wants_usage = (self.round + agent.0 as usize).is_multiple_of(rounds);
     }
 
-    fn absorb(
-        &mut self,
-        JobContext { roster, .. }: &JobContext,
-        &ReplyOrigin { agent, .. }: &ReplyOrigin,
-        reply: &mut Reply,
-    ) {
-        let of_known_rank = |usage: Usage| Some((roster.local(agent, usage.rank)?, usage));
-        let usage = reply.usage.take().into_iter().flatten().take(roster.ranks_of(agent));
+    fn absorb(&mut self, JobContext { roster, .. }: &JobContext, origin: &ReplyOrigin, reply: &mut Reply) {
+        let of_known_rank = |usage: Usage| Some((roster.local(origin.agent, usage.rank)?, usage));
+        let usage = reply.usage.take().into_iter().flatten().take(roster.ranks_of(origin.agent));
         self.reported.extend(usage.filter_map(of_known_rank));
     }
 
-    fn conclude(
-        &mut self,
-        JobContext { roster, .. }: &mut JobContext,
-        findings: &Lifecycle,
-    ) -> Vec<Evidence> {
+    fn conclude(&mut self, job: &mut JobContext, findings: &Lifecycle) -> Vec<Evidence> {
+        let roster = &job.roster;
         self.round += 1;
         self.has_had_straggler |= findings.open().any(|it| it.kind == FindingKind::Straggler);
         let is_running = |id: &RankId| roster.rank(*id).is_some_and(|it| it.is_listed && it.exit.is_none());
@@ -126,10 +118,8 @@ impl Work {
             // An agent that has restarted came in mid-step, and cannot tell who sent first.
             let known = earlier.and_then(|work| work.partners.iter().find(|(_, it)| it.peer == partner.peer));
             let first_contact = known.map_or(partner, |(_, it)| it).first_contact;
-            Some((
-                roster.rank(roster.member(partner.peer)?)?.place.rank?,
-                Partner { first_contact, ..*partner },
-            ))
+            let peer = roster.rank(roster.member(partner.peer)?)?;
+            Some((peer.place.rank?, Partner { first_contact, ..*partner }))
         };
         Some(Self {
             number: place.rank?,

@@ -2,6 +2,7 @@
 
 use std::mem::discriminant;
 
+use itertools::Itertools;
 use ncclscope_model::FindingKind;
 use ncclscope_model::evidence::{Cause, Throttle};
 use ncclscope_protocol::inspection::{GpuHealth, HostLoad};
@@ -61,14 +62,9 @@ pub(super) fn of_rank(own: Readings, peers: &[Readings], kind: FindingKind) -> V
 /// Those that more than half of the ranks have.
 pub(super) fn of_most(ranks: &[Readings], kind: FindingKind) -> Vec<Cause> {
     let all = Vec::from_iter(ranks.iter().flat_map(|&rank| of_rank(rank, &[], kind)));
-    let mut common = Vec::<Cause>::new();
-    for cause in &all {
-        let is_alike = |other: &&Cause| discriminant(*other) == discriminant(cause);
-        if common.iter().find(is_alike).is_none() && all.iter().filter(is_alike).count() * 2 > ranks.len() {
-            common.push(cause.clone());
-        }
-    }
-    common
+    let counts = all.iter().counts_by(discriminant);
+    let common = all.iter().filter(|&cause| counts[&discriminant(cause)] * 2 > ranks.len());
+    common.unique_by(|&cause| discriminant(cause)).cloned().collect()
 }
 
 fn slow_clock(gpu: &GpuHealth, of_peers: Option<u32>) -> Option<Cause> {
@@ -81,11 +77,8 @@ fn slow_clock(gpu: &GpuHealth, of_peers: Option<u32>) -> Option<Cause> {
         _ => (None, of_peers.filter(|_| !has(IDLE))),
     };
     let (megahertz, usual) = gpu.megahertz.zip(usual)?;
-    (u64::from(megahertz) * 100 < u64::from(usual) * SLOW_CLOCK_BELOW).then_some(Cause::SlowClock {
-        reason,
-        megahertz,
-        usual,
-    })
+    let is_slow = u64::from(megahertz) * 100 < u64::from(usual) * SLOW_CLOCK_BELOW;
+    is_slow.then_some(Cause::SlowClock { reason, megahertz, usual })
 }
 
 fn median<T: Ord + Copy>(values: impl Iterator<Item = T>) -> Option<T> {

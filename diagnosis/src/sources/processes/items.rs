@@ -17,29 +17,23 @@ const MAX_OTHER_STACKS: usize = 2;
 /// `None` is a rank that did not answer.
 pub(super) fn of_rank(place: &Place, inspection: Option<&Inspection>, is_running: bool) -> Vec<EvidenceItem> {
     let rank = capitalized(&place.rank_name());
+    let stack = |rest: &str, frames| EvidenceItem::new("Stack", &format!("{rank}{rest}"), frames);
+    let missing = |why| stack(&format!(" has no stack, because {why}"), &[]);
     let Some(inspection) = inspection else {
-        let why = "it did not answer. Its process may be stopped, or unable to start ncclscope's helper";
-        return vec![EvidenceItem::new("Stack", &format!("{rank} has no stack, because {why}"), &[])];
+        return vec![missing(
+            "it did not answer. Its process may be stopped, or unable to start ncclscope's helper",
+        )];
     };
     let (of_main, of_others): (Vec<_>, Vec<_>) = inspection.stacks.iter().partition(|it| it.is_main_thread);
-    let of_main = of_main.into_iter().take(if is_running { 2 } else { 1 }).map(|stack| {
-        let share =
-            if stack.percent < 100 { format!(", in {}% of samples", stack.percent) } else { String::new() };
-        EvidenceItem::new("Stack", &format!("{rank}{share}"), first(&stack.frames, MAX_LINES))
+    let of_main = of_main.into_iter().take(if is_running { 2 } else { 1 }).map(|it| {
+        let share = if it.percent < 100 { format!(", in {}% of samples", it.percent) } else { String::new() };
+        stack(&share, first(&it.frames, MAX_LINES))
     });
     let of_others = of_others.into_iter().take(if is_running { 0 } else { MAX_OTHER_STACKS });
-    let of_others = of_others.map(|it| {
-        EvidenceItem::new("Stack", &format!("{rank}, another thread"), first(&it.frames, FEW_FRAMES))
-    });
-    let missing = inspection
-        .no_stacks
-        .map(|it| EvidenceItem::new("Stack", &format!("{rank} has no stack, because {}", why(it)), &[]));
-    let threads = EvidenceItem::new(
-        "Threads",
-        &format!("{rank} has these threads"),
-        first(&inspection.threads, MAX_LINES),
-    );
-    of_main.chain(missing).chain(of_others).chain([threads]).collect()
+    let of_others = of_others.map(|it| stack(", another thread", first(&it.frames, FEW_FRAMES)));
+    let threads = first(&inspection.threads, MAX_LINES);
+    let threads = EvidenceItem::new("Threads", &format!("{rank} has these threads"), threads);
+    of_main.chain(inspection.no_stacks.map(why).map(missing)).chain(of_others).chain([threads]).collect()
 }
 
 /// By their main threads' commonest stacks, the smallest group first.
@@ -61,11 +55,8 @@ pub(super) fn grouped(ranks: &[(&Place, &Inspection)], is_sample: bool) -> Vec<E
     groups.into_iter().map(item).collect()
 }
 
-pub(super) fn readings(
-    place: &Place,
-    Readings { gpu, host }: Readings,
-) -> impl Iterator<Item = EvidenceItem> {
-    let gpu = gpu.map(|gpu| {
+pub(super) fn readings(place: &Place, readings: Readings) -> impl Iterator<Item = EvidenceItem> {
+    let gpu = readings.gpu.map(|gpu| {
         let of = |pair: Option<(u32, u32)>, unit| pair.map(|(own, most)| format!("{own} of {most} {unit}"));
         let figures = [
             gpu.busy_percent.map(|percent| format!("{percent}% busy")),
@@ -78,7 +69,7 @@ pub(super) fn readings(
         let figures = Vec::from_iter(figures.into_iter().flatten()).join(", ");
         EvidenceItem::new("GPU", &format!("The GPU of {}: {figures}", place.rank_name()), &[])
     });
-    let host = host.map(|it| {
+    let host = readings.host.map(|it| {
         let summary = format!(
             "{} ran for {}% of the time, and waited for a CPU for {}%, the disk for {}% and memory for {}%",
             capitalized(&place.rank_name()),

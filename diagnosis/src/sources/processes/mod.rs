@@ -6,6 +6,7 @@ mod items;
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use ncclscope_model::evidence::{Evidence, Fact, Fault};
 use ncclscope_model::{FindingKind, Place};
 use ncclscope_protocol::inspection::{GpuHealth, Inspection};
@@ -41,16 +42,14 @@ impl Source for ProcessSource {
     }
 
     fn absorb(&mut self, job: &JobContext, &ReplyOrigin { agent, .. }: &ReplyOrigin, reply: &mut Reply) {
-        let Some(InspectionRequest { id, ranks }) =
-            reply.inspections.first().and_then(|_| request_for(job, agent))
-        else {
-            return;
-        };
-        let answers =
-            reply.inspections.iter().filter(|it| it.id == id && ranks.contains(&it.rank)).take(ranks.len());
-        self.answers.extend(
-            answers.filter_map(|it| Some((job.roster.local(agent, it.rank)?, Inspection::decode(&it.bytes)))),
-        );
+        let asked = reply.inspections.first().and_then(|_| request_for(job, agent));
+        let Some(InspectionRequest { id, ranks }) = asked else { return };
+        for answer in
+            reply.inspections.iter().filter(|it| it.id == id && ranks.contains(&it.rank)).take(ranks.len())
+        {
+            let rank = job.roster.local(agent, answer.rank);
+            self.answers.extend(rank.map(|rank| (rank, Inspection::decode(&answer.bytes))));
+        }
     }
 
     fn conclude(&mut self, job: &mut JobContext, findings: &Lifecycle) -> Vec<Evidence> {
@@ -94,13 +93,9 @@ impl Source for ProcessSource {
         let all =
             job.inspections.since(since).filter_map(|(id, it)| Some((id, &job.roster.rank(id)?.place, it)));
         let (own, others): (Vec<_>, Vec<_>) = all.partition(|&(id, ..)| Some(id) == blamed);
-        let (own, others) = (
-            own.first().map(|it| it.2),
-            Vec::from_iter(others.into_iter().map(|(_, place, it)| (place, it))),
-        );
-        let peers = Vec::from_iter(
-            others.iter().map(|(place, it)| Readings { gpu: gpu_of(place, it), host: Some(it.host) }),
-        );
+        let (own, others) = (own.first().map(|it| it.2), others.iter().map(|it| (it.1, it.2)).collect_vec());
+        let peers = others.iter().map(|(at, it)| Readings { gpu: gpu_of(at, it), host: Some(it.host) });
+        let peers = peers.collect_vec();
 
         let causes = match fault.location.at() {
             Some(place) => {
@@ -120,16 +115,11 @@ impl Source for ProcessSource {
             None => causes::of_most(&peers, kind),
         };
         if kind != FindingKind::Crash {
-            fault.items.extend(items::grouped(
-                &others,
-                job.roster.size().0 > others.len() + usize::from(blamed.is_some()),
-            ));
+            let is_sample = job.roster.size().0 > others.len() + usize::from(blamed.is_some());
+            fault.items.extend(items::grouped(&others, is_sample));
         }
-        let has_stacks = fault
-            .location
-            .at()
-            .map_or(others.first().map(|it| it.1), |_| own)
-            .is_some_and(|it| !it.stacks.is_empty());
+        let shown = if fault.location.at().is_some() { own } else { others.first().map(|it| it.1) };
+        let has_stacks = shown.is_some_and(|it| !it.stacks.is_empty());
         fault.facts.extend(causes.into_iter().map(Fact::Cause).chain(has_stacks.then_some(Fact::HasStacks)));
     }
 }
@@ -138,10 +128,8 @@ impl Source for ProcessSource {
 fn request_for(job: &JobContext, agent: AgentId) -> Option<InspectionRequest> {
     let pending = job.inspections.pending.iter().filter(|(rank, _)| rank.agent == agent);
     let id = job.time(pending.clone().map(|(_, &at)| at).max()?).as_millisecond() as u64;
-    Some(InspectionRequest {
-        id,
-        ranks: pending.filter_map(|(&rank, _)| Some(job.roster.rank(rank)?.local)).collect(),
-    })
+    let ranks = pending.filter_map(|(&rank, _)| Some(job.roster.rank(rank)?.local)).collect();
+    Some(InspectionRequest { id, ranks })
 }
 
 /// One that has ended will do, or a finding would lose its cause as its job ends.

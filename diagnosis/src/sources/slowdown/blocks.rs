@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, VecDeque};
 
 use ncclscope_protocol::Function;
 use ncclscope_protocol::observation::StepTotals;
-use ncclscope_protocol::timing::quantile;
 
 use crate::Nanos;
 
@@ -58,13 +57,9 @@ impl Step {
             (lateness, elapsed) = (lateness + block.lateness, elapsed + block.ended - block.began);
         }
         let each = |nanos: u64| nanos as f64 / 1e9 / totals.steps.max(1) as f64;
-        let operations =
-            totals.operations.iter().map(|(&function, &nanos)| (function, each(nanos))).collect();
-        Self {
-            length: each(totals.nanos),
-            operations,
-            lateness: each(totals.nanos) * lateness as f64 / elapsed as f64,
-        }
+        let operations = totals.operations.iter().map(|(&function, &nanos)| (function, each(nanos)));
+        let length = each(totals.nanos);
+        Self { length, operations: operations.collect(), lateness: length * lateness as f64 / elapsed as f64 }
     }
 }
 
@@ -170,5 +165,5 @@ impl History {
 }
 
 fn median(values: impl Iterator<Item = f64>) -> f64 {
-    quantile(&mut Vec::from_iter(values), 0.5).unwrap_or(0.0)
+    crate::median(values).unwrap_or(0.0)
 }

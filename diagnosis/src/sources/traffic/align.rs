@@ -1,5 +1,6 @@
 //! Puts the two ends' times for a chunk on one clock, the receiver's, and says when it can have had the wire.
 
+use itertools::Itertools;
 use ncclscope_protocol::timing::{self, Latency, LatencyAllowance, Transfer};
 
 use super::join::{MatchedChunk, Traffic};
@@ -27,9 +28,8 @@ fn stamps(traffic: &Traffic) -> Vec<Stamps> {
         let ((taken, completed), (posted, arrived)) = sent.zip(received)?;
         Some((Transfer::new(connection, bytes, taken, arrived), completed, posted))
     };
-    let mut stamps: Vec<_> = traffic.passages.iter().filter(|it| !it.is_cold).filter_map(of).collect();
-    stamps.sort_by_key(|(transfer, ..)| transfer.arrived);
-    stamps
+    let warm = traffic.passages.iter().filter(|it| !it.is_cold);
+    warm.filter_map(of).sorted_by_key(|(transfer, ..)| transfer.arrived).collect()
 }
 
 fn moments(stamps: &[Stamps]) -> Vec<&[Stamps]> {
@@ -42,8 +42,7 @@ fn moments(stamps: &[Stamps]) -> Vec<&[Stamps]> {
 }
 
 fn median(values: impl Iterator<Item = Nanos>) -> Nanos {
-    ncclscope_protocol::timing::quantile(&mut Vec::from_iter(values.map(|it| it as f64)), 0.5).unwrap_or(0.0)
-        as Nanos
+    crate::median(values.map(|it| it as f64)).unwrap_or(0.0) as Nanos
 }
 
 /// Where a send completes once the far NIC has it, each chunk tells how the two clocks stand.

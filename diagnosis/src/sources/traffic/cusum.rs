@@ -53,13 +53,10 @@ impl Cusum {
 impl Detector {
     pub(super) fn add(&mut self, grade: Grade, weight: f64, span: (Nanos, Nanos), settings: &Settings) {
         let slow_for = nanos(settings.slow_for);
+        let well_for = (slow_for / 2).clamp(SECOND * 3 / 2, 5 * SECOND);
         if !self.is_confirmed {
             self.is_confirmed = self.slow.add(grade.score() * weight, span, slow_for);
-        } else if self.recovered.add(
-            grade.recovery_score() * weight,
-            span,
-            (slow_for / 2).clamp(SECOND * 3 / 2, 5 * SECOND),
-        ) {
+        } else if self.recovered.add(grade.recovery_score() * weight, span, well_for) {
             *self = Self { ended_at: Some(self.recovered.since), ..Self::default() };
         }
     }

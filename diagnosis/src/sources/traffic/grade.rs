@@ -84,10 +84,8 @@ pub(super) fn proves_healthy(sample: &Sample, threshold: f64) -> [bool; 2] {
 }
 
 /// For the link itself, its sender's NIC and its receiver's.
-pub(super) fn grades(
-    sample: &Sample,
-    GradeLimits { threshold, slow_rate, slow_nic_rates }: GradeLimits,
-) -> [Grade; 3] {
+pub(super) fn grades(sample: &Sample, limits: GradeLimits) -> [Grade; 3] {
+    let GradeLimits { threshold, slow_rate, slow_nic_rates } = limits;
     let fast = |rate| if rate >= threshold * RECOVERY_MARGIN { Grade::Fast } else { Grade::Borderline };
     if at_most(sample) < threshold {
         let slow = if at_most(sample) < threshold * VERY_SLOW_BELOW { Grade::VerySlow } else { Grade::Slow };

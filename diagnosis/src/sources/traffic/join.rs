@@ -8,8 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::agents::{AgentId, Agents};
 use crate::clock::Offset;
-use crate::roster::Ports;
-use crate::roster::{RankId, Roster};
+use crate::roster::{Ports, RankId, Roster};
 use crate::{Nanos, SECOND};
 
 /// How long a send waits to be matched, unless it may well still be in flight.
@@ -81,11 +80,8 @@ impl Join {
             // A restarted agent reads again what the journal still holds.
             let newest = half.chunks.back().map(|chunk| chunk.ordinal).or(half.last_ordinal);
             self.waiting += chunks.len();
-            half.chunks.extend(
-                chunks
-                    .into_iter()
-                    .skip_while(|chunk| newest.is_some_and(|newest| !follows(chunk.ordinal, newest))),
-            );
+            let is_known = |chunk: &Chunk| newest.is_some_and(|newest| !follows(chunk.ordinal, newest));
+            half.chunks.extend(chunks.into_iter().skip_while(is_known));
         }
     }
 
@@ -111,10 +107,8 @@ impl Join {
         self.clock_set_at.retain(|_, at| horizon - *at < PLAUSIBLE_WITHIN);
         let clock = |rank: RankId| {
             let set_at = self.clock_set_at.get(&rank.agent).copied();
-            Some(Converter {
-                offset: agents.get(rank.agent)?.offset?,
-                valid_from: set_at.unwrap_or(horizon - PLAUSIBLE_WITHIN),
-            })
+            let valid_from = set_at.unwrap_or(horizon - PLAUSIBLE_WITHIN);
+            Some(Converter { offset: agents.get(rank.agent)?.offset?, valid_from })
         };
         let mut links = FxHashMap::<Ports, Traffic>::default();
         self.waiting = 0;
@@ -124,20 +118,14 @@ impl Join {
                 // The other end's agent may be a round or two late to introduce its ranks.
                 return halves.wait_for_roster();
             };
-            let (Some(ports), Some(clocks)) =
-                (roster.between(sender, receiver), clock(sender).zip(clock(receiver)))
-            else {
-                return false;
-            };
+            let Some(ports) = roster.between(sender, receiver) else { return false };
+            let Some(clocks) = clock(sender).zip(clock(receiver)) else { return false };
             let passages = halves.passages(connection, clocks, span);
             if !passages.is_empty() {
                 let apart = clocks.0.offset.uncertainty(since.max(horizon - SECOND))
                     + clocks.1.offset.uncertainty(since.max(horizon - SECOND));
-                let traffic = links.entry(ports).or_insert(Traffic {
-                    ends: (sender, receiver),
-                    uncertainty: 0,
-                    passages: Vec::new(),
-                });
+                let new = Traffic { ends: (sender, receiver), uncertainty: 0, passages: Vec::new() };
+                let traffic = links.entry(ports).or_insert(new);
                 traffic.uncertainty =
                     traffic.uncertainty.max(if sender.agent == receiver.agent { 0 } else { apart });
                 traffic.passages.extend(passages);
@@ -194,10 +182,8 @@ impl Halves {
             while let Some(missed) = self.sent.pop_if(|chunk| follows(arrival.ordinal, chunk.ordinal)) {
                 passages.extend(only_sent(&missed));
             }
-            let send = self
-                .sent
-                .pop_if(|chunk| chunk.ordinal == arrival.ordinal)
-                .filter(|chunk| chunk.bytes == arrival.bytes);
+            let send = self.sent.pop_if(|chunk| chunk.ordinal == arrival.ordinal);
+            let send = send.filter(|chunk| chunk.bytes == arrival.bytes);
             let previous = self.received.last_ordinal.replace(arrival.ordinal);
             if let Some(received) =
                 receiver.span(&arrival).filter(|&(_, ended)| since < ended && ended <= horizon)

@@ -10,8 +10,7 @@ use super::reference::{Class, Latest, RateHistory, Reference};
 use super::state::{LinkReading, LinkState};
 use crate::Nanos;
 use crate::agents::{AgentId, Agents};
-use crate::roster::Ports;
-use crate::roster::{RankId, Roster};
+use crate::roster::{Ports, RankId, Roster};
 use crate::settings::Settings;
 
 /// In each round.
@@ -23,6 +22,7 @@ const TELLS_A_RATE_WITHIN: f64 = 3.0;
 const FLATTERED_BY: f64 = 1.3;
 const MAX_FLOWS: usize = 256;
 
+#[derive(Default)]
 pub(super) struct Link {
     /// Ranks that lately sent and received on it.
     pub(super) ends: (RankId, RankId),
@@ -38,10 +38,10 @@ pub(super) struct Link {
     counted: Vec<((RankId, Member), u64)>,
     /// This round's samples.
     readings: Vec<LinkReading>,
-    histories: Vec<RateHistory>,
-    rates: Latest<9>,
+    pub(super) histories: Vec<RateHistory>,
+    pub(super) rates: Latest<9>,
     /// The highest that it was last held to.
-    standard: Option<f64>,
+    pub(super) standard: Option<f64>,
     /// The most that it has lately proved its NICs to carry.
     peak: f64,
 }
@@ -58,21 +58,7 @@ pub(super) struct Joint {
 
 impl Link {
     pub(super) fn new(sender: RankId, receiver: RankId) -> Self {
-        Self {
-            ends: (sender, receiver),
-            bytes: 0,
-            active_at: 0,
-            state: LinkState::default(),
-            joint: None,
-            rate_samples: None,
-            senders_lines: Lines::default(),
-            counted: Vec::new(),
-            readings: Vec::new(),
-            histories: Vec::new(),
-            rates: Latest::default(),
-            standard: None,
-            peak: 0.0,
-        }
+        Self { ends: (sender, receiver), ..Self::default() }
     }
 
     pub(super) fn count(&mut self, sender: RankId, outflow: &Outflow, now: Nanos) {
@@ -111,10 +97,11 @@ impl Link {
         if self.is_sender_timed() {
             let counted = std::mem::take(&mut self.counted);
             *self = Self {
+                ends: self.ends,
                 bytes: self.bytes,
                 active_at: self.active_at,
                 counted,
-                ..Self::new(self.ends.0, self.ends.1)
+                ..Self::default()
             };
         }
     }
@@ -157,10 +144,8 @@ impl Link {
         let is_suspect = self.state.is_suspect();
         for history in &mut self.histories {
             let class = Some(history.class);
-            history.learn(
-                self.readings.iter().filter(|reading| reading.class == class).map(|reading| &reading.sample),
-                is_suspect,
-            );
+            let own = self.readings.iter().filter(|reading| reading.class == class);
+            history.learn(own.map(|reading| &reading.sample), is_suspect);
         }
         let samples = self.readings.iter().filter(|reading| reading.class.is_some()).map(|it| it.sample);
         let telling = samples.filter(|sample| sample.at_most <= sample.rate * TELLS_A_RATE_WITHIN);
@@ -171,17 +156,13 @@ impl Link {
     }
 
     /// Turns this round's samples into evidence.
-    pub(super) fn weigh(
-        &mut self,
-        settings: &Settings,
-        reference_for: impl Fn(&RateHistory) -> Option<Reference>,
-    ) {
+    pub(super) fn weigh(&mut self, settings: &Settings, held_to: impl Fn(&RateHistory) -> Option<Reference>) {
         let readings = std::mem::take(&mut self.readings);
         if readings.is_empty() {
             return;
         }
         let references: Vec<_> =
-            self.histories.iter().filter_map(|of| Some((of.class, reference_for(of)?))).collect();
+            self.histories.iter().filter_map(|of| Some((of.class, held_to(of)?))).collect();
         self.standard =
             references.iter().map(|(_, reference)| reference.rate).reduce(f64::max).or(self.standard);
         self.peak =
@@ -210,22 +191,6 @@ impl Link {
         self.rate_samples.is_some()
     }
 
-    pub(super) fn rate(&self) -> Option<f64> {
-        self.rates.median()
-    }
-
-    pub(super) fn has_rate(&self) -> bool {
-        self.rates.last().is_some()
-    }
-
-    pub(super) fn last_rate(&self) -> Option<f64> {
-        self.rates.last()
-    }
-
-    pub(super) fn standard(&self) -> Option<f64> {
-        self.standard
-    }
-
     /// A rate that its wire is unlikely to exceed. What even that would not explain is latency.
     pub(super) fn max_rate(&self) -> Option<f64> {
         self.standard.map(|standard| standard.max(self.peak) * 1.1)
@@ -233,10 +198,6 @@ impl Link {
 
     pub(super) fn baseline(&self) -> Option<f64> {
         self.histories.iter().filter_map(RateHistory::own_standard).reduce(f64::min)
-    }
-
-    pub(super) fn histories(&self) -> &[RateHistory] {
-        &self.histories
     }
 
     /// Which agents should report on which peers, however many links they have.

@@ -18,9 +18,10 @@ mod two_ended;
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use ncclscope_model::evidence::Evidence;
 use ncclscope_model::{Baselines, Component, Details, Finding, FindingKind, Fit, Links, Place, words};
-use ncclscope_protocol::observation::{Inflow, Line, Lines, Member, Outflow, SampleWindow};
+use ncclscope_protocol::observation::{Inflow, Line, Lines, Member, SampleWindow};
 use ncclscope_protocol::{Reply, Request};
 use rustc_hash::FxHashMap;
 
@@ -71,8 +72,7 @@ impl Source for TrafficSource {
             return self.join.discard(origin.agent, origin.answered_at);
         }
         self.join.take(&job.roster, origin.agent, std::mem::take(&mut reply.chunks));
-        let (outflows, inflows) = (std::mem::take(&mut reply.outflows), std::mem::take(&mut reply.inflows));
-        self.take_flows(&job.roster, origin.agent, origin.answered_at, outflows, inflows);
+        self.take_flows(&job.roster, origin, reply);
     }
 
     fn conclude(&mut self, job: &mut JobContext, findings: &Lifecycle) -> Vec<Evidence> {
@@ -90,7 +90,7 @@ impl Source for TrafficSource {
         let mut evidence = self.recoveries(job);
         let over = findings.restored().filter(|finding| self.is_seen_well(&job.roster, finding));
         evidence.extend(over.map(|it| Evidence::Cleared(it.kind, it.component(), job.time(job.now))));
-        let links = self.all.values().map(|link| (link.bytes, link.has_rate()));
+        let links = self.all.values().map(|link| (link.bytes, link.rates.last().is_some()));
         evidence.extend(notes::unmeasured(links).map(Evidence::Gap));
         // With nothing to explain, a large job's healthy links are not worth listing.
         if self.all.values().any(|link| link.state.is_confirmed()) {
@@ -135,11 +135,8 @@ impl TrafficSource {
             let Some(at) = link.state.take_end().map(|at| job.time(at)) else { continue };
             let Some((from, to)) = job.roster.port(from).zip(job.roster.port(to)) else { continue };
             let [from, to] = [from, to].map(|port| Component::port(&port.place));
-            evidence.push(Evidence::Cleared(
-                FindingKind::SlowLink,
-                Component::link(from.clone(), to.clone()),
-                at,
-            ));
+            let link = Component::link(from.clone(), to.clone());
+            evidence.push(Evidence::Cleared(FindingKind::SlowLink, link, at));
             evidence.extend([from, to].map(|port| Evidence::Cleared(FindingKind::SlowNode, port, at)));
         }
         evidence
@@ -151,25 +148,16 @@ impl TrafficSource {
         })
     }
 
-    fn take_flows(
-        &mut self,
-        roster: &Roster,
-        agent: AgentId,
-        now: Nanos,
-        outflows: Vec<Outflow>,
-        inflows: Vec<Inflow>,
-    ) {
-        for inflow @ Inflow { carrier, origin, .. } in inflows {
+    fn take_flows(&mut self, roster: &Roster, origin: &ReplyOrigin, reply: &mut Reply) {
+        let &ReplyOrigin { agent, answered_at: now, .. } = origin;
+        for inflow @ Inflow { carrier, origin, .. } in std::mem::take(&mut reply.inflows) {
             if let Some((receiver, sender)) = roster.local(agent, carrier).zip(roster.member(origin)) {
                 self.incast.take((receiver, origin.communicator, sender.agent), inflow, now);
             }
         }
-        for outflow in outflows {
-            let Some((sender, receiver)) =
-                roster.local(agent, outflow.carrier).zip(roster.member(outflow.peer))
-            else {
-                continue;
-            };
+        for outflow in std::mem::take(&mut reply.outflows) {
+            let Some(sender) = roster.local(agent, outflow.carrier) else { continue };
+            let Some(receiver) = roster.member(outflow.peer) else { continue };
             let Some(ports) = roster.between(sender, receiver) else { continue };
             let link = self.all.entry(ports).or_insert_with(|| Link::new(sender, receiver));
             link.count(sender, &outflow, now);
@@ -218,7 +206,7 @@ impl TrafficSource {
         job.sender_timed.clear();
         job.sender_timed
             .extend(self.all.iter().filter(|(_, link)| is_sender_timed(link)).map(|(&ports, _)| ports));
-        let mut timed = self.all.values().filter(|link| link.rate().is_some()).peekable();
+        let mut timed = self.all.values().filter(|link| link.rates.median().is_some()).peekable();
         let are_all_sender_timed = timed.peek().is_some() && timed.all(is_sender_timed);
         let ends = self.all.values().map(|link| {
             (link.ends.0.agent, link.ends.1.agent, link.state.is_suspect() && !is_sender_timed(link))
@@ -231,15 +219,13 @@ impl TrafficSource {
             from: from.clone(),
             to: to.clone(),
             bytes: link.bytes,
-            bits_per_second: link.rate().map(words::rounded),
-            latest_bits_per_second: link.last_rate().map(words::rounded),
+            bits_per_second: link.rates.median().map(words::rounded),
+            latest_bits_per_second: link.rates.last().map(words::rounded),
             fit_of_fastest: fit(link, |lines| lines.fastest),
             fit_of_all: fit(link, |lines| lines.all),
             fastest_by_size: link.fastest_by_size(),
         });
-        let mut listed: Vec<_> = listed.collect();
-        listed.sort_by(|a, b| (&a.from, &a.to).cmp(&(&b.from, &b.to)));
-        listed
+        listed.sorted_by(|a, b| (&a.from, &a.to).cmp(&(&b.from, &b.to))).collect()
     }
 }
 

@@ -24,12 +24,7 @@ struct PendingSample {
 }
 
 impl RateSamples {
-    pub(super) fn after(
-        earlier: Option<Self>,
-        (sender, receiver): (RankId, RankId),
-        outflow: Outflow,
-        now: Nanos,
-    ) -> Self {
+    pub(super) fn after(earlier: Option<Self>, ends: (RankId, RankId), outflow: Outflow, now: Nanos) -> Self {
         let Outflow { peer, origin, rate_samples, .. } = outflow;
         let mut waiting = earlier.map(|earlier| earlier.waiting).unwrap_or_default();
         let wait = |rate_sample: RateSample| PendingSample {
@@ -38,7 +33,7 @@ impl RateSamples {
                 lacks_receiver: true,
                 ..LinkReading::of(sample_of(rate_sample, now))
             },
-            flow: (receiver, peer.communicator, sender.agent),
+            flow: (ends.1, peer.communicator, ends.0.agent),
             flow_share: f64::from(rate_sample.origin_percent.unwrap_or(100)) / 100.0,
         };
         waiting.extend(rate_samples.into_iter().take(MAX_WAITING - waiting.len()).map(wait));
@@ -64,10 +59,8 @@ impl RateSamples {
 }
 
 fn sample_of(rate_sample: RateSample, replied_at: Nanos) -> Sample {
-    let (bits, ended) = (
-        |megabits: u32| f64::from(megabits) * 1e6,
-        replied_at - Nanos::from(rate_sample.age_millis) * MILLISECOND,
-    );
+    let bits = |megabits: u32| f64::from(megabits) * 1e6;
+    let ended = replied_at - Nanos::from(rate_sample.age_millis) * MILLISECOND;
     let at_most = bits(rate_sample.at_most.unwrap_or(rate_sample.nic_at_most));
     Sample {
         began: ended,

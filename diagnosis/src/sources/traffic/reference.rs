@@ -8,8 +8,7 @@ use ncclscope_protocol::timing::{LARGE_CHUNK_BYTES, Sample, quantile};
 use rustc_hash::FxBuildHasher;
 
 use super::link::Link;
-use crate::roster::Ports;
-use crate::roster::{Port, Roster};
+use crate::roster::{Port, Ports, Roster};
 
 /// What NCCL gets of a link's nominal rate, at least.
 const DELIVERED_SHARE: f64 = 0.9;
@@ -22,7 +21,7 @@ const SAMPLES_TO_SET_A_STANDARD: usize = 4;
 const ROUNDS_TO_SET_A_STANDARD: usize = 3;
 
 /// Samples are compared within a class.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Class {
     /// The transport, and the models of NIC at the two ends.
     hardware: u64,
@@ -43,25 +42,18 @@ impl Class {
 
     pub(super) fn of(sample: &Sample, hardware: u64) -> Option<Self> {
         let senders_log2 = sample.senders.max(1).ilog2() as u8;
-        (sample.chunk_bytes >= MIN_CHUNK_BYTES).then_some(Self {
-            hardware,
-            is_small: sample.chunk_bytes < LARGE_CHUNK_BYTES,
-            senders_log2,
-        })
+        let is_small = sample.chunk_bytes < LARGE_CHUNK_BYTES;
+        (sample.chunk_bytes >= MIN_CHUNK_BYTES).then_some(Self { hardware, is_small, senders_log2 })
     }
 }
 
 /// The last few values of something, for their median.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, educe::Educe)]
+#[educe(Default)]
 pub(super) struct Latest<const N: usize> {
+    #[educe(Default = [0.0; N])]
     values: [f32; N],
     count: usize,
-}
-
-impl<const N: usize> Default for Latest<N> {
-    fn default() -> Self {
-        Self { values: [0.0; N], count: 0 }
-    }
 }
 
 impl<const N: usize> Latest<N> {
@@ -92,6 +84,7 @@ impl<const N: usize> Latest<N> {
 }
 
 /// What one link has shown its NICs to carry, in one class.
+#[derive(Default)]
 pub(super) struct RateHistory {
     pub(super) class: Class,
     samples: usize,
@@ -105,14 +98,7 @@ pub(super) struct RateHistory {
 
 impl RateHistory {
     pub(super) fn new(class: Class, inherited: Option<f64>) -> Self {
-        Self {
-            class,
-            samples: 0,
-            lately: Latest::default(),
-            sustained: Latest::default(),
-            past: inherited.filter(|_| !class.is_small),
-            past_in_bursts: None,
-        }
+        Self { class, past: inherited.filter(|_| !class.is_small), ..Self::default() }
     }
 
     /// Takes one round's samples of its class.
@@ -153,14 +139,12 @@ pub(super) struct References(BTreeMap<Class, f64>);
 impl References {
     pub(super) fn of<'a>(links: impl Iterator<Item = &'a Link>) -> Self {
         let mut by_class = BTreeMap::<Class, (Vec<f64>, Vec<f64>)>::new();
-        for history in
-            links.flat_map(Link::histories).filter(|history| history.samples >= SAMPLES_TO_SET_A_STANDARD)
-        {
+        let histories = links.flat_map(|link| &link.histories);
+        for history in histories.filter(|history| history.samples >= SAMPLES_TO_SET_A_STANDARD) {
             let (lately, sustained) = by_class.entry(history.class).or_default();
+            let has_enough = history.sustained.count >= ROUNDS_TO_SET_A_STANDARD;
             lately.extend(history.lately.median());
-            sustained.extend(history.past.or_else(|| {
-                history.sustained.median().filter(|_| history.sustained.count >= ROUNDS_TO_SET_A_STANDARD)
-            }));
+            sustained.extend(history.past.or_else(|| history.sustained.median().filter(|_| has_enough)));
         }
         let standard = |class: Class| {
             // What fewer senders get through, more can.
@@ -171,18 +155,13 @@ impl References {
         Self(by_class.keys().filter_map(|&class| Some((class, standard(class)?))).collect())
     }
 
-    pub(super) fn for_link(
-        &self,
-        roster: &Roster,
-        (from, to): Ports,
-        history: &RateHistory,
-    ) -> Option<Reference> {
-        let nominal = |port| roster.declared_rate(roster.port(port)?);
-        let declared = nominal(from).zip(nominal(to)).filter(|_| !history.class.is_small);
+    pub(super) fn for_link(&self, roster: &Roster, ports: Ports, history: &RateHistory) -> Option<Reference> {
+        let (sender, receiver) = (roster.port(ports.0)?, roster.port(ports.1)?);
+        let declared = roster.declared_rate(sender).zip(roster.declared_rate(receiver));
+        let declared = declared.filter(|_| !history.class.is_small);
         let like = self.0.get(&history.class).map(|&rate| (rate, Basis::ComparableLinks));
         let own = history.own_standard().map(|rate| (rate, Basis::OwnPast));
         // Over sockets a node's GPUs share its NIC. Those that send are owed their shares, and may get all the rest.
-        let (sender, receiver) = (roster.port(from)?, roster.port(to)?);
         let (sending, sharing) = match sender.hardware.uses_rdma {
             true => (1, 1),
             false => (1 << history.class.senders_log2, sender.ranks.min(receiver.ranks)),

@@ -42,12 +42,9 @@ impl LinkReading {
 
 #[derive(Default)]
 pub(super) struct LinkState {
-    /// That the link is slow while neither of its NICs is busy.
-    itself: Detector,
-    /// That the sender's NIC never gets up to speed, although it is not always waiting for others.
-    sender: Detector,
-    /// Likewise for the receiver's.
-    receiver: Detector,
+    /// In the order of `grades`: that the link is slow while neither of its NICs is busy; that the sender's NIC never
+    /// gets up to speed, although it is not always waiting for others; and likewise for the receiver's.
+    detectors: [Detector; 3],
     weighed_at: Option<Nanos>,
     slow_at: Option<Nanos>,
     slow_rates: Option<Box<SlowRates>>,
@@ -79,7 +76,7 @@ impl LinkState {
         };
         if self.slow_rates.as_ref().is_some_and(|before| standard < before.reference.rate * STANDARD_HOLDS_TO)
         {
-            self.detectors_mut().into_iter().for_each(Detector::drop_suspicion);
+            self.detectors.iter_mut().for_each(Detector::drop_suspicion);
         }
         let scale = WEIGHT_OF_A_ROUND / readings.iter().map(|reading| reading.weight).sum::<f64>();
         self.awaits_receiver = false;
@@ -122,18 +119,15 @@ impl LinkState {
             * scale.min(if is_slow && !sample.is_even { 1.0 } else { WEIGHT_OF_A_LONE_SAMPLE });
         let slow_rate = self.slow_rates.as_ref().and_then(|slow_rates| slow_rates.rate.quantile(0.75));
         let slow_nic_rates = [0, 1].map(|end| self.slow_rates.as_ref()?.nic_rates[end].quantile(0.75));
-        for (detector, grade) in self
-            .detectors_mut()
-            .into_iter()
-            .zip(grades(sample, GradeLimits { threshold, slow_rate, slow_nic_rates }))
-        {
+        let limits = GradeLimits { threshold, slow_rate, slow_nic_rates };
+        for (detector, grade) in self.detectors.iter_mut().zip(grades(sample, limits)) {
             detector.add(grade, weight, (sample.began, sample.ended), settings);
         }
         self.weighed_at = Some(sample.ended);
         if is_slow {
             self.slow_at = Some(sample.ended);
             self.note_slow_rates(sample, reference);
-        } else if self.detectors().into_iter().all(Detector::is_blank) {
+        } else if self.detectors.iter().all(Detector::is_blank) {
             self.slow_rates = None;
         }
     }
@@ -151,26 +145,17 @@ impl LinkState {
         }
     }
 
-    /// In the order of `grades`.
-    fn detectors(&self) -> [&Detector; 3] {
-        [&self.itself, &self.sender, &self.receiver]
-    }
-
-    fn detectors_mut(&mut self) -> [&mut Detector; 3] {
-        [&mut self.itself, &mut self.sender, &mut self.receiver]
-    }
-
     pub(super) fn is_suspect(&self) -> bool {
-        self.detectors().into_iter().any(|detector| detector.suspect_since().is_some())
+        self.detectors.iter().any(|detector| detector.suspect_since().is_some())
     }
 
     pub(super) fn is_confirmed(&self) -> bool {
-        self.detectors().into_iter().any(Detector::is_confirmed)
+        self.detectors.iter().any(Detector::is_confirmed)
     }
 
     /// When a confirmed fault ended, told once.
     pub(super) fn take_end(&mut self) -> Option<Nanos> {
-        self.detectors_mut().into_iter().filter_map(Detector::take_end).max()
+        self.detectors.iter_mut().filter_map(Detector::take_end).max()
     }
 
     /// `None` if it was weighed too long ago to speak for or against anything.
@@ -183,9 +168,10 @@ impl LinkState {
             Some(Suspicion { since: job.time(detector.suspect_since()?), confidence: detector.confidence() })
         };
         let slow_rates = self.slow_rates.as_ref().filter(|_| self.is_suspect());
+        let [itself, nics @ ..] = &self.detectors;
         let end = |end: usize| {
-            let own = suspicion([&self.sender, &self.receiver][end]);
-            let either = suspicion(&self.itself).into_iter().chain(own).reduce(Suspicion::merge);
+            let own = suspicion(&nics[end]);
+            let either = suspicion(itself).into_iter().chain(own).reduce(Suspicion::merge);
             PathEnd {
                 place: ends[end].place.clone(),
                 suspicion: either
@@ -198,7 +184,7 @@ impl LinkState {
             let reference = Some((it.reference.rate, it.reference.basis));
             Some(Box::new(Shortfall { rate: Ok(it.rate.median()?), reference, test: None }))
         });
-        let (suspicion, last_slow_at) = (suspicion(&self.itself), self.slow_at.map(|at| job.time(at)));
+        let (suspicion, last_slow_at) = (suspicion(itself), self.slow_at.map(|at| job.time(at)));
         Some(Path { ends: vec![end(0), end(1)], shortfall, suspicion, last_slow_at, ..Path::default() })
     }
 

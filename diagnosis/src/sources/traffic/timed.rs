@@ -7,8 +7,7 @@ use rustc_hash::FxHashMap;
 use super::align::{self, Aligned};
 use super::join::{MatchedChunk, Traffic};
 use super::link::Link;
-use crate::roster::PortId;
-use crate::roster::Ports;
+use crate::roster::{PortId, Ports};
 use crate::{Nanos, SECOND};
 
 pub(super) struct Timed {
@@ -35,7 +34,7 @@ impl Timed {
         sender: &Hardware,
         is_buffered: bool,
     ) -> Self {
-        let (slack, standard, max_rate) = (LatencyAllowance::of(sender), link.standard(), link.max_rate());
+        let (slack, standard, max_rate) = (LatencyAllowance::of(sender), link.standard, link.max_rate());
         let joint = link.joint.get_or_insert_default();
         // A latency that is remembered must not rest on a standard that may yet rise.
         let at_best =
@@ -51,17 +50,8 @@ impl Timed {
         let mut skews: Vec<_> = aligned.iter().map(|it| (it.transfer.arrived, it.skew)).collect();
         skews.dedup_by_key(|(_, skew)| *skew);
         let (is_rdma, whole) = (sender.uses_rdma, aligned.into_iter().map(|it| it.transfer).collect());
-        let mut timed = Self {
-            ports,
-            is_rdma,
-            slack,
-            whole,
-            breaks: Vec::new(),
-            partial: Vec::new(),
-            skews,
-            is_buffered,
-            standard,
-        };
+        let (breaks, partial) = Default::default();
+        let mut timed = Self { ports, is_rdma, slack, whole, breaks, partial, skews, is_buffered, standard };
         traffic.passages.iter().for_each(|passage| timed.note(passage));
         timing::take_turns(&mut timed.whole, joint.sampler.previous_arrival());
         timed.breaks.sort_unstable();
@@ -121,9 +111,8 @@ impl Loads {
         let links = all.iter().map(|timed| (timed.ports, load(timed))).collect();
         let mut by_port = FxHashMap::<_, Vec<_>>::default();
         for ports @ (from, to) in all.iter().map(|timed| timed.ports) {
-            [(from, true), (to, false)]
-                .into_iter()
-                .for_each(|end| by_port.entry(end).or_default().push(ports));
+            by_port.entry((from, true)).or_default().push(ports);
+            by_port.entry((to, false)).or_default().push(ports);
         }
         Self { leaving, entering, links, by_port }
     }
@@ -153,11 +142,8 @@ fn of_ports(
         let transfers: Vec<_> =
             links.iter().flat_map(|timed| timed.transfers().map(|it| on_its_clock(timed, it))).collect();
         let standard = links.iter().filter_map(|timed| timed.standard).reduce(f64::max);
-        if links.iter().any(|timed| timed.is_buffered) {
-            Load::buffered(&transfers, standard)
-        } else {
-            Load::of(&transfers)
-        }
+        let is_buffered = links.iter().any(|timed| timed.is_buffered);
+        if is_buffered { Load::buffered(&transfers, standard) } else { Load::of(&transfers) }
     };
     by_port.into_iter().map(|(port, links)| (port, load(links))).collect()
 }

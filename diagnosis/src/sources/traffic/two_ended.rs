@@ -11,8 +11,7 @@ use super::join::Traffic;
 use super::link::Link;
 use super::timed::{Loads, Timed};
 use crate::Nanos;
-use crate::roster::Ports;
-use crate::roster::Roster;
+use crate::roster::{Ports, Roster};
 
 /// Gives each link the samples of its traffic until `horizon`.
 pub(super) fn sample(
@@ -38,13 +37,8 @@ pub(super) fn sample(
     let matters = |((from, to), _): &(Ports, Traffic)| timed_here.contains(from) || timed_here.contains(to);
     let timed = |(ports, traffic): (Ports, Traffic)| {
         let sender = &roster.port(ports.0)?.hardware;
-        Some(Timed::of(
-            ports,
-            &traffic,
-            links.get_mut(&ports)?,
-            sender,
-            !sender.uses_rdma || clear_to_send.is_buffered(),
-        ))
+        let is_buffered = !sender.uses_rdma || clear_to_send.is_buffered();
+        Some(Timed::of(ports, &traffic, links.get_mut(&ports)?, sender, is_buffered))
     };
     let all: Vec<_> = traffic.into_iter().filter(matters).filter_map(timed).collect();
     let loads = Loads::of(&all);

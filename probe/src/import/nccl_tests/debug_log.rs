@@ -85,11 +85,8 @@ impl<'a> Hosts<'a> {
         let before = &through_host[..through_host.len() - host.len()];
         // NCCL's own timestamp, as in `[2026-01-02 03:04:05] `, is neither `[0x1b] ` nor `[0000:1b:00] `.
         let bracketed = before.strip_suffix("] ").and_then(|text| text.rsplit_once('['));
-        Some(
-            bracketed
-                .filter(|(_, time)| time.find(':').is_some_and(|at| at != 4))
-                .map_or(before, |(before, _)| before),
-        )
+        let stamped = bracketed.filter(|(_, time)| time.find(':').is_some_and(|at| at != 4));
+        Some(stamped.map_or(before, |(before, _)| before))
     }
 }
 
