@@ -5,6 +5,7 @@
 mod agent;
 mod doctor;
 mod inject;
+mod input;
 mod kubeconfig;
 mod operator;
 mod outputs;

@@ -2,6 +2,7 @@
 
 use ncclscope_model::FindingKind;
 use serde_json::{Value, json};
+use strum::IntoEnumIterator;
 
 use crate::fleet::FLEET_UID;
 use crate::job::ANY_JOB_UID;
@@ -14,8 +15,7 @@ const THE_JOB: &str = "{{ $labels.job_kind }} {{ $labels.namespace }}/{{ $labels
 
 /// A rule file for Prometheus. Its links are relative: dashboards' to Grafana, and runbooks' to the repository.
 pub fn alert_rules() -> Value {
-    let mut jobs = FindingKind::ALL.map(finding).to_vec();
-    jobs.push(silent());
+    let jobs = Vec::from_iter(FindingKind::iter().map(finding).chain([silent()]));
     json!({"groups": [
         {"name": "ncclscope-jobs", "rules": jobs},
         {"name": "ncclscope-operator", "rules": [operator_down()]},
@@ -83,12 +83,8 @@ fn finding(kind: FindingKind) -> Value {
          {{{{ else }}}}The NcclProfile's status says what to check.{{{{ end }}}}"
     );
     let runbook = format!("runbook.md#{}", kind.to_string().to_lowercase());
-    rule(
-        &kind.to_string(),
-        &with_job_info(&placed, ""),
-        [severity, delay],
-        [&format!("{THE_JOB}: {what}"), &message, &job_dashboard(), &runbook],
-    )
+    let words = [&*format!("{THE_JOB}: {what}"), &message, &job_dashboard(), &runbook];
+    rule(&kind.to_string(), &with_job_info(&placed, ""), [severity, delay], words)
 }
 
 /// A job that was switched off is silent on purpose.
@@ -98,12 +94,8 @@ fn silent() -> Value {
     let description = "Its pods run with the plugin, and none reports, so a fault would go unseen. \
                        The NcclProfile's status.pods.gaps says why.";
     let summary = format!("{THE_JOB} is profiled but silent");
-    rule(
-        "JobSilent",
-        &with_job_info(&silent, ""),
-        ["warning", "15m"],
-        [&summary, description, &job_dashboard(), "runbook.md#jobsilent"],
-    )
+    let words = [&summary, description, &job_dashboard(), "runbook.md#jobsilent"];
+    rule("JobSilent", &with_job_info(&silent, ""), ["warning", "15m"], words)
 }
 
 /// Replicas of which none leads; or none is scraped; or, where clusters share a store, one has dropped out of it.
@@ -116,12 +108,8 @@ fn operator_down() -> Value {
     );
     let summary = "The ncclscope operator{{ with $labels.cluster }} of {{ . }}{{ end }} is down";
     let description = "No replica leads, or none is scraped. Jobs run on, but their faults raise no alert.";
-    rule(
-        "OperatorDown",
-        &expression,
-        ["critical", "5m"],
-        [summary, description, &format!("/d/{FLEET_UID}"), "runbook.md#operatordown"],
-    )
+    let words = [summary, description, &format!("/d/{FLEET_UID}"), "runbook.md#operatordown"];
+    rule("OperatorDown", &expression, ["critical", "5m"], words)
 }
 
 /// The job's own dashboard, or else the one on which a job is chosen.
@@ -134,12 +122,8 @@ fn job_dashboard() -> String {
     )
 }
 
-fn rule(
-    name: &str,
-    expression: &str,
-    [severity, delay]: [&str; 2],
-    [summary, description, dashboard, page]: [&str; 4],
-) -> Value {
+fn rule(name: &str, expression: &str, [severity, delay]: [&str; 2], words: [&str; 4]) -> Value {
+    let [summary, description, dashboard, page] = words;
     json!({
         "alert": format!("Nccl{name}"),
         "expr": expression,

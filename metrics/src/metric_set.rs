@@ -18,7 +18,8 @@ pub struct Metric {
 }
 
 /// Prometheus's types.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 #[allow(missing_docs)]
 pub enum MetricType {
     Counter,

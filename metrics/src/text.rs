@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter, Write};
 
-use crate::{MetricSet, MetricType, Value};
+use crate::{Metric, MetricSet, Value};
 
 /// Of a [`MetricSet`] as it is displayed.
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -10,13 +10,8 @@ pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 impl Display for MetricSet {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         for (metric, series) in self.metrics() {
-            let name = metric.name;
-            let kind = match metric.kind {
-                MetricType::Counter => "counter",
-                MetricType::Gauge => "gauge",
-                MetricType::Histogram => "histogram",
-            };
-            writeln!(out, "# HELP {name} {}.\n# TYPE {name} {kind}", metric.help)?;
+            let Metric { name, help, kind, .. } = metric;
+            writeln!(out, "# HELP {name} {help}.\n# TYPE {name} {kind}")?;
             for (labels, value) in series {
                 match value {
                     Value::Number(number) => writeln!(out, "{name}{} {number}", Braces(&labels))?,

@@ -12,21 +12,17 @@ const VERSION: u32 = 1;
 const MAX_LINKS: usize = 128;
 
 /// The rates that a job's links have reached. It is small, and changes seldom.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, educe::Educe, Serialize, Deserialize)]
+#[educe(Default)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Baselines {
+    #[educe(Default = VERSION)]
     version: u32,
     /// Bits a second, by the link's name.
     links: BTreeMap<String, u64>,
     /// The least of the links that there was no room for.
     #[serde(skip_serializing_if = "Option::is_none")]
     others: Option<u64>,
-}
-
-impl Default for Baselines {
-    fn default() -> Self {
-        Self { version: VERSION, links: BTreeMap::new(), others: None }
-    }
 }
 
 impl Baselines {

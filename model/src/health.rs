@@ -1,13 +1,11 @@
 //! A job in one word, and what could not be seen of it.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
 use crate::Finding;
 
 /// The most urgent first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[allow(missing_docs, reason = "comments here would split the schema's list of values")]
 pub enum Health {
@@ -26,12 +24,6 @@ impl Health {
         } else {
             Self::Healthy
         }
-    }
-}
-
-impl fmt::Display for Health {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
     }
 }
 

@@ -3,23 +3,21 @@
 use serde::{Deserialize, Serialize};
 
 /// Where something is, as exactly as is known.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 pub struct Place {
     /// The rank's number in the job.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rank: Option<u32>,
     /// The node's name.
     pub node: String,
     /// The pod's name.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pod: Option<String>,
     /// The GPU's PCI bus id.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu: Option<String>,
     /// The GPU's UUID.
-    #[serde(default, rename = "gpuUUID", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "gpuUUID")]
     pub gpu_uuid: Option<String>,
     /// The RDMA devices nearest to the GPU.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -44,9 +44,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 
 /// A [`duration`] that is not zero.
 pub fn positive_duration(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?)
-        .filter(|duration| !duration.is_zero())
-        .ok_or_else(|| "it must be more than zero".into())
+    Some(duration(text)?).filter(|it| !it.is_zero()).ok_or_else(|| "it must be more than zero".into())
 }
 
 /// Each way to write a rate's unit, with its bits a second.
@@ -78,18 +76,14 @@ pub fn size(text: &str) -> Result<u64, String> {
     let (number, power) =
         prefixes.find_map(|(prefix, power)| Some((text.strip_suffix(prefix)?, power))).unwrap_or((text, 0));
     let bytes = number.trim().parse().ok().map(|number: f64| number * 1024_f64.powi(power));
-    let whole = bytes.filter(|&bytes| bytes > 0.0 && bytes.fract() == 0.0);
-    whole
-        .map(|bytes| bytes as u64)
-        .ok_or_else(|| "write a whole number of bytes, such as 1500, 64K or 8M".into())
+    let whole = bytes.filter(|&bytes| bytes > 0.0 && bytes.fract() == 0.0).map(|bytes| bytes as u64);
+    whole.ok_or_else(|| "write a whole number of bytes, such as 1500, 64K or 8M".into())
 }
 
 /// From 1 to 99, with or without its sign.
 pub fn percent(text: &str) -> Result<u8, String> {
-    let percent = text.trim().trim_end_matches('%').trim().parse().ok();
-    percent
-        .filter(|percent| (1..100).contains(percent))
-        .ok_or_else(|| "write a whole number from 1 to 99".into())
+    let percent = text.trim().trim_end_matches('%').trim().parse().ok().filter(|it| (1..100).contains(it));
+    percent.ok_or_else(|| "write a whole number from 1 to 99".into())
 }
 
 #[cfg(test)]

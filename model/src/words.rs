@@ -1,5 +1,7 @@
 //! Figures as people read them, the same in a status, a terminal and a report.
 
+use itertools::Itertools;
+
 /// To three figures: the rest is noise, and would make a status change for nothing.
 pub fn rounded(value: f64) -> u64 {
     let whole = value as u64;
@@ -42,20 +44,22 @@ pub fn count(number: usize, noun: &str) -> String {
 }
 
 /// Such as `ranks 0-4, 6`.
-pub fn ranks(mut numbers: Vec<u32>) -> String {
+pub fn ranks(numbers: Vec<u32>) -> String {
     const MAX_RANGES: usize = 24;
-    numbers.sort_unstable();
-    numbers.dedup();
-    let runs: Vec<_> = numbers.chunk_by(|a, b| a + 1 == *b).collect();
-    let range = |run: &&[u32]| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    };
-    let mut text = runs.iter().take(MAX_RANGES).map(range).collect::<Vec<_>>().join(", ");
-    if runs.len() > MAX_RANGES {
-        text += &format!(" and {} more", runs[MAX_RANGES..].iter().map(|run| run.len()).sum::<usize>());
-    }
-    format!("rank{} {text}", if numbers.len() > 1 { "s" } else { "" })
+    let numbers = numbers.into_iter().sorted_unstable().dedup().collect_vec();
+    let mut runs = runs(&numbers);
+    let text = runs.by_ref().take(MAX_RANGES).map(|(text, _)| text).join(", ");
+    let more = Some(runs.map(|(_, length)| length).sum::<usize>()).filter(|&more| more > 0);
+    let more = more.map(|more| format!(" and {more} more")).unwrap_or_default();
+    format!("rank{} {text}{more}", if numbers.len() > 1 { "s" } else { "" })
+}
+
+/// Such as `0-4` and `6`, in the order given, each with its length.
+pub fn runs(numbers: &[u32]) -> impl Iterator<Item = (String, usize)> {
+    numbers.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|run| match run {
+        [first, .., last] => (format!("{first}-{last}"), run.len()),
+        _ => (run[0].to_string(), 1),
+    })
 }
 
 /// Text that cannot work a terminal, whoever chose the names in it.

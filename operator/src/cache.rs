@@ -15,7 +15,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::names::hash;
-use crate::task::Task;
+use crate::task::{Task, spawn};
 use crate::telemetry::OWN;
 
 /// A page is held whole while it is read, however little of it is kept.
@@ -34,6 +34,12 @@ const WATCH_SECONDS: u32 = 60;
 /// By namespace and name.
 type Objects<K> = BTreeMap<(String, String), Arc<K>>;
 
+pub(crate) trait Cacheable:
+    Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static
+{
+}
+impl<K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static> Cacheable for K {}
+
 /// The watches end when the last clone is dropped.
 #[derive(Clone)]
 pub(crate) struct Cache<K> {
@@ -42,13 +48,19 @@ pub(crate) struct Cache<K> {
     _watches: Arc<Task>,
 }
 
-impl<K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static> Cache<K> {
+impl<K: Cacheable> Cache<K> {
     /// `shrink` is applied to each object before it is kept.
     pub(crate) fn start(api: Api<K>, shrink: fn(&mut K)) -> Self {
         Self::filtering(vec![api], watcher::Config::default(), move |object| {
             shrink(object);
             true
         })
+    }
+
+    /// Of the one object that has this name.
+    pub(crate) fn of_one(api: &Api<K>, name: &str) -> Self {
+        let which = watcher::Config::default().fields(&format!("metadata.name={name}"));
+        Self::filtering(vec![api.clone()], which, |_| true)
     }
 
     /// Keeps the objects that `filter` says true of, as it leaves them. Of several sources, one that we are forbidden
@@ -59,7 +71,7 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static> Cac
         filter: impl Fn(&mut K) -> bool + Send + Sync + 'static,
     ) -> Self {
         let (copy, copies) = watch::channel(vec![None; sources.len()]);
-        let watches = Task::spawn(async move {
+        let watches = spawn(async move {
             let sources = sources.into_iter().enumerate();
             join_all(sources.map(|(index, api)| follow(api, which.clone(), &filter, &copy, index))).await;
         });
@@ -95,15 +107,13 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static> Cac
 
     pub(crate) fn in_namespace(&self, namespace: &str) -> Vec<Arc<K>> {
         let (sources, first) = (self.sources.borrow(), (namespace.to_owned(), String::new()));
-        let found = sources
-            .iter()
-            .flatten()
-            .flat_map(|objects| objects.range(&first..).take_while(|((its, _), _)| its == namespace));
+        let rest = sources.iter().flatten().map(|objects| objects.range(&first..));
+        let found = rest.flat_map(|objects| objects.take_while(|((its, _), _)| its == namespace));
         found.map(|(_, object)| object.clone()).collect()
     }
 }
 
-async fn follow<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static>(
+async fn follow<K: Cacheable>(
     api: Api<K>,
     which: watcher::Config,
     filter: &impl Fn(&mut K) -> bool,
@@ -111,48 +121,35 @@ async fn follow<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static>
     index: usize,
 ) {
     let key = |object: &K| (object.namespace().unwrap_or_default(), object.name_any());
-    let filtered = |mut object: K| {
+    let kept = |mut object: K| {
         object.meta_mut().managed_fields = None;
-        (key(&object), filter(&mut object).then(|| Arc::new(object)))
+        let key = key(&object);
+        filter(&mut object).then(|| (key, Arc::new(object)))
     };
+    let remove = |key| copy.send_if_modified(|all| all[index].get_or_insert_default().remove(&key).is_some());
     let (mut events, mut listed) = (std::pin::pin!(watch(api, which)), Objects::new());
     while let Some(event) = events.next().await {
-        let (key, object) = match event {
-            Ok(Event::Apply(object)) => filtered(object),
-            Ok(Event::Delete(object)) => (key(&object), None),
-            Ok(Event::Init) => {
-                listed.clear();
-                continue;
-            }
-            Ok(Event::InitApply(object)) => {
-                let (key, object) = filtered(object);
-                listed.extend(object.map(|object| (key, object)));
-                continue;
-            }
-            Ok(Event::InitDone) => {
-                copy.send_modify(|sources| sources[index] = Some(std::mem::take(&mut listed)));
-                continue;
-            }
-            Err(error) => {
-                if is_forbidden(&error) && copy.borrow().len() > 1 {
-                    copy.send_modify(|sources| sources[index] = Some(Objects::new()));
+        match event {
+            Ok(Event::Init) => listed.clear(),
+            Ok(Event::InitApply(object)) => listed.extend(kept(object)),
+            Ok(Event::InitDone) => copy.send_modify(|all| all[index] = Some(std::mem::take(&mut listed))),
+            Ok(Event::Apply(object)) => match (key(&object), kept(object)) {
+                (_, Some(entry)) => {
+                    copy.send_modify(|all| all[index].get_or_insert_default().extend([entry]))
                 }
-                continue;
+                (key, None) => _ = remove(key),
+            },
+            Ok(Event::Delete(object)) => _ = remove(key(&object)),
+            Err(error) if is_forbidden(&error) && copy.borrow().len() > 1 => {
+                copy.send_modify(|all| all[index] = Some(Objects::new()));
             }
-        };
-        copy.send_if_modified(|sources| {
-            let objects = sources[index].get_or_insert_default();
-            match object {
-                Some(object) => drop(objects.insert(key, object)),
-                None => return objects.remove(&key).is_some(),
-            }
-            true
-        });
+            Err(_) => {}
+        }
     }
 }
 
 /// kube's watcher, but for its backoff, its dead connections and its lists. It never ends.
-pub(crate) fn watch<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static>(
+pub(crate) fn watch<K: Cacheable>(
     api: Api<K>,
     which: watcher::Config,
 ) -> impl Stream<Item = watcher::Result<Event<K>>> + Send {
@@ -260,8 +257,7 @@ mod tests {
         };
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap()).parse().unwrap();
-        let _server =
-            Task::spawn(async { axum::serve(listener, Router::new().fallback(answer)).await.unwrap() });
+        let _server = spawn(async { axum::serve(listener, Router::new().fallback(answer)).await.unwrap() });
 
         let client = kube::Client::try_from(kube::Config::new(url)).unwrap();
         let (mut cache, mut copies) = (Cache::start(Api::<ConfigMap>::all(client), |_| {}), Vec::new());

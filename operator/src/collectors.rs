@@ -5,22 +5,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
-use ncclscope_collector::{
-    AgentTarget, Assignment, Checkpoint, CollectorContext, JobState, MonotonicClock, collect,
-};
+use ncclscope_collector::{AgentTarget, Assignment, Checkpoint, CollectorContext, JobState, collect};
 use ncclscope_diagnosis::Settings;
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tracing::Instrument;
 
 use crate::allowed_networks::AllowedNetworks;
+use crate::context::Context;
 use crate::job_index::{Job, JobIndex};
 use crate::job_records::{JobRecords, JobStates};
 use crate::keys::Keyring;
 use crate::nodes::Nodes;
 use crate::pod::Pod;
 use crate::profile::{FIGURES_EVERY, Mode, Phase, Run, Spec};
-use crate::task::Task;
+use crate::task::{Task, spawn};
 
 /// A crash ends its job, and so would otherwise be gone before Prometheus came.
 const CRASH_IS_EXPORTED_FOR: Duration = Duration::from_secs(120);
@@ -49,41 +48,29 @@ impl Collector {
 }
 
 impl Collectors {
-    pub(crate) fn new(
-        namespace: &str,
-        clock: MonotonicClock,
-        keys: Keyring,
-        allowed_networks: AllowedNetworks,
-    ) -> Self {
-        let context = CollectorContext::new(clock, move |pod_uid, challenge| {
-            keys.borrow()
-                .clone()
-                .context("the operator's Secret has not been read")?
-                .prove(pod_uid, challenge)
-        });
+    pub(crate) fn new(context: &Context, keys: Keyring, namespace: &str) -> Self {
+        let prove = move |pod_uid: &str, challenge: &str| {
+            let keys = keys.borrow().clone().context("the operator's Secret has not been read")?;
+            keys.prove(pod_uid, challenge)
+        };
         Self {
             namespace: namespace.into(),
-            context: context.into(),
-            allowed_networks,
+            context: CollectorContext::new(context.clock, prove).into(),
+            allowed_networks: AllowedNetworks::of(&context.config),
             running: BTreeMap::new(),
             crashed: BTreeMap::new(),
         }
     }
 
     /// Starts, updates and ends tasks to match the job index, and returns what each last concluded. A task's
-    /// final job_state is returned before the task is forgotten.
-    pub(crate) fn follow(
-        &mut self,
-        job_index: &JobIndex<'_>,
-        nodes: &Nodes,
-        job_records: &JobRecords,
-    ) -> JobStates {
+    /// final state is returned before the task is forgotten.
+    pub(crate) fn follow(&mut self, job_index: &JobIndex, nodes: &Nodes, records: &JobRecords) -> JobStates {
         for (run, job) in &job_index.jobs {
             let assignment = assignment(job, nodes, &self.allowed_networks);
             if let Some(collector) = self.running.get(run) {
                 collector.assign(assignment);
             } else if !assignment.agents.is_empty() {
-                self.running.insert(run.clone(), self.start(run, assignment, job_records.checkpoint(run)));
+                self.running.insert(run.clone(), self.start(run, assignment, records.checkpoint(run)));
             }
         }
         let mut job_states = JobStates::new();
@@ -92,7 +79,7 @@ impl Collectors {
                 let last = collector.assignment.borrow().clone();
                 collector.assign(Assignment { agents: BTreeMap::new(), is_over: true, ..last });
             }
-            let has_ended = collector.task.has_ended();
+            let has_ended = collector.task.is_finished();
             job_states.extend(collector.job_state.borrow().clone().map(|job_state| (run.clone(), job_state)));
             if let Some(last) = job_states.get(run).filter(|it| has_ended && it.has_crashed()) {
                 self.crashed.insert(run.clone(), (Instant::now(), last.clone()));
@@ -118,7 +105,7 @@ impl Collectors {
         let (assignment, assigned) = watch::channel(assignment);
         let (publish, job_state) = watch::channel(None);
         let span = tracing::info_span!("job", namespace = self.namespace, kind = run.kind, name = run.name);
-        let task = Task::spawn(collect(self.context.clone(), checkpoint, assigned, publish).instrument(span));
+        let task = spawn(collect(self.context.clone(), checkpoint, assigned, publish).instrument(span));
         Collector { assignment, job_state, task }
     }
 }
@@ -131,11 +118,9 @@ fn assignment(job: &Job<'_>, nodes: &Nodes, allowed_networks: &AllowedNetworks) 
         Some((pod.uid().into(), AgentTarget { pod: Some(pod.name().into()), node, node_facts, address }))
     });
     let scraped_every = if prometheus.enabled { prometheus.interval.duration() } else { Duration::MAX };
+    let runs_to_completion = job.pods().all(Pod::runs_to_completion);
     Assignment {
-        settings: Settings {
-            runs_to_completion: job.pods().all(Pod::runs_to_completion),
-            ..detection.settings()
-        },
+        settings: Settings { runs_to_completion, ..detection.settings() },
         // As often as anyone looks: the status, or Prometheus.
         details_every: scraped_every.min(FIGURES_EVERY),
         agents: agents.collect(),

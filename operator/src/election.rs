@@ -8,14 +8,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, OwnerReference};
-use kube::api::PostParams;
 use kube::{Api, Client};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use crate::config::Config;
-use crate::names::MANAGER;
-use crate::task::{call, is_conflict};
+use crate::task::{call, is_conflict, signed};
 
 /// A Lease that has not changed for so long is free.
 const LEASE_LASTS: Duration = Duration::from_secs(15);
@@ -114,8 +112,7 @@ impl Election {
 
     /// With no version this creates it, under a name that RBAC can see and so narrow our right to.
     async fn write(&self, lease: &Lease) -> anyhow::Result<()> {
-        let signed = PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() };
-        call(self.leases.replace(&self.name, &signed, lease)).await.map(drop)
+        call(self.leases.replace(&self.name, &signed(), lease)).await.map(drop)
     }
 }
 

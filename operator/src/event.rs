@@ -6,8 +6,7 @@ pub(crate) use kube::runtime::events::{Event, EventType};
 use kube::runtime::events::{Recorder, Reporter};
 
 use crate::names::clip;
-use crate::task::call;
-use crate::telemetry::OWN;
+use crate::task::write;
 
 /// The API server takes no more.
 const MAX_NOTE_BYTES: usize = 1024;
@@ -22,9 +21,6 @@ pub(crate) async fn publish(client: &Client, regarding: &ObjectReference, event:
     // A recorder folds Events of one reason into the first, whose note would then hide the other findings.
     let reporter =
         Reporter { controller: "ncclscope.dev/operator".into(), instance: Some("operator".into()) };
-    let outcome = call(Recorder::new(client.clone(), reporter).publish(event, regarding)).await;
-    OWN.count_write("Event", &outcome);
-    outcome
-        .inspect_err(|error| tracing::warn!(regarding.namespace, "cannot write an Event: {error:#}"))
-        .is_ok()
+    let outcome = write("Event", Recorder::new(client.clone(), reporter).publish(event, regarding)).await;
+    outcome.inspect_err(|it| tracing::warn!(regarding.namespace, "cannot write an Event: {it:#}")).is_ok()
 }

@@ -41,26 +41,18 @@ pub(crate) fn hosts(pod: &Pod) -> Vec<String> {
 }
 
 /// Adds a job's pods to what its dashboard selects by. Those that have gone stay, for their history.
-pub(crate) fn note_external_profilers<'a>(
-    external_profiler: &mut Arc<ExternalProfiler>,
-    pods: impl Iterator<Item = &'a Pod>,
-) {
+pub(crate) fn note_pods<'a>(known: &mut Arc<ExternalProfiler>, pods: impl Iterator<Item = &'a Pod>) {
     let has_room =
         |names: &BTreeSet<String>| names.iter().map(|name| name.len() + 8).sum::<usize>() < MAX_NAME_BYTES;
-    let is_new = |pod: &Pod, external_profiler: &ExternalProfiler| {
-        !external_profiler.pods.contains(pod.name())
-            || hosts(pod).iter().any(|host| !external_profiler.hosts.contains(host))
-    };
     for pod in pods {
-        if is_new(pod, external_profiler) {
-            if !(has_room(&external_profiler.pods) && has_room(&external_profiler.hosts)) {
-                return;
-            }
-            let ([inspector, mosaic], external_profiler) = (profilers(pod), Arc::make_mut(external_profiler));
-            (external_profiler.inspector, external_profiler.mosaic) =
-                (external_profiler.inspector || inspector, external_profiler.mosaic || mosaic);
-            external_profiler.hosts.extend(hosts(pod));
-            external_profiler.pods.insert(pod.name().into());
+        if known.pods.contains(pod.name()) && hosts(pod).iter().all(|host| known.hosts.contains(host)) {
+            continue;
+        } else if !(has_room(&known.pods) && has_room(&known.hosts)) {
+            return;
         }
+        let ([inspector, mosaic], known) = (profilers(pod), Arc::make_mut(known));
+        (known.inspector, known.mosaic) = (known.inspector || inspector, known.mosaic || mosaic);
+        known.hosts.extend(hosts(pod));
+        known.pods.insert(pod.name().into());
     }
 }

@@ -13,7 +13,7 @@ use anyhow::Context as _;
 use futures_util::{Stream, StreamExt, stream};
 use k8s_openapi::api::core::v1::{Namespace, ObjectReference};
 use k8s_openapi::api::rbac::v1::ClusterRole;
-use kube::api::{DeleteParams, ObjectMeta, PartialObjectMeta, Patch, PatchParams};
+use kube::api::{ObjectMeta, PartialObjectMeta, Patch, PatchParams};
 use kube::runtime::controller::{self, Action, Controller};
 use kube::runtime::{WatchStreamExt, reflector, watcher};
 use kube::{Api, Resource, ResourceExt};
@@ -25,9 +25,8 @@ use crate::cache::{self, Cache};
 use crate::context::Context;
 use crate::event::{self, EventType};
 use crate::names::MANAGER;
-use crate::profile::{NcclProfile, Profile, Spec};
-use crate::task::{call, is_invalid, is_not_found};
-use crate::telemetry::OWN;
+use crate::profile::{Profile, Spec};
+use crate::task::{call, delete, is_invalid, typed, write};
 
 /// Marks a default profile, with the name of its release.
 const DEFAULT_LABEL: &str = "ncclscope.dev/default-of";
@@ -37,6 +36,8 @@ const PRIORITY: i32 = -1000;
 const MIN_PAUSE: Duration = Duration::from_secs(1);
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(30);
 
+type NamespaceMeta = PartialObjectMeta<Namespace>;
+
 fn spec(text: &str) -> anyhow::Result<Value> {
     let mut spec: Value = serde_json::from_str(text)?;
     spec.as_object_mut().context("it must be a map")?.entry("priority").or_insert(PRIORITY.into());
@@ -45,48 +46,36 @@ fn spec(text: &str) -> anyhow::Result<Value> {
 
 /// The leader's part. It never returns.
 pub(crate) async fn keep_default_profiles(context: &Context, profiles: &Cache<Profile>) {
-    let spec = match context.config.fleet.default_profile.as_deref().map(spec) {
-        Some(Ok(spec)) => spec,
+    let Some(spec) = context.config.fleet.default_profile.as_deref().map(spec) else {
+        return pending().await;
+    };
+    let spec = match spec {
+        Ok(spec) => spec,
         // A mistake here must not stop the webhook, nor replace profiles that work.
-        Some(Err(error)) => {
-            warn_installer(
-                context,
-                &format!("defaultProfile.spec is not used until it is mended: {error:#}"),
-            )
-            .await;
+        Err(error) => {
+            let problem = format!("defaultProfile.spec is not used until it is mended: {error:#}");
+            warn_installer(context, &problem).await;
             return pending().await;
         }
-        None => return pending().await,
     };
     let name = format!("{}-default", context.config.name);
     let (store, writer) = reflector::store();
     let namespaces = cache::watch(Api::all(context.client.clone()), watcher::Config::default());
-    let namespaces = namespaces.modify(|namespace: &mut PartialObjectMeta<Namespace>| {
+    let namespaces = namespaces.modify(|namespace: &mut NamespaceMeta| {
         let ObjectMeta { name, labels, deletion_timestamp, .. } = std::mem::take(&mut namespace.metadata);
         namespace.metadata = ObjectMeta { name, labels, deletion_timestamp, ..ObjectMeta::default() };
     });
     let controller = Controller::for_stream(namespaces.reflect(writer).applied_objects(), store)
         .with_config(controller::Config::default().concurrency(1))
         .reconcile_all_on(edits(profiles.clone(), name.clone()));
-    let (written, has_complained) = Default::default();
-    let state = DefaultProfiles {
-        context: context.clone(),
-        profiles: profiles.clone(),
-        spec,
-        name,
-        written,
-        has_complained,
-    };
-    controller
-        .run(reconcile, |_, _, _| Action::requeue(TRY_AGAIN_AFTER), state.into())
-        .for_each(async |_| ())
-        .await;
+    let (context, profiles, (written, has_complained)) =
+        (context.clone(), profiles.clone(), Default::default());
+    let state = DefaultProfiles { context, profiles, spec, name, written, has_complained };
+    let outcomes = controller.run(reconcile, |_, _, _| Action::requeue(TRY_AGAIN_AFTER), state.into());
+    outcomes.for_each(async |_| ()).await;
 }
 
-async fn reconcile(
-    namespace: Arc<PartialObjectMeta<Namespace>>,
-    state: Arc<DefaultProfiles>,
-) -> Result<Action, Infallible> {
+async fn reconcile(namespace: Arc<NamespaceMeta>, state: Arc<DefaultProfiles>) -> Result<Action, Infallible> {
     let Err(error) = state.keep(&namespace.metadata).await else { return Ok(Action::await_change()) };
     tracing::warn!(namespace = namespace.name_any(), "cannot keep the default profile: {error:#}");
     // The API server knows rules that we do not.
@@ -153,17 +142,14 @@ impl DefaultProfiles {
             && !config.excluded_namespaces.contains(&name);
         let api = Api::namespaced(self.context.client.clone(), &name);
         let mut written = self.written.lock().await;
-        let is_named = |profile: &Arc<Profile>| profile.name() == self.name;
 
-        match self.profiles.in_namespace(&name).into_iter().find(is_named) {
+        match self.profiles.get(&name, &self.name) {
             Some(theirs) if theirs.labels().get(DEFAULT_LABEL) != Some(&config.name) => {}
             Some(ours) if is_wanted && written.get(&name) == Some(&version(&ours)) => {}
             _ if is_wanted => drop(written.insert(name, version(&self.apply(&api).await?))),
             Some(_) => {
                 written.remove(&name);
-                let outcome = call(api.delete(&self.name, &DeleteParams::default())).await;
-                OWN.count_write("NcclProfile", &outcome);
-                outcome.map(drop).or_else(|error| if is_not_found(&error) { Ok(()) } else { Err(error) })?;
+                delete("NcclProfile", &api, &self.name).await?;
             }
             None => {}
         }
@@ -173,19 +159,9 @@ impl DefaultProfiles {
     /// The chart makes that role only for this, so Kubernetes removes the profiles when it is turned off.
     async fn apply(&self, api: &Api<Profile>) -> anyhow::Result<Profile> {
         let role = call(Api::<ClusterRole>::all(self.context.client.clone()).get(&self.name)).await?;
-        let profile = json!({
-            "apiVersion": NcclProfile::api_version(&()),
-            "kind": NcclProfile::kind(&()),
-            "metadata": {
-                "name": self.name,
-                "labels": {DEFAULT_LABEL: self.context.config.name},
-                "ownerReferences": [role.owner_ref(&())],
-            },
-            "spec": self.spec,
-        });
-        let outcome =
-            call(api.patch(&self.name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(profile))).await;
-        OWN.count_write("NcclProfile", &outcome);
-        outcome
+        let labels = json!({DEFAULT_LABEL: self.context.config.name});
+        let metadata = json!({"name": self.name, "labels": labels, "ownerReferences": [role.owner_ref(&())]});
+        let profile = Patch::Apply(typed::<Profile>(json!({"metadata": metadata, "spec": self.spec})));
+        write("NcclProfile", api.patch(&self.name, &PatchParams::apply(MANAGER).force(), &profile)).await
     }
 }

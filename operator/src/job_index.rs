@@ -68,11 +68,8 @@ impl<'a> JobIndex<'a> {
 
     /// The pods of a profile's jobs.
     pub(crate) fn injected_pods(&self, profile: &Profile) -> Vec<&'a Pod> {
-        self.jobs
-            .values()
-            .filter(|job| job.policy.profile.uid() == profile.uid())
-            .flat_map(Job::pods)
-            .collect()
+        let own = self.jobs.values().filter(|job| job.policy.profile.uid() == profile.uid());
+        own.flat_map(Job::pods).collect()
     }
 }
 

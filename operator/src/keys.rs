@@ -3,7 +3,6 @@
 //! Jobs' tokens and the webhook's path are derived from them.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
@@ -31,19 +30,15 @@ pub(crate) struct Keys {
     previous: Option<SigningKey>,
 }
 
+/// Its `Debug` shows only the public half.
+#[derive(derive_more::Debug)]
+#[debug("Key({public:?})")]
 struct SigningKey {
     pem: ByteString,
     pair: Ed25519KeyPair,
     public: String,
     /// The private key without its PEM, whose white space an editor may change.
     der: Vec<u8>,
-}
-
-/// Shows only the public half.
-impl fmt::Debug for SigningKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Key").field(&self.public).finish()
-    }
 }
 
 impl Keys {
@@ -55,10 +50,8 @@ impl Keys {
 
     pub(crate) fn generate() -> anyhow::Result<Self> {
         let pem = rcgen::KeyPair::generate_for(&rcgen::PKCS_ED25519)?.serialize_pem();
-        Ok(Self {
-            current: SigningKey::load(&ByteString(pem.into())).context("a new key is unreadable")?,
-            previous: None,
-        })
+        let current = SigningKey::load(&ByteString(pem.into())).context("a new key is unreadable")?;
+        Ok(Self { current, previous: None })
     }
 
     /// The current key, to store.

@@ -10,6 +10,7 @@ use serde::Deserialize;
 
 use crate::cache::Cache;
 use crate::config::Config;
+use crate::pod::Condition;
 use crate::profile::{Expected, Selector};
 
 type NodeLabels = BTreeMap<String, String>;
@@ -31,27 +32,17 @@ struct Node {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 struct NodeStatus {
-    conditions: Vec<NodeCondition>,
+    conditions: Vec<Condition>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct NodeCondition {
-    r#type: String,
-    status: String,
-    message: String,
-}
-
-impl NodeCondition {
-    fn is_fault(&self) -> bool {
-        match &*self.status {
-            "True" => {
-                FAULTS.iter().any(|it| self.r#type.starts_with(it))
-                    && !self.r#type.ends_with("Ready")
-                    && !self.r#type.ends_with("Healthy")
-            }
-            status => status == "False" && ASSURANCES.contains(&&*self.r#type),
+fn is_fault(Condition { r#type: name, status, .. }: &Condition) -> bool {
+    match &**status {
+        "True" => {
+            FAULTS.iter().any(|it| name.starts_with(it))
+                && !name.ends_with("Ready")
+                && !name.ends_with("Healthy")
         }
+        status => status == "False" && ASSURANCES.contains(&&**name),
     }
 }
 
@@ -71,7 +62,7 @@ pub(crate) enum NodeAccess {
 impl Nodes {
     pub(crate) fn start(client: &Client, config: &Config) -> Self {
         let shrink = |node: &mut Node| {
-            node.status.conditions.retain(NodeCondition::is_fault);
+            node.status.conditions.retain(is_fault);
             let ObjectMeta { name, labels, .. } = std::mem::take(&mut node.metadata);
             node.metadata = ObjectMeta { name, labels, ..ObjectMeta::default() };
         };
@@ -102,12 +93,9 @@ impl Nodes {
 
     pub(crate) fn facts(&self, name: &str, expected: &[Expected]) -> NodeFacts {
         let node = self.cache.as_ref().and_then(|cache| cache.named(name));
-        let conditions = node
-            .iter()
-            .flat_map(|it| &it.status.conditions)
-            .map(|it| (it.r#type.clone(), it.message.clone()));
+        let conditions = node.iter().flat_map(|it| &it.status.conditions);
         NodeFacts {
-            conditions: conditions.collect(),
+            conditions: conditions.map(|it| (it.r#type.clone(), it.message.clone())).collect(),
             ..facts(node.as_deref().map(ResourceExt::labels), expected, &self.topology_labels)
         }
     }
@@ -155,7 +143,9 @@ mod tests {
     #[test]
     fn a_condition_is_a_fault_only_if_it_is_about_hardware_and_says_so() {
         let is_fault = |(name, status): (&str, &str)| {
-            NodeCondition { r#type: name.into(), status: status.into(), message: String::new() }.is_fault()
+            super::is_fault(
+                &serde_json::from_value(serde_json::json!({"type": name, "status": status})).unwrap(),
+            )
         };
         let faults =
             [("GpuThermalWatch", "True"), ("SysLogsXIDError", "True"), ("AcceleratedHardwareReady", "False")];

@@ -18,14 +18,12 @@ use crate::admin::{self, Admin};
 use crate::config::Config;
 use crate::context::Context;
 use crate::election::{Election, Leader};
-use crate::nodes::Nodes;
 use crate::probe::{self, ProbeContext};
-use crate::profile::Profile;
-use crate::provision::{Crds, Replicas, keep_own_monitor};
+use crate::provision::keep_own_monitor;
 use crate::reconcile::{Reconciler, Subsystems};
-use crate::task::Task;
+use crate::task::{Task, spawn};
 use crate::telemetry::OWN;
-use crate::webhook::{self, Webhook};
+use crate::webhook::{self};
 use crate::{fleet, placement};
 
 /// A Service goes on sending to a pod for a moment after it is told to stop.
@@ -44,29 +42,9 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     let (announce, leader) = watch::channel(Leader::Unknown);
     let mut election = Election::new(&client, &config, announce);
     let context = Context { config: Arc::new(config), client, clock: MonotonicClock::start() };
-    let (Context { config, client, .. }, mode) = (&context, context.config.fleet.mode);
-    let profiles = config.scope.cache(client, move |profile: &mut Profile| profile.fleet_mode = mode);
-    let replicas = Arc::new(Replicas::start(client, config));
-    let subsystems = Subsystems {
-        webhook: Webhook::start(&context, profiles).into(),
-        nodes: Nodes::start(client, config).into(),
-        crds: Crds::start(client).into(),
-        scrape_state: Arc::default(),
-        probes: Arc::default(),
-        placement: Arc::default(),
-    };
-
-    let Subsystems { webhook, scrape_state, probes, placement, .. } = subsystems.clone();
-    let admin = Admin {
-        config: config.clone(),
-        leader: leader.clone(),
-        replicas: replicas.clone(),
-        webhook,
-        scrape_state,
-        probes,
-        placement,
-    };
-    let _admin = Task::spawn(admin::serve(http, admin.into()));
+    let subsystems = Subsystems::start(&context);
+    let admin = Admin { config: context.config.clone(), leader: leader.clone(), parts: subsystems.clone() };
+    let _admin = spawn(admin::serve(http, admin.into()));
     let (keep_serving, stop) = oneshot::channel::<()>();
     let webhook = tokio::spawn(webhook::serve(https, subsystems.webhook.clone(), async { drop(stop.await) }));
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "started");
@@ -78,7 +56,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     };
     let drain = tokio::select! {
         () = campaign => Duration::ZERO,
-        () = lead_when_elected(leader, &context, &subsystems, &replicas) => Duration::ZERO,
+        () = lead_when_elected(leader, &context, &subsystems) => Duration::ZERO,
         _ = interrupt.recv() => Duration::ZERO,
         _ = terminate.recv() => DRAIN,
     };
@@ -103,12 +81,7 @@ async fn settled(Subsystems { webhook, crds, nodes, .. }: &Subsystems) {
         timeout(FIRST_LISTS, async { tokio::join!(webhook.namespace_cache.filled(), nodes.filled()) }).await;
 }
 
-async fn lead_when_elected(
-    mut leader: watch::Receiver<Leader>,
-    context: &Context,
-    subsystems: &Subsystems,
-    replicas: &Replicas,
-) {
+async fn lead_when_elected(mut leader: watch::Receiver<Leader>, context: &Context, subsystems: &Subsystems) {
     let (Context { config, client, clock }, Subsystems { nodes, scrape_state, probes, placement, .. }) =
         (context.clone(), subsystems.clone());
     let for_probes = Arc::new(ProbeContext { config, client, clock, nodes, scrape_state, probes, placement });
@@ -121,7 +94,7 @@ async fn lead_when_elected(
             () = fleet::keep_default_profiles(context, &subsystems.webhook.profiles) => {}
             () = probe::run_controllers(&for_probes) => {}
             () = placement::keep(context, &subsystems.placement, &secret) => {}
-            () = keep_own_monitor(context, &subsystems.crds, replicas, secret) => {}
+            () = keep_own_monitor(context, &subsystems.crds, &subsystems.replicas, secret) => {}
             _ = leader.wait_for(|leader| *leader != Leader::Us) => tracing::warn!("no longer leading"),
         }
         step_down(subsystems);
@@ -143,11 +116,11 @@ async fn reconcile_namespaces(context: &Context, subsystems: &Subsystems) {
         let namespaces: BTreeSet<_> =
             profiles.all().iter().filter_map(|profile| profile.metadata.namespace.clone()).collect();
         // One that has ended has panicked, and starts again.
-        reconcilers.retain(|namespace, task| namespaces.contains(namespace) && !task.has_ended());
+        reconcilers.retain(|namespace, task| namespaces.contains(namespace) && !task.is_finished());
         subsystems.scrape_state.cover(&namespaces);
         for namespace in namespaces {
             reconcilers.entry(namespace).or_insert_with_key(|namespace| {
-                Task::spawn(Reconciler::new(context.clone(), subsystems.clone(), namespace).run())
+                spawn(Reconciler::new(context.clone(), subsystems.clone(), namespace).run())
             });
         }
         let _ = timeout(Duration::from_secs(10), profiles.changed()).await;

@@ -1,13 +1,13 @@
 //! Kubernetes' resource quantities, such as `200m` and `128Mi`.
 
 use std::borrow::Cow;
-use std::fmt;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize};
 
 /// A quantity as it was written.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, derive_more::Display, derive_more::From)]
+#[from(&str)]
 pub(crate) struct Quantity(String);
 
 impl Quantity {
@@ -34,18 +34,6 @@ impl Quantity {
         };
         // Parsed and not multiplied, so that 0.3 and 300m are the same number.
         format!("{number}e{exponent}").parse().ok()
-    }
-}
-
-impl From<&str> for Quantity {
-    fn from(text: &str) -> Self {
-        Self(text.into())
-    }
-}
-
-impl fmt::Display for Quantity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use kube::Api;
 use kube::runtime::watcher;
-use kube::{Api, Resource};
 use serde_json::json;
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, timeout};
@@ -22,13 +22,12 @@ use crate::nodes::Nodes;
 use crate::placement::Placement;
 use crate::pod::Pod;
 use crate::probe::Probes;
-use crate::profile::{NcclProfile, Policy, Profile, Status};
-use crate::provision::{Crds, Provisioner, read_records};
+use crate::profile::{Policy, Profile, Status};
+use crate::provision::{Crds, Provisioner, Replicas, read_records};
 use crate::readback::Readback;
 use crate::scrape_state::{JobCounts, NamespaceState, ScrapeState};
 use crate::status::{self, Seen, events, pacing};
-use crate::task::{call, is_conflict, is_not_found, signed};
-use crate::telemetry::OWN;
+use crate::task::{is_conflict, is_not_found, signed, typed, write};
 use crate::webhook::{Canary, Webhook};
 
 /// A thousand pods that start together are looked at a few times, not a thousand.
@@ -40,15 +39,30 @@ const FIRST_ANSWERS: Duration = Duration::from_secs(3);
 /// Of a profile against a pod or another profile. So many take a few milliseconds.
 const FEW_MATCHES: usize = 2000;
 
-/// The parts of the operator that a reconciler reads, and those that it tells of its jobs.
+/// The parts of the operator that every replica runs.
 #[derive(Clone)]
 pub(crate) struct Subsystems {
     pub webhook: Arc<Webhook>,
     pub nodes: Arc<Nodes>,
     pub crds: Arc<Crds>,
+    pub replicas: Arc<Replicas>,
     pub scrape_state: Arc<ScrapeState>,
     pub probes: Arc<Probes>,
     pub placement: Arc<Placement>,
+}
+
+impl Subsystems {
+    pub(crate) fn start(context @ Context { config, client, .. }: &Context) -> Self {
+        Self {
+            webhook: Webhook::start(context).into(),
+            nodes: Nodes::start(client, config).into(),
+            crds: Crds::start(client).into(),
+            replicas: Replicas::start(client, config).into(),
+            scrape_state: Arc::default(),
+            probes: Arc::default(),
+            placement: Arc::default(),
+        }
+    }
 }
 
 pub(crate) struct Reconciler {
@@ -63,14 +77,8 @@ pub(crate) struct Reconciler {
     job_records: JobRecords,
     provisioner: Provisioner,
     readback: Readback,
-    /// By the profile's UID.
-    writes: BTreeMap<String, Write>,
-}
-
-/// The last attempt to write a status.
-struct Write {
-    at: Instant,
-    status: Status,
+    /// By the profile's UID, the last attempt to write a status.
+    writes: BTreeMap<String, (Instant, Status)>,
 }
 
 /// The pods that concern some profile. Others take no memory, and so are listed again when a profile changes.
@@ -106,12 +114,7 @@ impl Reconciler {
             began: None,
             attempts: Attempts::default(),
             canary: Canary::start(&context, subsystems.webhook.profiles.clone(), namespace),
-            collectors: Collectors::new(
-                namespace,
-                context.clock,
-                keys.clone(),
-                AllowedNetworks::of(&context.config),
-            ),
+            collectors: Collectors::new(&context, keys.clone(), namespace),
             job_records: JobRecords::default(),
             provisioner: Provisioner::new(context.clone(), subsystems.crds.clone(), keys, namespace),
             readback: Readback::start(&context.config.readback, &context.config.cluster_name, namespace),
@@ -123,15 +126,13 @@ impl Reconciler {
 
     pub(crate) async fn run(mut self) {
         let stored = read_records(&self.context.client, &self.namespace).await;
-        self.job_records =
-            JobRecords::restore(&self.subsystems.webhook.profiles.in_namespace(&self.namespace), stored);
+        self.job_records = JobRecords::restore(&self.profiles(), stored);
         let api = Api::namespaced(self.context.client.clone(), &self.namespace);
-        let mut pods =
-            Pods::watch(api.clone(), &self.subsystems.webhook.profiles.in_namespace(&self.namespace)).await;
+        let mut pods = Pods::watch(api.clone(), &self.profiles()).await;
         self.canary.settled().await;
         self.began = Some(Instant::now());
         loop {
-            let profiles = self.subsystems.webhook.profiles.in_namespace(&self.namespace);
+            let profiles = self.profiles();
             if pods.filtered_by != generations(&profiles) {
                 pods = Pods::watch(api.clone(), &profiles).await;
             }
@@ -145,6 +146,10 @@ impl Reconciler {
             sleep(MIN_PAUSE).await;
             let _ = timeout(MAX_PAUSE - MIN_PAUSE, pods.cache.changed()).await;
         }
+    }
+
+    fn profiles(&self) -> Vec<Arc<Profile>> {
+        self.subsystems.webhook.profiles.in_namespace(&self.namespace)
     }
 
     /// Directs the background tasks, and returns the statuses that are due to be written.
@@ -183,59 +188,45 @@ impl Reconciler {
         self.writes.retain(|uid, _| profiles.iter().any(|profile| profile.uid() == uid));
         let due = profiles.iter().filter_map(|profile| {
             let status = status::describe(profile, &seen, now);
-            let last = self.writes.get(profile.uid()).map(|write| (&write.status, write.at.elapsed()));
+            let last = self.writes.get(profile.uid()).map(|(at, status)| (status, at.elapsed()));
             pacing::is_due(&profile.status, &status, last).then(|| (profile.clone(), status))
         });
         due.collect()
     }
 
-    /// To placement, to probes, and for Prometheus.
+    /// To placement, and for probes and Prometheus.
     fn publish(&self, job_index: &JobIndex<'_>, job_states: &JobStates) {
         self.subsystems.placement.add_jobs(&self.namespace, job_states);
-        self.subsystems.probes.note_jobs(&self.namespace, job_index);
         self.subsystems.scrape_state.post(NamespaceState {
             namespace: self.namespace.clone(),
             targets: self.provisioner.targets(job_index),
-            jobs: JobStates::from_iter(self.collectors.crashed().into_iter().chain(job_states.clone()))
-                .into_iter()
-                .collect(),
+            jobs: self.collectors.crashed().into_iter().chain(job_states.clone()).collect(),
+            busy_nodes: job_index.members.iter().filter_map(|it| it.pod.spec.node_name.clone()).collect(),
             job_counts: JobCounts::take(job_index, job_states),
         });
     }
 
     async fn write(&mut self, profile: &Profile, status: Status, pods: &[Arc<Pod>]) {
-        self.writes.insert(profile.uid().into(), Write { at: Instant::now(), status: status.clone() });
-        let client = &self.context.client;
+        self.writes.insert(profile.uid().into(), (Instant::now(), status.clone()));
+        let (client, namespace) = (&self.context.client, &self.namespace);
 
         // The metadata holds the version that we read, so no Event is announced from a stale status.
-        let object = json!({
-            "apiVersion": NcclProfile::api_version(&()),
-            "kind": NcclProfile::kind(&()),
-            "metadata": profile.metadata,
-            "status": status,
-        });
-        let profiles: Api<Profile> = Api::namespaced(client.clone(), &self.namespace);
-        let outcome = call(profiles.replace_subresource("status", profile.name(), &signed(), &object)).await;
-        OWN.count_write("NcclProfile", &outcome);
-        match outcome {
-            Ok(_) => {}
+        let object = typed::<Profile>(json!({"metadata": profile.metadata, "status": status}));
+        let (api, name) = (Api::<Profile>::namespaced(client.clone(), namespace), profile.name());
+        match write("NcclProfile", api.replace_subresource("status", name, &signed(), &object)).await {
+            Ok(_) => {
+                for (regarding, event) in events::announce(profile, &status, pods) {
+                    if !event::publish(client, &regarding, &event).await {
+                        break;
+                    }
+                }
+            }
+            // Nothing was wrong with it, so it is still news.
             Err(error) if is_conflict(&error) || is_not_found(&error) => {
-                // Nothing was wrong with it, so it is still news.
-                self.writes.entry(profile.uid().into()).and_modify(|write| write.status = Status::default());
-                return;
+                self.writes.entry(profile.uid().into()).and_modify(|(_, sent)| *sent = Status::default());
             }
             Err(error) => {
-                return tracing::warn!(
-                    namespace = self.namespace,
-                    profile = profile.name(),
-                    "cannot write the status: {error:#}"
-                );
-            }
-        }
-
-        for (regarding, event) in events::announce(profile, &status, pods) {
-            if !event::publish(client, &regarding, &event).await {
-                break;
+                tracing::warn!(namespace, profile = name, "cannot write the status: {error:#}")
             }
         }
     }

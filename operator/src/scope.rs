@@ -1,14 +1,13 @@
 //! The namespaces that a release looks after. Several releases can split a fleet between them.
 
 use std::collections::BTreeSet;
-use std::fmt::Debug;
 
+use itertools::Itertools;
 use k8s_openapi::NamespaceResourceScope;
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource};
-use serde::de::DeserializeOwned;
 
-use crate::cache::Cache;
+use crate::cache::{Cache, Cacheable};
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub(crate) struct Scope {
@@ -32,23 +31,18 @@ impl Scope {
         adjust: impl Fn(&mut K) + Send + Sync + 'static,
     ) -> Cache<K>
     where
-        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
-        K: Clone + Debug + DeserializeOwned + Send + Sync + 'static,
+        K: Cacheable + Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
     {
         let watched: BTreeSet<_> = self.watched.iter().collect();
         let sources = match watched.is_empty() {
             true => vec![Api::all(client.clone())],
             false => watched.iter().map(|namespace| Api::namespaced(client.clone(), namespace)).collect(),
         };
-        let others: Vec<_> = self.ignored.iter().map(|name| format!("metadata.namespace!={name}")).collect();
-        let field_selector = (!others.is_empty()).then(|| others.join(","));
-        Cache::filtering(
-            sources,
-            watcher::Config { field_selector, ..watcher::Config::default() },
-            move |object| {
-                adjust(object);
-                true
-            },
-        )
+        let others = self.ignored.iter().map(|name| format!("metadata.namespace!={name}")).join(",");
+        let field_selector = Some(others).filter(|it| !it.is_empty());
+        Cache::filtering(sources, watcher::Config { field_selector, ..Default::default() }, move |object| {
+            adjust(object);
+            true
+        })
     }
 }

@@ -1,11 +1,12 @@
 //! What the operator says of itself, on every replica.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{LazyLock, Mutex, PoisonError};
 
 use ncclscope_collector::COUNTERS;
 use ncclscope_metrics::{Labels, Metric, MetricSet};
+use parking_lot::Mutex;
 
 const ADMISSIONS: Metric = Metric::counter("ncclscope_admissions_total", "Calls to the webhook, by outcome");
 const BUILD: Metric = Metric::gauge("ncclscope_operator_build_info", "The operator's version");
@@ -28,22 +29,19 @@ pub(crate) static OWN: LazyLock<Own> = LazyLock::new(Own::default);
 pub(crate) struct Own {
     pub is_leader: AtomicBool,
     pub watch_errors: AtomicU64,
-    admissions: Counts,
-    writes: Counts,
+    /// By outcome.
+    admissions: Mutex<BTreeMap<&'static str, u64>>,
+    /// By kind and outcome.
+    writes: Mutex<BTreeMap<(String, &'static str), u64>>,
 }
 
 impl Own {
-    pub(crate) fn count_write<T>(&self, kind: &str, outcome: &anyhow::Result<T>) {
-        let outcome = match outcome {
-            Ok(_) => "written",
-            Err(error) if crate::task::is_conflict(error) => "conflict",
-            Err(_) => "failed",
-        };
-        self.writes.count(vec![("kind", kind.into()), ("outcome", outcome.into())]);
+    pub(crate) fn count_write(&self, kind: &str, outcome: &'static str) {
+        *self.writes.lock().entry((kind.into(), outcome)).or_default() += 1;
     }
 
-    pub(crate) fn count_admission(&self, outcome: &str) {
-        self.admissions.count(vec![("outcome", outcome.into())]);
+    pub(crate) fn count_admission(&self, outcome: &'static str) {
+        *self.admissions.lock().entry(outcome).or_default() += 1;
     }
 
     pub(crate) fn write(&self, page: &mut MetricSet) {
@@ -55,25 +53,11 @@ impl Own {
         page.set(DIAGNOSIS, none, COUNTERS.diagnosis_nanos.load(Relaxed) as f64 / 1e9);
         page.set(WATCH_ERRORS, none, self.watch_errors.load(Relaxed) as f64);
         page.set_some(MEMORY, none, resident_bytes().map(|bytes| bytes as f64));
-        self.admissions.write(page, ADMISSIONS);
-        self.writes.write(page, WRITES);
-    }
-}
-
-/// A counter for each set of labels.
-#[derive(Debug, Default)]
-struct Counts(Mutex<BTreeMap<Pairs, u64>>);
-
-type Pairs = Vec<(&'static str, String)>;
-
-impl Counts {
-    fn count(&self, labels: Pairs) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(labels).or_default() += 1;
-    }
-
-    fn write(&self, page: &mut MetricSet, metric: Metric) {
-        for (labels, &count) in self.0.lock().unwrap_or_else(PoisonError::into_inner).iter() {
-            page.set(metric, &Labels::default().with(labels.clone()), count as f64);
+        for (outcome, &count) in &*self.admissions.lock() {
+            page.set(ADMISSIONS, &none.with([("outcome", outcome)]), count as f64);
+        }
+        for ((kind, outcome), &count) in &*self.writes.lock() {
+            page.set(WRITES, &none.with([("kind", &**kind), ("outcome", outcome)]), count as f64);
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use itertools::Itertools;
 use ncclscope_model::{Link, Place};
 use serde::{Deserialize, Serialize};
 
@@ -95,9 +96,10 @@ impl Report {
     pub fn against(&self, earlier: &Report, name: &str) -> Comparison {
         let (mut slower, mut faster, mut notes) = (Vec::new(), Vec::new(), unlikeness(self, earlier));
         let kinds = [job(self, earlier), links(self, earlier), operations(self, earlier)];
-        let has_common_ground = kinds.iter().any(|kind| kind.compared > 0);
-        for (Changes { changes, .. }, noun) in kinds.into_iter().zip(["figure", "link", "operation"]) {
-            let (worse, better): (Vec<_>, Vec<_>) = changes.into_iter().partition(Change::is_slower);
+        let has_common_ground = kinds.iter().any(|kind| !kind.is_empty());
+        for (kind, noun) in kinds.into_iter().zip(["figure", "link", "operation"]) {
+            let changes = kind.into_iter().filter_map(|(matters, change)| matters.then_some(change));
+            let (worse, better): (Vec<_>, Vec<_>) = changes.partition(Change::is_slower);
             for (changes, listed, how) in [(worse, &mut slower, "slower"), (better, &mut faster, "faster")] {
                 if let Some(more @ 1..) = changes.len().checked_sub(MAX_OF_A_KIND) {
                     notes.push(format!("{} got {how}.", words::count(more, &format!("more {noun}"))));
@@ -107,9 +109,8 @@ impl Report {
         }
         let known: BTreeSet<_> = earlier.findings.iter().map(verdict::title).collect();
         let new = self.findings.iter().filter(|finding| !known.contains(&verdict::title(finding)));
-        let new_findings: Vec<_> = new
-            .map(|finding| ncclscope_model::words::capitalized(&verdict::what_happened(finding, "")) + ".")
-            .collect();
+        let new_findings =
+            new.map(|it| words::capitalized(&verdict::what_happened(it, "")) + ".").collect_vec();
         // Where both runs have steps, those decide.
         let has_steps = mean_step(self).and(mean_step(earlier)).is_some();
         let summary = match slower.first() {
@@ -117,11 +118,8 @@ impl Report {
                 format!("This run's steps are no slower than in {name}, though some other figures are.")
             }
             Some(change) => {
-                let [before, after, by] = change.figures();
-                format!(
-                    "This run is slower than {name}. {} went from {before} to {after} ({by}).",
-                    change.name
-                )
+                let (what, [before, after, by]) = (&change.name, change.figures());
+                format!("This run is slower than {name}. {what} went from {before} to {after} ({by}).")
             }
             None if !new_findings.is_empty() => {
                 format!("No figure is slower than in {name}, but there are new findings.")
@@ -133,20 +131,8 @@ impl Report {
     }
 }
 
-/// Of one kind of figure: how many both runs have, and those that differ.
-struct Changes {
-    compared: usize,
-    changes: Vec<Change>,
-}
-
-impl Changes {
-    fn among(all: impl IntoIterator<Item = Change>, differs: impl Fn(&Change) -> bool) -> Self {
-        let mut changes = Vec::from_iter(all);
-        let compared = changes.len();
-        changes.retain(differs);
-        Self { compared, changes }
-    }
-}
+/// The figures of one kind that both runs have, the worst first, each with whether it differs enough to matter.
+type Changes = Vec<(bool, Change)>;
 
 fn job(now: &Report, earlier: &Report) -> Changes {
     let change = |name: &str, measure, of: &dyn Fn(&Report) -> Option<f64>| {
@@ -156,21 +142,19 @@ fn job(now: &Report, earlier: &Report) -> Changes {
         let first = |kind| report.segments.iter().find(|segment| segment.kind == kind);
         Some(first(SegmentKind::Steady)?.since.duration_since(first(SegmentKind::Whole)?.since).as_secs_f64())
     };
-    let step = change(STEP, ChangeUnit::Seconds, &mean_step);
-    let rest = [
+    let figures = [
+        change(STEP, ChangeUnit::Seconds, &mean_step),
         change("Time spent waiting", ChangeUnit::Share, &|report| report.job.as_ref()?.waiting_share),
         // A share, since one run may simply be longer.
         change("Time spent in pauses", ChangeUnit::Share, &|report| report.job.as_ref()?.paused_share()),
         change("Start-up", ChangeUnit::Seconds, &start_up),
     ];
-    let mut all = Changes::among(step, |step| step.factor() > STEPS_VARY_BY);
-    let rest = Changes::among(rest.into_iter().flatten(), |change| match change.measure {
+    let differs = |change: &Change| match change.measure {
+        _ if change.name == STEP => change.factor() > STEPS_VARY_BY,
         ChangeUnit::Share => change.difference() > WAITING_VARIES_BY,
         _ => change.factor() > OTHERS_VARY_BY && change.difference() > PHASES_VARY_BY_SECONDS,
-    });
-    all.compared += rest.compared;
-    all.changes.extend(rest.changes);
-    all
+    };
+    figures.into_iter().flatten().map(|change| (differs(&change), change)).collect()
 }
 
 /// The time that a step took on the whole, in which a fault counts however small a part of the run it held.
@@ -190,26 +174,14 @@ fn harmonic_mean(values: impl Iterator<Item = f64>) -> Option<f64> {
 /// A job seldom gets the same nodes twice, so links are matched by rank where they can be.
 fn links(now: &Report, earlier: &Report) -> Changes {
     let has_slow_link = [now, earlier].iter().flat_map(|it| &it.findings).any(|it| it.kind.blames_network());
-    let (earlier, mut links) = (rates(earlier), Changes { compared: 0, changes: Vec::new() });
-    for (ends, after) in rates(now) {
-        let Some(before) = earlier.get(&ends) else { continue };
+    let (earlier, measure) = (rates(earlier), ChangeUnit::BitsPerSecond);
+    let changes = rates(now).into_iter().filter_map(|(ends, after)| {
         // Behind a slow link the others carry short bursts, whose rates say little of their wires.
-        if has_slow_link && !before.is_blamed && !after.is_blamed {
-            continue;
-        }
-        let change = Change {
-            name: after.name,
-            measure: ChangeUnit::BitsPerSecond,
-            before: before.bits,
-            after: after.bits,
-        };
-        links.compared += 1;
-        if change.factor() > OTHERS_VARY_BY {
-            links.changes.push(change);
-        }
-    }
-    links.changes.sort_by(|a, b| b.factor().total_cmp(&a.factor()));
-    links
+        let before = earlier.get(&ends).filter(|it| !has_slow_link || it.is_blamed || after.is_blamed)?;
+        Some(Change { name: after.name, measure, before: before.bits, after: after.bits })
+    });
+    let changes = changes.sorted_by(|a, b| b.factor().total_cmp(&a.factor()));
+    changes.map(|change| (change.factor() > OTHERS_VARY_BY, change)).collect()
 }
 
 /// A link's mean rate in one run.
@@ -243,23 +215,18 @@ fn rates(report: &Report) -> BTreeMap<[Endpoint; 2], LinkRate> {
 /// Those that cost the most time come first.
 fn operations(now: &Report, earlier: &Report) -> Changes {
     let earlier: BTreeMap<_, _> = earlier.operations.iter().map(|it| ((&it.name, it.bytes), it)).collect();
-    let mut common: Vec<_> = (now.operations.iter())
-        .filter_map(|operation| {
-            // A mean over a class of sizes is not a median of one size.
-            let is_alike = |it: &&&Operation| it.mean_seconds.is_some() == operation.mean_seconds.is_some();
-            let before = earlier.get(&(&operation.name, operation.bytes)).filter(is_alike)?.seconds()?;
-            let name = format!("{} of {}", operation.name, words::bytes(operation.bytes as f64));
-            let change = Change { name, measure: ChangeUnit::Seconds, before, after: operation.seconds()? };
-            Some((operation.count as f64 * change.difference(), change))
-        })
-        .collect();
-    let compared = common.len();
-    let all_seconds: f64 = now.operations.iter().filter_map(|it| Some(it.count as f64 * it.seconds()?)).sum();
-    common.retain(|(cost, change)| {
-        change.factor() > OTHERS_VARY_BY && *cost >= all_seconds * MIN_SHARE_OF_OPERATIONS
+    let common = now.operations.iter().filter_map(|operation| {
+        // A mean over a class of sizes is not a median of one size.
+        let is_alike = |it: &&&Operation| it.mean_seconds.is_some() == operation.mean_seconds.is_some();
+        let before = earlier.get(&(&operation.name, operation.bytes)).filter(is_alike)?.seconds()?;
+        let name = format!("{} of {}", operation.name, words::bytes(operation.bytes as f64));
+        let change = Change { name, measure: ChangeUnit::Seconds, before, after: operation.seconds()? };
+        Some((operation.count as f64 * change.difference(), change))
     });
-    common.sort_by(|a, b| b.0.total_cmp(&a.0));
-    Changes { compared, changes: common.into_iter().map(|(_, change)| change).collect() }
+    let all_seconds: f64 = now.operations.iter().filter_map(|it| Some(it.count as f64 * it.seconds()?)).sum();
+    let matters =
+        |cost, it: &Change| it.factor() > OTHERS_VARY_BY && cost >= all_seconds * MIN_SHARE_OF_OPERATIONS;
+    common.sorted_by(|a, b| b.0.total_cmp(&a.0)).map(|(cost, it)| (matters(cost, &it), it)).collect()
 }
 
 fn unlikeness(now: &Report, earlier: &Report) -> Vec<String> {

@@ -1,10 +1,6 @@
 //! Reading and writing a report's JSON.
 
-use std::io::{self, Write};
-
-use serde::Serialize;
 use serde::de::IgnoredAny;
-use serde_json::ser::Formatter;
 
 use crate::{Report, VERSION};
 
@@ -70,84 +66,21 @@ impl Report {
         }
     }
 
-    /// The text of a `.json` report.
+    /// The text of a `.json` report. It is indented as usual, but keeps a list of numbers on one line.
     pub fn to_json(&self) -> String {
-        let mut text = Vec::new();
-        let mut serializer = serde_json::Serializer::with_formatter(&mut text, Layout::default());
-        self.serialize(&mut serializer).expect("a report has only plain values");
-        String::from_utf8(text).expect("JSON is UTF-8") + "\n"
-    }
-}
-
-/// Indents as usual, but keeps a list of numbers on one line.
-#[derive(Default)]
-struct Layout {
-    /// For each list and object that has begun, whether it has taken more than one line.
-    open: Vec<bool>,
-    is_before_item: bool,
-}
-
-impl Layout {
-    fn break_line<W: ?Sized + Write>(&mut self, writer: &mut W) -> io::Result<()> {
-        self.open.last_mut().into_iter().for_each(|is_tall| *is_tall = true);
-        write!(writer, "\n{:1$}", "", 2 * self.open.len())
-    }
-
-    fn start<W: ?Sized + Write>(&mut self, writer: &mut W, mark: &[u8]) -> io::Result<()> {
-        if std::mem::take(&mut self.is_before_item) {
-            self.break_line(writer)?;
+        let indented = serde_json::to_string_pretty(self).expect("a report has only plain values");
+        let (mut text, mut list_began_on_this_line) = (String::new(), false);
+        for line in indented.lines() {
+            let item = line.trim_start();
+            let ends_a_flat_list = list_began_on_this_line && item.starts_with(']');
+            if ends_a_flat_list || !item.starts_with(['"', '[', ']', '{', '}']) {
+                text += item;
+                list_began_on_this_line &= !ends_a_flat_list;
+            } else {
+                text.extend([if text.is_empty() { "" } else { "\n" }, line]);
+                list_began_on_this_line = line.ends_with('[');
+            }
         }
-        writer.write_all(mark)
-    }
-
-    fn begin<W: ?Sized + Write>(&mut self, writer: &mut W, mark: &[u8]) -> io::Result<()> {
-        self.start(writer, mark).map(|()| self.open.push(false))
-    }
-
-    fn end<W: ?Sized + Write>(&mut self, writer: &mut W, mark: &[u8]) -> io::Result<()> {
-        self.is_before_item = false;
-        if self.open.pop() == Some(true) {
-            self.break_line(writer)?;
-        }
-        writer.write_all(mark)
-    }
-
-    fn next<W: ?Sized + Write>(&mut self, writer: &mut W, is_first: bool) -> io::Result<()> {
-        self.is_before_item = true;
-        writer.write_all(if is_first { b"" } else { b"," })
-    }
-}
-
-impl Formatter for Layout {
-    fn begin_string<W: ?Sized + Write>(&mut self, writer: &mut W) -> io::Result<()> {
-        self.start(writer, b"\"")
-    }
-
-    fn begin_array<W: ?Sized + Write>(&mut self, writer: &mut W) -> io::Result<()> {
-        self.begin(writer, b"[")
-    }
-
-    fn begin_array_value<W: ?Sized + Write>(&mut self, writer: &mut W, first: bool) -> io::Result<()> {
-        self.next(writer, first)
-    }
-
-    fn end_array<W: ?Sized + Write>(&mut self, writer: &mut W) -> io::Result<()> {
-        self.end(writer, b"]")
-    }
-
-    fn begin_object<W: ?Sized + Write>(&mut self, writer: &mut W) -> io::Result<()> {
-        self.begin(writer, b"{")
-    }
-
-    fn begin_object_key<W: ?Sized + Write>(&mut self, writer: &mut W, first: bool) -> io::Result<()> {
-        self.next(writer, first)
-    }
-
-    fn begin_object_value<W: ?Sized + Write>(&mut self, writer: &mut W) -> io::Result<()> {
-        writer.write_all(b": ")
-    }
-
-    fn end_object<W: ?Sized + Write>(&mut self, writer: &mut W) -> io::Result<()> {
-        self.end(writer, b"}")
+        text + "\n"
     }
 }

@@ -116,11 +116,8 @@ impl Throughput<'_> {
             let usual = lengths.get(REGULAR_FROM - 1).copied().unwrap_or(0);
             let alike = lengths.iter().skip(REGULAR_FROM - 1).filter(|&&length| length * 2 >= usual);
             let taken = alike.sum::<usize>() + usual * (REGULAR_FROM - 1);
-            if taken as f64 >= REGULAR_SHARE * samples as f64 {
-                usual as f64 * self.sample_seconds
-            } else {
-                0.0
-            }
+            let is_regular = taken as f64 >= REGULAR_SHARE * samples as f64;
+            if is_regular { usual as f64 * self.sample_seconds } else { 0.0 }
         });
         ((step * MIN_PAUSE_STEPS).max(MIN_PAUSE_SECONDS) / self.sample_seconds).ceil() as usize
     }

@@ -10,13 +10,15 @@ use crate::{Comparison, Segment, Timeline};
 pub const VERSION: u32 = 1;
 
 /// What was seen of one job.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, educe::Educe, Serialize, Deserialize)]
+#[educe(Default)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
     /// See [`VERSION`].
+    #[educe(Default = VERSION)]
     pub version: u32,
     /// Earlier releases wrote none: see [`Self::health`].
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub health: Option<Health>,
     /// The most ranks that the job had at one time.
     pub ranks: usize,
@@ -25,7 +27,6 @@ pub struct Report {
     /// Open findings, the worst first, and then those that cleared.
     pub findings: Vec<Finding>,
     /// What its GPU time went to.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub goodput: Option<Goodput>,
     /// What could not be seen.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -37,46 +38,19 @@ pub struct Report {
     /// By kind and size.
     pub operations: Vec<Operation>,
     /// What the job was, and where its time went.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub job: Option<Job>,
     /// Its stages and groups of ranks.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pipeline: Option<Pipeline>,
     /// The whole job, then its phases in order, then its findings' spans.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub segments: Vec<Segment>,
     /// Resources and links over time.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timeline: Option<Timeline>,
     /// What changed since another run.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub comparison: Option<Comparison>,
     /// What else the file had, such as an import's runs, so that writing it again loses nothing.
     #[serde(flatten)]
     pub other: serde_json::Map<String, serde_json::Value>,
-}
-
-impl Default for Report {
-    fn default() -> Self {
-        Self {
-            version: VERSION,
-            ranks: 0,
-            nodes: 0,
-            findings: Vec::new(),
-            notes: Vec::new(),
-            links: Vec::new(),
-            operations: Vec::new(),
-            job: None,
-            pipeline: None,
-            segments: Vec::new(),
-            timeline: None,
-            comparison: None,
-            health: None,
-            goodput: None,
-            gaps: Vec::new(),
-            other: serde_json::Map::new(),
-        }
-    }
 }
 
 impl Report {
@@ -106,6 +80,7 @@ impl Report {
 }
 
 /// A job's profile. What is not known is left out.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Job {
@@ -120,37 +95,27 @@ pub struct Job {
     /// Whether it had not ended by then.
     pub is_running: bool,
     /// The status that its command exited with.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub exit_status: Option<i32>,
     /// Or the number of the signal that ended it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub signal: Option<i32>,
     /// Whether its findings could not be had, so that having none says nothing.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub are_findings_unknown: bool,
     /// The GPUs that it used.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub gpus: Option<usize>,
     /// Their model.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_model: Option<String>,
     /// The CPUs that it could use.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cpus: Option<f64>,
     /// Such as `2.28.9`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub nccl_version: Option<String>,
     /// The median length of a training step.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub step_seconds: Option<f64>,
     /// The length of all its pauses, even those that are too many to be segments.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub paused_seconds: Option<f64>,
     /// The share of the ranks' time after start-up, from 0 to 1, that they spent in NCCL and not waiting.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub communicating_share: Option<f64>,
     /// The share by which operations outlasted the fastest of their kind and size.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting_share: Option<f64>,
 }
 
@@ -179,6 +144,7 @@ impl Id {
 }
 
 /// All the operations of one kind and size.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Operation {
@@ -189,21 +155,17 @@ pub struct Operation {
     /// Each rank's part counts as one.
     pub count: u64,
     /// `None` if none could be timed.
+    #[serialize_always]
     pub median_seconds: Option<f64>,
     /// In its place where only totals are known, as from Prometheus. The bandwidths are then by the mean.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mean_seconds: Option<f64>,
     /// What NCCL chose most often for them, such as `RING`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub algorithm: Option<String>,
     /// The protocol that went with it, such as `LL128`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub protocol: Option<String>,
     /// The size over the median time, which is nccl-tests' `algbw`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub algorithm_bytes_per_second: Option<u64>,
     /// nccl-tests' `busbw`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bus_bytes_per_second: Option<u64>,
 }
 

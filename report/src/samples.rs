@@ -63,25 +63,20 @@ pub(crate) struct Aggregate {
 
 /// Series that share one length of sample.
 #[derive(Clone, Debug)]
-pub(crate) struct Samples<NaturalKey> {
+pub(crate) struct Samples<Key> {
     pub(crate) interval: f64,
-    pub(crate) series: BTreeMap<NaturalKey, Vec<Bucket>>,
+    pub(crate) series: BTreeMap<Key, Vec<Bucket>>,
     max_samples: usize,
     max_series: usize,
 }
 
-impl<NaturalKey: Ord> Samples<NaturalKey> {
+impl<Key: Ord> Samples<Key> {
     pub(crate) fn new(interval: f64, max_samples: usize, max_series: usize) -> Self {
         Self { interval, series: BTreeMap::new(), max_samples, max_series }
     }
 
     /// Counts a reading in each sample that it overlaps, for as long as it does.
-    pub(crate) fn add(
-        &mut self,
-        key: NaturalKey,
-        span: Range<f64>,
-        Aggregate { mean, least, most }: Aggregate,
-    ) {
+    pub(crate) fn add(&mut self, key: Key, span: Range<f64>, Aggregate { mean, least, most }: Aggregate) {
         let has_room = self.series.len() < self.max_series || self.series.contains_key(&key);
         if !(has_room && [mean, least, most].iter().all(|value| (0.0..1e30).contains(value))) {
             return;

@@ -15,18 +15,18 @@ const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 
 
 /// A page's own parts.
 #[derive(Clone, Copy, Debug)]
-pub struct Shell<'a, ReportData> {
+pub struct Shell<'a, Data> {
     /// Plain text.
     pub title: &'a str,
     /// HTML, in which all that came from outside has been through [`escape`].
     pub body: &'a str,
     /// What the script finds in `data`.
-    pub data: &'a ReportData,
+    pub data: &'a Data,
     /// JavaScript of our own. It runs after the body, and can use `el`, `table`, `format` and `curves`.
     pub script: &'a str,
 }
 
-impl<ReportData: Serialize> Shell<'_, ReportData> {
+impl<Data: Serialize> Shell<'_, Data> {
     /// The whole file.
     pub fn to_html(&self) -> String {
         self.with_style("")

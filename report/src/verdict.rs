@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use ncclscope_model::{CoverageGap, Finding, FindingKind, FindingState, Health, Link, Location, Place};
 
@@ -13,7 +14,8 @@ pub(crate) const MAX_FINDINGS: usize = 400;
 const MUCH_PAUSED_FROM: f64 = 0.1;
 
 /// How the verdict is coloured.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum Tone {
     Good,
     Unknown,
@@ -24,7 +26,7 @@ pub(crate) enum Tone {
 impl Report {
     /// The worst thing that happened to the job, or that nothing did.
     pub fn verdict(&self) -> String {
-        let Some(worst) = self.worst_finding() else { return self.without_findings() };
+        let Some(worst) = Finding::worst(&self.findings) else { return self.without_findings() };
         let others = match self.findings.len() - 1 {
             0 => String::new(),
             1 => "; there is 1 more finding".into(),
@@ -68,7 +70,7 @@ impl Report {
     }
 
     pub(crate) fn tone(&self) -> Tone {
-        match (self.health(), self.worst_finding().map(|it| it.state(self.has_ended()))) {
+        match (self.health(), Finding::worst(&self.findings).map(|it| it.state(self.has_ended()))) {
             (Health::Unknown, _) => Tone::Unknown,
             (_, Some(FindingState::Cleared)) => Tone::Cleared,
             (Health::Faulty, _) => Tone::Bad,
@@ -82,42 +84,39 @@ impl Report {
         Some(until.duration_since(finding.since).as_secs_f64()).filter(|&seconds| seconds > 0.0)
     }
 
-    fn worst_finding(&self) -> Option<&Finding> {
-        Finding::worst(&self.findings)
+    fn without_findings(&self) -> String {
+        let stood_still = self.gaps.iter().any(|gap| gap.reason == CoverageGap::STANDING_STILL);
+        let sentence = match self.health() {
+            _ if self.are_findings_unknown() => {
+                "The job's findings could not be had, so this report does not say whether it was healthy."
+            }
+            Health::Faulty => "A test gave wrong results.",
+            Health::Unknown if self.other.contains_key("verdict") => {
+                "Not every test ran and could be judged, so the links are not known to be healthy."
+            }
+            _ if self.is_blank() => "No process was seen to use NCCL, so there is nothing to judge.",
+            Health::Unknown if stood_still => {
+                "The job was standing still when it was last seen, but not for long enough to call it a hang."
+            }
+            Health::Unknown => "Nothing was found, but some faults could not have been seen.",
+            Health::Healthy => {
+                return format!("No slow link, straggler or hang was found{}.", self.where_time_went());
+            }
+        };
+        sentence.into()
     }
 
-    fn without_findings(&self) -> String {
-        if self.are_findings_unknown() {
-            return "The job's findings could not be had, so this report does not say whether it was healthy.".into();
-        }
-        match (self.health(), self.other.contains_key("verdict")) {
-            (Health::Faulty, _) => return "A test gave wrong results.".into(),
-            (Health::Unknown, true) => {
-                return "Not every test ran and could be judged, so the links are not known to be healthy."
-                    .into();
-            }
-            _ if self.is_blank() => {
-                return "No process was seen to use NCCL, so there is nothing to judge.".into();
-            }
-            (Health::Unknown, _) if self.gaps.iter().any(|gap| gap.reason == CoverageGap::STANDING_STILL) => {
-                return "The job was standing still when it was last seen, but not for long enough to call it a hang.".into();
-            }
-            (Health::Unknown, _) => {
-                return "Nothing was found, but some faults could not have been seen.".into();
-            }
-            (Health::Healthy, _) => {}
-        }
+    fn where_time_went(&self) -> String {
         let job = self.job.as_ref();
         let paused = job.and_then(Job::paused_share).filter(|&share| share >= MUCH_PAUSED_FROM);
         let shares = job.and_then(|job| job.communicating_share.zip(job.waiting_share));
-        let rest = match (paused, shares.map(|it| <[_; 2]>::from(it).map(words::percent))) {
+        match (paused, shares.map(|it| <[_; 2]>::from(it).map(words::percent))) {
             (Some(share), _) => format!(", but pauses took {} of the job's time", words::percent(share)),
             (_, Some([communicating, waiting])) => {
                 format!(": ranks spent {communicating} of their time communicating and {waiting} waiting")
             }
             _ => String::new(),
-        };
-        format!("No slow link, straggler or hang was found{rest}.")
+        }
     }
 
     fn is_blank(&self) -> bool {
@@ -147,12 +146,12 @@ pub(crate) fn what_happened(finding: &Finding, lasted: &str) -> String {
         (Some(rate), None) => format!("ran at only {}", words::rate(rate as f64)),
         (None, _) => "ran slowly".into(),
     };
+    let delay = measure.delay_seconds().map(|delay| words::time(delay) + " ").unwrap_or_default();
     match (finding.kind, location.shared()) {
         (FindingKind::SlowLink, Some(shared)) => format!("links that share {shared} {ran}{lasted}"),
         (FindingKind::SlowLink, None) => format!("{link} {ran}{lasted}"),
         (FindingKind::SlowNode, _) => format!("the network of {} {ran}{lasted}", port(location.at())),
         (FindingKind::Straggler, _) => {
-            let delay = measure.delay_seconds().map(|delay| words::time(delay) + " ").unwrap_or_default();
             format!("{rank} was {delay}late in every step, and held up the others{lasted}")
         }
         (FindingKind::Hang, _) if *location == Location::Job => format!("the job hung{lasted}"),
@@ -160,10 +159,7 @@ pub(crate) fn what_happened(finding: &Finding, lasted: &str) -> String {
         (FindingKind::StalledLink, _) => format!("nothing moved on {link}{lasted}"),
         (FindingKind::Crash, _) if *location == Location::Job => "the job crashed".into(),
         (FindingKind::Crash, _) => format!("{rank} crashed"),
-        (FindingKind::Slowdown, _) => {
-            let delay = measure.delay_seconds().map(|delay| words::time(delay) + " ").unwrap_or_default();
-            format!("every step took {delay}longer than usual{lasted}")
-        }
+        (FindingKind::Slowdown, _) => format!("every step took {delay}longer than usual{lasted}"),
     }
 }
 
@@ -192,15 +188,11 @@ pub(crate) struct Blame<'a>(HashMap<&'a str, Vec<(usize, &'a Finding)>>);
 
 impl<'a> Blame<'a> {
     pub(crate) fn of(findings: &'a [Finding]) -> Self {
-        let mut by_node = HashMap::<_, Vec<_>>::new();
-        for (index, finding) in
-            findings.iter().enumerate().take(MAX_FINDINGS).filter(|(_, it)| it.kind.blames_network())
-        {
-            if let Some(place) = finding.location.places().next() {
-                by_node.entry(place.node.as_str()).or_default().push((index, finding));
-            }
-        }
-        Self(by_node)
+        let listed =
+            findings.iter().enumerate().take(MAX_FINDINGS).filter(|(_, it)| it.kind.blames_network());
+        let placed =
+            listed.filter_map(|(index, it)| Some((&*it.location.places().next()?.node, (index, it))));
+        Self(placed.into_group_map())
     }
 
     /// The index of the first finding that names the link, or either of its ends as a slow node.

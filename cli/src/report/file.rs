@@ -57,11 +57,8 @@ impl ReportFile {
         let ending = if self.is_page() { "html" } else { "json" };
         let rescue =
             write_privately(ending, text).map(|spare| format!(" (it is in {} instead)", spare.display()));
-        Err(error.context(format!(
-            "cannot write the report to {}{}",
-            self.0.display(),
-            rescue.unwrap_or_default()
-        )))
+        let (path, rescue) = (self.0.display(), rescue.unwrap_or_default());
+        Err(error.context(format!("cannot write the report to {path}{rescue}")))
     }
 
     /// For a report that a later one will replace, and that is no loss.

@@ -3,25 +3,23 @@
 mod file;
 mod server;
 
-use std::fs::File;
-use std::io::{self, ErrorKind, Read, Write};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use jiff::Timestamp;
 use ncclscope_prometheus::{Access, Address, Client};
 use ncclscope_report::Report;
 use ncclscope_report::words::plain;
 
-use crate::{say, single_thread_runtime};
+use crate::input::{self, STANDARD_INPUT, name_of};
+use crate::{print, say, single_thread_runtime};
 pub(crate) use file::ReportFile;
 use ncclscope_report::prometheus::{self, ProgressLine, Wanted, parse_time};
 
-const STANDARD_INPUT: &str = "-";
-const MAX_MIB: u64 = 64;
+const MAX_MIB: usize = 64;
 /// For each query. It is Prometheus's own limit.
 const PATIENCE: Duration = Duration::from_secs(120);
 const FROM_PROMETHEUS: &str = "From Prometheus";
@@ -83,11 +81,8 @@ fn report(arguments: Arguments) -> Result<()> {
     // Parsed here, since clap would repeat a faulty URL with its password.
     let connect = || {
         let address = prometheus.as_deref().unwrap_or_default().parse::<Address>();
-        anyhow::Ok(Client::new(
-            &address.map_err(|advice| anyhow!("--prometheus: {advice}"))?,
-            access,
-            PATIENCE,
-        )?)
+        let address = address.map_err(|advice| anyhow!("--prometheus: {advice}"))?;
+        anyhow::Ok(Client::new(&address, access, PATIENCE)?)
     };
     if let Some(address) = *listen {
         return single_thread_runtime()?.block_on(server::serve(connect()?, address));
@@ -101,11 +96,10 @@ fn report(arguments: Arguments) -> Result<()> {
         against.as_deref().map(|path| read(path).map(|report| (report, name_of(path)))).transpose()?;
     let mut report = match file {
         Some(file) => read(file)?,
-        None => single_thread_runtime()?.block_on(prometheus::report(
-            &connect()?,
-            &arguments.wanted(),
-            &ProgressLine::shown(|line| say(line)),
-        ))?,
+        None => {
+            let (wanted, progress) = (arguments.wanted(), ProgressLine::shown(|line| say(line)));
+            single_thread_runtime()?.block_on(prometheus::report(&connect()?, &wanted, &progress))?
+        }
     };
     report.health = Some(report.health());
     if let Some((earlier, name)) = earlier {
@@ -116,11 +110,7 @@ fn report(arguments: Arguments) -> Result<()> {
         say(format_args!("wrote {}", plain(&output.path().display().to_string())));
     }
     let comparison = report.comparison.as_ref().filter(|_| against.is_some());
-    let text = comparison.map_or_else(|| plain(&report.verdict()) + "\n", ToString::to_string);
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot print the result"),
-        _ => Ok(()),
-    }
+    print(comparison.map_or_else(|| plain(&report.verdict()) + "\n", ToString::to_string).as_bytes())
 }
 
 impl Arguments {
@@ -144,21 +134,9 @@ impl Arguments {
     }
 }
 
-fn name_of(path: &Path) -> String {
-    if path == Path::new(STANDARD_INPUT) { "standard input".into() } else { path.display().to_string() }
-}
-
 fn read(path: &Path) -> Result<Report> {
-    let (name, mut bytes) = (name_of(path), Vec::new());
-    let mut take = |from: &mut dyn Read| from.take((MAX_MIB << 20) + 1).read_to_end(&mut bytes);
-    let outcome = match path == Path::new(STANDARD_INPUT) {
-        true => take(&mut io::stdin()),
-        false => File::open(path).and_then(|mut file| take(&mut file)),
-    };
-    outcome.with_context(|| format!("cannot read {name}"))?;
-    ensure!(
-        bytes.len() as u64 <= MAX_MIB << 20,
-        "{name}: it is over {MAX_MIB} MiB, the most that a report may be"
-    );
-    Report::from_json(&bytes).context(name)
+    input::parse(path, MAX_MIB << 20, |bytes| {
+        ensure!(bytes.len() <= MAX_MIB << 20, "it is over {MAX_MIB} MiB, the most that a report may be");
+        Ok(Report::from_json(bytes)?)
+    })
 }

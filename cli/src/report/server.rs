@@ -22,6 +22,9 @@ use ncclscope_report::prometheus::{self, NoSuchJob, ProgressLine, Wanted, parse_
 const MAX_AT_ONCE: usize = 2;
 const HTML: &str = "text/html; charset=utf-8";
 
+/// Its type, and itself.
+type Content = (&'static str, String);
+
 struct Server {
     client: Client,
     is_private: bool,
@@ -47,10 +50,8 @@ pub(super) async fn serve(client: Client, address: SocketAddr) -> Result<()> {
         say("whoever can reach that address can read every job that your credentials can");
     }
     let server = Arc::new(Server { client, is_private, turns: Semaphore::new(MAX_AT_ONCE) });
-    let routes = ["/", "/report.html", "/report.json"]
-        .into_iter()
-        .fold(Router::new(), |all, path| all.route(path, get(answer)));
-    ncclscope_server::serve(listener, routes.with_state(server)).await;
+    let routes = Router::new().route("/", get(answer)).route("/report.html", get(answer));
+    ncclscope_server::serve(listener, routes.route("/report.json", get(answer)).with_state(server)).await;
     Ok(())
 }
 
@@ -64,11 +65,7 @@ async fn answer(State(server): State<Arc<Server>>, headers: HeaderMap, uri: Uri)
 }
 
 impl Server {
-    async fn content(
-        &self,
-        headers: &HeaderMap,
-        uri: &Uri,
-    ) -> Result<(&'static str, String), (StatusCode, String)> {
+    async fn content(&self, headers: &HeaderMap, uri: &Uri) -> Result<Content, (StatusCode, String)> {
         if self.is_private && !names_loopback(headers) {
             return Err((StatusCode::FORBIDDEN, "this server answers only as localhost".into()));
         }
@@ -84,7 +81,7 @@ impl Server {
         let wanted =
             wanted(uri.query().unwrap_or_default()).map_err(|cause| (StatusCode::BAD_REQUEST, cause))?;
         let report =
-            prometheus::report(&self.client, &wanted, &ProgressLine::hidden()).await.map_err(failed)?;
+            prometheus::report(&self.client, &wanted, &ProgressLine::default()).await.map_err(failed)?;
         Ok(if uri.path().ends_with(".json") {
             ("application/json", report.to_json())
         } else {

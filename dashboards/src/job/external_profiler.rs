@@ -8,8 +8,6 @@ use serde::{Deserialize, Serialize};
 use super::operations::OPERATIONS;
 use super::{hardware, verdict};
 use crate::builder::DashboardBuilder;
-use crate::panel::Panel;
-use crate::table::Table;
 
 const HOSTS: &str = "${hosts:raw}";
 
@@ -28,111 +26,82 @@ pub struct ExternalProfiler {
 }
 
 impl ExternalProfiler {
-    pub(super) fn panels(&self, builder: DashboardBuilder) -> DashboardBuilder {
-        let builder = builder.constant("hosts", &any_of(&self.hosts)).constant("pods", &any_of(&self.pods));
-        let mut builder = verdict::findings(builder);
+    pub(super) fn panels(&self, page: &mut DashboardBuilder) {
+        page.constant("hosts", &any_of(&self.hosts));
+        page.constant("pods", &any_of(&self.pods));
+        verdict::findings(page);
         if self.inspector {
-            builder = inspector(builder);
+            inspector(page);
         }
         if self.mosaic {
-            builder = mosaic(builder);
+            mosaic(page);
         }
-        hardware::dcgm(builder, |metric| hardware::of_pods(metric, "=~${pods:raw}"))
+        hardware::dcgm(page, |metric| hardware::of_pods(metric, "=~${pods:raw}"));
     }
 }
 
 /// A scrape that sets `node` moves Inspector's aside. Our agents' copies of these metrics have a `job_kind`.
 fn inspected(metric: &str, matchers: &str) -> String {
     let by = |label| format!("nccl_{metric}{{{label}=~{HOSTS},job_kind=\"\"{matchers}}}");
-    format!(
-        r#"(label_replace({}, "node", "$1", "exported_node", "(.+)") or {})"#,
-        by("exported_node"),
-        by(r#"exported_node="",node"#)
-    )
+    let (moved, own) = (by("exported_node"), by(r#"exported_node="",node"#));
+    format!(r#"(label_replace({moved}, "node", "$1", "exported_node", "(.+)") or {own})"#)
 }
 
-fn inspector(builder: DashboardBuilder) -> DashboardBuilder {
+fn inspector(page: &mut DashboardBuilder) {
     let times =
         inspected("collective_exec_time_microseconds", r#",collective=~"AllReduce|AllGather|ReduceScatter""#);
     let like = "(collective, message_size, nranks, algo_proto)";
     let relative = format!("avg by (node, gpu) ({times} / on {like} group_left () avg by {like} ({times}))");
     let description =
         "A GPU's time in collectives, against the mean of all. One far below the rest holds them up.";
-    let builder = builder.section("Who waits for whom, by Inspector").row(
-        8,
-        [
-            Panel::bars("Waited for", description, "percentunit")
-                .query("{{gpu}} of {{node}}", format!("sort(bottomk(8, {relative}))")),
-            Panel::graph("Time in collectives", description, "percentunit").spread(&relative),
-        ],
-    );
-    OPERATIONS.into_iter().fold(builder, |builder, operation| {
+    page.section("Who waits for whom, by Inspector").row(8);
+    page.bars("Waited for", description, "percentunit")
+        .query("{{gpu}} of {{node}}", format!("sort(bottomk(8, {relative}))"));
+    page.graph("Time in collectives", description, "percentunit").spread(&relative);
+
+    for operation in OPERATIONS {
         let (label, bandwidth, time) = match operation {
             "Send" | "Recv" => ("p2p_operation", "p2p_bus_bandwidth_gbs", "p2p_exec_time_microseconds"),
             _ => ("collective", "bus_bandwidth_gbs", "collective_exec_time_microseconds"),
         };
-        let builder = builder.folded_section(&format!("{operation} by size"));
-        [("=", "within a node"), ("!=", "over the network")].into_iter().fold(
-            builder,
-            |builder, (is, place)| {
-                let matchers = format!(",{label}=\"{operation}\",n_nodes{is}\"1\"");
-                let graph = |(what, unit, metric)| {
-                    Panel::graph(&format!("{what} {place}"), "The mean over GPUs, waiting included.", unit)
-                        .query(
-                            "{{message_size}}",
-                            format!("avg by (message_size) {}", inspected(metric, &matchers)),
-                        )
-                        .if_empty("None")
-                };
-                builder.row(7, [("Bus bandwidth", "GBs", bandwidth), ("Time", "µs", time)].map(graph))
-            },
-        )
-    })
+        page.folded_section(&format!("{operation} by size"));
+        for (is, place) in [("=", "within a node"), ("!=", "over the network")] {
+            let matchers = format!(",{label}=\"{operation}\",n_nodes{is}\"1\"");
+            page.row(7);
+            for (what, unit, metric) in [("Bus bandwidth", "GBs", bandwidth), ("Time", "µs", time)] {
+                page.graph(&format!("{what} {place}"), "The mean over GPUs, waiting included.", unit)
+                    .query(
+                        "{{message_size}}",
+                        format!("avg by (message_size) {}", inspected(metric, &matchers)),
+                    )
+                    .if_empty("None");
+            }
+        }
+    }
 }
 
-fn mosaic(builder: DashboardBuilder) -> DashboardBuilder {
-    let rate = |by: &str, metric: &str| {
-        format!(
-            "sum by ({by}) (rate(nccl_profiler_{metric}{{hostname=~{HOSTS},job_kind=\"\"}}[$__rate_interval]))"
-        )
-    };
+fn mosaic(page: &mut DashboardBuilder) {
+    let job = format!("{{hostname=~{HOSTS},job_kind=\"\"}}");
+    let rate =
+        |by, metric: &str| format!("sum by ({by}) (rate(nccl_profiler_{metric}{job}[$__rate_interval]))");
     let mean = |by, metric| {
         format!("{} / ({} > 0)", rate(by, &format!("{metric}_sum")), rate(by, &format!("{metric}_count")))
     };
     let pair = "hostname, source_rank, dest_rank";
     let doubt = "Mosaic times the sender alone. Over sockets, or behind a late receiver, that is not the link's rate.";
-    let slowest = Table::new(
-        "Slowest senders",
-        doubt,
-        &[("hostname", "Host"), ("source_rank", "From"), ("dest_rank", "To")],
-    )
-    .column("Rate", "MBs", &format!("bottomk(20, {})", mean(pair, "rank_rate_MB_per_second")))
-    .sorted_by("Rate", false);
-    builder
-        .section("Links, by Mosaic")
-        .row(
-            9,
-            [
-                slowest.panel(),
-                Panel::graph("Senders' rates", doubt, "MBs").spread(&mean(pair, "rank_rate_MB_per_second")),
-                Panel::graph("Latency", "Over pairs of ranks.", "µs")
-                    .spread(&mean(pair, "rank_latency_microseconds")),
-            ],
-        )
-        .section("Operations, by Mosaic")
-        .row(
-            8,
-            [
-                Panel::graph("Data in collectives", "Over hosts.", "Bps")
-                    .spread(&rate("hostname", "collective_bytes_total")),
-                Panel::graph(
-                    "Time per collective",
-                    "Over hosts, with the time queued behind other work.",
-                    "µs",
-                )
-                .spread(&mean("hostname", "collective_time_microseconds")),
-                Panel::graph("Time per transfer, by channel", "The mean over ranks.", "µs")
-                    .query("channel {{channel}}", mean("channel", "transfer_time_microseconds")),
-            ],
-        )
+    let senders = [("hostname", "Host"), ("source_rank", "From"), ("dest_rank", "To")];
+    page.section("Links, by Mosaic").row(9);
+    page.table("Slowest senders", doubt, &senders)
+        .column("Rate", "MBs", &format!("bottomk(20, {})", mean(pair, "rank_rate_MB_per_second")))
+        .sorted_by("Rate", false);
+    page.graph("Senders' rates", doubt, "MBs").spread(&mean(pair, "rank_rate_MB_per_second"));
+    page.graph("Latency", "Over pairs of ranks.", "µs").spread(&mean(pair, "rank_latency_microseconds"));
+
+    page.section("Operations, by Mosaic").row(8);
+    page.graph("Data in collectives", "Over hosts.", "Bps")
+        .spread(&rate("hostname", "collective_bytes_total"));
+    page.graph("Time per collective", "Over hosts, with the time queued behind other work.", "µs")
+        .spread(&mean("hostname", "collective_time_microseconds"));
+    page.graph("Time per transfer, by channel", "The mean over ranks.", "µs")
+        .query("channel {{channel}}", mean("channel", "transfer_time_microseconds"));
 }

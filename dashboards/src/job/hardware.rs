@@ -1,51 +1,38 @@
 //! What the job runs on: the network's latency and channels, and the GPUs.
 
 use crate::builder::DashboardBuilder;
-use crate::panel::Panel;
 
-pub(super) fn network(builder: DashboardBuilder) -> DashboardBuilder {
+pub(super) fn network(page: &mut DashboardBuilder) {
     let rate = |by, metric| {
         format!("8 * sum by ({by}) (rate(ncclscope_{metric}_bytes_total{{$JOB}}[$__rate_interval]))")
     };
     let durations = "sum by (le) (rate(ncclscope_operation_duration_seconds_bucket{$JOB}[$__rate_interval]))";
     let quantile = |q| format!("histogram_quantile({q}, {durations}) >= 0");
-    builder
-        .folded_section("Latency and channels")
-        .row(
-            8,
-            [
-                Panel::graph("Link latency", "The time of an empty transfer, over links.", "s")
-                    .spread("ncclscope_link_latency_seconds{$JOB}")
-                    .if_empty("No link carries enough sizes to tell"),
-                Panel::graph("Operation latency", "Of all kinds and sizes, to within a factor of ten.", "s")
-                    .query("median", quantile(0.5))
-                    .query("99th percentile", quantile(0.99)),
-                Panel::graph(
-                    "Sent, by channel",
-                    "Summed over ranks. A channel below the rest has less of the work.",
-                    "bps",
-                )
-                .query("channel {{channel}}", rate("channel", "channel_sent")),
-            ],
-        )
-        .row(
-            8,
-            [("Sent to the network", "network_sent"), ("Received from the network", "network_received")].map(
-                |(title, metric)| {
-                    Panel::graph(title, "Over nodes, pauses included.", "bps").spread(&rate("node", metric))
-                },
-            ),
-        )
+    page.folded_section("Latency and channels").row(8);
+    page.graph("Link latency", "The time of an empty transfer, over links.", "s")
+        .spread("ncclscope_link_latency_seconds{$JOB}")
+        .if_empty("No link carries enough sizes to tell");
+    page.graph("Operation latency", "Of all kinds and sizes, to within a factor of ten.", "s")
+        .query("median", quantile(0.5))
+        .query("99th percentile", quantile(0.99));
+    let description = "Summed over ranks. A channel below the rest has less of the work.";
+    page.graph("Sent, by channel", description, "bps")
+        .query("channel {{channel}}", rate("channel", "channel_sent"));
+
+    page.row(8);
+    let description = "Over nodes, pauses included.";
+    page.graph("Sent to the network", description, "bps").spread(&rate("node", "network_sent"));
+    page.graph("Received from the network", description, "bps").spread(&rate("node", "network_received"));
 }
 
-pub(super) fn gpus(builder: DashboardBuilder) -> DashboardBuilder {
+pub(super) fn gpus(page: &mut DashboardBuilder) {
     let uuids = r#"label_replace(ncclscope_rank_info{$JOB,gpu_uuid!=""}, "UUID", "$1", "gpu_uuid", "(.+)")"#;
-    dcgm(builder, |metric| {
+    dcgm(page, |metric| {
+        let by_pod = of_pods(metric, "");
         format!(
-            "(({metric} and on (UUID) {uuids}) or on (UUID) ({} and on (pod) ncclscope_processes{{$JOB}}))",
-            of_pods(metric, "")
+            "(({metric} and on (UUID) {uuids}) or on (UUID) ({by_pod} and on (pod) ncclscope_processes{{$JOB}}))"
         )
-    })
+    });
 }
 
 /// DCGM's series of the namespace's pods. Its `pod` is the exporter's own unless its scrape honours labels.
@@ -60,28 +47,16 @@ pub(super) fn of_pods(metric: &str, matcher: &str) -> String {
 }
 
 /// `select` narrows one of DCGM's metrics to the job's GPUs.
-pub(super) fn dcgm(builder: DashboardBuilder, select: impl Fn(&str) -> String) -> DashboardBuilder {
-    let graph = |title, description, unit, metric| {
-        Panel::graph(title, description, unit)
+pub(super) fn dcgm(page: &mut DashboardBuilder, select: impl Fn(&str) -> String) {
+    let waiting = "Over GPUs. This falls when they wait.";
+    page.folded_section("GPUs").row(8);
+    for (title, description, unit, metric) in [
+        ("GPU use", "Over GPUs. A GPU that waits in NCCL counts as busy.", "percent", "DCGM_FI_DEV_GPU_UTIL"),
+        ("Tensor cores", waiting, "percentunit", "DCGM_FI_PROF_PIPE_TENSOR_ACTIVE"),
+        ("GPU memory", "Over GPUs.", "mbytes", "DCGM_FI_DEV_FB_USED"),
+    ] {
+        page.graph(title, description, unit)
             .spread(&select(metric))
-            .if_empty("dcgm-exporter has no such series")
-    };
-    builder.folded_section("GPUs").row(
-        8,
-        [
-            graph(
-                "GPU use",
-                "Over GPUs. A GPU that waits in NCCL counts as busy.",
-                "percent",
-                "DCGM_FI_DEV_GPU_UTIL",
-            ),
-            graph(
-                "Tensor cores",
-                "Over GPUs. This falls when they wait.",
-                "percentunit",
-                "DCGM_FI_PROF_PIPE_TENSOR_ACTIVE",
-            ),
-            graph("GPU memory", "Over GPUs.", "mbytes", "DCGM_FI_DEV_FB_USED"),
-        ],
-    )
+            .if_empty("dcgm-exporter has no such series");
+    }
 }

@@ -8,8 +8,10 @@ mod operations;
 mod ranks;
 mod verdict;
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use ncclscope_prometheus::{of_cluster, quote};
 use serde_json::Value;
@@ -46,33 +48,28 @@ pub struct DashboardOptions {
     /// A finished job's dashboard opens on its last hour.
     pub finished_at: Option<Timestamp>,
     /// If the job runs another profiler, whose metrics are then shown in place of the agents'.
-    pub external_profiler: Option<ExternalProfiler>,
+    pub external_profiler: Option<Arc<ExternalProfiler>>,
 }
 
 impl JobDashboard<'_> {
-    /// The dashboard of a running job, in Grafana's format.
-    pub fn to_json(&self) -> Value {
-        self.under(&DashboardOptions::default())
-    }
-
     /// The dashboard, in Grafana's format.
     pub fn under(&self, circumstances: &DashboardOptions) -> Value {
         let DashboardOptions { cluster, interval, finished_at, external_profiler } = circumstances;
         let [namespace, kind, name] = [self.namespace, self.kind, self.name].map(quote);
         let cluster = of_cluster(cluster);
-        let mut builder = DashboardBuilder::new(self.uid, &self.title(), "1h", "30s")
-            .scraped_every(MIN_INTERVAL.max(*interval).as_secs())
-            .define("$JOB", format!("namespace={namespace},job_kind={kind},job_name={name}{cluster}"))
-            .define("$NAMESPACE", namespace);
+        let mut page = DashboardBuilder::new(self.uid, &self.title(), "1h", "30s");
+        page.scraped_every(MIN_INTERVAL.max(*interval).as_secs());
+        page.define("$JOB", format!("namespace={namespace},job_kind={kind},job_name={name}{cluster}"));
+        page.define("$NAMESPACE", namespace);
         if let Some(end) = finished_at {
             let from = end.saturating_sub(HOUR).unwrap_or(*end);
-            builder = builder.fixed_on(format!("{from:.3}"), format!("{end:.3}"));
+            page.fixed_on(format!("{from:.3}"), format!("{end:.3}"));
         }
         match external_profiler {
-            Some(external_profiler) => external_profiler.panels(builder),
-            None => panels(builder),
+            Some(external_profiler) => external_profiler.panels(&mut page),
+            None => panels(&mut page),
         }
-        .finish()
+        page.finish()
     }
 
     /// Two equal titles in a folder stop Grafana from loading any dashboard, so it ends with the UID.
@@ -88,31 +85,29 @@ impl JobDashboard<'_> {
 pub fn any_job_dashboard() -> Value {
     let menus =
         [("cluster", "Cluster"), ("namespace", "Namespace"), ("job_kind", "Kind"), ("job_name", "Job")];
-    let mut builder = DashboardBuilder::new(ANY_JOB_UID, "NCCL job", "1h", "30s");
+    let mut page = DashboardBuilder::new(ANY_JOB_UID, "NCCL job", "1h", "30s");
     for (index, (label, title)) in menus.iter().enumerate() {
-        let earlier: Vec<_> =
-            menus[..index].iter().map(|(label, _)| format!("{label}=\"${label}\"")).collect();
-        builder = builder.choose_one(label, title, &format!("ncclscope_job_info{{{}}}", earlier.join(",")));
+        let earlier = menus[..index].iter().map(|(label, _)| format!("{label}=\"${label}\"")).join(",");
+        page.choose_one(label, title, &format!("ncclscope_job_info{{{earlier}}}"));
     }
     // Grafana escapes no line break in a menu's value, and by default no quote. Between backticks none is needed,
     // though a job whose name has a backtick cannot then be chosen.
-    let job = menus.map(|(label, _)| format!("{label}=`${{{label}:raw}}`")).join(",");
-    panels(builder.define("$JOB", job).define("$NAMESPACE", "`${namespace:raw}`")).finish()
+    page.define("$JOB", menus.map(|(label, _)| format!("{label}=`${{{label}:raw}}`")).join(","));
+    page.define("$NAMESPACE", "`${namespace:raw}`");
+    panels(&mut page);
+    page.finish()
 }
 
-fn panels(builder: DashboardBuilder) -> DashboardBuilder {
-    let parts = [
-        verdict::summary,
-        verdict::findings,
-        verdict::links,
-        ranks::waiting,
-        ranks::pipeline,
-        operations::overview,
-        operations::by_size,
-        hardware::network,
-        hardware::gpus,
-    ];
-    parts.into_iter().fold(builder, |builder, part| part(builder))
+fn panels(page: &mut DashboardBuilder) {
+    verdict::summary(page);
+    verdict::findings(page);
+    verdict::links(page);
+    ranks::waiting(page);
+    ranks::pipeline(page);
+    operations::overview(page);
+    operations::by_size(page);
+    hardware::network(page);
+    hardware::gpus(page);
 }
 
 /// A job's gauge, folded as in `min by (node)`. Once all its series have gone with their job, their last values. One
@@ -126,7 +121,7 @@ mod tests {
     use super::*;
 
     fn dashboard(uid: &str, name: &str) -> Value {
-        JobDashboard { uid, namespace: "team", kind: "Job", name }.to_json()
+        JobDashboard { uid, namespace: "team", kind: "Job", name }.under(&DashboardOptions::default())
     }
 
     #[test]

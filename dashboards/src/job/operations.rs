@@ -1,7 +1,6 @@
 //! Operations: all together, then each kind by size.
 
 use crate::builder::DashboardBuilder;
-use crate::panel::Panel;
 
 /// Those that have a section of their own.
 pub(super) const OPERATIONS: [&str; 5] = ["Send", "Recv", "ReduceScatter", "AllReduce", "AllGather"];
@@ -13,59 +12,43 @@ const SHORT_SIZES: [(&str, &str); 4] = [
     ("(.*)≤ other B", "$1other sizes"),
 ];
 
-pub(super) fn overview(builder: DashboardBuilder) -> DashboardBuilder {
+pub(super) fn overview(page: &mut DashboardBuilder) {
     let rate =
         |metric| format!("sum by (operation) (rate(ncclscope_{metric}_total{{$JOB}}[$__rate_interval]))");
     let count = rate("operations");
-    builder.section("Operations").row(
-        8,
-        [
-            Panel::graph("Operations", "Summed over ranks.", "ops").query("{{operation}}", &count),
-            Panel::graph("Data in operations", "Summed over ranks.", "Bps")
-                .query("{{operation}}", rate("operation_bytes")),
-            Panel::graph("Time per operation", "The mean over ranks, waiting included.", "s")
-                .query("{{operation}}", format!("{} / ({count} > 0)", rate("operation_seconds"))),
-        ],
-    )
+    page.section("Operations").row(8);
+    page.graph("Operations", "Summed over ranks.", "ops").query("{{operation}}", &count);
+    page.graph("Data in operations", "Summed over ranks.", "Bps")
+        .query("{{operation}}", rate("operation_bytes"));
+    page.graph("Time per operation", "The mean over ranks, waiting included.", "s")
+        .query("{{operation}}", format!("{} / ({count} > 0)", rate("operation_seconds")));
 }
 
-pub(super) fn by_size(builder: DashboardBuilder) -> DashboardBuilder {
-    let builder = OPERATIONS.into_iter().fold(builder, |builder, operation| {
-        sizes(builder.folded_section(&format!("{operation} by size")), &format!("=\"{operation}\""), "")
-    });
+pub(super) fn by_size(page: &mut DashboardBuilder) {
+    for operation in OPERATIONS {
+        sizes(page.folded_section(&format!("{operation} by size")), &format!("=\"{operation}\""), "");
+    }
     let others = format!("!~\"{}\"", OPERATIONS.join("|"));
-    sizes(builder.folded_section("Other operations by size"), &others, "{{operation}} ")
+    sizes(page.folded_section("Other operations by size"), &others, "{{operation}} ");
 }
 
-fn sizes(builder: DashboardBuilder, matcher: &str, legend: &str) -> DashboardBuilder {
-    [("node", "within a node"), ("network", "over the network")].into_iter().fold(
-        builder,
-        |builder, (scope, place)| {
-            let [count, seconds, bytes] =
-                ["operations", "operation_seconds", "operation_bus_bytes"].map(|name| {
-                    let series =
-                        format!("ncclscope_sized_{name}_total{{$JOB,operation{matcher},scope=\"{scope}\"}}");
-                    format!("sum by (operation, size) (rate({series}[$__rate_interval]))")
-                });
-            let graph = |what, description, unit, over: &str, under: &str| {
-                Panel::graph(&format!("{what} {place}"), description, unit)
-                    .query(&format!("{legend}≤ {{{{size}}}} B"), format!("{over} / ({under} > 0)"))
-                    .rewording(&SHORT_SIZES)
-                    .if_empty("None")
-            };
-            builder.row(
-                7,
-                [
-                    graph(
-                        "Bus bandwidth",
-                        "As nccl-tests counts it, waiting included.",
-                        "Bps",
-                        &bytes,
-                        &seconds,
-                    ),
-                    graph("Time", "The mean over ranks, waiting included.", "s", &seconds, &count),
-                ],
-            )
-        },
-    )
+fn sizes(page: &mut DashboardBuilder, matcher: &str, legend: &str) {
+    for (scope, place) in [("node", "within a node"), ("network", "over the network")] {
+        let [count, seconds, bytes] =
+            ["operations", "operation_seconds", "operation_bus_bytes"].map(|name| {
+                let series =
+                    format!("ncclscope_sized_{name}_total{{$JOB,operation{matcher},scope=\"{scope}\"}}");
+                format!("sum by (operation, size) (rate({series}[$__rate_interval]))")
+            });
+        page.row(7);
+        for (what, description, unit, over, under) in [
+            ("Bus bandwidth", "As nccl-tests counts it, waiting included.", "Bps", &bytes, &seconds),
+            ("Time", "The mean over ranks, waiting included.", "s", &seconds, &count),
+        ] {
+            page.graph(&format!("{what} {place}"), description, unit)
+                .query(&format!("{legend}≤ {{{{size}}}} B"), format!("{over} / ({under} > 0)"))
+                .rewording(&SHORT_SIZES)
+                .if_empty("None");
+        }
+    }
 }

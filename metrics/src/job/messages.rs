@@ -29,13 +29,10 @@ impl Messages {
             let about = (finding.kind, finding.location.to_string(), finding.is_open());
             let is_kept =
                 |it: &&Arc<Message>| it.about == about && now.duration_since(it.written_at) < KEPT_FOR;
-            self.find(finding).filter(is_kept).cloned().unwrap_or_else(|| {
-                Arc::new(Message {
-                    id: finding.id.clone(),
-                    about,
-                    text: finding.message.clone(),
-                    written_at: now,
-                })
+            let (id, text) = (&finding.id, &finding.message);
+            let kept = self.find(finding).filter(is_kept).cloned();
+            kept.unwrap_or_else(|| {
+                Message { id: id.clone(), about, text: text.clone(), written_at: now }.into()
             })
         };
         self.0 = findings.iter().take(MAX_FINDINGS).map(renew).collect();

@@ -1,6 +1,6 @@
 //! A job's pipeline stages and data-parallel groups as series.
 
-use ncclscope_model::Pipeline;
+use ncclscope_model::{Pipeline, words};
 
 use super::MAX_TEXT;
 use crate::{Labels, Metric, MetricSet};
@@ -39,15 +39,12 @@ pub(super) fn write(page: &mut MetricSet, job: &Labels, pipeline: &Pipeline) {
 /// Such as `0-3,8`, in the order given. A list that is cut short ends in `,…`.
 pub(super) fn list(ranks: &[u32]) -> String {
     let mut text = String::new();
-    for run in ranks.chunk_by(|a, b| a.checked_add(1) == Some(*b)) {
+    for (run, _) in words::runs(ranks) {
         text += if text.is_empty() { "" } else { "," };
         if text.len() > MAX_TEXT {
             return text + "…";
         }
-        text += &match run {
-            [first, .., last] => format!("{first}-{last}"),
-            _ => run[0].to_string(),
-        };
+        text += &run;
     }
     text
 }

@@ -8,6 +8,7 @@ use super::{EvidenceItem, Finding, FindingKind, Location, Measure};
 use crate::Place;
 
 /// One fault, named at its cause.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
@@ -17,25 +18,18 @@ pub(super) struct Fields {
     /// What is wrong.
     kind: FindingKind,
     /// The sending end of a SlowLink or StalledLink.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     from: Option<Place>,
     /// The receiving end of a SlowLink or StalledLink.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     to: Option<Place>,
     /// Where a SlowNode, Straggler, Hang or Crash is.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     at: Option<Place>,
     /// What several slow links have in common, such as a rail. `from` and `to` are then the worst of them.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     shared: Option<String>,
     /// The rate measured while it was slow.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     bits_per_second: Option<u64>,
     /// The rate it should have.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     expected_bits_per_second: Option<u64>,
     /// How much longer a Straggler or a Slowdown makes each training step.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     delay_seconds: Option<f64>,
     /// What is wrong, and by how much.
     message: String,
@@ -43,20 +37,18 @@ pub(super) struct Fields {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     remedy: String,
     /// How many times it has come, if more than once.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     episodes: Option<u32>,
     /// When it began.
     since: Timestamp,
     /// When it was first shown.
     detected_at: Timestamp,
     /// When it ended. Empty if it was not seen to end.
-    #[serde(default)]
+    #[serialize_always]
     until: Option<Timestamp>,
     /// True if it was closed only because it could no longer be seen, as when recording was switched off.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     end_unseen: bool,
     /// How much longer the job has taken because of it. Empty if the job's usual speed is not known.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     lost_seconds: Option<f64>,
     /// Stacks, the states of threads, and what the hardware says.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -69,21 +61,17 @@ impl From<Fields> for Finding {
         let location = Location::of_fields(fields.shared, fields.from, fields.to, fields.at);
         let measure =
             Measure::of_fields(fields.bits_per_second, fields.expected_bits_per_second, fields.delay_seconds);
-        let episodes = fields.episodes.unwrap_or(1);
         Self {
-            id,
-            kind,
-            location,
             measure,
             message,
             remedy,
-            episodes,
-            since,
+            episodes: fields.episodes.unwrap_or(1),
             detected_at,
             until,
             is_end_unseen: fields.end_unseen,
             lost_seconds: fields.lost_seconds,
             evidence: fields.evidence,
+            ..Self::new(id, kind, location, since)
         }
     }
 }

@@ -27,11 +27,7 @@ impl EvidenceItem {
     /// Its words may be a job's own, and are made plain and short.
     pub fn new(kind: &str, summary: &str, lines: &[String]) -> Self {
         let tidy = |text: &str| plain(clip(text, MAX_LINE_BYTES));
-        Self {
-            kind: kind.into(),
-            summary: tidy(summary),
-            lines: lines.iter().map(|line| tidy(line)).collect(),
-        }
+        Self { kind: kind.into(), summary: tidy(summary), lines: lines.iter().map(|it| tidy(it)).collect() }
     }
 
     /// As many of the first as a finding has room for.

@@ -5,10 +5,10 @@ mod item;
 mod location;
 
 use std::cmp::Reverse;
-use std::fmt;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumIter};
 
 use self::fields::Fields;
 pub use self::item::EvidenceItem;
@@ -210,7 +210,9 @@ impl Measure {
 }
 
 /// The kinds of fault.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display, EnumIter,
+)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub enum FindingKind {
     /// One direction between two nodes is slow.
@@ -230,17 +232,6 @@ pub enum FindingKind {
 }
 
 impl FindingKind {
-    /// Every kind.
-    pub const ALL: [Self; 7] = [
-        Self::SlowLink,
-        Self::SlowNode,
-        Self::Straggler,
-        Self::Hang,
-        Self::StalledLink,
-        Self::Crash,
-        Self::Slowdown,
-    ];
-
     /// Whether the network is at fault, and not a rank.
     pub fn blames_network(self) -> bool {
         matches!(self, Self::SlowLink | Self::SlowNode | Self::StalledLink)
@@ -249,12 +240,6 @@ impl FindingKind {
     /// Whether the job stands still.
     pub fn stops_job(self) -> bool {
         matches!(self, Self::Hang | Self::StalledLink | Self::Crash)
-    }
-}
-
-impl fmt::Display for FindingKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
     }
 }
 

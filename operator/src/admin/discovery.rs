@@ -8,17 +8,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
-use axum::Router;
 use axum::extract::{Request, State};
-use axum::http::StatusCode;
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
 use serde::Serializer;
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::Admin;
+use super::{Admin, unavailable};
 use crate::election::Leader;
 use crate::profile::Period;
 use crate::provision::discovery::group;
@@ -30,26 +27,21 @@ const RELAYED: &str = "relayed";
 const RELAY_DEADLINE: Duration = Duration::from_secs(4);
 const MAX_RELAYED_BYTES: usize = 64 << 20;
 
-pub(super) fn routes() -> Router<Arc<Admin>> {
-    Router::new().route("/v1/targets", get(answer)).route("/v1/targets/all", get(answer))
-}
-
 /// After an error Prometheus keeps the targets it has, where an empty list would drop them.
-async fn answer(State(admin): State<Arc<Admin>>, request: Request) -> Result<Response, (StatusCode, String)> {
+pub(super) async fn answer(State(admin): State<Arc<Admin>>, request: Request) -> Response {
     let (leader, (request, _)) = (*admin.leader.borrow(), request.into_parts());
     let list = match leader {
         Leader::Other(leader) if request.uri.query() != Some(RELAYED) => {
             let authorization = request.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
             let relayed = timeout(RELAY_DEADLINE, relay(leader, request.uri.path(), authorization)).await;
-            relayed
-                .unwrap_or_else(|late| Err(late.into()))
-                .map_err(|error| format!("cannot ask the leader: {error:#}"))
+            let relayed = relayed.unwrap_or_else(|late| Err(late.into()));
+            relayed.map_err(|error| format!("cannot ask the leader: {error:#}"))
         }
         _ => list(&admin, request.uri.path().ends_with("/all"))
             .ok_or("no leader has listed the pods yet".into()),
     };
-    let list = list.map_err(|problem| (StatusCode::SERVICE_UNAVAILABLE, problem + "\n"))?;
-    Ok(([(CONTENT_TYPE, "application/json")], list).into_response())
+    let list = list.map(|list| ([(CONTENT_TYPE, "application/json")], list));
+    list.map_err(|problem| unavailable(&problem)).into_response()
 }
 
 async fn relay(leader: SocketAddr, path: &str, authorization: Option<&str>) -> anyhow::Result<Vec<u8>> {
@@ -60,20 +52,18 @@ async fn relay(leader: SocketAddr, path: &str, authorization: Option<&str>) -> a
 }
 
 fn list(admin: &Admin, monitored_too: bool) -> Option<Vec<u8>> {
-    let namespace_states = admin.scrape_state.namespace_states()?;
+    let Admin { config, parts, .. } = admin;
+    let namespaces = parts.scrape_state.namespace_states()?;
     // The leader serves every job's link rates, so replicas are scraped as often as any job is.
-    let intervals = namespace_states
-        .iter()
-        .flat_map(|namespace_state| &namespace_state.targets)
-        .map(|target| target.interval);
+    let intervals = namespaces.iter().flat_map(|it| &it.targets).map(|target| target.interval);
     let interval = intervals.fold(OPERATOR_INTERVAL, Period::min);
     // They have no namespace label, which would push aside the one on their series.
-    let replicas = (admin.replicas.addresses().into_iter())
-        .filter(|_| monitored_too || !(admin.config.has_own_monitor || admin.replicas.is_monitored()))
+    let replicas = (parts.replicas.addresses().into_iter())
+        .filter(|_| monitored_too || !(config.has_own_monitor || parts.replicas.is_monitored()))
         .map(|address| group(address, interval, json!({"job": "ncclscope-operator"})));
-    let agents = namespace_states.iter().flat_map(|namespace_state| {
-        let listed = namespace_state.targets.iter().filter(|target| monitored_too || !target.is_monitored);
-        listed.map(|target| target.group(&namespace_state.namespace))
+    let agents = namespaces.iter().flat_map(|state| {
+        let listed = state.targets.iter().filter(|target| monitored_too || !target.is_monitored);
+        listed.map(|target| target.group(&state.namespace))
     });
     // One group at a time: as values, all would take ten times the room of their text.
     let mut list = Vec::new();

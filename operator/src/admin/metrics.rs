@@ -2,50 +2,41 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::State;
 use axum::http::header;
-use axum::routing::get;
+use axum::response::IntoResponse;
+use itertools::Itertools;
 use ncclscope_metrics::{CONTENT_TYPE, Labels, MetricSet, write_job};
 
 use super::{Admin, probe_metrics};
 use crate::scrape_state::{NamespaceState, job_labels};
 use crate::telemetry::OWN;
 
-pub(super) fn routes() -> Router<Arc<Admin>> {
-    let metrics = async |State(admin): State<Arc<Admin>>| {
-        // A large fleet's page takes a while, and the webhook shares our threads.
-        let text = tokio::task::block_in_place(|| page(&admin).to_string());
-        ([(header::CONTENT_TYPE, CONTENT_TYPE)], text)
-    };
-    Router::new().route("/metrics", get(metrics))
+pub(super) async fn answer(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
+    // A large fleet's page takes a while, and the webhook shares our threads.
+    let text = tokio::task::block_in_place(|| page(&admin).to_string());
+    ([(header::CONTENT_TYPE, CONTENT_TYPE)], text)
 }
 
-fn page(admin: &Admin) -> MetricSet {
+fn page(Admin { config, parts, .. }: &Admin) -> MetricSet {
     let (mut page, cluster) =
-        (MetricSet::default(), Labels::default().with([("cluster", &admin.config.cluster_name)]));
+        (MetricSet::default(), Labels::default().with([("cluster", &config.cluster_name)]));
     OWN.write(&mut page);
-    for namespace_state in admin.scrape_state.namespace_states().unwrap_or_default() {
-        write_jobs(&mut page, &cluster, &namespace_state);
+    for state in parts.scrape_state.namespace_states().unwrap_or_default() {
+        write_jobs(&mut page, &cluster, &state);
     }
-    probe_metrics::write(&mut page, &cluster, &admin.probes.all(), &admin.placement.degraded_nodes());
+    probe_metrics::write(&mut page, &cluster, parts);
     page
 }
 
-fn write_jobs(
-    page: &mut MetricSet,
-    cluster: &Labels,
-    NamespaceState { namespace, jobs, job_counts, .. }: &NamespaceState,
-) {
-    let labels = cluster.with([("namespace", namespace)]);
-    job_counts.write(page, namespace, &labels);
+fn write_jobs(page: &mut MetricSet, cluster: &Labels, state: &NamespaceState) {
+    let labels = cluster.with([("namespace", &state.namespace)]);
+    state.job_counts.write(page, &state.namespace, &labels);
     // A job that sends nothing has no more series: zero findings would say that it is healthy.
-    let mut jobs: Vec<_> =
-        jobs.iter().rev().filter(|(_, job_state)| job_state.has_data() || job_state.has_crashed()).collect();
+    let jobs = state.jobs.iter().rev().filter(|(_, job)| job.has_data() || job.has_crashed());
     // A job's runs have the same labels, so the last speaks for it.
-    jobs.dedup_by(|(a, _), (b, _)| (&a.kind, &a.name) == (&b.kind, &b.name));
-    for (run, job_state) in jobs {
-        write_job(page, &job_labels(&labels, run), &job_state.snapshot, &job_state.messages);
+    for (run, job) in jobs.dedup_by(|(a, _), (b, _)| (&a.kind, &a.name) == (&b.kind, &b.name)) {
+        write_job(page, &job_labels(&labels, run), &job.snapshot, &job.messages);
     }
 }
 

@@ -21,11 +21,7 @@ use tokio::sync::watch;
 
 use crate::config::Config;
 use crate::election::Leader;
-use crate::placement::Placement;
-use crate::probe::Probes;
-use crate::provision::Replicas;
-use crate::scrape_state::ScrapeState;
-use crate::webhook::Webhook;
+use crate::reconcile::Subsystems;
 
 /// The kubelet, the other replicas and a few Prometheus servers need far fewer.
 const MAX_CONNECTIONS: usize = 128;
@@ -34,17 +30,14 @@ const MAX_CONNECTIONS: usize = 128;
 pub(crate) struct Admin {
     pub config: Arc<Config>,
     pub leader: watch::Receiver<Leader>,
-    pub replicas: Arc<Replicas>,
-    pub webhook: Arc<Webhook>,
-    pub scrape_state: Arc<ScrapeState>,
-    pub probes: Arc<Probes>,
-    pub placement: Arc<Placement>,
+    pub parts: Subsystems,
 }
 
 pub(crate) async fn serve(mut listener: TcpListener, admin: Arc<Admin>) {
     let routes = Router::new()
-        .merge(metrics::routes())
-        .merge(discovery::routes())
+        .route("/metrics", get(metrics::answer))
+        .route("/v1/targets", get(discovery::answer))
+        .route("/v1/targets/all", get(discovery::answer))
         .route_layer(from_fn_with_state(admin.clone(), ask_for_token))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
@@ -60,12 +53,16 @@ pub(crate) async fn serve(mut listener: TcpListener, admin: Arc<Admin>) {
 
 /// Whether this replica can answer the webhook. It need not lead.
 async fn readiness(State(admin): State<Arc<Admin>>) -> (StatusCode, String) {
-    let problem = match admin.webhook.profiles.is_filled() {
-        true => admin.webhook.problem(),
-        false => Some("the NcclProfiles have not been listed yet".into()),
-    };
-    problem
-        .map_or((StatusCode::OK, "ok\n".into()), |problem| (StatusCode::SERVICE_UNAVAILABLE, problem + "\n"))
+    let webhook = &admin.parts.webhook;
+    match webhook.problem() {
+        _ if !webhook.profiles.is_filled() => unavailable("the NcclProfiles have not been listed yet"),
+        Some(problem) => unavailable(&problem),
+        None => (StatusCode::OK, "ok\n".into()),
+    }
+}
+
+fn unavailable(problem: &str) -> (StatusCode, String) {
+    (StatusCode::SERVICE_UNAVAILABLE, format!("{problem}\n"))
 }
 
 /// These routes name every tenant's jobs and findings.
@@ -77,7 +74,7 @@ async fn ask_for_token(
 ) -> Response {
     let expected = match expected_token(&admin) {
         Ok(token) => token,
-        Err(problem) => return (StatusCode::SERVICE_UNAVAILABLE, problem + "\n").into_response(),
+        Err(problem) => return unavailable(&problem).into_response(),
     };
     if !token::bearer(request.headers()).is_some_and(|shown| token::matches(shown, &expected)) {
         let (secret, namespace) = (admin.config.token_secret(), &admin.config.namespace);
@@ -93,12 +90,9 @@ async fn ask_for_token(
 
 /// The file is read each time, so a new token needs no restart.
 fn expected_token(admin: &Admin) -> Result<String, String> {
+    let stored = || admin.parts.webhook.registration.metrics_token();
     match &admin.config.metrics_token_file {
-        Some(path) => {
-            std::fs::read_to_string(path).map_err(|error| format!("cannot read the token: {error}"))
-        }
-        None => {
-            admin.webhook.registration.metrics_token().ok_or("the operator's Secret has not been read".into())
-        }
+        Some(path) => std::fs::read_to_string(path).map_err(|it| format!("cannot read the token: {it}")),
+        None => stored().ok_or("the operator's Secret has not been read".into()),
     }
 }

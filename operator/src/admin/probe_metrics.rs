@@ -1,12 +1,11 @@
 //! The series of probes and of placement. A probe's come from its status, so they outlive a change of leader.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
 use ncclscope_metrics::{Labels, Metric, MetricSet};
-use ncclscope_model::Place;
+use ncclscope_model::{Finding, Place};
+use strum::IntoEnumIterator;
 
 use crate::probe::{Phase, Probe};
+use crate::reconcile::Subsystems;
 
 const PHASE: Metric =
     Metric::gauge("ncclscope_probe_phase", "1 for the phase that a probe is in, and 0 for the others");
@@ -25,45 +24,27 @@ const LATENCY: Metric = Metric::gauge(
 const DEGRADED: Metric =
     Metric::gauge("ncclscope_node_degraded", "1 for each node that a remembered hardware finding blames");
 
-/// `degraded` has whether each of those nodes is marked.
-pub(super) fn write(
-    page: &mut MetricSet,
-    cluster: &Labels,
-    probes: &[Arc<Probe>],
-    degraded: &BTreeMap<String, bool>,
-) {
-    for probe in probes {
-        write_probe(page, &cluster.with([("namespace", probe.home()), ("probe", probe.name())]), probe);
+pub(super) fn write(page: &mut MetricSet, cluster: &Labels, parts: &Subsystems) {
+    for probe in parts.probes.all() {
+        write_probe(page, &cluster.with([("namespace", probe.home()), ("probe", probe.name())]), &probe);
     }
-    for (node, is_marked) in degraded {
-        page.set(DEGRADED, &cluster.with([("node", node.clone()), ("marked", is_marked.to_string())]), 1.0);
+    for (node, is_marked) in parts.placement.degraded_nodes() {
+        page.set(DEGRADED, &cluster.with([("node", node), ("marked", is_marked.to_string())]), 1.0);
     }
 }
 
 fn write_probe(page: &mut MetricSet, labels: &Labels, Probe { status, .. }: &Probe) {
-    for phase in Phase::ALL {
-        page.set(
-            PHASE,
-            &labels.with([("phase", format!("{phase:?}"))]),
-            f64::from(status.phase == Some(phase)),
-        );
+    for phase in Phase::iter() {
+        page.set(PHASE, &labels.with([("phase", phase)]), f64::from(status.phase == Some(phase)));
     }
-    if let Some(time) = status.finished_at {
-        page.set(FINISHED, labels, time.as_second() as f64);
-    }
+    page.set_some(FINISHED, labels, status.finished_at.map(|time| time.as_second() as f64));
     if let Some(totals) = &status.totals {
-        for (state, count) in
-            [("tested", totals.tested), ("untested", totals.targets.saturating_sub(totals.tested))]
-        {
-            page.set(TARGETS, &labels.with([("state", state)]), count as f64);
-        }
+        let untested = totals.targets.saturating_sub(totals.tested);
+        page.set(TARGETS, &labels.with([("state", "tested")]), totals.tested as f64);
+        page.set(TARGETS, &labels.with([("state", "untested")]), untested as f64);
     }
-    for finding in &status.findings {
-        page.set(
-            FINDING,
-            &labels.with([("kind", finding.kind.to_string()), ("place", finding.location.to_string())]),
-            1.0,
-        );
+    for Finding { kind, location, .. } in &status.findings {
+        page.set(FINDING, &labels.with([("kind", kind.to_string()), ("place", location.to_string())]), 1.0);
     }
     for link in &status.links {
         let gpu = |place: &Place| place.gpu.clone().unwrap_or_default();
@@ -74,8 +55,6 @@ fn write_probe(page: &mut MetricSet, labels: &Labels, Probe { status, .. }: &Pro
             ("to_gpu", gpu(&link.to)),
         ]);
         page.set(RATE, &ends, link.bits_per_second as f64 / 8.0);
-        if let Some(seconds) = link.latency_seconds {
-            page.set(LATENCY, &ends, seconds);
-        }
+        page.set_some(LATENCY, &ends, link.latency_seconds);
     }
 }

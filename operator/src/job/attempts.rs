@@ -51,10 +51,8 @@ impl Attempts {
 
         let mut jobs: BTreeMap<Run, AttemptHistory> = BTreeMap::new();
         for (run, finished_at) in recorded {
-            jobs.entry(Run { attempt: 0, ..run.clone() })
-                .or_default()
-                .recorded
-                .insert(run.attempt, finished_at);
+            let history = jobs.entry(Run { attempt: 0, ..run.clone() }).or_default();
+            history.recorded.insert(run.attempt, finished_at);
         }
         for pod in pods {
             let run = Run::of(pod);

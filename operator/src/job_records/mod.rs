@@ -7,12 +7,14 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use educe::Educe;
+use itertools::Itertools;
 use jiff::Timestamp;
 use ncclscope_collector::{Checkpoint, JobState};
 use ncclscope_dashboards::ExternalProfiler;
 use ncclscope_model::{Baselines, CoverageGap, Finding, Goodput, Health};
 
-use crate::external::note_external_profilers;
+use crate::external::note_pods;
 use crate::job_index::JobIndex;
 use crate::names::clip;
 use crate::pod::Pod;
@@ -36,9 +38,11 @@ pub(crate) struct JobRecords {
     records: BTreeMap<Run, Record>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Educe)]
+#[educe(Default)]
 pub(crate) struct Record {
     profile_uid: String,
+    #[educe(Default = Phase::Running)]
     pub phase: Phase,
     pub finished_at: Option<Timestamp>,
     pub ranks: usize,
@@ -63,7 +67,7 @@ impl JobRecords {
         let mut records = BTreeMap::from_iter(stored);
         for profile in profiles {
             for job in &profile.status.jobs {
-                let record = records.entry(job.run.clone()).or_insert_with(|| Record::new(job.phase, None));
+                let record = records.entry(job.run.clone()).or_default();
                 (record.profile_uid, record.coverage) = (profile.uid().into(), job.coverage.clone());
                 (record.phase, record.finished_at) = (job.phase, job.finished_at);
                 (record.ranks, record.nodes, record.goodput) = (job.ranks, job.nodes, job.goodput);
@@ -72,8 +76,7 @@ impl JobRecords {
             }
             for listed in &profile.status.findings {
                 // The list of jobs may have had no place for this one.
-                let record =
-                    records.entry(listed.job.clone()).or_insert_with(|| Record::new(Phase::Running, None));
+                let record = records.entry(listed.job.clone()).or_default();
                 profile.uid().clone_into(&mut record.profile_uid);
                 record.restore(listed.finding.clone(), &listed.whereabouts);
             }
@@ -84,14 +87,12 @@ impl JobRecords {
     /// What a diagnosis of this run carries on from.
     pub(crate) fn checkpoint(&self, run: &Run) -> Checkpoint {
         let unfinished = self.records.get(run).filter(|record| record.phase != Phase::Finished);
-        let checkpoint = |it: &Record| Checkpoint {
-            findings: it.findings.clone(),
-            baselines: it.baselines.as_deref().cloned().unwrap_or_default(),
-            ..Checkpoint::default()
-        };
         let attempts = self.records.range(Run { attempt: 0, ..run.clone() }..=run.clone());
-        let goodput = attempts.rev().find_map(|(_, record)| record.goodput).unwrap_or_default();
-        Checkpoint { goodput, ..unfinished.map(checkpoint).unwrap_or_default() }
+        Checkpoint {
+            findings: unfinished.map(|it| it.findings.clone()).unwrap_or_default(),
+            baselines: unfinished.and_then(|it| it.baselines.as_deref().cloned()).unwrap_or_default(),
+            goodput: attempts.rev().find_map(|(_, record)| record.goodput).unwrap_or_default(),
+        }
     }
 
     pub(crate) fn has(&self, run: &Run) -> bool {
@@ -113,7 +114,7 @@ impl JobRecords {
             job.policy.profile.uid().clone_into(&mut record.profile_uid);
             record.enter(phase, job.finished_at().unwrap_or(now));
             if job_index.external_profilers.contains_key(run) {
-                note_external_profilers(record.external_profiler.get_or_insert_default(), job.pods());
+                note_pods(record.external_profiler.get_or_insert_default(), job.pods());
             } else {
                 record.external_profiler = None;
             }
@@ -131,27 +132,19 @@ impl JobRecords {
 
     /// A profile's jobs, those that most need a look first.
     pub(crate) fn jobs_of(&self, profile: &Profile) -> Vec<(&Run, &Record)> {
-        let mut jobs: Vec<_> =
-            self.records.iter().filter(|(_, record)| record.profile_uid == profile.uid()).collect();
-        jobs.sort_by_key(|(_, record)| {
-            (record.phase, record.findings.is_empty(), Reverse(record.finished_at))
-        });
-        jobs
+        let own = self.records.iter().filter(|(_, record)| record.profile_uid == profile.uid());
+        own.sorted_by_key(|(_, it)| (it.phase, it.findings.is_empty(), Reverse(it.finished_at))).collect()
     }
 
     fn prune(&mut self, profiles: &[Arc<Profile>], now: Timestamp) {
         let mut kept = std::collections::BTreeSet::new();
         for policy in profiles.iter().filter_map(|profile| Policy::of(profile)) {
-            let keep_for = policy.spec.keep_finished_jobs.duration();
-            let (finished, unfinished): (Vec<_>, Vec<_>) = self
-                .jobs_of(policy.profile)
-                .into_iter()
-                .partition(|(_, record)| record.phase == Phase::Finished);
-            let recent = finished.into_iter().filter(|(_, record)| {
-                record
-                    .finished_at
-                    .is_some_and(|at| now.duration_since(at).as_secs_f64() < keep_for.as_secs_f64())
-            });
+            let keep_for = policy.spec.keep_finished_jobs.duration().as_secs_f64();
+            let is_recent = |at| now.duration_since(at).as_secs_f64() < keep_for;
+            let jobs = self.jobs_of(policy.profile).into_iter();
+            let (finished, unfinished): (Vec<_>, Vec<_>) =
+                jobs.partition(|(_, it)| it.phase == Phase::Finished);
+            let recent = finished.into_iter().filter(|(_, record)| record.finished_at.is_some_and(is_recent));
             kept.extend(recent.take(MAX_FINISHED_JOBS).chain(unfinished).map(|(run, _)| run.clone()));
         }
         self.records.retain(|run, _| kept.contains(run));
@@ -160,33 +153,17 @@ impl JobRecords {
 
 impl Record {
     fn new(phase: Phase, finished_at: Option<Timestamp>) -> Self {
-        Self {
-            profile_uid: String::new(),
-            phase,
-            finished_at,
-            ranks: 0,
-            nodes: 0,
-            coverage: Coverage::default(),
-            gaps: None,
-            goodput: None,
-            findings: Vec::new(),
-            whereabouts: BTreeMap::new(),
-            baselines: None,
-            external_profiler: None,
-        }
+        Self { phase, finished_at, ..Self::default() }
     }
 
     /// With the reason, if it is unknown.
     pub(crate) fn health(&self) -> (Health, Option<CoverageGap>) {
         let has_ended = self.phase == Phase::Finished;
-        let gaps = match &self.gaps {
-            _ if self.external_profiler.is_some() => {
-                vec![CoverageGap::new("other_profiler", "It keeps its own profiler, which shows few faults.")]
-            }
-            Some(gaps) => gaps.clone(),
-            None => {
-                vec![CoverageGap::new(CoverageGap::NO_RANKS, "Nothing has been heard of it: see pods.gaps.")]
-            }
+        let gap = |reason, message| vec![CoverageGap::new(reason, message)];
+        let gaps = match (&self.external_profiler, &self.gaps) {
+            (Some(_), _) => gap("other_profiler", "It keeps its own profiler, which shows few faults."),
+            (None, Some(gaps)) => gaps.clone(),
+            (None, None) => gap(CoverageGap::NO_RANKS, "Nothing has been heard of it: see pods.gaps."),
         };
         let health = Health::of(&self.findings, &gaps, has_ended);
         (health, gaps.into_iter().find(|gap| health == Health::Unknown && gap.counts(has_ended)))

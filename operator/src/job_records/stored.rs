@@ -15,22 +15,20 @@ const VERSION: u32 = 1;
 /// Indented, that still fits a ConfigMap's 1 MiB.
 const MAX_FINDINGS_BYTES: usize = 384 << 10;
 
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Stored {
     version: u32,
     job: Run,
     phase: Phase,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     finished_at: Option<Timestamp>,
     ranks: usize,
     nodes: usize,
     #[serde(flatten)]
     coverage: Coverage,
     findings: Vec<StoredFinding>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     baselines: Option<Baselines>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[serde(rename = "guest")]
     external_profiler: Option<ExternalProfiler>,
 }
@@ -71,31 +69,21 @@ impl Record {
     }
 
     pub(crate) fn from_text(text: &str, profile_uid: &str) -> anyhow::Result<(Run, Self)> {
-        let Stored {
-            version,
-            job,
-            phase,
-            finished_at,
-            ranks,
-            nodes,
-            coverage,
-            findings,
-            baselines,
-            external_profiler,
-        } = serde_json::from_str(text)?;
+        let stored @ Stored { version, ranks, nodes, .. } = serde_json::from_str(text)?;
         ensure!(version == VERSION, "it has version {version}, and this release reads {VERSION}");
         let mut record = Self {
+            profile_uid: profile_uid.into(),
             ranks,
             nodes,
-            coverage,
-            external_profiler: external_profiler.map(Arc::new),
-            ..Self::new(phase, finished_at)
+            coverage: stored.coverage,
+            baselines: stored.baselines.map(Arc::new),
+            external_profiler: stored.external_profiler.map(Arc::new),
+            ..Self::new(stored.phase, stored.finished_at)
         };
-        (record.profile_uid, record.baselines) = (profile_uid.into(), baselines.map(Arc::new));
-        for StoredFinding { finding, whereabouts } in findings {
+        for StoredFinding { finding, whereabouts } in stored.findings {
             record.restore(finding, &whereabouts);
         }
-        Ok((job, record))
+        Ok((stored.job, record))
     }
 }
 

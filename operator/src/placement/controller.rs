@@ -8,7 +8,6 @@ use anyhow::Context as _;
 use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{Patch, PatchParams};
-use kube::runtime::watcher;
 use kube::{Api, ResourceExt};
 use ncclscope_model::Snapshot;
 use serde_json::json;
@@ -23,8 +22,7 @@ use crate::cache::Cache;
 use crate::context::Context;
 use crate::names::{MANAGER, clip};
 use crate::profile::Mode;
-use crate::task::{call, is_conflict};
-use crate::telemetry::OWN;
+use crate::task::{call, is_conflict, typed, write};
 
 const KEY: &str = "memory.json";
 /// On the ConfigMap: the nodes that an admin clears, or `*`. It is removed once that is done.
@@ -42,22 +40,21 @@ type Owner<'a> = dyn Fn() -> Option<OwnerReference> + Sync + 'a;
 pub(crate) async fn keep(context: &Context, placement: &Placement, owner: &Owner<'_>) {
     let name = format!("{}-placement", context.config.name);
     let api = Api::namespaced(context.client.clone(), &context.config.namespace);
-    let ours = watcher::Config::default().fields(&format!("metadata.name={name}"));
-    let maps = Cache::filtering(vec![api.clone()], ours, |_| true);
+    let maps = Cache::of_one(&api, &name);
     let memory = recall(placement, &maps).await;
     let marker = context.config.placement.mark_nodes.then(|| Marker::start(context));
     let stored = (memory.clone(), Instant::now());
     let mut controller =
         PlacementController { context, placement, owner, api, name, maps, memory, stored, marker };
     loop {
-        let inbox = std::mem::take(&mut placement.lock().inbox);
+        let inbox = std::mem::take(&mut *placement.inbox.lock());
         controller.learn(&inbox);
         match controller.act().await {
             Ok(()) => drop(inbox),
             Err(error) => {
                 // So those who wait for their receipts wait for the next try.
                 let receipts = inbox.probes.into_iter().filter(|(_, receipt)| !receipt.is_closed());
-                placement.lock().inbox.probes.extend(receipts);
+                placement.inbox.lock().probes.extend(receipts);
                 if !is_conflict(&error) {
                     tracing::warn!("{error:#}");
                     sleep(TRY_AGAIN_AFTER).await;
@@ -88,8 +85,8 @@ async fn recall(placement: &Placement, maps: &Cache<ConfigMap>) -> Memory {
             }
         }
         // It would grow with every job. Those that run are heard again.
-        placement.lock().inbox.jobs.clear();
-        placement.lock().inbox.probes.retain(|(_, receipt)| !receipt.is_closed());
+        placement.inbox.lock().jobs.clear();
+        placement.inbox.lock().probes.retain(|(_, receipt)| !receipt.is_closed());
         sleep(LOOK_EVERY).await;
     }
 }
@@ -145,7 +142,7 @@ impl PlacementController<'_> {
         let others = nodes.iter().filter(|node| node.mark == Mark::Others);
         let marked: BTreeSet<_> = chosen.keys().copied().chain(others.map(|node| &*node.name)).collect();
         let blamed = self.memory.blame().into_keys();
-        placement.lock().degraded = blamed.map(|node| (node.into(), marked.contains(node))).collect();
+        *placement.degraded.lock() = blamed.map(|node| (node.into(), marked.contains(node))).collect();
         match &mut self.marker {
             Some(marker) => marker.apply(&nodes, &chosen).await,
             None => Ok(()),
@@ -162,15 +159,10 @@ impl PlacementController<'_> {
         }
         // Owned as the Lease is, so that it goes when the release does.
         let owners = Vec::from_iter((self.owner)());
-        let map = Patch::Apply(json!({
-            "apiVersion": "v1",
-            "kind": "ConfigMap",
-            "metadata": {"name": self.name, "ownerReferences": owners},
-            "data": {KEY: self.memory.to_text()},
-        }));
-        let outcome = call(self.api.patch(&self.name, &PatchParams::apply(MANAGER).force(), &map)).await;
-        OWN.count_write("ConfigMap", &outcome);
-        let written = outcome?;
+        let metadata = json!({"name": self.name, "ownerReferences": owners});
+        let map = typed::<ConfigMap>(json!({"metadata": metadata, "data": {KEY: self.memory.to_text()}}));
+        let signed = PatchParams::apply(MANAGER).force();
+        let written = write("ConfigMap", self.api.patch(&self.name, &signed, &Patch::Apply(map))).await?;
         self.stored = (self.memory.clone(), Instant::now());
 
         let request = |map: &ConfigMap| map.annotations().get(CLEAR_ANNOTATION).cloned();

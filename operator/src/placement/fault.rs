@@ -1,5 +1,6 @@
 //! One remembered finding, and which measurements are of its path.
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use ncclscope_diagnosis::SLOW_BELOW_PERCENT;
 use ncclscope_model::{Component, Finding, Link, Location, Place};
@@ -85,10 +86,8 @@ impl RememberedFault {
             _ => false,
         };
         let open = evidence.findings.iter().filter(|it| it.is_open() && it.kind.blames_network());
-        is_shown_well
-            && !open
-                .flat_map(|it| it.location.places())
-                .any(|place| self.nodes().any(|node| node == place.node))
+        let mut accused = open.flat_map(|it| it.location.places());
+        is_shown_well && !accused.any(|place| self.nodes().contains(&&*place.node))
     }
 
     /// Sockets share the node's NIC, and over RDMA each GPU has its own.

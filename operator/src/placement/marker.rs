@@ -16,8 +16,7 @@ use crate::cache::Cache;
 use crate::context::Context;
 use crate::event::{self, Event, EventType};
 use crate::names::{DEGRADED_LABEL, MANAGER};
-use crate::task::call;
-use crate::telemetry::OWN;
+use crate::task::write;
 
 /// Names the release that marked the node. It outlasts a label that an admin removes, which is how we notice.
 const BY_ANNOTATION: &str = "ncclscope.dev/degraded-by";
@@ -92,10 +91,8 @@ impl<'a> Marker<'a> {
                 REASON_ANNOTATION: fault.map(RememberedFault::reason),
             },
         }}));
-        let signed = PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() };
         let api = Api::<PartialObjectMeta<Node>>::all(self.context.client.clone());
-        let outcome = call(api.patch(name, &signed, &patch)).await;
-        OWN.count_write("Node", &outcome);
+        let outcome = write("Node", api.patch(name, &PatchParams::apply(MANAGER), &patch)).await;
         outcome.with_context(|| format!("cannot change the mark of the Node {name}"))?;
         tracing::info!(node = name, reason = fault.map(RememberedFault::reason), "a node's mark has changed");
 
@@ -116,15 +113,13 @@ impl<'a> Marker<'a> {
     /// It names no job or namespace, since others than their owners read it.
     async fn announce(&self, node: &ObjectMeta, fault: Option<&RememberedFault>) {
         let regarding = Node { metadata: node.clone(), ..Node::default() }.object_ref(&());
-        let (severity, reason, note) = match fault {
-            Some(fault) => {
-                (EventType::Warning, "NodeDegraded", format!("{}: {}", fault.reason(), fault.finding.gist()))
-            }
-            None => {
-                (EventType::Normal, "NodeNoLongerDegraded", format!("the label {DEGRADED_LABEL} is removed"))
-            }
+        let (severity, reason) = match fault {
+            Some(_) => (EventType::Warning, "NodeDegraded"),
+            None => (EventType::Normal, "NodeNoLongerDegraded"),
         };
-        let event = Event { action: "Mark".into(), ..event::new(severity, reason, &note) };
-        event::publish(&self.context.client, &regarding, &event).await;
+        let note = fault.map(|fault| format!("{}: {}", fault.reason(), fault.finding.gist()));
+        let event =
+            event::new(severity, reason, &note.unwrap_or(format!("the label {DEGRADED_LABEL} is removed")));
+        event::publish(&self.context.client, &regarding, &Event { action: "Mark".into(), ..event }).await;
     }
 }

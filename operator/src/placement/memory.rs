@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use ncclscope_model::Link;
 use serde::{Deserialize, Serialize};
@@ -119,8 +120,7 @@ impl Memory {
         let size = |fault: &RememberedFault| serde_json::to_vec(fault).map_or(0, |json| json.len());
         let mut bytes: usize = self.faults.iter().map(size).sum();
         while bytes > MAX_BYTES {
-            let mut counts = BTreeMap::<&str, usize>::new();
-            self.faults.iter().for_each(|fault| *counts.entry(&fault.namespace).or_default() += 1);
+            let counts = self.faults.iter().counts_by(|fault| &*fault.namespace);
             let min_needed = (0..self.faults.len()).max_by_key(|&index| {
                 let fault = &self.faults[index];
                 (counts[&*fault.namespace], !fault.is_of_a_node(), fault.finding.percent_left())
@@ -148,10 +148,8 @@ impl Memory {
 
     /// Each blamed node with the fault that weighs most. A link's far end is spared if its near end explains it.
     pub(super) fn blame(&self) -> BTreeMap<&str, &RememberedFault> {
-        let mut faults: Vec<_> = self.faults.iter().collect();
-        faults.sort_by_key(|fault| (!fault.is_of_a_node(), fault.finding.percent_left()));
         let mut blame = BTreeMap::<&str, &RememberedFault>::new();
-        for fault in faults {
+        for fault in self.faults.iter().sorted_by_key(|it| (!it.is_of_a_node(), it.finding.percent_left())) {
             let explains = |worst: &&RememberedFault| worst.is_of_a_node() && worst.fabric == fault.fabric;
             if !fault.nodes().any(|node| blame.get(node).is_some_and(explains)) {
                 for node in fault.nodes() {

@@ -15,11 +15,12 @@ mod memory;
 mod tests;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use ncclscope_model::{Finding, Link};
+use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::timeout;
 
@@ -59,14 +60,9 @@ pub(crate) struct ProbeResult {
 /// Where the leader's tasks leave their evidence, and where its metrics find the outcome.
 #[derive(Debug, Default)]
 pub(crate) struct Placement {
-    state: Mutex<PlacementState>,
+    inbox: Mutex<Inbox>,
+    degraded: Mutex<BTreeMap<String, bool>>,
     has_probe_result: Notify,
-}
-
-#[derive(Debug, Default)]
-struct PlacementState {
-    inbox: Inbox,
-    degraded: BTreeMap<String, bool>,
 }
 
 #[derive(Debug, Default)]
@@ -81,28 +77,24 @@ impl Placement {
     pub(crate) fn add_jobs(&self, namespace: &str, job_states: &JobStates) {
         let heard = job_states.iter().filter(|(_, job_state)| job_state.snapshot.ranks > 0);
         let heard = heard.map(|(run, job_state)| ((namespace.to_owned(), run.clone()), job_state.clone()));
-        self.lock().inbox.jobs.extend(heard);
+        self.inbox.lock().jobs.extend(heard);
     }
 
     /// Returns once it is stored and the Nodes show it, so that whoever waits for a probe can start a job at once.
     pub(crate) async fn add_probe(&self, probe_result: ProbeResult) {
         let (receipt, taken_in) = oneshot::channel();
-        self.lock().inbox.probes.push((probe_result, receipt));
+        self.inbox.lock().probes.push((probe_result, receipt));
         self.has_probe_result.notify_one();
         let _ = timeout(TAKEN_IN_WITHIN, taken_in).await;
     }
 
     /// The nodes that remembered findings blame, with whether each is marked.
     pub(crate) fn degraded_nodes(&self) -> BTreeMap<String, bool> {
-        self.lock().degraded.clone()
+        self.degraded.lock().clone()
     }
 
     /// For a replica that no longer leads.
     pub(crate) fn clear(&self) {
-        *self.lock() = PlacementState::default();
-    }
-
-    fn lock(&self) -> MutexGuard<'_, PlacementState> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        (*self.inbox.lock(), *self.degraded.lock()) = Default::default();
     }
 }

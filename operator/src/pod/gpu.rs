@@ -27,14 +27,10 @@ const OTHER_WORDS: [&str; 13] = [
 impl Pod {
     pub fn asks_for_gpu(&self, container: &Container) -> bool {
         let Resources { requests, limits, claims } = &container.resources;
+        let declared = || self.spec.resource_claims.iter().take(MAX_CLAIMS);
+        let may_be_gpu = |name: &str| declared().any(|claim| claim.name == name && claim.may_be_gpu());
         limits.iter().chain(requests).any(|(name, count)| is_gpu(name) && count.amount() > Some(0.0))
-            || claims.iter().take(MAX_CLAIMS).any(|used| {
-                self.spec
-                    .resource_claims
-                    .iter()
-                    .take(MAX_CLAIMS)
-                    .any(|claim| claim.name == used.name && claim.may_be_gpu())
-            })
+            || claims.iter().take(MAX_CLAIMS).any(|used| may_be_gpu(&used.name))
     }
 }
 
@@ -65,9 +61,7 @@ impl Claim {
             };
             if has(&GPU_WORDS) { Some(true) } else { has(&OTHER_WORDS).then_some(false) }
         };
-        [&self.name, &self.resource_claim_name, &self.resource_claim_template_name]
-            .into_iter()
-            .find_map(verdict)
-            .unwrap_or(true)
+        let names = [&self.name, &self.resource_claim_name, &self.resource_claim_template_name];
+        names.into_iter().find_map(verdict).unwrap_or(true)
     }
 }

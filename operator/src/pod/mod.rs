@@ -15,6 +15,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
+pub(crate) use self::status::Condition;
 pub use self::status::ContainerState;
 use self::status::PodStatus;
 use crate::names::{

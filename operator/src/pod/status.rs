@@ -24,11 +24,11 @@ pub(super) struct PodStatus {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Condition {
-    r#type: String,
-    status: String,
+pub(crate) struct Condition {
+    pub r#type: String,
+    pub status: String,
     reason: String,
-    message: String,
+    pub message: String,
     last_transition_time: Option<Timestamp>,
 }
 
@@ -106,11 +106,8 @@ impl Pod {
             let (number, ended) = now.or_else(|| {
                 Some((status.restart_count.checked_sub(1)?, status.last_state.terminated.as_ref()?))
             })?;
-            let ending = if ended.reason == "OOMKilled" {
-                PodEnding::OutOfMemory
-            } else {
-                PodEnding::Failed(ended.exit_code)
-            };
+            let is_oom = ended.reason == "OOMKilled";
+            let ending = if is_oom { PodEnding::OutOfMemory } else { PodEnding::Failed(ended.exit_code) };
             (ended.exit_code != 0).then_some((ended.finished_at, (number, ending)))
         };
         match disruption.map(|it| &*it.reason).or((reason == "Evicted").then_some(reason)) {

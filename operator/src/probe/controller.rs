@@ -11,8 +11,6 @@ use serde_json::json;
 use tokio::sync::{oneshot, watch};
 use tokio::time::{sleep, timeout};
 
-use super::Probe;
-use super::ProbeContext;
 use super::pod_set::delete_all;
 use super::pods::PodTemplate;
 use super::run::ProbeRun;
@@ -20,12 +18,12 @@ use super::schedule::{Due, Schedule, due};
 use super::spec::Spec;
 use super::status::{ProbeProblem, Status};
 use super::verdict::{self, StatusBuilder};
+use super::{Probe, ProbeContext};
 use crate::event;
 use crate::names::MANAGER;
 use crate::nodes::NodeAccess;
 use crate::profile::Mode;
-use crate::task::{call, is_conflict, is_not_found};
-use crate::telemetry::OWN;
+use crate::task::{is_conflict, is_not_found, typed, write};
 
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(5);
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
@@ -113,14 +111,8 @@ impl ProbeController<'_> {
             let _turn = context.probes.turn_to_run(probe.home()).await;
             // An edit, or the last leader's end, may have left some.
             delete_all(context, probe).await;
-            let run = ProbeRun {
-                context,
-                probe,
-                spec,
-                pod_template,
-                secret: Secret::generate(),
-                progress: &progress,
-            };
+            let (secret, progress) = (Secret::generate(), &progress);
+            let run = ProbeRun { context, probe, spec, pod_template, secret, progress };
             let outcome = timeout(spec.timeout.duration(), run.make()).await.unwrap_or_else(|_| {
                 let message =
                     format!("it was still {} after spec.timeout, {}", *progress.borrow(), spec.timeout);
@@ -144,14 +136,10 @@ impl ProbeController<'_> {
         }
         let next_run_at = schedule.as_ref().and_then(|schedule| schedule.after(context.clock.now()));
         self.write(Status { next_run_at, ..self.status_builder().finished(&outcome) }).await;
-        self.announce().await;
-    }
-
-    async fn announce(&self) {
         for (severity, reason, note) in verdict::events(&self.status) {
             tracing::info!(reason, note, "a probe has finished");
-            let event = event::new(severity, &reason, &note);
-            event::publish(&self.context.client, &self.probe.object_ref(&()), &event).await;
+            event::publish(&context.client, &probe.object_ref(&()), &event::new(severity, &reason, &note))
+                .await;
         }
     }
 
@@ -162,21 +150,13 @@ impl ProbeController<'_> {
         }
         let api = Api::<Probe>::namespaced(self.context.client.clone(), self.probe.home());
         // The UID keeps it off a later probe of the same name.
-        let patch = Patch::Apply(json!({
-            "apiVersion": Probe::api_version(&()),
-            "kind": Probe::kind(&()),
-            "metadata": {"name": self.probe.name(), "uid": self.probe.uid()},
-            "status": status,
-        }));
-        loop {
-            let outcome =
-                call(api.patch_status(self.probe.name(), &PatchParams::apply(MANAGER).force(), &patch)).await;
-            OWN.count_write("NcclProbe", &outcome);
-            match outcome {
-                Ok(_) => break,
-                // It is gone, and this task is about to be ended.
-                Err(error) if is_not_found(&error) || is_conflict(&error) => {}
-                Err(error) => tracing::warn!("cannot write the status: {error:#}"),
+        let (name, signed) = (self.probe.name(), PatchParams::apply(MANAGER).force());
+        let patch = json!({"metadata": {"name": name, "uid": self.probe.uid()}, "status": status});
+        let patch = Patch::Apply(typed::<Probe>(patch));
+        while let Err(error) = write("NcclProbe", api.patch_status(name, &signed, &patch)).await {
+            // Otherwise it is gone, and this task is about to be ended.
+            if !is_not_found(&error) && !is_conflict(&error) {
+                tracing::warn!("cannot write the status: {error:#}");
             }
             sleep(TRY_AGAIN_AFTER).await;
         }

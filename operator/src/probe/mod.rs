@@ -45,7 +45,7 @@ use crate::placement::Placement;
 use crate::profile::{or_default, or_error};
 use crate::provision::Crd;
 use crate::scrape_state::ScrapeState;
-use crate::task::Task;
+use crate::task::{Task, spawn};
 
 const LOOK_EVERY: Duration = Duration::from_secs(10);
 
@@ -92,7 +92,7 @@ pub(crate) struct ProbeContext {
     pub client: Client,
     pub clock: MonotonicClock,
     pub nodes: Arc<Nodes>,
-    /// It tells whether every namespace's jobs are known.
+    /// It tells where jobs run.
     pub scrape_state: Arc<ScrapeState>,
     pub probes: Arc<Probes>,
     pub placement: Arc<Placement>,
@@ -105,7 +105,7 @@ pub(crate) async fn run_controllers(context: &Arc<ProbeContext>) {
         crd.until(true).await;
         tokio::select! {
             () = keep_one_task_each(context) => {}
-            () = crd.until(false) => context.probes.show(None),
+            () = crd.until(false) => context.probes.clear(),
         }
     }
 }
@@ -113,7 +113,7 @@ pub(crate) async fn run_controllers(context: &Arc<ProbeContext>) {
 /// Keeps a task for each probe. An edit or a retry ends it, and so any run, and starts another.
 async fn keep_one_task_each(context: &Arc<ProbeContext>) {
     let mut probes = context.config.scope.cache(&context.client, |_: &mut Probe| {});
-    context.probes.show(Some(probes.clone()));
+    *context.probes.cache.lock() = Some(probes.clone());
     let mut controllers = BTreeMap::<_, Task>::new();
     loop {
         let living = probes.all().into_iter().filter(|probe| probe.metadata.deletion_timestamp.is_none());
@@ -121,11 +121,11 @@ async fn keep_one_task_each(context: &Arc<ProbeContext>) {
             .map(|probe| ((probe.uid().to_owned(), probe.generation(), probe.retry()), probe))
             .collect();
         // One that has ended has panicked, and starts again.
-        controllers.retain(|version, task| wanted.contains_key(version) && !task.has_ended());
+        controllers.retain(|version, task| wanted.contains_key(version) && !task.is_finished());
         for (version, probe) in wanted {
             controllers.entry(version).or_insert_with(|| {
                 let span = tracing::info_span!("probe", namespace = probe.home(), name = probe.name());
-                Task::spawn(controller::control(context.clone(), probe).instrument(span))
+                spawn(controller::control(context.clone(), probe).instrument(span))
             });
         }
         sleep(Duration::from_millis(200)).await;

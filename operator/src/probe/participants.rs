@@ -64,8 +64,10 @@ impl ProbeRun<'_> {
     }
 
     pub(super) fn keeps_off(&self, node: &str) -> bool {
+        let namespaces = || self.context.scrape_state.namespace_states();
+        // A new leader has not yet seen every namespace's jobs.
         !self.spec.include_busy_nodes
-            && self.context.probes.is_busy(node, &self.context.scrape_state) != Some(false)
+            && namespaces().is_none_or(|all| all.iter().any(|it| it.busy_nodes.contains(node)))
     }
 
     pub(super) async fn participants(&self, targets: &Targets, pod_set: &PodSet<'_>) -> Participants {
@@ -73,79 +75,62 @@ impl ProbeRun<'_> {
         let named: BTreeSet<_> = partners.iter().flat_map(|it| &it.node_names).map(String::as_str).collect();
         let named = named.into_iter().filter(|node| !targets.contains_key(*node) && !self.keeps_off(node));
         let named: Vec<_> = named.take(PARTNERS.1).collect();
-        let mut busy = self.context.probes.busy_nodes(&self.context.scrape_state);
-        busy.retain(|node| !self.spec.include_busy_nodes && !targets.contains_key(node));
-        let others = targets.keys().chain(busy.iter().take(MAX_AVOIDED));
+        let namespaces = self.context.scrape_state.namespace_states().unwrap_or_default();
+        let mut with_jobs: BTreeSet<_> = namespaces.iter().flat_map(|it| &it.busy_nodes).collect();
+        with_jobs.retain(|&node| !self.spec.include_busy_nodes && !targets.contains_key(node));
+        let others = targets.keys().chain(with_jobs.into_iter().take(MAX_AVOIDED));
         let taken: Vec<_> = others.map(String::as_str).chain(named.iter().copied()).collect();
         let any =
             partners.and_then(|it| Some(PodSlot::AnyPartner { selector: it.selector()?, taken: &taken }));
         let more = targets.len().clamp(PARTNERS.0, PARTNERS.1).saturating_sub(named.len());
 
         // Partners first: under a tight quota it is better to test few targets than none.
-        let mut pod_slots: Vec<_> = named.iter().copied().map(PodSlot::NamedPartner).collect();
-        pod_slots.extend(any.into_iter().cycle().take(more));
-        pod_slots.extend(targets.iter().map(|(node, &is_named)| PodSlot::Target { node, is_named }));
-        let mut waits = Vec::new();
-        for pod in self.create_pods(&pod_slots, pod_set).await {
-            waits.push(async move { pod_set.await_listener(&pod?).await });
+        let mut slots: Vec<_> = named.iter().copied().map(PodSlot::NamedPartner).collect();
+        slots.extend(any.into_iter().cycle().take(more));
+        slots.extend(targets.iter().map(|(node, &is_named)| PodSlot::Target { node, is_named }));
+        let pods = self.create(&slots, pod_set).await.into_iter();
+        let waits = pods.map(|pod| async move { pod_set.await_listener(&pod?).await });
+        let mut joined = Participants::default();
+        for (slot, listener) in slots.into_iter().zip(join_all(waits).await) {
+            let listener = listener.and_then(|listener| {
+                let its = listener.node();
+                let is_astray = match slot {
+                    PodSlot::Target { node, .. } => its != node,
+                    _ => targets.contains_key(its) || joined.partners.iter().any(|it| it.node() == its),
+                };
+                match is_astray {
+                    true => Err(ProbeProblem::new("Misplaced", format!("its pod was put on {its}"))),
+                    false if self.keeps_off(its) => Err(busy()),
+                    false => Ok(listener),
+                }
+            });
+            match (slot, listener) {
+                (PodSlot::Target { .. }, Ok(listener)) => joined.targets.push(listener),
+                (PodSlot::Target { node, .. }, Err(why)) => drop(joined.untested.insert(node.into(), why)),
+                (_, Ok(listener)) => joined.partners.push(listener),
+                (_, Err(why)) => joined.notes.push(format!("A partner is missing: {}", why.message)),
+            }
         }
-        let mut participants = Participants::default();
-        for (pod_slot, listener) in pod_slots.into_iter().zip(join_all(waits).await) {
-            self.enrol(&mut participants, targets, pod_slot, listener);
-        }
-        participants
+        joined
     }
 
-    async fn create_pods(
-        &self,
-        pod_slots: &[PodSlot<'_>],
-        pod_set: &PodSet<'_>,
-    ) -> Vec<Result<Pod, ProbeProblem>> {
+    async fn create(&self, slots: &[PodSlot<'_>], pod_set: &PodSet<'_>) -> Vec<Result<Pod, ProbeProblem>> {
         let (mut pods, mut refusals) = (Vec::new(), Vec::<ProbeProblem>::new());
-        for &pod_slot in pod_slots {
-            pods.push(match pod_slot {
+        for &slot in slots {
+            pods.push(match slot {
                 PodSlot::Target { node, .. } if self.keeps_off(node) => Err(busy()),
                 PodSlot::Target { .. } if refusals.len() >= MAX_REFUSALS => Err(refusals[0].clone()),
                 PodSlot::Target { .. } => {
-                    let pod = pod_set.create(pod_slot).await;
+                    let pod = pod_set.create(slot).await;
                     match &pod {
                         Ok(_) => refusals.clear(),
                         Err(refusal) => refusals.push(refusal.clone()),
                     }
                     pod
                 }
-                _ => pod_set.create(pod_slot).await,
+                _ => pod_set.create(slot).await,
             });
         }
         pods
-    }
-
-    fn enrol(
-        &self,
-        participants: &mut Participants,
-        targets: &Targets,
-        pod_slot: PodSlot<'_>,
-        listener: Result<ReadyListener, ProbeProblem>,
-    ) {
-        let listener = listener.and_then(|listener| {
-            let its = listener.node();
-            let is_astray = match pod_slot {
-                PodSlot::Target { node, .. } => its != node,
-                _ => {
-                    targets.contains_key(its) || participants.partners.iter().any(|other| other.node() == its)
-                }
-            };
-            match is_astray {
-                true => Err(ProbeProblem::new("Misplaced", format!("its pod was put on {its}"))),
-                false if self.keeps_off(its) => Err(busy()),
-                false => Ok(listener),
-            }
-        });
-        match (pod_slot, listener) {
-            (PodSlot::Target { .. }, Ok(listener)) => participants.targets.push(listener),
-            (PodSlot::Target { node, .. }, Err(why)) => drop(participants.untested.insert(node.into(), why)),
-            (_, Ok(listener)) => participants.partners.push(listener),
-            (_, Err(why)) => participants.notes.push(format!("A partner is missing: {}", why.message)),
-        }
     }
 }

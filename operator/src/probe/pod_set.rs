@@ -1,9 +1,9 @@
 //! Creates a probe's pods, waits for their listeners, and removes them.
 
-use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use itertools::Itertools;
 use kube::api::{DeleteParams, ListParams};
 use kube::core::Request;
 use kube::runtime::watcher;
@@ -12,18 +12,16 @@ use ncclscope_model::Place;
 use ncclscope_probe::{Gpu, Host, describe};
 use tokio::time::{Instant, sleep};
 
-use super::Probe;
-use super::ProbeContext;
 use super::pods::{PROBE_LABEL, PodSlot};
 use super::run::ProbeRun;
 use super::spec::Transport;
 use super::status::ProbeProblem;
+use super::{Probe, ProbeContext};
 use crate::allowed_networks::AllowedNetworks;
 use crate::cache::Cache;
 use crate::names::{AGENT_PORTS, clip, hash};
 use crate::pod::Pod;
-use crate::task::{call, signed};
-use crate::telemetry::OWN;
+use crate::task::{call, signed, write};
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 /// The scheduler tries again as soon as a pod goes.
@@ -81,9 +79,8 @@ impl<'a> PodSet<'a> {
 
     /// Returns it as it was stored.
     pub(super) async fn create(&self, pod_slot: PodSlot<'_>) -> Result<Pod, ProbeProblem> {
-        self.post(pod_slot)
-            .await
-            .map_err(|error| ProbeProblem::new("Refused", format!("its pod was refused: {error:#}")))
+        let pod = self.post(pod_slot).await;
+        pod.map_err(|error| ProbeProblem::new("Refused", format!("its pod was refused: {error:#}")))
     }
 
     async fn post(&self, pod_slot: PodSlot<'_>) -> anyhow::Result<Pod> {
@@ -92,15 +89,14 @@ impl<'a> PodSet<'a> {
         let mut request = pods.create(&signed(), pod.to_string().into_bytes())?;
         // Otherwise a misspelt field of the template would be dropped in silence.
         *request.uri_mut() = format!("{}&fieldValidation=Strict", request.uri()).parse()?;
-        let outcome = call(self.run.context.client.request(request)).await;
-        OWN.count_write("Pod", &outcome);
-        outcome
+        write("Pod", self.run.context.client.request(request)).await
     }
 
     /// A pod that is given up on is removed, so that it neither starts later nor has an autoscaler add a node.
     pub(super) async fn await_listener(&self, created: &Pod) -> Result<ReadyListener, ProbeProblem> {
         let (began, mut has_been_seen) = (Instant::now(), false);
         let mut latest = ("", began);
+        let deleted = ProbeProblem::new("PodDeleted", "its pod was deleted before it could be measured");
         let problem = loop {
             let pod =
                 self.pods.get(self.run.probe.home(), created.name()).filter(|pod| pod.uid() == created.uid());
@@ -110,13 +106,7 @@ impl<'a> PodSet<'a> {
                     Ok(listener) => return Ok(listener),
                     Err(setback) => setback,
                 },
-                None => {
-                    let patience = if has_been_seen { Duration::ZERO } else { TROUBLED_FOR };
-                    (
-                        ProbeProblem::new("PodDeleted", "its pod was deleted before it could be measured"),
-                        patience,
-                    )
-                }
+                None => (deleted.clone(), if has_been_seen { Duration::ZERO } else { TROUBLED_FOR }),
             };
             if latest.0 != problem.reason {
                 latest = (problem.reason, Instant::now());
@@ -126,7 +116,9 @@ impl<'a> PodSet<'a> {
             }
             sleep(LOOK_EVERY).await;
         };
-        self.dismiss(created).await;
+        let (api, label) = pods_of(self.run.context, self.run.probe);
+        let its_name = format!("metadata.name={}", created.name());
+        delete(&api, &ListParams::default().labels(&label).fields(&its_name)).await;
         Err(problem)
     }
 
@@ -135,11 +127,8 @@ impl<'a> PodSet<'a> {
         let setback = |reason, message: String, patience| (ProbeProblem::new(reason, message), patience);
         let trouble = pod.trouble().unwrap_or_else(|| "its kubelet says nothing".into());
         if let Some((_, words)) = pod.unschedulable() {
-            return Err(setback(
-                "Unschedulable",
-                format!("its pod cannot be scheduled: {words}"),
-                UNSCHEDULABLE_FOR,
-            ));
+            let message = format!("its pod cannot be scheduled: {words}");
+            return Err(setback("Unschedulable", message, UNSCHEDULABLE_FOR));
         } else if pod.has_finished() {
             return Err(setback("PodFailed", format!("its pod has ended: {trouble}"), Duration::ZERO));
         }
@@ -170,12 +159,6 @@ impl<'a> PodSet<'a> {
             .map_err(|why| setback("NoNccl", why, Duration::ZERO))?;
         Ok(ReadyListener { address, for_peers, places })
     }
-
-    async fn dismiss(&self, pod: &Pod) {
-        let (api, label) = pods_of(self.run.context, self.run.probe);
-        delete(&api, &ListParams::default().labels(&label).fields(&format!("metadata.name={}", pod.name())))
-            .await;
-    }
 }
 
 /// No pod is named: it is gone by the time anyone reads of it.
@@ -189,12 +172,9 @@ fn places(node: &str, host: Host, transport: Transport) -> Result<Vec<Place>, St
     }
     let name = |text: &str| Some(clip(text, MAX_DEVICE_NAME).replace(char::is_control, ""));
     let place = |gpu: &Gpu| Place { gpu: name(&gpu.bus_id), gpu_uuid: name(&gpu.uuid), ..of_node.clone() };
-    let places: Vec<_> = host.gpus.iter().map(place).collect();
-    if !(1..=MAX_GPUS).contains(&places.len()) || BTreeSet::from_iter(&places).len() < places.len() {
-        return Err(format!(
-            "its pod lists {} GPUs, and must have from 1 to {MAX_GPUS} that differ",
-            places.len()
-        ));
+    let (places, count) = (Vec::from_iter(host.gpus.iter().map(place)), host.gpus.len());
+    if !(1..=MAX_GPUS).contains(&count) || !places.iter().all_unique() {
+        return Err(format!("its pod lists {count} GPUs, and must have from 1 to {MAX_GPUS} that differ"));
     }
     Ok(places)
 }
@@ -215,7 +195,6 @@ pub(super) async fn delete_all(context: &ProbeContext, probe: &Probe) {
 }
 
 async fn delete(api: &Api<Pod>, which: &ListParams) -> bool {
-    let outcome = call(api.delete_collection(&DeleteParams::default(), which)).await;
-    OWN.count_write("Pod", &outcome);
+    let outcome = write("Pod", api.delete_collection(&DeleteParams::default(), which)).await;
     outcome.inspect_err(|error| tracing::warn!("cannot delete a probe's pods: {error:#}")).is_ok()
 }

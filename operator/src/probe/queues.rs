@@ -1,14 +1,13 @@
-//! What probes share, whichever namespace they are in: which nodes have jobs, and which are being measured.
+//! What probes share, whichever namespace they are in: their turns to run, and at the nodes that they measure.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Probe;
 use crate::cache::Cache;
-use crate::job_index::JobIndex;
-use crate::scrape_state::ScrapeState;
 
 /// In a namespace. Its other probes wait.
 const MAX_RUNS: usize = 4;
@@ -16,14 +15,9 @@ const MAX_RUNS: usize = 4;
 const MAX_CALLS: (usize, usize) = (64, 256);
 
 #[derive(Default)]
-pub(crate) struct Probes(Mutex<QueueState>);
-
-#[derive(Default)]
-struct QueueState {
+pub(crate) struct Probes {
     /// Only on the leader, and while the cluster has the CRD.
-    cache: Option<Cache<Probe>>,
-    /// By namespace, the nodes that have a pod of a profiled job.
-    busy: BTreeMap<String, BTreeSet<String>>,
+    pub(super) cache: Mutex<Option<Cache<Probe>>>,
     runs: Queues,
     /// By namespace, and under no name for all.
     calls: Queues,
@@ -32,84 +26,49 @@ struct QueueState {
 
 /// A queue for each name that someone has or wants a turn at.
 #[derive(Default)]
-struct Queues(BTreeMap<String, Weak<Semaphore>>);
+struct Queues(Mutex<BTreeMap<String, Weak<Semaphore>>>);
 
 impl Queues {
-    fn of(&mut self, name: &str, places: usize) -> Arc<Semaphore> {
-        self.0.get(name).and_then(Weak::upgrade).unwrap_or_else(|| {
-            self.0.retain(|_, queue| queue.strong_count() > 0);
+    fn of(&self, name: &str, places: usize) -> Arc<Semaphore> {
+        let mut queues = self.0.lock();
+        queues.get(name).and_then(Weak::upgrade).unwrap_or_else(|| {
+            queues.retain(|_, queue| queue.strong_count() > 0);
             let queue = Arc::new(Semaphore::new(places));
-            self.0.insert(name.into(), Arc::downgrade(&queue));
+            queues.insert(name.into(), Arc::downgrade(&queue));
             queue
         })
+    }
+
+    async fn turn(&self, name: &str, places: usize) -> OwnedSemaphorePermit {
+        self.of(name, places).acquire_owned().await.expect("it is never closed")
     }
 }
 
 impl Probes {
     pub(crate) fn all(&self) -> Vec<Arc<Probe>> {
-        self.lock().cache.as_ref().map(Cache::all).unwrap_or_default()
+        self.cache.lock().as_ref().map(Cache::all).unwrap_or_default()
     }
 
-    /// For a replica that no longer leads.
+    /// For a replica that no longer leads, or a cluster that no longer has the CRD. Turns end with their tasks.
     pub(crate) fn clear(&self) {
-        *self.lock() = QueueState::default();
-    }
-
-    pub(super) fn show(&self, cache: Option<Cache<Probe>>) {
-        self.lock().cache = cache;
-    }
-
-    pub(crate) fn note_jobs(&self, namespace: &str, job_index: &JobIndex<'_>) {
-        let pods = job_index.members.iter().map(|member| member.pod);
-        let nodes = pods.filter_map(|pod| pod.spec.node_name.clone()).collect();
-        self.lock().busy.insert(namespace.into(), nodes);
-    }
-
-    /// `None` on a new leader that has not yet seen every namespace's jobs.
-    pub(super) fn is_busy(&self, node: &str, scrape_state: &ScrapeState) -> Option<bool> {
-        let (namespace_states, state) = (scrape_state.namespace_states()?, self.lock());
-        // A namespace whose last profile is gone is no longer published.
-        let mut sets =
-            namespace_states.iter().filter_map(|namespace_state| state.busy.get(&namespace_state.namespace));
-        Some(sets.any(|nodes| nodes.contains(node)))
-    }
-
-    pub(super) fn busy_nodes(&self, scrape_state: &ScrapeState) -> BTreeSet<String> {
-        let (namespace_states, state) = (scrape_state.namespace_states().unwrap_or_default(), self.lock());
-        namespace_states
-            .iter()
-            .filter_map(|namespace_state| state.busy.get(&namespace_state.namespace))
-            .flatten()
-            .cloned()
-            .collect()
+        *self.cache.lock() = None;
     }
 
     pub(super) async fn turn_to_run(&self, namespace: &str) -> OwnedSemaphorePermit {
-        let queue = self.lock().runs.of(namespace, MAX_RUNS);
-        queue.acquire_owned().await.expect("it is never closed")
+        self.runs.turn(namespace, MAX_RUNS).await
     }
 
-    pub(super) async fn turn_to_call(&self, namespace: &str) -> Vec<OwnedSemaphorePermit> {
-        let mut turns = Vec::new();
-        for (name, places) in [(namespace, MAX_CALLS.0), ("", MAX_CALLS.1)] {
-            let queue = self.lock().calls.of(name, places);
-            turns.push(queue.acquire_owned().await.expect("it is never closed"));
-        }
-        turns
+    pub(super) async fn turn_to_call(&self, namespace: &str) -> [OwnedSemaphorePermit; 2] {
+        [self.calls.turn(namespace, MAX_CALLS.0).await, self.calls.turn("", MAX_CALLS.1).await]
     }
 
     /// Two probes on one NIC would each find it slow. All take nodes in order of name, so none waits in a circle.
     pub(super) async fn turn_at(&self, a: &str, b: &str) -> Vec<OwnedSemaphorePermit> {
         let mut turns = Vec::new();
         for node in BTreeSet::from([a, b]) {
-            let queue = self.lock().nodes.of(node, 1);
-            turns.push(queue.acquire_owned().await.expect("it is never closed"));
+            turns.push(self.nodes.turn(node, 1).await);
         }
         turns
-    }
-
-    fn lock(&self) -> MutexGuard<'_, QueueState> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

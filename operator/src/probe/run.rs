@@ -9,8 +9,6 @@ use ncclscope_probe::{Failure, Judgement, Measurement, Order, Plan, Secret, Tria
 use tokio::sync::watch;
 use tokio::task::block_in_place;
 
-use super::Probe;
-use super::ProbeContext;
 use super::pairing::EndPair;
 use super::participants::{Participants, busy};
 use super::pod_set::{ANSWERS_WITHIN, PodSet, ReadyListener};
@@ -18,6 +16,7 @@ use super::pods::PodTemplate;
 use super::spec::{Spec, Transport};
 use super::status::ProbeProblem;
 use super::test_plan::TestPlan;
+use super::{Probe, ProbeContext};
 use crate::placement::{Fabric, ProbeResult};
 
 /// One TCP stream is bound by a CPU on a fast link.
@@ -140,12 +139,8 @@ impl ProbeRun<'_> {
     }
 
     /// `None` if a job has come to one of the nodes, before or meanwhile.
-    async fn measure(
-        &self,
-        pair: EndPair,
-        listeners: &[ReadyListener],
-    ) -> Option<Result<Measurement, Failure>> {
-        let (near, far) = (&listeners[pair.0.node], &listeners[pair.1.node]);
+    async fn measure(&self, pair: EndPair, all: &[ReadyListener]) -> Option<Result<Measurement, Failure>> {
+        let (near, far) = (&all[pair.0.node], &all[pair.1.node]);
         let plan = match self.spec.transport {
             Transport::Tcp => Plan { streams: STREAMS, ..Plan::quick(ncclscope_probe::Transport::Tcp) },
             Transport::Nccl => Plan::quick(ncclscope_probe::Transport::Nccl),

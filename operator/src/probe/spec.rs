@@ -1,5 +1,6 @@
 //! What a user asks of a probe. The comments on these fields are what `kubectl explain` shows.
 
+use educe::Educe;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -9,7 +10,9 @@ use crate::profile::{Period, Rate, Selector};
 
 /// Which nodes to test, and how. An edit starts a run, unless there is a schedule. So does a new value of the
 /// annotation ncclscope.dev/retry.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, kube::CustomResource)]
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Educe, Serialize, Deserialize, JsonSchema, kube::CustomResource)]
+#[educe(Default)]
 #[kube(
     group = "ncclscope.dev",
     version = "v1alpha1",
@@ -25,7 +28,6 @@ pub struct Spec {
     pub targets: NodeSet,
     /// Nodes known to be good, to test the targets against. The scheduler picks 3 to 8 of those selected, which needs
     /// no right to Nodes. By default the targets are tested against each other.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub partners: Option<NodeSet>,
     /// TCP, the default, measures the pods' network. NCCL measures the path of each GPU that a pod gets, with the
     /// NCCL of podTemplate's image.
@@ -36,42 +38,25 @@ pub struct Spec {
     #[schemars(schema_with = "any_object")]
     pub pod_template: Map<String, Value>,
     /// The pods' network interface to measure, such as net1. Defaults to the one that has the pod's address.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = "^[A-Za-z0-9][A-Za-z0-9_.-]{0,14}$"))]
     pub interface: Option<String>,
     /// The nominal rate of each GPU's link, or over TCP of each node's, such as 400G. Without it links are compared
     /// only with each other, which takes three nodes and misses a fabric that is slow everywhere.
-    #[serde(rename = "expectedRatePerGPU", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "expectedRatePerGPU")]
     pub expected_rate_per_gpu: Option<Rate>,
     /// A link is slow below this share of the rate that it should have. From 1 to 99; defaults to 80.
     #[schemars(range(min = 1, max = 99))]
+    #[educe(Default = 80)]
     pub slow_below_percent: u8,
     /// Whether to test nodes on which a profiled job is running, which slows both. Defaults to false.
     pub include_busy_nodes: bool,
     /// When to run, as in a crontab and in UTC, such as "0 3 * * *" or "@daily". Defaults to once, now.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 128))]
     pub schedule: Option<String>,
     /// How long a run may take before it ends as Inconclusive. From 10s to 12h; defaults to 1h.
     #[schemars(transform = Period::between("10s", "12h"))]
+    #[educe(Default = Period::seconds(3600))]
     pub timeout: Period,
-}
-
-impl Default for Spec {
-    fn default() -> Self {
-        Self {
-            targets: NodeSet::default(),
-            partners: None,
-            transport: Transport::Tcp,
-            pod_template: Map::new(),
-            interface: None,
-            expected_rate_per_gpu: None,
-            slow_below_percent: 80,
-            include_busy_nodes: false,
-            schedule: None,
-            timeout: Period::seconds(3600),
-        }
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -95,9 +80,10 @@ impl NodeSet {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Transport {
+    #[default]
     Tcp,
     Nccl,
 }

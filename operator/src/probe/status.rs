@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::profile::Condition;
 
 /// The verdict of the last run. Lists are capped, worst first; the totals are not.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {
@@ -15,7 +16,6 @@ pub struct Status {
     pub observed_generation: i64,
     /// Scheduled until the first run, then Running. Passed if every target was tested and is well, Failed if a finding
     /// blames one, and otherwise Inconclusive.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
     /// Complete: the run is over, whatever its verdict. Passed: that verdict, and why. Stalled: it cannot run until
     /// the spec or the installation is changed.
@@ -23,22 +23,16 @@ pub struct Status {
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// When the latest run began.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub started_at: Option<Timestamp>,
     /// When the run ended that the lists here are from.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub finished_at: Option<Timestamp>,
     /// When the schedule has it run next.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next_run_at: Option<Timestamp>,
     /// A digest of the last value of ncclscope.dev/retry that started a run.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub observed_retry: Option<String>,
     /// How long the lists would be without their caps.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub totals: Option<Totals>,
     /// The first of degradedLinks in a few words, for people to read.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worst_link: Option<String>,
     /// Up to 50 findings.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -57,18 +51,15 @@ pub struct Status {
     pub notes: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema, strum::Display, strum::EnumIter,
+)]
 pub enum Phase {
     Scheduled,
     Running,
     Passed,
     Failed,
     Inconclusive,
-}
-
-impl Phase {
-    pub const ALL: [Self; 5] =
-        [Self::Scheduled, Self::Running, Self::Passed, Self::Failed, Self::Inconclusive];
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -19,6 +19,7 @@ const RETESTS: usize = 2;
 /// Up to so many retests are made one at a time, in case it was other pairs' traffic that slowed them.
 const MAX_ALONE: usize = 8;
 
+#[derive(Default)]
 pub(super) struct TestPlan {
     /// By node and GPU, the targets first.
     places: Vec<Vec<Place>>,
@@ -40,19 +41,10 @@ impl TestPlan {
             its.iter().enumerate().map(move |(gpu, place)| (place.clone(), End { node, gpu }))
         });
         let known_good = places[targets..].iter().map(|its| its[0].node.clone()).collect();
-        Self {
-            ends: ends.collect(),
-            targets,
-            rules: Rules { slow_below_percent: spec.slow_below_percent, known_good },
-            expected: spec
-                .expected_rate_per_gpu
-                .map(|rate| (rate.bits_per_second as f64 * DELIVERED_SHARE) as u64),
-            trials: Vec::new(),
-            times: BTreeMap::new(),
-            introduced: BTreeSet::new(),
-            passes: 0,
-            places,
-        }
+        let expected =
+            spec.expected_rate_per_gpu.map(|it| (it.bits_per_second as f64 * DELIVERED_SHARE) as u64);
+        let rules = Rules { slow_below_percent: spec.slow_below_percent, known_good };
+        Self { ends: ends.collect(), targets, rules, expected, places, ..Self::default() }
     }
 
     pub(super) fn place(&self, end: End) -> &Place {
@@ -110,10 +102,8 @@ impl TestPlan {
 
         let mut retests = BTreeSet::new();
         // No link is named on one reading.
-        let links = judgement
-            .findings
-            .iter()
-            .filter_map(|it| it.location.ends().and_then(|(from, to)| end(from).zip(end(to))));
+        let links = judgement.findings.iter().filter_map(|it| it.location.ends());
+        let links = links.filter_map(|(from, to)| end(from).zip(end(to)));
         retests.extend(links.map(|(a, b)| EndPair::of(a, b)).filter(|pair| self.times.get(pair) == Some(&1)));
         let blamed = judgement.findings.iter().filter_map(|finding| finding.location.at());
         let failed = judgement.failed.iter().flat_map(|trial| [&trial.from, &trial.to]);

@@ -1,5 +1,6 @@
 //! A probe's status at each stage, as a pure function of the last one and of what was seen.
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use ncclscope_model::{Finding, Link};
 use ncclscope_probe::Verdict;
@@ -9,9 +10,8 @@ use super::run::RunOutcome;
 use super::status::{MeasuredLink, Phase, ProbeProblem, Status, Totals, Untested};
 use crate::event::EventType;
 use crate::names::clip;
-use crate::profile::Condition;
 use crate::profile::Truth::{self, False, True, Unknown};
-use crate::profile::whole_seconds;
+use crate::status::condition;
 
 const MAX_FINDINGS: usize = 50;
 const MAX_DEGRADED_LINKS: usize = 20;
@@ -86,23 +86,14 @@ impl StatusBuilder<'_> {
         };
         let findings: Vec<_> = judgement.findings.iter().take(MAX_FINDINGS).map(listed).collect();
         let measured = |link @ Link { from, to, .. }: &Link| {
-            let latency = outcome.path(link).map(|path| path.latency_seconds);
-            Some(MeasuredLink {
-                from: from.clone(),
-                to: to.clone(),
-                bits_per_second: link.bits_per_second?,
-                latency_seconds: latency
-                    .filter(|it| (0.0..60.0).contains(it))
-                    .map(|it| (it * 1e8).round() / 1e8),
-            })
+            let latency =
+                outcome.path(link).map(|it| it.latency_seconds).filter(|it| (0.0..60.0).contains(it));
+            let (from, to, latency_seconds) =
+                (from.clone(), to.clone(), latency.map(|it| (it * 1e8).round() / 1e8));
+            Some(MeasuredLink { from, to, bits_per_second: link.bits_per_second?, latency_seconds })
         };
         let links: Vec<_> = judgement.links.iter().filter_map(measured).collect();
-        let mut notes = Vec::new();
-        for note in judgement.notes.iter().chain(&outcome.notes).map(|note| bounded(note)) {
-            if notes.len() < MAX_NOTES && !notes.contains(&note) {
-                notes.push(note);
-            }
-        }
+        let notes = judgement.notes.iter().chain(&outcome.notes).map(|note| bounded(note)).unique();
         let untested_node = |(node, why): (&String, &ProbeProblem)| Untested {
             node: node.clone(),
             reason: why.reason.into(),
@@ -121,24 +112,15 @@ impl StatusBuilder<'_> {
             findings,
             links: links.into_iter().take(MAX_LINKS).collect(),
             untested: untested.iter().take(MAX_UNTESTED).map(untested_node).collect(),
-            notes,
+            notes: notes.take(MAX_NOTES).collect(),
             ..Status::default()
         }
     }
 
     fn status(&self, phase: Phase, conditions: &[(&str, Truth)], reason: &str, message: &str) -> Status {
         let condition = |&(name, status): &(&str, Truth)| {
-            let unchanged =
-                self.before.conditions.iter().find(|old| old.r#type == name && old.status == status);
-            Condition {
-                r#type: name.into(),
-                status,
-                reason: reason.into(),
-                message: bounded(message),
-                last_transition_time: unchanged
-                    .map_or(whole_seconds(self.now), |old| old.last_transition_time),
-                observed_generation: self.probe.generation(),
-            }
+            let value = (status, reason.into(), bounded(message));
+            condition(name, value, &self.before.conditions, self.probe.generation(), self.now)
         };
         Status {
             observed_generation: self.probe.generation(),
@@ -173,11 +155,8 @@ fn verdict(RunOutcome { targets, untested, judgement, .. }: &RunOutcome) -> (Pha
         (Phase::Failed, finding.kind.to_string(), finding.text())
     } else if let Some((node, ProbeProblem { reason, message })) = first_untested {
         let count = format!("{} of {} targets", untested.len(), targets.len());
-        (
-            Phase::Inconclusive,
-            (*reason).into(),
-            format!("{count} could not be tested, such as {node}: {message}"),
-        )
+        let message = format!("{count} could not be tested, such as {node}: {message}");
+        (Phase::Inconclusive, (*reason).into(), message)
     } else if are_well {
         (Phase::Passed, "NoFindings".into(), "every target was tested, and no finding blames one".into())
     } else {
@@ -193,11 +172,8 @@ pub(super) fn events(status: &Status) -> Vec<(EventType, String, String)> {
     let findings = findings.map(|finding| (EventType::Warning, finding.kind.to_string(), finding.text()));
     let verdict = status.phase.zip(status.conditions.first()).filter(|(phase, _)| *phase != Phase::Failed);
     let verdict = verdict.map(|(phase, why)| {
-        (
-            if phase == Phase::Passed { EventType::Normal } else { EventType::Warning },
-            format!("{phase:?}"),
-            why.message.clone(),
-        )
+        let severity = if phase == Phase::Passed { EventType::Normal } else { EventType::Warning };
+        (severity, phase.to_string(), why.message.clone())
     });
     findings.chain(verdict).collect()
 }

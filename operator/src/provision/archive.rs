@@ -20,8 +20,7 @@ use super::object_name;
 use crate::cache::{Cache, SHORT_PAGE};
 use crate::job_records::Record;
 use crate::names::{JOB_KIND_ANNOTATION, JOB_NAME_ANNOTATION, RECORD_LABEL, digest};
-use crate::profile::FIGURES_EVERY;
-use crate::profile::Run;
+use crate::profile::{FIGURES_EVERY, Run};
 
 const KEY: &str = "record.json";
 /// Figures settle as a job goes on, so the wait between writes of them doubles up to this.
@@ -79,13 +78,9 @@ pub(crate) async fn read_records(client: &Client, namespace: &str) -> Vec<(Run, 
         let owner = profile_that_owns(map).context("no profile owns it")?;
         Record::from_text(map.data.as_ref().map_or("", |data| &data[KEY]), &owner.uid)
     };
-    let warn_installer = |map: &ConfigMap, error: &anyhow::Error| {
-        tracing::warn!(namespace, name = map.name_any(), "passing over a job's record: {error:#}");
-    };
-    maps.all()
-        .iter()
-        .filter_map(|map| read(map).inspect_err(|error| warn_installer(map, error)).ok())
-        .collect()
+    let warn =
+        |name: String, error| tracing::warn!(namespace, name, "passing over a job's record: {error:#}");
+    maps.all().iter().filter_map(|map| read(map).map_err(|error| warn(map.name_any(), error)).ok()).collect()
 }
 
 /// What each record's ConfigMap should hold. News goes in at once, and figures ever more seldom.
@@ -96,7 +91,7 @@ pub(super) struct Archive {
 }
 
 struct RecordVersion {
-    record_config_map: RecordConfigMap,
+    map: RecordConfigMap,
     news: u64,
     made_at: Timestamp,
     wait: Duration,
@@ -104,12 +99,7 @@ struct RecordVersion {
 
 impl Archive {
     /// `None` while there is nothing to keep that a job's pods do not tell.
-    pub(super) fn record_config_map(
-        &mut self,
-        run: &Run,
-        record: &Record,
-        now: Timestamp,
-    ) -> Option<RecordConfigMap> {
+    pub(super) fn map_of(&mut self, run: &Run, record: &Record, now: Timestamp) -> Option<RecordConfigMap> {
         if !record.is_worth_storing() {
             return None;
         }
@@ -117,22 +107,17 @@ impl Archive {
             record.findings.iter().map(|finding| self.hasher.hash_one((&finding.id, finding.until)));
         let in_any_order = findings.fold(0, u64::wrapping_add);
         let news = (in_any_order, record.finished_at, record.whereabouts.len(), record.baselines.is_some());
-        let news = self.hasher.hash_one((
-            news,
-            record.external_profiler.as_ref().map(|external_profiler| external_profiler.hosts.len()),
-        ));
+        let hosts = record.external_profiler.as_ref().map(|it| it.hosts.len());
+        let news = self.hasher.hash_one((news, hosts));
         let wait = match self.editions.get(run) {
             Some(last) if last.news != news => last.wait,
-            Some(last) if now < last.made_at + last.wait => return Some(last.record_config_map.clone()),
+            Some(last) if now < last.made_at + last.wait => return Some(last.map.clone()),
             Some(last) => MAX_WAIT.min(2 * last.wait),
             None => FIGURES_EVERY,
         };
-        let record_config_map = RecordConfigMap { run: run.clone(), text: record.to_text(run).into() };
-        self.editions.insert(
-            run.clone(),
-            RecordVersion { record_config_map: record_config_map.clone(), news, made_at: now, wait },
-        );
-        Some(record_config_map)
+        let map = RecordConfigMap { run: run.clone(), text: record.to_text(run).into() };
+        self.editions.insert(run.clone(), RecordVersion { map: map.clone(), news, made_at: now, wait });
+        Some(map)
     }
 
     pub(super) fn retain(&mut self, is_kept: impl Fn(&Run) -> bool) {
@@ -153,7 +138,7 @@ mod tests {
         let written = (0..3000).filter(|&second| {
             record.findings = vec![slow_link(3, 0, 500 + second as u64)];
             record.findings[0].until = (second >= 2000).then_some(at(2000));
-            let record_config_map = archive.record_config_map(&run, &record, at(second));
+            let record_config_map = archive.map_of(&run, &record, at(second));
             std::mem::replace(&mut last, record_config_map.clone()) != record_config_map
         });
         assert_eq!(written.collect::<Vec<_>>(), [0, 30, 90, 210, 450, 930, 1530, 2000, 2600]);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams};
+use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::{Value, json};
@@ -14,10 +14,9 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use crate::cache::{Cache, SHORT_PAGE};
-use crate::names::{MANAGER, digest};
+use crate::names::{JOB_ID_LABEL, MANAGER, digest};
 use crate::profile::NcclProfile;
-use crate::task::{Task, call, is_not_found};
-use crate::telemetry::OWN;
+use crate::task::{Task, delete, spawn, write};
 
 /// Shows that a field was removed from an order, which comparing the remaining fields would not.
 const DIGEST_ANNOTATION: &str = "ncclscope.dev/digest";
@@ -28,7 +27,9 @@ const RETRY_AFTER: Duration = Duration::from_secs(30);
 pub(super) trait DesiredObject: Clone + PartialEq + Send + Sync + 'static {
     fn resource() -> ApiResource;
     /// Selects the objects of this kind of order, by a label in their contents.
-    fn selector() -> String;
+    fn selector() -> String {
+        JOB_ID_LABEL.into()
+    }
     fn name(&self, id: &str) -> String;
     /// The object, without what all kinds share: type, name and owner.
     fn contents(&self, id: &str) -> Value;
@@ -81,7 +82,7 @@ impl<O: DesiredObject> ObjectController<O> {
         let api = Api::namespaced_with(client.clone(), namespace, &O::resource());
         let (orders, mut ordered) = watch::channel(None::<Arc<DesiredObjects<O>>>);
         let (publish, report) = watch::channel(SyncReport::default());
-        let task = Task::spawn(async move {
+        let task = spawn(async move {
             let ours = watcher::Config::default().labels(&O::selector()).page_size(SHORT_PAGE);
             let mut existing = Cache::filtering(vec![api.clone()], ours, |object: &mut DynamicObject| {
                 condense(&mut object.data);
@@ -153,9 +154,9 @@ async fn fulfil<O: DesiredObject>(
             Some(object) if !is_edited && matches(object, wanted.clone()) => Ok(AppliedVersion::of(object)),
             _ => {
                 let (signed, patch) = (PatchParams::apply(MANAGER).force(), Patch::Apply(typed::<O>(wanted)));
-                let outcome = call(api.patch(&name, &signed, &patch)).await;
-                OWN.count_write(&O::resource().kind, &outcome);
-                outcome.map(|object| AppliedVersion::of(&object))
+                write(&O::resource().kind, api.patch(&name, &signed, &patch))
+                    .await
+                    .map(|it| AppliedVersion::of(&it))
             }
         };
         match version {
@@ -169,11 +170,8 @@ async fn fulfil<O: DesiredObject>(
 
     // Others' controllers copy a pod's labels to their own objects, so the label alone proves nothing.
     for (name, _) in existing.iter().filter(|(_, object)| object.owner_references().iter().any(is_ours)) {
-        let outcome = call(api.delete(name, &DeleteParams::default())).await;
-        OWN.count_write(&O::resource().kind, &outcome);
-        match outcome {
-            Err(error) if !is_not_found(&error) => refuse(name, "delete", name, error),
-            _ => {}
+        if let Err(error) = delete(&O::resource().kind, api, name).await {
+            refuse(name, "delete", name, error);
         }
     }
     SyncReport { refusals, lacking }

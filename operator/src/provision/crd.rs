@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use super::controller::{DesiredObject, ObjectController};
 use super::dashboard::GrafanaDashboard;
 use super::monitor::ScrapeMonitor;
-use crate::task::{Task, call, is_not_found};
+use crate::task::{Task, call, is_not_found, spawn};
 
 const LOOK_EVERY: Duration = Duration::from_secs(10);
 
@@ -44,7 +44,7 @@ impl Crd {
     pub(crate) fn start(client: &Client, kind: ApiResource) -> Self {
         let (announce, installed) = watch::channel(None);
         let client = client.clone();
-        let task = Task::spawn(async move {
+        let task = spawn(async move {
             loop {
                 let installed = match call(client.list_api_group_resources(&kind.api_version)).await {
                     Ok(list) => list.resources.iter().any(|resource| resource.name == kind.plural),

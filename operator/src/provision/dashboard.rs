@@ -1,12 +1,11 @@
 //! A job's dashboard, as the ConfigMap that Grafana's sidecar loads, or as grafana-operator's GrafanaDashboard.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{ApiResource, GroupVersionKind};
-use ncclscope_dashboards::{DashboardOptions, ExternalProfiler, JobDashboard};
+use ncclscope_dashboards::{DashboardOptions, JobDashboard};
 use serde_json::{Value, json};
 
 use super::controller::DesiredObject;
@@ -14,7 +13,7 @@ use super::{MANAGED_BY_LABEL, object_name};
 use crate::config::Config;
 use crate::job_records::Record;
 use crate::names::{JOB_ID_LABEL, MANAGER, digest};
-use crate::profile::{Period, Run, Selector, Spec};
+use crate::profile::{Run, Selector, Spec};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Dashboard {
@@ -23,10 +22,7 @@ pub(super) struct Dashboard {
     name: String,
     folder: String,
     labels: BTreeMap<String, String>,
-    cluster: String,
-    interval: Period,
-    finished_at: Option<Timestamp>,
-    external_profiler: Option<Arc<ExternalProfiler>>,
+    options: DashboardOptions,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -47,26 +43,23 @@ impl Dashboard {
             name: run.name.clone(),
             folder: spec.grafana.folder.clone(),
             labels: config.dashboard_labels.iter().cloned().collect(),
-            cluster: config.cluster_name.clone(),
-            interval: spec.prometheus.interval,
-            finished_at: record.finished_at,
-            external_profiler: record.external_profiler.clone(),
+            options: DashboardOptions {
+                cluster: config.cluster_name.clone(),
+                interval: spec.prometheus.interval.duration(),
+                finished_at: record.finished_at,
+                external_profiler: record.external_profiler.clone(),
+            },
         }
     }
 
     pub(super) fn is_later_than(&self, other: &Self) -> bool {
-        self.finished_at.unwrap_or(Timestamp::MAX) > other.finished_at.unwrap_or(Timestamp::MAX)
+        self.options.finished_at.unwrap_or(Timestamp::MAX)
+            > other.options.finished_at.unwrap_or(Timestamp::MAX)
     }
 
     fn text(&self, id: &str) -> String {
-        let Self { namespace, kind, name, .. } = self;
-        let circumstances = DashboardOptions {
-            cluster: self.cluster.clone(),
-            interval: self.interval.duration(),
-            finished_at: self.finished_at,
-            external_profiler: self.external_profiler.as_deref().cloned(),
-        };
-        JobDashboard { uid: &dashboard_uid(id), namespace, kind, name }.under(&circumstances).to_string()
+        let Self { namespace, kind, name, options, .. } = self;
+        JobDashboard { uid: &dashboard_uid(id), namespace, kind, name }.under(options).to_string()
     }
 
     fn labels(&self, id: &str) -> BTreeMap<String, String> {
@@ -78,10 +71,6 @@ impl Dashboard {
 impl DesiredObject for Dashboard {
     fn resource() -> ApiResource {
         ApiResource::erase::<ConfigMap>(&())
-    }
-
-    fn selector() -> String {
-        JOB_ID_LABEL.into()
     }
 
     fn name(&self, id: &str) -> String {
@@ -106,15 +95,8 @@ impl DesiredObject for Dashboard {
 
 impl DesiredObject for GrafanaDashboard {
     fn resource() -> ApiResource {
-        ApiResource::from_gvk(&GroupVersionKind::gvk(
-            "grafana.integreatly.org",
-            "v1beta1",
-            "GrafanaDashboard",
-        ))
-    }
-
-    fn selector() -> String {
-        JOB_ID_LABEL.into()
+        let kind = GroupVersionKind::gvk("grafana.integreatly.org", "v1beta1", "GrafanaDashboard");
+        ApiResource::from_gvk(&kind)
     }
 
     /// An object's instanceSelector cannot be changed, so another selector makes another object.

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use ncclscope_server::token;
 use serde_json::{Value, json};
 
+use super::Provisioner;
 use crate::allowed_networks::AllowedNetworks;
 use crate::job_index::JobIndex;
 use crate::names::{AGENT_CONTAINER, JOB_ID_LABEL};
@@ -27,30 +28,27 @@ pub(crate) struct ScrapeTarget {
     token: Option<String>,
 }
 
-pub(super) fn targets(
-    namespace: &str,
-    job_index: &JobIndex<'_>,
-    allowed_networks: &AllowedNetworks,
-    has_monitor: impl Fn(&str) -> bool,
-) -> Vec<ScrapeTarget> {
-    let mut targets = Vec::new();
-    for (run, job) in job_index.jobs.iter().filter(|(_, job)| job.policy.spec.prometheus.enabled) {
-        let id = run.job_id(namespace);
-        targets.extend(job.pods().filter_map(|pod| {
-            Some(ScrapeTarget {
-                address: allowed_networks.agent_of(pod)?,
-                pod: pod.name().into(),
-                node: pod.spec.node_name.clone()?,
-                job_kind: run.kind.clone(),
-                job_name: run.name.clone(),
-                interval: job.policy.spec.prometheus.interval,
-                // A pod that was given to another job after it was injected still has its first job's id.
-                is_monitored: has_monitor(&id) && pod.label(JOB_ID_LABEL) == Some(&id),
-                token: pod.metrics_token().map(|job_token| token::of_pod(job_token, pod.uid())),
-            })
-        }));
+impl Provisioner {
+    pub(crate) fn targets(&self, job_index: &JobIndex<'_>) -> Vec<ScrapeTarget> {
+        let (allowed_networks, mut targets) = (AllowedNetworks::of(&self.context.config), Vec::new());
+        for (run, job) in job_index.jobs.iter().filter(|(_, job)| job.policy.spec.prometheus.enabled) {
+            let id = run.job_id(&self.namespace);
+            targets.extend(job.pods().filter_map(|pod| {
+                Some(ScrapeTarget {
+                    address: allowed_networks.agent_of(pod)?,
+                    pod: pod.name().into(),
+                    node: pod.spec.node_name.clone()?,
+                    job_kind: run.kind.clone(),
+                    job_name: run.name.clone(),
+                    interval: job.policy.spec.prometheus.interval,
+                    // A pod that was given to another job after it was injected still has its first job's id.
+                    is_monitored: self.has_monitor(&id) && pod.label(JOB_ID_LABEL) == Some(&id),
+                    token: pod.metrics_token().map(|job_token| token::of_pod(job_token, pod.uid())),
+                })
+            }));
+        }
+        targets
     }
-    targets
 }
 
 impl ScrapeTarget {

@@ -13,6 +13,7 @@ mod replicas;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 
@@ -25,11 +26,8 @@ pub(crate) use replicas::Replicas;
 use self::archive::{Archive, RecordConfigMap};
 use self::controller::{DesiredObjects, ObjectController};
 use self::dashboard::{Dashboard, GrafanaDashboard};
-use self::discovery::ScrapeTarget;
 use self::monitor::ScrapeMonitor;
-use crate::allowed_networks::AllowedNetworks;
 use crate::context::Context;
-use crate::job_index::JobIndex;
 use crate::job_records::JobRecords;
 use crate::keys::Keyring;
 use crate::profile::{Policy, Profile, Run};
@@ -63,20 +61,16 @@ pub(crate) struct Provisioner {
 
 impl Provisioner {
     pub(crate) fn new(context: Context, crds: Arc<Crds>, keys: Keyring, namespace: &str) -> Self {
-        let (dashboards, records) = (
-            ObjectController::start(&context.client, namespace),
-            ObjectController::start(&context.client, namespace),
-        );
         Self {
+            dashboards: ObjectController::start(&context.client, namespace),
+            records: ObjectController::start(&context.client, namespace),
+            archive: Archive::default(),
+            grafana_dashboards: None,
+            monitors: None,
+            namespace: namespace.into(),
             context,
             crds,
             keys,
-            namespace: namespace.into(),
-            dashboards,
-            archive: Archive::default(),
-            records,
-            grafana_dashboards: None,
-            monitors: None,
         }
     }
 
@@ -86,14 +80,13 @@ impl Provisioner {
         let (mut dashboards, mut monitors, mut records) =
             (DesiredObjects::new(), DesiredObjects::new(), DesiredObjects::new());
         let keys = self.keys.borrow().clone();
-        let mut policies: Vec<_> = profiles.iter().filter_map(|profile| Policy::of(profile)).collect();
-        policies.sort_by_key(|policy| policy.precedence());
-        for Policy { profile, spec } in policies {
+        let policies = profiles.iter().filter_map(|profile| Policy::of(profile));
+        for Policy { profile, spec } in policies.sorted_by_key(|policy| policy.precedence()) {
             let owner: OwnerReference = profile.controller_owner_ref(&()).expect("a stored object has a UID");
             let owner = OwnerReference { block_owner_deletion: None, ..owner };
             for (run, record) in job_records.jobs_of(profile) {
-                if let Some(record_config_map) = self.archive.record_config_map(run, record, now) {
-                    records.insert(run_id(run), (owner.clone(), record_config_map));
+                if let Some(map) = self.archive.map_of(run, record, now) {
+                    records.insert(run_id(run), (owner.clone(), map));
                 }
                 let id = run.job_id(&self.namespace);
                 if spec.grafana.enabled {
@@ -108,13 +101,10 @@ impl Provisioner {
                     let mut labels: BTreeMap<_, _> = config.monitor_labels.iter().cloned().collect();
                     labels.extend(spec.prometheus.monitor_labels.clone());
                     let tokens = keys.iter().flat_map(|keys| keys.job_tokens(&self.namespace, &id)).collect();
-                    let monitor = ScrapeMonitor {
-                        name: run.name.clone(),
-                        interval: spec.prometheus.interval,
-                        labels,
-                        tokens,
-                    };
-                    monitors.entry(id).or_insert((owner.clone(), monitor));
+                    let (name, interval) = (run.name.clone(), spec.prometheus.interval);
+                    monitors
+                        .entry(id)
+                        .or_insert((owner.clone(), ScrapeMonitor { name, interval, labels, tokens }));
                 }
             }
         }
@@ -123,9 +113,8 @@ impl Provisioner {
         let (client, crds) = (&self.context.client, &self.crds);
         crds.monitors
             .run_while_installed(&mut self.monitors, || ObjectController::start(client, &self.namespace));
-        crds.dashboards.run_while_installed(&mut self.grafana_dashboards, || {
-            ObjectController::start(client, &self.namespace)
-        });
+        let start = || ObjectController::start(client, &self.namespace);
+        crds.dashboards.run_while_installed(&mut self.grafana_dashboards, start);
         Failures {
             dashboards: self.order_dashboards(dashboards),
             records: self.records.order(records),
@@ -146,12 +135,6 @@ impl Provisioner {
         }
         refusals.extend(self.dashboards.order(config_maps));
         refusals
-    }
-
-    pub(crate) fn targets(&self, job_index: &JobIndex<'_>) -> Vec<ScrapeTarget> {
-        discovery::targets(&self.namespace, job_index, &AllowedNetworks::of(&self.context.config), |id| {
-            self.has_monitor(id)
-        })
     }
 
     pub(crate) fn route(&self, run: &Run, policy: Policy<'_>) -> DiscoveryMethod {

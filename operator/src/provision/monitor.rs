@@ -25,10 +25,6 @@ impl DesiredObject for ScrapeMonitor {
         ApiResource::from_gvk(&GroupVersionKind::gvk("monitoring.coreos.com", "v1", "PodMonitor"))
     }
 
-    fn selector() -> String {
-        JOB_ID_LABEL.into()
-    }
-
     fn name(&self, id: &str) -> String {
         object_name(&self.name, id)
     }

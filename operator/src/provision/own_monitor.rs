@@ -1,7 +1,6 @@
 //! The operator's own PodMonitor, where the chart made none because the CRD came after it. Without one, a job's agents
 //! would be scraped, and its findings and links not.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -18,30 +17,29 @@ const LABEL: &str = "ncclscope.dev/monitor-of";
 const PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq)]
-struct OwnMonitor {
-    labels: BTreeMap<String, String>,
-    replicas: BTreeMap<String, String>,
-    token_secret: String,
-}
+struct OwnMonitor(Value);
 
 impl OwnMonitor {
+    /// It says what the chart's does.
     fn wanted(config: &Config) -> Option<Self> {
-        let selector = config
-            .replica_selector
-            .as_ref()
-            .filter(|_| !config.has_own_monitor && !config.no_pod_monitors)?;
-        let pairs = selector
-            .split(',')
-            .map(|pair| pair.split_once('=').map(|(key, value)| (key.into(), value.into())));
-        Some(Self {
-            labels: config.monitor_labels.iter().cloned().collect(),
-            replicas: pairs.collect::<Option<_>>()?,
-            token_secret: config.token_secret().into(),
-        })
+        let is_wanted = !config.has_own_monitor && !config.no_pod_monitors;
+        let pairs = config.replica_selector.as_ref().filter(|_| is_wanted)?.split(',');
+        let replicas: Value = pairs.map(|pair| pair.split_once('=')).collect::<Option<_>>()?;
+        let labels: Value =
+            config.monitor_labels.iter().cloned().chain([(LABEL.into(), config.name.clone())]).collect();
+        let endpoint = json!({
+            "port": "http",
+            "interval": "15s",
+            "authorization": {"credentials": {"name": config.token_secret(), "key": "token"}},
+            "honorLabels": true,
+            "relabelings": [{"targetLabel": "job", "replacement": "ncclscope-operator"}],
+        });
+        let spec = json!({"selector": {"matchLabels": replicas}, "podMetricsEndpoints": [endpoint]});
+        Some(Self(json!({"metadata": {"labels": labels}, "spec": spec})))
     }
 }
 
-/// Its id is the release's name. It says what the chart's does.
+/// Its id is the release's name.
 impl DesiredObject for OwnMonitor {
     fn resource() -> ApiResource {
         ScrapeMonitor::resource()
@@ -56,20 +54,8 @@ impl DesiredObject for OwnMonitor {
         format!("{id}-operator")
     }
 
-    fn contents(&self, id: &str) -> Value {
-        let endpoint = json!({
-            "port": "http",
-            "interval": "15s",
-            "authorization": {"credentials": {"name": self.token_secret, "key": "token"}},
-            "honorLabels": true,
-            "relabelings": [{"targetLabel": "job", "replacement": "ncclscope-operator"}],
-        });
-        let mut labels = json!(self.labels);
-        labels[LABEL] = json!(id);
-        json!({
-            "metadata": {"labels": labels},
-            "spec": {"selector": {"matchLabels": self.replicas}, "podMetricsEndpoints": [endpoint]},
-        })
+    fn contents(&self, _: &str) -> Value {
+        self.0.clone()
     }
 }
 

@@ -4,43 +4,24 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use kube::api::ObjectMeta;
 use kube::runtime::watcher;
 use kube::{Api, Client};
-use serde::Deserialize;
 
 use crate::cache::Cache;
 use crate::config::Config;
+use crate::pod::Pod;
 
 pub(crate) struct Replicas {
     own: SocketAddr,
-    pods: Option<Cache<Replica>>,
+    pods: Option<Cache<Pod>>,
     /// By a PodMonitor that the leader keeps.
     is_monitored: AtomicBool,
-}
-
-#[derive(Clone, Debug, Deserialize, kube::Resource)]
-#[resource(inherit = k8s_openapi::api::core::v1::Pod)]
-struct Replica {
-    metadata: ObjectMeta,
-    #[serde(default)]
-    status: ReplicaStatus,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct ReplicaStatus {
-    phase: String,
-    #[serde(rename = "podIP")]
-    pod_ip: String,
 }
 
 impl Replicas {
     pub(crate) fn start(client: &Client, config: &Config) -> Self {
         let pods = config.replica_selector.as_ref().map(|selector| {
-            let runs = |pod: &mut Replica| {
-                pod.status.phase == "Running" && pod.metadata.deletion_timestamp.is_none()
-            };
+            let runs = |pod: &mut Pod| pod.is_running() && pod.metadata.deletion_timestamp.is_none();
             let pods = Api::namespaced(client.clone(), &config.namespace);
             Cache::filtering(vec![pods], watcher::Config::default().labels(selector), runs)
         });
@@ -56,7 +37,7 @@ impl Replicas {
     }
 
     pub(crate) fn addresses(&self) -> BTreeSet<SocketAddr> {
-        let ips = self.pods.iter().flat_map(Cache::all).filter_map(|pod| pod.status.pod_ip.parse().ok());
+        let ips = self.pods.iter().flat_map(Cache::all).filter_map(|pod| pod.ip());
         ips.map(|ip| SocketAddr::new(ip, self.own.port())).chain([self.own]).collect()
     }
 }

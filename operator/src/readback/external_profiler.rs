@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use ncclscope_collector::{AgentState, Checkpoint, JobState};
 use ncclscope_diagnosis::{Diagnosis, ExternalMetrics, OperationTime, Settings};
@@ -84,24 +85,18 @@ impl Observer {
 
     pub(super) fn take_in(&mut self, job: &Job<'_>, readings: &Readings, now: Timestamp) {
         let reporting: Vec<_> = job.pods().filter(|pod| pod.is_running() && readings.cover(pod)).collect();
-        let mut pods_by_host = BTreeMap::<_, Vec<_>>::new();
-        for pod in &reporting {
-            for host in BTreeSet::from_iter(hosts(pod)) {
-                pods_by_host.entry(host).or_default().push(pod);
-            }
-        }
-        let places = pods_by_host.into_iter().filter_map(|(host, pods)| {
+        let named =
+            reporting.iter().flat_map(|pod| hosts(pod).into_iter().unique().map(move |host| (host, pod)));
+        let places = named.into_group_map().into_iter().filter_map(|(host, pods)| {
             let [pod] = pods[..] else { return None };
-            Some((
-                host,
-                Place { node: pod.spec.node_name.clone()?, pod: Some(pod.name().into()), ..Place::default() },
-            ))
+            let node = pod.spec.node_name.clone()?;
+            Some((host, Place { node, pod: Some(pod.name().into()), ..Place::default() }))
         });
         self.diagnosis.configure(job.policy.spec.detection.settings());
         self.diagnosis.absorb_metrics(&ExternalMetrics {
             times: readings.timings.clone(),
             ranks: readings.gpus.values().map(BTreeSet::len).sum(),
-            nodes: reporting.iter().map(|pod| &pod.spec.node_name).collect::<BTreeSet<_>>().len(),
+            nodes: reporting.iter().map(|pod| &pod.spec.node_name).unique().count(),
             fingerprint: readings.fingerprint,
             hosts: places.collect(),
         });

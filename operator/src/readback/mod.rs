@@ -20,8 +20,7 @@ use self::queries::{Answers, QueryTask, Questions};
 use self::scrapes::Debounce;
 use crate::config::prometheus::Settings;
 use crate::job_index::{Job, JobIndex};
-use crate::job_records::JobRecords;
-use crate::job_records::JobStates;
+use crate::job_records::{JobRecords, JobStates};
 use crate::profile::{Period, Phase, Policy, Run};
 
 /// What Prometheus has of each running job. `None` if the installer has named no Prometheus.
@@ -35,10 +34,8 @@ pub(crate) struct Readback {
 
 impl Readback {
     pub(crate) fn start(settings: &Settings, cluster: &str, namespace: &str) -> Self {
-        Self {
-            asker: QueryTask::start(settings, cluster, namespace),
-            judge: Evaluator::new(settings.interval),
-        }
+        let asker = QueryTask::start(settings, cluster, namespace);
+        Self { asker, judge: Evaluator::new(settings.interval) }
     }
 
     /// Takes in the latest answers, and returns what is concluded of the jobs that keep another profiler.
@@ -100,7 +97,7 @@ impl Evaluator {
                     Ok(readings) => {
                         let new = || Observer::new(job_records.checkpoint(run));
                         observers.entry(run.clone()).or_insert_with(new).take_in(job, readings, now);
-                        self.patience.of_external_profiler(job, readings, now)
+                        self.patience.of_readings(job, readings, now)
                     }
                 }),
             };

@@ -13,7 +13,7 @@ use super::scrapes::ScrapedTargets;
 use super::{Settings, running};
 use crate::job_index::{Job, JobIndex};
 use crate::profile::Run;
-use crate::task::Task;
+use crate::task::{Task, spawn};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 /// For a namespace. Each costs two queries.
@@ -43,12 +43,10 @@ impl Questions {
         let hosts = |job: &Job<'_>| {
             job.pods().filter(|pod| pod.is_running()).flat_map(crate::external::hosts).collect()
         };
+        let external = running(&job_index.external_profilers).filter(is_wanted);
         Self {
             has_agents: running(&job_index.jobs).any(|job| is_wanted(&job)),
-            external_profilers: running(&job_index.external_profilers)
-                .filter(is_wanted)
-                .map(|(run, job)| (run.clone(), hosts(job)))
-                .collect(),
+            external_profilers: external.map(|(run, job)| (run.clone(), hosts(job))).collect(),
         }
     }
 
@@ -70,7 +68,7 @@ impl QueryTask {
             (ScrapedTargets::query(&quote(namespace), &of_cluster(cluster)), namespace.to_owned());
         let (questions, mut asked) = watch::channel(Questions::default());
         let (publish, answers) = watch::channel(None);
-        let task = Task::spawn(async move {
+        let task = spawn(async move {
             let mut last_problem = None;
             while let Ok(questions) = asked.wait_for(Questions::has_any).await.map(|it| it.clone()) {
                 // Made anew, so that a renewed CA file is read.

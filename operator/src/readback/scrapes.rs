@@ -62,17 +62,12 @@ pub(super) struct ScrapedTargets {
 impl ScrapedTargets {
     /// `namespace` is quoted, and `cluster` is a further matcher. Every agent has `ncclscope_processes`, from its start.
     pub(super) fn query(namespace: &str, cluster: &str) -> String {
-        let ours = format!("namespace={namespace}{cluster}");
+        let (ours, run) = (format!("namespace={namespace}{cluster}"), "job_kind, job_name, job_uid, attempt");
         let facts = [
             ("up", format!("max by (pod) (up{{{ours},job_kind!=\"\",pod!=\"\"}})")),
             ("labelled", format!("count by (pod) (ncclscope_processes{{{ours},job_kind!=\"\",pod!=\"\"}})")),
             ("copies", format!("count by (pod) (ncclscope_processes{{{ours},pod!=\"\"}})")),
-            (
-                "copies",
-                format!(
-                    "max(count by (job_kind, job_name, job_uid, attempt) (ncclscope_job_info{{{ours}}}))"
-                ),
-            ),
+            ("copies", format!("max(count by ({run}) (ncclscope_job_info{{{ours}}}))")),
             ("displaced", format!("group(ncclscope_job_info{{exported_{ours}}})")),
         ];
         facts.map(|(name, query)| format!(r#"label_replace({query}, "fact", "{name}", "", "")"#)).join(" or ")
@@ -104,11 +99,11 @@ impl ScrapedTargets {
             [_, None, Some(_)] => ScrapeProblem::LabelsMissing,
             [Some(_), None, None] => ScrapeProblem::SeriesDropped,
             _ if self.store_is_empty => ScrapeProblem::EmptyStore,
-            _ if route == DiscoveryMethod::Discovery => ScrapeProblem::NotDiscovered,
-            _ if route == (DiscoveryMethod::PodMonitor { is_labelled: false }) => {
-                ScrapeProblem::MonitorUnlabelled
-            }
-            _ => ScrapeProblem::MonitorIgnored,
+            _ => match route {
+                DiscoveryMethod::Discovery => ScrapeProblem::NotDiscovered,
+                DiscoveryMethod::PodMonitor { is_labelled: false } => ScrapeProblem::MonitorUnlabelled,
+                DiscoveryMethod::PodMonitor { is_labelled: true } => ScrapeProblem::MonitorIgnored,
+            },
         })
     }
 
@@ -123,6 +118,7 @@ impl ScrapedTargets {
 
 /// Holds a fault back until it has lasted: a new PodMonitor takes up to two minutes to reach Prometheus, and one failed
 /// scrape is no news.
+#[derive(Default)]
 pub(super) struct Debounce {
     reading_interval: Duration,
     /// Pods that run as we begin are timed from their creation, so that a new leader changes no verdict.
@@ -148,12 +144,7 @@ enum PodScrapeState {
 
 impl Debounce {
     pub(super) fn new(reading_interval: Period) -> Self {
-        Self {
-            reading_interval: reading_interval.duration(),
-            is_first_round: true,
-            last: BTreeMap::new(),
-            next: BTreeMap::new(),
-        }
+        Self { reading_interval: reading_interval.duration(), is_first_round: true, ..Self::default() }
     }
 
     pub(super) fn of_agents(
@@ -174,12 +165,7 @@ impl Debounce {
         }
     }
 
-    pub(super) fn of_external_profiler(
-        &mut self,
-        job: &Job<'_>,
-        readings: &Readings,
-        now: Timestamp,
-    ) -> ScrapeVerdict {
+    pub(super) fn of_readings(&mut self, job: &Job, readings: &Readings, now: Timestamp) -> ScrapeVerdict {
         self.of_pods(job, |pod| (!readings.cover(pod)).then_some(ScrapeProblem::NoProfilerMetrics), now)
     }
 
@@ -218,11 +204,8 @@ impl Debounce {
         now: Timestamp,
     ) -> PodScrapeState {
         let first_seen = created_at.filter(|_| self.is_first_round).unwrap_or(now);
-        let last = self
-            .last
-            .get(uid)
-            .copied()
-            .unwrap_or(ScrapeHistory { was_well: false, faulty_since: Some(first_seen) });
+        let new = ScrapeHistory { was_well: false, faulty_since: Some(first_seen) };
+        let last = self.last.get(uid).unwrap_or(&new);
         let since = last.faulty_since.unwrap_or(now);
         let history =
             ScrapeHistory { was_well: last.was_well || fault.is_none(), faulty_since: fault.map(|_| since) };
@@ -253,11 +236,9 @@ impl ScrapeVerdict {
     /// If something is wrong: its likely cause in one word, and what to do.
     pub(crate) fn cause(&self) -> Option<(String, String)> {
         match self {
-            Self::Faulty { fault, pods: 0, .. } => {
-                Some((format!("{fault:?}"), format!("the operator: {}", fault.advice())))
-            }
             Self::Faulty { fault, pods, of } => {
-                Some((format!("{fault:?}"), format!("{pods} of {of} pods: {}", fault.advice())))
+                let whose = if *pods == 0 { "the operator".into() } else { format!("{pods} of {of} pods") };
+                Some((format!("{fault:?}"), format!("{whose}: {}", fault.advice())))
             }
             Self::Unknown(problem) => Some(("PrometheusUnavailable".into(), problem.clone())),
             Self::Up | Self::Pending | Self::Off => None,

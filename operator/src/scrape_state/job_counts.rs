@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use ncclscope_metrics::{JOB_INFO, Labels, Metric, MetricSet, write_health};
 use ncclscope_model::Health;
 
@@ -37,28 +38,24 @@ struct JobCount {
 impl JobCounts {
     pub(crate) fn take(job_index: &JobIndex<'_>, job_states: &JobStates) -> Self {
         let mut runs = BTreeMap::new();
-        for Member { pod, policy, run, .. } in
-            job_index.members.iter().filter(|member| member.pod.is_running())
-        {
-            let (policy, job_state) =
-                (job_index.jobs.get(run).map_or(*policy, |job| job.policy), job_states.get(run));
+        let running = job_index.members.iter().filter(|member| member.pod.is_running());
+        for Member { pod, policy, run, .. } in running {
+            let (policy, state) =
+                (job_index.jobs.get(run).map_or(*policy, |it| it.policy), job_states.get(run));
             let entry = runs.entry(run).or_insert_with(|| JobCount {
                 run: run.clone(),
                 profile: policy.profile.name().into(),
                 has_dashboard: policy.spec.grafana.enabled,
-                has_data: job_state.is_some_and(|job_state| job_state.has_data()),
+                has_data: state.is_some_and(|it| it.has_data()),
                 contacts: Vec::new(),
             });
             if pod.is_injected() {
-                entry.contacts.push(job_state.and_then(|job_state| job_state.agents.get(pod.uid()).copied()));
+                entry.contacts.push(state.and_then(|it| it.agents.get(pod.uid()).copied()));
             }
         }
         // A job's runs have the same labels, so one speaks for it: the last that reports, or else the last.
-        let mut runs: Vec<JobCount> = runs.into_values().collect();
-        runs.sort_by_key(|entry| entry.has_data);
-        Self(
-            runs.into_iter().map(|entry| ((entry.run.kind.clone(), entry.run.name.clone()), entry)).collect(),
-        )
+        let runs = runs.into_values().sorted_by_key(|entry| entry.has_data);
+        Self(runs.map(|entry| ((entry.run.kind.clone(), entry.run.name.clone()), entry)).collect())
     }
 
     pub(crate) fn write(&self, page: &mut MetricSet, namespace: &str, labels: &Labels) {
@@ -74,12 +71,10 @@ impl JobCounts {
                 continue;
             }
             let job = job_labels(labels, run);
+            let dashboard = has_dashboard.then(|| dashboard_uid(&run.job_id(namespace)));
             let facts = [
                 ("profile", profile.clone()),
-                (
-                    "dashboard_uid",
-                    if *has_dashboard { dashboard_uid(&run.job_id(namespace)) } else { String::new() },
-                ),
+                ("dashboard_uid", dashboard.unwrap_or_default()),
                 ("job_uid", run.uid.clone().unwrap_or_default()),
                 ("attempt", run.attempt.to_string()),
             ];

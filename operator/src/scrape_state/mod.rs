@@ -1,21 +1,24 @@
-//! Where reconcilers leave what Prometheus comes to ask for.
+//! Where reconcilers leave what Prometheus and probes come to ask for.
 
 mod job_counts;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 pub(crate) use self::job_counts::{JobCounts, job_labels};
-use crate::profile::Run;
+use crate::job_records::JobStates;
 use crate::provision::discovery::ScrapeTarget;
-use ncclscope_collector::JobState;
 
 /// One namespace's part.
 #[derive(Debug, Default)]
 pub(crate) struct NamespaceState {
     pub namespace: String,
     pub targets: Vec<ScrapeTarget>,
-    pub jobs: Vec<(Run, Arc<JobState>)>,
+    pub jobs: JobStates,
+    /// Those that have a pod of a profiled job.
+    pub busy_nodes: BTreeSet<String>,
     pub job_counts: JobCounts,
 }
 
@@ -32,7 +35,7 @@ struct Published {
 impl ScrapeState {
     /// Sets which namespaces have a part.
     pub(crate) fn cover(&self, namespaces: &BTreeSet<String>) {
-        let mut state = self.lock();
+        let mut state = self.0.lock();
         let mut old = std::mem::take(&mut state.namespace_states);
         state.namespace_states =
             namespaces.iter().map(|name| (name.clone(), old.remove(name).flatten())).collect();
@@ -40,7 +43,7 @@ impl ScrapeState {
     }
 
     pub(crate) fn post(&self, namespace_state: NamespaceState) {
-        let mut state = self.lock();
+        let mut state = self.0.lock();
         if let Some(place) = state.namespace_states.get_mut(&namespace_state.namespace) {
             *place = Some(Arc::new(namespace_state));
             state.warm = state.warm || state.namespace_states.values().all(Option::is_some);
@@ -49,17 +52,13 @@ impl ScrapeState {
 
     /// For a replica that no longer leads.
     pub(crate) fn clear(&self) {
-        *self.lock() = Published::default();
+        *self.0.lock() = Published::default();
     }
 
     /// `None` on a replica that does not lead or has only begun to, when a list would be mistaken for a complete one.
     pub(crate) fn namespace_states(&self) -> Option<Vec<Arc<NamespaceState>>> {
-        let state = self.lock();
+        let state = self.0.lock();
         state.warm.then(|| state.namespace_states.values().flatten().cloned().collect())
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Published> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

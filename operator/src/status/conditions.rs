@@ -7,20 +7,19 @@ use crate::job_records::Record;
 use crate::names::clip;
 use crate::nodes::NodeAccess;
 use crate::profile::Truth::{False, True, Unknown};
-use crate::profile::whole_seconds;
-use crate::profile::{Condition, Mode, Pause, Phase, PodCounts, Policy, Profile, Run, Truth};
-use crate::provision::run_id;
+use crate::profile::{Condition, Mode, Pause, Phase, PodCounts, Policy, Profile, Run, Truth, whole_seconds};
+use crate::provision::{Failures, run_id};
 
 pub(super) type ConditionValue = (Truth, String, String);
 
-/// `live` are the open findings of unfinished jobs, worst first.
+/// `worst` is the worst open finding of an unfinished job.
 pub(super) fn all(
     profile: &Profile,
     seen: &Seen<'_>,
     jobs: &[(&Run, &Record)],
     pods: &PodCounts,
     pauses: &[Pause],
-    live: &[&ListedFinding<'_>],
+    worst: Option<&ListedFinding<'_>>,
     now: Timestamp,
 ) -> Vec<Condition> {
     let ready = ready(profile, seen, pauses);
@@ -30,26 +29,35 @@ pub(super) fn all(
     let verdicts = [
         ("Ready", Some(ready)),
         ("Paused", pauses.first().map(|pause| paused(True, pause))),
-        ("Degraded", Some(degraded(seen, jobs, pods, live))),
+        ("Degraded", Some(worst.map_or_else(|| not_degraded(seen, jobs, pods), degraded))),
         ("Provisioned", Some(provisioned(seen, jobs))),
         ("Scraped", Some(scraped::condition(seen.scrapes, jobs))),
         ("RatesApplied", rates_applied(profile, seen.node_access)),
         ("Stalled", stalled),
     ];
-    let condition = |(name, verdict): (&str, Option<ConditionValue>)| {
-        let (status, reason, message) = verdict?;
-        let unchanged =
-            profile.status.conditions.iter().find(|old| old.r#type == name && old.status == status);
-        Some(Condition {
-            r#type: name.into(),
-            status,
-            reason,
-            message: clip(&message, MAX_MESSAGE).into(),
-            last_transition_time: unchanged.map_or(whole_seconds(now), |old| old.last_transition_time),
-            observed_generation: profile.metadata.generation.unwrap_or_default(),
-        })
-    };
+    let (before, generation) = (&profile.status.conditions, profile.metadata.generation.unwrap_or_default());
+    let condition = |(name, value): (_, Option<_>)| Some(condition(name, value?, before, generation, now));
     verdicts.into_iter().filter_map(condition).collect()
+}
+
+/// It keeps the time that it had `before`, unless its status has changed.
+pub(crate) fn condition(
+    name: &str,
+    value: ConditionValue,
+    before: &[Condition],
+    generation: i64,
+    now: Timestamp,
+) -> Condition {
+    let (status, reason, message) = value;
+    let unchanged = before.iter().find(|old| old.r#type == name && old.status == status);
+    Condition {
+        r#type: name.into(),
+        status,
+        reason,
+        message: clip(&message, MAX_MESSAGE).into(),
+        last_transition_time: unchanged.map_or(whole_seconds(now), |old| old.last_transition_time),
+        observed_generation: generation,
+    }
 }
 
 fn ready(profile: &Profile, seen: &Seen<'_>, pauses: &[Pause]) -> ConditionValue {
@@ -58,11 +66,8 @@ fn ready(profile: &Profile, seen: &Seen<'_>, pauses: &[Pause]) -> ConditionValue
     if let Some(problem) = profile.problem() {
         verdict(False, "InvalidSpec", problem)
     } else if seen.is_excluded {
-        verdict(
-            False,
-            "NamespaceExcluded",
-            "ncclscope changes no pod in this namespace: run the job in another",
-        )
+        let advice = "ncclscope changes no pod in this namespace: run the job in another";
+        verdict(False, "NamespaceExcluded", advice)
     } else if mode == Mode::Off {
         verdict(True, "Off", format!("{whose} is Off: no pod is changed, and those that run stop recording"))
     } else if let Some(problem) = &seen.webhook_problem {
@@ -80,17 +85,13 @@ fn paused(status: Truth, pause: &Pause) -> ConditionValue {
     verdict(status, &format!("{:?}", pause.reason), &pause.message)
 }
 
-fn degraded(
-    seen: &Seen<'_>,
-    jobs: &[(&Run, &Record)],
-    pods: &PodCounts,
-    live: &[&ListedFinding<'_>],
-) -> ConditionValue {
-    if let Some(ListedFinding { run, finding, .. }) = live.first() {
-        let message = format!("{} {}: {} at {}", run.kind, run.name, finding.kind, finding.location);
-        let message = message.trim_end_matches(" at ");
-        return verdict(True, &finding.kind.to_string(), message);
-    }
+fn degraded(ListedFinding { run, finding, .. }: &ListedFinding<'_>) -> ConditionValue {
+    let message = format!("{} {}: {} at {}", run.kind, run.name, finding.kind, finding.location);
+    verdict(True, &finding.kind.to_string(), message.trim_end_matches(" at "))
+}
+
+/// With no open finding: whether there could be one that is not seen.
+fn not_degraded(seen: &Seen<'_>, jobs: &[(&Run, &Record)], pods: &PodCounts) -> ConditionValue {
     let mut running = jobs.iter().filter(|(_, record)| record.phase == Phase::Running).peekable();
     if running.peek().is_none() {
         return verdict(False, "NoRunningJobs", "no profiled job is running");
@@ -119,11 +120,8 @@ fn degraded(
 fn provisioned(seen: &Seen<'_>, jobs: &[(&Run, &Record)]) -> ConditionValue {
     let failure = jobs.iter().find_map(|(run, _)| {
         let id = run.job_id(seen.namespace);
-        seen.failures
-            .dashboards
-            .get(&id)
-            .or(seen.failures.monitors.get(&id))
-            .or_else(|| seen.failures.records.get(&run_id(run)))
+        let Failures { dashboards, monitors, records } = seen.failures;
+        dashboards.get(&id).or(monitors.get(&id)).or_else(|| records.get(&run_id(run)))
     });
     match failure {
         Some(failure) => verdict(False, "Refused", failure),

@@ -9,17 +9,18 @@ mod scraped;
 #[cfg(test)]
 mod tests;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use ncclscope_model::{Finding, FindingState};
 
+pub(crate) use self::conditions::condition;
 pub use self::gaps::evident_gap;
 pub(crate) use self::gaps::was_missed;
 use crate::allowed_networks::AllowedNetworks;
 use crate::config::Image;
 use crate::inject;
 use crate::job_index::JobIndex;
-use crate::job_records::JobStates;
-use crate::job_records::{JobRecords, Record};
+use crate::job_records::{JobRecords, JobStates, Record};
 use crate::names::clip;
 use crate::nodes::NodeAccess;
 use crate::profile::{JobFinding, JobStatus, Phase, Profile, Run, Status, Totals};
@@ -68,7 +69,7 @@ pub(crate) fn describe(profile: &Profile, seen: &Seen<'_>, now: Timestamp) -> St
     let pauses = inject::pauses(profile, &seen.job_index.injected_pods(profile), seen.image, now);
     Status {
         observed_generation: profile.metadata.generation.unwrap_or_default(),
-        conditions: conditions::all(profile, seen, &jobs, &pods, &pauses, &open, now),
+        conditions: conditions::all(profile, seen, &jobs, &pods, &pauses, open.first().copied(), now),
         pods: Some(pods),
         overlaps: overlaps::list(profile, seen.job_index),
         pauses,
@@ -76,11 +77,7 @@ pub(crate) fn describe(profile: &Profile, seen: &Seen<'_>, now: Timestamp) -> St
         health: jobs.iter().filter(|(_, it)| it.phase == Phase::Running).map(|(_, it)| it.health().0).min(),
         worst_finding: open.first().map(|entry| entry.finding.headline()),
         worst_link: links().next().map(|entry| entry.finding.gist()),
-        jobs: jobs
-            .iter()
-            .take(MAX_JOBS)
-            .map(|(run, record)| job_status(profile, seen, run, record))
-            .collect(),
+        jobs: jobs.iter().take(MAX_JOBS).map(|(run, it)| job_status(profile, seen, run, it)).collect(),
         findings: with_whereabouts(&findings),
         degraded_links: links().take(MAX_DEGRADED_LINKS).map(ListedFinding::listed).collect(),
     }
@@ -98,9 +95,7 @@ fn worst_first<'a>(jobs: &[(&'a Run, &'a Record)]) -> Vec<ListedFinding<'a>> {
             ListedFinding { run, job_has_finished, finding, whereabouts }
         })
     });
-    let mut entries: Vec<_> = entries.collect();
-    entries.sort_by_key(|entry| (entry.state(), entry.finding.worst_first()));
-    entries
+    entries.sorted_by_key(|entry| (entry.state(), entry.finding.worst_first())).collect()
 }
 
 fn with_whereabouts(entries: &[ListedFinding<'_>]) -> Vec<JobFinding> {

@@ -34,12 +34,8 @@ fn without_goodput(status: &Status) -> Status {
 /// Leaves out all that a moving rate moves: the figures, the words that quote them, the order, and which
 /// findings get into a list that is full.
 fn without_figures(status: &Status) -> Status {
-    let mut status = Status {
-        worst_link: None,
-        worst_finding: None,
-        degraded_links: Vec::new(),
-        ..without_goodput(status)
-    };
+    let mut status = without_goodput(status);
+    (status.worst_link, status.worst_finding, status.degraded_links) = Default::default();
     for condition in status.conditions.iter_mut().filter(|condition| condition.r#type == "Degraded") {
         condition.message.clear();
     }

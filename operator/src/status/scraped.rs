@@ -8,11 +8,8 @@ use crate::readback::Verdicts;
 
 pub(super) fn condition(verdicts: Verdicts<'_>, jobs: &[(&Run, &Record)]) -> ConditionValue {
     let Some(verdicts) = verdicts else {
-        return verdict(
-            Unknown,
-            "NoPrometheus",
-            "to have this checked, install the chart with prometheus.query.url",
-        );
+        let advice = "to have this checked, install the chart with prometheus.query.url";
+        return verdict(Unknown, "NoPrometheus", advice);
     };
     let running = || jobs.iter().filter_map(|(run, _)| Some((run, verdicts.get(run)?)));
     let troubled = running().filter_map(|(run, it)| Some((it.scrape() == Scrape::Unknown, run, it.cause()?)));

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use json_patch::Patch;
+use kube::Api;
 use kube::api::PostParams;
-use kube::{Api, Resource};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -18,9 +18,9 @@ use tokio::time::{sleep, timeout};
 use crate::cache::Cache;
 use crate::context::Context;
 use crate::job_index::JobIndex;
-use crate::profile::{NcclProfile, Profile};
+use crate::profile::Profile;
 use crate::status::was_missed;
-use crate::task::{Task, call, is_conflict};
+use crate::task::{Task, call, is_conflict, spawn, typed};
 
 /// Generations that no profile has.
 const ASKED: i64 = -2;
@@ -51,10 +51,8 @@ impl Canary {
         let api = Api::namespaced(context.client.clone(), namespace);
         let (cause, causes) = watch::channel(CanaryInputs::default());
         let (announce, outcome) = watch::channel(None);
-        let task = match context.config.excluded_namespaces.iter().any(|excluded| excluded == namespace) {
-            true => None,
-            false => Some(Task::spawn(keep_trying(api, profiles, namespace.into(), causes, announce))),
-        };
+        let is_called = !context.config.excluded_namespaces.iter().any(|excluded| excluded == namespace);
+        let task = is_called.then(|| spawn(keep_trying(api, profiles, namespace.into(), causes, announce)));
         Self { cause, outcome, _task: task }
     }
 
@@ -120,12 +118,8 @@ async fn keep_trying(
 }
 
 async fn is_reached(api: &Api<Profile>, profile: &Profile) -> anyhow::Result<bool> {
-    let object = json!({
-        "apiVersion": NcclProfile::api_version(&()),
-        "kind": NcclProfile::kind(&()),
-        "metadata": profile.metadata,
-        "status": {"observedGeneration": ASKED},
-    });
+    let object = json!({"metadata": profile.metadata, "status": {"observedGeneration": ASKED}});
+    let object = typed::<Profile>(object);
     let dry_run = PostParams { dry_run: true, ..PostParams::default() };
     let returned = call(api.replace_subresource("status", profile.name(), &dry_run, &object)).await?;
     Ok(returned.status.observed_generation == ANSWERED)

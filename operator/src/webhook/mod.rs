@@ -8,10 +8,11 @@ mod namespace_cache;
 mod path;
 mod registration;
 mod rotation;
-mod tls;
 
+use std::net::SocketAddr;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::anyhow;
 use axum::body::Body;
@@ -25,7 +26,9 @@ use json_patch::Patch;
 use k8s_openapi::ByteString;
 use ncclscope_server::{Authenticated, Connections, serve_connection};
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
 pub(crate) use canary::Canary;
 
@@ -41,6 +44,7 @@ use crate::telemetry::OWN;
 
 /// An API server makes up to 200 writes at once by default, each on a connection of its own.
 const MAX_CONNECTIONS: usize = 512;
+const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
 
 /// What every replica needs to admit pods.
 pub(crate) struct Webhook {
@@ -51,10 +55,14 @@ pub(crate) struct Webhook {
 }
 
 impl Webhook {
-    pub(crate) fn start(Context { config, client, .. }: &Context, profiles: Cache<Profile>) -> Self {
-        let (registration, namespace_cache) =
-            (WebhookRegistration::start(client, config), NamespaceCache::start(client, &config.scope));
-        Self { config: config.clone(), profiles, registration, namespace_cache }
+    pub(crate) fn start(Context { config, client, .. }: &Context) -> Self {
+        let mode = config.fleet.mode;
+        Self {
+            config: config.clone(),
+            profiles: config.scope.cache(client, move |profile: &mut Profile| profile.fleet_mode = mode),
+            registration: WebhookRegistration::start(client, config),
+            namespace_cache: NamespaceCache::start(client, &config.scope),
+        }
     }
 
     /// Why no pod can be injected, as far as we can tell.
@@ -79,13 +87,21 @@ pub(crate) async fn serve(
         };
         let (webhook, routes, stop) = (webhook.clone(), routes.clone(), stop.clone());
         connections.spawn(peer.ip(), |authenticated| async move {
-            if let Some(stream) = tls::handshake(&webhook.registration, stream, peer).await {
+            if let Some(stream) = handshake(&webhook, stream, peer).await {
                 serve_connection(stream, routes.layer(Extension(authenticated)), stop).await;
             }
         });
     }
     drop(listener);
     connections.drain().await;
+}
+
+/// Each connection gets the certificate of the moment, so a new one needs no restart.
+async fn handshake(webhook: &Webhook, tcp: TcpStream, peer: SocketAddr) -> Option<TlsStream<TcpStream>> {
+    let acceptor = TlsAcceptor::from(webhook.registration.server()?);
+    tcp.set_nodelay(true).ok()?;
+    let stream = timeout(HANDSHAKE_DEADLINE, acceptor.accept(tcp)).await.ok()?;
+    stream.inspect_err(|error| tracing::debug!(%peer, %error, "a handshake failed")).ok()
 }
 
 async fn admit(

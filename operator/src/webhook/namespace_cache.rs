@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use anyhow::Result;
 use futures_util::future::join_all;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::GetParams;
@@ -26,11 +27,8 @@ pub(crate) struct NamespaceCache {
 
 impl NamespaceCache {
     pub(crate) fn start(client: &Client, scope: &Scope) -> Self {
-        Self {
-            client: client.clone(),
-            limit_ranges: scope.cache(client, |_| {}),
-            quotas: scope.cache(client, |_| {}),
-        }
+        let (limit_ranges, quotas) = (scope.cache(client, |_| {}), scope.cache(client, |_| {}));
+        Self { client: client.clone(), limit_ranges, quotas }
     }
 
     pub(crate) async fn filled(&self) {
@@ -46,11 +44,7 @@ impl NamespaceCache {
 
     /// ConfigMaps are fetched and not watched: they are many and large, and few pods name one. One that
     /// cannot be read is left out, and is then taken to hold anything.
-    pub(super) async fn look(
-        &self,
-        namespace: &str,
-        maps: &BTreeSet<String>,
-    ) -> anyhow::Result<NamespaceFacts> {
+    pub(super) async fn look(&self, namespace: &str, maps: &BTreeSet<String>) -> Result<NamespaceFacts> {
         self.problem().map_or(Ok(()), |problem| Err(anyhow::Error::msg(problem)))?;
         let api: Api<ConfigMap> = Api::namespaced(self.client.clone(), namespace);
         let fetch = async |name: &String| {

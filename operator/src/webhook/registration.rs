@@ -4,21 +4,18 @@
 //!
 //! Every replica does this. Each write names the version that it read, so of two that write together one wins.
 
-use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::admissionregistration::v1::{MutatingWebhook, MutatingWebhookConfiguration};
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{Patch, PatchParams};
-use kube::runtime::watcher;
 use kube::{Api, Client, Resource};
 use ring::rand::{SystemRandom, generate};
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
@@ -31,12 +28,14 @@ use crate::cache::Cache;
 use crate::config::Config;
 use crate::keys::{self, Keyring, Keys};
 use crate::names::MANAGER;
-use crate::task::{Task, call, is_conflict};
+use crate::task::{Task, call, is_conflict, spawn};
 
 /// Keeps a quarrel with another writer slow.
 const PAUSE: Duration = Duration::from_millis(200);
 /// In the Secret: the bearer token of the operator's metrics and service discovery.
 const TOKEN: &str = "token";
+
+type Configuration = MutatingWebhookConfiguration;
 
 pub(crate) struct WebhookRegistration {
     state: watch::Receiver<RegistrationState>,
@@ -68,7 +67,7 @@ impl WebhookRegistration {
             served: Vec::new(),
             trusted: None,
         };
-        Self { state, keys, _task: Task::spawn(registrar.run()) }
+        Self { state, keys, _task: spawn(registrar.run()) }
     }
 
     /// Waits for the first attempt, whatever comes of it.
@@ -110,7 +109,7 @@ impl WebhookRegistration {
 
 struct Registrar {
     secrets: Api<Secret>,
-    configurations: Api<MutatingWebhookConfiguration>,
+    configurations: Api<Configuration>,
     name: String,
     host: String,
     /// The Secret that another keeps the certificate in, if it is not for us to make.
@@ -125,9 +124,10 @@ struct Registrar {
 
 impl Registrar {
     async fn run(mut self) {
-        let mut secret = named(&self.secrets, &self.name);
-        let mut issued = self.issued_into.as_ref().map_or(secret.clone(), |name| named(&self.secrets, name));
-        let mut configuration = named(&self.configurations, &self.name);
+        let mut secret = Cache::of_one(&self.secrets, &self.name);
+        let mut issued =
+            self.issued_into.as_ref().map_or(secret.clone(), |name| Cache::of_one(&self.secrets, name));
+        let mut configuration = Cache::of_one(&self.configurations, &self.name);
         tokio::join!(secret.filled(), issued.filled(), configuration.filled());
         loop {
             match self.register(secret.all().pop(), issued.all().pop(), configuration.all().pop()).await {
@@ -154,16 +154,15 @@ impl Registrar {
         &mut self,
         secret: Option<Arc<Secret>>,
         issued: Option<Arc<Secret>>,
-        configuration: Option<Arc<MutatingWebhookConfiguration>>,
-    ) -> anyhow::Result<()> {
+        configuration: Option<Arc<Configuration>>,
+    ) -> Result<()> {
         let missing = |kind| format!("the {kind} {} is missing: run helm upgrade to put it back", self.name);
         let data = self.mend(&*secret.with_context(|| missing("Secret"))?).await?;
         let configuration = configuration.with_context(|| missing("MutatingWebhookConfiguration"))?;
         let configuration = self.set_path(configuration).await?;
         let Some(name) = &self.issued_into else {
-            return self
-                .rotate_to(Identity::load(&data, &self.host, Timestamp::now())?, &configuration)
-                .await;
+            let identity = Identity::load(&data, &self.host, Timestamp::now())?;
+            return self.rotate_to(identity, &configuration).await;
         };
         let server = certificate::server(&issued.and_then(|secret| secret.data.clone()).unwrap_or_default())
             .with_context(|| format!("the Secret {name} has no certificate yet: see its Certificate"))?;
@@ -175,7 +174,7 @@ impl Registrar {
     }
 
     /// Gives the Secret what it lacks, and returns its data.
-    async fn mend(&self, secret: &Secret) -> anyhow::Result<SecretData> {
+    async fn mend(&self, secret: &Secret) -> Result<SecretData> {
         let (mut data, now) = (secret.data.clone().unwrap_or_default(), Timestamp::now());
         let mut lacking = SecretData::new();
         if Keys::load(&data).is_none() {
@@ -195,7 +194,9 @@ impl Registrar {
         if !lacking.is_empty() {
             let version = &secret.metadata.resource_version;
             let patch = Patch::Merge(json!({"metadata": {"resourceVersion": version}, "data": lacking}));
-            call(self.secrets.patch(&self.name, &signed(), &patch)).await.context("cannot store a key")?;
+            call(self.secrets.patch(&self.name, &PatchParams::apply(MANAGER), &patch))
+                .await
+                .context("cannot store a key")?;
             data.extend(lacking);
         }
         let keys = Arc::new(Keys::load(&data).context("the agents' key is unreadable")?);
@@ -208,10 +209,7 @@ impl Registrar {
     }
 
     /// Returns the configuration as it then is.
-    async fn set_path(
-        &self,
-        configuration: Arc<MutatingWebhookConfiguration>,
-    ) -> anyhow::Result<Arc<MutatingWebhookConfiguration>> {
+    async fn set_path(&self, configuration: Arc<Configuration>) -> Result<Arc<Configuration>> {
         let path = self.announce.borrow().path.current().to_owned();
         let stale: Vec<_> = (configuration.webhooks.iter().flatten())
             .filter(|it| it.client_config.service.as_ref().is_some_and(|to| to.path.as_ref() != Some(&path)))
@@ -223,21 +221,14 @@ impl Registrar {
         self.patch(&configuration, stale).await.map(Arc::new).context("cannot set the webhook's path")
     }
 
-    async fn patch(
-        &self,
-        configuration: &MutatingWebhookConfiguration,
-        webhooks: Vec<Value>,
-    ) -> anyhow::Result<MutatingWebhookConfiguration> {
+    async fn patch(&self, configuration: &Configuration, webhooks: Vec<Value>) -> Result<Configuration> {
         let version = &configuration.metadata.resource_version;
         let patch = Patch::Strategic(json!({"metadata": {"resourceVersion": version}, "webhooks": webhooks}));
-        call(self.configurations.patch(&self.name, &signed(), &patch)).await
+        call(self.configurations.patch(&self.name, &PatchParams::apply(MANAGER), &patch)).await
     }
 
-    async fn rotate_to(
-        &mut self,
-        Identity { server, authority: ByteString(stored) }: Identity,
-        configuration: &MutatingWebhookConfiguration,
-    ) -> anyhow::Result<()> {
+    async fn rotate_to(&mut self, identity: Identity, configuration: &Configuration) -> Result<()> {
+        let Identity { server, authority: ByteString(stored) } = identity;
         let webhooks = configuration.webhooks.as_deref().unwrap_or_default();
         let present = webhooks.first().map(bundle_of).unwrap_or_default();
         let trusted = self.trusted.take().filter(|(it, _)| *it == stored && rotation::trusts(present, it));
@@ -262,28 +253,16 @@ impl Registrar {
     }
 }
 
-fn named<K>(api: &Api<K>, name: &str) -> Cache<K>
-where
-    K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
-{
-    let which = watcher::Config::default().fields(&format!("metadata.name={name}"));
-    Cache::filtering(vec![api.clone()], which, |_| true)
-}
-
 fn token_in(data: &SecretData) -> Option<String> {
     let token = str::from_utf8(&data.get(TOKEN)?.0).ok()?.trim();
     (!token.is_empty()).then(|| token.into())
 }
 
-fn random_token() -> anyhow::Result<String> {
+fn random_token() -> Result<String> {
     let random = generate(&SystemRandom::new()).ok().context("the system gives no random bytes")?;
     Ok(format!("{:032x}", u128::from_le_bytes(random.expose())))
 }
 
 fn bundle_of(webhook: &MutatingWebhook) -> &[u8] {
     webhook.client_config.ca_bundle.as_ref().map_or(&[], |bundle| &bundle.0)
-}
-
-fn signed() -> PatchParams {
-    PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() }
 }

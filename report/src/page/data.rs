@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use ncclscope_model::{Fit, Link, Pipeline, Place};
 use serde::Serialize;
 
@@ -59,23 +60,13 @@ pub(super) fn of(report: &Report) -> ReportData<'_> {
     });
     links.truncate(MAX_LINKS);
 
-    let mut places: Vec<_> = links.iter().flat_map(|(_, link, _)| [&link.from, &link.to]).collect();
-    places.sort_unstable();
-    places.dedup();
+    let places = links.iter().flat_map(|(_, link, _)| [&link.from, &link.to]).sorted().dedup().collect_vec();
     let row = |&(index, link, finding): &(usize, &Link, Option<usize>)| {
         let end = |place| places.binary_search(&place).unwrap_or_default();
         let line = |fit: Option<Fit>| fit.map(|fit| (fit.latency_seconds, fit.bits_per_second));
         let (fastest, all) = (line(link.fit_of_fastest), line(link.fit_of_all));
-        LinkRow(
-            index,
-            end(&link.from),
-            end(&link.to),
-            link.bytes,
-            link.bits_per_second,
-            fastest,
-            all,
-            finding,
-        )
+        let (from, to) = (end(&link.from), end(&link.to));
+        LinkRow(index, from, to, link.bytes, link.bits_per_second, fastest, all, finding)
     };
     let accusation = |index: usize| {
         let finding = &report.findings[index];
@@ -93,11 +84,7 @@ pub(super) fn of(report: &Report) -> ReportData<'_> {
         pipeline: &report.pipeline,
         links: links.iter().map(row).collect(),
         blames: links.iter().filter_map(|link| link.2).map(accusation).collect(),
-        fastest_by_size: links
-            .iter()
-            .take(MAX_WITH_SIZES)
-            .map(|(_, link, _)| &link.fastest_by_size[..])
-            .collect(),
+        fastest_by_size: links.iter().take(MAX_WITH_SIZES).map(|it| &it.1.fastest_by_size[..]).collect(),
         all_links: report.links.len(),
         places,
     }

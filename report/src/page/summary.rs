@@ -1,9 +1,10 @@
 //! The top of the page: the verdict, the findings with what to do, and what changed since another run.
 
+use itertools::Itertools;
 use ncclscope_model::words::capitalized;
 use ncclscope_model::{EvidenceItem, Finding, FindingState, Goodput, Place};
 
-use crate::verdict::{self, MAX_FINDINGS, Tone};
+use crate::verdict::{self, MAX_FINDINGS};
 use crate::{Change, Comparison, Report, escape, words};
 
 /// The rest are folded away.
@@ -11,12 +12,7 @@ const SHOWN_FINDINGS: usize = 3;
 
 pub(super) fn of(report: &Report) -> String {
     let name = report.job.as_ref().map_or("Job report".into(), |job| escape(&job.name));
-    let tone = match report.tone() {
-        Tone::Good => "good",
-        Tone::Unknown => "unknown",
-        Tone::Cleared => "cleared",
-        Tone::Bad => "bad",
-    };
+    let tone = report.tone();
     format!(
         r#"<header><span class="job-name">{name}</span><span id="health" class="chip {tone}">{}</span><span class="product">ncclscope</span></header>
 <section id="verdict" class="{tone}"><h1>{}</h1>
@@ -84,23 +80,19 @@ fn goodput(report: &Report, goodput: Goodput) -> String {
     let hours = |hours: f64| format!("{hours:.*}", if goodput.total() < 10.0 { 3 } else { 1 });
     let state = |(name, own): (&str, f64)| {
         let share = words::percent(own / goodput.total().max(f64::MIN_POSITIVE));
-        format!(
-            "<div><dt>{}</dt><dd>{share}<small>{} GPU-hours</small></dd></div>",
-            capitalized(name),
-            hours(own)
-        )
+        let (name, hours) = (capitalized(name), hours(own));
+        format!("<div><dt>{name}</dt><dd>{share}<small>{hours} GPU-hours</small></dd></div>")
     };
-    let mut costs =
-        Vec::from_iter(report.findings.iter().filter_map(|it| Some((it.lost_seconds?, verdict::title(it)))));
-    costs.sort_by(|a, b| b.0.total_cmp(&a.0));
-    let cost = |(seconds, title): &(f64, String)| {
+    let costs = report.findings.iter().filter_map(|it| Some((it.lost_seconds?, verdict::title(it))));
+    let costs = costs.sorted_by(|a, b| b.0.total_cmp(&a.0));
+    let cost = |(seconds, title): (f64, String)| {
         format!("{title} cost {} GPU-hours.", hours(seconds * report.ranks as f64 / 3600.0))
     };
     format!(
         r#"<section id="goodput"><h2>Goodput</h2><dl class="facts">{}</dl>{}</section>
 "#,
         String::from_iter(Goodput::STATES.into_iter().zip(goodput.hours()).map(state)),
-        list(&Vec::from_iter(costs.iter().take(SHOWN_FINDINGS).map(cost))),
+        list(&Vec::from_iter(costs.take(SHOWN_FINDINGS).map(cost))),
     )
 }
 

@@ -23,7 +23,7 @@ pub(super) struct Gpus {
 
 pub(super) async fn read(
     reader: &RangeReader<'_>,
-    timeline_builder: &mut TimelineBuilder,
+    timeline: &mut TimelineBuilder,
     ranks: &[Series],
     pods: &BTreeSet<&str>,
 ) -> Result<Gpus> {
@@ -47,16 +47,12 @@ pub(super) async fn read(
     };
 
     let busy = |series: &Series| Reading::new(Resource::Gpu, name(series), 0.0).out_of(100.0);
-    reader.note(timeline_builder, "GPU use", queries(&like("DCGM_FI_DEV_GPU_UTIL"), 1), busy).await?;
+    reader.note(timeline, "GPU use", queries(&like("DCGM_FI_DEV_GPU_UTIL"), 1), busy).await?;
     let free = like("DCGM_FI_DEV_FB_FREE").selector;
-    let size = reader
-        .sometime(&format!("{MIB} * max({} + {free})", used.selector))
-        .await?
-        .first()
-        .map(Series::value);
+    let size = reader.figure(&format!("{MIB} * max({} + {free})", used.selector)).await?;
     let memory =
         |series: &Series| Reading::new(Resource::GpuMemory, name(series) + "_memory", 0.0).out_of(size);
-    reader.note(timeline_builder, "GPU memory", queries(&used, MIB), memory).await?;
+    reader.note(timeline, "GPU memory", queries(&used, MIB), memory).await?;
     Ok(Gpus { count: Some(count), model: values_of(&seen, "modelName").first().map(|&model| model.into()) })
 }
 

@@ -1,29 +1,22 @@
 //! A job's links, and their rates over time.
 
-use std::collections::BTreeMap;
-
 use crate::{Report, TimelineBuilder};
 use anyhow::Result;
 use ncclscope_model::{Fit, Link, Place};
 use ncclscope_prometheus::Series;
 
 use super::findings::place;
-use super::last_seen;
 use super::reader::RangeReader;
 
 const ENDS: &str = "from_node, from_rank, to_node, to_rank";
 
 pub(super) async fn read(
     reader: &RangeReader<'_>,
-    timeline_builder: &mut TimelineBuilder,
+    timeline: &mut TimelineBuilder,
     report: &mut Report,
 ) -> Result<()> {
-    // Each of the operator's leaders has series of its own, and the last to lead knows best.
-    let latest = async |name: &str| {
-        let mut all = reader.latest("links", &reader.own(&format!("ncclscope_link_{name}"))).await?;
-        all.sort_by_key(last_seen);
-        anyhow::Ok(BTreeMap::from_iter(all.iter().filter_map(|it| Some((ends(it)?, it.value())))))
-    };
+    let latest =
+        async |name: &str| reader.last_values("links", &format!("ncclscope_link_{name}"), ends).await;
     let (rates, mut bytes) = (latest("rate_bytes_per_second").await?, latest("sent_bytes_total").await?);
     let (latencies, fitted) =
         (latest("latency_seconds").await?, latest("fitted_rate_bytes_per_second").await?);
@@ -41,12 +34,11 @@ pub(super) async fn read(
     report.links = bytes.into_iter().map(link).collect();
 
     let counts = reader.own("ncclscope_job_links");
-    let all = reader.sometime(&format!("sum(max by (state) ({}))", counts.selector)).await?;
-    if let Some(all) = all.first().map(|it| it.value() as usize).filter(|&all| all > report.links.len()) {
+    let all = reader.figure(&format!("sum(max by (state) ({}))", counts.selector)).await?;
+    if let Some(all) = all.map(|all| all as usize).filter(|&all| all > report.links.len()) {
         let kept = report.links.len();
-        report
-            .notes
-            .push(format!("Of the job's {all} links, Prometheus holds the {kept} that were slowest."));
+        let note = format!("Of the job's {all} links, Prometheus holds the {kept} that were slowest.");
+        report.notes.push(note);
     }
 
     let (rate, interval) = (reader.own("ncclscope_link_rate_bytes_per_second"), reader.intervals.links);
@@ -59,7 +51,7 @@ pub(super) async fn read(
         let Some(ends) = ends(&series) else { continue };
         samples
             .into_iter()
-            .for_each(|(span, mean, least)| timeline_builder.note_link(&span, ends.clone(), mean, least));
+            .for_each(|(span, mean, least)| timeline.note_link(&span, ends.clone(), mean, least));
     }
     Ok(())
 }

@@ -30,17 +30,17 @@ pub async fn report(client: &Client, wanted: &Wanted, progress: &ProgressLine) -
         let created_at = created_again_at(&RangeReader { client, run: &run, intervals, progress }).await?;
         run.span.start = created_at.filter(|at| run.span.contains(at)).unwrap_or(run.span.start);
     }
-    let mut timeline_builder = TimelineBuilder::new(run.span.start, run.scraped_every);
-    let intervals = timeline_builder.intervals_until(run.span.end);
+    let mut timeline = TimelineBuilder::new(run.span.start, run.scraped_every);
+    let intervals = timeline.intervals_until(run.span.end);
     let reader = RangeReader { client, run: &run, intervals, progress };
 
-    let agents = reader.latest("pods", &reader.own("ncclscope_processes")).await?;
-    let ranks = reader.latest("ranks", &reader.own("ncclscope_rank_info")).await?;
-    let diagnosed = reader.latest("the job's size", &reader.own("ncclscope_job_ranks")).await?;
+    let agents = reader.latest("pods", "ncclscope_processes").await?;
+    let ranks = reader.latest("ranks", "ncclscope_rank_info").await?;
+    let diagnosed = reader.latest("the job's size", "ncclscope_job_ranks").await?;
     let most = |all: &[Series]| all.iter().flat_map(|it| &it.samples).map(|it| it.1 as usize).max();
-    let nodes = most(&reader.latest("the job's size", &reader.own("ncclscope_job_nodes")).await?);
-    let info = reader.latest("the job's ids", &reader.own("ncclscope_job_info")).await?;
-    let told_until = reader.seen("the job's size", "max", &reader.own("ncclscope_job_ranks")).await?;
+    let nodes = most(&reader.latest("the job's size", "ncclscope_job_nodes").await?);
+    let info = reader.latest("the job's ids", "ncclscope_job_info").await?;
+    let told_until = reader.seen("the job's size", "max", "ncclscope_job_ranks").await?;
     let told_until = told_until.iter().map(Series::value).fold(0.0, f64::max);
     let (mut gaps, notes) = last_notes(&reader, told_until).await?;
 
@@ -54,12 +54,12 @@ pub async fn report(client: &Client, wanted: &Wanted, progress: &ProgressLine) -
         pipeline: work::pipeline(&reader).await?,
         ..Report::default()
     };
-    links::read(&reader, &mut timeline_builder, &mut report).await?;
-    work::over_time(&reader, &mut timeline_builder).await?;
+    links::read(&reader, &mut timeline, &mut report).await?;
+    work::over_time(&reader, &mut timeline).await?;
     let pods = values_of(&agents, "pod");
-    let gpus = gpus::read(&reader, &mut timeline_builder, &ranks, &pods).await;
+    let gpus = gpus::read(&reader, &mut timeline, &ranks, &pods).await;
     let gpus = or_noted(gpus, "GPUs", &mut report.notes)?;
-    let cpus = pods::read(&reader, &mut timeline_builder, &pods).await;
+    let cpus = pods::read(&reader, &mut timeline, &pods).await;
     let cpus = or_noted(cpus, "pods", &mut report.notes)?;
 
     if diagnosed.is_empty() {
@@ -87,7 +87,7 @@ pub async fn report(client: &Client, wanted: &Wanted, progress: &ProgressLine) -
         nccl_version: joined(&ranks, "nccl_version"),
         ..Job::default()
     };
-    Ok(timeline_builder.complete(report.judged(gaps, !run.is_running), job))
+    Ok(timeline.complete(report.judged(gaps, !run.is_running), job))
 }
 
 /// A server may refuse a query that names a large job's every GPU or pod. The rest of the report is still of use.
@@ -103,7 +103,7 @@ fn or_noted<T: Default>(read: Result<T>, whose: &str, notes: &mut Vec<String>) -
 
 /// When the last job of this name was first seen, if one that was deleted had the name before it.
 async fn created_again_at(reader: &RangeReader<'_>) -> Result<Option<Timestamp>> {
-    let first_seen = reader.seen("the job's ids", "min", &reader.own("ncclscope_job_info")).await?;
+    let first_seen = reader.seen("the job's ids", "min", "ncclscope_job_info").await?;
     let first_of = |uid| {
         first_seen.iter().filter(move |it| it.label("job_uid") == uid).map(|it| it.value() as i64).min()
     };
@@ -113,7 +113,7 @@ async fn created_again_at(reader: &RangeReader<'_>) -> Result<Option<Timestamp>>
 
 /// Under `run`, each node has series of its own.
 async fn goodput(reader: &RangeReader<'_>) -> Result<Option<Goodput>> {
-    let all = reader.latest("goodput", &reader.own("ncclscope_job_goodput_gpu_seconds")).await?;
+    let all = reader.latest("goodput", "ncclscope_job_goodput_gpu_seconds").await?;
     let hours = |state| {
         let of_state = || all.iter().filter(|it| it.label("state") == state);
         let sources = BTreeSet::from_iter(of_state().map(|it| (it.label("node"), it.label("task"))));
@@ -129,11 +129,11 @@ async fn goodput(reader: &RangeReader<'_>) -> Result<Option<Goodput>> {
 
 /// The gaps and the advice that still held at the job's last diagnosis.
 async fn last_notes(reader: &RangeReader<'_>, told_until: f64) -> Result<(Vec<CoverageGap>, Vec<String>)> {
-    let series = reader.own("ncclscope_job_note");
-    let mut held = reader.seen("notes", "max", &series).await?;
+    let series = "ncclscope_job_note";
+    let mut held = reader.seen("notes", "max", series).await?;
     held.retain(|note| reader.has_lasted(note.value(), told_until));
     held.sort_by(|a, b| b.value().total_cmp(&a.value()));
-    let values = reader.latest("notes", &series).await?;
+    let values = reader.latest("notes", series).await?;
     let (mut gaps, mut advice) = (Vec::<CoverageGap>::new(), BTreeSet::new());
     for note in &held {
         let (reason, message) = (note.label("reason"), note.label("note"));

@@ -1,11 +1,11 @@
 //! Says how far the reading of a long job has come.
 
-use std::sync::{Mutex, PoisonError};
-
 use indicatif::{ProgressBar, ProgressStyle};
+use parking_lot::Mutex;
 
+/// The default says nothing.
+#[derive(Default)]
 pub struct ProgressLine {
-    /// `None` if nothing is to be said.
     say: Option<fn(&str)>,
     /// What was last said to be read.
     announced: Mutex<String>,
@@ -16,10 +16,6 @@ impl ProgressLine {
         Self { say: Some(say), announced: Mutex::default() }
     }
 
-    pub fn hidden() -> Self {
-        Self { say: None, announced: Mutex::default() }
-    }
-
     /// A bar on a terminal, and elsewhere a line for each subject. A short job needs neither.
     pub(super) fn of(&self, what: &str, pieces: u64) -> ProgressBar {
         let Some(say) = self.say.filter(|_| pieces > 1) else {
@@ -28,8 +24,7 @@ impl ProgressLine {
         let style = ProgressStyle::with_template("ncclscope: reading {msg} {bar:24} {pos}/{len}");
         let bar =
             ProgressBar::new(pieces).with_style(style.expect("it is valid")).with_message(what.to_owned());
-        let mut announced = self.announced.lock().unwrap_or_else(PoisonError::into_inner);
-        if bar.is_hidden() && std::mem::replace(&mut *announced, what.into()) != what {
+        if bar.is_hidden() && std::mem::replace(&mut *self.announced.lock(), what.into()) != what {
             say(&format!("reading {what}, in {pieces} pieces"));
         }
         bar

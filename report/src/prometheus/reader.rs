@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use crate::{Interval, Intervals, Reading, TimelineBuilder};
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use ncclscope_prometheus::{Client, Error, Series};
 
-use super::ProgressLine;
 use super::search::{JobRun, RUNS_APART_SECONDS};
+use super::{ProgressLine, last_seen};
 
 const MAX_PIECE_SECONDS: i64 = 12 * 3600;
 const MAX_POINTS: i64 = 4096;
@@ -54,10 +55,8 @@ fn window(length: Duration) -> String {
 impl RangeReader<'_> {
     /// One of our metrics, of this job.
     pub(super) fn own(&self, metric: &str) -> Exporter {
-        Exporter {
-            selector: format!("{metric}{{{}}}", self.run.matchers),
-            scraped_every: self.run.scraped_every,
-        }
+        let JobRun { matchers, scraped_every, .. } = self.run;
+        Exporter { selector: format!("{metric}{{{matchers}}}"), scraped_every: *scraped_every }
     }
 
     /// Another exporter's series with their samples of some minutes, if there are any.
@@ -81,18 +80,31 @@ impl RangeReader<'_> {
         Ok(Vec::new())
     }
 
-    /// Each series, with its last value in each piece of the run.
-    pub(super) async fn latest(
-        &self,
-        what: &str,
-        Exporter { selector, .. }: &Exporter,
-    ) -> Result<Vec<Series>> {
+    /// The same for a query that gives one number.
+    pub(super) async fn figure(&self, query: &str) -> Result<Option<f64>> {
+        Ok(self.sometime(query).await?.first().map(Series::value))
+    }
+
+    /// Each series of one of our metrics, with its last value in each piece of the run.
+    pub(super) async fn latest(&self, what: &str, metric: &str) -> Result<Vec<Series>> {
+        let selector = self.own(metric).selector;
         self.in_pieces(what, |seconds, _| format!("last_over_time({selector}[{seconds}s])")).await
     }
 
+    /// Each of the operator's leaders has series of its own, and for each key the last to lead knows best.
+    pub(super) async fn last_values<K: Ord>(
+        &self,
+        what: &str,
+        metric: &str,
+        key: fn(&Series) -> Option<K>,
+    ) -> Result<BTreeMap<K, f64>> {
+        let all = self.latest(what, metric).await?.into_iter().sorted_by_key(last_seen);
+        Ok(all.filter_map(|series| Some((key(&series)?, series.value()))).collect())
+    }
+
     /// Each series, with the time of its last sample as its value. `function` is `max`, or `min` for the first.
-    pub(super) async fn seen(&self, what: &str, function: &str, exporter: &Exporter) -> Result<Vec<Series>> {
-        let (selector, every) = (&exporter.selector, window(exporter.scraped_every));
+    pub(super) async fn seen(&self, what: &str, function: &str, metric: &str) -> Result<Vec<Series>> {
+        let (selector, every) = (self.own(metric).selector, window(self.run.scraped_every));
         let query = |seconds, _| format!("{function}_over_time(timestamp({selector})[{seconds}s:{every}])");
         let mut all = self.in_pieces(what, query).await?;
         all.iter_mut().filter(|_| function == "min").for_each(|series| series.samples.truncate(1));
@@ -106,8 +118,8 @@ impl RangeReader<'_> {
 
     /// What counters grew by in each piece of the run, summed by these labels. `increase` would extrapolate, and
     /// miss all that a series counted before its first scrape.
-    pub(super) async fn counted(&self, what: &str, source: &Exporter, labels: &str) -> Result<Vec<Series>> {
-        let Exporter { selector, .. } = source;
+    pub(super) async fn counted(&self, what: &str, metric: &str, labels: &str) -> Result<Vec<Series>> {
+        let selector = self.own(metric).selector;
         self.in_pieces(what, |seconds, before| {
             let now = format!("last_over_time({selector}[{seconds}s])");
             let earlier = format!("last_over_time({selector}[{before}s] offset {seconds}s)");
@@ -167,12 +179,11 @@ impl RangeReader<'_> {
         (first, second): (String, Option<String>),
         interval: Duration,
     ) -> Result<Vec<(Series, Vec<(Interval, f64, f64)>)>> {
-        let mut seconds = BTreeMap::new();
-        if let Some(second) = second {
-            seconds.extend(
-                self.range(what, &second, interval).await?.into_iter().map(|it| (it.labels, it.samples)),
-            );
-        }
+        let seconds = match second {
+            Some(second) => self.range(what, &second, interval).await?,
+            None => Vec::new(),
+        };
+        let mut seconds: BTreeMap<_, _> = seconds.into_iter().map(|it| (it.labels, it.samples)).collect();
         let pair = |mut series: Series| {
             let others = seconds.remove(&series.labels).unwrap_or_default();
             let sample = |(at, value): (f64, f64)| {
@@ -191,7 +202,7 @@ impl RangeReader<'_> {
     /// series' name and capacity.
     pub(super) async fn note(
         &self,
-        timeline_builder: &mut TimelineBuilder,
+        timeline: &mut TimelineBuilder,
         what: &str,
         queries: (String, Option<String>),
         like: impl Fn(&Series) -> Reading,
@@ -199,7 +210,7 @@ impl RangeReader<'_> {
         for (series, samples) in self.pairs(what, queries, self.intervals.resources).await? {
             let reading = like(&series);
             for (span, mean, max) in samples {
-                timeline_builder.note(&span, Reading { mean, max, ..reading.clone() });
+                timeline.note(&span, Reading { mean, max, ..reading.clone() });
             }
         }
         Ok(())
@@ -222,10 +233,7 @@ struct Gathered(BTreeMap<BTreeMap<String, String>, Vec<(f64, f64)>>);
 impl Gathered {
     fn add(&mut self, piece: Vec<Series>) {
         for Series { labels, samples } in piece {
-            self.0
-                .entry(labels)
-                .or_default()
-                .extend(samples.into_iter().filter(|(_, value)| value.is_finite()));
+            self.0.entry(labels).or_default().extend(samples.into_iter().filter(|it| it.1.is_finite()));
         }
     }
 

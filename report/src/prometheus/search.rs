@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::words;
 use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use ncclscope_prometheus::{Client, Series, quote};
 
@@ -59,8 +60,8 @@ pub(super) async fn find(client: &Client, wanted: &Wanted, progress: &ProgressLi
         ("job_kind", wanted.kind.as_ref()),
         ("cluster", wanted.cluster.as_ref()),
     ];
-    let matchers = labels.into_iter().filter_map(|(label, value)| Some(format!("{label}={}", quote(value?))));
-    let matchers = Vec::from_iter(matchers).join(",");
+    let matcher = |(label, value): (_, Option<&String>)| Some(format!("{label}={}", quote(value?)));
+    let matchers = labels.into_iter().filter_map(matcher).join(",");
     let presence = format!("{PRESENCE}{{{matchers}}}");
 
     let now =
@@ -79,22 +80,17 @@ pub(super) async fn find(client: &Client, wanted: &Wanted, progress: &ProgressLi
         return Err(NoSuchJob(format!("several jobs are called {:?} there: add {flags}", wanted.job)).into());
     }
 
-    let raw = async |at| {
-        anyhow::Ok(
-            client.instant(&format!("{presence}[{BIN_SECONDS}s]"), Some(Timestamp::from_second(at)?)).await?,
-        )
+    let at = async |query: String, at| {
+        anyhow::Ok(client.instant(&query, Some(Timestamp::from_second(at)?)).await?)
     };
-    let edges = [raw(first.until).await?, raw(last.until).await?].concat();
+    let raw = || format!("{presence}[{BIN_SECONDS}s]");
+    let edges = [at(raw(), first.until).await?, at(raw(), last.until).await?].concat();
     let times = || edges.iter().flat_map(|series| &series.samples).map(|&(at, _)| at);
     let start = (times().reduce(f64::min).map_or(first.until, |at| at as i64)).max(since);
     let end = (times().reduce(f64::max).map_or(last.until, |at| at.ceil() as i64)).max(start + 1);
     let scraped_every = scrape_interval(&edges).unwrap_or(USUAL_SCRAPE_INTERVAL);
     let grace = 60 + 2 * scraped_every.as_secs() as i64;
-    let is_running = until - end < grace
-        && !client
-            .instant(&format!("count({presence})"), Some(Timestamp::from_second(until)?))
-            .await?
-            .is_empty();
+    let is_running = until - end < grace && !at(format!("count({presence})"), until).await?.is_empty();
     Ok(JobRun {
         matchers,
         namespace: quote(&wanted.namespace),
@@ -157,8 +153,8 @@ async fn seen_in(
 
 fn flags_for(series: &Series) -> String {
     let flags = [("--kind", series.label("job_kind")), ("--cluster", series.label("cluster"))];
-    let known = flags.into_iter().filter(|(_, value)| !value.is_empty());
-    Vec::from_iter(known.map(|(flag, value)| format!("{flag} {value}"))).join(" ")
+    let known = flags.iter().filter(|(_, value)| !value.is_empty());
+    known.map(|(flag, value)| format!("{flag} {value}")).join(" ")
 }
 
 async fn unknown(client: &Client, wanted: &Wanted, seconds: i64) -> NoSuchJob {

@@ -13,30 +13,25 @@ use super::reader::RangeReader;
 /// No job is larger, so a longer run of ranks in a label is a mistake.
 const MAX_RANKS: usize = 1 << 18;
 
-pub(super) async fn over_time(
-    reader: &RangeReader<'_>,
-    timeline_builder: &mut TimelineBuilder,
-) -> Result<()> {
+pub(super) async fn over_time(reader: &RangeReader<'_>, timeline: &mut TimelineBuilder) -> Result<()> {
     let (fine, step) = (reader.intervals.operations, reader.intervals.resources);
     let finished = format!("sum({})", reader.own("ncclscope_operations_total").rate(fine));
     for (_, samples) in reader.pairs("when operations finished", (finished, None), fine).await? {
-        samples.into_iter().for_each(|(span, rate, _)| timeline_builder.note_operations(&span, rate));
+        samples.into_iter().for_each(|(span, rate, _)| timeline.note_operations(&span, rate));
     }
 
     let [all, waiting] = ["ncclscope_communication_seconds_total", "ncclscope_wait_seconds_total"]
         .map(|metric| format!("avg({})", reader.own(metric).rate(step)));
     let waiting = format!("{waiting} or vector(0)");
     for (_, samples) in reader.pairs("time in NCCL", (all, Some(waiting)), step).await? {
-        samples
-            .into_iter()
-            .for_each(|(span, all, waiting)| timeline_builder.note_time_in_nccl(&span, all, waiting));
+        samples.into_iter().for_each(|(span, all, waiting)| timeline.note_time_in_nccl(&span, all, waiting));
     }
 
     let steps = reader.own("ncclscope_step_seconds");
     let [mean, max] = ["avg", "max"].map(|function| format!("quantile(0.5, {})", steps.over(function, step)));
-    reader.note(timeline_builder, "training steps", (mean, Some(max)), |_| Reading::step(0.0)).await?;
+    reader.note(timeline, "training steps", (mean, Some(max)), |_| Reading::step(0.0)).await?;
     let sent = format!("8 * sum({})", reader.own("ncclscope_network_sent_bytes_total").rate(step));
-    reader.note(timeline_builder, "NCCL's traffic", (sent, None), |_| Reading::sent_by_nccl(0.0)).await
+    reader.note(timeline, "NCCL's traffic", (sent, None), |_| Reading::sent_by_nccl(0.0)).await
 }
 
 /// Prometheus has sizes by their class, and total times, so these have means.
@@ -44,7 +39,7 @@ pub(super) async fn operations(reader: &RangeReader<'_>) -> Result<Vec<Operation
     let mut totals = BTreeMap::<_, [f64; 3]>::new();
     for (index, metric) in ["operations", "operation_seconds", "operation_bus_bytes"].into_iter().enumerate()
     {
-        let source = reader.own(&format!("ncclscope_sized_{metric}_total"));
+        let source = format!("ncclscope_sized_{metric}_total");
         for series in reader.counted("operations", &source, "operation, size, algorithm").await? {
             let Ok(bytes) = series.label("size").parse::<u64>() else { continue };
             let key = (series.label("operation").to_owned(), bytes, series.label("algorithm").to_owned());
@@ -68,7 +63,7 @@ pub(super) async fn operations(reader: &RangeReader<'_>) -> Result<Vec<Operation
 pub(super) async fn pipeline(reader: &RangeReader<'_>) -> Result<Option<Pipeline>> {
     // A stage's list of ranks is a label, and grows while the job starts.
     let latest = async |metric: &str, key: &str| {
-        let mut all = reader.latest("the pipeline", &reader.own(metric)).await?;
+        let mut all = reader.latest("the pipeline", metric).await?;
         all.sort_by_key(|it| (last_seen(it), it.value() as u64));
         let keyed = all.into_iter().filter_map(|it| Some((it.label(key).parse::<u32>().ok()?, it)));
         anyhow::Ok(BTreeMap::from_iter(keyed))

@@ -6,7 +6,6 @@ mod rounds;
 mod segments;
 mod steps;
 
-use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
@@ -91,19 +90,12 @@ pub struct TimelineBuilder {
 }
 
 /// Orders `gpu_2` before `gpu_10`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-struct NaturalKey(Resource, String);
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct NaturalKey(Resource, Option<u32>, String);
 
-impl Ord for NaturalKey {
-    fn cmp(&self, other: &Self) -> Ordering {
-        let number = |name: &str| name.split('_').find_map(|part| part.parse::<u32>().ok());
-        (self.0, number(&self.1), &self.1).cmp(&(other.0, number(&other.1), &other.1))
-    }
-}
-
-impl PartialOrd for NaturalKey {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
+impl NaturalKey {
+    fn new(resource: Resource, name: &str) -> Self {
+        Self(resource, name.split('_').find_map(|part| part.parse().ok()), name.into())
     }
 }
 
@@ -140,11 +132,8 @@ impl TimelineBuilder {
             let known = self.capacities.entry(name.clone()).or_default();
             *known = known.max(capacity);
         }
-        self.resources.add(
-            NaturalKey(resource, name),
-            self.span(span),
-            Aggregate { mean, least: mean, most: max },
-        );
+        let reading = Aggregate { mean, least: mean, most: max };
+        self.resources.add(NaturalKey::new(resource, &name), self.span(span), reading);
     }
 
     /// Takes how many operations the ranks finished in a second.
@@ -159,7 +148,7 @@ impl TimelineBuilder {
 
     /// Drops the series of these names.
     pub fn forget(&mut self, names: &[String]) {
-        self.resources.series.retain(|NaturalKey(_, name), _| !names.contains(name));
+        self.resources.series.retain(|NaturalKey(.., name), _| !names.contains(name));
     }
 
     /// Adds the job, the timeline and the segments to a report that has its findings and links.
@@ -177,7 +166,7 @@ impl TimelineBuilder {
         job.step_seconds = self.median_step();
         let phases = Phases::of(&self, &job, ending, job.step_seconds);
         let share = |name| {
-            let samples = self.resources.series.get(&NaturalKey(Resource::Nccl, String::from(name)))?;
+            let samples = self.resources.series.get(&NaturalKey::new(Resource::Nccl, name))?;
             let percent = Bucket::of(self.resources.within(samples, &phases.training())).mean()?;
             Some(Figure::rounded(percent / 100.0).0)
         };
@@ -194,7 +183,7 @@ impl TimelineBuilder {
 
     fn timeline(&self, report: &Report, until: Timestamp) -> Timeline {
         let at_a_time = self.resources.count_until(self.seconds(until)).div_ceil(MAX_CHARTED_SAMPLES).max(1);
-        let series = |(NaturalKey(resource, name), samples): (&NaturalKey, &Vec<Bucket>)| {
+        let series = |(NaturalKey(resource, _, name), samples): (&NaturalKey, &Vec<Bucket>)| {
             let samples = merged(samples, at_a_time);
             let figures = |of: fn(&Bucket) -> Option<f64>| {
                 samples.iter().map(|sample| of(sample).map(Figure::rounded)).collect()

@@ -34,11 +34,8 @@ pub(super) struct Previous {
 
 impl TimelineBuilder {
     /// Takes a round that ended at this time.
-    pub fn note_round(
-        &mut self,
-        at: Timestamp,
-        RoundSummary { operations, in_nccl, ranks, step_seconds, links }: RoundSummary,
-    ) {
+    pub fn note_round(&mut self, at: Timestamp, round: RoundSummary) {
+        let RoundSummary { operations, in_nccl, ranks, step_seconds, links } = round;
         let before = std::mem::take(&mut self.previous);
         let span = before.at.unwrap_or(self.since)..at;
         let seconds = super::in_nccl::length(&span);

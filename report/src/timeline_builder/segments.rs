@@ -20,54 +20,42 @@ pub(super) struct Phases {
 }
 
 impl Phases {
-    pub(super) fn of(
-        timeline_builder: &TimelineBuilder,
-        job: &Job,
-        ending: SegmentKind,
-        step_seconds: Option<f64>,
-    ) -> Self {
-        let operations: Vec<_> =
-            timeline_builder.operations.series.values().flatten().map(Bucket::mean).collect();
-        let sample_seconds = timeline_builder.operations.interval;
-        let all = Throughput { operations: &operations, sample_seconds, step_seconds, ending }.phases();
-        Self { all, sample_seconds, end: timeline_builder.seconds(job.until) }
+    pub(super) fn of(timeline: &TimelineBuilder, job: &Job, ending: SegmentKind, step: Option<f64>) -> Self {
+        let operations: Vec<_> = timeline.operations.series.values().flatten().map(Bucket::mean).collect();
+        let sample_seconds = timeline.operations.interval;
+        let all = Throughput { operations: &operations, sample_seconds, step_seconds: step, ending }.phases();
+        Self { all, sample_seconds, end: timeline.seconds(job.until) }
     }
 
     /// From the end of start-up until the shutdown, in seconds.
     pub(super) fn training(&self) -> Range<f64> {
-        let phases =
-            self.all.iter().filter(|(kind, _)| matches!(kind, SegmentKind::Steady | SegmentKind::Pause));
-        phases
-            .map(|(_, samples)| self.seconds(samples))
-            .reduce(|a, b| a.start..b.end)
-            .unwrap_or(0.0..self.end)
+        let phases = self.spans(|kind| matches!(kind, SegmentKind::Steady | SegmentKind::Pause));
+        phases.reduce(|a, b| a.start..b.end).unwrap_or(0.0..self.end)
     }
 
     /// All but steady training, in seconds.
     pub(super) fn idle(&self) -> impl Iterator<Item = Range<f64>> {
-        let idle = self.all.iter().filter(|(kind, _)| *kind != SegmentKind::Steady);
-        idle.map(|(_, samples)| self.seconds(samples))
+        self.spans(|kind| kind != SegmentKind::Steady)
     }
 
     /// `None` if no operation was ever seen.
     pub(super) fn paused_seconds(&self) -> Option<f64> {
-        let seconds = self.pauses().fold(0.0, |sum, pause| sum + pause.end - pause.start);
+        let seconds = self
+            .spans(|kind| kind == SegmentKind::Pause)
+            .fold(0.0, |sum, pause| sum + pause.end - pause.start);
         (!self.all.is_empty()).then_some(seconds)
     }
 
     /// If there are too many to list.
     pub(super) fn note_on_pauses(&self) -> Option<String> {
-        let count = self.pauses().count();
+        let count = self.spans(|kind| kind == SegmentKind::Pause).count();
         (count > MAX_PAUSES).then(|| {
             format!("The job paused {count} times. Only the {MAX_PAUSES} longest pauses are segments.")
         })
     }
 
-    fn pauses(&self) -> impl Iterator<Item = Range<f64>> {
-        self.all
-            .iter()
-            .filter(|(kind, _)| *kind == SegmentKind::Pause)
-            .map(|(_, samples)| self.seconds(samples))
+    fn spans(&self, of: fn(SegmentKind) -> bool) -> impl Iterator<Item = Range<f64>> {
+        self.all.iter().filter(move |(kind, _)| of(*kind)).map(|(_, samples)| self.seconds(samples))
     }
 
     fn seconds(&self, samples: &Range<usize>) -> Range<f64> {
@@ -86,44 +74,37 @@ pub(super) fn ending(report: &Report, job: &Job) -> SegmentKind {
     }
 }
 
-pub(super) fn of(timeline_builder: &TimelineBuilder, phases: &Phases, findings: &[Finding]) -> Vec<Segment> {
+pub(super) fn of(timeline: &TimelineBuilder, phases: &Phases, findings: &[Finding]) -> Vec<Segment> {
     let end = phases.end;
     // The last sample may be cut short, so that its middle lies past the end.
     let whole = Segment {
-        statistics: statistics(timeline_builder, &(0.0..end + timeline_builder.resources.interval)),
-        ..segment(timeline_builder, SegmentKind::Whole, "Whole job".into(), &(0.0..end))
+        statistics: statistics(timeline, &(0.0..end + timeline.resources.interval)),
+        ..segment(timeline, SegmentKind::Whole, "Whole job".into(), &(0.0..end))
     };
     let mut listed = vec![whole];
     let kept = with_at_most(MAX_PAUSES, phases.all.clone());
     for (index, (kind, samples)) in kept.iter().enumerate() {
-        listed.push(segment(timeline_builder, *kind, name(&kept, index), &phases.seconds(samples)));
+        listed.push(segment(timeline, *kind, name(&kept, index), &phases.seconds(samples)));
     }
     for finding in findings.iter().take(MAX_FINDINGS) {
-        let span = timeline_builder.seconds(finding.since)
-            ..finding.until.map_or(end, |at| timeline_builder.seconds(at).min(end));
+        let span =
+            timeline.seconds(finding.since)..finding.until.map_or(end, |at| timeline.seconds(at).min(end));
         if !span.is_empty() {
-            let segment = segment(timeline_builder, SegmentKind::Finding, verdict::title(finding), &span);
+            let segment = segment(timeline, SegmentKind::Finding, verdict::title(finding), &span);
             listed.push(Segment { finding: Some(finding.id.clone()), ..segment });
         }
     }
     listed
 }
 
-fn segment(
-    timeline_builder: &TimelineBuilder,
-    kind: SegmentKind,
-    name: String,
-    span: &Range<f64>,
-) -> Segment {
-    let (since, until) = (timeline_builder.time(span.start), timeline_builder.time(span.end));
-    Segment { kind, name, since, until, finding: None, statistics: statistics(timeline_builder, span) }
+fn segment(timeline: &TimelineBuilder, kind: SegmentKind, name: String, span: &Range<f64>) -> Segment {
+    let (since, until) = (timeline.time(span.start), timeline.time(span.end));
+    Segment { kind, name, since, until, finding: None, statistics: statistics(timeline, span) }
 }
 
-fn statistics(
-    TimelineBuilder { resources, capacities, .. }: &TimelineBuilder,
-    span: &Range<f64>,
-) -> Vec<Statistics> {
-    let of_series = |(NaturalKey(_, name), samples): (&NaturalKey, &Vec<Bucket>)| {
+fn statistics(timeline: &TimelineBuilder, span: &Range<f64>) -> Vec<Statistics> {
+    let TimelineBuilder { resources, capacities, .. } = timeline;
+    let of_series = |(NaturalKey(.., name), samples): (&NaturalKey, &Vec<Bucket>)| {
         Statistics::of(name, resources.within(samples, span), capacities.get(name).copied())
     };
     resources.series.iter().filter_map(of_series).collect()

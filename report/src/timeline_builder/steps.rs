@@ -48,5 +48,5 @@ impl TimelineBuilder {
 }
 
 fn key() -> NaturalKey {
-    NaturalKey(Resource::Step, STEP.into())
+    NaturalKey::new(Resource::Step, STEP)
 }

@@ -37,7 +37,7 @@ fn objections(dashboards: &[Value]) -> Result<Vec<String>> {
 fn every_dashboard_fits_grafanas_schema_which_refuses_mistakes() -> Result<()> {
     let external_profiler = ExternalProfiler { inspector: true, mosaic: true, ..ExternalProfiler::default() };
     let circumstances = DashboardOptions {
-        external_profiler: Some(external_profiler),
+        external_profiler: Some(external_profiler.into()),
         finished_at: Some(Default::default()),
         ..DashboardOptions::default()
     };
