@@ -22,6 +22,8 @@ const RANKS: u32 = 2 * RANKS_PER_NODE;
 const GIGABITS: u64 = 800;
 const CHUNK_BYTES: u64 = 128 << 10;
 const CHUNK_NANOS: Nanos = (CHUNK_BYTES * 8 / GIGABITS) as Nanos;
+const CHANNELS: usize = 4;
+/// On each channel.
 const CHUNKS_IN_FLIGHT: u64 = 8;
 /// Each way.
 const CHUNKS_OF_AN_OPERATION: u64 = 1024;
@@ -113,7 +115,7 @@ struct Rank {
 }
 
 struct Stream {
-    slot: ConnectionSlot,
+    slots: [ConnectionSlot; CHANNELS],
     finished: u64,
     /// When the latest chunk ended.
     time: Nanos,
@@ -129,9 +131,11 @@ impl Rank {
             Writer::create(Some(folder), &process, Clock::Monotonic).expect("there is room for a journal");
         let (context, peer) = (journal.join(1, b"", (rank, RANKS), 2, None), (rank + RANKS_PER_NODE) % RANKS);
         let streams = [(true, rank), (false, peer)].map(|(sends, sender)| {
-            let slot = journal.connection(context, Route { peer, channel: 0, sends, point_to_point: false });
+            let route = |channel| Route { peer, channel: channel as u8, sends, point_to_point: false };
+            let slots =
+                std::array::from_fn(|it| journal.connection(context, route(it)).expect("there is room"));
             let slow_from = if sender == SLOW_RANK { began + SLOW_FROM } else { Nanos::MAX };
-            Stream { slot: slot.expect("it is the first"), finished: 0, time: began, slow_from }
+            Stream { slots, finished: 0, time: began, slow_from }
         });
         Self { journal, context, operation: OperationId::NONE, streams }
     }
@@ -145,34 +149,36 @@ impl Rank {
             if time > now {
                 return;
             }
-            let (journal, slot, number, at) = (&self.journal, stream.slot, stream.finished, time as u64);
+            let (journal, number, at) = (&self.journal, stream.finished, time as u64);
+            let (slot, chunk) =
+                (stream.slots[number as usize % CHANNELS], number / CHANNELS as u64 % CHUNKS_IN_FLIGHT);
             (stream.time, stream.finished) = (time, number + 1);
-            journal.chunk_ended(slot, number % CHUNKS_IN_FLIGHT, if sends { 0 } else { CHUNK_BYTES }, at);
+            journal.chunk_ended(slot, chunk, if sends { 0 } else { CHUNK_BYTES }, at);
             if !sends {
-                journal.receive_began(slot, number % CHUNKS_IN_FLIGHT, at);
+                journal.receive_began(slot, chunk, at);
                 continue;
             }
             // Offered twice, as a send is that waits for the receiver.
             _ = [journal.chunk_offered(slot), journal.chunk_offered(slot)];
-            journal.send_began(slot, number % CHUNKS_IN_FLIGHT, CHUNK_BYTES, at);
+            journal.send_began(slot, chunk, CHUNK_BYTES, at);
             if number.is_multiple_of(CHUNKS_OF_AN_OPERATION) {
                 self.next_operation(at);
             }
         }
     }
 
-    /// With a kernel and two transfers on each of four channels.
+    /// With a kernel and two transfers on each channel.
     fn next_operation(&mut self, at: u64) {
         let (journal, last) = (&self.journal, self.operation);
         let (bytes, method) = (CHUNKS_OF_AN_OPERATION * CHUNK_BYTES, (Algorithm::NvlsTree, Protocol::Simple));
         let next = journal.collective(self.context, (Function::AllReduce, 0), bytes, method, true);
         self.operation = next.expect("it has joined");
-        for _ in 0..4 {
+        for _ in 0..CHANNELS {
             if last != OperationId::NONE {
                 [true, false].into_iter().for_each(|sends| journal.transfer_closed(last, at, sends));
                 journal.kernel_stopped(last, at, at);
             }
-            [CHUNKS_OF_AN_OPERATION as u32 / 4, 0]
+            [CHUNKS_OF_AN_OPERATION as u32 / CHANNELS as u32, 0]
                 .into_iter()
                 .for_each(|it| journal.transfer_opened(self.operation, it));
             journal.kernel_started(self.operation, at, at);
