@@ -59,6 +59,7 @@ impl Meaning {
             ),
             "NcclTooOld" => (Plugin, false, "give the job's image NCCL 2.27 or later".into()),
             "SmallShm" => (Plugin, false, again("mount an emptyDir of medium Memory at /dev/shm")),
+            "MaskOverridden" => (Plugin, false, "create the pod again".into()),
             "FolderRemoved" | "NoJournal" | "UnreadableJournal" | "PluginFailed" => {
                 (Plugin, false, format!("see the job's log, and kubectl logs {pod} -c {AGENT_CONTAINER}"))
             }

@@ -329,10 +329,15 @@ impl Operations {
             sees_kernels |= open.has_kernel_events();
         }
         // A rank with nothing to send may be in one of these unseen.
-        for (operation, open) in
-            self.open.iter().filter(|(_, open)| open.node.is_some() && open.has_kernel_events())
-        {
-            let Some(shape) = shape_of(operation.member) else { continue };
+        for (operation, open) in &self.open {
+            let has_no_true_kernels = |shape: &Shape| {
+                if open.has_kernel_events() {
+                    open.node.is_some()
+                } else {
+                    !sees_kernels && shape.ranks > shape.nodes
+                }
+            };
+            let Some(shape) = shape_of(operation.member).filter(has_no_true_kernels) else { continue };
             let function = open.function(operation.function, shape);
             note_entry(latest.entry(operation.member).or_default(), function, operation.sequence);
         }

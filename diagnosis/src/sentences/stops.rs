@@ -33,6 +33,9 @@ pub(super) fn hang(
             let missing = capitalized(&ranks(others.clone()));
             let more = match others.len() {
                 0 => String::new(),
+                _ if at.is_some_and(|it| it.rank.is_none()) => {
+                    format!(" It is one of {}.", ranks(others.clone()))
+                }
                 1 => format!(" {missing} is missing too."),
                 _ => format!(" {missing} are missing too."),
             };
@@ -63,6 +66,10 @@ pub(super) fn hang(
                 "Look for code that runs on some ranks only, or for sizes that differ between ranks.",
             )
         }
+        HangCause::Unseen => (
+            ". Which of the others are in it cannot be seen.".into(),
+            "Look for a stack that differs from the rest, in the finding's evidence.",
+        ),
         HangCause::AllEntered => (
             ". Every rank is in it, and it does not finish.".into(),
             "Check the GPUs and their NVLinks for errors (Xid), and that all ranks passed the same root and type.",

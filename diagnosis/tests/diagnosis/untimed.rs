@@ -55,7 +55,7 @@ fn a_rank_that_may_wait_in_an_untimed_receive_is_not_blamed() {
     let says = |node| {
         if node == 5 { has_called(node, 7, Function::Recv) } else { has_called(node, 8, Function::AllReduce) }
     };
-    assert_eq!(later(says).findings(), []);
+    assert_eq!(named(later(says).findings()), hang(""));
 }
 
 #[test]
@@ -70,6 +70,25 @@ fn a_rank_whose_host_has_run_on_past_a_timed_operation_is_still_blamed_for_never
         Reply { calls: vec![calls], ..stuck(node != 5) }
     };
     assert_eq!(named(later(says).findings()), hang("node5"));
+}
+
+#[test]
+fn where_only_some_ranks_are_seen_to_wait_the_one_that_was_in_the_operation_before_is_named_or_else_nobody() {
+    let says = |node: u32, fifth_was_seen: bool| {
+        let mut reply = stuck(node.is_multiple_of(4));
+        reply.blind_spots.insert(BlindSpot::CudaGraphs);
+        for progress in reply.progress.iter_mut().flatten() {
+            progress.sees_kernels = false;
+            progress.entered.extend((node == 5 && fifth_was_seen).then_some((
+                member(5),
+                Function::AllReduce,
+                6,
+            )));
+        }
+        reply
+    };
+    assert_eq!(named(later(|node| says(node, true)).findings()), hang("node5"));
+    assert_eq!(named(later(|node| says(node, false)).findings()), hang(""));
 }
 
 /// What a node that replays graphs says, whose GPU and its memory are so busy.

@@ -37,6 +37,8 @@ pub enum HangCause {
     Mismatch { rank: Place, call: Call, is_same_communicator: bool },
     /// Every rank is in the call.
     AllEntered,
+    /// Without kernel events, it cannot be told who else is in it.
+    Unseen,
     /// The ranks that it needs wait too, as this one does.
     Deadlock { rank: Place, call: Call },
 }

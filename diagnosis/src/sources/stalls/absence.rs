@@ -91,12 +91,15 @@ fn named(scene: &JobProgress, absent: &[Absent]) -> Fault {
         Missing::Stopped => Absence::Stopped,
         Missing::NeverEntered => Absence::NeverEntered,
     };
-    hang(
-        scene,
-        absent,
-        Location::At(absent[0].place.clone()),
-        HangCause::Absent { why, others: absent[1..].iter().filter_map(|it| it.place.rank).collect() },
-    )
+    // Without kernel events, some of a node's ranks may only be waiting for another of them.
+    let is_unclear = scene.lacks_kernels && why == Absence::NeverEntered && absent.len() > 1;
+    let (place, others) = if is_unclear {
+        (absent[0].place.whole_node(), absent)
+    } else {
+        (absent[0].place.clone(), &absent[1..])
+    };
+    let others = others.iter().filter_map(|it| it.place.rank).collect();
+    hang(scene, absent, Location::At(place), HangCause::Absent { why, others })
 }
 
 fn hang(scene: &JobProgress, absent: &[Absent], location: Location, cause: HangCause) -> Fault {

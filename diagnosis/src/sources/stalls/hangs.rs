@@ -86,7 +86,11 @@ pub(super) fn find(scene: &JobProgress, any_is_silent: bool) -> Option<Stop> {
         let fault = mismatched
             .or_else(|| tried().find_map(|queue| deadlock(scene, queue, &waiting)))
             .or_else(|| tried().find_map(|queue| nobody_is_missing(scene, queue, &waiting)));
-        return Some(stop(vec![fault?], Vec::new()));
+        let Some(fault) = fault else {
+            let unseen = unseen_members(scene, queue, &waiting)?;
+            return Some(stop(vec![queue.hang(scene, Location::Job, HangCause::Unseen)], unseen));
+        };
+        return Some(stop(vec![fault], Vec::new()));
     }
     let are_idle = absent.values().all(|&(why, _)| why == Missing::NeverEntered);
     let idle = absent.keys().copied().filter(|_| are_idle).collect();
@@ -152,14 +156,17 @@ fn absence(
     if scene.calls.has(wait) {
         return (is_idle && scene.calls.behind.contains(&member)).then_some(Missing::NeverEntered);
     }
-    let mut entered =
-        progress.entered.iter().filter(|&&(of, function, _)| (of, function) == (member, wait.function));
-    let has_entered = entered.any(|&(_, _, latest)| !is_later(wait.sequence, latest));
-    // Without kernel events only ranks with something to send are seen to enter, so it takes all the rest waiting.
+    let entered =
+        progress.entered.iter().find(|&&(of, function, _)| (of, function) == (member, wait.function));
+    let has_entered = entered.is_some_and(|&(_, _, latest)| !is_later(wait.sequence, latest));
+    // Without kernel events only ranks with something to send are seen to enter. So it takes all the rest waiting,
+    // or that the rank was seen in the operation before this one.
     let would_be_seen =
         if wait.is_on_host { !wait.function.is_point_to_point() } else { progress.sees_kernels }
             || !wait.peers.is_empty()
-            || queue.ranks + 1 == communicator.ranks as usize;
+            || queue.ranks + 1 == communicator.ranks as usize
+            || (scene.lacks_kernels
+                && entered.is_some_and(|&(_, _, latest)| latest.wrapping_add(1) == wait.sequence));
     (is_idle && !has_entered && would_be_seen).then_some(Missing::NeverEntered)
 }
 
@@ -226,6 +233,26 @@ fn deadlock(
     Some(if is_tie { Fault { location: Location::Job, ..fault } } else { fault })
 }
 
+/// The members that may or may not be in the operation, if nothing moves and kernel events would have told.
+fn unseen_members(
+    scene: &JobProgress,
+    queue: &Queue,
+    waiting: &FxHashMap<RankId, (&Wait, Nanos)>,
+) -> Option<Vec<RankId>> {
+    let communicator = scene.roster.communicator(queue.wait.member.communicator)?;
+    let members = awaited(queue.wait, communicator).map(|(_, state)| state.rank);
+    let unseen = Vec::from_iter(members.filter(|rank| !waiting.contains_key(rank)));
+    let stands_still = is_quiet(scene, queue) && scene.now - scene.job.advanced_at >= scene.stall_after / 2;
+    (scene.lacks_kernels && stands_still && !unseen.is_empty()).then_some(unseen)
+}
+
+fn is_quiet(scene: &JobProgress, queue: &Queue) -> bool {
+    scene.progress.values().flat_map(|progress| &progress.ends).all(|end| {
+        end.connection.communicator != queue.wait.member.communicator
+            || scene.now - end.quiet_since >= scene.stall_after / 2
+    })
+}
+
 /// Every rank that the queue needs waits too, and no data moves.
 fn nobody_is_missing(
     scene: &JobProgress,
@@ -233,12 +260,7 @@ fn nobody_is_missing(
     waiting: &FxHashMap<RankId, (&Wait, Nanos)>,
 ) -> Option<Fault> {
     let communicator = scene.roster.communicator(queue.wait.member.communicator)?;
-    let mut ends = scene.progress.values().flat_map(|progress| &progress.ends);
-    let is_quiet = ends.all(|end| {
-        end.connection.communicator != queue.wait.member.communicator
-            || scene.now - end.quiet_since >= scene.stall_after / 2
-    });
-    if !is_quiet || communicator.members.len() < communicator.ranks as usize {
+    if !is_quiet(scene, queue) || communicator.members.len() < communicator.ranks as usize {
         return None;
     }
     let wait_of = |(_, state): (Member, MemberState)| {

@@ -118,6 +118,8 @@ struct JobProgress<'a> {
     calls: &'a CallCounts,
     /// Whether a rank could be in an operation with no sign of it.
     has_untimed_calls: bool,
+    /// Whether some ranks that share a node have no kernel events.
+    lacks_kernels: bool,
     victims: &'a Victims,
 }
 
@@ -228,6 +230,9 @@ impl StallSource {
         let calls = &CallCounts::of(roster, self.last_calls.values().chain(heard()));
         let has_untimed_calls = heard().any(|it| it.untimed.is_some());
         let (waits, progress) = self.gather(job, &reports, calls, &mut victims);
+        let is_blind_by =
+            |is_so: fn(BlindSpot) -> bool| reports.values().any(|it| it.blind_spots.iter().any(is_so));
+        let lacks_kernels = is_blind_by(BlindSpot::is_of_kernels);
         let mut scene = JobProgress {
             job,
             roster,
@@ -238,10 +243,9 @@ impl StallSource {
             progress,
             calls,
             has_untimed_calls,
+            lacks_kernels,
             victims: &victims,
         };
-        let is_blind_by =
-            |is_so: fn(BlindSpot) -> bool| reports.values().any(|it| it.blind_spots.iter().any(is_so));
         let may_replay = is_blind_by(BlindSpot::may_hide_replays);
         let is_silent = now - job.advanced_at >= stall_after / 4;
 
@@ -266,7 +270,7 @@ impl StallSource {
             || stopped > 0
             || longest_wait >= WORTH_ASKING_AFTER.min(stall_after / 2)
             || now - still_since >= stall_after / 4;
-        self.wants_progress = seems_stuck || (is_silent && is_blind_by(BlindSpot::is_of_kernels));
+        self.wants_progress = seems_stuck || (is_silent && lacks_kernels);
         let mut to_inspect = Vec::new();
         if may_replay && is_silent && scene.waits.is_empty() {
             to_inspect = self.replays.look(&scene);

@@ -10,7 +10,7 @@ use cpu_time::ThreadTime;
 use jiff::{SignedDuration, Timestamp};
 use ncclscope_agent::{READ_EVERY, Totals};
 use ncclscope_diagnosis::{AgentIdentity, COLLECT_EVERY, Diagnosis, Settings};
-use ncclscope_journal::{ConnectionState, Process, Record};
+use ncclscope_journal::{ConnectionState, Process, Record, Vitals};
 use ncclscope_model::Finding;
 use ncclscope_protocol::Reply;
 use ncclscope_protocol::observation::Hardware;
@@ -30,6 +30,10 @@ pub trait Job {
     fn run_until(&mut self, time: Nanos, entries: &mut Vec<Entry>);
     /// A process's table of connections, as it is now.
     fn connections(&mut self, pod: usize, process: usize) -> Vec<ConnectionState>;
+    /// What every process says of itself.
+    fn vitals(&self) -> Vitals {
+        Vitals::default()
+    }
     /// Adds what the agent would find out about a process's GPU and NICs.
     fn describe(&self, _pod: usize, _process: usize, _hardware: &mut Hardware) {}
 }

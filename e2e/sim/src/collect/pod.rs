@@ -116,6 +116,7 @@ impl Pod {
         let Some(journal) = &self.journals[number] else { return };
         let mut states = job.connections(self.index, number);
         states.iter_mut().for_each(|state| state.quiet_since = self.clock.read(state.quiet_since));
+        self.agent.vitals(journal.id, job.vitals());
         self.agent.connections(journal.id, states);
     }
 

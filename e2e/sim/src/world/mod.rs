@@ -14,7 +14,9 @@ mod ranks;
 mod workloads;
 
 use ncclscope_diagnosis::AgentIdentity;
-use ncclscope_journal::{Communicator, Connection, ConnectionState, Gpu, Member, Process, Record, Route};
+use ncclscope_journal::{
+    Communicator, Connection, ConnectionState, Gpu, Member, Omission, Process, Record, Route, Vitals,
+};
 use ncclscope_protocol::observation::{Hardware, Nic};
 
 use self::agenda::{Actor, Agenda};
@@ -30,7 +32,7 @@ use self::ranks::Rank;
 use crate::Nanos;
 use crate::collect::{Entry, Event, Job};
 use crate::dice::Dice;
-use crate::scenario::{Cluster, Fault, Noise, Scenario, Training, Transport, TransportTraits};
+use crate::scenario::{Cluster, Fault, Noise, Scenario, Training, Transport, TransportTraits, Workload};
 
 /// A simulated job, with one pod on each node and one process for each GPU.
 pub struct World {
@@ -132,6 +134,11 @@ impl Job for World {
             }
         }
         self.journals.hand_over(entries);
+    }
+
+    fn vitals(&self) -> Vitals {
+        let is_blind = self.training.workload == Workload::Graph && self.plan.cluster.gpus_per_node > 1;
+        Vitals { omissions: if is_blind { Omission::KernelsInGraphs as u64 } else { 0 }, ..Vitals::default() }
     }
 
     fn connections(&mut self, pod: usize, process: usize) -> Vec<ConnectionState> {
