@@ -43,6 +43,8 @@ pub struct Agent {
     sender_timed: SenderTimed,
     summaries: Summaries,
     keeps_spans: bool,
+    /// When a plugin was last found to skip chunks.
+    skipped_at: Option<i64>,
     /// First sends that one process made for another, whose journal may not have been read yet.
     carried: Vec<(journal::Operation, i64)>,
     metrics: Metrics,
@@ -91,6 +93,7 @@ impl Agent {
             sender_timed: SenderTimed::default(),
             summaries: Summaries::default(),
             keeps_spans: false,
+            skipped_at: None,
             carried: Vec::new(),
             metrics: Metrics::default(),
             records: 0,
@@ -102,7 +105,14 @@ impl Agent {
 
     /// Moves the clock on, and settles what is over. Call it before each batch of records.
     pub fn advance(&mut self, nanos: i64) {
-        self.now.nanos = nanos;
+        let before = std::mem::replace(&mut self.now.nanos, nanos);
+        // A plugin that was not told of a window has gone on skipping, while its neighbours may not have.
+        if nanos - before > SenderTimed::SCHEDULED_AHEAD
+            && self.skipped_at.is_some_and(|at| before - at < SECOND)
+        {
+            self.sender_timed.distrust_until(nanos);
+            self.kept.drop_stretches_between(before, nanos);
+        }
         let mut excess = self.ranks().count().saturating_sub(MAX_RANKS / 2);
         let (now, before) = (self.now, self.processes.len());
         self.processes.retain(|_, process| match process.exited_at {
@@ -148,8 +158,10 @@ impl Agent {
     pub fn vitals(&mut self, process: ProcessId, vitals: Vitals) {
         let Some(process) = self.processes.get_mut(&process) else { return };
         process.vitals = vitals;
-        let has_unseen_graphs = vitals.omits(Omission::KernelsInGraphs);
-        process.ranks.iter_mut().for_each(|rank| rank.operations.has_unseen_graphs = has_unseen_graphs);
+        for operations in process.ranks.iter_mut().map(|rank| &mut rank.operations) {
+            operations.has_unseen_graphs = vitals.omits(Omission::KernelsInGraphs);
+            operations.has_given_up_kernels = vitals.omissions & !(Omission::Chunks as u64) != 0;
+        }
         let any = |is_so: fn(Shape) -> bool| process.ranks.iter().flat_map(Rank::shapes).any(is_so);
         let blind_spots = [
             (Omission::KernelsForRoom, BlindSpot::SmallShm, true),
@@ -235,6 +247,7 @@ impl Agent {
                 }
             }
             Record::ChunksSkipped { from } => {
+                self.skipped_at = Some(self.now.nanos);
                 self.kept.end_stretch(from);
                 process.ranks.iter().for_each(|rank| self.sender_timed.end_window(rank.nic, from));
             }

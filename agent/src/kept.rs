@@ -81,6 +81,11 @@ impl KeptChunks {
         }
     }
 
+    pub(crate) fn drop_stretches_between(&mut self, from: i64, to: i64) {
+        let missed = self.stretches.iter_mut().filter(|stretch| (from..=to).contains(&stretch.keep.from));
+        missed.for_each(|stretch| stretch.until = i64::MIN);
+    }
+
     /// The instants that the collector has named.
     pub(crate) fn starts(&self) -> impl Iterator<Item = i64> {
         self.stretches.iter().map(|stretch| stretch.keep.from.saturating_sub(MAX_CLOCK_ERROR))

@@ -59,6 +59,7 @@ type LinkKey = (LocalRank, Member);
 #[derive(Default)]
 pub(crate) struct SenderTimed {
     held_sends: u32,
+    distrusted_until: Option<i64>,
     windows: BTreeMap<(i64, SharedNic), Window>,
     links: FxHashMap<LinkKey, LinkTimer>,
     swept_at: Option<i64>,
@@ -103,6 +104,9 @@ struct LinkTimer {
 }
 
 impl SenderTimed {
+    /// At least.
+    pub(crate) const SCHEDULED_AHEAD: i64 = WINDOW;
+
     pub(crate) fn offer(&mut self, carrier: LocalRank, nic: SharedNic, chunk: &Chunk) {
         self.held_sends = self.held_sends.saturating_add(chunk.was_held.into());
         let window = self.window(nic, chunk.ended);
@@ -131,6 +135,11 @@ impl SenderTimed {
         window.whole_until = window.whole_until.min(from - 1);
     }
 
+    /// Passes over the windows that have begun by then.
+    pub(crate) fn distrust_until(&mut self, time: i64) {
+        self.distrusted_until = Some(time);
+    }
+
     /// The next few. Each is a little early, since the plugin's clock is converted to ours and back.
     pub(crate) fn window_starts(now: Now) -> impl Iterator<Item = i64> {
         (1..=3).map(move |ahead| (now.nanos.div_euclid(WINDOW) + ahead) * WINDOW - MAX_CLOCK_ERROR)
@@ -146,6 +155,9 @@ impl SenderTimed {
         let settled = (now.nanos - 100 * MILLISECOND).div_euclid(WINDOW);
         let over: Vec<_> = self.windows.extract_if(.., |&(number, _), _| number < settled).collect();
         for ((number, nic), Window { mut chunks, whole_until, .. }) in over {
+            if Some(number * WINDOW) <= self.distrusted_until {
+                continue;
+            }
             chunks.retain(|(_, chunk)| chunk.ended <= whole_until);
             chunks.sort_by_key(|(_, chunk)| chunk.ended);
             let (sends, receives): (Vec<_>, Vec<_>) =

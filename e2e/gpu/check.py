@@ -27,7 +27,8 @@ def counts_all(dist: Path, library: str, variables: dict[str, str]) -> bool:
         counted, lost = agent.total("operations_total"), agent.total("lost_records_total")
         timed = agent.total("operation_duration_seconds_count")
         sent, received = agent.total("network_sent_bytes_total"), agent.total("network_received_bytes_total")
-    expected = 2 * BATCH * (20 if "NCCL_HOSTID" in variables else 30)
+    # Inside a node, a graph's operations are told of once, as they are captured.
+    expected = 2 * BATCH * (21 if "NCCL_HOSTID" in variables else 30)
     print(f"  {counted:.0f} of {expected} operations, {timed:.0f} timed, {sent:.0f} bytes, {lost:.0f} lost")
     return (counted, lost, sent) == (expected, 0, received) and timed >= 9 * BATCH
 

@@ -2,13 +2,14 @@
 
 Each case is a job under torchrun and `ncclscope run`, with all its ranks on one GPU. A group's cases run side by side.
 Those that stop take turns on the GPU, since under MPS one rank's death would end all. Needs PyTorch, and for the
-healthy jobs Transformers, Lightning and JAX. The cases within one node run only if NODE_NCCL names a libnccl of 2.30
-or later. They get a /dev/shm of 1 GiB, which takes root.
+healthy jobs Transformers, Lightning and JAX. The cases within one node run only if NODE_NCCL names a libnccl of 2.30,
+the first whose ranks can share a GPU. `many-communicators` also needs a /dev/shm of 1 GiB.
 """
 
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -19,6 +20,8 @@ from typing import Any, NamedTuple
 from fabric import shared_gpu
 
 MAX_SECONDS = 200
+# Under MPS, hung jobs are ended together, and after the others.
+SECONDS_OF_NODE_STOPS = 145
 # For a finding's evidence to come, before a job that will never end is ended.
 SECONDS_AFTER_A_HANG = 3
 
@@ -72,10 +75,10 @@ NODE_STOPS = [
 ]
 NODE_AT_WORK = [
     Case("node-straggler", "Straggler 1", "late in each step", 3, "node_job.py"),
-    Case("many-communicators", "", "/dev/shm", 8, "node_job.py"),
     Case("node-training", "", "", 3, "node_job.py"),
     Case("busy-graph-server", "", "CUDA graphs", 2, "node_job.py"),
 ]
+IN_SMALL_SHM = [Case("many-communicators", "", "/dev/shm", 8, "node_job.py")]
 
 
 def profile(ncclscope: str, case: Case, report: Path) -> None:
@@ -84,14 +87,14 @@ def profile(ncclscope: str, case: Case, report: Path) -> None:
     environment = os.environ | {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1", "OMP_NUM_THREADS": "1"}
     command = [ncclscope, "run", "--report", str(report), "--"]
     if case.script == "node_job.py":
-        small_shm = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o size=1g shm /dev/shm && exec "$@"', "-"]
-        command = [*small_shm, *command, "env", f"LD_PRELOAD={os.environ['NODE_NCCL']}"]
-    log, ends_at = report.with_suffix(".log"), time.monotonic() + MAX_SECONDS
+        command += ["env", f"LD_PRELOAD={os.environ['NODE_NCCL']}"]
+    seconds = SECONDS_OF_NODE_STOPS if case in NODE_STOPS else MAX_SECONDS
+    log, ends_at = report.with_suffix(".log"), time.monotonic() + seconds
     with log.open("w") as output:
         run = subprocess.Popen([*command, *launch, *job], stdout=output, stderr=output, env=environment)
     while run.poll() is None and time.monotonic() < ends_at:
         time.sleep(1)
-        if case in STOPS + NODE_STOPS and "ncclscope: Hang" in log.read_text(errors="replace"):
+        if case in STOPS and "ncclscope: Hang" in log.read_text(errors="replace"):
             ends_at = min(ends_at, time.monotonic() + SECONDS_AFTER_A_HANG)
     run.terminate()
     run.wait()
@@ -106,7 +109,9 @@ def check(ncclscope: str, case: Case, reports: Path) -> bool:
     findings = [it for it in report["findings"] if kinds is None or it["kind"] in kinds]
     named = [f"{it['kind']} {it.get('at', {}).get('rank', '')}".strip() for it in findings]
     has_words = case.words in json.dumps(findings or report["notes"])
-    has_run = report["ranks"] == case.ranks and (case in STOPS or "hang" in case.name or report["job"].get("exitStatus") == 0)
+    has_run = report["ranks"] == case.ranks and (
+        case in STOPS or "hang" in case.name or report["job"].get("exitStatus") == 0
+    )
     is_right = has_run and has_words and named == [case.expected] * bool(case.expected)
     said = [it["message"] for it in findings] or report["notes"]
     print(f"{'right' if is_right else 'WRONG'}: {case.name}, {report['health']}, {named}: {said}", flush=True)
@@ -115,7 +120,8 @@ def check(ncclscope: str, case: Case, reports: Path) -> bool:
 
 def main(ncclscope: str, reports: Path, names: list[str]) -> None:
     results = []
-    for group in [STOPS, SLOWDOWNS, HEALTHY, ALONE] + [NODE_AT_WORK, NODE_STOPS] * ("NODE_NCCL" in os.environ):
+    in_one_node = [IN_SMALL_SHM] if shutil.disk_usage("/dev/shm").total <= 1 << 30 else [NODE_AT_WORK, NODE_STOPS]
+    for group in [STOPS, SLOWDOWNS, HEALTHY, ALONE] + in_one_node * ("NODE_NCCL" in os.environ):
         cases = [case for case in group if not names or case.name in names]
         sharing = contextlib.nullcontext() if group is STOPS or not cases else shared_gpu()
         with sharing, ThreadPoolExecutor(len(group)) as pool:

@@ -39,7 +39,7 @@ def serve() -> None:
     step = decoder.capture() if "graph" in CASE else decoder.step
     repeat(step, 80 if CASE.startswith("busy") else 10)
     if CASE.startswith("idle"):
-        time.sleep(110)
+        time.sleep(100)
     if CASE.endswith("hang"):
         print("the fault begins at", time.time(), flush=True)
         if RANK == CULPRIT:

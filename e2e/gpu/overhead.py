@@ -2,6 +2,7 @@
 
 `check` loads the plugin in each libnccl, and compares what the agent exports with what was run.
 `latency` and `pytorch` take short turns with and without the plugin, and print what it costs and the noise.
+They need NCCL 2.28 or later.
 """
 
 import argparse

@@ -97,6 +97,7 @@ def new_pair(agent: Agent, script: list[str], variables: dict[str, str]) -> Iter
             own = {
                 "NCCL_PROFILER_PLUGIN": str(agent.plugin),
                 "NCCL_SCOPE_DIR": str(agent.journals),
+                "RANK": str(number),
                 "NCCL_HOSTID": f"node{number}",
                 "NCCL_SOCKET_IFNAME": "lo",
                 "NCCL_IB_DISABLE": "1",

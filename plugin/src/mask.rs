@@ -48,6 +48,10 @@ impl Mask {
         self.is_pinned.store(true, SeqCst);
     }
 
+    pub(crate) fn unpin(&self) {
+        self.is_pinned.store(false, SeqCst);
+    }
+
     /// Takes kinds of event out, as far as that is safe, and returns what is left.
     pub(crate) fn remove(&self, kinds: i32) -> i32 {
         let kept = if self.is_pinned.load(SeqCst) { !kinds | KERNELS } else { !kinds };

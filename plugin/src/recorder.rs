@@ -72,9 +72,7 @@ impl Recorder {
                 Handle::NONE
             }
             Event::Launch => {
-                if version == 4 {
-                    member.note_launch();
-                }
+                member.note_launch();
                 handle(kind::OPERATION, journal.launch(context), false)
             }
             Event::Collective { function, sequence, bytes, algorithm, protocol } => {
@@ -123,7 +121,9 @@ impl Recorder {
         let is_timed = member.has_kernels() || (member.spans_nodes() && do_transfers_end);
         if is_timed {
             self.journal.call_is_timed(context);
-        } else if version == 4 && !member.spans_nodes() && self.kernels.mask.wanted() & KERNELS == 0 {
+        } else if member.spans_nodes() {
+            member.tell_anyway(&self.journal);
+        } else if version == 4 && self.kernels.mask.wanted() & KERNELS == 0 {
             // NCCL 2.27 tells of no calls, but with neither kernel events nor transfers it tells of no replays either.
             self.journal.group_entered(context);
             self.journal.call_began(context, OperationId::NONE, function, bytes, sends);

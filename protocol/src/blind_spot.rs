@@ -120,7 +120,7 @@ impl BlindSpot {
             }
             Self::KernelsNeedNewerNccl => {
                 "Stragglers and some hangs within a node cannot be seen, because NCCL 2.27 cannot stop timing kernels \
-                 once that proves too costly. Use NCCL 2.28 or later, or set NCCL_SCOPE_KERNELS=on."
+                 once that proves too costly. Use NCCL 2.28 or later."
             }
             Self::MaskOverridden => {
                 "A process is no longer profiled because NCCL's event mask was changed from outside, as its RAS client \

@@ -53,8 +53,10 @@ impl LatestCalls {
         open.filter_map(move |&(call, since)| Some(wait(call, since, shape_of(call.operation.member)?)))
     }
 
+    /// `None` if no call was counted, as NCCL 2.27's are not while they are timed.
     pub(crate) fn report(&self, of: journal::Member, shape: Shape) -> Option<Calls> {
-        let &(call, latest_at) = self.by_member.get(&of)?;
+        let &(call, latest_at) =
+            self.by_member.get(&of).filter(|(call, _)| call.serial > 0 || call.collectives > 0)?;
         let Wait { member, function, bytes, .. } = wait(call, latest_at, shape);
         let untimed = (!call.is_timed && !call.is_open).then_some((function, bytes));
         Some(Calls { member, collectives: call.collectives, untimed, latest_at })

@@ -61,6 +61,8 @@ pub(crate) struct Operations {
     pub(crate) calls: LatestCalls,
     /// Whether its process replays graphs whose operations it cannot see.
     pub(crate) has_unseen_graphs: bool,
+    /// Whether some of its process's communicators have given up kernel events.
+    pub(crate) has_given_up_kernels: bool,
     /// Records that found no room, since they were last counted.
     pub(crate) refused: u64,
     /// Kept only while somebody takes them.
@@ -328,6 +330,7 @@ impl Operations {
             last_active = last_active.max(Some(began));
             sees_kernels |= open.has_kernel_events();
         }
+        sees_kernels &= !self.has_given_up_kernels;
         // A rank with nothing to send may be in one of these unseen.
         for (operation, open) in &self.open {
             let has_no_true_kernels = |shape: &Shape| {

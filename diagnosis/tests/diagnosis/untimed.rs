@@ -147,3 +147,31 @@ fn of_late_ranks_that_may_wait_for_each_other_unseen_none_is_named() {
     let unclear = with_late(&[5, 6], true);
     assert_eq!((unclear.findings(), unclear.snapshot().health()), (vec![], Health::Unknown));
 }
+
+#[test]
+fn a_rank_that_is_behind_only_because_it_waits_for_its_gpu_is_not_blamed() {
+    for (gpu, expected) in [((0, 0), "node5"), ((100, 0), "")] {
+        let says = |node| {
+            let calls = has_called(node, 7 + u32::from(node != 5), Function::AllReduce).calls;
+            Reply { calls, ..replaying(node, if node == 5 { gpu } else { (100, 0) }).unwrap() }
+        };
+        assert_eq!(named(later(says).findings()), hang(expected));
+    }
+}
+
+#[test]
+fn a_stopped_rank_among_graphs_is_a_hang_from_when_it_stopped() {
+    let serving = continued(started(false), 20..400, |node| replaying(node, (100, 40)));
+    let stopped = |node| {
+        let mut reply = replaying(node, (100, 0))?;
+        reply
+            .progress
+            .iter_mut()
+            .flatten()
+            .for_each(|it| it.stopped_since = (node == 5).then_some(400 * ROUND));
+        Some(reply)
+    };
+    let soon_after = continued(serving, 400..460, stopped);
+    assert_eq!(soon_after.findings(), []);
+    assert_eq!(named(continued(soon_after, 460..540, stopped).findings()), hang("node5"));
+}

@@ -7,7 +7,7 @@ use ncclscope_journal::Pages;
 
 use crate::handle::Handle;
 
-/// A cache line for each, since threads drive different ones.
+/// Aligned to cache lines, since threads drive different ones.
 #[derive(Default)]
 #[repr(align(64))]
 pub(crate) struct Member {
@@ -15,9 +15,11 @@ pub(crate) struct Member {
     pub(super) context: AtomicU64,
     /// The latest group of calls that it was in.
     pub(super) group: AtomicU64,
-    /// An [`Omission`] that takes effect at its next group. A send and a receive of one group must be treated alike,
-    /// or NCCL waits for an event that the GPU never writes.
+    /// Omissions that take effect at its first call after a launch. The sends and receives of one launch must be
+    /// treated alike, or NCCL waits for an event that the GPU never writes. Nested groups are told of as several.
     pub(super) pending: AtomicU64,
+    /// Why it has no kernel events.
+    pub(super) omissions: AtomicU64,
     pub(super) last_gpu_start: AtomicU64,
     pub(super) small_calls: AtomicU32,
     pub(super) small_calls_counted: AtomicU32,
@@ -65,8 +67,15 @@ impl Member {
 
     /// With one rank on each node, transfers show all that kernels would.
     pub(super) fn tell(&self, journal: &Pages, omissions: u64) {
+        self.omissions.fetch_or(omissions, Relaxed);
         if self.shares_a_node.load(Relaxed) {
-            journal.write_omissions(omissions);
+            self.tell_anyway(journal);
         }
+    }
+
+    /// For an operation whose transfers show nothing.
+    #[cold]
+    pub(crate) fn tell_anyway(&self, journal: &Pages) {
+        journal.write_omissions(self.omissions.load(Relaxed));
     }
 }

@@ -88,7 +88,7 @@ impl Kernels {
     /// `version` is that of NCCL's interface, here and below.
     pub(crate) fn join(&self, journal: &Pages, version: u8, context: Context, (ranks, nodes): (u32, u32)) {
         let member = self.member(context);
-        for word in [&member.group, &member.pending, &member.last_gpu_start] {
+        for word in [&member.group, &member.pending, &member.omissions, &member.last_gpu_start] {
             word.store(0, Relaxed);
         }
         member.excess_calls.store(0, Relaxed);
@@ -123,6 +123,10 @@ impl Kernels {
         if !is_forced && !may_be_training {
             self.give_up_in_process(Omission::KernelsForVersion as u64);
         } else if !has_room {
+            // Whoever insists on them in a small /dev/shm is better served by a risk of that hang than by a sure crash.
+            if is_forced {
+                self.mask.unpin();
+            }
             self.give_up_in_process(Omission::KernelsForRoom as u64 | Omission::KernelsForVersion as u64);
         }
         self.mask.pin();
@@ -161,10 +165,12 @@ impl Kernels {
             if call.bytes < SMALL_BYTES && call.function != Function::Broadcast {
                 member.small_calls.store(member.small_calls.load(Relaxed).wrapping_add(1), Relaxed);
             }
-            if call.is_captured || member.pending.load(Relaxed) != 0 || !member.is_used.load(Relaxed) {
+            let is_due = member.pending.load(Relaxed) != 0 && member.has_new_launch.load(Relaxed);
+            if call.is_captured || is_due || !member.is_used.load(Relaxed) {
                 self.reconsider(journal, version, member, &call);
             }
         }
+        member.has_new_launch.store(false, Relaxed);
         if call.function == Function::Broadcast {
             self.note_broadcast(journal, version, member);
         }

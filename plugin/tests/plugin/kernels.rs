@@ -29,6 +29,9 @@ impl Job {
     /// Makes a group of these calls, and says which of them have kernel events.
     fn group<const N: usize>(&mut self, calls: [(u64, &str); N]) -> [bool; N] {
         let masks = calls.map(|(context, call)| self.call(&format!("call {context} {call}")));
+        for (context, _) in calls {
+            self.start(context, GROUP, 0, "");
+        }
         self.call("end-group");
         masks.map(|mask| mask & KERNEL_CH != 0)
     }
@@ -177,12 +180,15 @@ fn nccl_2_27s_kernels_are_no_longer_believed_once_launch_after_launch_has_the_sa
 }
 
 #[test]
-fn a_loop_of_small_calls_loses_them_between_two_groups_and_one_of_large_calls_does_not() {
+fn a_loop_of_small_calls_loses_them_between_two_launches_and_one_of_large_calls_does_not() {
     let Some((mut job, folder)) = job(6, "4g", &[]) else { return };
     let [small, large] = [1, 2].map(|id| job.init_in_one_node(id));
     wait_until(|| {
         (0..3000).any(|_| {
-            let [send, receive] = job.group([(small, "Send 1024"), (small, "Recv 1024")]);
+            // NCCL tells of a nested group as if it were a new one.
+            let send = job.call(&format!("call {small} Send 1024")) & KERNEL_CH != 0;
+            job.call("end-group");
+            let [receive] = job.group([(small, "Recv 1024")]);
             assert_eq!([send, job.group([(large, "AllReduce 8388608")])[0]], [receive, true]);
             !send
         })

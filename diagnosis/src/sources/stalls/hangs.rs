@@ -10,7 +10,7 @@ use ncclscope_protocol::observation::{CommId, Member, Wait, is_later};
 use rustc_hash::FxHashMap;
 
 use super::absence::{self, Missing};
-use super::{JobProgress, Stop, call};
+use super::{JobProgress, Stop, call, replays};
 use crate::Nanos;
 use crate::roster::{Communicator, MemberState, RankId};
 
@@ -150,7 +150,9 @@ fn absence(
         return Some(Missing::Stopped);
     }
     let is_idle = progress.last_active.is_none_or(|at| scene.now - at >= scene.stall_after / 2);
-    if scene.calls.exchanging.contains(&state.rank) {
+    // Its host may only be waiting for an earlier operation, which another rank's GPU holds up.
+    let waits_unseen = scene.lacks_kernels && replays::waits_for_its_gpu(scene, state.rank, queue.since);
+    if waits_unseen || scene.calls.exchanging.contains(&state.rank) {
         return None;
     }
     if scene.calls.has(wait) {

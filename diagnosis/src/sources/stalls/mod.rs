@@ -256,7 +256,7 @@ impl StallSource {
         let any_is_silent = agents.silent(now) > 0;
         let is_unsettled = any_is_silent
             || !scene.waits.is_empty()
-            || may_replay
+            || (may_replay && stopped == 0)
             || is_blind_by(|reason| !reason.is_of_kernels())
             || stopped * 2 > roster.size().0
             || now - self.concluded_at > MAX_BETWEEN_ROUNDS;

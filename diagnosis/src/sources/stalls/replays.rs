@@ -119,6 +119,11 @@ impl Replays {
     }
 }
 
+/// By an inspection since then.
+pub(super) fn waits_for_its_gpu(scene: &JobProgress, id: RankId, since: Nanos) -> bool {
+    scene.job.inspections.of(id, since).flatten().is_some_and(|it| doing(scene, id, it) == Doing::Waiting)
+}
+
 fn doing(scene: &JobProgress, id: RankId, inspection: &Inspection) -> Doing {
     let uuid_of = |id| scene.roster.rank(id).and_then(|rank| rank.place.gpu_uuid.as_ref());
     let gpu = inspection.gpus.iter().find(|gpu| Some(&gpu.uuid) == uuid_of(id));
