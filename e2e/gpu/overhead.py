@@ -25,8 +25,8 @@ from pair import HERE, Agent, Pair, all_reduces, new_agent, new_pair
 from rank import Turn
 
 LAPS_AT_A_TIME = 6
-# Long enough for the plugin to find that a loop of small operations is over its budget.
-SETTLING_SECONDS = 4
+# By work, long enough for the plugin to find that its small operations are over the budget.
+SETTLING_SECONDS = {"eager": 2, "decoding eager": 7}
 ONE_NODE = {"NCCL_HOSTID": "node0", "NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_MAX_NCHANNELS": "2"}
 
 
@@ -92,7 +92,7 @@ class Contest:
                 own = [way for way in self.ways if way.pair == name]
                 for work in self.works:
                     pairs[name].take([way.turn(work) for way in own])
-                    ends_at = time.monotonic() + SETTLING_SECONDS * work.endswith("eager")
+                    ends_at = time.monotonic() + SETTLING_SECONDS.get(work, 0)
                     while time.monotonic() < ends_at:
                         pairs[name].take([own[-1].turn(work)] * 20)
 

@@ -309,6 +309,17 @@ fn a_watchdog_that_ends_a_short_hang_makes_it_a_hang_and_no_crash() {
 }
 
 #[test]
+fn so_it_does_if_the_waits_were_out_of_sight_before_the_end_unless_the_job_ran_on() {
+    let says = |node| Some(if node == 0 { after(by_signal::<6>, node, stuck(false)) } else { stuck(false) });
+    for (ran_on, expected) in [(false, (FindingKind::Hang, "node5")), (true, (FindingKind::Crash, "node0"))] {
+        let hung = watched(fresh(), 0..50, |node| Some(stuck(node != 5)));
+        let between =
+            continued(hung, 50..62, |node| Some(if ran_on { sending(node, 390) } else { stuck(false) }));
+        assert_eq!(named(continued(between, 62..72, says).findings()), [(expected.0, expected.1.into())]);
+    }
+}
+
+#[test]
 fn a_crash_costs_the_time_until_new_workers_finish_an_operation() {
     let running = watched(fresh(), 0..20, |node| Some(sending(node, 390)));
     let dies =

@@ -9,6 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::JobProgress;
 use super::first_to_end::{End, Ends, Verdict};
 use crate::agents::AgentId;
+use crate::job::JobContext;
 use crate::roster::{RankId, Roster};
 use crate::{Nanos, SECOND};
 
@@ -33,8 +34,8 @@ pub(super) struct Crashes {
     /// With when we heard of it.
     pods: FxHashMap<AgentId, (PodEnding, Nanos)>,
     peers: Option<Peers>,
-    /// The hang that the job was in, though not yet for long enough, when a rank last ran.
-    pub(super) short_hang: Vec<Fault>,
+    /// The hang that the job was lately in, though not yet for long enough, and when it was last seen.
+    short_hang: (Vec<Fault>, Nanos),
     faults: Vec<Fault>,
 }
 
@@ -66,8 +67,14 @@ impl Crashes {
         }
     }
 
-    pub(super) fn has_ends(&self) -> bool {
-        !self.ends.is_empty()
+    /// Takes this round's hang, however short. One that a watchdog ends is out of sight a little before its ranks end.
+    pub(super) fn note_hang(&mut self, job: &JobContext, hang: Option<&[Fault]>) {
+        match hang {
+            _ if !self.ends.is_empty() => {}
+            Some(faults) => self.short_hang = (faults.to_vec(), job.now),
+            None if may_be_ending(job, self.short_hang.1) => {}
+            None => self.short_hang.0.clear(),
+        }
     }
 
     /// `is_explained` says that the job had stopped for another reason, which the ends follow from.
@@ -147,11 +154,11 @@ impl Crashes {
         let could_have = has_given_up || matches!(first_end.how, Ending::Vanished | Ending::Left);
         if *had_waited
             && could_have
-            && !self.short_hang.is_empty()
+            && !self.short_hang.0.is_empty()
             && matches!(pod_of(first.agent), None | Some(PodEnding::Failed(_)))
         {
             let fatal = |hang: &Fault| Fault { facts: vec![Fact::WasFatal], ..hang.clone() };
-            return has_given_up.then(|| self.short_hang.iter().map(fatal).collect());
+            return has_given_up.then(|| self.short_hang.0.iter().map(fatal).collect());
         }
 
         let silent = peers.ranks.iter().filter(|id| !self.ends.contains_key(id)).filter_map(|&id| {
@@ -178,6 +185,11 @@ impl Crashes {
         let fault = Fault::new(Symptom::Crash(crash), location, scene.job.time(at));
         Some(vec![Fault { explains: vec![(FindingKind::Crash, Component::Job)], ..fault }])
     }
+}
+
+/// Whether a job that was waiting until then could be on its way down. An abort makes its last operations finish.
+pub(super) fn may_be_ending(job: &JobContext, waited_until: Nanos) -> bool {
+    job.now - waited_until < FORGOTTEN_AFTER && job.advanced_at - waited_until < SETTLES_IN
 }
 
 impl Peers {

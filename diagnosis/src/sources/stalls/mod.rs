@@ -320,7 +320,7 @@ impl StallSource {
     /// The waits, with their ages, and the progress of the ranks whose agents are heard.
     fn gather<'a>(
         &mut self,
-        &JobContext { ref roster, ref agents, ref settings, now, .. }: &JobContext,
+        job @ &JobContext { ref roster, ref agents, ref settings, now, .. }: &JobContext,
         reports: &'a BTreeMap<AgentId, LastReply>,
         calls: &'a CallCounts,
         victims: &mut Victims,
@@ -364,7 +364,10 @@ impl StallSource {
         }));
         victims.retain(|rank, &mut (member, at)| {
             let has_ended = roster.state_of(member).and_then(|state| roster.ended_at(state)).is_some();
-            now - at < VICTIM_AFTER || stopped_since(rank).is_some() || has_ended
+            now - at < VICTIM_AFTER
+                || crashes::may_be_ending(job, at)
+                || stopped_since(rank).is_some()
+                || has_ended
         });
         let held = waits.iter().filter(|&&(_, _, age)| age >= VICTIM_AFTER.min(stall_after));
         victims.extend(held.map(|&(rank, wait, _)| (rank, (wait.member, now))));
@@ -388,9 +391,7 @@ impl StallSource {
         let early = find(scene);
         scene.stall_after = stall_after;
         let due = find(scene);
-        if !self.crashes.has_ends() {
-            self.crashes.short_hang = early.as_ref().map(|it| it.faults.clone()).unwrap_or_default();
-        }
+        self.crashes.note_hang(job, early.as_ref().map(|it| &it.faults[..]));
         let is_pause = self.pauses.update(scene, due.as_ref().or(early.as_ref()));
         let longest = scene.waits.iter().max_by_key(|&&(_, _, age)| age);
         let gap = match (due, longest) {
