@@ -30,7 +30,7 @@ pub use folder::{Folder, READ_EVERY};
 pub use metrics::{MetricSettings, Regression, Totals};
 pub use operations::{OperationSummary, Span};
 pub use scrapers::Scrapers;
-pub use server::{Sidecar, serve_to};
+pub use server::{Sidecar, encode_reply, serve_to};
 
 const MILLISECOND: i64 = 1_000_000;
 const SECOND: i64 = 1_000_000_000;

@@ -209,9 +209,14 @@ async fn observations(
         Err(error) => return (StatusCode::BAD_REQUEST, error.to_string()).into_response(),
     };
     shared.collected.notify_waiters();
-    encode_within(MAX_REPLY_BYTES, reply)
+    encode_reply(reply)
         .ok_or((StatusCode::INSUFFICIENT_STORAGE, "this pod's ranks do not fit in a reply"))
         .into_response()
+}
+
+/// As much of a reply as a collector will read. `None` if even its ranks do not fit.
+pub fn encode_reply(reply: Reply) -> Option<Vec<u8>> {
+    encode_within(MAX_REPLY_BYTES, reply)
 }
 
 /// Leaves out what times links, if it must: they are then unmeasured. Who waits and where each rank stands are

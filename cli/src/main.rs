@@ -6,6 +6,7 @@ mod agent;
 mod doctor;
 mod inject;
 mod kubeconfig;
+mod launch;
 mod operator;
 mod outputs;
 mod plugin;
@@ -32,7 +33,7 @@ enum Command {
     Report(Box<report::Arguments>),
     /// Measure the links to other hosts, over TCP or through NCCL, or diagnose nccl-tests' logs
     Probe(Box<probe::Arguments>),
-    /// Show a cluster's jobs and findings as they change
+    /// Show a cluster's jobs, or one under Slurm, and their findings as they change
     Watch(watch::Arguments),
     /// Check a cluster or one pod, from the webhook to the dashboard, and name the first broken check
     Doctor(doctor::Arguments),
@@ -43,6 +44,9 @@ enum Command {
     Agent(agent::Command),
     /// Run the Kubernetes operator, as the Helm chart does
     Operator(Box<operator::Arguments>),
+    /// Diagnose the job of the `run` that starts this
+    #[command(hide = true)]
+    Collector,
     /// Print the script with which a shell completes these commands
     Completions {
         /// The shell
@@ -68,6 +72,7 @@ fn main() -> ExitCode {
         Command::Inject(arguments) => Ok(inject::run(arguments)),
         Command::Agent(command) => agent::run(command).map(|()| ExitCode::SUCCESS),
         Command::Operator(arguments) => operator::run(*arguments).map(|()| ExitCode::SUCCESS),
+        Command::Collector => run::collect().map(|()| ExitCode::SUCCESS),
         Command::Completions { shell } => print(&completions(shell)).map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| {

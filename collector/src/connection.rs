@@ -22,13 +22,32 @@ const MAX_CHALLENGE_BYTES: usize = 1024;
 #[error("connecting to {0} got no answer in {DEADLINE:?}")]
 pub(super) struct Dropped(SocketAddr);
 
+/// A way to one agent.
+pub trait Connection: Send + 'static {
+    /// Sends an encoded request, and waits for the answer. It holds one of `turns` while it expects that soon.
+    fn exchange(
+        &mut self,
+        request: &[u8],
+        context: &CollectorContext,
+        turns: &Semaphore,
+    ) -> impl Future<Output = Result<Answer>> + Send;
+}
+
+/// An agent's encoded reply, and the times on the collector's clock between which it was made.
 #[derive(Debug)]
-pub(super) struct Answer {
-    pub asked_at: Timestamp,
-    pub answered_at: Timestamp,
-    pub body: Vec<u8>,
+pub struct Answer {
+    pub(crate) asked_at: Timestamp,
+    pub(crate) answered_at: Timestamp,
+    pub(crate) body: Vec<u8>,
     /// The tenant's room that a large answer takes, until it is dropped.
-    pub room: Option<OwnedSemaphorePermit>,
+    pub(crate) room: Option<OwnedSemaphorePermit>,
+}
+
+impl Answer {
+    /// One that counts against no tenant's limits.
+    pub fn new(asked_at: Timestamp, answered_at: Timestamp, body: Vec<u8>) -> Self {
+        Self { asked_at, answered_at, body, room: None }
+    }
 }
 
 /// Its route has another version.
@@ -48,9 +67,11 @@ impl AgentConnection {
     pub(super) fn to(id: &str, address: SocketAddr) -> Self {
         Self { id: id.into(), address, open: None }
     }
+}
 
+impl Connection for AgentConnection {
     /// Takes one of `turns` only once it is connected, so that agents out of reach hold up no others.
-    pub(super) async fn exchange(
+    async fn exchange(
         &mut self,
         request: &[u8],
         context: &CollectorContext,

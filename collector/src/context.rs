@@ -39,4 +39,9 @@ impl CollectorContext {
     ) -> Self {
         Self { clock, prove: Box::new(prove), limits: Limits::default() }
     }
+
+    /// For connections whose ends have already proved themselves to each other.
+    pub fn without_proofs(clock: MonotonicClock) -> Self {
+        Self::new(clock, |_, _| anyhow::bail!("this collector has no key"))
+    }
 }

@@ -2,23 +2,19 @@
 //! is slow is heard in a later round, and is not asked again until then.
 
 use std::collections::BTreeMap;
-use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use ncclscope_diagnosis::{AgentIdentity, COLLECT_EVERY, Diagnosis, NodeFacts, Notice, Settings};
-use ncclscope_metrics::{MAX_LINKS, Messages};
-use ncclscope_model::evidence::PodEnding;
-use ncclscope_model::{Details, Finding, Goodput};
+use ncclscope_diagnosis::{AgentIdentity, Diagnosis, NodeFacts, Notice, Settings};
+use ncclscope_model::{Details, Goodput, Snapshot};
 use ncclscope_protocol::{Reply, Request};
-use rustc_hash::FxBuildHasher;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
-use crate::connection::{AgentConnection, Answer, Dropped, Outdated};
-use crate::{AgentState, Assignment, COUNTERS, Checkpoint, CollectorContext, JobState};
+use crate::connection::{Answer, Connection, Dropped, Outdated};
+use crate::{AgentState, COUNTERS, Checkpoint, CollectorContext};
 
 /// Keeps a large job's requests from all queueing at once, which would blur what they tell of clocks.
 const MAX_EXCHANGES: usize = 64;
@@ -28,89 +24,39 @@ const UNREACHABLE_AFTER: Duration = Duration::from_secs(5);
 const SHORT_WORK: Duration = Duration::from_millis(1);
 const FEW_RANKS: usize = 128;
 
-/// Publishes the job's state after each round, until its assignment says that it is over.
-pub async fn collect(
-    context: Arc<CollectorContext>,
-    checkpoint: Checkpoint,
-    mut assigned: watch::Receiver<Assignment>,
-    publish: watch::Sender<Option<Arc<JobState>>>,
-) {
-    let mut assignment = assigned.borrow_and_update().clone();
-    let mut rounds = Rounds::new(context.clone(), assignment.settings.clone(), checkpoint);
-    // A new leader starts all jobs at one instant. Their later rounds are spread out.
-    let seed = assignment.agents.keys().next().map_or(0, |id| FxBuildHasher.hash_one(id));
-    let mut next = Instant::now() + COLLECT_EVERY + COLLECT_EVERY.mul_f64((seed % 100) as f64 / 100.0);
-    loop {
-        rounds.assign(&assignment);
-        rounds.ask(assignment.is_off);
-        while let Ok(Some(exchange)) = timeout_at(next, rounds.exchanges.join_next()).await {
-            let (connection, answer) = exchange.expect("an exchange does not panic");
-            let is_long = answer.as_ref().is_ok_and(|answer| answer.room.is_some());
-            context.limits.diagnose(is_long, || rounds.hear(connection, answer)).await;
-        }
-        let state =
-            context.limits.diagnose(rounds.is_long, || rounds.conclude(assignment.details_every)).await;
-        log_news(publish.borrow().as_deref(), &state);
-        publish.send_replace(Some(Arc::new(state)));
-        if assignment.is_over && rounds.peers.is_empty() {
-            return;
-        }
-        sleep_until(next).await;
-        next = Instant::now() + COLLECT_EVERY;
-        if assigned.has_changed().unwrap_or(false) {
-            assignment = assigned.borrow_and_update().clone();
-        }
-    }
-}
-
-/// The log has every finding, where a status and its Events are capped.
-fn log_news(before: Option<&JobState>, now: &JobState) {
-    for finding in &now.snapshot.findings {
-        let earlier =
-            before.and_then(|before| before.snapshot.findings.iter().find(|old| old.id == finding.id));
-        let (id, kind) = (&finding.id, finding.kind);
-        match (earlier.is_some_and(Finding::is_open), finding.is_open()) {
-            (false, true) => tracing::info!(id, %kind, finding = finding.text(), "a finding is open"),
-            (true, false) => tracing::info!(id, %kind, "a finding has closed"),
-            _ => {}
-        }
-    }
-}
-
-struct Rounds {
+/// A job's diagnosis, and the agents that feed it. It needs a runtime with several threads.
+pub struct Rounds<C> {
     context: Arc<CollectorContext>,
     diagnosis: Diagnosis,
     earlier_goodput: Goodput,
     /// Whether the next conclusion is likely to take long.
     is_long: bool,
     /// By id.
-    peers: BTreeMap<String, Peer>,
-    exchanges: JoinSet<(AgentConnection, anyhow::Result<Answer>)>,
+    peers: BTreeMap<String, Peer<C>>,
+    exchanges: JoinSet<(String, C, anyhow::Result<Answer>)>,
     turns: Arc<Semaphore>,
-    messages: Messages,
+    max_links: usize,
     details: Arc<Details>,
     /// When they were made, and how many ranks and open findings there were.
     detailed: (Instant, (usize, usize)),
 }
 
-struct Peer {
+struct Peer<C> {
     identity: AgentIdentity,
-    /// What diagnosis was last told of its node.
-    node_facts: Option<NodeFacts>,
-    /// And of its end.
-    ending: Option<(u32, PodEnding)>,
     /// `None` while an exchange has it.
-    connection: Option<AgentConnection>,
+    connection: Option<C>,
     /// When it was last heard, or else first known.
     heard: Instant,
     state: Option<AgentState>,
 }
 
-impl Rounds {
-    fn new(
+impl<C: Connection> Rounds<C> {
+    /// Its snapshots list the slowest `max_links`, or with [`usize::MAX`] all links in their usual order.
+    pub fn new(
         context: Arc<CollectorContext>,
         settings: Settings,
         Checkpoint { findings, baselines, goodput }: Checkpoint,
+        max_links: usize,
     ) -> Self {
         Self {
             context,
@@ -120,66 +66,72 @@ impl Rounds {
             peers: BTreeMap::new(),
             exchanges: JoinSet::new(),
             turns: Arc::new(Semaphore::new(MAX_EXCHANGES)),
-            messages: Messages::default(),
+            max_links,
             details: Arc::default(),
             detailed: (Instant::now(), (0, 0)),
         }
     }
 
-    fn assign(&mut self, assignment: &Assignment) {
-        self.diagnosis.configure(assignment.settings.clone());
-        for (id, ending) in &assignment.endings {
-            if let Some(peer) = self.peers.get_mut(id).filter(|peer| peer.ending.as_ref() != Some(ending)) {
-                peer.ending = Some(ending.clone());
-                self.diagnosis.absorb_notice(&Notice::Ended(peer.identity.clone(), ending.1.clone()));
-            }
-        }
-        // An answer that is on its way holds the pod's last seconds, so it is waited for.
-        let is_gone =
-            |id: &String, peer: &mut Peer| peer.connection.is_some() && !assignment.agents.contains_key(id);
-        for (_, peer) in self.peers.extract_if(.., is_gone) {
+    /// Asks this agent too from now on, unless one of its id is asked already.
+    pub fn add(&mut self, identity: AgentIdentity, connection: C) {
+        let peer = Peer { identity, connection: Some(connection), heard: Instant::now(), state: None };
+        self.peers.entry(peer.identity.id.clone()).or_insert(peer);
+    }
+
+    /// Returns whether the agent is gone. An answer that is on its way holds its last seconds, so it is waited for.
+    pub fn retire(&mut self, id: &str) -> bool {
+        if self.connection(id).is_some()
+            && let Some(peer) = self.peers.remove(id)
+        {
             self.diagnosis.retire(&peer.identity);
         }
-        for (id, agent) in &assignment.agents {
-            let peer = self.peers.entry(id.clone()).or_insert_with(|| Peer {
-                identity: AgentIdentity {
-                    id: id.clone(),
-                    pod: agent.pod.clone(),
-                    node: Some(agent.node.clone()),
-                },
-                node_facts: None,
-                ending: None,
-                connection: Some(AgentConnection::to(id, agent.address)),
-                heard: Instant::now(),
-                state: None,
-            });
-            if peer.node_facts.as_ref() != Some(&agent.node_facts) {
-                peer.node_facts = Some(agent.node_facts.clone());
-                self.diagnosis.describe_node(&agent.node, agent.node_facts.clone());
-            }
-            // A pod whose sandbox is made again gets a new address.
-            if let Some(connection) =
-                peer.connection.as_mut().filter(|connection| connection.address != agent.address)
-            {
-                *connection = AgentConnection::to(id, agent.address);
-            }
-        }
+        !self.peers.contains_key(id)
     }
 
-    fn ask(&mut self, is_off: bool) {
-        for peer in self.peers.values_mut() {
+    /// See [`Diagnosis::describe_node`].
+    pub fn describe_node(&mut self, node: &str, facts: NodeFacts) {
+        self.diagnosis.describe_node(node, facts);
+    }
+
+    /// See [`Diagnosis::absorb_notice`].
+    pub fn absorb_notice(&mut self, notice: &Notice) {
+        self.diagnosis.absorb_notice(notice);
+    }
+
+    pub(crate) fn configure(&mut self, settings: Settings) {
+        self.diagnosis.configure(settings);
+    }
+
+    /// `None` while an exchange has it.
+    pub(crate) fn connection(&mut self, id: &str) -> Option<&mut C> {
+        self.peers.get_mut(id)?.connection.as_mut()
+    }
+
+    pub(crate) fn states(&self) -> BTreeMap<String, AgentState> {
+        self.peers.iter().filter_map(|(id, peer)| Some((id.clone(), peer.state?))).collect()
+    }
+
+    /// Asks the agents, and takes in their answers until all have come or the deadline has.
+    pub async fn ask(&mut self, is_off: Option<bool>, deadline: Instant) {
+        for (id, peer) in &mut self.peers {
             let Some(mut connection) = peer.connection.take() else { continue };
-            let request = Request { is_off: Some(is_off), ..self.diagnosis.request(&peer.identity) }.encode();
-            let (context, turns) = (self.context.clone(), self.turns.clone());
+            let request = Request { is_off, ..self.diagnosis.request(&peer.identity) }.encode();
+            let (id, context, turns) = (id.clone(), self.context.clone(), self.turns.clone());
             self.exchanges.spawn(async move {
                 let answer = connection.exchange(&request, &context, &turns).await;
-                (connection, answer)
+                (id, connection, answer)
             });
+        }
+        let context = self.context.clone();
+        while let Ok(Some(exchange)) = timeout_at(deadline, self.exchanges.join_next()).await {
+            let (id, connection, answer) = exchange.expect("an exchange does not panic");
+            let is_long = answer.as_ref().is_ok_and(|answer| answer.room.is_some());
+            context.limits.diagnose(is_long, || self.hear(&id, connection, answer)).await;
         }
     }
 
-    fn hear(&mut self, connection: AgentConnection, answer: anyhow::Result<Answer>) {
-        let peer = self.peers.get_mut(&connection.id).expect("a peer stays while it is asked");
+    fn hear(&mut self, id: &str, connection: C, answer: anyhow::Result<Answer>) {
+        let peer = self.peers.get_mut(id).expect("a peer stays while it is asked");
         peer.connection = Some(connection);
         let answer = answer.and_then(|answer| Ok((Reply::decode(&answer.body)?, answer)));
         if answer.is_ok() { &COUNTERS.answers } else { &COUNTERS.missed_answers }.fetch_add(1, Relaxed);
@@ -208,21 +160,26 @@ impl Rounds {
         }
     }
 
-    fn conclude(&mut self, details_every: Duration) -> JobState {
-        let (began, now) = (Instant::now(), self.context.clock.now());
-        self.diagnosis.conclude(now);
+    /// Ends a round. The snapshot's details may be `details_every` old.
+    pub async fn conclude(&mut self, details_every: Duration) -> Snapshot {
+        self.context.clone().limits.diagnose(self.is_long, || self.snapshot(details_every)).await
+    }
+
+    fn snapshot(&mut self, details_every: Duration) -> Snapshot {
+        let began = Instant::now();
+        self.diagnosis.conclude(self.context.clock.now());
         let mut snapshot = self.diagnosis.snapshot_with(self.details.clone());
         // News has the status written at once, and the details beside it should be as fresh.
         let news = (snapshot.ranks, snapshot.open_findings().count());
         if self.detailed.0.elapsed() >= details_every || self.detailed.1 != news {
             snapshot = self.diagnosis.snapshot();
-            Arc::make_mut(&mut snapshot.details).links.keep_slowest(MAX_LINKS);
+            if self.max_links < usize::MAX {
+                Arc::make_mut(&mut snapshot.details).links.keep_slowest(self.max_links);
+            }
             (self.details, self.detailed) = (snapshot.details.clone(), (Instant::now(), news));
         }
         snapshot.goodput = snapshot.goodput + self.earlier_goodput;
-        self.messages.update(now, &snapshot.findings);
         self.is_long = snapshot.ranks > FEW_RANKS || began.elapsed() > SHORT_WORK;
-        let agents = self.peers.iter().filter_map(|(id, peer)| Some((id.clone(), peer.state?)));
-        JobState { snapshot, messages: self.messages.clone(), agents: agents.collect() }
+        snapshot
     }
 }

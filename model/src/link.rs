@@ -58,7 +58,7 @@ impl Link {
 }
 
 /// The links that a job was seen to use.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Links {
     /// By sender and receiver, or the slowest first after [`Self::keep_slowest`].
     pub listed: Vec<Link>,
@@ -71,16 +71,17 @@ pub struct Links {
 }
 
 /// Traffic between up to 32 groups of nodes.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct LinkMap {
     /// Their names.
     pub groups: Vec<String>,
     /// By the index of the sender's group and of the receiver's.
+    #[serde(with = "pairs")]
     pub cells: BTreeMap<(usize, usize), MapCell>,
 }
 
 /// The links from one group of nodes to another.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct MapCell {
     /// What they have carried together.
     pub bytes: f64,
@@ -121,6 +122,23 @@ impl Links {
     /// Makes it small, whatever the job's size.
     pub fn keep_slowest(&mut self, count: usize) {
         self.listed = self.slowest(count).into_iter().cloned().collect();
+    }
+}
+
+/// JSON's keys cannot be tuples.
+mod pairs {
+    use serde::{Deserializer, Serializer};
+
+    use super::{BTreeMap, Deserialize, MapCell};
+
+    type Cells = BTreeMap<(usize, usize), MapCell>;
+
+    pub(super) fn serialize<S: Serializer>(cells: &Cells, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_seq(cells)
+    }
+
+    pub(super) fn deserialize<'a, D: Deserializer<'a>>(input: D) -> Result<Cells, D::Error> {
+        Vec::deserialize(input).map(Cells::from_iter)
     }
 }
 

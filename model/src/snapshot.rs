@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use crate::{Baselines, CoverageGap, Finding, FindingState, Goodput, Health, Links, Pipeline};
 
-/// What a job's diagnosis has concluded.
-#[derive(Clone, Debug, Default)]
+/// What a job's diagnosis has concluded. It travels between processes of one release, and is never stored.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Snapshot {
     /// When the diagnosis began.
     pub began_at: Timestamp,
@@ -36,7 +37,7 @@ pub struct Snapshot {
 }
 
 /// What takes a pass over the whole job, and so need not be made anew in each round.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Details {
     /// Between nodes.
     pub links: Links,

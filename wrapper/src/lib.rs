@@ -12,6 +12,8 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode, ExitStatus};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, WaitOptions, wait};
@@ -29,12 +31,40 @@ pub struct Wrapper {
     inherited: Inherited,
     /// Kept until we exit, because it cleans up if we are killed.
     witness: Option<Witness>,
+    command_pid: CommandPid,
+}
+
+/// The command's process, for other threads.
+#[derive(Clone, Default)]
+pub struct CommandPid(Arc<AtomicI32>);
+
+impl CommandPid {
+    /// `None` unless it is running.
+    pub fn get(&self) -> Option<Pid> {
+        Pid::from_raw(self.0.load(Relaxed))
+    }
+}
+
+/// A process that a wrapper starts blocks every signal, and so would this command.
+pub fn unblock_signals(command: &mut Command) {
+    // SAFETY: it makes only calls that are allowed between fork and exec.
+    unsafe {
+        command.pre_exec(|| {
+            signals::unblock_all();
+            Ok(())
+        })
+    };
 }
 
 impl Wrapper {
     /// Call it before any thread starts: a thread that blocks nothing would be ended by the command's signals.
     pub fn new() -> Self {
-        Self { inherited: signals::block_all(), witness: None }
+        Self { inherited: signals::block_all(), witness: None, command_pid: CommandPid::default() }
+    }
+
+    /// It follows the command that [`Self::run`] starts.
+    pub fn command_pid(&self) -> CommandPid {
+        self.command_pid.clone()
     }
 
     /// Runs the command to its end. If we are killed first, [`serve_if_witness`] returns `note` in the witness.
@@ -56,7 +86,10 @@ impl Wrapper {
         let child = Pid::from_child(&command.spawn()?);
         // Only now, or it could vouch for a signal that came before the command did.
         self.witness = Witness::start(&command, note).ok();
-        Ok(self.supervise(child, on_interrupt))
+        self.command_pid.0.store(child.as_raw_pid(), Relaxed);
+        let status = self.supervise(child, on_interrupt);
+        self.command_pid.0.store(0, Relaxed);
+        Ok(status)
     }
 
     fn supervise(&mut self, child: Pid, on_interrupt: impl Fn()) -> ExitStatus {

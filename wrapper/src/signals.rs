@@ -67,6 +67,12 @@ pub(crate) fn block_all() -> Inherited {
     Inherited { mask, ignored }
 }
 
+/// It may be called between fork and exec.
+pub(crate) fn unblock_all() {
+    // SAFETY: the pointer is to a live set.
+    unsafe { libc::pthread_sigmask(libc::SIG_UNBLOCK, &all(), ptr::null_mut()) };
+}
+
 impl Inherited {
     pub(crate) fn ignores(&self, signal: c_int) -> bool {
         self.ignored.contains(signal)

@@ -1,5 +1,6 @@
-//! `ncclscope probe HOST...`
+//! `ncclscope probe HOST...`, and with no host the nodes of a job
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -12,18 +13,24 @@ use ncclscope_probe::{
     End, Failure, Judgement, Leg, Measurement, Order, Plan, Prober, SECRET_VARIABLE, Transport, Trial,
     VERSION, Verdict, judge,
 };
+use ncclscope_rendezvous::{environment, slurm};
 use serde::Serialize;
 
+use super::allocation::{Allocation, Outcome};
 use super::target::ListenerAddress;
 use super::{Threshold, page, print, tables, to_json};
 use crate::report::ReportFile;
 use crate::say;
 
+/// One TCP stream is bound by a CPU on a fast link.
+const STREAMS_AMONG_NODES: u16 = 4;
+const MAX_WARNINGS: usize = 8;
+
 #[derive(clap::Args)]
 #[group(id = "measure")]
 pub(super) struct Arguments {
-    /// Hosts that run `ncclscope probe listen`, to measure against in turn
-    #[arg(value_name = "HOST[:PORT]", required = true, value_parser = ListenerAddress::parse)]
+    /// Hosts that run `ncclscope probe listen`, to measure against in turn [default: under srun or mpirun, all the nodes against each other]
+    #[arg(value_name = "HOST[:PORT]", value_parser = ListenerAddress::parse)]
     targets: Vec<ListenerAddress>,
     /// What carries the bytes
     #[arg(long, value_enum, default_value = "tcp", ignore_case = true)]
@@ -34,7 +41,7 @@ pub(super) struct Arguments {
     /// The other host's GPU [default: the same as --gpu]
     #[arg(long, value_name = "INDEX")]
     peer_gpu: Option<u32>,
-    /// TCP connections that stream at once [default: 1]
+    /// TCP connections that stream at once [default: 1, or 4 among a job's nodes]
     #[arg(long, value_name = "COUNT")]
     streams: Option<u16>,
     /// The interface to use
@@ -66,6 +73,8 @@ pub(super) struct Arguments {
     /// Also write FILE.json, or FILE.html with the curves
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
+    #[command(flatten)]
+    launch: crate::launch::Flags,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -102,6 +111,9 @@ pub(super) struct Results {
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<ExitCode> {
+    if arguments.targets.is_empty() {
+        return test_allocation(arguments);
+    }
     let plan = arguments.plan()?;
     let report = arguments.report.clone().map(|path| ReportFile::prepare("--report", path)).transpose()?;
     let secret = super::secret()?.with_context(|| {
@@ -123,20 +135,78 @@ pub(super) fn run(arguments: Arguments) -> Result<ExitCode> {
         }
     }
     let results = arguments.judged(measurements, failures);
-    match arguments.format {
-        Format::Json => print(&to_json(&results))?,
-        Format::Table => print(&tables::findings(&results.findings, &results.notes))?,
-        _ => results.findings.iter().for_each(|finding| say(finding.text())),
+    arguments.show(&results, report)?;
+    Ok(arguments.status(&results))
+}
+
+fn test_allocation(arguments: Arguments) -> Result<ExitCode> {
+    let launch = arguments.launch.find()?;
+    let Some(meeting) = launch.meeting.as_ref().filter(|_| launch.member.of > 1) else {
+        say(
+            "give a HOST that runs `ncclscope probe listen`, or start this on two nodes or more with srun or mpirun",
+        );
+        return Ok(ExitCode::from(2));
+    };
+    ensure!(
+        arguments.gpu.or(arguments.peer_gpu).is_none(),
+        "among a job's nodes every GPU is tested: name none"
+    );
+    let streams = arguments.streams.or((arguments.transport == Carrier::Tcp).then_some(STREAMS_AMONG_NODES));
+    let arguments = Arguments { quick: true, streams, ..arguments };
+    let report = arguments.report.as_ref().filter(|_| launch.member.number == 0);
+    let report = report
+        .map(|path| ReportFile::prepare("--report", slurm::file_name(path, &environment)))
+        .transpose()?;
+    let allocation = Allocation {
+        launch: &launch,
+        meeting,
+        interface: arguments.interface.clone(),
+        plan: arguments.plan()?,
+        slow_below_percent: arguments.threshold.slow_below,
+        expected: arguments.expect,
+    };
+    let Some(Outcome { judgement, measurements, failures }) = allocation.test()? else {
+        return Ok(ExitCode::SUCCESS);
+    };
+    let Judgement { verdict, findings, notes, links, .. } = judgement;
+    let verdict =
+        if verdict == Verdict::Passed && !failures.is_empty() { Verdict::Inconclusive } else { verdict };
+    let warnings = BTreeSet::from_iter(measurements.iter().flat_map(|found| &found.warnings));
+    warnings.into_iter().take(MAX_WARNINGS).for_each(|warning| say(format_args!("warning: {warning}")));
+    failures.iter().for_each(say);
+    if arguments.format == Format::Table {
+        print(&tables::links(&links, verdict))?;
     }
-    if let Some(report) = report {
-        report.write_text(&if report.is_page() { page::of_probe(&results) } else { to_json(&results) })?;
-    }
-    let is_good =
-        results.failures.is_empty() && (arguments.expect.is_none() || results.verdict == Verdict::Passed);
-    Ok(if is_good { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let results = Results {
+        version: VERSION,
+        verdict,
+        health: verdict.health(),
+        findings,
+        notes,
+        measurements,
+        failures,
+    };
+    arguments.show(&results, report)?;
+    Ok(if verdict == Verdict::Failed { ExitCode::FAILURE } else { arguments.status(&results) })
 }
 
 impl Arguments {
+    fn show(&self, results: &Results, report: Option<ReportFile>) -> Result<()> {
+        match self.format {
+            Format::Json => print(&to_json(results))?,
+            Format::Table => print(&tables::findings(&results.findings, &results.notes))?,
+            _ => results.findings.iter().for_each(|finding| say(finding.text())),
+        }
+        let Some(report) = report else { return Ok(()) };
+        report.write_text(&if report.is_page() { page::of_probe(results) } else { to_json(results) })
+    }
+
+    fn status(&self, results: &Results) -> ExitCode {
+        let is_good =
+            results.failures.is_empty() && (self.expect.is_none() || results.verdict == Verdict::Passed);
+        if is_good { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    }
+
     fn plan(&self) -> Result<Plan> {
         let transport = if self.transport == Carrier::Nccl { Transport::Nccl } else { Transport::Tcp };
         let is_tcp = transport == Transport::Tcp;

@@ -1,5 +1,6 @@
 //! `ncclscope probe`: measures links, listens for a measurement, or judges what other tools measured.
 
+mod allocation;
 mod import;
 mod listen;
 mod measure;

@@ -1,8 +1,8 @@
 //! Results as text.
 
-use ncclscope_model::Finding;
-use ncclscope_probe::words::{rate, size, time};
-use ncclscope_probe::{End, Measurement, Point, Transport};
+use ncclscope_model::{Finding, Link};
+use ncclscope_probe::words::{count, rate, size, time};
+use ncclscope_probe::{End, Measurement, Point, Transport, Verdict};
 
 /// The sizes between the powers of two are left to the other formats.
 pub(super) fn measurement(found: &Measurement) -> String {
@@ -46,6 +46,23 @@ pub(super) fn title(found: &Measurement) -> String {
         Transport::Nccl => "through NCCL, without RDMA",
     };
     format!("{} and {}, {how}", end(&found.near, &found.far), end(&found.far, &found.near))
+}
+
+/// The links come the slowest first.
+pub(super) fn links(links: &[Link], verdict: Verdict) -> String {
+    const MAX_ROWS: usize = 16;
+    let rows = Vec::from_iter(links.iter().take(MAX_ROWS).map(|link| {
+        (format!("{} to {}", link.from.port_name(), link.to.port_name()), link.bits_per_second.unwrap_or(0))
+    }));
+    let width = rows.iter().map(|(name, _)| name.chars().count()).max().unwrap_or(0);
+    let rows: String =
+        rows.iter().map(|(name, bits)| format!("{name:width$}  {}\n", rate(*bits as f64))).collect();
+    let shown = if links.len() > MAX_ROWS {
+        format!(", of which these are the {MAX_ROWS} slowest")
+    } else {
+        String::new()
+    };
+    format!("{verdict:?}: {} measured{shown}\n\n{rows}\n", count(links.len(), "link"))
 }
 
 pub(super) fn findings(findings: &[Finding], notes: &[String]) -> String {

@@ -1,5 +1,6 @@
 //! The file that a report goes to. It is checked before the work, which may take days, and replaced whole.
 
+use std::ffi::OsString;
 use std::fs::{self, Permissions};
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -7,18 +8,42 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use ncclscope_report::Report;
+use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
-#[derive(Clone)]
+/// JSON can carry any `OsString`, but not any path.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(from = "OsString", into = "OsString")]
 pub(crate) struct ReportFile(PathBuf);
 
+impl From<OsString> for ReportFile {
+    fn from(path: OsString) -> Self {
+        Self(path.into())
+    }
+}
+
+impl From<ReportFile> for OsString {
+    fn from(file: ReportFile) -> Self {
+        file.0.into()
+    }
+}
+
 impl ReportFile {
-    /// `flag` is what the user named the path with, for messages.
-    pub(crate) fn prepare(flag: &str, path: PathBuf) -> Result<Self> {
-        let named = format!("{flag} {}", path.display());
+    /// Checks the name alone. `flag` is what the user named the path with, for messages.
+    pub(crate) fn named(flag: &str, path: PathBuf) -> Result<Self> {
         if !["html", "htm", "json"].iter().any(|ending| has_ending(&path, ending)) {
-            bail!("{named}: give a name that ends in .json for the data, or in .html for the page");
+            bail!(
+                "{flag} {}: give a name that ends in .json for the data, or in .html for the page",
+                path.display()
+            );
         }
+        Ok(Self(path))
+    }
+
+    /// Checks that it can be written too.
+    pub(crate) fn prepare(flag: &str, path: PathBuf) -> Result<Self> {
+        let Self(path) = Self::named(flag, path)?;
+        let named = format!("{flag} {}", path.display());
         if path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") {
             bail!("{named}: that is a folder; give a file's name");
         }
@@ -34,6 +59,21 @@ impl ReportFile {
 
     pub(crate) fn path(&self) -> &Path {
         &self.0
+    }
+
+    /// `job.html` as `job.LABEL.html`.
+    pub(crate) fn labelled(&self, label: &str) -> Self {
+        let mut ending = OsString::from(format!("{label}."));
+        ending.push(self.0.extension().unwrap_or_default());
+        Self(self.0.with_extension(ending))
+    }
+
+    /// Renames the file, if there is one, to a labelled name that is free.
+    pub(crate) fn move_aside(&self, label: &str) -> std::io::Result<Option<PathBuf>> {
+        let file = Self(behind_links(&self.0));
+        let mut names = [label.to_owned()].into_iter().chain((2..).map(|number| format!("{label}-{number}")));
+        let free = names.find_map(|label| Some(file.labelled(&label).0).filter(|name| !name.exists()));
+        free.filter(|_| file.0.exists()).map(|name| fs::rename(&file.0, &name).map(|()| name)).transpose()
     }
 
     /// Whether the other path leads to this file too, which need not exist yet.

@@ -1,16 +1,23 @@
-//! `ncclscope run`: an agent and a collector around one command.
+//! `ncclscope run`: an agent around one command, and in the job's first task a collector for all of them.
 //!
-//! All that can go wrong on our side is tried before the command starts. After that, nothing of ours
-//! stops it or changes its exit status.
+//! ```text
+//! task 0:  run ─┬─ the command          task N:  run ─── the command
+//!               └─ collector ←───── TLS ─────────┘
+//! ```
+//!
+//! What the user can have got wrong is tried before the command starts. After that, nothing of ours stops it or
+//! changes its exit status, unless `--end-hung-after` asks for that.
 
+mod agent;
+mod collector;
+mod container;
+mod files;
+mod hang;
 mod job;
 mod journals;
 mod monitor;
-mod news;
 mod notices;
 mod outputs;
-mod reporter;
-mod trace;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -18,24 +25,31 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use ncclscope_diagnosis::Settings;
-use ncclscope_model::Finding;
-use ncclscope_report::Report;
-use ncclscope_report::words::count;
+use ncclscope_agent::Folder;
+use ncclscope_rendezvous::{environment, host_name};
 use ncclscope_wrapper::Wrapper;
+use tokio::sync::watch;
 
-use crate::report::ReportFile;
-use crate::{log_to_stderr, plugin, say};
+use crate::{launch, log_to_stderr, plugin};
+use agent::TaskAgent;
+pub(crate) use collector::serve as collect;
+use hang::Terminator;
 use journals::Journals;
 pub(crate) use journals::remove_after_death;
 use monitor::Monitor;
 use notices::Notices;
 use outputs::Outputs;
-use reporter::Reporter;
+
+/// The exit status of a job that `--end-hung-after` has ended. `xargs`, `timeout` and shells use those above it.
+const HUNG: u8 = 122;
+/// A task that can reach task 0 has done so this long after both have started.
+const CALLS_WITHIN: Duration = Duration::from_secs(10);
+/// In a job shorter than that, they wait so long for each other once a command has ended.
+const LAST_CALL_WITHIN: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// Write the job's report to this file: .html for the page, .json for the data
+    /// Write the job's report to this file: .html for the page, .json for the data. Under Slurm, %j is the job's id
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
     /// Write all ranks' operations to this .json file, as a timeline of at most 64 MB that Perfetto opens
@@ -50,66 +64,85 @@ pub(crate) struct Arguments {
     /// How long ranks must wait with nothing moving to be a finding
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = ncclscope_model::units::positive_duration)]
     stall_after: Duration,
+    /// Run this shell command for each new finding, which it gets as JSON on standard input
+    #[arg(long, value_name = "COMMAND")]
+    on_finding: Option<OsString>,
+    /// End a job that has hung for this long, and exit with status 122 [default: never]
+    #[arg(long, value_name = "TIME", value_parser = ncclscope_model::units::positive_duration)]
+    end_hung_after: Option<Duration>,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
     #[command(flatten)]
+    launch: launch::Flags,
+    #[command(flatten)]
     outputs: outputs::Flags,
 }
 
-pub(crate) fn run(
-    Arguments { report, trace, nvtx, slow_for, stall_after, command, outputs }: Arguments,
-) -> Result<ExitCode> {
+pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
+    let Arguments {
+        report,
+        trace,
+        nvtx,
+        slow_for,
+        stall_after,
+        on_finding,
+        end_hung_after,
+        command,
+        launch,
+        outputs,
+    } = arguments;
     log_to_stderr(tracing::Level::WARN);
-    let report_file = report.map(|path| ReportFile::prepare("--report", path)).transpose()?;
-    let trace_file = trace.map(|path| trace::prepare(path, report_file.as_ref())).transpose()?;
+    let launch = launch.find()?;
+    let [report, trace] = files::prepare(report, trace, &launch)?;
     let plugin = plugin::path()?;
     let program = command.split_first().context("no command was given")?;
     let mut wrapper = Wrapper::new();
     let name = outputs.shared.job.clone();
     let outputs = Outputs::start(outputs, &command)?;
     let journals = Journals::create()?;
-    let reporter = report_file.map(|file| Reporter::start(file, name, &command)).transpose()?;
-    let notices = Notices::start();
-    let monitor = Monitor::start(
-        (journals.path(), notices.clone()),
-        Settings { slow_for, late_for: slow_for, stall_after, ..Settings::default() },
-        reporter.as_ref().map(Reporter::observer),
+    let (notices, terminator) = (Notices::start(), Terminator::of(wrapper.command_pid()));
+
+    let (mut folder, status) = (Folder::new(journals.path()), watch::Sender::default());
+    folder.configure_metrics(outputs.settings.clone());
+    let agent = TaskAgent {
+        folder,
+        notices: notices.clone(),
         outputs,
-        trace_file,
-    )?;
+        terminator: terminator.clone(),
+        status: status.subscribe(),
+        renaming: (host_name(), if launch.member.of > 1 { launch.member.node.clone() } else { host_name() }),
+        max_spans: trace.as_ref().map(|_| collector::trace::share(launch.member.of)),
+        memory: agent::Memory::default(),
+    };
+    let config = collector::Config {
+        own: launch.member,
+        tasks: launch.tasks,
+        secret: None,
+        slow_for,
+        stall_after: end_hung_after.map_or(stall_after, |limit| limit.min(stall_after)),
+        end_hung_after,
+        on_finding,
+        report,
+        trace,
+        job: collector::identity::of(name, &command, environment),
+        container_advice: container::advice(&command, &plugin, journals.path()),
+        gaps: Vec::new(),
+        earlier: Default::default(),
+    };
+    let monitor = Monitor::start(agent, status, config, launch.meeting)?;
 
     let status = match job::run(&mut wrapper, program, &plugin, journals.path(), nvtx, || notices.cancelled())
     {
         Ok(status) => status,
-        Err(status) => return Ok(status),
+        Err(status) => {
+            monitor.abandon();
+            return Ok(status);
+        }
     };
 
-    notices.ended(status);
-    if let Some(report) = monitor.finish() {
-        summarize(&report);
-        if let Some(Err(error)) = reporter.map(|reporter| reporter.finish(report, status)) {
-            say(format_args!("{error:#}"));
-        }
-    } else {
-        say("profiling failed, so there is no final report; the command was not affected");
-    }
+    monitor.finish(status);
+    let has_hung = terminator.finish();
     drop(journals);
-    Ok(wrapper.exit_like(status))
-}
-
-fn summarize(report: &Report) {
-    let timed = report.links.iter().filter(|link| link.bits_per_second.is_some()).count();
-    say(format_args!(
-        "{}: {} on {}, {} timed, {}",
-        report.health(),
-        count(report.ranks, "rank"),
-        count(report.nodes, "node"),
-        count(timed, "link"),
-        count(report.findings.len(), "finding")
-    ));
-    if let Some(worst) = Finding::worst(&report.findings) {
-        say(format_args!("the worst is {}. {}", worst.headline(), report.cost_of(worst)));
-    }
-    report.notes.iter().for_each(say);
+    Ok(if has_hung { ExitCode::from(HUNG) } else { wrapper.exit_like(status) })
 }

@@ -1,4 +1,4 @@
-//! `run`'s metrics: an agent's and the operator's together, under the same names.
+//! `run`'s metrics: an agent's, and in the task that has the collector the operator's too, under the same names.
 
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
@@ -68,8 +68,8 @@ impl Outputs {
         Ok(Self { settings: plan.settings, exporter, messages: Messages::default() })
     }
 
-    pub(super) fn round(&mut self, agent: &Agent, snapshot: &Snapshot, now: Timestamp) {
-        self.messages.update(now, &snapshot.findings);
+    pub(super) fn round(&mut self, agent: &Agent, snapshot: Option<&Snapshot>, now: Timestamp) {
+        snapshot.iter().for_each(|snapshot| self.messages.update(now, &snapshot.findings));
         self.exporter.offer(|labels| {
             let mut page = page(agent, snapshot, &self.messages, labels);
             page.set(JOB_INFO, labels, 1.0);
@@ -78,13 +78,15 @@ impl Outputs {
         });
     }
 
-    pub(super) fn finish(self, agent: &Agent, snapshot: &Snapshot) {
+    pub(super) fn finish(mut self, agent: &Agent, snapshot: Option<&Snapshot>) {
+        snapshot.iter().for_each(|snapshot| self.messages.update(Timestamp::now(), &snapshot.findings));
         self.exporter.finish(LAST_DELIVERY_WITHIN, |labels| page(agent, snapshot, &self.messages, labels));
     }
 }
 
-fn page(agent: &Agent, snapshot: &Snapshot, messages: &Messages, labels: &Labels) -> MetricSet {
+fn page(agent: &Agent, snapshot: Option<&Snapshot>, messages: &Messages, labels: &Labels) -> MetricSet {
     let mut page = agent.page(labels);
+    let Some(snapshot) = snapshot else { return page };
     // With no rank seen, zero findings would say that the job is healthy.
     if snapshot.ranks > 0 {
         write_job(&mut page, labels, snapshot, messages);

@@ -1,5 +1,7 @@
-//! `ncclscope watch`: jobs and findings as the NcclProfiles' statuses have them, with the user's own rights.
+//! `ncclscope watch`: jobs and findings as the NcclProfiles' statuses have them, with the user's own rights, or as
+//! the collector of one `ncclscope run` has them.
 
+mod job;
 mod lines;
 mod overview;
 mod screen;
@@ -14,11 +16,13 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
+use futures_util::FutureExt;
 use jiff::Timestamp;
 use ncclscope_report::words::plain;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use self::job::JobSource;
 use self::overview::Overview;
 use self::screen::Screen;
 use self::source::ProfileSource;
@@ -39,6 +43,13 @@ pub(crate) struct Arguments {
     all_namespaces: bool,
     #[command(flatten)]
     cluster: kubeconfig::Flags,
+    /// Show your job under srun or mpirun, and no cluster. ID is Slurm's, as in 4711 or 4711.2 [default: the latest]
+    #[arg(long, value_name = "ID", conflicts_with_all = ["namespace", "all_namespaces", "context", "kubeconfig"])]
+    job: Option<Option<String>>,
+    /// Show the job that was run with this --rendezvous. It needs the same NCCLSCOPE_SECRET
+    #[arg(long, value_name = "HOST:PORT")]
+    #[arg(conflicts_with_all = ["job", "namespace", "all_namespaces", "context", "kubeconfig"])]
+    rendezvous: Option<ncclscope_rendezvous::Address>,
     /// Show how things stand, and exit
     #[arg(long)]
     once: bool,
@@ -74,9 +85,21 @@ pub(crate) fn run(arguments: Arguments) -> ExitCode {
 }
 
 async fn follow(arguments: Arguments) -> Result<()> {
-    let (source, overview) = ProfileSource::open(&arguments).await?;
-    let (announce, mut news) = watch::channel(overview);
-    tokio::spawn(source.follow(announce));
+    let job = match (&arguments.job, &arguments.rendezvous) {
+        (Some(id), _) => Some(JobSource::of_job(id.as_deref()).await?),
+        (_, Some(address)) => Some(JobSource::at(address.clone()).await?),
+        _ => None,
+    };
+    let (answering, (announce, mut news)) =
+        (if job.is_some() { "the job" } else { "the API server" }, watch::channel(Overview::default()));
+    let following = if let Some((source, overview)) = job {
+        announce.send_replace(overview);
+        tokio::spawn(source.follow(announce))
+    } else {
+        let (source, overview) = ProfileSource::open(&arguments).await?;
+        announce.send_replace(overview);
+        tokio::spawn(source.follow(announce).map(Ok))
+    };
 
     let is_terminal = io::stdout().is_terminal() && std::env::var_os("TERM").is_some_and(|it| it != "dumb");
     let (mut said, mut is_first) = (lines::Printed::default(), true);
@@ -86,7 +109,7 @@ async fn follow(arguments: Arguments) -> Result<()> {
             let (overview, now): (watch::Ref<'_, Overview>, _) = (news.borrow_and_update(), Timestamp::now());
             if !is_terminal && trouble != overview.trouble {
                 trouble.clone_from(&overview.trouble);
-                say(trouble.as_ref().map_or("the API server answers again".into(), |(_, why)| plain(why)));
+                say(trouble.as_ref().map_or(format!("{answering} answers again"), |(_, why)| plain(why)));
             }
             match (is_terminal, arguments.once) {
                 (false, _) => said.news(&overview, now),
@@ -100,8 +123,8 @@ async fn follow(arguments: Arguments) -> Result<()> {
         }
         is_first = false;
         tokio::time::sleep(MIN_PAUSE).await;
-        if let Ok(changed) = timeout(REDRAW_EVERY, news.changed()).await {
-            changed?;
+        if let Ok(Err(_)) = timeout(REDRAW_EVERY, news.changed()).await {
+            return following.await?;
         }
     }
 }

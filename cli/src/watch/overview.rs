@@ -14,7 +14,7 @@ use serde_json::Value;
 pub(super) struct Overview {
     /// `None` if it is all of them.
     pub namespace: Option<String>,
-    /// By namespace and name.
+    /// By namespace and name. A job under `run` is shown as the one profile, and has neither.
     pub profiles: BTreeMap<(String, String), Profile>,
     /// Since when this has been out of date, and why.
     pub trouble: Option<(Timestamp, String)>,
@@ -39,6 +39,10 @@ pub(super) struct FindingEntry<'a> {
 }
 
 impl Profile {
+    pub(super) fn of(status: Status) -> Self {
+        Self(Ok(status))
+    }
+
     pub(super) fn read(object: &Value) -> Self {
         let none = "it has no status yet. If it stays so, check that the operator runs";
         let unreadable = |error| format!("its status cannot be read ({error}): update ncclscope");
@@ -77,7 +81,11 @@ impl Profile {
 
 fn name(run: &Run, namespace: &str) -> String {
     let attempt = if run.attempt > 0 { format!("#{}", run.attempt) } else { String::new() };
-    format!("{namespace}/{}/{}{attempt}", run.kind, run.name)
+    if namespace.is_empty() {
+        run.name.clone()
+    } else {
+        format!("{namespace}/{}/{}{attempt}", run.kind, run.name)
+    }
 }
 
 impl Overview {
@@ -125,7 +133,8 @@ impl Overview {
     /// Each with its profile's name.
     pub(super) fn remarks(&self) -> Vec<(String, String)> {
         let of_profile = |((namespace, name), profile): (&(String, String), &Profile)| {
-            let name = format!("{namespace}/NcclProfile/{name}");
+            let name =
+                if namespace.is_empty() { self.scope() } else { format!("{namespace}/NcclProfile/{name}") };
             profile.remarks().into_iter().map(move |remark| (name.clone(), remark))
         };
         let none =
@@ -134,6 +143,9 @@ impl Overview {
     }
 
     pub(super) fn scope(&self) -> String {
+        if self.profiles.contains_key(&Default::default()) {
+            return "one job".into();
+        }
         self.namespace.as_ref().map_or("all namespaces".into(), |name| format!("namespace {name}"))
     }
 }

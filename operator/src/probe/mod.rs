@@ -8,6 +8,7 @@
 //! starts an unfinished run afresh.
 
 mod controller;
+mod node_test;
 mod pairing;
 mod participants;
 mod pod_set;
@@ -33,6 +34,7 @@ use serde::Deserialize;
 use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
+pub use self::node_test::NodeTest;
 pub use self::pods::PROBE_LABEL;
 pub(crate) use self::queues::Probes;
 pub use self::spec::NcclProbe;

@@ -55,6 +55,10 @@ impl TestPlan {
         }
     }
 
+    pub(super) fn expecting(self, expected: Option<u64>) -> Self {
+        Self { expected, ..self }
+    }
+
     pub(super) fn place(&self, end: End) -> &Place {
         &self.places[end.node][end.gpu]
     }

@@ -1,76 +1,71 @@
 //! `--trace`: all ranks' operations on one timeline, in Chrome's trace format, which Perfetto opens.
 //!
-//! A job can run for days, so the timeline has its beginning and its end, and marks what lies between.
+//! A job can run for days, so the timeline has its beginning and its end, and marks what lies between. Each task
+//! keeps an equal share of them, and hands that over when it ends.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::path::PathBuf;
+use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
 use jiff::Timestamp;
-use ncclscope_agent::Span;
 use ncclscope_model::Finding;
+use ncclscope_rendezvous::messages::{Span, Spans};
 use serde_json::{Value, json};
-
-use crate::report::ReportFile;
 
 /// Of the first operations, and again of the last. An operation takes at most 320 bytes of the file.
 const MAX_AT_EACH_END: usize = 100_000;
 /// Ranks' processes are numbered after this.
 const JOB_PROCESS: u64 = 1;
 
-pub(super) fn prepare(path: PathBuf, report: Option<&ReportFile>) -> Result<ReportFile> {
-    let named = format!("--trace {}", path.display());
-    let is_json = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("json"));
-    ensure!(is_json, "{named}: a trace is JSON, so give a name that ends in .json");
-    let is_taken = report.is_some_and(|report| report.is(&path));
-    ensure!(!is_taken, "{named}: --report names that file too; give each its own");
-    ReportFile::prepare("--trace", path)
+/// How many operations each of so many tasks may keep at each end.
+pub(in crate::run) fn share(tasks: u32) -> usize {
+    (MAX_AT_EACH_END / tasks as usize).max(1)
 }
 
+pub(in crate::run) fn keep(spans: &mut Spans, span: Span, share: usize) {
+    if spans.first.len() < share {
+        return spans.first.push(span);
+    }
+    if spans.last.len() == share {
+        spans.last.pop_front();
+        spans.left_out += 1;
+    }
+    spans.last.push_back(span);
+}
+
+/// By task.
 #[derive(Default)]
-pub(super) struct Trace {
-    first: Vec<Span>,
-    last: VecDeque<Span>,
-    left_out: u64,
-    /// One instant on the spans' clock, and on that of the findings.
-    anchor: (i64, Timestamp),
+pub(super) struct Trace(BTreeMap<u32, Spans>);
+
+fn nanos(time: Timestamp) -> i64 {
+    time.as_nanosecond() as i64
 }
 
 impl Trace {
-    pub(super) fn add(&mut self, spans: Vec<Span>, now: (i64, Timestamp)) {
-        self.anchor = now;
-        for span in spans {
-            if self.first.len() < MAX_AT_EACH_END {
-                self.first.push(span);
-                continue;
-            }
-            if self.last.len() == MAX_AT_EACH_END {
-                self.last.pop_front();
-                self.left_out += 1;
-            }
-            self.last.push_back(span);
-        }
+    pub(super) fn add(&mut self, task: u32, spans: Spans) {
+        self.0.insert(task, spans);
     }
 
-    pub(super) fn to_json(&self, findings: &[Finding]) -> String {
-        let mut spans: Vec<_> = self.first.iter().chain(&self.last).collect();
+    pub(super) fn to_json(&self, findings: &[Finding], now: Timestamp) -> String {
+        let mut spans: Vec<_> = self.0.values().flat_map(|it| it.first.iter().chain(&it.last)).collect();
         spans.sort_by_key(|span| (span.began, span.rank));
-        let origin = spans.first().map_or(self.anchor.0, |span| span.began);
+        let origin = spans.first().map_or(nanos(now), |span| span.began);
         let mut timeline = TraceFile { origin, events: String::new(), tracks: BTreeMap::new() };
         timeline.describe(JOB_PROCESS, "[Findings]");
-        self.add_findings(&mut timeline, findings);
+        self.add_findings(&mut timeline, findings, now);
         spans.into_iter().for_each(|span| timeline.operation(span));
 
-        let began = self.anchor.1 - jiff::SignedDuration::from_nanos(self.anchor.0 - origin);
-        let about = json!({"version": 1, "began": began, "operationsLeftOut": self.left_out});
+        let began = Timestamp::from_nanosecond(origin.into()).unwrap_or(now);
+        let about = json!({"version": 1, "began": began, "operationsLeftOut": self.left_out()});
         let events = timeline.events.trim_end_matches(",\n");
         format!("{{\"traceEvents\":[\n{events}\n],\"displayTimeUnit\":\"ms\",\"ncclscope\":{about}}}\n")
     }
 
-    fn add_findings(&self, timeline: &mut TraceFile, findings: &[Finding]) {
-        let nanos = |time: Timestamp| self.anchor.0 + time.duration_since(self.anchor.1).as_nanos() as i64;
+    fn left_out(&self) -> u64 {
+        self.0.values().map(|spans| spans.left_out).sum()
+    }
+
+    fn add_findings(&self, timeline: &mut TraceFile, findings: &[Finding], now: Timestamp) {
         for (track, finding) in (0..).zip(findings) {
-            let span = (nanos(finding.since), finding.until.map_or(self.anchor.0, nanos));
+            let span = (nanos(finding.since), nanos(finding.until.unwrap_or(now)));
             let kind = finding.kind.to_string();
             timeline.slice(
                 (JOB_PROCESS, track),
@@ -80,10 +75,11 @@ impl Trace {
                 json!({"message": finding.text()}),
             );
         }
-        let gap =
-            self.first.iter().map(|span| span.ended).max().zip(self.last.iter().map(|span| span.began).min());
-        if let Some(gap) = gap.filter(|_| self.left_out > 0) {
-            let name = format!("{} operations left out", self.left_out);
+        let cut = || self.0.values().filter(|spans| spans.left_out > 0);
+        let from = cut().filter_map(|spans| spans.first.iter().map(|span| span.ended).max()).min();
+        let to = cut().filter_map(|spans| spans.last.iter().map(|span| span.began).min()).max();
+        if let Some(gap) = from.zip(to) {
+            let name = format!("{} operations left out", self.left_out());
             timeline.slice((JOB_PROCESS, u64::MAX), || "Not shown".into(), &name, gap, json!({}));
         }
     }
@@ -154,12 +150,10 @@ impl TraceFile {
 
 #[cfg(test)]
 mod tests {
-    use ncclscope_protocol::Function;
-
     use super::*;
 
     fn span(rank: u32, (began, ended): (i64, i64)) -> Span {
-        let (function, bytes, peers) = (Function::AllReduce, Some(64), vec![]);
+        let (function, bytes, peers) = ("AllReduce".into(), Some(64), vec![]);
         let (began, ended) = (began * 1000, ended * 1000);
         Span {
             rank,
@@ -177,8 +171,8 @@ mod tests {
 
     fn written(spans: Vec<Span>) -> String {
         let mut trace = Trace::default();
-        trace.add(spans, (0, Timestamp::UNIX_EPOCH));
-        trace.to_json(&[])
+        trace.add(0, Spans { first: spans, ..Spans::default() });
+        trace.to_json(&[], Timestamp::UNIX_EPOCH)
     }
 
     #[test]
@@ -193,8 +187,8 @@ mod tests {
 
     #[test]
     fn a_long_job_keeps_its_beginning_and_its_end() {
-        let mut trace = Trace::default();
-        trace.add((0..250_000).map(|at| span(0, (at, at))).collect(), (0, Timestamp::UNIX_EPOCH));
+        let mut trace = Spans::default();
+        (0..250_000).for_each(|at| keep(&mut trace, span(0, (at, at)), share(1)));
         let ends = [&trace.first[0], &trace.first[99_999], &trace.last[0], &trace.last[99_999]];
         assert_eq!(
             (ends.map(|span| span.began / 1000), trace.left_out),
@@ -206,7 +200,7 @@ mod tests {
     fn the_longest_operation_keeps_the_file_under_64_mb() {
         let month = 30 * 86_400 * 1_000_000;
         let longest = Span {
-            function: Function::ReduceScatter,
+            function: "ReduceScatter".into(),
             sequence: 1 << 24,
             bytes: Some(u64::MAX),
             peers: vec![262_143; 16],

@@ -3,30 +3,33 @@
 //! Sampling and writing have threads of their own, so that neither a stuck driver nor a slow disk holds up diagnosis.
 
 mod gpus;
-mod identity;
+pub(in crate::run) mod identity;
 mod machine;
-mod observer;
 mod processes;
 mod sampler;
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jiff::Timestamp;
 use ncclscope_diagnosis::COLLECT_EVERY;
-use ncclscope_report::{Job, Report, TimelineBuilder};
+use ncclscope_model::Snapshot;
+use ncclscope_rendezvous::messages::Totals;
+use ncclscope_report::{Job, Report, RoundSummary, TimelineBuilder};
 
 use crate::report::ReportFile;
 use gpus::NvmlGpu;
-pub(super) use observer::{Observer, report_so_far};
+pub(in crate::run) use processes::ProcessTree;
 use sampler::SamplerThread;
+
+/// Each draft waits as long as the job has run, within these. Once the job is cancelled, it waits the shorter.
+const DRAFTS_APART: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(60)];
 
 pub(super) struct Reporter {
     file: ReportFile,
@@ -34,6 +37,10 @@ pub(super) struct Reporter {
     samplers: [SamplerThread; 2],
     drafts: SyncSender<Report>,
     writer: JoinHandle<()>,
+    next_draft_after: Duration,
+    max_drafts_apart: Duration,
+    /// The findings that were open in the last draft.
+    drafted: Vec<String>,
 }
 
 /// What the threads share.
@@ -53,10 +60,9 @@ struct KnownValues {
 }
 
 impl Reporter {
-    pub(super) fn start(file: ReportFile, name: Option<String>, command: &[OsString]) -> Result<Self> {
+    pub(super) fn start(file: ReportFile, job: Job) -> Result<Self> {
         let started = (Timestamp::now(), Instant::now());
-        let job =
-            Job { cpus: machine::cpus(), ..identity::of(name, command, |name| std::env::var(name).ok()) };
+        let job = Job { cpus: machine::cpus(), ..job };
         let timeline_builder = TimelineBuilder::new(started.0, COLLECT_EVERY);
         let known =
             Mutex::new(KnownValues { timeline_builder, job, gpus: Vec::new(), used_gpus: BTreeSet::new() });
@@ -70,19 +76,60 @@ impl Reporter {
             let (file, record) = (file.clone(), record.clone());
             move || to_write.into_iter().for_each(|draft| file.try_to_write(&record.complete(draft, None)))
         })?;
-        Ok(Self { file, record, samplers, drafts, writer })
+        let [next_draft_after, max_drafts_apart] = DRAFTS_APART;
+        Ok(Self {
+            file,
+            record,
+            samplers,
+            drafts,
+            writer,
+            next_draft_after,
+            max_drafts_apart,
+            drafted: Vec::new(),
+        })
     }
 
-    /// It must be dropped before [`Self::finish`].
-    pub(super) fn observer(&self) -> Observer {
-        Observer::new(self.record.clone(), self.drafts.clone())
+    pub(super) fn note_gpus(&self, uuids: &[String]) {
+        if !uuids.is_empty() {
+            self.record.known().used_gpus.extend(uuids.iter().cloned());
+        }
     }
 
-    pub(super) fn finish(self, report: Report, status: ExitStatus) -> Result<()> {
+    pub(super) fn note_round(&self, totals: Totals, snapshot: &Snapshot) {
+        let round = RoundSummary {
+            operations: totals.operations,
+            in_nccl: (totals.communication_seconds, totals.wait_seconds),
+            ranks: totals.running_ranks,
+            step_seconds: totals.step_seconds,
+            links: snapshot.details.links.unsmoothed(),
+        };
+        let mut known = self.record.known();
+        known.timeline_builder.note_round(self.record.now(), round);
+        known.job.nccl_version = totals.nccl_version;
+    }
+
+    /// Drafts now, and often from now on.
+    pub(super) fn hurry(&mut self) {
+        (self.next_draft_after, self.max_drafts_apart) = (Duration::ZERO, DRAFTS_APART[0]);
+    }
+
+    pub(super) fn draft_if_due(&mut self, snapshot: &Snapshot, report: impl FnOnce() -> Report) {
+        // A job that hangs is soon killed, and we may be with it.
+        let mut open: Vec<_> = snapshot.open_findings().map(|it| it.id.clone()).collect();
+        open.sort_unstable();
+        let elapsed = self.record.started.1.elapsed();
+        let is_due = elapsed >= self.next_draft_after || open != self.drafted;
+        if is_due && self.drafts.try_send(report()).is_ok() {
+            self.next_draft_after = elapsed + elapsed.clamp(DRAFTS_APART[0], self.max_drafts_apart);
+            self.drafted = open;
+        }
+    }
+
+    pub(super) fn finish(self, report: Report, status: Option<ExitStatus>) -> Result<()> {
         drop((self.samplers, self.drafts));
         // Or an earlier report could replace the final one.
         let _ = self.writer.join();
-        self.file.write(&self.record.complete(report, Some(status)))
+        self.file.write(&self.record.complete(report, status))
     }
 }
 

@@ -20,7 +20,10 @@ pub(super) fn cpus() -> Option<f64> {
 pub(super) fn sample(pace: &Ticker) {
     let root = Path::new("/");
     let (cpus, memory) = (cpus(), memory_bytes(root));
-    let (mut family, mut network) = (ProcessTree::of(std::process::id(), root), Network::new(root));
+    let mut family = ProcessTree::of(std::os::unix::process::parent_id(), root).without(std::process::id());
+    let mut network = Network::new(root);
+    // The command may have run for days under an earlier collector.
+    family.read();
     pace.every(READ_EVERY, |seconds| {
         let used = family.read().into_iter().flat_map(|used| {
             [
@@ -99,7 +102,7 @@ fn counters(root: &Path) -> BTreeMap<String, [u64; 2]> {
 pub(super) mod tests {
     use super::*;
 
-    pub(in crate::run::reporter) fn put(root: &Path, path: &str, text: &str) {
+    pub(in crate::run::collector::reporter) fn put(root: &Path, path: &str, text: &str) {
         fs::create_dir_all(root.join(path).parent().unwrap()).unwrap();
         fs::write(root.join(path), text).unwrap();
     }

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// One process's descendants. An orphan stays among them.
-pub(super) struct ProcessTree {
+pub(in crate::run) struct ProcessTree {
     proc: PathBuf,
     ancestor: u32,
     members: BTreeSet<u32>,
@@ -31,6 +31,24 @@ impl ProcessTree {
             strangers: BTreeSet::new(),
             ticks: 0,
         }
+    }
+
+    /// A process itself too.
+    pub(in crate::run) fn with(process: u32, root: &Path) -> Self {
+        // No process has this parent, and a number that has gone must vouch for none.
+        Self { members: [process].into(), ..Self::of(u32::MAX, root) }
+    }
+
+    /// Leaves out this descendant, and its own.
+    pub(super) fn without(self, process: u32) -> Self {
+        Self { strangers: [process].into(), ..self }
+    }
+
+    /// Those that have not ended.
+    pub(in crate::run) fn living(&mut self) -> Vec<u32> {
+        self.meet_newcomers();
+        let lives = |pid| Some(!self.file(pid, "stat")?.rsplit_once(')')?.1.starts_with(" Z"));
+        self.members.iter().copied().filter(|&pid| lives(pid) == Some(true)).collect()
     }
 
     /// `None` while there are none.

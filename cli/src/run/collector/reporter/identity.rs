@@ -14,7 +14,7 @@ const VARIABLES: [(&str, &str); 5] = [
     ("Torch run", "TORCHELASTIC_RUN_ID"),
 ];
 
-pub(super) fn of(
+pub(in crate::run) fn of(
     name: Option<String>,
     command: &[OsString],
     variable: impl Fn(&str) -> Option<String>,
