@@ -1,7 +1,7 @@
 # docs/development.md explains each target.
 
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
-TIERS := pure api browser cluster
+TIERS := pure api browser slurm cluster
 PARTS := plugin recordings faults healthy smallest scale webhook operator metrics report probe
 
 # files PATTERN: the checkout's own files of one kind.

@@ -1,5 +1,5 @@
 #!/bin/bash
-# test.sh TIER...: runs the tiers of tests (pure, api, browser, cluster), after `make debug`, and sums them up.
+# test.sh TIER...: runs the tiers of tests (pure, api, browser, slurm, cluster), after `make debug`, and sums them up.
 #
 # A tier that this machine cannot run is skipped loudly, and with CI set it fails. Every tier names the whole
 # workspace, so that all share one build.
@@ -14,14 +14,17 @@ can_run() {
     pure) ;;
     api) e2e/tools/fetch.sh api && e2e/tools/fetch.sh gitops && e2e/tools/fetch.sh stores && e2e/tools/fetch.sh grafana && e2e/tools/fetch.sh otlp ;;
     browser) e2e/tools/fetch.sh browser && e2e/tools/fetch.sh stores ;;
+    slurm) e2e/cluster/slurm-preflight.sh && e2e/tools/fetch.sh slurm ;;
     cluster) e2e/cluster/preflight.sh && e2e/tools/fetch.sh api && e2e/tools/fetch.sh cluster ;;
-    *) echo "test.sh: the tiers are pure, api, browser and cluster, not '$1'" >&2 && exit 2 ;;
+    *) echo "test.sh: the tiers are pure, api, browser, slurm and cluster, not '$1'" >&2 && exit 2 ;;
   esac >/dev/null
 }
 
 run() {
   case $1 in
     pure) "${cargo_test[@]}" && "${cargo_test[@]}" --test run --test sidecar ;;
+    # Most of these sleep.
+    slurm) "${cargo_test[@]}" --test slurm -- --test-threads 16 ;;
     cluster)
       "${cargo_test[@]}" --test cluster --test links --test pods --test probing --test readme &&
         "${CARGO_TARGET_DIR:-target}/debug/campaign" agent leader && make demo

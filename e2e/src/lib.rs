@@ -2,7 +2,7 @@
 //!
 //! [`ApiServer`] is a kube-apiserver alone, which needs no root and starts in seconds. [`Cluster`] has kubelets
 //! too, and [`scenario`] takes the product through its main job there. Each has a [`Kube`], which runs `kubectl` and
-//! `helm` against it and never reads or writes the user's own configuration.
+//! `helm` against it and never reads or writes the user's own configuration. [`Slurm`] is a Slurm cluster.
 
 #![forbid(unsafe_code)]
 
@@ -20,6 +20,7 @@ mod prometheus;
 mod release;
 mod replica;
 pub mod scenario;
+mod slurm;
 mod stand_in;
 mod store;
 mod supervisor;
@@ -38,6 +39,7 @@ pub use process::{signal, until_dropped};
 pub use prometheus::Prometheus;
 pub use release::{Release, restricted_namespace};
 pub use replica::{Replica, http};
+pub use slurm::Slurm;
 pub use stand_in::StandIn;
 pub use store::Store;
 pub use wait::wait_for;

@@ -1,4 +1,4 @@
-"""Three ranks that call the plugin as NCCL does, of which the last never makes its first call: stuck_job.py SECONDS
+"""Three ranks that call the plugin as NCCL does, of which the last never makes its first call: stuck_job.py SECONDS [RANK]
 
 Each exits with 1 if it could tell that it was inspected, by a signal or by a child to wait for.
 """
@@ -46,6 +46,8 @@ def run_rank(rank: int, seconds: float) -> bool:
 
 
 if __name__ == "__main__":
+    if len(sys.argv) > 2:
+        sys.exit(not run_rank(int(sys.argv[2]), float(sys.argv[1])))
     for number in range(RANKS):
         if os.fork() == 0:
             os.environ["RANK"] = str(number)

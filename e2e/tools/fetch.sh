@@ -3,6 +3,7 @@
 #
 #   fetch.sh api       Kubernetes, etcd and Helm
 #   fetch.sh cluster   what nodes need besides, and Prometheus
+#   fetch.sh slurm     Slurm, MUNGE, and the launchers of Open MPI and MPICH
 #   fetch.sh gitops    Kustomize and Lua, to try the examples
 #   fetch.sh stores    Prometheus with promtool, VictoriaMetrics and node_exporter, to run on loopback
 #   fetch.sh grafana   Grafana's schema, which is in TypeScript, and its compiler
@@ -31,6 +32,7 @@ case ${1:-} in
     conda=(coredns=1.8 prometheus=2.34 jq=1)
     debian=(containerd runc containernetworking-plugins busybox-static nftables iproute2)
     ;;
+  slurm) debian=(slurmctld slurmd slurm-client munge openmpi-bin mpich iproute2 jq python3) ;;
   gitops) conda=(kustomize=5.8 lua=5.1) ;;
   stores) debian=(prometheus victoria-metrics prometheus-node-exporter) ;;
   grafana) conda=(nodejs=22) npm=(@grafana/schema@13.2.3 typescript@5.9) ;;
@@ -46,7 +48,7 @@ case ${1:-} in
     platform=linux-$(uname -m | sed s/x86_64/64/)
     conda=("sysroot_$platform=2.17" "libgcc-devel_$platform=14")
     ;;
-  *) die "usage: fetch.sh api|cluster|gitops|stores|grafana|otlp|browser|lint|glibc|helm|registry" ;;
+  *) die "usage: fetch.sh api|cluster|slurm|gitops|stores|grafana|otlp|browser|lint|glibc|helm|registry" ;;
 esac
 
 # create_with_rattler PREFIX SPEC...: for a machine with no conda client, borrows one from PyPI.
