@@ -24,6 +24,7 @@ run() {
     healthy) "$target/debug/sim" healthy --hours 100 --seed 210000 ;;
     smallest) "$target/debug/sim" smallest --jobs 10 ;;
     scale) optimized sim scale ;;
+    collector) optimized collector-bench dist/ncclscope ;;
     webhook | operator) optimized "$1-bench" ;;
     metrics) shown recordings && shown api sweep ;;
     report) shown browser the_page && shown segments ;;

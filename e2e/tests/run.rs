@@ -90,3 +90,26 @@ fn a_rank_that_never_comes_to_the_first_call_is_named_with_its_stack_and_the_job
     assert!(hang["evidence"].as_array().unwrap().iter().any(|it| it["kind"] == "Threads"), "{hang:#}");
     Ok(())
 }
+
+#[test]
+fn a_hang_is_handed_to_a_command_as_json_and_ended_even_if_the_job_ignores_that() -> Result<()> {
+    let (dir, script) = (tempfile::tempdir()?, in_checkout("e2e/tests/stuck_job.py"));
+    let mut run = Command::new(built("ncclscope")?);
+    run.current_dir(&dir).env("NCCL_HOSTID", "$(touch injected)'");
+    run.args([
+        "run",
+        "--end-hung-after=3s",
+        "--on-finding",
+        "cat >>findings; exec grep SigBlk /proc/self/status >mask",
+    ]);
+    // The output ends only when every process has.
+    let output =
+        run.args(["sh", "-c", r#"trap "" TERM; python3 "$0" 600; touch finished"#]).arg(script).output()?;
+    assert_eq!(output.status.code(), Some(122), "{}", String::from_utf8_lossy(&output.stderr));
+
+    let hang: Value = serde_json::from_slice(&std::fs::read(dir.path().join("findings"))?)?;
+    assert_eq!(json!([hang["kind"], hang["at"]["node"]]), json!(["Hang", "$(touch injected)"]));
+    assert_eq!(std::fs::read_to_string(dir.path().join("mask"))?, "SigBlk:\t0000000000000000\n");
+    assert!(["injected", "finished"].iter().all(|name| !dir.path().join(name).exists()));
+    Ok(())
+}

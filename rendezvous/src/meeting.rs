@@ -23,7 +23,7 @@ const CONNECT_WITHIN: Duration = Duration::from_secs(3);
 /// Thousands of tasks may call at once.
 const GREET_WITHIN: Duration = Duration::from_secs(10);
 /// Of callers that have not yet proved the secret.
-const MAX_STRANGERS: usize = 512;
+const MAX_STRANGERS: usize = 2048;
 
 /// A host and a port.
 #[derive(Clone, Debug, PartialEq)]

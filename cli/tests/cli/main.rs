@@ -5,6 +5,7 @@ mod formats;
 mod inject;
 mod installed;
 mod layers;
+mod nodes;
 mod outputs;
 mod probe;
 mod report;
