@@ -113,3 +113,17 @@ fn a_hang_is_handed_to_a_command_as_json_and_ended_even_if_the_job_ignores_that(
     assert!(["injected", "finished"].iter().all(|name| !dir.path().join(name).exists()));
     Ok(())
 }
+
+#[test]
+fn a_run_that_is_killed_leaves_a_report_that_does_not_say_healthy() -> Result<()> {
+    let dir = tempfile::tempdir()?;
+    let mut run = Command::new(built("ncclscope")?);
+    let script = r#"python3 "$0" 600 & until grep -qs '"ranks": *3' job.json; do sleep 0.2; done
+                    kill -KILL $PPID $(cat /proc/$!/task/*/children) $!"#;
+    run.current_dir(&dir).args(["run", "--report=job.json", "sh", "-c", script]);
+    // The output ends only when the collector has.
+    run.arg(in_checkout("e2e/tests/stuck_job.py")).output()?;
+    let report: Value = serde_json::from_slice(&std::fs::read(dir.path().join("job.json"))?)?;
+    assert_eq!([&report["health"], &report["gaps"][0]["reason"]], ["Unknown", "nodes_missing"]);
+    Ok(())
+}

@@ -80,6 +80,7 @@ impl Launch {
                 .or(variables("NCCL_HOSTID"))
                 .unwrap_or_else(host_name),
             topology: if slurm::is_of_this_node(variables) { slurm::topology(variables) } else { Vec::new() },
+            ..Member::default()
         };
         Ok(Self { member, tasks, meeting })
     }
@@ -91,7 +92,8 @@ fn launched(variables: Variables<'_>) -> Option<Launched> {
     if variables("TORCHELASTIC_RUN_ID").is_some() {
         return None;
     }
-    mpi(variables).or_else(|| slurm::step(variables)).filter(|(number, tasks, _)| *number < tasks.count())
+    let launched = if slurm::is_of_this_node(variables) { slurm::step(variables) } else { mpi(variables) };
+    launched.filter(|(number, tasks, _)| *number < tasks.count())
 }
 
 fn mpi(variables: Variables<'_>) -> Option<Launched> {
@@ -102,11 +104,7 @@ fn mpi(variables: Variables<'_>) -> Option<Launched> {
                 ["PMIX_NAMESPACE", "OMPI_MCA_orte_hnp_uri"].map(|name| variables(name).unwrap_or_default());
             (number, variables("OMPI_COMM_WORLD_SIZE")?, Some(job.concat()).filter(|it| !it.is_empty())?)
         }
-        None => (
-            variables("PMI_RANK")?,
-            variables("PMI_SIZE")?,
-            variables("MPI_LOCALRANKID").and_then(|_| hydra())?,
-        ),
+        None => (variables("PMI_RANK")?, variables("PMI_SIZE")?, hydra()?),
     };
     let job = format!("mpi-{}", ncclscope_server::token::derive(b"", &[&job]));
     let tasks = Tasks::Numbered(count.parse().ok().filter(|&count| count <= MAX_TASKS)?, "MPI".into());

@@ -2,7 +2,10 @@
 
 #![allow(missing_docs, reason = "a field is documented where its name is not enough")]
 
+use std::borrow::Cow;
+use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use ncclscope_model::Snapshot;
@@ -46,6 +49,8 @@ pub struct Member {
     pub node: String,
     /// What its node shares with others, such as `switch=leaf-7`.
     pub topology: Vec<String>,
+    /// For how long, as it calls, its ranks have run with task 0 out of reach.
+    pub missed: Duration,
 }
 
 /// From a collector to a task.
@@ -110,7 +115,7 @@ pub enum Event {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Spans {
     pub first: Vec<Span>,
-    pub last: std::collections::VecDeque<Span>,
+    pub last: VecDeque<Span>,
     /// How many lay between them.
     pub left_out: u64,
 }
@@ -121,7 +126,7 @@ pub struct Span {
     pub rank: u32,
     pub communicator: u64,
     pub ranks: u32,
-    pub function: std::borrow::Cow<'static, str>,
+    pub function: Cow<'static, str>,
     pub sequence: u32,
     pub bytes: Option<u64>,
     pub peers: Vec<u32>,

@@ -50,6 +50,8 @@ pub(super) struct Memory {
     /// What this task's own collector has concluded, if it has one.
     pub snapshot: Option<Arc<Snapshot>>,
     pub first_rank_at: Option<Instant>,
+    /// Whether its present collector has had its last progress.
+    pub has_told_all: bool,
     spans: Spans,
     /// The collector's clock less the records', in nanoseconds.
     offsets: VecDeque<i64>,
@@ -61,7 +63,6 @@ pub(super) struct Memory {
 struct Told {
     operations_at: Option<Instant>,
     of_end: bool,
-    all: bool,
 }
 
 /// It never returns.
@@ -137,6 +138,7 @@ impl TaskAgent {
 
     fn meet_collector(&mut self) {
         self.memory.offsets.clear();
+        self.memory.has_told_all = false;
         self.notices.repeat_cancellation();
     }
 
@@ -179,7 +181,7 @@ impl TaskAgent {
 
     fn progress(&mut self, told: &mut Told, is_last: bool) -> Progress {
         let (totals, status) = (self.folder.agent().totals(), *self.status.borrow());
-        let is_last = is_last && !std::mem::replace(&mut told.all, true);
+        let is_last = is_last && !std::mem::replace(&mut self.memory.has_told_all, true);
         let is_due = is_last || told.operations_at.is_none_or(|at| at.elapsed() >= OPERATIONS_EVERY);
         if is_due && totals.operations > 0 {
             told.operations_at = Some(Instant::now());

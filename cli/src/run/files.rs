@@ -34,10 +34,10 @@ pub(super) fn of_part(file: &ReportFile, member: &Member) -> ReportFile {
 }
 
 /// A job that Slurm has requeued had no say in the name. For any other, a script may rely on the file's being replaced.
-pub(super) fn spare_earlier(file: &ReportFile) {
+pub(super) fn spare_earlier(file: &ReportFile, is_launched: bool) {
     match slurm::attempt(&environment).checked_sub(1) {
         Some(earlier) => keep(file, &format!("attempt{earlier}")),
-        None if file.path().exists() => say(format_args!(
+        None if is_launched && file.path().exists() => say(format_args!(
             "{} is from an earlier run, and will be replaced. Under Slurm, %j in the name keeps each job's",
             file.path().display()
         )),

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use ncclscope_model::{CoverageGap, Snapshot};
-use ncclscope_rendezvous::messages::Purpose;
+use ncclscope_rendezvous::messages::{Member, Purpose};
 use ncclscope_rendezvous::{Host, Meeting, Stream, Tasks};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
@@ -20,8 +20,8 @@ use super::collector::{self, Config};
 use super::{CALLS_WITHIN, LAST_CALL_WITHIN, files};
 use crate::{say, single_thread_runtime};
 
-/// A collector that keeps dying would only take memory from the job.
-const MAX_COLLECTORS: usize = 4;
+/// A collector that keeps dying would only take memory from the job. After so many, one more writes the final report.
+const MAX_COLLECTORS: usize = 3;
 const CALLS_APART: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(1)];
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 /// Once its command has ended: how long a task stays for task 0, or does if the job is being ended for a hang.
@@ -92,30 +92,42 @@ impl Task<'_> {
     async fn run(&self, meeting: Option<Meeting>) {
         match meeting {
             Some(meeting) if self.config.own.number > 0 => self.follow(&meeting).await,
-            Some(meeting) => self.lead(meeting).await,
-            None => self.collect(self.config.clone(), None).await,
+            meeting => self.lead(meeting).await,
         }
+        // One that was released early still has journals to read, and metrics.
+        self.command_ends().await;
     }
 
-    async fn lead(&self, meeting: Meeting) {
+    async fn command_ends(&self) {
+        let mut status = self.agent.borrow().status.clone();
+        let _ = status.wait_for(Option::is_some).await;
+    }
+
+    async fn lead(&self, meeting: Option<Meeting>) {
         let (config, node) = (self.config.clone(), self.config.own.node.clone());
         let files = Vec::from_iter([&config.report, &config.trace].into_iter().flatten().cloned());
         // Journals are read meanwhile.
         let opening = tokio::task::spawn_blocking(move || {
-            files.iter().for_each(files::spare_earlier);
-            meeting.open(&node)
+            files.iter().for_each(|file| files::spare_earlier(file, meeting.is_some()));
+            meeting.map(|meeting| meeting.open(&node)).transpose()
         });
         let host = opening.await.unwrap_or_else(|error| Err(error.into()));
         if let Some(error) = host.as_ref().err().filter(|_| config.tasks.count() > 1) {
             say(format_args!("{error:#}, so the other tasks cannot reach this one. The job is not affected"));
         }
-        self.collect(config, host.ok().as_ref()).await;
+        self.collect(config, host.ok().flatten().as_ref()).await;
     }
 
     /// Keeps a collector of our own until it has finished. The port stays ours between two of them.
     async fn collect(&self, mut config: Config, host: Option<&Host>) {
         self.agent.borrow_mut().memory.snapshot = Some(Snapshot::default().into());
-        for started in 1..=MAX_COLLECTORS {
+        for failures in 0..=MAX_COLLECTORS {
+            if failures == MAX_COLLECTORS {
+                self.command_ends().await;
+            }
+            if failures > 0 {
+                config.report.iter().for_each(|file| files::keep(file, "earlier"));
+            }
             let error = match collector::spawn(&config, host).await {
                 Ok((mut child, stream)) => match converse(self.agent, stream).await {
                     Ok(()) => return,
@@ -125,7 +137,11 @@ impl Task<'_> {
                 },
                 Err(error) => error,
             };
-            let sequel = if started < MAX_COLLECTORS { "another takes over" } else { "profiling ends here" };
+            let sequel = match MAX_COLLECTORS - failures {
+                0 => "there is no final report",
+                1 => "there is no other until the command ends",
+                _ => "another takes over",
+            };
             say(format_args!("the collector has failed ({error:#}), and {sequel}. The job is not affected"));
             let message = format!(
                 "The collector on {} failed, so what all nodes did around that time is not known, and the charts \
@@ -134,13 +150,10 @@ impl Task<'_> {
             );
             let gap = CoverageGap::new("collector_failed", message);
             config.gaps.retain(|it| it.reason != gap.reason);
-            config.gaps.push(CoverageGap { is_past: true, ..gap.clone() });
+            config.gaps.push(gap.clone());
             let latest = &mut self.agent.borrow_mut().memory.snapshot;
             config.earlier = latest.as_deref().cloned().unwrap_or_default();
             *latest = Some(Snapshot { gaps: vec![gap], ..config.earlier.clone() }.into());
-            if started < MAX_COLLECTORS {
-                config.report.iter().for_each(|file| files::keep(file, "earlier"));
-            }
         }
     }
 
@@ -156,15 +169,22 @@ impl Task<'_> {
             }
             tokio::select! {
                 outcome = converse(self.agent, stream) => if outcome.is_ok() { return },
-                () = self.overstay() => return self.report_part(&anyhow!("it has not taken this task's last words")).await,
+                () = self.overstay() => {
+                    if !self.agent.borrow().memory.has_told_all {
+                        self.report_part(&anyhow!("it no longer asks")).await;
+                    }
+                    return;
+                }
             }
         }
     }
 
     async fn keep_calling(&self, meeting: &Meeting, trouble: &RefCell<anyhow::Error>) -> Box<dyn Stream> {
-        let mut pause = CALLS_APART[0];
+        let (began, mut pause) = (Instant::now(), CALLS_APART[0]);
         loop {
-            match meeting.call(|_| Ok(Purpose::Run(self.config.own.clone()))).await {
+            let missed = self.agent.borrow().memory.first_rank_at.map(|at| at.max(began).elapsed());
+            let member = Member { missed: missed.unwrap_or_default(), ..self.config.own.clone() };
+            match meeting.call(|_| Ok(Purpose::Run(member))).await {
                 Ok(stream) => return stream,
                 Err(error) => drop(trouble.replace(error)),
             }
@@ -193,8 +213,7 @@ impl Task<'_> {
     }
 
     async fn overstay(&self) {
-        let mut status = self.agent.borrow().status.clone();
-        let _ = status.wait_for(Option::is_some).await;
+        self.command_ends().await;
         let is_hung = self.agent.borrow().terminator.has_started();
         sleep(RELEASED_WITHIN[usize::from(is_hung)]).await;
     }

@@ -95,7 +95,7 @@ impl World {
 async fn call(meeting: &Meeting, node: usize, tasks: usize) -> Result<Box<dyn Stream>> {
     let (number, of) = (node as u32 + 1, tasks as u32);
     let member =
-        Member { number, of, instance: "only".into(), node: format!("node{node}"), topology: Vec::new() };
+        Member { number, of, instance: "only".into(), node: format!("node{node}"), ..Member::default() };
     for _ in 0..100 {
         match meeting.call(|_| Ok(Purpose::Run(member.clone()))).await {
             Ok(stream) => return Ok(stream),

@@ -51,6 +51,30 @@ fn a_collector_that_is_killed_harms_no_rank_and_its_report_says_so() {
 }
 
 #[test]
+fn a_first_task_that_is_killed_leaves_its_report_and_the_others_write_their_parts() {
+    let ran = run(
+        "headless",
+        r#"srun --nodelist 'node[0-2]' ncclscope run --report job.json -- \
+             sh -c 'echo $PPID >run$SLURM_PROCID; echo $$ >rank$SLURM_PROCID; exec ./stuck 200' &
+         until_true '[[ $(jq .ranks job.json 2>/dev/null) == 3 ]]'
+         kill -KILL $(<run0)
+         until_true '[[ -e job.node1.task1.json && -e job.node2.task2.json ]]'
+         kill $(cat rank1 rank2)
+         wait"#,
+    );
+    assert_eq!(ran.json("job.node2.task2.json")["ranks"], 1);
+    assert_eq!(
+        ran.times_said("cannot reach task 0: calling node0:"),
+        4,
+        "each says so at once, and in its summary"
+    );
+    assert_eq!(
+        json!([ran.json("job.json")["ranks"], ran.json("job.json")["job"]["isRunning"]]),
+        json!([3, true])
+    );
+}
+
+#[test]
 fn a_node_that_cannot_find_the_others_is_named_and_writes_its_own_part() {
     let ran = run(
         "missing",

@@ -95,7 +95,9 @@ impl Members {
             *record = Record { member: member.clone(), heard_at: record.heard_at, ..Record::default() };
         }
         (record.is_connected, record.is_done) = (true, false);
-        self.hear_from(number, now);
+        if let Some(record) = self.hear_from(number, now).filter(|_| member.missed >= MIN_MISSED.0) {
+            record.missed = record.missed.max(member.missed);
+        }
         Ok(())
     }
 
@@ -253,7 +255,7 @@ mod tests {
     }
 
     fn member(number: u32) -> Member {
-        Member { number, of: 3, instance: "first".into(), node: format!("n{number}"), topology: vec![] }
+        Member { number, of: 3, instance: "first".into(), node: format!("n{number}"), ..Member::default() }
     }
 
     /// Of three tasks, of which so many have called and have a rank.
@@ -295,6 +297,13 @@ mod tests {
         assert_eq!(job.words(200, false), "");
         (0..2).for_each(|number| job.works(number, 201..=210));
         assert!(job.words(210, false).starts_with("Nothing more is heard from n2."));
+    }
+
+    #[test]
+    fn a_node_whose_ranks_ran_before_the_collector_did_has_missed_that_time() {
+        let mut job = job(2);
+        job.join(&Member { missed: at(16), ..member(2) }, at(0)).unwrap();
+        assert_eq!(job.words(1, false), "For part of the job, nothing came from n2.");
     }
 
     #[test]

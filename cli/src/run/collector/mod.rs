@@ -42,6 +42,9 @@ use crate::say;
 
 /// The last answers hold the trace.
 const LAST_ANSWERS_WITHIN: Duration = Duration::from_secs(5);
+const MAX_ROUND: Duration = Duration::from_secs(2);
+const SUSPENDED_AFTER: Duration = Duration::from_secs(7);
+const YEAR: Duration = Duration::from_secs(365 * 86_400);
 const TASKS_HANG_UP_WITHIN: Duration = Duration::from_secs(1);
 /// Once a task has left well, its silence must not cast doubt on the rest of the job.
 const RETIRED_AFTER: Duration = Duration::from_secs(5);
@@ -54,7 +57,8 @@ const RANKS_COME_WITHIN: Duration = Duration::from_secs(120);
 struct Session {
     config: Config,
     clock: MonotonicClock,
-    started: Instant,
+    /// When the latest round began, and how long we had run by then.
+    round_began: (Instant, Duration),
     rounds: Rounds<Line>,
     members: Members,
     lines: BTreeMap<u32, Line>,
@@ -100,7 +104,7 @@ impl Session {
         news.lines(&earlier.findings);
         let mut session = Self {
             clock,
-            started: Instant::now(),
+            round_began: (Instant::now(), Duration::ZERO),
             rounds: Rounds::new(
                 CollectorContext::without_proofs(clock).into(),
                 settings,
@@ -130,11 +134,11 @@ impl Session {
         Ok(session)
     }
 
-    /// If the parent goes first, the last draft of the report stands.
     async fn run(mut self) {
         while self.parent().is_open() {
             let next = Instant::now() + COLLECT_EVERY;
-            self.round(next, false).await;
+            // Ctrl-Z stops our parent, and with no other task there is nothing to conclude until it runs again.
+            self.round(if self.config.tasks.count() == 1 { next + YEAR } else { next }, false).await;
             if self.members.is_over(self.now()) {
                 if self.latest.ranks > 0 {
                     sleep(LAST_ROUND_AFTER).await;
@@ -151,10 +155,18 @@ impl Session {
                 }
             }
         }
+        // The parent was killed, and the last draft must not go on saying that all is well. Any other parent has
+        // found the job's collector, or has no command.
+        if self.config.own.number == 0 && self.latest.ranks > 0 {
+            self.round(Instant::now(), false).await;
+            let report = report(&self.config, &self.members, &self.latest);
+            let _ = self.reporter.map(|reporter| reporter.finish(report, None));
+        }
     }
 
+    /// It leaves out the time for which the whole job was suspended, in which nobody was silent or hung.
     fn now(&self) -> Duration {
-        self.started.elapsed()
+        self.round_began.1 + self.round_began.0.elapsed().min(MAX_ROUND)
     }
 
     fn parent(&self) -> &Line {
@@ -219,6 +231,7 @@ impl Session {
 
     async fn round(&mut self, deadline: Instant, is_final: bool) {
         let now = self.now();
+        let (before, _) = std::mem::replace(&mut self.round_began, (Instant::now(), now));
         for (number, record) in &self.members.all {
             self.lines[number].set_last(is_final || record.has_ended_for(now, LAST_ROUND_AFTER));
             if !record.is_connected && record.has_succeeded() && record.has_ended_for(now, RETIRED_AFTER) {
@@ -226,6 +239,13 @@ impl Session {
             }
         }
         self.rounds.ask(None, deadline).await;
+        // After a suspension the nodes resume one by one, and their first answers are to old questions.
+        if before.elapsed() > SUSPENDED_AFTER {
+            for _ in 0..2 {
+                self.rounds.ask(None, Instant::now() + MAX_ROUND).await;
+            }
+            self.round_began.0 = Instant::now();
+        }
         while let Ok(incoming) = self.incoming.1.try_recv() {
             self.take(incoming);
         }
@@ -249,8 +269,8 @@ impl Session {
         self.publish(has_fresh_details, is_final);
         if !is_final {
             self.end_if_hung();
-            self.release_those_that_may_go();
         }
+        self.release_those_that_may_go();
     }
 
     fn add_gaps(&mut self, snapshot: &mut Snapshot, is_final: bool) {
@@ -314,8 +334,8 @@ impl Session {
     }
 
     async fn finish(mut self) {
+        summarize(&Report::of(&self.latest));
         let report = report(&self.config, &self.members, &self.latest);
-        summarize(&report);
         let reported = self.reporter.take().map(|reporter| reporter.finish(report, self.members.status()));
         let trace = || self.trace.to_json(&self.latest.findings, self.clock.now());
         let traced = self.config.trace.as_ref().map(|file| file.write_text(&trace()));
@@ -341,7 +361,7 @@ impl Session {
 /// All of a report but what takes a timeline.
 fn report(config: &Config, members: &Members, snapshot: &Snapshot) -> Report {
     let mut report = Report { operations: members.operations(), ..Report::of(snapshot) };
-    if config.tasks.count() > 1 && config.report.is_some() {
+    if config.tasks.count() > 1 {
         let node = &config.own.node;
         report
             .notes
