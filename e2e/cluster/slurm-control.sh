@@ -10,6 +10,7 @@ nodes=$1
 (($$ == 1)) || die "$0 is for slurm.sh to run"
 trap 'touch "$STATE/failed"' EXIT
 read -r outer_pid _ </proc/self/stat
+# The path begins with the set that fetch.sh has unpacked.
 packages=$(realpath "${PATH%%:*}/../debian")
 export PATH=${PATH#*:}
 umask 022
@@ -61,7 +62,7 @@ StateSaveLocation=/run/slurm
 SlurmdSpoolDir=/run/slurm/%n
 SlurmdPidFile=/run/slurm/%n.pid
 NodeName=node[0-$((nodes - 1))] CPUs=32
-PartitionName=all Nodes=ALL Default=YES
+PartitionName=all Nodes=ALL Default=YES DefaultTime=5
 END
 cat >"$etc/slurm/topology.conf" <<END
 SwitchName=leaf0 Nodes=node[0-$((nodes / 2 - 1))]

@@ -83,7 +83,7 @@ pub struct Progress {
     /// The UUIDs of its ranks' GPUs, when those may have changed.
     pub gpus: Vec<String>,
     /// All so far, now and then.
-    pub operations: Option<Vec<Operation>>,
+    pub operations: Option<Vec<OperationTimes>>,
     /// Its command's, as `wait` gives it, once that has ended.
     pub status: Option<i32>,
     /// Set once, when the task has nothing more to tell.
@@ -99,6 +99,17 @@ pub struct Totals {
     pub running_ranks: usize,
     pub step_seconds: Option<f64>,
     pub nccl_version: Option<String>,
+}
+
+/// One task's operations of one kind and size.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OperationTimes {
+    pub operation: Operation,
+    /// Where its kind stands in the report.
+    pub order: u8,
+    pub bus_factor: f64,
+    /// Seconds, each for an equal share of them.
+    pub quantiles: Vec<f32>,
 }
 
 /// What a task learns that its agent cannot.

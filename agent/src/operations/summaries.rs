@@ -10,6 +10,7 @@ use super::{Done, Method};
 const MAX_SIZES: usize = 512;
 /// Times are counted in buckets this much apart, so a median is within half of it.
 const BUCKET_RATIO: f64 = 1.005;
+const MAX_QUANTILES: u64 = 64;
 
 /// All the operations of one kind and size.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,6 +23,8 @@ pub struct OperationSummary {
     pub count: u64,
     /// `None` if none could be timed.
     pub median_seconds: Option<f64>,
+    /// Seconds, rising, each for an equal share of the times. Several agents' give a common median.
+    pub quantiles: Vec<f32>,
     /// What NCCL chose most often, as it spells it. Sends and receives have none.
     pub algorithm: Option<&'static str>,
     /// The protocol that went with it.
@@ -80,6 +83,7 @@ impl Summaries {
                 bytes,
                 count: times.count,
                 median_seconds: times.median_nanos().map(|nanos| nanos.round() / 1e9),
+                quantiles: times.quantiles(),
                 algorithm,
                 protocol,
                 bus_factor: times.sum_of_bus_factors / times.count as f64,
@@ -90,6 +94,17 @@ impl Summaries {
 }
 
 impl Times {
+    fn quantiles(&self) -> Vec<f32> {
+        let timed: u64 = self.buckets.values().sum();
+        let (wanted, mut passed, mut quantiles) = (timed.min(MAX_QUANTILES), 0, Vec::new());
+        for (&bucket, count) in &self.buckets {
+            passed += count;
+            let reached = (2 * passed * wanted + timed) / (2 * timed);
+            quantiles.resize(reached as usize, (BUCKET_RATIO.powi(bucket.into()) / 1e9) as f32);
+        }
+        quantiles
+    }
+
     fn median_nanos(&self) -> Option<f64> {
         let timed: u64 = self.buckets.values().sum();
         let nth = |index: u64| {

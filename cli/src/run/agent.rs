@@ -16,18 +16,20 @@ use ncclscope_model::Snapshot;
 use ncclscope_protocol::Request;
 use ncclscope_rendezvous::messages::{Order, Progress, Span, Spans, Totals};
 use ncclscope_rendezvous::{Stream, receive, send};
-use ncclscope_report::Operation;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::collector::trace;
 use super::hang::Terminator;
 use super::notices::Notices;
+use super::operations;
 use super::outputs::Outputs;
 
 /// A collector says something every 2 s.
 const SILENT_AFTER_SECONDS: u32 = 15;
+/// They are only for drafts of the report until the end, so a large job's tasks send them less often.
 const OPERATIONS_EVERY: Duration = Duration::from_secs(5);
+const TASKS_PER_INTERVAL: u32 = 128;
 /// Of the latest requests, the quickest to come tells the collector's clock best.
 const CLOCK_READINGS: usize = 32;
 
@@ -40,8 +42,9 @@ pub(super) struct TaskAgent {
     pub status: watch::Receiver<Option<ExitStatus>>,
     /// The host's name, and the launcher's for it, which is the one that a user can exclude.
     pub renaming: (String, String),
-    /// With `--trace`: how many operations this task may keep at each end.
-    pub max_spans: Option<usize>,
+    /// How many the job has. Each has a share of what the collector can hold.
+    pub tasks: u32,
+    pub keeps_spans: bool,
     pub memory: Memory,
 }
 
@@ -182,7 +185,8 @@ impl TaskAgent {
     fn progress(&mut self, told: &mut Told, is_last: bool) -> Progress {
         let (totals, status) = (self.folder.agent().totals(), *self.status.borrow());
         let is_last = is_last && !std::mem::replace(&mut self.memory.has_told_all, true);
-        let is_due = is_last || told.operations_at.is_none_or(|at| at.elapsed() >= OPERATIONS_EVERY);
+        let interval = OPERATIONS_EVERY * self.tasks.div_ceil(TASKS_PER_INTERVAL);
+        let is_due = is_last || told.operations_at.is_none_or(|at| at.elapsed() >= interval);
         if is_due && totals.operations > 0 {
             told.operations_at = Some(Instant::now());
         }
@@ -198,29 +202,16 @@ impl TaskAgent {
             },
             events: self.notices.take(),
             gpus: Vec::new(),
-            operations: is_due.then(|| self.operations()),
+            operations: is_due.then(|| operations::of_task(self.folder.agent().operations(), self.tasks)),
             status: status.map(ExitStatus::into_raw),
             last: is_last.then(|| self.memory.spans.clone()),
         }
     }
 
-    fn operations(&self) -> Vec<Operation> {
-        let operations = self.folder.agent().operations().into_iter().map(|summary| Operation {
-            name: summary.function.to_string(),
-            bytes: summary.bytes,
-            count: summary.count,
-            median_seconds: summary.median_seconds,
-            mean_seconds: None,
-            algorithm: summary.algorithm.map(Into::into),
-            protocol: summary.protocol.map(Into::into),
-            algorithm_bytes_per_second: summary.algorithm_bytes_per_second(),
-            bus_bytes_per_second: summary.bus_bytes_per_second(),
-        });
-        operations.collect()
-    }
-
     fn keep_spans(&mut self) {
-        let Some(max) = self.max_spans else { return };
+        if !self.keeps_spans {
+            return;
+        }
         let by_own_clock = || Timestamp::now().as_nanosecond() as i64 - monotonic_nanos();
         let offset = self.memory.offsets.iter().copied().max().unwrap_or_else(by_own_clock);
         for span in self.folder.take_spans() {
@@ -236,7 +227,7 @@ impl TaskAgent {
                 ended: span.ended + offset,
                 is_finished: span.is_finished,
             };
-            trace::keep(&mut self.memory.spans, span, max);
+            trace::keep(&mut self.memory.spans, span, trace::share(self.tasks));
         }
     }
 }

@@ -11,7 +11,7 @@ pub(super) fn advice(command: &[OsString], plugin: &Path, journals: &Path) -> Op
     let [plugin, journals] = [plugin, journals].map(|path| path.parent().unwrap_or(path).display());
     let words = command.iter().filter_map(|word| word.to_str()).flat_map(str::split_whitespace);
     let flags = words.filter_map(|word| Path::new(word).file_name()?.to_str()).find_map(|program| match program {
-        "apptainer" | "singularity" => Some(format!("--bind {plugin},{journals}, and not --cleanenv or --containall")),
+        "apptainer" | "singularity" => Some(format!("--bind {plugin}, with --contain also --bind /dev, and not --cleanenv or --containall")),
         "enroot" => Some(format!(
             "--mount {plugin}:{plugin} --mount {journals}:{journals} --env NCCL_PROFILER_PLUGIN --env NCCL_SCOPE_DIR"
         )),

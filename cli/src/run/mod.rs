@@ -17,6 +17,7 @@ mod job;
 mod journals;
 mod monitor;
 mod notices;
+mod operations;
 mod outputs;
 
 use std::ffi::OsString;
@@ -112,7 +113,8 @@ pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
         terminator: terminator.clone(),
         status: status.subscribe(),
         renaming: (host_name(), if launch.member.of > 1 { launch.member.node.clone() } else { host_name() }),
-        max_spans: trace.as_ref().map(|_| collector::trace::share(launch.member.of)),
+        tasks: launch.member.of,
+        keeps_spans: trace.is_some(),
         memory: agent::Memory::default(),
     };
     let config = collector::Config {

@@ -38,7 +38,7 @@ END
 fn a_collector_that_is_killed_harms_no_rank_and_its_report_says_so() {
     let ran = run(
         "killed",
-        r#"srun --nodes 3 ncclscope run --report job.json -- sh -c 'echo $PPID >run$SLURM_PROCID; ./stuck 14 && exit 7' &
+        r#"srun --nodes 3 ncclscope run --report job.json -- sh -c 'echo $PPID >run$SLURM_PROCID; ./stuck 20 && exit 7' &
          until_true '[[ $(jq .ranks job.json 2>/dev/null) == 3 ]]'
          for pid in $(cat /proc/$(<run0)/task/*/children); do [[ $(</proc/$pid/comm) != collector ]] || kill -KILL $pid; done
          wait $!"#,

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use ncclscope_model::CoverageGap;
 use ncclscope_rendezvous::Tasks;
-use ncclscope_rendezvous::messages::{Member, Progress, Totals};
+use ncclscope_rendezvous::messages::{Member, OperationTimes, Progress, Totals};
 use ncclscope_report::Operation;
 
-use crate::run::{CALLS_WITHIN, LAST_CALL_WITHIN};
+use crate::run::{CALLS_WITHIN, LAST_CALL_WITHIN, operations};
 
 pub(super) const NODES_MISSING: &str = "nodes_missing";
 /// Diagnosis stays a little behind the present, so a command's last moments need this long to count.
@@ -44,7 +44,7 @@ pub(super) struct Record {
     heard_at: Duration,
     missed: Duration,
     totals: Totals,
-    operations: Vec<Operation>,
+    operations: Vec<OperationTimes>,
 }
 
 impl Record {
@@ -217,28 +217,8 @@ impl Members {
         }
     }
 
-    /// Each kind and size has the figures of the task whose median is in the middle, by their counts.
     pub(super) fn operations(&self) -> Vec<Operation> {
-        let (mut kinds, mut alike) = (Vec::new(), BTreeMap::<_, Vec<&Operation>>::new());
-        for operation in self.all.values().flat_map(|record| &record.operations) {
-            if !kinds.contains(&&operation.name) {
-                kinds.push(&operation.name);
-            }
-            let kind = kinds.iter().position(|name| **name == operation.name);
-            alike.entry((kind, operation.bytes)).or_default().push(operation);
-        }
-        let merge = |mut all: Vec<&Operation>| {
-            let (count, any) = (all.iter().map(|it| it.count).sum(), all[0]);
-            all.retain(|it| it.median_seconds.is_some());
-            all.sort_by(|a, b| a.median_seconds.unwrap_or(0.0).total_cmp(&b.median_seconds.unwrap_or(0.0)));
-            let (timed, mut passed) = (all.iter().map(|it| it.count).sum::<u64>(), 0);
-            let middle = all.into_iter().find(|it| {
-                passed += it.count;
-                2 * passed >= timed
-            });
-            Operation { count, ..middle.unwrap_or(any).clone() }
-        };
-        alike.into_values().map(merge).collect()
+        operations::join(self.all.values().flat_map(|record| &record.operations))
     }
 }
 
@@ -356,21 +336,5 @@ mod tests {
             [true, false, true]
         );
         assert_eq!(job.status().unwrap().code(), Some(1));
-    }
-
-    #[test]
-    fn operations_are_counted_over_all_tasks_and_timed_by_the_middle_one() {
-        let mut job = job(3);
-        for (number, count, median_seconds) in [(0, 10, Some(9.0)), (1, 5, None), (2, 30, Some(2.0))] {
-            let operation =
-                Operation { name: "AllReduce".into(), count, median_seconds, ..Operation::default() };
-            job.hear(
-                number,
-                &mut Progress { operations: Some(vec![operation]), ..Progress::default() },
-                at(1),
-            );
-        }
-        let [merged] = &job.operations()[..] else { panic!() };
-        assert_eq!((merged.count, merged.median_seconds), (45, Some(2.0)));
     }
 }
