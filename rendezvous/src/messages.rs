@@ -29,7 +29,7 @@ pub type Welcome = Result<(), String>;
 /// What a call is for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Purpose {
-    /// [`Order`]s come, and [`Progress`] goes back.
+    /// [`Order`]s come, and [`Response`]s go back.
     Run(Member),
     /// The job's name comes, and then [`Order::State`]s.
     Watch,
@@ -63,6 +63,8 @@ pub enum Order {
         /// Whether the collector is about to end, though the task's command may not have.
         is_last: bool,
     },
+    /// Read the clock, at once.
+    Ping,
     /// What has been concluded, with only the slowest links.
     State(Arc<Snapshot>),
     /// End the command, which has hung.
@@ -73,7 +75,18 @@ pub enum Order {
     KeepAlive,
 }
 
-/// From a task to a collector. A body is the agent's reply, and without one the message answers nothing.
+/// From a task to a collector. Times are nanoseconds on the clock of its records.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Response {
+    /// To [`Order::Ping`].
+    Clock(i64),
+    /// To [`Order::Ask`]. The body is the agent's reply, which was made between these times.
+    Reply(i64, i64, Progress),
+    /// To nothing: the command has ended.
+    Ended(Progress),
+}
+
+/// What a task tells beside its agent's replies.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Progress {

@@ -14,7 +14,7 @@ use ncclscope_diagnosis::COLLECT_EVERY;
 use ncclscope_journal::monotonic_nanos;
 use ncclscope_model::Snapshot;
 use ncclscope_protocol::Request;
-use ncclscope_rendezvous::messages::{Order, Progress, Span, Spans, Totals};
+use ncclscope_rendezvous::messages::{Order, Progress, Response, Span, Spans, Totals};
 use ncclscope_rendezvous::{Stream, receive, send};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
@@ -92,16 +92,17 @@ pub(super) async fn converse(agent: &RefCell<TaskAgent>, stream: impl Stream) ->
                 message = &mut next => break message?,
                 Ok(()) = async { status.wait_for(Option::is_some).await.map(drop) }, if !told.of_end => {
                     let progress = agent.borrow_mut().progress(&mut told, false);
-                    patiently(send(&mut output, &progress, &[])).await?;
+                    patiently(send(&mut output, &Response::Ended(progress), &[])).await?;
                 }
             }
         };
         match order {
             Order::Ask { sent_at, is_last } => {
-                let (progress, reply) =
+                let (response, reply) =
                     agent.borrow_mut().answer(&Request::decode(&body)?, sent_at, &mut told, is_last);
-                patiently(send(&mut output, &progress, &reply)).await?;
+                patiently(send(&mut output, &response, &reply)).await?;
             }
+            Order::Ping => patiently(send(&mut output, &Response::Clock(monotonic_nanos()), &[])).await?,
             Order::State(snapshot) => agent.borrow_mut().memory.snapshot = Some(snapshot),
             Order::EndCommand => {
                 let TaskAgent { notices, terminator, .. } = &*agent.borrow();
@@ -163,7 +164,7 @@ impl TaskAgent {
         sent_at: Timestamp,
         told: &mut Told,
         is_last: bool,
-    ) -> (Progress, Vec<u8>) {
+    ) -> (Response, Vec<u8>) {
         let mut reply = self.folder.answer(request);
         let Memory { offsets, asked_at, .. } = &mut self.memory;
         offsets.truncate(CLOCK_READINGS - 1);
@@ -178,8 +179,10 @@ impl TaskAgent {
                 rank.node.clone_from(&self.renaming.1);
             }
         }
-        // An empty body would answer nothing, and this one is refused.
-        (progress, encode_reply(reply).unwrap_or(vec![0]))
+        (
+            Response::Reply(reply.asked_at, reply.answered_at, progress),
+            encode_reply(reply).unwrap_or_default(),
+        )
     }
 
     fn progress(&mut self, told: &mut Told, is_last: bool) -> Progress {

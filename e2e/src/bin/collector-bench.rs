@@ -14,7 +14,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use ncclscope_agent::{Agent, ProcessId};
 use ncclscope_e2e::free_port;
 use ncclscope_protocol::Request;
-use ncclscope_rendezvous::messages::{Member, Order, Progress, Purpose, Totals};
+use ncclscope_rendezvous::messages::{Member, Order, Progress, Purpose, Response, Totals};
 use ncclscope_rendezvous::{Meeting, SECRET_VARIABLE, Secret, Stream, receive, send};
 use ncclscope_sim::collect::{Entry, Event, Job};
 use ncclscope_sim::periodic::{Periodic, Schedule};
@@ -70,7 +70,7 @@ impl World {
         }
     }
 
-    fn answer(&mut self, node: usize, request: &Request) -> (Progress, Vec<u8>) {
+    fn answer(&mut self, node: usize, request: &Request) -> (Response, Vec<u8>) {
         let (now, (agent, processes)) = (self.now(), &mut self.agents[node]);
         agent.advance(now);
         agent.describe_hardware(|id, hardware| {
@@ -88,7 +88,8 @@ impl World {
             running_ranks: processes.len(),
             ..Totals::default()
         };
-        (Progress { totals, ..Progress::default() }, agent.answer(request).encode())
+        let progress = Progress { totals, status: self.has_ended.then_some(0), ..Progress::default() };
+        (Response::Reply(now, now, progress), agent.answer(request).encode())
     }
 }
 
@@ -107,11 +108,12 @@ async fn call(meeting: &Meeting, node: usize, tasks: usize) -> Result<Box<dyn St
 
 async fn answer(world: Rc<RefCell<World>>, node: usize, mut stream: Box<dyn Stream>) -> Result<()> {
     loop {
-        if let (Order::Ask { .. }, request) = receive(&mut stream).await? {
-            let (mut progress, reply) = world.borrow_mut().answer(node, &Request::decode(&request)?);
-            progress.status = world.borrow().has_ended.then_some(0);
-            send(&mut stream, &progress, &reply).await?;
-        }
+        let (response, body) = match receive(&mut stream).await? {
+            (Order::Ask { .. }, request) => world.borrow_mut().answer(node, &Request::decode(&request)?),
+            (Order::Ping, _) => (Response::Clock(world.borrow().now()), Vec::new()),
+            _ => continue,
+        };
+        send(&mut stream, &response, &body).await?;
     }
 }
 

@@ -8,16 +8,22 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use ncclscope_collector::{Answer, CollectorContext, Connection, MonotonicClock};
 use ncclscope_model::Snapshot;
-use ncclscope_rendezvous::messages::{Order, Progress, Welcome};
+use ncclscope_rendezvous::messages::{Order, Progress, Response, Welcome};
 use ncclscope_rendezvous::{Caller, Stream, receive, send};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::task::AbortHandle;
 use tokio::time::timeout;
 
+use super::offset::Offset;
+
 const KEEP_ALIVE_AFTER: Duration = Duration::from_secs(2);
 /// A task that takes longer keeps no other from being asked.
 const MAX_TURN: Duration = Duration::from_millis(100);
+
+/// The first wakes the task, and the others find it awake.
+const PINGS: usize = 3;
+const PING_WITHIN: Duration = Duration::from_millis(3);
 
 /// What the collector hears of, beside replies. Numbers are tasks'.
 pub(super) enum Incoming {
@@ -29,7 +35,14 @@ pub(super) enum Incoming {
 enum Outgoing {
     Welcome,
     Ask { request: Vec<u8>, is_last: bool, answer: oneshot::Sender<Answer> },
+    Ping(oneshot::Sender<()>),
     Order(Order),
+}
+
+/// A task responds in the order in which it was asked.
+enum Awaited {
+    Reply(oneshot::Sender<Answer>),
+    Clock(oneshot::Sender<()>),
 }
 
 /// The way to one task, over whichever connection it last made.
@@ -40,6 +53,7 @@ pub(super) struct Line(Arc<Mutex<State>>);
 struct State {
     connection: Option<(UnboundedSender<Outgoing>, AbortHandle)>,
     is_last: bool,
+    is_asked: bool,
 }
 
 impl Line {
@@ -74,6 +88,20 @@ impl Line {
         self.state().is_last = is_last;
     }
 
+    /// Learns the task's clock, for its next reply. One that still owes a reply is left alone.
+    pub(super) async fn ping(&self) {
+        if self.state().is_asked {
+            return;
+        }
+        for _ in 0..PINGS {
+            let (done, has_come) = oneshot::channel();
+            self.queue(Outgoing::Ping(done));
+            if !matches!(timeout(PING_WITHIN, has_come).await, Ok(Ok(()))) {
+                return;
+            }
+        }
+    }
+
     pub(super) fn order(&self, order: Order) {
         self.queue(Outgoing::Order(order));
     }
@@ -92,9 +120,12 @@ impl Connection for Line {
         let turn = turns.acquire().await?;
         let ((answer, mut answered), is_last) = (oneshot::channel(), self.state().is_last);
         self.queue(Outgoing::Ask { request: request.into(), is_last, answer });
+        self.state().is_asked = true;
         let prompt = timeout(MAX_TURN, &mut answered).await;
         drop(turn);
-        if let Ok(answer) = prompt { answer } else { answered.await }.context("it has hung up")
+        let answer = if let Ok(answer) = prompt { answer } else { answered.await };
+        self.state().is_asked = false;
+        answer.context("it has hung up")
     }
 }
 
@@ -112,8 +143,12 @@ async fn converse(
                 Ok(Some(Outgoing::Welcome)) => send(&mut output, &Welcome::Ok(()), &[]).await?,
                 Ok(Some(Outgoing::Ask { request, is_last, answer })) => {
                     let sent_at = clock.now();
-                    let _ = asked.send((sent_at, answer));
+                    let _ = asked.send((sent_at, Awaited::Reply(answer)));
                     send(&mut output, &Order::Ask { sent_at, is_last }, &request).await?;
+                }
+                Ok(Some(Outgoing::Ping(done))) => {
+                    let _ = asked.send((clock.now(), Awaited::Clock(done)));
+                    send(&mut output, &Order::Ping, &[]).await?;
                 }
                 Ok(Some(Outgoing::Order(order))) => send(&mut output, &order, &[]).await?,
                 Ok(None) => return anyhow::Ok(()),
@@ -122,14 +157,24 @@ async fn converse(
         }
     };
     let reading = async {
-        while let Ok((progress, reply)) = receive(&mut input).await {
-            let answered_at = clock.now();
-            // First, so that a round that has the reply has this too.
-            let _ = incoming.send(Incoming::Progress(number, progress));
-            if !reply.is_empty()
-                && let Ok((asked_at, answer)) = unanswered.try_recv()
-            {
-                let _ = answer.send(Answer::new(asked_at, answered_at, reply));
+        let mut offset = None;
+        while let Ok((response, body)) = receive(&mut input).await {
+            let came_at = clock.now();
+            let awaited = if let Response::Ended(_) = response { None } else { unanswered.try_recv().ok() };
+            match (response, awaited) {
+                (Response::Ended(progress), _) => drop(incoming.send(Incoming::Progress(number, progress))),
+                (Response::Clock(theirs), Some((sent_at, Awaited::Clock(done)))) => {
+                    offset = Some(Offset::after_ping(offset, (sent_at, came_at), theirs));
+                    let _ = done.send(());
+                }
+                (Response::Reply(taken, given, progress), Some((sent_at, Awaited::Reply(answer)))) => {
+                    // First, so that a round that has the reply has this too.
+                    let _ = incoming.send(Incoming::Progress(number, progress));
+                    let span = (sent_at, came_at);
+                    let (from, to) = offset.map_or(span, |offset| offset.narrow(span, (taken, given)));
+                    let _ = answer.send(Answer::new(from, to, body));
+                }
+                _ => return,
             }
         }
     };

@@ -4,6 +4,7 @@ mod hook;
 mod line;
 mod members;
 mod news;
+mod offset;
 mod process;
 mod reporter;
 pub(super) mod trace;
@@ -44,6 +45,8 @@ use crate::say;
 const LAST_ANSWERS_WITHIN: Duration = Duration::from_secs(5);
 const MAX_ROUND: Duration = Duration::from_secs(2);
 const SUSPENDED_AFTER: Duration = Duration::from_secs(7);
+/// In each round. The tasks of a large job take turns.
+const PINGS_TAKE: Duration = Duration::from_millis(30);
 const YEAR: Duration = Duration::from_secs(365 * 86_400);
 const TASKS_HANG_UP_WITHIN: Duration = Duration::from_secs(1);
 /// Once a task has left well, its silence must not cast doubt on the rest of the job.
@@ -62,6 +65,7 @@ struct Session {
     rounds: Rounds<Line>,
     members: Members,
     lines: BTreeMap<u32, Line>,
+    next_to_ping: u32,
     incoming: (UnboundedSender<Incoming>, UnboundedReceiver<Incoming>),
     latest: Snapshot,
     /// For the parent and for `watch`.
@@ -113,6 +117,7 @@ impl Session {
             ),
             members: Members::new(config.tasks.clone(), &config.own),
             lines: BTreeMap::new(),
+            next_to_ping: 0,
             incoming,
             latest: Snapshot::default(),
             states: watch::Sender::default(),
@@ -238,6 +243,7 @@ impl Session {
                 self.rounds.retire(&identity_of(*number).id);
             }
         }
+        self.ping().await;
         self.rounds.ask(None, deadline).await;
         // After a suspension the nodes resume one by one, and their first answers are to old questions.
         if before.elapsed() > SUSPENDED_AFTER {
@@ -271,6 +277,18 @@ impl Session {
             self.end_if_hung();
         }
         self.release_those_that_may_go();
+    }
+
+    /// One task at a time, so that no ping waits behind another.
+    async fn ping(&mut self) {
+        let (began, first) = (Instant::now(), self.next_to_ping);
+        for (number, line) in self.lines.range(first..).chain(self.lines.range(..first)) {
+            if self.lines.len() == 1 || began.elapsed() > PINGS_TAKE {
+                return;
+            }
+            line.ping().await;
+            self.next_to_ping = number + 1;
+        }
     }
 
     fn add_gaps(&mut self, snapshot: &mut Snapshot, is_final: bool) {
