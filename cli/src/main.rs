@@ -28,7 +28,7 @@ use clap::{CommandFactory, Parser};
 #[command(name = "ncclscope", version)]
 enum Command {
     /// Run a command with the profiler loaded, and show what slows it
-    Run(run::Arguments),
+    Run(Box<run::Arguments>),
     /// Make a job's report page, from its JSON or from Prometheus, or compare two runs
     Report(Box<report::Arguments>),
     /// Measure the links to other hosts, over TCP or through NCCL, or diagnose nccl-tests' logs
@@ -64,7 +64,7 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let outcome = match Command::parse_from(watch::as_kubectl_plugin(std::env::args_os())) {
-        Command::Run(arguments) => run::run(arguments),
+        Command::Run(arguments) => run::run(*arguments),
         Command::Report(arguments) => Ok(report::run(*arguments)),
         Command::Probe(arguments) => Ok(probe::run(*arguments)),
         Command::Watch(arguments) => Ok(watch::run(arguments)),

@@ -85,7 +85,11 @@ impl Allocation<'_> {
         };
         loop {
             match self.meeting.call(&mut purpose).await {
-                Ok(mut stream) => return Ok(drop(timeout(LISTENS_FOR, receive::<()>(&mut stream)).await)),
+                Ok(mut stream) => {
+                    // Task 0 says nothing more, and hangs up when it has finished.
+                    let _ = timeout(LISTENS_FOR, receive::<()>(&mut stream)).await;
+                    return Ok(());
+                }
                 Err(error) if error.is::<Failure>() => return Err(error),
                 Err(error) if began.elapsed() > CALLS_WITHIN => {
                     return Err(error

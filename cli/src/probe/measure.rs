@@ -30,7 +30,7 @@ const MAX_WARNINGS: usize = 8;
 #[group(id = "measure")]
 pub(super) struct Arguments {
     /// Hosts that run `ncclscope probe listen`, to measure against in turn [default: under srun or mpirun, all the nodes against each other]
-    #[arg(value_name = "HOST[:PORT]", value_parser = ListenerAddress::parse)]
+    #[arg(value_name = "HOST[:PORT]", conflicts_with = "launch", value_parser = ListenerAddress::parse)]
     targets: Vec<ListenerAddress>,
     /// What carries the bytes
     #[arg(long, value_enum, default_value = "tcp", ignore_case = true)]
