@@ -76,7 +76,7 @@ pub struct LinkMap {
     /// Their names.
     pub groups: Vec<String>,
     /// By the index of the sender's group and of the receiver's.
-    #[serde(with = "pairs")]
+    #[serde(with = "serde_with::As::<Vec<(serde_with::Same, serde_with::Same)>>")]
     pub cells: BTreeMap<(usize, usize), MapCell>,
 }
 
@@ -122,23 +122,6 @@ impl Links {
     /// Makes it small, whatever the job's size.
     pub fn keep_slowest(&mut self, count: usize) {
         self.listed = self.slowest(count).into_iter().cloned().collect();
-    }
-}
-
-/// JSON's keys cannot be tuples.
-mod pairs {
-    use serde::{Deserializer, Serializer};
-
-    use super::{BTreeMap, Deserialize, MapCell};
-
-    type Cells = BTreeMap<(usize, usize), MapCell>;
-
-    pub(super) fn serialize<S: Serializer>(cells: &Cells, out: S) -> Result<S::Ok, S::Error> {
-        out.collect_seq(cells)
-    }
-
-    pub(super) fn deserialize<'a, D: Deserializer<'a>>(input: D) -> Result<Cells, D::Error> {
-        Vec::deserialize(input).map(Cells::from_iter)
     }
 }
 

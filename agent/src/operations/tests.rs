@@ -73,7 +73,7 @@ fn kernel(operation: Operation, host: (i64, i64), gpu: (u64, u64)) -> [Record; 2
 
 fn transfer(operation: Operation, from: i64, until: i64) -> [Record; 3] {
     [
-        Record::TransferOpened { operation },
+        Record::TransferOpened { operation, chunks_to_send: 0 },
         Record::Sending { operation, at: from * 1000 },
         Record::TransferClosed { operation, at: until * 1000, sends: false },
     ]
@@ -179,11 +179,33 @@ fn a_kernels_stop_may_overtake_its_start_and_numbers_may_be_skipped() {
 fn an_operation_that_never_ends_is_no_wait_once_a_later_one_has() {
     let mut rank = Rank::among(4);
     let [collnet, unstopped, later] = [0, 1, 2].map(|number| rank.enqueues(Function::AllReduce, number, 8));
-    rank.hears([Record::TransferOpened { operation: collnet }]);
+    rank.hears([Record::TransferOpened { operation: collnet, chunks_to_send: 0 }]);
     rank.hears(kernel(collnet, (0, 1000), (1, 1001)));
     rank.hears(kernel(unstopped, (2000, 3000), (2001, 3001)).into_iter().take(1));
     rank.hears(kernel(later, (4000, 5000), (4001, 5001)));
     assert_eq!(rank.times(), [(3, Some(1000))]);
+}
+
+#[test]
+fn reductions_in_switches_are_timed_by_their_kernels_though_their_transfers_never_end() {
+    let mut rank = Rank::among(4);
+    for (sequence, algorithm) in (0..).zip([Algorithm::Nvls, Algorithm::CollnetChain]) {
+        let operation = Operation { member: MEMBER, function: Function::AllReduce, sequence };
+        let opened = Record::TransferOpened { operation, chunks_to_send: 0 };
+        let enqueued = Record::Collective { operation, bytes: 8, algorithm, protocol: Protocol::Simple };
+        rank.hears([opened.clone(), enqueued, opened]);
+        let gpu = 5000 * u64::from(sequence + 1);
+        rank.hears(kernel(operation, (0, 900), (gpu, gpu + 1000)));
+    }
+    assert_eq!(rank.times(), [(2, Some(1000))]);
+}
+
+#[test]
+fn an_untimed_operation_is_counted_at_once_and_never_waited_in() {
+    let mut rank = Rank::among(4);
+    let operation = rank.enqueues(Function::AllReduce, 0, MEGABYTE);
+    rank.hears([Record::Untimed(operation)]);
+    assert_eq!(rank.times(), [(1, None)]);
 }
 
 #[test]
@@ -208,14 +230,18 @@ fn operations_are_timed_in_the_order_in_which_they_ran_and_not_as_they_were_read
 }
 
 #[test]
-fn operations_of_which_nothing_more_is_heard_are_counted_and_make_room() {
+fn a_full_table_drops_its_older_half_and_counts_what_it_had_no_room_for() {
     let mut rank = Rank::among(4);
     let many = super::MAX_OPEN as u32;
-    for batch in 1..=2 {
-        (0..many).for_each(|number| _ = rank.enqueues(Function::AllReduce, batch * many + number, 8));
-        assert_eq!(rank.times(), [(u64::from(batch * many), None)]);
+    for number in 0..many + 3 {
+        let operation = rank.enqueues(Function::AllReduce, number, 8);
+        rank.hears([Record::TransferOpened { operation, chunks_to_send: 1 }]);
     }
-    assert!(rank.agent.metrics().contains("bus_bytes_total{rank=\"0\",operation=\"AllReduce\"} 0\n"));
+    assert_eq!(rank.times(), [(u64::from(many / 2), None)]);
+    assert!(rank.agent.metrics().contains("ncclscope_lost_records_total 6\n"));
+    let later = rank.enqueues(Function::AllGather, 0, MEGABYTE);
+    rank.hears(kernel(later, (0, 1000), (1, 1001)));
+    assert!(rank.times().contains(&(1, Some(1000))));
 }
 
 #[test]
@@ -248,7 +274,7 @@ fn with_stale_kernels_a_rank_enters_at_its_first_send_and_leaves_with_its_nodes_
         kernel(operation, (10, 11), (5000, 5800)).into_iter().for_each(|it| agent.record(process, it));
     }
     let [(_, sent), (neighbour, received)] = ranks;
-    agent.record(neighbour, Record::TransferOpened { operation: received });
+    agent.record(neighbour, Record::TransferOpened { operation: received, chunks_to_send: 0 });
     agent.advance(SECOND);
     assert_eq!(agent.operations(), [], "the GPU is still computing");
 

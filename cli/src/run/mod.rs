@@ -15,6 +15,7 @@ mod files;
 mod hang;
 mod job;
 mod journals;
+mod loading;
 mod monitor;
 mod notices;
 mod operations;

@@ -30,13 +30,14 @@ pub(super) fn hang(
     let (rest, remedy) = match cause {
         HangCause::Absent { why, others } => {
             let (what, remedy) = absence(*why, has_stacks);
+            let missing = capitalized(&ranks(others.clone()));
             let more = match others.len() {
                 0 => String::new(),
-                more => format!(
-                    " {} {} missing too.",
-                    capitalized(&ranks(others.clone())),
-                    if more == 1 { "is" } else { "are" }
-                ),
+                _ if at.is_some_and(|it| it.rank.is_none()) => {
+                    format!(" It is one of {}.", ranks(others.clone()))
+                }
+                1 => format!(" {missing} is missing too."),
+                _ => format!(" {missing} are missing too."),
             };
             (format!(". {} {what}.{more}", at.map(rank).unwrap_or_default()), remedy)
         }
@@ -65,6 +66,10 @@ pub(super) fn hang(
                 "Look for code that runs on some ranks only, or for sizes that differ between ranks.",
             )
         }
+        HangCause::Unseen => (
+            ". Which of the others are in it cannot be seen.".into(),
+            "Look for a stack that differs from the rest, in the finding's evidence.",
+        ),
         HangCause::AllEntered => (
             ". Every rank is in it, and it does not finish.".into(),
             "Check the GPUs and their NVLinks for errors (Xid), and that all ranks passed the same root and type.",
@@ -92,6 +97,18 @@ pub(super) fn standstill(why: Standstill, rank: &str, has_stacks: bool) -> (Stri
         Standstill::AllOutside => (
             "Every rank is outside NCCL.".into(),
             "Check what the ranks share, such as their storage. Any stacks are in the finding's evidence.",
+        ),
+        Standstill::NoCalls => (
+            "No rank calls NCCL. Whether their last calls have finished cannot be seen.".into(),
+            "Compare their stacks, in the finding's evidence. If they wait for their GPUs, check those for errors (Xid).",
+        ),
+        Standstill::InGraphs { waiting, idle: 1 } => (
+            format!("{} in a CUDA graph. {rank} runs nothing on its GPU.", waits(waiting)),
+            look_at_it(has_stacks),
+        ),
+        Standstill::InGraphs { waiting, idle } => (
+            format!("{} in a CUDA graph, while {idle} others run nothing on their GPUs.", waits(waiting)),
+            "Look for a graph that only some ranks replay. Any stacks are in the finding's evidence.",
         ),
         Standstill::WaitingForPeers(ranks) => (
             format!("{} for peers before reaching NCCL, as when a communicator is made.", waits(ranks)),

@@ -37,6 +37,8 @@ pub enum HangCause {
     Mismatch { rank: Place, call: Call, is_same_communicator: bool },
     /// Every rank is in the call.
     AllEntered,
+    /// Without kernel events, it cannot be told who else is in it.
+    Unseen,
     /// The ranks that it needs wait too, as this one does.
     Deadlock { rank: Place, call: Call },
 }
@@ -65,6 +67,13 @@ pub enum Ending {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standstill {
     AllOutside,
+    /// No rank makes a call, and whether the latest ones have finished cannot be seen.
+    NoCalls,
+    /// By their GPUs, so many ranks wait in CUDA graphs, and so many run nothing.
+    InGraphs {
+        waiting: usize,
+        idle: usize,
+    },
     /// By their stacks, so many ranks wait for their peers, in a call that has not reached NCCL.
     WaitingForPeers(usize),
     /// So many do, and this one is elsewhere.

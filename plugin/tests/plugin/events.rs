@@ -1,7 +1,7 @@
 //! What NCCL's events become, with the oddities that real NCCL has.
 
 use ncclscope_journal::{
-    Algorithm, CopyFunction, Function, Member, Operation, Protocol, Record, Route, monotonic_nanos,
+    Algorithm, CallState, CopyFunction, Function, Member, Operation, Protocol, Record, Route, monotonic_nanos,
 };
 
 use crate::job::{
@@ -24,7 +24,7 @@ fn collectives(records: &[Record]) -> Vec<Operation> {
 #[test]
 fn every_version_records_a_collective_from_enqueue_to_its_last_step() {
     for version in VERSIONS {
-        let mut job = Job::new(version, &[]);
+        let mut job = Job::new(version, &[("NCCL_SCOPE_KERNELS", "on")]);
         let context = job.call("init 0xfeedfacecafebeef tensor 2 16 9");
         let group = job.start(context, GROUP, 0, "");
         assert_ne!(group, 0, "without it NCCL 2.27 reports no collective");
@@ -179,10 +179,12 @@ fn a_call_is_open_until_its_group_returns() {
     ] {
         let group = job.start(context, GROUP_API, 0, "null");
         job.start(context, kind, group, fields);
-        let [call] = reader.open_calls()[..] else { panic!("{:?}", reader.open_calls()) };
+        let [call @ CallState { is_open: true, .. }] = reader.calls()[..] else {
+            panic!("{:?}", reader.calls())
+        };
         assert_eq!((call.operation.function, call.bytes, call.sends), expected);
         job.stop(group);
-        assert_eq!(reader.open_calls(), []);
+        assert!(!reader.calls()[0].is_open);
     }
 }
 
