@@ -7,6 +7,7 @@ mod doctor;
 mod inject;
 mod input;
 mod kubeconfig;
+mod launch;
 mod operator;
 mod outputs;
 mod plugin;
@@ -28,12 +29,12 @@ use clap::{CommandFactory, Parser};
 #[command(name = "ncclscope", version)]
 enum Command {
     /// Run a command with the profiler loaded, and show what slows it
-    Run(run::Arguments),
+    Run(Box<run::Arguments>),
     /// Make a job's report page, from its JSON or from Prometheus, or compare two runs
     Report(Box<report::Arguments>),
     /// Measure the links to other hosts, over TCP or through NCCL, or diagnose nccl-tests' logs
     Probe(Box<probe::Arguments>),
-    /// Show a cluster's jobs and findings as they change
+    /// Show a cluster's jobs, or one under Slurm, and their findings as they change
     Watch(watch::Arguments),
     /// Check a cluster or one pod, from the webhook to the dashboard, and name the first broken check
     Doctor(doctor::Arguments),
@@ -44,6 +45,9 @@ enum Command {
     Agent(agent::Command),
     /// Run the Kubernetes operator, as the Helm chart does
     Operator(Box<operator::Arguments>),
+    /// Diagnose the job of the `run` that starts this
+    #[command(hide = true)]
+    Collector,
     /// Print the script with which a shell completes these commands
     Completions {
         /// The shell
@@ -61,7 +65,7 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let outcome = match Command::parse_from(watch::as_kubectl_plugin(std::env::args_os())) {
-        Command::Run(arguments) => run::run(arguments),
+        Command::Run(arguments) => run::run(*arguments),
         Command::Report(arguments) => Ok(report::run(*arguments)),
         Command::Probe(arguments) => Ok(probe::run(*arguments)),
         Command::Watch(arguments) => Ok(watch::run(arguments)),
@@ -69,6 +73,7 @@ fn main() -> ExitCode {
         Command::Inject(arguments) => Ok(inject::run(arguments)),
         Command::Agent(command) => agent::run(command).map(|()| ExitCode::SUCCESS),
         Command::Operator(arguments) => operator::run(*arguments).map(|()| ExitCode::SUCCESS),
+        Command::Collector => run::collect().map(|()| ExitCode::SUCCESS),
         Command::Completions { shell } => print(&completions(shell)).map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| {

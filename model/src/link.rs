@@ -58,7 +58,7 @@ impl Link {
 }
 
 /// The links that a job was seen to use.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Links {
     /// By sender and receiver, or the slowest first after [`Self::keep_slowest`].
     pub listed: Vec<Link>,
@@ -71,16 +71,17 @@ pub struct Links {
 }
 
 /// Traffic between up to 32 groups of nodes.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct LinkMap {
     /// Their names.
     pub groups: Vec<String>,
     /// By the index of the sender's group and of the receiver's.
+    #[serde(with = "serde_with::As::<Vec<(serde_with::Same, serde_with::Same)>>")]
     pub cells: BTreeMap<(usize, usize), MapCell>,
 }
 
 /// The links from one group of nodes to another.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct MapCell {
     /// What they have carried together.
     pub bytes: f64,

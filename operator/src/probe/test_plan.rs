@@ -47,6 +47,10 @@ impl TestPlan {
         Self { ends: ends.collect(), targets, rules, expected, places, ..Self::default() }
     }
 
+    pub(super) fn expecting(self, expected: Option<u64>) -> Self {
+        Self { expected, ..self }
+    }
+
     pub(super) fn place(&self, end: End) -> &Place {
         &self.places[end.node][end.gpu]
     }
