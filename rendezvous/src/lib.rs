@@ -27,6 +27,10 @@ pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// This process's [`Variables`].
 pub fn environment(name: &str) -> Option<String> {
+    // A step that is started from an interactive shell inherits this, but has no terminal.
+    if name == slurm::PTY_VARIABLE && std::fs::File::open("/dev/tty").is_err() {
+        return None;
+    }
     std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 

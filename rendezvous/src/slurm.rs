@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use crate::launch::{Launched, MAX_TASKS, Tasks};
 use crate::{Meeting, Variables};
 
+pub(crate) const PTY_VARIABLE: &str = "SLURM_PTY_PORT";
 /// As in sbatch.
 const MAX_PADDING: usize = 10;
 
@@ -24,7 +25,7 @@ pub(crate) fn step(variables: Variables<'_>) -> Option<Launched> {
     let name = format!("{job}.{step}.{}.{cluster}", attempt(variables));
     let meeting = Meeting::published(name, variables("SLURM_SUBMIT_DIR").map(Into::into), variables);
     let tasks = on_nodes().unwrap_or(Tasks::Numbered(count, "Slurm".into()));
-    variables("SLURM_PTY_PORT").is_none().then_some((task, tasks, Some(meeting)))
+    variables(PTY_VARIABLE).is_none().then_some((task, tasks, Some(meeting)))
 }
 
 /// How often the job has been requeued.

@@ -56,7 +56,10 @@ pub(crate) fn block_all() -> Inherited {
         libc::SIGPIPE => PIPE_WAS_IGNORED.load(Relaxed),
         _ => is_ignored(signal),
     };
-    let ignored = [libc::SIGINT, libc::SIGPIPE, libc::SIGCHLD].into_iter().filter(was_ignored).collect();
+    let ignored = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGPIPE, libc::SIGCHLD]
+        .into_iter()
+        .filter(was_ignored)
+        .collect();
     let mut mask = all();
     // SAFETY: both pointers are to live sets, and the default action is no handler.
     unsafe {

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs::{self, Permissions};
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -137,7 +137,12 @@ fn write_privately(ending: &str, text: &str) -> Result<PathBuf> {
 /// The file that a symbolic link stands for, which need not exist yet. Renaming onto the link would replace it.
 fn behind_links(path: &Path) -> PathBuf {
     const MAX_LINKS: usize = 40;
-    let follow = |link: &PathBuf| Some(link.parent()?.join(fs::read_link(link).ok()?));
+    // In a shared folder, another user's link could lead to any file of ours.
+    let is_trusted = |it: fs::Metadata| [0, rustix::process::geteuid().as_raw()].contains(&it.uid());
+    let follow = |link: &PathBuf| {
+        let target = fs::read_link(link).ok().filter(|_| link.symlink_metadata().is_ok_and(is_trusted))?;
+        Some(link.parent()?.join(target))
+    };
     std::iter::successors(Some(path.to_owned()), follow).take(MAX_LINKS).last().unwrap_or_default()
 }
 

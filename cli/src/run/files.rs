@@ -16,7 +16,15 @@ pub(super) fn prepare(
     launch: &Launch,
 ) -> Result<[Option<ReportFile>; 2]> {
     let [report, trace] = [report, trace].map(|path| path.map(|it| slurm::file_name(&it, &environment)));
-    let prepare = if launch.member.number == 0 { ReportFile::prepare } else { ReportFile::named };
+    let prepare = |flag, path: PathBuf| match (launch.member.number, launch.member.of) {
+        (_, 1) => ReportFile::prepare(flag, path),
+        // The other tasks start whatever this one does, and would wait for its ranks.
+        (0, _) => ReportFile::prepare(flag, path.clone()).or_else(|error| {
+            ReportFile::named(flag, path)
+                .inspect(|_| say(format_args!("{error:#}. The job runs all the same")))
+        }),
+        _ => ReportFile::named(flag, path),
+    };
     let report = report.map(|path| prepare("--report", path)).transpose()?;
     if let Some(path) = &trace {
         let named = format!("--trace {}", path.display());

@@ -101,7 +101,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
     let program = command.split_first().context("no command was given")?;
     let mut wrapper = Wrapper::new();
     let name = outputs.shared.job.clone();
-    let outputs = Outputs::start(outputs, &command)?;
+    let outputs = Outputs::start(outputs, &command, launch.member.of == 1)?;
     let journals = Journals::create()?;
     let (notices, terminator) = (Notices::start(), Terminator::of(wrapper.command_pid()));
 

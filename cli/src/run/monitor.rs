@@ -233,9 +233,16 @@ impl Task<'_> {
         [&report, &trace].into_iter().flatten().for_each(|file| files::keep(file, "earlier"));
         let gaps =
             vec![CoverageGap::new("one_task_only", format!("This is only one task's part. {trouble}."))];
-        // Thousands of tasks could each run the hook for one fault.
-        let config =
-            Config { tasks: Tasks::one(), on_finding: None, report, trace, gaps, ..self.config.clone() };
+        // Thousands of tasks could each run the hook for one fault, and a part cannot tell that the whole job has hung.
+        let config = Config {
+            tasks: Tasks::one(),
+            on_finding: None,
+            end_hung_after: None,
+            report,
+            trace,
+            gaps,
+            ..self.config.clone()
+        };
         self.collect(config, None).await;
     }
 

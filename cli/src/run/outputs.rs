@@ -49,7 +49,12 @@ pub(super) struct Outputs {
 }
 
 impl Outputs {
-    pub(super) fn start(Flags { listen, shared }: Flags, command: &[OsString]) -> Result<Self> {
+    /// One of several tasks does without a port that is taken, since the others would wait for its ranks.
+    pub(super) fn start(
+        Flags { listen, shared }: Flags,
+        command: &[OsString],
+        is_only_task: bool,
+    ) -> Result<Self> {
         let program = command.first().and_then(|program| Path::new(program).file_name()).unwrap_or_default();
         let name = format!("{}-{}", program.display(), std::process::id());
         let mut plan = OutputPlan::new(shared, &name, listen.is_some());
@@ -57,11 +62,11 @@ impl Outputs {
             bail!("the metrics' label {label} is longer than {MAX_LABEL} bytes: give a shorter name");
         }
         let mut exporter = Exporter::new(plan.labels.clone(), plan.settings.interval);
-        if let Some(address) = listen {
-            say(format_args!(
-                "metrics are at http://{}/metrics",
-                exporter.listen_on(address).context("--listen")?
-            ));
+        match listen.map(|address| exporter.listen_on(address).context("--listen")) {
+            Some(Ok(address)) => say(format_args!("metrics are at http://{address}/metrics")),
+            Some(Err(error)) if is_only_task => return Err(error),
+            Some(Err(error)) => say(format_args!("{error:#}. This task serves no metrics")),
+            None => {}
         }
         plan.start(&mut exporter)?;
         plan.warnings.iter().for_each(say);

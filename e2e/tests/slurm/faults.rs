@@ -2,13 +2,14 @@
 
 use serde_json::json;
 
-use crate::{only_finding, run, run_alone};
+use crate::{only_finding, run_alone};
 
 #[test]
 fn a_slow_link_is_named_once_in_one_report_and_one_timeline() {
+    // The variable is as in an interactive shell, from which steps are often started.
     let ran = run_alone(
         "link",
-        "srun --nodes 4 ncclscope run --slow-for 3s --report job-%j.json --trace trace.json -- ./rank 7001 ddp-recovers",
+        "SLURM_PTY_PORT=1 srun --nodes 4 ncclscope run --slow-for 3s --report job-%j.json --trace trace.json -- ./rank 7001 ddp-recovers",
     );
     let [name] = &ran.files("job-")[..] else { panic!("{:?}", ran.files("job-")) };
     let report = ran.json(name);
@@ -31,7 +32,7 @@ fn a_slow_link_is_named_once_in_one_report_and_one_timeline() {
 
 #[test]
 fn a_hang_and_a_straggler_in_two_jobs_on_one_node_are_each_named_once_in_their_own_report() {
-    let ran = run(
+    let ran = run_alone(
         "two",
         "srun --nodes 4 ncclscope run --stall-after 5s --report hang.json -- ./rank 7002 ddp-stall 2>hang.log &
          srun --nodelist node0 --ntasks 4 ncclscope run --slow-for 2s --report late.json -- \

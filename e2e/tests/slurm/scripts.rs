@@ -9,7 +9,7 @@ fn the_manuals_batch_script_requeues_a_hung_job_without_its_bad_node() {
     let page = std::fs::read_to_string(in_checkout("docs/slurm.md")).unwrap();
     let script = page.split("```").find_map(|block| block.strip_prefix("sh\n#!/bin/bash\n")).unwrap();
     let script = script.lines().filter(|line| !line.contains("--gpus")).collect::<Vec<_>>().join("\n");
-    let script = script.replace("--end-hung-after 10m", "--end-hung-after 4s").replace(".html", ".json");
+    let script = script.replace("--end-hung-after 10m", "--end-hung-after 15s").replace(".html", ".json");
     let ran = run(
         "requeue",
         &format!(

@@ -111,8 +111,9 @@ fn a_crash_is_in_the_report_though_slurm_kills_every_task_for_it() {
 #[test]
 fn another_user_with_the_jobs_variables_can_neither_watch_it_nor_join_it() {
     let folder = SLURM.home("alice").join("private");
+    let _shared = crate::QUIET.read().unwrap_or_else(std::sync::PoisonError::into_inner);
     let alices = std::thread::spawn(|| {
-        run(
+        crate::run_now(
             "private",
             r#"srun --nodes 2 bash -c 'if ((SLURM_PROCID)); then export -p | grep " SLURM" >new && mv new variables; else
                  exec ncclscope run --report job.json -- sh -c "until [ -e done ]; do sleep 0.2; done"; fi'"#,

@@ -132,6 +132,14 @@ impl Members {
         if self.all.values().any(Record::is_working) { now - self.advanced_at } else { Duration::ZERO }
     }
 
+    /// Whether our own command has failed, and other tasks' ranks have finished nothing since.
+    pub(super) fn are_left_hanging(&self, now: Duration) -> bool {
+        let failed_at =
+            self.all[&self.own].ended.filter(|(_, status)| !status.success() && !self.is_cancelled);
+        failed_at.is_some_and(|(at, _)| self.advanced_at < at + OTHERS_END_WITHIN[0])
+            && self.all.values().any(|it| it.is_heard(now) && it.is_working())
+    }
+
     pub(super) fn has_had_ranks_for(&self, now: Duration, time: Duration) -> bool {
         self.first_rank_at.is_some_and(|at| now >= at + time)
     }
@@ -315,6 +323,17 @@ mod tests {
             assert_eq!((1..60).find(|&second| is_over(second)), Some(over_at));
             let said = job.words(over_at, true);
             assert!(said.starts_with(words) && said.is_empty() == words.is_empty(), "{said}");
+        }
+    }
+
+    #[test]
+    fn others_are_left_hanging_after_our_failure_until_they_finish_an_operation() {
+        for (status, operations, expected) in [(FAILED, 0, true), (FAILED, 1, false), (0, 0, false)] {
+            let mut job = job(3);
+            job.ends(0, status, 1);
+            let totals = Totals { running_ranks: 1, operations, ..Totals::default() };
+            job.hear(1, &mut Progress { totals, ..Progress::default() }, at(30));
+            assert_eq!(job.are_left_hanging(at(30)), expected);
         }
     }
 

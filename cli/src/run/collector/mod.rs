@@ -76,6 +76,8 @@ struct Session {
     has_named_missing: bool,
     has_advised: bool,
     is_ending_job: bool,
+    /// Since when some finding has said that the job is stopped.
+    stopped_since: Option<Duration>,
     hook: Option<Hook>,
     reporter: Option<Reporter>,
     trace: Trace,
@@ -126,6 +128,7 @@ impl Session {
             has_named_missing: false,
             has_advised: false,
             is_ending_job: false,
+            stopped_since: None,
             hook: config.on_finding.clone().map(|command| Hook::start(command, &earlier.findings)),
             reporter: config
                 .report
@@ -144,7 +147,7 @@ impl Session {
             let next = Instant::now() + COLLECT_EVERY;
             // Ctrl-Z stops our parent, and with no other task there is nothing to conclude until it runs again.
             self.round(if self.config.tasks.count() == 1 { next + YEAR } else { next }, false).await;
-            if self.members.is_over(self.now()) {
+            if self.is_over() {
                 if self.latest.ranks > 0 {
                     sleep(LAST_ROUND_AFTER).await;
                 }
@@ -153,9 +156,7 @@ impl Session {
             }
             while let Ok(Some(incoming)) = timeout_at(next, self.incoming.1.recv()).await {
                 self.take(incoming);
-                if self.incoming.1.is_empty()
-                    && (self.members.is_over(self.now()) || !self.parent().is_open())
-                {
+                if self.incoming.1.is_empty() && (self.is_over() || !self.parent().is_open()) {
                     break;
                 }
             }
@@ -326,13 +327,21 @@ impl Session {
         self.states.send_replace(state);
     }
 
-    /// A finding's own start may be that of an earlier episode, so the time counts from the last operation.
+    /// Ranks that task 0's failure has left hanging are followed until `--end-hung-after` ends them.
+    fn is_over(&self) -> bool {
+        let may_end_them = self.config.end_hung_after.is_some() && !self.is_ending_job;
+        self.members.is_over(self.now()) && !(may_end_them && self.members.are_left_hanging(self.now()))
+    }
+
+    /// A finding's own start may be that of an earlier episode, so the time counts from the last operation. Graphs
+    /// finish unseen, so the finding must also have lasted.
     fn end_if_hung(&mut self) {
-        let still = self.members.standstill(self.now());
-        if !self.is_ending_job
-            && self.config.end_hung_after.is_some_and(|limit| still >= limit)
-            && self.latest.open_findings().any(|finding| finding.kind.stops_job())
-        {
+        let (now, is_stopped) =
+            (self.now(), self.latest.open_findings().any(|finding| finding.kind.stops_job()));
+        self.stopped_since = is_stopped.then(|| self.stopped_since.unwrap_or(now));
+        let Some(since) = self.stopped_since else { return };
+        let still = self.members.standstill(now).min(now - since + self.config.stall_after);
+        if !self.is_ending_job && self.config.end_hung_after.is_some_and(|limit| still >= limit) {
             let still = time(still.as_secs() as f64);
             say(format_args!(
                 "the job has hung for {still}, so --end-hung-after ends it, with status {HUNG}"

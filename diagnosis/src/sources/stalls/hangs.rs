@@ -160,13 +160,19 @@ fn absence(
     }
     let entered =
         progress.entered.iter().find(|&&(of, function, _)| (of, function) == (member, wait.function));
-    let has_entered = entered.is_some_and(|&(_, _, latest)| !is_later(wait.sequence, latest));
+    let is_the_last = queue.ranks + 1 == communicator.ranks as usize;
+    // Without kernel events, enqueueing counts as entering. But a rank that alone has done nothing since the others
+    // entered has a kernel that never started.
+    let has_done_nothing = progress.last_active.is_none_or(|at| at < queue.since);
+    let has_only_enqueued = scene.lacks_kernels && !progress.sees_kernels && is_the_last && has_done_nothing;
+    let has_entered =
+        !has_only_enqueued && entered.is_some_and(|&(_, _, latest)| !is_later(wait.sequence, latest));
     // Without kernel events only ranks with something to send are seen to enter. So it takes all the rest waiting,
     // or that the rank was seen in the operation before this one.
     let would_be_seen =
         if wait.is_on_host { !wait.function.is_point_to_point() } else { progress.sees_kernels }
             || !wait.peers.is_empty()
-            || queue.ranks + 1 == communicator.ranks as usize
+            || is_the_last
             || (scene.lacks_kernels
                 && entered.is_some_and(|&(_, _, latest)| latest.wrapping_add(1) == wait.sequence));
     (is_idle && !has_entered && would_be_seen).then_some(Missing::NeverEntered)

@@ -30,6 +30,8 @@ use sampler::SamplerThread;
 
 /// Each draft waits as long as the job has run, within these. Once the job is cancelled, it waits the shorter.
 const DRAFTS_APART: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(60)];
+/// A job that outlives a signal by this long has dealt with it.
+const KILL_FOLLOWS_WITHIN: Duration = Duration::from_secs(300);
 
 pub(super) struct Reporter {
     file: ReportFile,
@@ -38,7 +40,8 @@ pub(super) struct Reporter {
     drafts: SyncSender<Report>,
     writer: JoinHandle<()>,
     next_draft_after: Duration,
-    max_drafts_apart: Duration,
+    /// Drafts are frequent until then.
+    hurries_until: Duration,
     /// The findings that were open in the last draft.
     drafted: Vec<String>,
 }
@@ -76,15 +79,15 @@ impl Reporter {
             let (file, record) = (file.clone(), record.clone());
             move || to_write.into_iter().for_each(|draft| file.try_to_write(&record.complete(draft, None)))
         })?;
-        let [next_draft_after, max_drafts_apart] = DRAFTS_APART;
+
         Ok(Self {
             file,
             record,
             samplers,
             drafts,
             writer,
-            next_draft_after,
-            max_drafts_apart,
+            next_draft_after: DRAFTS_APART[0],
+            hurries_until: Duration::ZERO,
             drafted: Vec::new(),
         })
     }
@@ -108,9 +111,10 @@ impl Reporter {
         known.job.nccl_version = totals.nccl_version;
     }
 
-    /// Drafts now, and often from now on.
+    /// Drafts now, and often for a while.
     pub(super) fn hurry(&mut self) {
-        (self.next_draft_after, self.max_drafts_apart) = (Duration::ZERO, DRAFTS_APART[0]);
+        (self.next_draft_after, self.hurries_until) =
+            (Duration::ZERO, self.record.started.1.elapsed() + KILL_FOLLOWS_WITHIN);
     }
 
     pub(super) fn draft_if_due(&mut self, snapshot: &Snapshot, report: impl FnOnce() -> Report) {
@@ -120,7 +124,8 @@ impl Reporter {
         let elapsed = self.record.started.1.elapsed();
         let is_due = elapsed >= self.next_draft_after || open != self.drafted;
         if is_due && self.drafts.try_send(report()).is_ok() {
-            self.next_draft_after = elapsed + elapsed.clamp(DRAFTS_APART[0], self.max_drafts_apart);
+            let most = DRAFTS_APART[usize::from(elapsed >= self.hurries_until)];
+            self.next_draft_after = elapsed + elapsed.clamp(DRAFTS_APART[0], most);
             self.drafted = open;
         }
     }
