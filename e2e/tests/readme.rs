@@ -5,8 +5,10 @@ use std::fs;
 use anyhow::Result;
 use ncclscope_e2e::{Cluster, Image, Run, built, in_checkout};
 
-/// `e2e/test.sh` runs `make demo`, and is `make test`. The rest take a release build: `make check-package` runs them.
-const RUN_ELSEWHERE: [&str; 4] = ["make demo", "make test", "cargo install ", "make image && skopeo copy "];
+/// `e2e/test.sh` runs `make demo`, is `make test`, and has a tier for `srun`. The rest take a release build:
+/// `make check-package` runs them.
+const RUN_ELSEWHERE: [&str; 5] =
+    ["make demo", "make test", "srun ", "cargo install ", "make image && skopeo copy "];
 
 #[test]
 fn the_commands_install_the_operator_and_report_on_a_job() -> Result<()> {

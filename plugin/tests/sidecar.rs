@@ -83,9 +83,9 @@ fn the_job_laps_a_stopped_agent_which_then_counts_its_losses_and_has_the_right_t
     job.call(&format!("traffic {context} 10000"));
     agent.thaw();
     assert_eq!(agent.total("network_sent_bytes"), 10_100 * BYTES_SENT);
-    // An operation leaves 46 records, and the ring holds 131,072, less a chunk or two.
+    // An operation leaves 14 records, and 32 more inside a sampling window. The ring holds 131,072, less a block or two.
     let lost = agent.total("lost_records");
-    assert!(lost.abs_diff(10_000 * 46 - 131_072) <= 128, "{lost}");
+    assert!((10_000 * 14..=10_000 * 46 + 128).contains(&(lost + 131_072)), "{lost}");
 
     job.call(&format!("traffic {context} 100"));
     assert_eq!((agent.total("lost_records"), agent.total("processes")), (lost, 1));

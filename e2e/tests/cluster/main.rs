@@ -35,7 +35,7 @@ fn each_pod_of_the_job_gets_the_plugin_and_the_agent() {
             .map(|it| json!([it["name"], it["restartPolicy"]]))
             .collect();
         assert_eq!(added, [json!(["ncclscope-install", null]), json!(["ncclscope-agent", "Always"])]);
-        let plugin = json!({"name": "NCCL_PROFILER_PLUGIN", "value": "/ncclscope/libnccl-profiler-scope.so"});
+        let plugin = json!({"name": "NCCL_PROFILER_PLUGIN", "value": "libnccl-profiler-scope.so"});
         assert!(items(&spec["containers"][0]["env"]).contains(&plugin), "{spec:#}");
         assert_eq!(spec["nodeName"], format!("node{rank}"));
     }
