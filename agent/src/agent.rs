@@ -8,13 +8,14 @@ use ncclscope_journal::{
     self as journal, CallState, Communicator, ConnectionState, Omission, Record, Vitals,
 };
 use ncclscope_metrics::{Labels, MetricSet};
+use ncclscope_protocol::Totals;
 use ncclscope_protocol::observation::{AgentTotals, Cursor, Hardware, LocalRank, Reply, Request, StepTotals};
 use ncclscope_protocol::timing::quantile;
 use ncclscope_protocol::{BlindSpot, BlindSpots};
 
 use crate::SECOND;
 use crate::kept::KeptChunks;
-use crate::metrics::{MetricSettings, Metrics, Totals};
+use crate::metrics::{MetricSettings, Metrics};
 use crate::operations::{NodeViews, OperationSummary, Shape, Span, Summaries};
 use crate::rank::Rank;
 use crate::rounds::Now;

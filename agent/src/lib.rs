@@ -27,7 +27,7 @@ pub use agent::{Agent, ProcessId};
 pub use auth_policy::AuthPolicy;
 pub use export::{Exporter, OtlpEndpoint};
 pub use folder::{Folder, READ_EVERY};
-pub use metrics::{MetricSettings, Regression, Totals};
+pub use metrics::{MetricSettings, Regression};
 pub use operations::{OperationSummary, Span};
 pub use scrapers::Scrapers;
 pub use server::{Sidecar, encode_reply, serve_to};

@@ -8,10 +8,12 @@ pub mod inspection;
 pub mod observation;
 pub mod proof;
 pub mod timing;
+mod totals;
 mod usage;
 mod wire;
 
 pub use blind_spot::{BlindSpot, BlindSpots};
 pub use function::Function;
 pub use observation::{Reply, Request};
+pub use totals::Totals;
 pub use wire::{DecodeError, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, OBSERVATIONS_PATH};

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use ncclscope_model::Snapshot;
+use ncclscope_protocol::Totals;
 use ncclscope_report::Operation;
 use serde::{Deserialize, Serialize};
 
@@ -101,17 +102,6 @@ pub struct Progress {
     pub status: Option<i32>,
     /// Set once, when the task has nothing more to tell.
     pub last: Option<Spans>,
-}
-
-/// Over all of a task's ranks.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Totals {
-    pub operations: u64,
-    pub communication_seconds: f64,
-    pub wait_seconds: f64,
-    pub running_ranks: usize,
-    pub step_seconds: Option<f64>,
-    pub nccl_version: Option<String>,
 }
 
 /// One task's operations of one kind and size.

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use ncclscope_journal::{self as journal, Communicator, ConnectionState};
 use ncclscope_metrics::{Histogram, Labels, Metric, MetricSet};
-use ncclscope_protocol::BlindSpots;
+use ncclscope_protocol::{BlindSpots, Totals};
 
 pub use self::mosaic::Regression;
 use self::rank::RankMetrics;
@@ -76,23 +76,6 @@ impl Default for MetricSettings {
         let interval = Duration::from_secs(15);
         Self { interval, inspector: true, mosaic: None, job_id: None, cluster: None, node: None }
     }
-}
-
-/// Sums over all the ranks that an agent has ever had, and what its running ones are like.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Totals {
-    /// Each rank's part counts as one.
-    pub operations: u64,
-    /// Time in at least one operation.
-    pub communication_seconds: f64,
-    /// Of that, the time by which operations outlasted the fastest like them.
-    pub wait_seconds: f64,
-    /// Ranks whose process has not ended.
-    pub running_ranks: usize,
-    /// The length of a training step.
-    pub step_seconds: Option<f64>,
-    /// Such as `2.28.9`.
-    pub nccl_version: Option<String>,
 }
 
 /// What metrics say of a communicator.

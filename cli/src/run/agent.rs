@@ -14,7 +14,7 @@ use ncclscope_diagnosis::COLLECT_EVERY;
 use ncclscope_journal::monotonic_nanos;
 use ncclscope_model::Snapshot;
 use ncclscope_protocol::Request;
-use ncclscope_rendezvous::messages::{Order, Progress, Response, Span, Spans, Totals};
+use ncclscope_rendezvous::messages::{Order, Progress, Response, Span, Spans};
 use ncclscope_rendezvous::{Stream, receive, send};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
@@ -195,14 +195,7 @@ impl TaskAgent {
         }
         told.of_end = status.is_some();
         Progress {
-            totals: Totals {
-                operations: totals.operations,
-                communication_seconds: totals.communication_seconds,
-                wait_seconds: totals.wait_seconds,
-                running_ranks: totals.running_ranks,
-                step_seconds: totals.step_seconds,
-                nccl_version: totals.nccl_version,
-            },
+            totals,
             events: self.notices.take(),
             gpus: Vec::new(),
             operations: is_due.then(|| operations::of_task(self.folder.agent().operations(), self.tasks)),

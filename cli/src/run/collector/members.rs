@@ -7,8 +7,9 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use ncclscope_model::CoverageGap;
+use ncclscope_protocol::Totals;
 use ncclscope_rendezvous::Tasks;
-use ncclscope_rendezvous::messages::{Member, OperationTimes, Progress, Totals};
+use ncclscope_rendezvous::messages::{Member, OperationTimes, Progress};
 use ncclscope_report::Operation;
 
 use crate::run::{CALLS_WITHIN, LAST_CALL_WITHIN, operations};

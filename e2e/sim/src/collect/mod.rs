@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use cpu_time::ThreadTime;
 use jiff::{SignedDuration, Timestamp};
-use ncclscope_agent::{READ_EVERY, Totals};
+use ncclscope_agent::READ_EVERY;
 use ncclscope_diagnosis::{AgentIdentity, COLLECT_EVERY, Diagnosis, Settings};
 use ncclscope_journal::{ConnectionState, Process, Record, Vitals};
 use ncclscope_model::Finding;
 use ncclscope_protocol::Reply;
+use ncclscope_protocol::Totals;
 use ncclscope_protocol::observation::Hardware;
 
 use self::pod::Pod;

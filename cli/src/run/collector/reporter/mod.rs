@@ -20,7 +20,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use ncclscope_diagnosis::COLLECT_EVERY;
 use ncclscope_model::Snapshot;
-use ncclscope_rendezvous::messages::Totals;
+use ncclscope_protocol::Totals;
 use ncclscope_report::{Job, Report, RoundSummary, TimelineBuilder};
 
 use crate::report::ReportFile;
