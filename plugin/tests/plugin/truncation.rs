@@ -25,8 +25,12 @@ fn the_job_goes_on_unrecorded_wherever_its_journal_is_cut() {
         let mut agent = Folder::new(&job.folder);
         agent.read();
         cut(&job, length);
-        job.call(&format!("traffic {context} 3000"));
-        assert_eq!(job.call("mask"), 0, "at {length} bytes");
+        // How many chunks are sampled depends on the machine, but so many operations alone lap the ring.
+        let has_stopped = (0..50).any(|_| {
+            job.call(&format!("traffic {context} 3000"));
+            job.call("mask") == 0
+        });
+        assert!(has_stopped, "at {length} bytes");
         job.call(&format!("finalize {context}"));
         job.init(2, 0);
         assert_is_unseen(&mut agent);
