@@ -10,6 +10,7 @@ use ncclscope_journal::{
 use ncclscope_metrics::{Labels, MetricSet};
 use ncclscope_protocol::Totals;
 use ncclscope_protocol::observation::{AgentTotals, Cursor, Hardware, LocalRank, Reply, Request, StepTotals};
+use ncclscope_protocol::silence::HoldUp;
 use ncclscope_protocol::timing::quantile;
 use ncclscope_protocol::{BlindSpot, BlindSpots};
 
@@ -20,6 +21,7 @@ use crate::operations::{NodeViews, OperationSummary, Shape, Span, Summaries};
 use crate::rank::Rank;
 use crate::rounds::Now;
 use crate::sender_timed::SenderTimed;
+use crate::silences::Silences;
 
 /// How long a process that has exited stays in the roster, so that the collector hears of it.
 const EXITED_STAYS_FOR: i64 = 10 * SECOND;
@@ -42,6 +44,7 @@ pub struct Agent {
     roster_changed_in: u64,
     kept: KeptChunks,
     sender_timed: SenderTimed,
+    silences: Silences,
     summaries: Summaries,
     keeps_spans: bool,
     /// When a plugin was last found to skip chunks.
@@ -92,6 +95,7 @@ impl Agent {
             roster_changed_in: 1,
             kept: KeptChunks::default(),
             sender_timed: SenderTimed::default(),
+            silences: Silences::default(),
             summaries: Summaries::default(),
             keeps_spans: false,
             skipped_at: None,
@@ -133,6 +137,7 @@ impl Agent {
             self.metrics.lost(std::mem::take(&mut rank.operations.refused));
         }
         self.kept.expire(now);
+        self.silences.expire(now);
         self.sender_timed.advance(now);
     }
 
@@ -158,7 +163,13 @@ impl Agent {
     /// Takes what a process says of its own life.
     pub fn vitals(&mut self, process: ProcessId, vitals: Vitals) {
         let Some(process) = self.processes.get_mut(&process) else { return };
-        process.vitals = vitals;
+        let before = std::mem::replace(&mut process.vitals, vitals);
+        let millis = u32::try_from(vitals.held_up_nanos.saturating_sub(before.held_up_nanos) / 1_000_000);
+        for (rank, from) in process.ranks.iter().filter_map(|rank| Some((rank.id, before.heartbeat?))) {
+            let (from, until, millis) =
+                (from.min(self.now.nanos), self.now.nanos, millis.unwrap_or(u32::MAX));
+            self.silences.add_hold_up(self.now, HoldUp { rank, from, until, millis });
+        }
         for operations in process.ranks.iter_mut().map(|rank| &mut rank.operations) {
             operations.has_unseen_graphs = vitals.omits(Omission::KernelsInGraphs);
             operations.has_given_up_kernels = vitals.omissions & !(Omission::Chunks as u64) != 0;
@@ -252,8 +263,10 @@ impl Agent {
                 self.kept.end_stretch(from);
                 process.ranks.iter().for_each(|rank| self.sender_timed.end_window(rank.nic, from));
             }
-            // A rate needs every chunk of a stretch, and what is in flight shows a stall.
-            Record::LongChunk(_) => {}
+            Record::Silence(silence) => {
+                let carrier = process.ranks.get(process.carrier_of(silence.connection.origin));
+                carrier.into_iter().for_each(|carrier| self.silences.add(self.now, carrier.id, silence));
+            }
             Record::Joined(communicator) => self.join(id, &communicator),
             Record::Left(member) => {
                 process.rank_of(member).into_iter().for_each(|rank| rank.leave(member, self.now));
@@ -350,6 +363,7 @@ impl Agent {
             },
             ..Reply::default()
         };
+        self.silences.report(request, after, &mut reply);
         let timings = self.sender_timed.after(after, now);
         let running =
             self.processes.values().flat_map(|process| process.ranks.iter().map(move |rank| (process, rank)));

@@ -12,11 +12,8 @@ use ncclscope_protocol::BlindSpot;
 use ncclscope_protocol::inspection::MAX_INSPECTION_BYTES;
 use tracing::warn;
 
-use crate::MILLISECOND;
 use crate::agent::{Agent, ProcessId};
-
-/// A chunk that takes so long is written even outside the sampling windows.
-const LONG_CHUNK: i64 = 100 * MILLISECOND;
+use crate::silences::MIN_SILENCE;
 
 pub(crate) struct Journal {
     pub(crate) id: ProcessId,
@@ -31,6 +28,7 @@ pub(crate) struct Journal {
 impl Journal {
     pub(crate) fn new(path: &Path, reader: Reader, agent: &mut Agent) -> Self {
         let (id, pid) = (agent.started(reader.process().clone()), reader.writers_pid());
+        let _ = reader.ask_for_silences(MIN_SILENCE);
         Self {
             id,
             reader,
@@ -80,7 +78,7 @@ impl Journal {
     /// A plugin that cannot be told writes every chunk.
     pub(crate) fn schedule_windows(&mut self, agent: &Agent) {
         let (starts, records) = agent.sampling_schedule(self.id);
-        let _ = self.reader.schedule_windows(&starts, records, LONG_CHUNK);
+        let _ = self.reader.schedule_windows(&starts, records);
     }
 
     /// Starts an inspection if the request is new, and returns what it found once that is there.

@@ -21,6 +21,7 @@ mod rounds;
 mod scrapers;
 mod sender_timed;
 mod server;
+mod silences;
 mod switch;
 
 pub use agent::{Agent, ProcessId};
@@ -36,3 +37,4 @@ const MILLISECOND: i64 = 1_000_000;
 const SECOND: i64 = 1_000_000_000;
 /// Of a time that is converted to a plugin's ticks a second in advance.
 const MAX_CLOCK_ERROR: i64 = MILLISECOND / 20;
+pub use silences::MIN_SILENCE;

@@ -129,7 +129,7 @@ alerts:
   labels: {}
   # Where your copy of the project's docs/ can be read, for the links in alerts.
   docsURL: ""
-  # By kind: SlowLink, SlowNode, Straggler, Hang, StalledLink, Crash, Slowdown, JobSilent or OperatorDown. Such as
+  # By kind: SlowLink, SlowNode, Straggler, Hang, StalledLink, FlappingLink, Crash, Slowdown, JobSilent or OperatorDown. Such as
   # `Straggler: {enabled: true, severity: info, for: 10m, labels: {team: ml}}`.
   rules: {}
 

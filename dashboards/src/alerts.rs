@@ -50,6 +50,7 @@ fn finding(kind: FindingKind) -> Value {
             ("critical", "0s", "its ranks hang{{ with $labels.place }}, waiting for one on {{ . }}{{ end }}")
         }
         FindingKind::StalledLink => ("critical", "0s", "nothing moves on {{ $labels.place }}"),
+        FindingKind::FlappingLink => ("warning", "2m", "the link {{ $labels.place }} keeps standing still"),
         FindingKind::Crash => {
             ("warning", "0s", "a rank has crashed{{ with $labels.place }} on {{ . }}{{ end }}")
         }
@@ -63,7 +64,7 @@ fn finding(kind: FindingKind) -> Value {
     let part =
         |series, label, pattern| format!(r#"label_replace({series}, "{label}", "$1", "place", "{pattern}")"#);
     let placed = match kind {
-        FindingKind::SlowLink | FindingKind::StalledLink => {
+        FindingKind::SlowLink | FindingKind::StalledLink | FindingKind::FlappingLink => {
             part(part(held, "from_node", "(.+)→.+"), "to_node", ".+→(.+)")
         }
         _ => part(held, "node", "(.+)"),

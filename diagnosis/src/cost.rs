@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use jiff::{SignedDuration, Timestamp};
-use ncclscope_model::evidence::{Fault, Symptom};
+use ncclscope_model::evidence::{Fault, StallCourse, Symptom};
 use ncclscope_model::{Finding, FindingKind, Measure};
 
 use crate::median;
@@ -106,6 +106,9 @@ impl Loss {
         let (delay, step) = match *symptom {
             Symptom::Late { seconds, step_seconds } => (seconds, step_seconds),
             Symptom::Slowdown { usual_seconds, seconds, .. } => (seconds - usual_seconds, seconds),
+            Symptom::Stalled { course: StallCourse::Recurs(flaps), .. } => {
+                (flaps.seconds, flaps.every_seconds)
+            }
             _ => return,
         };
         self.presumed_share = Some((delay / step.max(1e-9)).min(1.0));
@@ -116,8 +119,8 @@ impl Loss {
         let until = finding.until.unwrap_or(ran_at).min(ran_at);
         let share = match finding.kind {
             kind if kind.stops_job() => Some(1.0),
-            // It has counted its steps, where these readings are medians.
-            FindingKind::Slowdown => None,
+            // These readings are medians, which hide what only some steps lose.
+            FindingKind::Slowdown | FindingKind::FlappingLink => None,
             _ => self.share(finding, steps, until),
         };
         let lost =

@@ -19,6 +19,7 @@ mod names;
 mod nvtx;
 mod progress;
 mod recorder;
+mod scheduling;
 mod settings;
 mod setup;
 mod vitals;

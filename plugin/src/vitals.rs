@@ -16,6 +16,7 @@ use crate::environment::free_shared_memory;
 use crate::host::{Platform, ThisProcess};
 use crate::inspection::Inspection;
 use crate::io::IoCounter;
+use crate::scheduling::{self, RunDelays};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -48,7 +49,7 @@ pub(crate) fn start_heartbeats() {
 fn run() {
     let (mut io, mut inspection) = (IoCounter::default(), None::<Inspection>);
     let mut answered = ThisProcess::recorder().map_or(0, |recorder| recorder.journal.inspection_request());
-    let mut was_overridden = false;
+    let (mut was_overridden, mut run_delays) = (false, RunDelays::default());
     while let Some(recorder) = ThisProcess::recorder() {
         if recorder.journal.has_members() || inspection.is_some() {
             recorder.journal.write_heartbeat();
@@ -72,7 +73,9 @@ fn run() {
             if inspection.is_none() && mem::replace(&mut answered, request) != request {
                 inspection = recorder.helper.as_ref().and_then(|it| it.start());
             }
-            thread::sleep(HEARTBEAT_INTERVAL);
+            let stopped_for = scheduling::sleep(HEARTBEAT_INTERVAL);
+            let held_up = stopped_for.max(run_delays.growth(recorder.journal.proxy_threads()));
+            recorder.journal.write_hold_up(held_up.as_nanos() as u64);
             continue;
         }
         recorder.journal.end_heartbeats();

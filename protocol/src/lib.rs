@@ -7,6 +7,7 @@ mod function;
 pub mod inspection;
 pub mod observation;
 pub mod proof;
+pub mod silence;
 pub mod timing;
 mod totals;
 mod usage;

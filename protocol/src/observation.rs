@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 
 use minicbor::{Decode, Encode};
 
+use crate::silence::{HoldUp, Silence};
 pub use crate::usage::{Contact, Group, Partner, Usage};
 use crate::{BlindSpots, Function};
 
@@ -57,6 +58,8 @@ pub struct Request {
     /// Whether to report each rank's [`Usage`].
     #[n(7)] pub wants_usage: bool,
     #[n(8)] pub inspect: Option<InspectionRequest>,
+    /// Asks for all the silences and hold-ups since then.
+    #[n(9)] pub silences_after: Option<Cursor>,
 }
 
 /// It is repeated until it is answered, and only a new `id` starts new inspections.
@@ -148,6 +151,10 @@ pub struct Reply {
     #[cbor(n(16), default)] pub inspections: Vec<EncodedInspection>,
     /// Sent along with `progress`, and unasked for a member that has ended.
     #[cbor(n(17), default)] pub calls: Vec<Calls>,
+    /// If they were not asked for, only a few sends that were slow to complete.
+    #[cbor(n(18), default)] pub silences: Vec<Silence>,
+    /// If silences were asked for.
+    #[n(19)] pub hold_ups: Option<Vec<HoldUp>>,
 }
 
 /// A member's eager calls into NCCL. All members call the same collectives, so one that has called fewer is awaited.

@@ -63,6 +63,8 @@ impl Reply {
             reply.chunks.iter().flat_map(|run| &run.chunks).flat_map(|chunk| [chunk.began, chunk.ended]),
         )?;
         check_times(reply.waits.iter().map(|wait| wait.since))?;
+        check_times(reply.silences.iter().flat_map(|it| [it.from, it.began, it.until]))?;
+        check_times(reply.hold_ups.iter().flatten().flat_map(|it| [it.from, it.until]))?;
         for progress in reply.progress.iter().flatten() {
             check_times(progress.ends.iter().map(|end| end.quiet_since))?;
             check_times(

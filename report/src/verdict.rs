@@ -157,6 +157,7 @@ pub(crate) fn what_happened(finding: &Finding, lasted: &str) -> String {
         (FindingKind::Hang, _) if *location == Location::Job => format!("the job hung{lasted}"),
         (FindingKind::Hang, _) => format!("the job hung{lasted}, waiting for {rank}"),
         (FindingKind::StalledLink, _) => format!("nothing moved on {link}{lasted}"),
+        (FindingKind::FlappingLink, _) => format!("{link} kept standing still, {delay}at a time{lasted}"),
         (FindingKind::Crash, _) if *location == Location::Job => "the job crashed".into(),
         (FindingKind::Crash, _) => format!("{rank} crashed"),
         (FindingKind::Slowdown, _) => format!("every step took {delay}longer than usual{lasted}"),
@@ -171,6 +172,7 @@ pub(crate) fn title(finding: &Finding) -> String {
         FindingKind::Straggler => "Straggler",
         FindingKind::Hang => "Hang",
         FindingKind::StalledLink => "Stalled link",
+        FindingKind::FlappingLink => "Flapping link",
         FindingKind::Crash => "Crash",
         FindingKind::Slowdown => "Slowdown",
     };

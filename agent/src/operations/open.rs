@@ -144,7 +144,7 @@ impl Open {
             | Record::Copies { .. }
             | Record::Chunk(_)
             | Record::ChunksSkipped { .. }
-            | Record::LongChunk(_)
+            | Record::Silence(_)
             | Record::Lost(_) => {}
         }
     }

@@ -11,10 +11,17 @@ use crate::rounds::Now;
 /// Several steps of even a large model.
 const PAUSES_KEPT_FOR: i64 = 300 * SECOND;
 const MAX_PAUSES: usize = 128;
+/// A checkpoint or an evaluation is a pause of this length, and so many times the usual, after this much work.
+/// They recur too, but the layers of one step do not go on for so long.
+const MIN_INTERRUPTION: i64 = 2 * SECOND;
+const MIN_RATIO_OF_AN_INTERRUPTION: i64 = 3;
+const MIN_WORK_BEFORE_AN_INTERRUPTION: i64 = 25 * SECOND;
 
 #[derive(Default)]
 pub(super) struct StepDetector {
     last_end: Option<i64>,
+    /// The end of the latest pause that was long enough for an interruption.
+    working_since: Option<i64>,
     /// When each ended, and its length.
     pauses: Vec<(i64, i64)>,
     has_new_pauses: bool,
@@ -22,10 +29,23 @@ pub(super) struct StepDetector {
 
 impl StepDetector {
     pub(super) fn add(&mut self, began: i64, ended: i64) {
+        let working_since = *self.working_since.get_or_insert(began);
         if let Some(last_end) = self.last_end.filter(|&last_end| last_end < began) {
-            self.add_pause(began, began - last_end);
+            let nanos = began - last_end;
+            let stands_out = nanos >= MIN_INTERRUPTION
+                && self.longest_pause_since(working_since) * MIN_RATIO_OF_AN_INTERRUPTION <= nanos;
+            if stands_out {
+                self.working_since = Some(began);
+            }
+            if !stands_out || last_end - working_since < MIN_WORK_BEFORE_AN_INTERRUPTION {
+                self.add_pause(began, nanos);
+            }
         }
         self.last_end = self.last_end.max(Some(ended));
+    }
+
+    fn longest_pause_since(&self, time: i64) -> i64 {
+        self.pauses.iter().filter(|&&(ended, _)| ended > time).map(|&(_, nanos)| nanos).max().unwrap_or(0)
     }
 
     /// Whether the operation has stopped coming, by `now`.
@@ -79,5 +99,28 @@ impl StepDetector {
         let mut lengths: Vec<_> = self.pauses.iter().map(|&(_, nanos)| nanos).collect();
         let third_longest = lengths.len().checked_sub(1)?.saturating_sub(2);
         Some(*lengths.select_nth_unstable(third_longest).1 / 5 * 3)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::MILLISECOND;
+
+    /// In milliseconds, after ten rounds of so many operations, each so long after the last, and then a pause.
+    fn period(operations: i64, spacing: i64, pause: i64) -> Option<i64> {
+        let (mut detector, mut now) = (StepDetector::default(), 0);
+        for index in 0..10 * operations + operations / 2 {
+            now += MILLISECOND * if index % operations == 0 { spacing + pause } else { spacing };
+            detector.add(now, now + MILLISECOND);
+            detector.expire(Now { round: 0, nanos: now + MILLISECOND });
+        }
+        detector.period().map(|nanos| nanos / MILLISECOND)
+    }
+
+    #[test]
+    fn regular_checkpoints_are_not_taken_for_steps_and_a_large_models_forward_pass_is() {
+        assert_eq!([period(40, 1000, 25_000), period(200, 250, 3000)], [Some(1000), Some(250)]);
+        assert_eq!([period(80, 160, 7000), period(1, 60_000, 0)], [Some(19_800), Some(60_000)]);
     }
 }

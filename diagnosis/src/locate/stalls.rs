@@ -1,7 +1,7 @@
-//! Stalled links that meet in a port are one cable. The one that stalled first is named.
+//! Stalled or flapping links that meet in a port are one cable. The one that stalled first is named.
 
 use ncclscope_model::evidence::{Evidence, Fault, Stall, Symptom};
-use ncclscope_model::{Component, FindingKind, Location, Place};
+use ncclscope_model::{Component, Location, Place};
 
 use super::thresholds::MAX_STALLS;
 
@@ -12,15 +12,18 @@ pub(super) fn locate(evidence: &[Evidence]) -> Vec<Fault> {
     stalls.sort_by_key(|stall| stall.since);
     let mut faults = Vec::new();
     while let Some(&first) = stalls.first().filter(|_| faults.len() < MAX_STALLS) {
-        let touches = |stall: &Stall, port: &Place| stall.from == *port || stall.to == *port;
+        let kind = first.course.kind();
+        let touches = |stall: &Stall, port: &Place| {
+            stall.course.kind() == kind && [&stall.from, &stall.to].contains(&port)
+        };
         let links_of = |port: &&Place| stalls.iter().filter(|stall| touches(stall, port)).count();
         let hub = std::cmp::max_by_key(&first.to, &first.from, links_of);
         let link = |it: &Stall| Component::link(Component::port(&it.from), Component::port(&it.to));
         let explained = stalls.extract_if(.., |stall| touches(stall, hub));
-        let explains: Vec<_> = explained.map(|stall| (FindingKind::StalledLink, link(stall))).collect();
+        let explains: Vec<_> = explained.map(|stall| (kind, link(stall))).collect();
         let hub = (explains.len() > 1).then(|| (hub.clone(), explains.len()));
         let location = Location::Link { from: first.from.clone(), to: first.to.clone() };
-        let symptom = Symptom::Stalled { hub, is_fatal: first.is_fatal };
+        let symptom = Symptom::Stalled { hub, course: first.course };
         faults.push(Fault { explains, ..Fault::new(symptom, location, first.since) });
     }
     faults

@@ -5,7 +5,7 @@ mod stops;
 
 use ncclscope_model::Finding;
 use ncclscope_model::evidence::{
-    Basis, Call, Delay, Direction, Fact, Fault, LinkDoubt, Shortfall, Side, Symptom,
+    Basis, Call, Delay, Direction, Fact, Fault, LinkDoubt, Shortfall, Side, StallCourse, Symptom,
 };
 use ncclscope_model::words::{self, capitalized, count, rate, time};
 
@@ -14,6 +14,7 @@ const FLAPPING: &str = " It is flapping: it has come ";
 const CUT_LINK: &str = "Check the cable, the ports and any firewall between them.";
 const SLOW_LINK: &str =
     "Check the cable, transceivers and switch ports between them, and whether other traffic shares the path.";
+const FLAPPING_LINK: &str = "Check the ports at both ends for errors and times down, and then reseat or replace the cable and its transceivers.";
 const SLOW_PORT: &str = "Check its NIC, the NIC's PCIe link, its cable and its switch port.";
 const SLOW_GROUP: &str = "Check what they have in common (switches, congestion, GPUDirect and NCCL's settings) before any one cable.";
 const LATE: &str =
@@ -78,14 +79,32 @@ pub(crate) fn of(fault: &Fault) -> (String, String) {
             format!("{port} carries {}, among its own GPUs.{}", carried(shortfall), example(shortfall)),
             "Check its NVLinks and PCIe links.".into(),
         ),
-        Symptom::Stalled { hub, is_fatal } => {
-            let mut message = format!("Nothing has arrived from {link} although both ends are ready.");
-            let mut remedy = CUT_LINK.to_owned();
+        Symptom::Stalled { hub, course } => {
+            let (mut message, mut remedy, verb) = match course {
+                StallCourse::Recurs(flaps) => {
+                    let (length, every, percent) =
+                        (time(flaps.seconds), time(flaps.every_seconds), 100.0 * flaps.share());
+                    let message = format!(
+                        "Nothing arrives from {link} for {length} in every {every}, although both ends are ready. That is \
+                         {percent:.0}% of the time."
+                    );
+                    (message, FLAPPING_LINK.to_owned(), "flap")
+                }
+                _ => (
+                    format!("Nothing has arrived from {link} although both ends are ready."),
+                    CUT_LINK.into(),
+                    "are stalled",
+                ),
+            };
             if let Some((hub, links)) = hub {
-                message += &format!(" In all, {links} links of {} are stalled.", hub.port_name());
+                message += &format!(" In all, {links} links of {} {verb}.", hub.port_name());
                 remedy += &format!(" Start at {}.", hub.port_name());
             }
-            (message + if *is_fatal { " The job died while it waited." } else { "" }, remedy)
+            (
+                message
+                    + if *course == StallCourse::WasFatal { " The job died while it waited." } else { "" },
+                remedy,
+            )
         }
         Symptom::Late { seconds, step_seconds } => {
             let (late, step) = (time(*seconds), time(*step_seconds));

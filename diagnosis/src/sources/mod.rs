@@ -2,6 +2,7 @@
 //! line here.
 
 mod coverage;
+mod flapping;
 mod inspector;
 mod nics;
 mod node_health;

@@ -6,6 +6,7 @@ use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
 use ncclscope_diagnosis::{AgentIdentity, Diagnosis, Settings};
 use ncclscope_protocol::observation::*;
+use ncclscope_protocol::silence::{HoldUp, Silence};
 use ncclscope_protocol::{Function, Reply};
 
 const PODS: u32 = 4;
@@ -152,6 +153,17 @@ impl Stranger {
                 is_training: self.dice.bool(),
             },
             inspections: Vec::new(),
+            silences: self.some(20, |it| {
+                let (End { connection, sends, .. }, [from, began, until]) =
+                    (it.end(), [(); 3].map(|()| it.time()));
+                Silence { carrier, connection, sends, ordinal: it.number(40), from, began, until }
+            }),
+            hold_ups: Some(self.some(2, |it| HoldUp {
+                rank: carrier,
+                from: it.time(),
+                until: it.time(),
+                millis: it.number(300),
+            })),
             calls: self.some(3, |it| ncclscope_protocol::observation::Calls {
                 member: if it.dice.bool() { own } else { it.member() },
                 collectives: it.dice.u32(..),

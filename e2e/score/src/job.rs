@@ -65,7 +65,9 @@ impl<'a> RecordedJob<'a> {
             let journal = folder.path().read_dir()?.next().context("the plugin made no journal")??;
             // SAFETY: it is the plugin's own table.
             let player = Player::new(unsafe { Profiler::from_table((&raw const CALLBACKS).cast()) });
-            Ok(Rank { calls, made: 0, player, recorder, reader: Reader::open(&journal.path())? })
+            let reader = Reader::open(&journal.path())?;
+            reader.ask_for_silences(ncclscope_agent::MIN_SILENCE)?;
+            Ok(Rank { calls, made: 0, player, recorder, reader })
         };
         let ranks = (0..).zip(calls).map(rank).collect::<Result<_>>()?;
         Ok(Self {

@@ -89,6 +89,9 @@ impl Case {
                 fault.from + after + AFTERMATH
             }
             (Course::Recovers { after }, _) => fault.from + after + allowed,
+            _ if matches!(fault.defect, Defect::Outage { .. } | Defect::Descheduled { .. }) => {
+                felt_at + GRACE
+            }
             // The end of its third bad spell.
             (Course::Flaps { bad_for, good_for }, _) => fault.from + 3 * bad_for + 2 * good_for,
         }

@@ -69,6 +69,29 @@ impl Case {
         case.troubles = draw_troubles(settled_at + spell, &mut Dice::new(seed, "troubles"));
         case
     }
+
+    /// A job whose link or NIC is down for 0.2 to 6 s at a time, or else one in which that befalls a proxy thread.
+    pub fn flapping(seed: u64, settings: &Settings) -> Self {
+        let (mut case, plan) = draw_job(seed, settings);
+        let dice = &mut Dice::new(seed, "flapping");
+        let Scenario { training, noise, faults, cluster, .. } = &mut case.scenario;
+        let settled_at = noise.warm_up + 4 * training.compute + 2 * SECOND;
+        let paths = bulk_paths(&plan);
+        if !paths.is_empty() {
+            let ((from, to), rank) = (dice.pick(&paths), dice.below(cluster.ranks()));
+            let defects = [
+                Defect::Outage { from, to: Some(to) },
+                Defect::Outage { from, to: None },
+                Defect::Descheduled { rank },
+            ];
+            let bad_for = dice.time_of_any_order(200 * MILLISECOND, 6 * SECOND);
+            let course =
+                Course::Flaps { bad_for, good_for: dice.time(bad_for, (8 * bad_for).min(10 * SECOND)) };
+            faults.push(Fault { defect: dice.pick(&defects), from: settled_at, course });
+        }
+        case.troubles = draw_troubles(settled_at, &mut Dice::new(seed, "troubles"));
+        case
+    }
 }
 
 fn draw_job(seed: u64, settings: &Settings) -> (Case, Plan) {

@@ -41,6 +41,8 @@ pub enum Cause {
     /// in one NIC, it cannot be told from that NIC.
     SlowLinks(Vec<(ExpectedPlace, ExpectedPlace)>),
     CutLink(ExpectedPlace, ExpectedPlace),
+    /// One link, or those of one NIC, of which any may be named.
+    Flapping(Vec<(ExpectedPlace, ExpectedPlace)>),
     Straggler(ExpectedPlace),
     Hang(ExpectedPlace),
     Crash(ExpectedPlace),
@@ -178,6 +180,9 @@ impl Cause {
                     || hubs.any(|at| is_at(FindingKind::SlowNode, at))
             }
             Self::CutLink(from, to) => is_link(FindingKind::StalledLink, from, to),
+            Self::Flapping(links) => {
+                links.iter().any(|(from, to)| is_link(FindingKind::FlappingLink, from, to))
+            }
             Self::Straggler(at) => is_at(FindingKind::Straggler, at),
             Self::Hang(at) => is_at(FindingKind::Hang, at),
             Self::Crash(at) => is_at(FindingKind::Crash, at),
@@ -195,6 +200,7 @@ impl Cause {
             _ if finding.location == Location::Job => true,
             Self::WholeJob(_) => false,
             Self::SlowLink(from, to) | Self::CutLink(from, to) => is_link(from, to),
+            Self::Flapping(links) => links.iter().any(|(from, to)| is_link(from, to)),
             Self::SlowNic { at, .. } => blames_network && finding.location.places().any(|place| at.is(place)),
             Self::SlowLinks(links) => {
                 // Where no link between two nodes runs well, the nodes are named and not their ranks.
@@ -234,6 +240,9 @@ impl fmt::Display for Truth {
             Cause::SlowNic { at, .. } => write!(f, "slow NIC {at}"),
             Cause::SlowLinks(links) => write!(f, "{} slow links", links.len()),
             Cause::CutLink(from, to) => write!(f, "cut link {from}>{to}"),
+            Cause::Flapping(links) => {
+                write!(f, "{} flapping links, first {}>{}", links.len(), links[0].0, links[0].1)
+            }
             Cause::Straggler(at) => write!(f, "straggler {at}"),
             Cause::Hang(at) => write!(f, "hang {at}"),
             Cause::Crash(at) => write!(f, "crash {at}"),

@@ -233,6 +233,15 @@ pub enum Defect {
         from: usize,
         to: usize,
     },
+    /// Nothing passes while it is in force: on one link, or with no `to` on all of a NIC's.
+    Outage {
+        from: usize,
+        to: Option<usize>,
+    },
+    /// Its look-alike: a rank's proxy thread has no CPU while it is in force.
+    Descheduled {
+        rank: usize,
+    },
     /// Late by a share of a healthy step: all at the step's start, or spread over its computing.
     Straggler {
         rank: usize,
@@ -317,6 +326,8 @@ impl Defect {
             Self::SlowRail { .. } => "slow rail".into(),
             Self::SlowFabric { .. } => "slow fabric".into(),
             Self::CutLink { .. } => "cut link".into(),
+            Self::Outage { to, .. } => if to.is_some() { "flapping link" } else { "flapping NIC" }.into(),
+            Self::Descheduled { .. } => "descheduled proxy".into(),
             Self::Straggler { .. } => "straggler".into(),
             Self::Standstill => "hang, all outside".into(),
             Self::Slowdown { in_turn, .. } => if in_turn { "slowdown, in turn" } else { "slowdown" }.into(),

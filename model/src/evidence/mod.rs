@@ -10,7 +10,7 @@ use jiff::Timestamp;
 pub use self::fact::{Cause, Fact, Throttle};
 pub use self::path::{Basis, Confidence, Path, PathEnd, Shortfall, Suspicion};
 pub use self::stop::{Absence, Call, Crash, Ending, HangCause, Order, PodEnding, Standstill, Waiters};
-pub use self::symptom::{Delay, Direction, LinkDoubt, Side, Symptom};
+pub use self::symptom::{Delay, Direction, Flaps, LinkDoubt, Side, Symptom};
 use crate::{Component, CoverageGap, EvidenceItem, FindingKind, Location, Place};
 
 /// One statement for or against components.
@@ -39,10 +39,28 @@ pub struct Stall {
     pub from: Place,
     /// The receiver's.
     pub to: Place,
-    /// When something last arrived.
+    /// When something last arrived or, if it recurs, when it first came.
     pub since: Timestamp,
-    /// Whether the job died while it waited.
-    pub is_fatal: bool,
+    /// How it goes on.
+    pub course: StallCourse,
+}
+
+/// How a stall goes on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum StallCourse {
+    /// It has not ended.
+    Lasts,
+    /// The job died while it waited.
+    WasFatal,
+    /// It ends, and comes again.
+    Recurs(Flaps),
+}
+
+impl StallCourse {
+    /// Of its finding.
+    pub fn kind(self) -> FindingKind {
+        if matches!(self, Self::Recurs(_)) { FindingKind::FlappingLink } else { FindingKind::StalledLink }
+    }
 }
 
 /// A fault that is at work now, at its cause. The lifecycle makes a finding of it.

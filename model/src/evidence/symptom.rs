@@ -2,8 +2,8 @@
 
 #![allow(missing_docs, reason = "a field is documented where its name is not enough")]
 
-use super::Shortfall;
 use super::stop::{Crash, HangCause, Standstill, Waiters};
+use super::{Shortfall, StallCourse};
 use crate::words::rounded;
 use crate::{FindingKind, Measure, Place};
 
@@ -26,7 +26,7 @@ pub enum Symptom {
     /// A node's own GPUs are slow with each other.
     SlowInsideNode { shortfall: Shortfall },
     /// `hub` is the port in which several stalled links meet, with their number.
-    Stalled { hub: Option<(Place, usize)>, is_fatal: bool },
+    Stalled { hub: Option<(Place, usize)>, course: StallCourse },
     /// A rank is late by so much in each step.
     Late { seconds: f64, step_seconds: f64 },
     /// By another profiler's metrics, which know nothing of steps.
@@ -51,7 +51,7 @@ impl Symptom {
                 Err(_) => FindingKind::StalledLink,
             },
             Self::SlowPort { .. } | Self::SlowInsideNode { .. } => FindingKind::SlowNode,
-            Self::Stalled { .. } => FindingKind::StalledLink,
+            Self::Stalled { course, .. } => course.kind(),
             Self::Late { .. } | Self::LateInOperation { .. } => FindingKind::Straggler,
             Self::Hang { .. } | Self::NotReceiving | Self::Standstill(_) => FindingKind::Hang,
             Self::Crash(_) => FindingKind::Crash,
@@ -76,6 +76,9 @@ impl Symptom {
             (Self::Slowdown { usual_seconds, seconds, .. }, _) => {
                 Measure::Delay { seconds: ((seconds - usual_seconds) * 1e3).round() / 1e3 }
             }
+            (Self::Stalled { course: StallCourse::Recurs(flaps), .. }, _) => {
+                Measure::Delay { seconds: rounded(flaps.seconds * 1e3) as f64 / 1e3 }
+            }
             (_, Some(Shortfall { rate, reference, .. })) => Measure::of_fields(
                 rate.clone().ok().map(rounded),
                 reference.map(|(rate, _)| rounded(rate)),
@@ -83,6 +86,20 @@ impl Symptom {
             ),
             _ => Measure::None,
         }
+    }
+}
+
+/// A link stands still for so long, so often, on average.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Flaps {
+    pub seconds: f64,
+    pub every_seconds: f64,
+}
+
+impl Flaps {
+    /// Of the time.
+    pub fn share(self) -> f64 {
+        (self.seconds / self.every_seconds.max(1e-9)).min(1.0)
     }
 }
 

@@ -17,9 +17,9 @@ pub(super) struct Fields {
     id: String,
     /// What is wrong.
     kind: FindingKind,
-    /// The sending end of a SlowLink or StalledLink.
+    /// The sending end of a SlowLink, StalledLink or FlappingLink.
     from: Option<Place>,
-    /// The receiving end of a SlowLink or StalledLink.
+    /// The receiving end of a SlowLink, StalledLink or FlappingLink.
     to: Option<Place>,
     /// Where a SlowNode, Straggler, Hang or Crash is.
     at: Option<Place>,
@@ -29,7 +29,7 @@ pub(super) struct Fields {
     bits_per_second: Option<u64>,
     /// The rate it should have.
     expected_bits_per_second: Option<u64>,
-    /// How much longer a Straggler or a Slowdown makes each training step.
+    /// How much longer a Straggler or a Slowdown makes each training step, or how long a FlappingLink stands still.
     delay_seconds: Option<f64>,
     /// What is wrong, and by how much.
     message: String,

@@ -108,7 +108,13 @@ impl Finding {
             Measure::Rate { measured: Some(rate), expected } => {
                 1 + rate.saturating_mul(100) / expected.unwrap_or(rate).max(1)
             }
-            _ if matches!(self.kind, FindingKind::Straggler | FindingKind::Slowdown) => 100,
+            _ if matches!(
+                self.kind,
+                FindingKind::Straggler | FindingKind::Slowdown | FindingKind::FlappingLink
+            ) =>
+            {
+                100
+            }
             _ => 0,
         }
     }
@@ -160,7 +166,10 @@ impl Finding {
         let figure = match (self.measure.bits_per_second(), self.measure.expected_bits_per_second()) {
             (Some(actual), Some(expected)) => format!("{} of {}", rate(actual), rate(expected)),
             (Some(actual), None) => rate(actual),
-            (None, _) => "stalled".into(),
+            (None, _) => match self.measure.delay_seconds() {
+                Some(seconds) => format!("stalls of {}", words::time(seconds)),
+                None => "stalled".into(),
+            },
         };
         match &self.location {
             Location::Shared { from, to, .. } => {
@@ -179,7 +188,7 @@ pub enum Measure {
     None,
     /// In bits a second. A path that carried nothing has no measured rate.
     Rate { measured: Option<u64>, expected: Option<u64> },
-    /// How late a rank is in each step, or how much longer a step has grown.
+    /// How late a rank is in each step, how much longer a step has grown, or how long a link stands still.
     Delay { seconds: f64 },
 }
 
@@ -203,7 +212,7 @@ impl Measure {
         if let Self::Rate { expected, .. } = self { expected } else { None }
     }
 
-    /// How late a straggler is.
+    /// The figure of a [`Self::Delay`].
     pub fn delay_seconds(self) -> Option<f64> {
         if let Self::Delay { seconds } = self { Some(seconds) } else { None }
     }
@@ -229,12 +238,14 @@ pub enum FindingKind {
     Crash,
     /// The whole job's steps have grown longer, and no other finding explains it.
     Slowdown,
+    /// A link stands still again and again.
+    FlappingLink,
 }
 
 impl FindingKind {
     /// Whether the network is at fault, and not a rank.
     pub fn blames_network(self) -> bool {
-        matches!(self, Self::SlowLink | Self::SlowNode | Self::StalledLink)
+        matches!(self, Self::SlowLink | Self::SlowNode | Self::StalledLink | Self::FlappingLink)
     }
 
     /// Whether the job stands still.

@@ -37,23 +37,25 @@ pub(crate) mod header {
     pub(crate) const NEXT_BLOCK: usize = 16;
     /// Chunks are written while the next block is below this.
     pub(crate) const BLOCK_LIMIT: usize = 17;
-    /// Beyond that limit, a chunk is skipped if it took fewer ticks than this. 0 until the skipping is announced.
-    pub(crate) const SKIP_BELOW: usize = 18;
+    /// 1 once it has been announced that chunks beyond that limit are skipped.
+    pub(crate) const IS_SKIPPING: usize = 18;
     /// When to look at the schedule again.
     pub(crate) const SCHEDULE_DUE: usize = 19;
     /// The start of the present sampling window.
     pub(crate) const WINDOW_START: usize = 20;
+    /// A reader writes this: a connection's silence of so many ticks is recorded. With 0, none is.
+    pub(crate) const MIN_SILENCE: usize = 21;
     /// When the process was last seen to read or write in bulk, in monotonic nanoseconds.
     pub(crate) const LAST_IO: usize = 24;
     /// A reader writes this too: a new value asks for the process to be inspected.
     pub(crate) const INSPECTION: usize = 25;
-    /// A reader writes the schedule too: when sampling windows start, in ticks, and the next two words.
+    /// A reader writes the schedule too: when sampling windows start, in ticks, and the next word.
     pub(crate) const WINDOW_STARTS: usize = 26;
     pub(crate) const WINDOWS: usize = 4;
     /// How many blocks a window may take.
     pub(crate) const WINDOW_BLOCKS: usize = 30;
-    /// A chunk that takes so many ticks is written outside the windows too.
-    pub(crate) const LONG_CHUNK: usize = 31;
+    /// The nanoseconds for which the process has been stopped, or a proxy thread has had no CPU, at most.
+    pub(crate) const HELD_UP: usize = 31;
     pub(crate) const NODE: usize = 32;
     pub(crate) const NODE_WORDS: usize = 32;
     /// See [`crate::Process::setup`].
@@ -200,8 +202,10 @@ pub(crate) mod kind {
     pub(crate) const COPIES: u32 = 9;
     /// `SENDING`, for an operation of the process whose context it holds.
     pub(crate) const CARRYING: u32 = 10;
-    /// `CHUNK`, outside the sampling windows.
-    pub(crate) const LONG_CHUNK: u32 = 11;
+    /// Tagged as `CHUNK` is. Its last word has the chunk's ordinal, over its time in flight.
+    pub(crate) const SILENCE: u32 = 11;
+    /// That time is in units of so many ticks.
+    pub(crate) const SILENCE_UNIT: u64 = 1 << 10;
     pub(crate) const CHUNKS_SKIPPED: u32 = 12;
     /// In the last word of a `COLLECTIVE` or a `MESSAGE`: nothing more will be heard of it.
     pub(crate) const UNTIMED: u64 = 1 << 63;

@@ -26,6 +26,6 @@ pub use owner::{OwnerLock, has_lost_its_owner};
 pub use read::{OpenError, Reader};
 pub use record::{
     CallState, Chunk, Communicator, Connection, ConnectionState, Gpu, Omission, Operation, Process, Record,
-    Vitals,
+    Silence, Vitals,
 };
 pub use write::{Pages, Writer};

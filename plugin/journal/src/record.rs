@@ -35,6 +35,8 @@ pub struct Vitals {
     pub exit_status: Option<u8>,
     /// When it was last seen to read or write in bulk.
     pub last_io: Option<i64>,
+    /// For how long in all it has been stopped, or one of its proxy threads has had no CPU, at most.
+    pub held_up_nanos: u64,
     /// A bit for each [`Omission`].
     pub omissions: u64,
 }
@@ -152,6 +154,21 @@ pub struct Chunk {
     pub was_held: bool,
 }
 
+/// A time in which no chunk ended on a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Silence {
+    /// Which one.
+    pub connection: Connection,
+    /// Of the chunk that ended it.
+    pub ordinal: u32,
+    /// When the chunk before that one ended. For a connection's first, it is `began`.
+    pub from: i64,
+    /// When the chunk began.
+    pub began: i64,
+    /// When it ended.
+    pub until: i64,
+}
+
 /// A connection's running totals, and what is in flight on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ConnectionState {
@@ -201,8 +218,8 @@ pub enum Record {
     Chunk(Chunk),
     /// The sampling window is full, so chunks that end from this time on are left out until the next one.
     ChunksSkipped { from: i64 },
-    /// One of those, which took so long that it was written all the same.
-    LongChunk(Chunk),
+    /// A chunk ended a silence.
+    Silence(Silence),
     /// This many records were overwritten, garbled or never written.
     Lost(u64),
 }

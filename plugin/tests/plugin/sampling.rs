@@ -15,12 +15,12 @@ const CHUNKS: usize = 32;
 /// Returns once it has begun.
 fn open_window(reader: &mut Reader) {
     let start = monotonic_nanos() + 200 * MILLISECOND;
-    reader.schedule_windows(&[start], WINDOW_RECORDS, 100 * MILLISECOND).unwrap();
+    reader.schedule_windows(&[start], WINDOW_RECORDS).unwrap();
     sleep(Duration::from_millis(220));
 }
 
 #[test]
-fn a_window_has_every_chunk_until_it_is_full_and_then_only_stalls_while_totals_stay_whole() {
+fn a_window_has_every_chunk_until_it_is_full_and_then_only_silences_while_totals_stay_whole() {
     let mut job = Job::new(5, &[]);
     let context = job.init(1, 0);
     let mut reader = job.reader();
@@ -44,13 +44,14 @@ fn a_window_has_every_chunk_until_it_is_full_and_then_only_stalls_while_totals_s
         assert_eq!(finished as usize, window as usize * 500 * CHUNKS);
     }
 
+    reader.ask_for_silences(100 * MILLISECOND).unwrap();
     let operation = job.all_reduce(context, 1000);
     let transfer = job.transfer(context, operation, 1, true);
     let chunk = job.step(context, transfer, 0);
     job.state(chunk, 9, 777);
     sleep(Duration::from_millis(200));
     job.stop(chunk);
-    let is_the_stall = |record: &Record| matches!(record, Record::LongChunk(it) if it.bytes == 777 && it.ended - it.began > 190 * MILLISECOND);
+    let is_the_stall = |record: &Record| matches!(record, Record::Silence(it) if it.from <= it.began + MILLISECOND && it.until - it.began > 190 * MILLISECOND);
     assert!(drain(&mut reader).iter().any(is_the_stall));
 }
 

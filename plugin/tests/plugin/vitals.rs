@@ -128,3 +128,20 @@ fn no_journal_is_made_once_the_folders_owner_has_ended() {
     job.init(1, 0);
     assert_eq!((files(folder.path()).len(), job.call("mask"), job.times_said("has ended")), (2, 0, 1));
 }
+
+#[test]
+fn a_stop_that_falls_between_two_heartbeats_is_told_of_as_a_hold_up() {
+    let mut job = Job::new(5, &[]);
+    job.init(1, 0);
+    let mut reader = job.reader();
+    let mut vitals = || (drain(&mut reader), reader.vitals()).1;
+    wait_until(|| vitals().heartbeat.is_some());
+    sleep(Duration::from_millis(200));
+    let before = vitals().held_up_nanos;
+    for signal in [libc::SIGSTOP, libc::SIGCONT] {
+        // SAFETY: the process is our own child.
+        unsafe { libc::kill(job.pid() as i32, signal) };
+        sleep(Duration::from_millis(200));
+    }
+    wait_until(|| vitals().held_up_nanos - before >= 200_000_000);
+}

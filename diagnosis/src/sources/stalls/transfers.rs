@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ncclscope_model::Location;
-use ncclscope_model::evidence::{Evidence, Fault, Stall, Symptom};
+use ncclscope_model::evidence::{Evidence, Fault, Stall, StallCourse, Symptom};
 use ncclscope_protocol::observation::{CommId, Connection, End};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -102,7 +102,7 @@ impl Transfers {
             self.fatal.extend(self.if_fatal.drain(..).map(|stall| (stall, scene.now)));
         }
         let long_stuck = self.stuck.values().copied().filter(could_be_fatal).collect();
-        self.if_fatal = stalls(long_stuck, scene, true);
+        self.if_fatal = stalls(long_stuck, scene, StallCourse::WasFatal);
         self.fatal.retain(|(_, at)| scene.now - at < FATAL_STALL_STAYS_FOR);
 
         // One that is explained by now had lasted long enough before, and will get no longer.
@@ -110,7 +110,7 @@ impl Transfers {
         let due = self.stuck.values().copied().filter(is_due).collect();
         let mut evidence: Vec<_> = self.fatal.iter().map(|(stall, _)| stall.clone()).collect();
         if evidence.is_empty() {
-            evidence = stalls(due, scene, false);
+            evidence = stalls(due, scene, StallCourse::Lasts);
         }
         (
             evidence,
@@ -168,7 +168,7 @@ fn stuck(scene: &JobProgress) -> BTreeMap<Connection, Stuck> {
 fn stalls(
     mut stuck: Vec<Stuck>,
     &JobProgress { job, roster, .. }: &JobProgress,
-    is_fatal: bool,
+    course: StallCourse,
 ) -> Vec<Evidence> {
     stuck.sort_by_key(|stuck| stuck.since);
     let (mut links, mut seen) = (Vec::<(Ports, Stuck)>::new(), FxHashSet::default());
@@ -190,7 +190,7 @@ fn stalls(
     }
     evidence.extend(links.into_iter().filter_map(|((from, to), stuck)| {
         let [from, to] = [roster.port(from)?, roster.port(to)?].map(|port| (*port.place).clone());
-        Some(Evidence::Stall(Box::new(Stall { from, to, since: job.time(stuck.since), is_fatal })))
+        Some(Evidence::Stall(Box::new(Stall { from, to, since: job.time(stuck.since), course })))
     }));
     evidence
 }

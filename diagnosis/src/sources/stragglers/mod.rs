@@ -8,6 +8,7 @@ mod noise;
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use ncclscope_model::evidence::{Evidence, Fault, Symptom};
 use ncclscope_model::{Component, CoverageGap, FindingKind, Location};
 use ncclscope_protocol::Reply;
@@ -108,7 +109,11 @@ impl StragglerSource {
                 let mut shares = Vec::from_iter(members.iter().filter_map(recent_share));
                 shares.sort_by(f64::total_cmp);
                 let typical_share = shares.get(shares.len().saturating_sub(1) / 2).copied().unwrap_or(0.0);
+                // A rank that alone saves checkpoints takes the time between two of them for its step.
+                let periods = members.iter().map(|(_, activity)| activity.period_micros).sorted();
+                let period_micros = periods.as_slice()[(members.len() - 1) / 2];
                 for (rank, activity, excess) in excesses(members) {
+                    let activity = Activity { period_micros, ..activity };
                     latest = latest.max(excess);
                     let lateness = self.ranks_by_group.entry((rank, replica_group)).or_default();
                     // It may lag in this slice only by what it spent inside NCCL in the one that it missed.

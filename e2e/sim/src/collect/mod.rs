@@ -31,8 +31,8 @@ pub trait Job {
     fn run_until(&mut self, time: Nanos, entries: &mut Vec<Entry>);
     /// A process's table of connections, as it is now.
     fn connections(&mut self, pod: usize, process: usize) -> Vec<ConnectionState>;
-    /// What every process says of itself.
-    fn vitals(&self) -> Vitals {
+    /// What a process says of itself.
+    fn vitals(&self, _pod: usize, _process: usize) -> Vitals {
         Vitals::default()
     }
     /// Adds what the agent would find out about a process's GPU and NICs.

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use ncclscope_agent::{Agent, ProcessId};
 use ncclscope_diagnosis::AgentIdentity;
-use ncclscope_journal::{Communicator, Process, Record};
+use ncclscope_journal::{Communicator, Process, Record, Vitals};
 use ncclscope_protocol::Request;
 
 use super::troubles::Clock;
@@ -116,7 +116,11 @@ impl Pod {
         let Some(journal) = &self.journals[number] else { return };
         let mut states = job.connections(self.index, number);
         states.iter_mut().for_each(|state| state.quiet_since = self.clock.read(state.quiet_since));
-        self.agent.vitals(journal.id, job.vitals());
+        let vitals = job.vitals(self.index, number);
+        self.agent.vitals(
+            journal.id,
+            Vitals { heartbeat: vitals.heartbeat.map(|at| self.clock.read(at)), ..vitals },
+        );
         self.agent.connections(journal.id, states);
     }
 

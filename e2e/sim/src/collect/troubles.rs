@@ -58,8 +58,9 @@ impl Clock {
 
     pub(super) fn restamp(&self, record: &mut Record) {
         match record {
-            Record::Chunk(step) | Record::LongChunk(step) => {
-                (step.began, step.ended) = (self.read(step.began), self.read(step.ended))
+            Record::Chunk(step) => (step.began, step.ended) = (self.read(step.began), self.read(step.ended)),
+            Record::Silence(it) => {
+                [it.from, it.began, it.until] = [it.from, it.began, it.until].map(|at| self.read(at))
             }
             Record::KernelStarted { at, .. }
             | Record::KernelStopped { at, .. }

@@ -16,6 +16,8 @@ const RDMA_GIVES_UP_AFTER: Nanos = 30 * SECOND;
 const FELT_BELOW: f64 = 0.75;
 /// A straggler counts if the job's steps grew by this share of its delay, which a pipeline's bubble can hide.
 const FELT_DELAY: f64 = 0.5;
+/// Outages count if traffic waited for them for this share of the time.
+const FELT_OUTAGES: f64 = 0.05;
 
 /// What became of a fault of a rank.
 #[derive(Clone, Copy, Default)]
@@ -45,7 +47,10 @@ impl World {
                     &mut self.agenda,
                 );
             }
-            if is_on && left == 0.0 && self.plan.cluster.transport.uses_rdma() {
+            if is_on
+                && matches!(fault.defect, Defect::CutLink { .. })
+                && self.plan.cluster.transport.uses_rdma()
+            {
                 let gives_up_at = fault.from + RDMA_GIVES_UP_AFTER;
                 match now < gives_up_at {
                     true => self.agenda.wake(Actor::Faults, gives_up_at),
@@ -53,6 +58,19 @@ impl World {
                 }
             }
         }
+    }
+
+    /// Until when a fault keeps a rank's proxy thread from running.
+    pub(super) fn descheduled_until(&self, rank: usize) -> Option<Nanos> {
+        let its = self.faults.iter().filter(|fault| fault.defect == Defect::Descheduled { rank });
+        its.map(|fault| fault.at(self.agenda.now)).find_map(|(is_on, until)| until.filter(|_| is_on))
+    }
+
+    /// What the kernel has counted of that, which it does when the thread runs again.
+    pub(super) fn run_delay(&self, rank: usize) -> Option<Nanos> {
+        let fault = self.faults.iter().find(|fault| fault.defect == Defect::Descheduled { rank })?;
+        let Course::Flaps { bad_for, good_for } = fault.course else { return None };
+        Some((self.agenda.now - fault.from + good_for).max(0) / (bad_for + good_for) * bad_for)
     }
 
     /// Slows a straggler's new step, and says how long it pauses first.
@@ -144,6 +162,11 @@ impl World {
                 (Cause::SlowLink(self.nic(from), self.nic(to)), rate((from, to), left))
             }
             Defect::CutLink { from, to } => (Cause::CutLink(self.nic(from), self.nic(to)), None),
+            Defect::Outage { .. } => (
+                Cause::Flapping(paths.iter().map(|&(from, to)| (self.nic(from), self.nic(to))).collect()),
+                None,
+            ),
+            Defect::Descheduled { rank } => (Cause::Straggler(self.rank(rank)), None),
             Defect::SlowNic { nic, left } => {
                 let mut peers = paths.iter().map(|&(from, to)| from + to - nic);
                 let only_peer = peers.next().filter(|&first| peers.all(|peer| peer == first));
@@ -169,6 +192,9 @@ impl World {
             Defect::Straggler { .. } | Defect::Slowdown { .. } => self
                 .usual_step(began, until.unwrap_or(self.agenda.now))
                 .is_some_and(|step| step - effect.healthy_step >= scaled(effect.delay, FELT_DELAY)),
+            Defect::Outage { .. } => {
+                exposure.took / paths.len() as f64 >= FELT_OUTAGES * (self.agenda.now - fault.from) as f64
+            }
             _ => exposure.needed < FELT_BELOW * exposure.took,
         });
         Truth { cause, from: began.unwrap_or(fault.from), until, figure, is_felt }
@@ -178,7 +204,7 @@ impl World {
         let slots = self.plan.cluster.nics_per_node();
         let all = 0..slots * self.plan.cluster.nodes;
         match defect {
-            Defect::SlowNic { nic, .. } => vec![nic],
+            Defect::SlowNic { nic, .. } | Defect::Outage { from: nic, to: None } => vec![nic],
             Defect::SlowRail { slot, .. } => all.skip(slot).step_by(slots).collect(),
             Defect::SlowFabric { .. } => all.collect(),
             _ => Vec::new(),
@@ -188,9 +214,9 @@ impl World {
     fn paths_of(&self, defect: Defect) -> Vec<usize> {
         let nics = self.nics_of(defect);
         let is_hit = |(sender, receiver): (usize, usize)| match defect {
-            Defect::SlowLink { from, to, .. } | Defect::CutLink { from, to } => {
-                (sender, receiver) == (from, to)
-            }
+            Defect::SlowLink { from, to, .. }
+            | Defect::CutLink { from, to }
+            | Defect::Outage { from, to: Some(to) } => (sender, receiver) == (from, to),
             _ => nics.contains(&sender) || nics.contains(&receiver),
         };
         (0..self.fabric.paths.len()).filter(|&path| is_hit(self.fabric.paths[path].nics)).collect()
@@ -216,7 +242,11 @@ fn share_left(defect: Defect) -> Option<f64> {
         | Defect::SlowNic { left, .. }
         | Defect::SlowRail { left, .. }
         | Defect::SlowFabric { left } => Some(left),
-        Defect::CutLink { .. } => Some(0.0),
-        Defect::Straggler { .. } | Defect::Hang { .. } | Defect::Standstill | Defect::Slowdown { .. } => None,
+        Defect::CutLink { .. } | Defect::Outage { .. } => Some(0.0),
+        Defect::Straggler { .. }
+        | Defect::Descheduled { .. }
+        | Defect::Hang { .. }
+        | Defect::Standstill
+        | Defect::Slowdown { .. } => None,
     }
 }

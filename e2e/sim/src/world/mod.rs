@@ -136,9 +136,15 @@ impl Job for World {
         self.journals.hand_over(entries);
     }
 
-    fn vitals(&self) -> Vitals {
+    fn vitals(&self, pod: usize, process: usize) -> Vitals {
+        let run_delay = self.run_delay(pod * self.plan.cluster.gpus_per_node + process);
         let is_blind = self.training.workload == Workload::Graph && self.plan.cluster.gpus_per_node > 1;
-        Vitals { omissions: if is_blind { Omission::KernelsInGraphs as u64 } else { 0 }, ..Vitals::default() }
+        Vitals {
+            omissions: if is_blind { Omission::KernelsInGraphs as u64 } else { 0 },
+            heartbeat: run_delay.map(|_| self.agenda.now),
+            held_up_nanos: run_delay.unwrap_or(0) as u64,
+            ..Vitals::default()
+        }
     }
 
     fn connections(&mut self, pod: usize, process: usize) -> Vec<ConnectionState> {

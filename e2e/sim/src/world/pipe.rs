@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 
-use ncclscope_journal::{Chunk, Connection, ConnectionState, Operation, Record};
+use ncclscope_agent::MIN_SILENCE;
+use ncclscope_journal::{Chunk, Connection, ConnectionState, Operation, Record, Silence};
 
 use crate::{NEVER, Nanos};
 
@@ -86,11 +87,27 @@ impl End {
         self.promised += chunks;
     }
 
-    pub(super) fn finish(&mut self, bytes: u32, began: Nanos, ended: Nanos, was_held: bool) -> Record {
-        let ordinal = self.finished as u32;
+    pub(super) fn finish(
+        &mut self,
+        bytes: u32,
+        began: Nanos,
+        ended: Nanos,
+        was_held: bool,
+    ) -> impl Iterator<Item = Record> + use<> {
+        let (connection, ordinal) = (self.connection, self.finished as u32);
+        let from = if ordinal == 0 { began } else { self.last_end };
+        let silence = Silence { connection, ordinal, from, began, until: ended };
+        let silence = (ordinal == 0 || ended - from >= MIN_SILENCE).then_some(Record::Silence(silence));
         (self.finished, self.bytes, self.last_end) =
             (self.finished + 1, self.bytes + u64::from(bytes), ended);
-        Record::Chunk(Chunk { connection: self.connection, ordinal, bytes, began, ended, was_held })
+        silence.into_iter().chain([Record::Chunk(Chunk {
+            connection,
+            ordinal,
+            bytes,
+            began,
+            ended,
+            was_held,
+        })])
     }
 
     pub(super) fn close(&mut self, chunks: u64) -> Option<Record> {

@@ -29,7 +29,9 @@ impl World {
                 self.agenda.wake(Actor::Sender(wire), completes_at);
                 break;
             }
-            self.journals.write(proxy, now, pipe.sender.finish(bytes, taken_at, now, was_held));
+            pipe.sender
+                .finish(bytes, taken_at, now, was_held)
+                .for_each(|it| self.journals.write(proxy, now, it));
             if let Some(closed) = pipe.sender.close(pipe.sender.finished) {
                 self.journals.write(proxy, now, closed);
             }
@@ -181,7 +183,9 @@ impl World {
                 break;
             }
             pipe.read_at = None;
-            self.journals.write(proxy, now, pipe.receiver.finish(bytes, posted_at, now, false));
+            pipe.receiver
+                .finish(bytes, posted_at, now, false)
+                .for_each(|it| self.journals.write(proxy, now, it));
         }
         if pipe.freed < pipe.consumed {
             self.agenda.wake(Actor::Receiver(wire), pipe.parcel(pipe.freed).consumed_at);
@@ -199,8 +203,8 @@ impl World {
 
     /// If the thread has lost its CPU, the actor is called again when it has it back.
     fn proxy_runs(&mut self, rank: usize, actor: Actor) -> bool {
-        let rank = &mut self.ranks[rank];
-        let back_at = rank.descheduled.until(self.agenda.now, &mut self.dice);
+        let (by_a_fault, rank) = (self.descheduled_until(rank), &mut self.ranks[rank]);
+        let back_at = rank.descheduled.until(self.agenda.now, &mut self.dice).max(by_a_fault);
         back_at.into_iter().for_each(|at| self.agenda.wake(actor, at));
         back_at.is_none() && !rank.has_exited
     }

@@ -4,7 +4,7 @@ use ncclscope_diagnosis::Settings;
 use ncclscope_sim::collect::Troubles;
 use ncclscope_sim::judge::Outcome;
 use ncclscope_sim::scenario::{
-    Cluster, Course, Defect, Fault, Hang, Noise, Scenario, Training, Transport, Workload,
+    Cluster, Course, Defect, Fault, Hang, Noise, Pauses, Scenario, Training, Transport, Workload,
 };
 use ncclscope_sim::{Case, MILLISECOND, SECOND, impatient};
 
@@ -79,4 +79,59 @@ fn a_slow_link_says_what_it_costs_the_job() {
     let lost = slow_for * (1.0 - step(1, 6 * SECOND) / step(7 * SECOND, played.collector.now()));
     let said = played.collector.findings()[0].lost_seconds.unwrap();
     assert!((said / lost - 1.0).abs() < 0.15, "{said} s, and not {lost} s");
+}
+
+/// With the default settings: 1.2 s in every 4.2, for a minute.
+fn now_and_then(fabric: (Transport, f64), defect: Defect) -> Case {
+    let mut case = Case { settings: Settings::default(), ..ring(fabric, defect, Troubles::default()) };
+    case.scenario.faults[0].course = Course::Flaps { bad_for: 1200 * MILLISECOND, good_for: 3 * SECOND };
+    case
+}
+
+#[test]
+fn a_link_or_nic_that_flaps_is_named_with_how_long_it_stands_still_and_what_that_costs() {
+    for (fabric, to) in FABRICS.into_iter().flat_map(|fabric| [(fabric, Some(3)), (fabric, None)]) {
+        let played = now_and_then(fabric, Defect::Outage { from: 2, to }).play();
+        let ([verdict], [finding]) = (&played.verdicts[..], &played.collector.findings()[..]) else {
+            panic!("{fabric:?} {to:?}: {:#?}", played.verdicts)
+        };
+        assert!(
+            verdict.outcome == Outcome::Named && verdict.detected_after < Some(20 * SECOND),
+            "{verdict:?}"
+        );
+        assert!((0.9..1.25).contains(&finding.measure.delay_seconds().unwrap()), "{finding:?}");
+        assert!((13.0..19.0).contains(&finding.lost_seconds.unwrap()), "{finding:?}");
+        assert_eq!(finding.remedy.ends_with("Start at node2."), to.is_none(), "{finding:?}");
+    }
+}
+
+#[test]
+fn a_thread_that_loses_its_cpu_as_often_is_no_fault_of_the_network() {
+    for fabric in FABRICS {
+        let findings = now_and_then(fabric, Defect::Descheduled { rank: 2 }).play().collector.findings();
+        assert!(!findings.iter().any(|it| it.kind.blames_network()), "{findings:#?}");
+    }
+}
+
+#[test]
+fn a_link_so_slow_that_each_chunk_looks_like_a_stall_is_slow_and_does_not_flap() {
+    let case = ring(FABRICS[1], Defect::SlowLink { from: 2, to: 3, left: 0.01 }, Troubles::default());
+    let findings =
+        Case { watched_for: 90 * SECOND, settings: Settings::default(), ..case }.play().collector.findings();
+    assert_eq!(Vec::from_iter(findings.iter().map(|it| it.kind.to_string())), ["SlowLink"]);
+}
+
+#[test]
+fn a_rank_that_alone_saves_a_checkpoint_every_minute_is_no_straggler() {
+    let mut case = Case {
+        settings: Settings::default(),
+        watched_for: 900 * SECOND,
+        ..ring(FABRICS[0], DEFECTS[0], Troubles::default())
+    };
+    let Scenario { faults, noise, training, .. } = &mut case.scenario;
+    faults.clear();
+    (noise.checkpoints, noise.one_rank_saves) =
+        (Some(Pauses { every: 60 * SECOND, up_to: 20 * SECOND }), true);
+    training.compute = SECOND;
+    assert_eq!(case.play().verdicts, []);
 }

@@ -5,7 +5,8 @@ use std::io;
 use super::file::WordFile;
 use crate::clock::Conversion;
 use crate::layout::connection::{self as word, CHUNK_BYTES, CHUNK_WAS_HELD};
-use crate::{Chunk, Connection, ConnectionSlot, ConnectionState, Context, Route};
+use crate::layout::kind::SILENCE_UNIT;
+use crate::{Chunk, Connection, ConnectionSlot, ConnectionState, Context, Route, Silence};
 
 /// What each slot held when last looked at, with its generation. It grows only as far as slots are used.
 #[derive(Default)]
@@ -41,6 +42,20 @@ impl ConnectionTable {
             ended: time.nanos(ended),
             was_held: summary & CHUNK_WAS_HELD != 0,
         })
+    }
+
+    /// Likewise.
+    pub(super) fn silence(
+        &mut self,
+        file: &WordFile,
+        identity: u32,
+        payload @ [_, until, summary]: [u64; 3],
+        time: Conversion,
+    ) -> Option<Silence> {
+        let began = time.nanos(until.wrapping_sub(u64::from(summary as u32) * SILENCE_UNIT));
+        let Chunk { connection, ordinal, began: from, ended: until, .. } =
+            self.chunk(file, identity, payload, time)?;
+        Some(Silence { connection, ordinal, from, began, until })
     }
 }
 

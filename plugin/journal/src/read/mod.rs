@@ -123,9 +123,15 @@ impl Reader {
         self.members.calls(&self.file)
     }
 
-    /// Has the plugin write chunks only in windows of so many records each, and those that take `long_nanos`.
+    /// Has the plugin record each connection's silences of this length or more.
+    pub fn ask_for_silences(&self, min_nanos: i64) -> io::Result<()> {
+        let (time, now) = (Conversion::now(self.clock, self.anchor), crate::monotonic_nanos());
+        self.file.write(header::MIN_SILENCE, &[time.ticks(now + min_nanos).wrapping_sub(time.ticks(now))])
+    }
+
+    /// Has the plugin write chunks only in windows of so many records each.
     /// The starts are in order. One that was not given in advance would begin a window late, and is left out.
-    pub fn schedule_windows(&mut self, starts: &[i64], records: u32, long_nanos: i64) -> io::Result<()> {
+    pub fn schedule_windows(&mut self, starts: &[i64], records: u32) -> io::Result<()> {
         let (time, now) = (Conversion::now(self.clock, self.anchor), crate::monotonic_nanos());
         // The latest that has passed stays, for a writer that has been idle since.
         let passed = self.windows.iter().copied().rfind(|&(nanos, _)| nanos <= now);
@@ -136,12 +142,10 @@ impl Reader {
         if windows == self.windows {
             return Ok(());
         }
-        let mut words: [u64; header::WINDOWS + 2] =
+        let mut words: [u64; header::WINDOWS + 1] =
             std::array::from_fn(|it| windows.get(it).map_or(0, |it| it.1));
         words[header::WINDOW_BLOCKS - header::WINDOW_STARTS] =
             u64::from(records) / layout::ring::BLOCK_RECORDS;
-        words[header::LONG_CHUNK - header::WINDOW_STARTS] =
-            time.ticks(now + long_nanos).wrapping_sub(time.ticks(now));
         self.windows = windows;
         self.file.write(header::WINDOW_STARTS, &words)
     }
@@ -184,6 +188,7 @@ impl Reader {
             heartbeat: Some(words[header::HEARTBEAT] as i64).filter(|&nanos| nanos > 0),
             exit_status: words[header::EXIT_STATUS].checked_sub(1).map(|status| status as u8),
             last_io: Some(words[header::LAST_IO] as i64).filter(|&nanos| nanos > 0),
+            held_up_nanos: words[header::HELD_UP],
             omissions: words[header::OMISSIONS],
         };
 
@@ -191,8 +196,8 @@ impl Reader {
         lost += cursor.advance(file, |Sealed { tag, payload }| {
             let record = if tag & 0xff == kind::CHUNK {
                 connections.chunk(file, tag >> 8, payload, time).map(Record::Chunk)
-            } else if tag & 0xff == kind::LONG_CHUNK {
-                connections.chunk(file, tag >> 8, payload, time).map(Record::LongChunk)
+            } else if tag & 0xff == kind::SILENCE {
+                connections.silence(file, tag >> 8, payload, time).map(Record::Silence)
             } else if tag == kind::CHUNKS_SKIPPED {
                 Some(Record::ChunksSkipped { from: time.nanos(payload[1]) })
             } else if tag == kind::CARRYING {

@@ -8,7 +8,7 @@ use super::members::is_real;
 use crate::layout::connection::{
     self as word, CHUNK_BYTES, CHUNK_WAS_HELD, COUNT, GENERATIONS, MAX_IN_FLIGHT,
 };
-use crate::layout::{kind, scatter};
+use crate::layout::{header, kind, scatter};
 use crate::{ConnectionSlot, Context, OperationId, Route};
 
 /// How many slots, from the one that it hashes to, a connection may use.
@@ -137,9 +137,23 @@ impl Pages {
         self.set(flight, 0);
         self.add(first + word::FINISHED, 1);
         self.add(first + word::BYTES, summary & CHUNK_BYTES);
+        let last_end = self.get(first + word::LAST_END);
         self.set(first + word::LAST_END, now);
         let identity = (self.get(first + word::ROUTE) >> 32) << ConnectionSlot::BITS | slot.bits();
-        self.sample_chunk((identity as u32) << 8, began, now, summary);
+        let identity = (identity as u32) << 8;
+        if now.wrapping_sub(last_end) > self.get(header::MIN_SILENCE).wrapping_sub(1) {
+            self.silence_ended(identity, [last_end, began, now], summary);
+        }
+        self.sample_chunk(identity, began, now, summary);
+    }
+
+    /// Written whether or not the chunk is, since a link that stands still for a moment does so between windows.
+    #[cold]
+    #[inline(never)]
+    fn silence_ended(&self, identity: u32, [last_end, began, now]: [u64; 3], summary: u64) {
+        let in_flight = (now.saturating_sub(began) / kind::SILENCE_UNIT).min(u32::MAX.into());
+        let from = if last_end == 0 { began } else { last_end };
+        self.append(identity | kind::SILENCE, [from, now, summary >> 32 << 32 | in_flight]);
     }
 
     /// When the connection's latest chunk ended, if it has had one.

@@ -9,8 +9,8 @@ use crate::layout::{header, kind};
 
 /// Between looks for a schedule, while there is none: a millisecond or so.
 const TICKS_WITHOUT_SCHEDULE: u64 = 1 << 22;
-/// Otherwise it is looked at so many times in the length of a long chunk.
-const LOOKS_IN_A_LONG_CHUNK: u64 = 16;
+/// Otherwise it is looked at so many times in the length of the shortest silence.
+const LOOKS_IN_A_SILENCE: u64 = 16;
 
 impl Pages {
     /// `identity` is the connection's, already in its place in the tag.
@@ -20,7 +20,7 @@ impl Pages {
             if self.is_window_open() {
                 return self.append(identity | kind::CHUNK, [began, ended, summary]);
             }
-            if ended.wrapping_sub(began) < self.get(header::SKIP_BELOW) {
+            if self.get(header::IS_SKIPPING) != 0 {
                 return;
             }
         }
@@ -34,13 +34,9 @@ impl Pages {
         if self.is_window_open() {
             return self.append(identity | kind::CHUNK, [began, ended, summary]);
         }
-        let long = self.get(header::LONG_CHUNK).max(1);
-        if self.get(header::SKIP_BELOW) == 0 {
-            self.set(header::SKIP_BELOW, long);
+        if self.get(header::IS_SKIPPING) == 0 {
+            self.set(header::IS_SKIPPING, 1);
             self.append(kind::CHUNKS_SKIPPED, [0, ended, 0]);
-        }
-        if ended.saturating_sub(began) >= long {
-            self.append(identity | kind::LONG_CHUNK, [began, ended, summary]);
         }
     }
 
@@ -54,13 +50,13 @@ impl Pages {
         let latest = starts.into_iter().filter(|&start| start <= now).max().unwrap_or(0);
         if latest > self.get(header::WINDOW_START) {
             self.set(header::WINDOW_START, latest);
-            self.set(header::SKIP_BELOW, 0);
+            self.set(header::IS_SKIPPING, 0);
             let limit = self.get(header::NEXT_BLOCK).saturating_add(self.get(header::WINDOW_BLOCKS));
             self.set(header::BLOCK_LIMIT, limit);
         }
-        let next_look = now.saturating_add(match self.get(header::LONG_CHUNK) {
+        let next_look = now.saturating_add(match self.get(header::MIN_SILENCE) {
             0 => TICKS_WITHOUT_SCHEDULE,
-            long => long / LOOKS_IN_A_LONG_CHUNK,
+            ticks => ticks / LOOKS_IN_A_SILENCE,
         });
         self.set(header::SCHEDULE_DUE, starts.into_iter().filter(|&it| it > now).fold(next_look, u64::min));
     }

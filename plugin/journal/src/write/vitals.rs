@@ -27,6 +27,19 @@ impl Pages {
         }
     }
 
+    /// Adds to the time for which the process has been kept from running. Call it before the heartbeat.
+    pub fn write_hold_up(&self, nanos: u64) {
+        self.word(header::HELD_UP).fetch_add(nanos, Release);
+    }
+
+    /// The ids of the threads that move the communicators' data.
+    pub fn proxy_threads(&self) -> impl Iterator<Item = i32> {
+        let clocks =
+            self.live_members().map(|first| self.get(first + member::PROXY_CLOCK) as libc::clockid_t);
+        // Linux makes a thread's clock from its id in this way.
+        clocks.filter(|&clock| clock != 0).map(|clock| !(clock >> 3))
+    }
+
     /// Says that the process has just read or written in bulk.
     pub fn write_io(&self) {
         self.set(header::LAST_IO, monotonic_nanos() as u64);

@@ -21,9 +21,12 @@ use crate::tally::Tally;
 struct Arguments {
     #[command(subcommand)]
     command: Command,
-    /// The profile's settings [default: short for faults, usual for healthy jobs]
+    /// The profile's settings [default: short for faults, usual for flapping links and healthy jobs]
     #[arg(long, global = true)]
     patience: Option<Patience>,
+    /// The faults are links that flap, and threads that lose their CPU as often
+    #[arg(long, global = true)]
+    flapping: bool,
 }
 
 #[derive(Subcommand)]
@@ -87,13 +90,18 @@ enum Patience {
 }
 
 fn main() -> ExitCode {
-    let Arguments { command, patience } = Arguments::parse();
+    let Arguments { command, patience, flapping } = Arguments::parse();
     let is_healthy = matches!(command, Command::Healthy { .. } | Command::Case { healthy: true, .. });
-    let settings = match patience.unwrap_or(if is_healthy { Patience::Usual } else { Patience::Short }) {
-        Patience::Usual => Settings::default(),
-        Patience::Short => impatient(),
+    let settings =
+        match patience.unwrap_or(if is_healthy || flapping { Patience::Usual } else { Patience::Short }) {
+            Patience::Usual => Settings::default(),
+            Patience::Short => impatient(),
+        };
+    let draw = |seed| match (is_healthy, flapping) {
+        (true, _) => Case::healthy(seed, &settings),
+        (_, true) => Case::flapping(seed, &settings),
+        _ => Case::faulty(seed, &settings),
     };
-    let draw = |seed| if is_healthy { Case::healthy(seed, &settings) } else { Case::faulty(seed, &settings) };
     let has_passed = match command {
         Command::Faults { cases, seed } => {
             let tally = campaign((seed..).map(draw), |tally| tally.faults() >= cases);

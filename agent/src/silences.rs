@@ -1,0 +1,79 @@
+//! The silences of a pod's connections, and the times for which its processes were kept from running.
+//!
+//! Most silences are the job computing, so only a collector that has asked gets them all.
+
+use ncclscope_journal as journal;
+use ncclscope_protocol::observation::{LocalRank, Reply, Request};
+use ncclscope_protocol::silence::{HoldUp, MIN_STALL, Silence};
+
+use crate::MILLISECOND;
+use crate::rank::connection;
+use crate::rounds::{Now, Recent};
+
+/// Shorter ones cannot hide a stall, even where a rank's sends are seen to end a little late.
+pub const MIN_SILENCE: i64 = 100 * MILLISECOND;
+const MIN_HOLD_UP: i64 = MIN_STALL / 4;
+const MAX_UNASKED: usize = 4;
+/// Sends that leave as one group end within this of each other.
+const GROUP_ENDS_WITHIN: i64 = 50 * MILLISECOND;
+
+#[derive(Default)]
+pub(crate) struct Silences {
+    silences: Recent<Silence, 8192>,
+    hold_ups: Recent<HoldUp, 256>,
+}
+
+impl Silences {
+    pub(crate) fn add(&mut self, now: Now, carrier: LocalRank, silence: journal::Silence) {
+        let journal::Silence { connection: end, ordinal, from, began, until } = silence;
+        let (connection, sends) = (connection(end), end.route.sends);
+        let silence = Silence { carrier, connection, sends, ordinal, from, began, until };
+        if sends || silence.could_be_a_stall() {
+            self.silences.push(now, silence);
+        }
+    }
+
+    pub(crate) fn add_hold_up(&mut self, now: Now, hold_up: HoldUp) {
+        if i64::from(hold_up.millis) * MILLISECOND >= MIN_HOLD_UP {
+            self.hold_ups.push(now, hold_up);
+        }
+    }
+
+    pub(crate) fn expire(&mut self, now: Now) {
+        self.silences.expire(now);
+        self.hold_ups.expire(now);
+    }
+
+    /// `after` is the last round that the collector has had the rest of.
+    pub(crate) fn report(&self, request: &Request, after: u64, reply: &mut Reply) {
+        let asked =
+            request.silences_after.map(|it| it.round * u64::from(it.instance == reply.cursor.instance));
+        let is_wanted = |it: &Silence| asked.is_some() || it.sends;
+        let mut silences =
+            Vec::from_iter(self.silences.after(asked.unwrap_or(after)).copied().filter(is_wanted));
+        start_groups_together(&mut silences);
+        match asked {
+            Some(round) => reply.hold_ups = Some(self.hold_ups.after(round).copied().collect()),
+            None => {
+                silences = silences.into_iter().filter(Silence::could_be_a_stall).take(MAX_UNASKED).collect()
+            }
+        }
+        reply.silences = silences;
+    }
+}
+
+/// Under PXN a node's sends to one peer are taken one by one, and leave when the last has been.
+fn start_groups_together(silences: &mut [Silence]) {
+    let group = |it: &Silence| {
+        let is_grouped = it.sends && it.connection.point_to_point;
+        is_grouped.then_some((it.carrier, it.connection.receiver(), it.connection.channel))
+    };
+    silences.sort_by_key(|it| (group(it), it.until));
+    let are_grouped = |a: &Silence, b: &Silence| {
+        group(a).is_some() && group(a) == group(b) && b.until - a.until < GROUP_ENDS_WITHIN
+    };
+    for members in silences.chunk_by_mut(are_grouped) {
+        let last = members.iter().map(|it| it.began).fold(i64::MIN, i64::max);
+        members.iter_mut().for_each(|it| it.began = last);
+    }
+}

@@ -1,0 +1,189 @@
+//! Finds the times at which a chunk had been sent, its receive was posted, and it did not arrive.
+//!
+//! A thread that does not run sees nothing arrive either, so each stall says whether one may be to blame.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use ncclscope_protocol::observation::Connection;
+use ncclscope_protocol::silence::{HoldUp, MIN_STALL, Silence};
+use ncclscope_protocol::timing::COLD_CHUNKS;
+
+use crate::roster::{Ports, RankId, Roster};
+use crate::source::ReplyOrigin;
+use crate::{MILLISECOND, Nanos, SECOND};
+
+/// By then both ends have told of a silence, and of a hold-up in it.
+const SETTLES_IN: Nanos = 5 * SECOND / 2;
+/// A sender that has handed its last chunk to a socket tells of that silence only in the next step.
+const KEPT_FOR: Nanos = 30 * SECOND;
+const MAX_SILENCES: usize = 1 << 16;
+/// Chunks that a sender can be ahead of its receiver, in sockets' buffers.
+const MAX_LEAD: u32 = 4096;
+const MAX_HOLD_UPS_OF_A_RANK: usize = 64;
+
+pub(super) struct LinkStall {
+    pub span: Range<Nanos>,
+    /// The chunk that ended it.
+    pub chunk: (Connection, u32),
+    /// Whether a thread that did not run could have caused it.
+    pub is_excused: bool,
+}
+
+/// A silence on the collector's clock.
+#[derive(Clone, Copy)]
+struct End {
+    rank: RankId,
+    silence: Silence,
+    uncertainty: Nanos,
+}
+
+#[derive(Default)]
+pub(super) struct Matching {
+    /// By connection and ordinal.
+    sends: BTreeMap<(Connection, u32), End>,
+    receives: BTreeMap<(Connection, u32), End>,
+    /// Spans in which a rank's thread did not run, for so long at most.
+    hold_ups: BTreeMap<RankId, Vec<(Range<Nanos>, Nanos)>>,
+}
+
+/// A receiver's long wait for a chunk that had been sent.
+struct Match {
+    sender: RankId,
+    receiver: RankId,
+    span: Range<Nanos>,
+    chunk: (Connection, u32),
+    /// Whether the send completed well before the chunk arrived.
+    is_sent: bool,
+}
+
+impl Matching {
+    pub(super) fn take(
+        &mut self,
+        roster: &Roster,
+        origin: &ReplyOrigin,
+        silences: &[Silence],
+        hold_ups: &[HoldUp],
+    ) {
+        let time = |time| origin.offset.to_collector(time).min(origin.answered_at);
+        for &silence @ Silence { from, began, until, .. } in silences {
+            let Some(rank) = roster.local(origin.agent, silence.carrier) else { continue };
+            let silence = Silence { from: time(from), began: time(began), until: time(until), ..silence };
+            let ends = if silence.sends { &mut self.sends } else { &mut self.receives };
+            if ends.len() < MAX_SILENCES && silence.ordinal >= COLD_CHUNKS {
+                let uncertainty = origin.offset.uncertainty(silence.until);
+                ends.insert((silence.connection, silence.ordinal), End { rank, silence, uncertainty });
+            }
+        }
+        for &HoldUp { rank, from, until, millis } in hold_ups {
+            if let Some(rank) = roster.local(origin.agent, rank) {
+                self.note_hold_up(rank, time(from)..time(until), Nanos::from(millis) * MILLISECOND);
+            }
+        }
+    }
+
+    fn note_hold_up(&mut self, rank: RankId, span: Range<Nanos>, nanos: Nanos) {
+        let its = self.hold_ups.entry(rank).or_default();
+        its.truncate(MAX_HOLD_UPS_OF_A_RANK);
+        its.insert(0, (span, nanos));
+    }
+
+    /// Those that have settled since the last call, in order.
+    pub(super) fn stalls(&mut self, roster: &Roster, now: Nanos) -> Vec<(Ports, LinkStall)> {
+        let is_on_sockets = |rank| roster.rank(rank).is_some_and(|it| !it.hardware.uses_rdma);
+        let (mut matches, mut late_sends) = (Vec::new(), Vec::new());
+        self.receives.retain(|&(connection, ordinal), receive| {
+            let age = now - receive.silence.until;
+            let later = (connection, ordinal)..(connection, ordinal.saturating_add(MAX_LEAD));
+            let Some((_, send)) = self.sends.range(later).next().filter(|_| age >= SETTLES_IN) else {
+                return age < KEPT_FOR;
+            };
+            matches.extend(Match::of(send, receive));
+            // A socket's send is complete by the time that its chunk has arrived, if its thread looks.
+            let earlier = self.sends.range((connection, 0)..(connection, ordinal)).next_back();
+            let earlier = earlier.map(|(_, it)| it).filter(|it| is_on_sockets(it.rank));
+            let unnoticed = |it: &End| it.silence.waited_from().max(receive.silence.from)..it.silence.until;
+            late_sends
+                .extend(earlier.map(|it| (it.rank, unnoticed(it))).filter(|it| length(&it.1) >= MIN_STALL));
+            false
+        });
+        for (rank, span) in late_sends {
+            self.note_hold_up(rank, span.clone(), length(&span));
+        }
+        self.note_ranks_that_stalled_both_ways(&matches, is_on_sockets);
+        let mut stalls = Vec::from_iter(matches.into_iter().filter_map(|it| self.judge(it, roster)));
+        stalls.sort_by_key(|(_, stall)| stall.span.start);
+
+        self.sends.retain(|_, it| now - it.silence.until < SETTLES_IN + KEPT_FOR / 4);
+        self.hold_ups.retain(|_, its| its.first().is_some_and(|(span, _)| now - span.end < KEPT_FOR));
+        stalls
+    }
+
+    /// It takes the rank's own thread to fill a socket and to empty one. If neither happened, that may be why.
+    fn note_ranks_that_stalled_both_ways(
+        &mut self,
+        matches: &[Match],
+        is_on_sockets: impl Fn(RankId) -> bool,
+    ) {
+        let (mut unsent, mut sent) = (BTreeMap::new(), BTreeMap::new());
+        for it in matches.iter().filter(|it| is_on_sockets(it.sender)) {
+            if it.is_sent { &mut sent } else { &mut unsent }.insert(it.sender, &it.span);
+        }
+        for inbound in matches {
+            let at_once = |outbound: &BTreeMap<_, &Range<_>>| {
+                outbound.get(&inbound.receiver).is_some_and(|span| overlap(span, &inbound.span))
+            };
+            if at_once(&unsent) && !at_once(&sent) {
+                self.note_hold_up(inbound.receiver, inbound.span.clone(), length(&inbound.span));
+            }
+        }
+    }
+
+    fn judge(
+        &self,
+        Match { sender, receiver, span, chunk, is_sent }: Match,
+        roster: &Roster,
+    ) -> Option<(Ports, LinkStall)> {
+        let was_held_up = |rank| {
+            let its = self.hold_ups.get(&rank).into_iter().flatten().filter(|it| overlap(&it.0, &span));
+            its.map(|it| it.1).sum::<Nanos>() >= length(&span) / 2
+        };
+        let hardware = &roster.rank(sender)?.hardware;
+        let is_excused = match is_sent {
+            // RDMA completes a send only once the far NIC has it.
+            true if hardware.uses_rdma => return None,
+            true => was_held_up(receiver),
+            // The NIC needs neither thread, so the one that ran would have seen the chunk through.
+            false if hardware.is_infiniband_or_roce() => was_held_up(sender) && was_held_up(receiver),
+            false => was_held_up(sender) || was_held_up(receiver),
+        };
+        Some((roster.between(sender, receiver)?, LinkStall { span, chunk, is_excused }))
+    }
+}
+
+impl Match {
+    /// `send` is the first silence that the receiver's chunk, or a later one, ended.
+    fn of(send: &End, receive: &End) -> Option<Self> {
+        let (sent, received) = (send.silence, receive.silence);
+        let (sent_at, completed_at) =
+            if sent.ordinal == received.ordinal { (sent.began, sent.until) } else { (sent.from, sent.from) };
+        let is_sent = received.until - completed_at >= MIN_STALL / 2;
+        let span = received.waited_from().max(sent_at + send.uncertainty + receive.uncertainty)..received.until;
+        let chunk = (received.connection, received.ordinal);
+        (length(&span) >= MIN_STALL).then_some(Self {
+            sender: send.rank,
+            receiver: receive.rank,
+            span,
+            chunk,
+            is_sent,
+        })
+    }
+}
+
+pub(super) fn length(span: &Range<Nanos>) -> Nanos {
+    span.end - span.start
+}
+
+fn overlap(a: &Range<Nanos>, b: &Range<Nanos>) -> bool {
+    a.start < b.end && b.start < a.end
+}
