@@ -2,7 +2,7 @@
 
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 TIERS := pure api browser slurm cluster
-PARTS := plugin recordings faults flapping healthy smallest scale saturated collector webhook operator metrics report probe
+PARTS := plugin recordings faults flapping large healthy smallest scale saturated collector webhook operator metrics report probe
 
 # files PATTERN: the checkout's own files of one kind.
 files = $$(find * -path target -prune -o -name '$(1)' -print)

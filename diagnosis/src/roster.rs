@@ -159,6 +159,7 @@ impl Roster {
     fn enter(&mut self, id: RankId, identity: &AgentIdentity, rank: observation::Rank, now: Nanos) {
         let observation::Rank { job_rank, mut memberships, hardware, setup, .. } = rank;
         memberships.truncate(MAX_MEMBERSHIPS);
+        memberships.shrink_to_fit();
         for &Membership { member, ranks, has_left, has_proxy_stopped } in &memberships {
             let communicator = self.communicators.entry(member.communicator).or_default();
             communicator.ranks = ranks;

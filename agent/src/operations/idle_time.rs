@@ -20,6 +20,9 @@ const MAX_KINDS: usize = 16;
 const MIN_SHARE_OF_A_STEP: f64 = 0.002;
 /// Nor may one that comes so much more seldom than the longest pause.
 const MAX_PAUSES_IN_A_STEP: i64 = 256;
+/// Of the bytes of the other replica group: for one within two nodes, and for one across more.
+const MIN_SHARE_OF_A_NEAR_GROUP: f64 = 0.7;
+const MIN_SHARE_OF_A_FAR_GROUP: f64 = 0.01;
 /// How soon work stops counting toward the choice of replica groups: it halves this often.
 const WORK_HALVES_IN: i64 = 30 * SECOND;
 
@@ -175,11 +178,16 @@ impl IdleTime {
             let fitting = self.work.iter().filter(|(_, (shape, _))| fits(*shape));
             fitting.max_by(|a, b| a.1.1.total_cmp(&b.1.1)).map(|(&id, &(_, bytes))| (CommId(id), bytes))
         };
-        let Some((first, max_bytes)) = heaviest(|shape| shape.ranks > 1) else { return Vec::new() };
-        // A second replica group across nodes shows up a whole node that is slow.
-        let second =
-            heaviest(|shape| shape.nodes > 2).filter(|&(id, bytes)| id != first && bytes > max_bytes / 100.0);
-        [first].into_iter().chain(second.map(|(id, _)| id)).collect()
+        // The group across nodes shows up a whole node that is slow. Where two carry as much, both must count at all
+        // times, or each would be compared in only a part of a step.
+        let near = heaviest(|shape| shape.ranks > 1 && shape.nodes <= 2);
+        let far = heaviest(|shape| shape.nodes > 2);
+        match near.zip(far) {
+            Some((near, far)) if far.1 * MIN_SHARE_OF_A_NEAR_GROUP > near.1 => vec![far.0],
+            Some((near, far)) if far.1 > near.1 => vec![far.0, near.0],
+            Some((near, far)) if far.1 > near.1 * MIN_SHARE_OF_A_FAR_GROUP => vec![near.0, far.0],
+            _ => Vec::from_iter(near.or(far).map(|(id, _)| id)),
+        }
     }
 }
 

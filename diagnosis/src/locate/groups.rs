@@ -38,7 +38,7 @@ pub(super) fn locate(graph: &Graph, context: &LocatorContext, explained: &mut Ex
     for ((name, _), edges) in sets {
         let slow: Vec<_> = edges.iter().filter(|it| !explained.has(it)).filter_map(|it| it.slow()).collect();
         let is_open = context.findings.is_open(FindingKind::SlowLink, &Component::Group(name.into()));
-        if is_open || is_slow_as_a_whole(&edges, &slow) {
+        if is_open || is_slow_as_a_whole(&edges, &slow, 2 * edges.len() < graph.edges.len()) {
             slow.iter().for_each(|it| explained.add(it.edge));
             faults.extend(fault(name, &slow).filter(|_| slow.iter().any(Slow::is_confirmed)));
         }
@@ -46,7 +46,8 @@ pub(super) fn locate(graph: &Graph, context: &LocatorContext, explained: &mut Ex
     faults
 }
 
-fn is_slow_as_a_whole(edges: &[&Edge], slow: &[Slow]) -> bool {
+/// `is_a_part` says that the job has many paths besides these.
+fn is_slow_as_a_whole(edges: &[&Edge], slow: &[Slow], is_a_part: bool) -> bool {
     let since = onset(slow);
     let healthy = edges.iter().filter(|edge| edge.clears(0, since) || edge.clears(1, since)).count();
     let common_nodes = common_nodes(slow).len();
@@ -69,7 +70,10 @@ fn is_slow_as_a_whole(edges: &[&Edge], slow: &[Slow]) -> bool {
     };
     let agreeing = agreeing(|it| Some(it.shortfall.share()))
         .max(agreeing(|it| Some(it.shortfall.share_of(it.total_rate?))));
-    let are_enough = slow.len() >= MIN_GROUP_LINKS_AT_ANY_RATE
+    // A ring enters a switch once and leaves it once.
+    let is_every_path = is_a_part && slow.len() == edges.len() && agreeing == slow.len() && slow.len() > 1;
+    let are_enough = is_every_path
+        || slow.len() >= MIN_GROUP_LINKS_AT_ANY_RATE
         || (slow.len() >= MIN_GROUP_LINKS && is_share(agreeing, MIN_AGREEING_SHARE, slow.len()));
     is_spread && are_enough && healthy as f64 <= slow.len() as f64 * MAX_HEALTHY_PER_SLOW
 }

@@ -7,7 +7,7 @@ use ncclscope_diagnosis::{NodeFacts, Settings};
 
 use crate::collect::{Collector, Troubles};
 use crate::judge::{Outcome, Truth, Verdict, judge};
-use crate::scenario::{Course, Defect, Fault, Scenario};
+use crate::scenario::{Course, Defect, Fault, NODES_PER_SWITCH, Scenario};
 use crate::world::node_name;
 use crate::{Nanos, SECOND, World, nanos};
 
@@ -28,6 +28,9 @@ pub struct Case {
     pub settings: Settings,
     /// Whether the profile says what rate to expect.
     pub declares_rate: bool,
+    /// Whether nodes have labels that name their switches.
+    #[serde(default)]
+    pub has_switch_labels: bool,
     /// What goes wrong with the watching.
     pub troubles: Troubles,
     /// The least time that it is watched for.
@@ -54,10 +57,14 @@ impl Case {
         let Scenario { seed, cluster, faults, .. } = &self.scenario;
         let mut collector =
             Collector::new(World::new(&self.scenario), self.settings.clone(), self.troubles, *seed);
-        for node in (0..cluster.nodes).filter(|_| self.declares_rate) {
+        for node in 0..cluster.nodes {
             let share = cluster.nics_per_node() as f64 / cluster.gpus_per_node as f64;
-            let bits_per_second_per_gpu = Some((cluster.gigabits_of(node) * share * 1e9) as u64);
-            let facts = NodeFacts { bits_per_second_per_gpu, ..NodeFacts::default() };
+            let bits_per_second_per_gpu =
+                self.declares_rate.then(|| (cluster.gigabits_of(node) * share * 1e9) as u64);
+            let topology = Vec::from_iter(
+                self.has_switch_labels.then(|| format!("switch=leaf{}", node / NODES_PER_SWITCH)),
+            );
+            let facts = NodeFacts { bits_per_second_per_gpu, topology, ..NodeFacts::default() };
             collector.diagnosis.describe_node(&node_name(node), facts);
         }
         collector.run_until(self.watched_for);

@@ -7,7 +7,8 @@ use ncclscope_diagnosis::Settings;
 use crate::collect::Troubles;
 use crate::dice::Dice;
 use crate::scenario::{
-    Cluster, Course, Defect, Fault, Hang, Noise, Pauses, Scenario, Training, Transport, Workload,
+    Cluster, Course, Defect, Fault, Hang, NODES_PER_SWITCH, Noise, Pauses, Scenario, Training, Transport,
+    Workload,
 };
 use crate::world::Plan;
 use crate::{Case, MILLISECOND, Nanos, SECOND, nanos, scaled};
@@ -70,6 +71,25 @@ impl Case {
         case
     }
 
+    /// A faulty job with over 32 ranks and several switches. In one of four, a switch is slow.
+    pub fn large(seed: u64, settings: &Settings) -> Self {
+        let is_large = |seed: &u64| {
+            let cluster = draw_cluster(&mut Dice::new(*seed, "job"));
+            cluster.ranks() > 32 && cluster.nodes >= 4 * NODES_PER_SWITCH
+        };
+        let mut case = Self::faulty((seed << 16..).find(is_large).unwrap_or(seed), settings);
+        let dice = &mut Dice::new(seed, "switch");
+        if dice.chance(0.25) {
+            let Scenario { cluster, training, noise, faults, .. } = &mut case.scenario;
+            let (switch, left) =
+                (dice.below(cluster.nodes / NODES_PER_SWITCH), dice.pick(&[0.6, 0.5, 0.25, 0.1]));
+            let from = noise.warm_up + 4 * training.compute + 2 * SECOND;
+            *faults =
+                vec![Fault { defect: Defect::SlowSwitch { switch, left }, from, course: Course::Lasts }];
+        }
+        Self { has_switch_labels: true, ..case }
+    }
+
     /// A job whose link or NIC is down for 0.2 to 6 s at a time, or else one in which that befalls a proxy thread.
     pub fn flapping(seed: u64, settings: &Settings) -> Self {
         let (mut case, plan) = draw_job(seed, settings);
@@ -107,7 +127,17 @@ fn draw_job(seed: u64, settings: &Settings) -> (Case, Plan) {
     let scenario =
         Scenario { seed, cluster, training, noise: draw_noise(settings, dice), faults: Vec::new() };
     let (settings, troubles) = (settings.clone(), Troubles::default());
-    (Case { scenario, settings, declares_rate: dice.chance(0.2), troubles, watched_for: 0 }, plan)
+    (
+        Case {
+            scenario,
+            settings,
+            declares_rate: dice.chance(0.2),
+            has_switch_labels: false,
+            troubles,
+            watched_for: 0,
+        },
+        plan,
+    )
 }
 
 fn draw_cluster(dice: &mut Dice) -> Cluster {

@@ -2,6 +2,9 @@
 
 use crate::{MICROSECOND, Nanos};
 
+/// Few, so that a job of modest size has several switches.
+pub const NODES_PER_SWITCH: usize = 4;
+
 /// All that decides a job's records.
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Scenario {
@@ -71,6 +74,12 @@ impl Cluster {
 
     pub(crate) fn node_of_nic(&self, nic: usize) -> usize {
         nic / self.nics_per_node()
+    }
+
+    /// Whether a path between two NICs takes one of this switch's uplinks.
+    pub(crate) fn leaves_switch(&self, (from, to): (usize, usize), switch: usize) -> bool {
+        let is_under = |nic| self.node_of_nic(nic) / NODES_PER_SWITCH == switch;
+        is_under(from) != is_under(to)
     }
 
     pub(crate) fn gigabits_of(&self, node: usize) -> f64 {
@@ -226,6 +235,11 @@ pub enum Defect {
         slot: usize,
         left: f64,
     },
+    /// The uplinks of a leaf switch, which has [`NODES_PER_SWITCH`] nodes in a row.
+    SlowSwitch {
+        switch: usize,
+        left: f64,
+    },
     SlowFabric {
         left: f64,
     },
@@ -324,6 +338,7 @@ impl Defect {
             Self::SlowLink { .. } => "slow link".into(),
             Self::SlowNic { .. } => "slow NIC".into(),
             Self::SlowRail { .. } => "slow rail".into(),
+            Self::SlowSwitch { .. } => "slow switch".into(),
             Self::SlowFabric { .. } => "slow fabric".into(),
             Self::CutLink { .. } => "cut link".into(),
             Self::Outage { to, .. } => if to.is_some() { "flapping link" } else { "flapping NIC" }.into(),

@@ -168,7 +168,8 @@ impl Match {
         let (sent_at, completed_at) =
             if sent.ordinal == received.ordinal { (sent.began, sent.until) } else { (sent.from, sent.from) };
         let is_sent = received.until - completed_at >= MIN_STALL / 2;
-        let span = received.waited_from().max(sent_at + send.uncertainty + receive.uncertainty)..received.until;
+        let span =
+            received.waited_from().max(sent_at + send.uncertainty + receive.uncertainty)..received.until;
         let chunk = (received.connection, received.ordinal);
         (length(&span) >= MIN_STALL).then_some(Self {
             sender: send.rank,

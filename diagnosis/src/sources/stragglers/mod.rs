@@ -35,7 +35,7 @@ const UNCLEAR: &str = "Several ranks are late, but some of them may only wait fo
 struct StragglerSource {
     /// This round's, by replica group.
     activity: BTreeMap<CommId, Vec<(RankId, Activity)>>,
-    ranks_by_group: BTreeMap<(RankId, CommId), Lateness>,
+    ranks_by_group: BTreeMap<(RankId, CommId), Box<Lateness>>,
     /// The end of the last slice in which most of a replica group was seen.
     seen_until: BTreeMap<CommId, Nanos>,
     /// Replica groups are alike if they have as many ranks, and are alike in lying within a node or not.
@@ -182,7 +182,7 @@ impl StragglerSource {
                 && !others.any(|&(cause, share)| cause != rank && share > lateness.share())
         });
         confirmed.dedup_by_key(|((rank, _), _)| *rank);
-        confirmed.into_iter().map(|(&(rank, _), lateness)| (rank, lateness))
+        confirmed.into_iter().map(|(&(rank, _), lateness)| (rank, &**lateness))
     }
 }
 

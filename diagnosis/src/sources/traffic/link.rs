@@ -57,8 +57,10 @@ pub(super) struct Joint {
 }
 
 impl Link {
-    pub(super) fn new(sender: RankId, receiver: RankId) -> Self {
-        Self { ends: (sender, receiver), ..Self::default() }
+    pub(super) fn new(sender: RankId, receiver: RankId) -> Box<Self> {
+        // A job can have very many links, and most need one of each.
+        let (counted, histories) = (Vec::with_capacity(1), Vec::with_capacity(1));
+        Box::new(Self { ends: (sender, receiver), counted, histories, ..Self::default() })
     }
 
     pub(super) fn count(&mut self, sender: RankId, outflow: &Outflow, now: Nanos) {

@@ -45,7 +45,7 @@ const MAX_WATCHED_PER_AGENT: usize = 512;
 
 #[derive(Default)]
 struct TrafficSource {
-    all: BTreeMap<Ports, Link>,
+    all: BTreeMap<Ports, Box<Link>>,
     join: Join,
     clear_to_send: clear_to_send::ClearToSend,
     incast: Incast,
@@ -144,7 +144,7 @@ impl TrafficSource {
 
     fn placed<'a>(&'a self, roster: &'a Roster) -> impl Iterator<Item = (&'a Place, &'a Place, &'a Link)> {
         self.all.iter().filter_map(|(&(from, to), link)| {
-            Some((&*roster.port(from)?.place, &*roster.port(to)?.place, link))
+            Some((&*roster.port(from)?.place, &*roster.port(to)?.place, &**link))
         })
     }
 
@@ -176,7 +176,7 @@ impl TrafficSource {
             link.add_receivers_view(&self.incast, agents, horizon);
             link.learn(roster, ports, baselines);
         }
-        let references = References::of(self.all.values());
+        let references = References::of(self.all.values().map(Box::as_ref));
         for (&ports, link) in &mut self.all {
             link.weigh(settings, |history| references.for_link(roster, ports, history));
         }
@@ -193,7 +193,7 @@ impl TrafficSource {
 
     fn watch_suspects(&mut self) {
         self.watched.clear();
-        for (agent, member) in self.all.values().flat_map(Link::wanted_watched) {
+        for (agent, member) in self.all.values().flat_map(|link| link.wanted_watched()) {
             let watched = self.watched.entry(agent).or_default();
             if watched.len() < MAX_WATCHED_PER_AGENT {
                 watched.push(member);
@@ -207,7 +207,7 @@ impl TrafficSource {
         job.sender_timed
             .extend(self.all.iter().filter(|(_, link)| is_sender_timed(link)).map(|(&ports, _)| ports));
         let mut timed = self.all.values().filter(|link| link.rates.median().is_some()).peekable();
-        let are_all_sender_timed = timed.peek().is_some() && timed.all(is_sender_timed);
+        let are_all_sender_timed = timed.peek().is_some() && timed.all(|link| is_sender_timed(link));
         let ends = self.all.values().map(|link| {
             (link.ends.0.agent, link.ends.1.agent, link.state.is_suspect() && !is_sender_timed(link))
         });

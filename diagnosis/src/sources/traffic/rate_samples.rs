@@ -54,7 +54,9 @@ impl RateSamples {
             }
             reading
         };
-        self.waiting.extract_if(.., is_due).map(complete).collect()
+        let due = self.waiting.extract_if(.., is_due).map(complete).collect();
+        self.waiting.shrink_to_fit();
+        due
     }
 }
 

@@ -1,13 +1,16 @@
 //! Which agents keep chunks in the coming round, and how many. A small job sends them all. A large one
-//! costs the collector no more: its agents take turns, and suspects are always in.
+//! costs the collector little more: its agents take turns, and suspects are always in.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use crate::agents::AgentId;
 use crate::roster::Roster;
 
-/// With `MAX_PER_RANK`, this holds a job's replies to about 3 MB a second, and a rank's to about 80 kB.
+/// With `MAX_PER_RANK`, this holds most jobs' replies to about 3 MB a second, and a rank's to about 80 kB.
 const CHUNKS_PER_ROUND: usize = 100_000;
+/// Where agents take turns, a job is given enough for each to have one in so many rounds, up to a limit.
+const ROUNDS_TO_A_TURN: usize = 20;
+const MAX_CHUNKS_PER_ROUND: usize = 220_000;
 /// Where senders time their own links, chunks only serve to check that they rightly can.
 const CHUNKS_PER_ROUND_IF_SENDER_TIMED: usize = 10_000;
 const MAX_PER_RANK: usize = 4096;
@@ -36,26 +39,38 @@ impl Sampling {
         links: impl Iterator<Item = (AgentId, AgentId, bool)>,
     ) {
         let ranks = roster.agents().map(|agent| roster.ranks_of(agent)).sum::<usize>().max(1);
-        let budget = if is_sender_timed { CHUNKS_PER_ROUND_IF_SENDER_TIMED } else { CHUNKS_PER_ROUND };
+        let budget = match is_sender_timed {
+            true => CHUNKS_PER_ROUND_IF_SENDER_TIMED,
+            false => (ranks * MIN_PER_RANK / ROUNDS_TO_A_TURN).clamp(CHUNKS_PER_ROUND, MAX_CHUNKS_PER_ROUND),
+        };
         self.links_per_rank = LINKS_PER_ROUND / ranks;
         self.of_some.clear();
         self.of_everyone = Some((budget / ranks).min(MAX_PER_RANK)).filter(|&chunks| chunks >= MIN_PER_RANK);
         if self.of_everyone.is_some_and(|chunks| chunks >= CHUNKS_OF_A_SUSPECT) {
             return;
         }
-        // Half the room is for those in turn, and half for their peers.
-        let mut room = budget / MIN_PER_RANK / 2;
-        let in_turn =
-            if self.of_everyone.is_some() { FxHashSet::default() } else { self.next_in_turn(roster, room) };
-        self.of_some.extend(in_turn.iter().map(|&agent| (agent, MIN_PER_RANK)));
-        let mut room_for_suspects = MAX_SUSPECT_RANKS;
+        let (mut room, mut room_for_suspects) = (budget / MIN_PER_RANK, MAX_SUSPECT_RANKS);
+        let (mut in_turn, mut receivers) = (Vec::new(), FxHashMap::default());
+        if self.of_everyone.is_none() {
+            in_turn = self.next_in_turn(roster, room);
+            receivers.extend(in_turn.iter().map(|&agent| (agent, Vec::new())));
+        }
         for (sender, receiver, is_suspect) in links {
             if is_suspect {
                 self.admit(roster, sender, CHUNKS_OF_A_SUSPECT, &mut room_for_suspects);
                 self.admit(roster, receiver, CHUNKS_OF_A_SUSPECT, &mut room_for_suspects);
-            } else if in_turn.contains(&sender) {
-                self.admit(roster, receiver, MIN_PER_RANK, &mut room);
             }
+            receivers.entry(sender).and_modify(|its| its.push(receiver));
+        }
+        // An agent's turn needs its peers too. One that gets only some of them goes first in the next round.
+        for (index, agent) in in_turn.into_iter().enumerate() {
+            for &agent in [&agent].into_iter().chain(&receivers[&agent]) {
+                self.admit(roster, agent, MIN_PER_RANK, &mut room);
+            }
+            if room == 0 && index > 0 {
+                break;
+            }
+            self.last_in_turn = Some(agent);
         }
     }
 
@@ -66,7 +81,7 @@ impl Sampling {
         }
     }
 
-    fn next_in_turn(&mut self, roster: &Roster, mut room: usize) -> FxHashSet<AgentId> {
+    fn next_in_turn(&self, roster: &Roster, mut room: usize) -> Vec<AgentId> {
         let mut agents: Vec<_> = roster.agents().collect();
         agents.sort_unstable_by_key(|&agent| (Some(agent) <= self.last_in_turn, agent));
         let fits = |agent: &AgentId| {
@@ -74,9 +89,7 @@ impl Sampling {
             room = room.saturating_sub(roster.ranks_of(*agent));
             had_room
         };
-        let in_turn: Vec<_> = agents.into_iter().take_while(fits).collect();
-        self.last_in_turn = in_turn.last().copied();
-        in_turn.into_iter().collect()
+        agents.into_iter().take_while(fits).collect()
     }
 
     pub(super) fn chunks(&self, agent: AgentId) -> Option<u32> {

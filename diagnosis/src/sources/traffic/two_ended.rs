@@ -18,7 +18,7 @@ pub(super) fn sample(
     traffic: FxHashMap<Ports, Traffic>,
     horizon: Nanos,
     roster: &Roster,
-    links: &mut BTreeMap<Ports, Link>,
+    links: &mut BTreeMap<Ports, Box<Link>>,
     clear_to_send: &mut ClearToSend,
 ) {
     traffic.values().for_each(|traffic| clear_to_send.weigh(traffic));

@@ -175,7 +175,7 @@ impl World {
                     rate((nic, nic), left),
                 )
             }
-            Defect::SlowRail { .. } | Defect::SlowFabric { .. } => (
+            Defect::SlowRail { .. } | Defect::SlowSwitch { .. } | Defect::SlowFabric { .. } => (
                 Cause::SlowLinks(paths.iter().map(|&(from, to)| (self.nic(from), self.nic(to))).collect()),
                 None,
             ),
@@ -217,6 +217,7 @@ impl World {
             Defect::SlowLink { from, to, .. }
             | Defect::CutLink { from, to }
             | Defect::Outage { from, to: Some(to) } => (sender, receiver) == (from, to),
+            Defect::SlowSwitch { switch, .. } => self.plan.cluster.leaves_switch((sender, receiver), switch),
             _ => nics.contains(&sender) || nics.contains(&receiver),
         };
         (0..self.fabric.paths.len()).filter(|&path| is_hit(self.fabric.paths[path].nics)).collect()
@@ -241,6 +242,7 @@ fn share_left(defect: Defect) -> Option<f64> {
         Defect::SlowLink { left, .. }
         | Defect::SlowNic { left, .. }
         | Defect::SlowRail { left, .. }
+        | Defect::SlowSwitch { left, .. }
         | Defect::SlowFabric { left } => Some(left),
         Defect::CutLink { .. } | Defect::Outage { .. } => Some(0.0),
         Defect::Straggler { .. }

@@ -34,7 +34,14 @@ fn ring(fabric: (Transport, f64), defect: Defect, troubles: Troubles) -> Case {
         noise: Noise { jitter: 0.01, warm_up: SECOND, ..Noise::default() },
         faults: vec![Fault { defect, from: 6 * SECOND, course: Course::Lasts }],
     };
-    Case { scenario, settings: impatient(), declares_rate: false, troubles, watched_for: 0 }
+    Case {
+        scenario,
+        settings: impatient(),
+        declares_rate: false,
+        has_switch_labels: false,
+        troubles,
+        watched_for: 0,
+    }
 }
 
 fn assert_all_named(troubles: Troubles) {

@@ -24,9 +24,9 @@ struct Arguments {
     /// The profile's settings [default: short for faults, usual for flapping links and healthy jobs]
     #[arg(long, global = true)]
     patience: Option<Patience>,
-    /// The faults are links that flap, and threads that lose their CPU as often
-    #[arg(long, global = true)]
-    flapping: bool,
+    /// Which jobs and faults are drawn
+    #[arg(long, global = true, default_value = "usual")]
+    set: Set,
 }
 
 #[derive(Subcommand)]
@@ -81,6 +81,16 @@ enum Command {
     Saturate { folder: std::path::PathBuf, node: u32, began: i64 },
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Set {
+    /// Mostly small jobs, with faults of all the common kinds
+    Usual,
+    /// Links that flap, and threads that lose their CPU as often
+    Flapping,
+    /// Jobs of 64 to 512 ranks under labelled switches, of which one may be slow
+    Large,
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 enum Patience {
     /// Slow for 2 s, stalled after 5 s
@@ -90,28 +100,32 @@ enum Patience {
 }
 
 fn main() -> ExitCode {
-    let Arguments { command, patience, flapping } = Arguments::parse();
+    let Arguments { command, patience, set } = Arguments::parse();
     let is_healthy = matches!(command, Command::Healthy { .. } | Command::Case { healthy: true, .. });
-    let settings =
-        match patience.unwrap_or(if is_healthy || flapping { Patience::Usual } else { Patience::Short }) {
-            Patience::Usual => Settings::default(),
-            Patience::Short => impatient(),
-        };
-    let draw = |seed| match (is_healthy, flapping) {
+    let settings = match patience.unwrap_or(if is_healthy || set == Set::Flapping {
+        Patience::Usual
+    } else {
+        Patience::Short
+    }) {
+        Patience::Usual => Settings::default(),
+        Patience::Short => impatient(),
+    };
+    let draw = |seed| match (is_healthy, set) {
         (true, _) => Case::healthy(seed, &settings),
-        (_, true) => Case::flapping(seed, &settings),
-        _ => Case::faulty(seed, &settings),
+        (_, Set::Flapping) => Case::flapping(seed, &settings),
+        (_, Set::Large) => Case::large(seed, &settings),
+        (_, Set::Usual) => Case::faulty(seed, &settings),
     };
     let has_passed = match command {
         Command::Faults { cases, seed } => {
-            let tally = campaign((seed..).map(draw), |tally| tally.faults() >= cases);
+            let tally = campaign(seed, draw, |tally| tally.faults() >= cases);
             let (named, wrong) = (tally.count(Outcome::Named), tally.count(Outcome::WrongPlace));
             let (faults, false_alarms) = (tally.faults(), tally.count(Outcome::FalseAlarm));
             println!("of {faults} faults, {named} named exactly and {wrong} blamed on the wrong place");
             100 * named >= 99 * faults && 1000 * (wrong + false_alarms) <= faults
         }
         Command::Healthy { hours, seed } => {
-            campaign((seed..).map(draw), |tally| tally.hours() >= hours).count(Outcome::FalseAlarm) == 0
+            campaign(seed, draw, |tally| tally.hours() >= hours).count(Outcome::FalseAlarm) == 0
         }
         Command::Case { seed, .. } => show(&draw(seed)),
         Command::Smallest { jobs } => {
@@ -125,18 +139,20 @@ fn main() -> ExitCode {
     if has_passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn campaign(mut cases: impl Iterator<Item = Case>, is_enough: impl Fn(&Tally) -> bool) -> Tally {
+fn campaign(first_seed: u64, draw: impl Fn(u64) -> Case, is_enough: impl Fn(&Tally) -> bool) -> Tally {
     let (mut tally, began) = (Tally::default(), ProcessTime::now());
-    while !is_enough(&tally)
-        && let Some(case) = cases.next()
-    {
+    for seed in first_seed.. {
+        if is_enough(&tally) {
+            break;
+        }
+        let case = draw(seed);
         let Played { collector, verdicts } = case.play();
         let failures: Vec<_> = verdicts.iter().filter(|verdict| verdict.outcome.is_failure()).collect();
         for verdict in failures.iter().take(2) {
-            println!("seed {} {:?}: {case}: {}", case.scenario.seed, verdict.outcome, verdict.account);
+            println!("seed {seed} {:?}: {case}: {}", verdict.outcome, verdict.account);
         }
         if failures.len() > 2 {
-            println!("seed {}: and {} more", case.scenario.seed, failures.len() - 2);
+            println!("seed {seed}: and {} more", failures.len() - 2);
         }
         tally.add(&case, collector.now(), &verdicts);
     }
