@@ -251,7 +251,9 @@ fn unseen_members(
     let members = awaited(queue.wait, communicator).map(|(_, state)| state.rank);
     let unseen = Vec::from_iter(members.filter(|rank| !waiting.contains_key(rank)));
     let stands_still = is_quiet(scene, queue) && scene.now - scene.job.advanced_at >= scene.stall_after / 2;
-    (scene.lacks_kernels && stands_still && !unseen.is_empty()).then_some(unseen)
+    let is_blind = |rank| scene.progress.get(rank).is_some_and(|it| !it.sees_kernels);
+    ((scene.lacks_kernels || unseen.iter().any(is_blind)) && stands_still && !unseen.is_empty())
+        .then_some(unseen)
 }
 
 fn is_quiet(scene: &JobProgress, queue: &Queue) -> bool {

@@ -10,19 +10,19 @@ mod first_to_end;
 mod hangs;
 mod pauses;
 mod replays;
+mod replies;
 mod standstill;
 mod transfers;
 mod whereabouts;
 
-use std::collections::BTreeMap;
-
 use ncclscope_model::evidence::{Call, Evidence, Fault};
 use ncclscope_model::{Component, CoverageGap, Details, FindingKind, Snapshot, words};
-use ncclscope_protocol::observation::{Calls, Member, Progress, Wait};
-use ncclscope_protocol::{BlindSpot, BlindSpots, Function, Reply, Request};
+use ncclscope_protocol::observation::{Member, Progress, Wait};
+use ncclscope_protocol::{BlindSpot, Function, Reply, Request};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::calls::CallCounts;
+use self::replies::{FirstSeen, Replies};
 use crate::agents::{AgentId, Agents};
 use crate::input::Notice;
 use crate::inspections::{ANSWERED_WITHIN, MAX_INSPECTED, sample};
@@ -37,12 +37,8 @@ const KINDS: [FindingKind; 3] = [FindingKind::Hang, FindingKind::StalledLink, Fi
 
 /// Once a rank has waited this long, all are asked where they stand.
 const WORTH_ASKING_AFTER: Nanos = 2 * SECOND;
-/// A rank that ends after waiting this long was a victim. One that freezes seems to wait for less.
-const VICTIM_AFTER: Nanos = 4 * SECOND;
 /// A stop of this length is looked into, though it is no hang yet: it may be a pause, or a watchdog may end it.
 const WORTH_EXPLAINING_AFTER: Nanos = 10 * SECOND;
-/// A first call waits for slower ranks to start, and then for NCCL to connect, however short `stall_after` is.
-const MAX_CONNECTING: Nanos = 20 * SECOND;
 /// So that stacks are there when a hang is due.
 const INSPECT_AHEAD: Nanos = ANSWERED_WITHIN + SECOND;
 const MIN_BETWEEN_INSPECTIONS: Nanos = 30 * SECOND;
@@ -50,8 +46,6 @@ const MIN_BETWEEN_INSPECTIONS: Nanos = 30 * SECOND;
 const MAX_BETWEEN_ROUNDS: Nanos = 5 * SECOND;
 /// A server's workers wait for a message of at most this size.
 const MAX_REQUEST_BYTES: u64 = 4096;
-/// How much older than our first sight of it a wait is believed to be. Any more may be a clock that was set.
-const UNSEEN_START: Nanos = 2 * SECOND;
 
 /// Where and when each rank was last seen in a long wait, unless it has run on since.
 type Victims = FxHashMap<RankId, (Member, Nanos)>;
@@ -60,9 +54,9 @@ type Waits<'a> = Vec<(RankId, &'a Wait, Nanos)>;
 
 #[derive(Default)]
 struct StallSource {
-    reports: BTreeMap<AgentId, LastReply>,
+    replies: Replies,
     /// When each wait was first seen.
-    first_seen: FxHashMap<(RankId, u64, u32), Nanos>,
+    first_seen: FirstSeen,
     victims: Victims,
     transfers: transfers::Transfers,
     wants_progress: bool,
@@ -76,23 +70,12 @@ struct StallSource {
     crashes: crashes::Crashes,
     pauses: pauses::Pauses,
     replays: replays::Replays,
-    /// Of the members that have ended, which their agents soon forget.
-    last_calls: BTreeMap<Member, Calls>,
     /// The latest round in which the job was not seen to stand still outside NCCL, for any reason but its progress.
     unsettled_at: Nanos,
     concluded_at: Nanos,
     inspected_at: Option<Nanos>,
     /// As of the latest round in which the job stood still.
     whereabouts: Vec<String>,
-}
-
-/// An agent's latest word, on the collector's clock.
-struct LastReply {
-    waits: Vec<(RankId, Wait)>,
-    progress: Vec<(RankId, Progress)>,
-    calls: Vec<Calls>,
-    has_stuck_send: bool,
-    blind_spots: BlindSpots,
 }
 
 /// A job that stands still, and why.
@@ -131,39 +114,7 @@ impl Source for StallSource {
     }
 
     fn absorb(&mut self, JobContext { roster, .. }: &JobContext, origin: &ReplyOrigin, reply: &mut Reply) {
-        let &ReplyOrigin { agent, offset, was_clock_set: false, .. } = origin else { return };
-        let (waits, progress) = (std::mem::take(&mut reply.waits), reply.progress.take());
-        let Reply { has_stuck_send, blind_spots, .. } = *reply;
-        let own = reply
-            .calls
-            .drain(..)
-            .filter(|it| roster.member(it.member).is_some_and(|rank| rank.agent == agent));
-        let calls =
-            Vec::from_iter(own.map(|it| Calls { latest_at: offset.to_collector(it.latest_at), ..it }));
-        let has_ended =
-            |it: &&Calls| roster.state_of(it.member).is_some_and(|it| roster.ended_at(it).is_some());
-        self.last_calls.extend(calls.iter().filter(has_ended).map(|it| (it.member, it.clone())));
-        let waits = waits.into_iter().filter_map(|wait| {
-            let rank = roster.member(wait.member).filter(|rank| rank.agent == agent)?;
-            Some((rank, Wait { since: offset.to_collector(wait.since), ..wait }))
-        });
-        let progress = progress.into_iter().flatten().filter_map(|mut progress| {
-            progress.last_active = progress.last_active.map(|at| offset.to_collector(at));
-            progress.stopped_since = progress.stopped_since.map(|at| offset.to_collector(at));
-            progress.last_io = progress.last_io.map(|at| offset.to_collector(at));
-            progress.ends.iter_mut().for_each(|end| end.quiet_since = offset.to_collector(end.quiet_since));
-            Some((roster.local(agent, progress.rank)?, progress))
-        });
-        self.reports.insert(
-            agent,
-            LastReply {
-                waits: waits.collect(),
-                progress: progress.collect(),
-                calls,
-                has_stuck_send,
-                blind_spots,
-            },
-        );
+        self.replies.absorb(roster, origin, reply);
     }
 
     fn absorb_notice(&mut self, job: &JobContext, notice: &Notice) {
@@ -176,7 +127,7 @@ impl Source for StallSource {
 
     fn retire(&mut self, agent: AgentId) {
         self.crashes.retire(agent, self.concluded_at);
-        self.reports.remove(&agent);
+        self.replies.retire(agent);
     }
 
     fn conclude(&mut self, job: &mut JobContext, _: &Lifecycle) -> Vec<Evidence> {
@@ -220,19 +171,12 @@ impl StallSource {
         &mut self,
         job @ &JobContext { ref roster, ref agents, now, .. }: &JobContext,
     ) -> (Vec<Evidence>, Vec<RankId>) {
-        let (stall_after, reports) = (nanos(job.settings.stall_after), std::mem::take(&mut self.reports));
+        let (stall_after, mut replies) = (nanos(job.settings.stall_after), std::mem::take(&mut self.replies));
         let mut victims = std::mem::take(&mut self.victims);
-        self.last_calls
-            .retain(|&member, _| roster.state_of(member).is_some_and(|it| roster.ended_at(it).is_some()));
-        let heard = || {
-            reports.iter().filter(|&(&agent, _)| agents.is_heard(agent, now)).flat_map(|(_, it)| &it.calls)
-        };
-        let calls = &CallCounts::of(roster, self.last_calls.values().chain(heard()));
-        let has_untimed_calls = heard().any(|it| it.untimed.is_some());
-        let (waits, progress) = self.gather(job, &reports, calls, &mut victims);
-        let is_blind_by =
-            |is_so: fn(BlindSpot) -> bool| reports.values().any(|it| it.blind_spots.iter().any(is_so));
-        let lacks_kernels = is_blind_by(BlindSpot::is_of_kernels);
+        let calls = &replies.count_calls(job);
+        let has_untimed_calls = replies.heard(job).flat_map(|it| &it.calls).any(|it| it.untimed.is_some());
+        let (waits, progress) = replies.waits(job, calls, &mut self.first_seen, &mut victims);
+        let lacks_kernels = replies.is_blind_by(BlindSpot::is_of_kernels);
         let mut scene = JobProgress {
             job,
             roster,
@@ -246,7 +190,7 @@ impl StallSource {
             lacks_kernels,
             victims: &victims,
         };
-        let may_replay = is_blind_by(BlindSpot::may_hide_replays);
+        let may_replay = replies.is_blind_by(BlindSpot::may_hide_replays);
         let is_silent = now - job.advanced_at >= stall_after / 4;
 
         let is_stopped =
@@ -257,7 +201,7 @@ impl StallSource {
         let is_unsettled = any_is_silent
             || !scene.waits.is_empty()
             || (may_replay && stopped == 0)
-            || is_blind_by(|reason| !reason.is_of_kernels())
+            || replies.is_blind_by(|reason| !reason.is_of_kernels())
             || stopped * 2 > roster.size().0
             || now - self.concluded_at > MAX_BETWEEN_ROUNDS;
         self.concluded_at = now;
@@ -266,7 +210,7 @@ impl StallSource {
         }
         let still_since = self.unsettled_at.max(job.advanced_at).max(roster.joined_at);
         let longest_wait = scene.waits.iter().map(|&(_, _, age)| age).max().unwrap_or(0);
-        let seems_stuck = reports.iter().any(|(&agent, it)| it.has_stuck_send && agents.is_heard(agent, now))
+        let seems_stuck = replies.heard(job).any(|it| it.has_stuck_send)
             || stopped > 0
             || longest_wait >= WORTH_ASKING_AFTER.min(stall_after / 2)
             || now - still_since >= stall_after / 4;
@@ -313,65 +257,8 @@ impl StallSource {
             to_inspect.extend(self.pick_for_inspection(&scene, lasted));
         }
         drop(scene);
-        (self.reports, self.victims) = (reports, victims);
+        (self.replies, self.victims) = (replies, victims);
         (evidence, to_inspect)
-    }
-
-    /// The waits, with their ages, and the progress of the ranks whose agents are heard.
-    fn gather<'a>(
-        &mut self,
-        job @ &JobContext { ref roster, ref agents, ref settings, now, .. }: &JobContext,
-        reports: &'a BTreeMap<AgentId, LastReply>,
-        calls: &'a CallCounts,
-        victims: &mut Victims,
-    ) -> (Waits<'a>, FxHashMap<RankId, &'a Progress>) {
-        let stall_after = nanos(settings.stall_after);
-        let (mut waits, mut progress) = (Vec::new(), FxHashMap::default());
-        let seen_before = std::mem::take(&mut self.first_seen);
-        for (&agent, report) in reports {
-            for (rank, wait) in &report.waits {
-                let key = (*rank, wait.member.communicator.0, wait.sequence);
-                let first_seen = seen_before.get(&key).copied().unwrap_or(now);
-                self.first_seen.insert(key, first_seen);
-                if agents.is_heard(agent, now) {
-                    let age = now - wait.since.max(first_seen - UNSEEN_START);
-                    let may_be_connecting = wait.is_on_host && age < MAX_CONNECTING;
-                    waits.push((*rank, wait, if may_be_connecting { age.min(stall_after - 1) } else { age }));
-                }
-            }
-            let heard = report.progress.iter().filter(|_| agents.is_heard(agent, now));
-            progress.extend(heard.map(|(rank, progress)| (*rank, progress)));
-        }
-        let mut waiting = FxHashSet::from_iter(waits.iter().map(|it| it.0));
-        for (rank, wait) in calls.waits.values() {
-            let age = now - wait.since;
-            let runs = progress.get(rank).is_some_and(|it: &&Progress| it.stopped_since.is_none());
-            // Agents are not asked at one instant, so a job at work has counts that differ.
-            if runs && age >= WORTH_ASKING_AFTER && waiting.insert(*rank) {
-                waits.push((*rank, wait, age));
-            }
-        }
-        // A rank that cannot launch what the others are running does not wait for them.
-        let identity = |wait: &Wait| (wait.member.communicator, wait.function, wait.sequence, wait.bytes);
-        let launched =
-            FxHashSet::from_iter(waits.iter().filter(|it| !it.1.is_on_host).map(|it| identity(it.1)));
-        waits.retain(|(_, wait, _)| !wait.is_on_host || !launched.contains(&identity(wait)));
-
-        let stopped_since = |rank: &RankId| progress.get(rank).and_then(|it: &&Progress| it.stopped_since);
-        // A stopped rank reports no wait. One that had hung before is still hung when it runs again.
-        self.first_seen.extend(seen_before.into_iter().filter(|((rank, ..), first_seen)| {
-            stopped_since(rank).is_some_and(|at| at - first_seen + UNSEEN_START >= stall_after)
-        }));
-        victims.retain(|rank, &mut (member, at)| {
-            let has_ended = roster.state_of(member).and_then(|state| roster.ended_at(state)).is_some();
-            now - at < VICTIM_AFTER
-                || crashes::may_be_ending(job, at)
-                || stopped_since(rank).is_some()
-                || has_ended
-        });
-        let held = waits.iter().filter(|&&(_, _, age)| age >= VICTIM_AFTER.min(stall_after));
-        victims.extend(held.map(|&(rank, wait, _)| (rank, (wait.member, now))));
-        (waits, progress)
     }
 
     /// The hangs that are due, or else why the job is not known to be healthy.
