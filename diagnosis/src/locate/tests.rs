@@ -141,7 +141,7 @@ fn a_path_that_only_shares_a_nic_with_a_slow_port_is_not_blamed() {
 fn stalled_links_that_meet_in_a_port_are_one_fault() {
     let stall = |(from, to, since)| {
         Evidence::Stall(
-            Stall { from: place(from), to: place(to), since: time(since), is_fatal: false }.into(),
+            Stall { from: place(from), to: place(to), since: time(since), course: StallCourse::Lasts }.into(),
         )
     };
     let stalls = [("b", "c", 2), ("a", "b", 1), ("x", "y", 3)].map(stall);

@@ -1,6 +1,7 @@
 //! Diagnosis, given replies that are written out. Whole jobs are played in e2e/score and e2e/sim.
 
 mod crashes;
+mod flapping;
 mod health;
 mod ring;
 mod slowdowns;

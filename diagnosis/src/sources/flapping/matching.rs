@@ -43,6 +43,7 @@ pub(super) struct Matching {
     /// By connection and ordinal.
     sends: BTreeMap<(Connection, u32), End>,
     receives: BTreeMap<(Connection, u32), End>,
+    settled_until: Nanos,
     /// Spans in which a rank's thread did not run, for so long at most.
     hold_ups: BTreeMap<RankId, Vec<(Range<Nanos>, Nanos)>>,
 }
@@ -92,20 +93,24 @@ impl Matching {
     pub(super) fn stalls(&mut self, roster: &Roster, now: Nanos) -> Vec<(Ports, LinkStall)> {
         let is_on_sockets = |rank| roster.rank(rank).is_some_and(|it| !it.hardware.uses_rdma);
         let (mut matches, mut late_sends) = (Vec::new(), Vec::new());
+        let settled_before = std::mem::replace(&mut self.settled_until, now - SETTLES_IN);
         self.receives.retain(|&(connection, ordinal), receive| {
-            let age = now - receive.silence.until;
-            let later = (connection, ordinal)..(connection, ordinal.saturating_add(MAX_LEAD));
-            let Some((_, send)) = self.sends.range(later).next().filter(|_| age >= SETTLES_IN) else {
-                return age < KEPT_FOR;
-            };
-            matches.extend(Match::of(send, receive));
+            let until = receive.silence.until;
+            if until > self.settled_until {
+                return true;
+            }
             // A socket's send is complete by the time that its chunk has arrived, if its thread looks.
             let earlier = self.sends.range((connection, 0)..(connection, ordinal)).next_back();
-            let earlier = earlier.map(|(_, it)| it).filter(|it| is_on_sockets(it.rank));
+            let earlier =
+                earlier.map(|(_, it)| it).filter(|it| until > settled_before && is_on_sockets(it.rank));
             let unnoticed = |it: &End| it.silence.waited_from().max(receive.silence.from)..it.silence.until;
             late_sends
                 .extend(earlier.map(|it| (it.rank, unnoticed(it))).filter(|it| length(&it.1) >= MIN_STALL));
-            false
+
+            let later = (connection, ordinal)..(connection, ordinal.saturating_add(MAX_LEAD));
+            let send = self.sends.range(later).next();
+            matches.extend(send.and_then(|(_, send)| Match::of(send, receive)));
+            send.is_none() && now - until < KEPT_FOR
         });
         for (rank, span) in late_sends {
             self.note_hold_up(rank, span.clone(), length(&span));
