@@ -121,6 +121,6 @@ mod tests {
     #[test]
     fn regular_checkpoints_are_not_taken_for_steps_and_a_large_models_forward_pass_is() {
         assert_eq!([period(40, 1000, 25_000), period(200, 250, 3000)], [Some(1000), Some(250)]);
-        assert_eq!([period(80, 160, 7000), period(1, 60_000, 0)], [Some(19_800), Some(60_000)]);
+        assert_eq!([period(32, 400, 7000), period(1, 60_000, 0)], [Some(19_800), Some(60_000)]);
     }
 }

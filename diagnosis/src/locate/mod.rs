@@ -46,7 +46,7 @@ pub(crate) fn locate(evidence: &[Evidence], context: &LocatorContext) -> Located
     let blamed = of_ports.iter().map(|fault| fault.location.component(fault.symptom.kind())).collect();
     faults.extend(of_ports);
     faults.extend(links::locate(&graph, context, &explained));
-    faults.extend(stalls::locate(evidence));
+    stalls::add_to(&mut faults, evidence);
     faults.extend(evidence.iter().filter_map(|evidence| match evidence {
         Evidence::Fault(fault) => Some(Fault::clone(fault)),
         _ => None,

@@ -1,11 +1,29 @@
 //! Stalled or flapping links that meet in a port are one cable. The one that stalled first is named.
 
 use ncclscope_model::evidence::{Evidence, Fault, Stall, Symptom};
-use ncclscope_model::{Component, Location, Place};
+use ncclscope_model::{Component, FindingKind, Location, Place};
 
 use super::thresholds::MAX_STALLS;
 
-pub(super) fn locate(evidence: &[Evidence]) -> Vec<Fault> {
+/// `faults` are those of slow paths. A queue before one overflows, so its stalls are no second fault.
+pub(super) fn add_to(faults: &mut Vec<Fault>, evidence: &[Evidence]) {
+    for fault in locate(evidence) {
+        let (kind, ends) =
+            (fault.symptom.kind(), Vec::from_iter(fault.location.places().map(Component::port)));
+        let link = fault.location.component(kind);
+        let is_cause = |slow: &&mut Fault| {
+            let blamed = slow.location.component(slow.symptom.kind());
+            let has_link = blamed.overlaps(&link) || ends.iter().any(|end| blamed.contains(end));
+            slow.symptom.shortfall().is_some() && (has_link || slow.location.shared().is_some())
+        };
+        match faults.iter_mut().filter(|_| kind == FindingKind::FlappingLink).find(is_cause) {
+            Some(cause) => cause.explains.push((kind, link)),
+            None => faults.push(fault),
+        }
+    }
+}
+
+fn locate(evidence: &[Evidence]) -> Vec<Fault> {
     let stalls =
         evidence.iter().filter_map(|it| if let Evidence::Stall(stall) = it { Some(&**stall) } else { None });
     let mut stalls = Vec::from_iter(stalls);

@@ -59,7 +59,7 @@ fn assert_is_unclear(diagnosis: Diagnosis, words: &str) {
 fn a_flapping_link_is_named_outlives_a_restart_and_ends_with_its_last_stall() {
     let diagnosis = watch(fresh(), 0..60, None, |round| stall(round, 2).into());
     let findings = diagnosis.findings();
-    assert_eq!(named(findings.clone()), [(FindingKind::FlappingLink, "node2 node3".into())]);
+    assert_eq!(named(findings.clone()), [(FindingKind::FlappingLink, "node2 to node3".into())]);
     assert!(findings[0].message.contains("for 600 ms in every 3 s"), "{}", findings[0].message);
 
     let ended = watch(diagnosis, 60..130, None, |_| Vec::new()).findings().remove(0);
@@ -93,4 +93,12 @@ fn so_does_one_whose_thread_is_late_to_notice_its_own_send_or_to_make_it() {
 fn stalls_all_over_the_fabric_blame_no_cable() {
     let diagnosis = watch(fresh(), 0..60, None, |round| [0, 4, 8].map(|from| stall(round, from)).concat());
     assert_is_unclear(diagnosis, "3 links across the fabric");
+}
+
+#[test]
+fn a_link_with_two_connections_flaps_only_if_they_stall_together() {
+    let on_channel_1 = |it: Silence| Silence { connection: Connection { channel: 1, ..it.connection }, ..it };
+    let both = |round| [stall(round, 2), stall(round, 2).map(on_channel_1)].concat();
+    assert_eq!(watch(fresh(), 0..60, None, both).findings().len(), 1);
+    assert_is_unclear(watch(fresh(), 0..60, None, |round| both(round)[..3].into()), "one at a time");
 }

@@ -76,7 +76,7 @@ static void *confined(void *unused) {
 int main(int count, char **arguments) {
   is_control = count > 2;
   REQUIRE(setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) == 0);
-  long kib = status("VmRSS:"), threads = status("Threads:");
+  long kib = status("VmRSS:"), code_kib = status("RssFile:"), threads = status("Threads:");
   profiler = find_profiler(open_library(arguments[1]), 6);
   static int mask;
   long before = allocations;
@@ -90,4 +90,5 @@ int main(int count, char **arguments) {
   printf("page_faults_in_callbacks %ld\n", page_faults() - faults);
   printf("allocations_in_callbacks %ld\n", allocations_in_callbacks);
   printf("resident_bytes %ld\n", (status("VmRSS:") - kib) * 1024);
+  printf("code_bytes %ld\n", (status("RssFile:") - code_kib) * 1024);
 }

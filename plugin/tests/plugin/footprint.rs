@@ -9,7 +9,7 @@ use ncclscope_journal::{Reader, Record};
 use crate::job::{compile, drain, files, library, steps};
 
 #[test]
-fn callbacks_make_no_allocation_or_system_call_and_the_plugin_adds_one_thread_and_under_8_mb() {
+fn callbacks_make_no_allocation_or_system_call_and_the_plugin_adds_one_thread_and_under_7_mb_of_data() {
     let program = compile("footprint", &["-rdynamic", "-pthread"]);
     let folder = tempfile::tempdir_in("/dev/shm").unwrap();
     let mut command = Command::new(program);
@@ -24,7 +24,8 @@ fn callbacks_make_no_allocation_or_system_call_and_the_plugin_adds_one_thread_an
     println!("{figures:#?}");
 
     assert_eq!((figures["allocations_in_callbacks"], figures["threads"]), (0, 1));
-    assert!(figures["resident_bytes"] <= 8_000_000);
+    // How much of an unoptimized library is mapped depends on the page cache.
+    assert!(figures["resident_bytes"] - figures["code_bytes"] <= 7_000_000);
     assert!(figures["page_faults_in_callbacks"] < 100, "the journal's 1,500 pages are mapped at init");
 
     // It was recording all the while, and the traps work.

@@ -24,8 +24,10 @@ pub(super) enum Verdict {
         since: Nanos,
         flaps: Flaps,
     },
-    /// It stalls as often, and something else may be to blame.
-    Unclear,
+    /// It stalls as often, and a thread at one end may be to blame.
+    HeldUp,
+    /// Its connections stall as often, but one at a time.
+    DropsPackets,
 }
 
 #[derive(Default)]
@@ -55,6 +57,7 @@ impl History {
             Some(Entry { stall: known, is_one_of_a_row: was }) => {
                 known.span = known.span.start.min(stall.span.start)..known.span.end.max(stall.span.end);
                 known.is_excused |= stall.is_excused;
+                known.is_alone &= known.chunk.0 == connection;
                 *was |= is_one_of_a_row;
             }
             None => self.stalls.insert(index, Entry { stall, is_one_of_a_row }),
@@ -78,9 +81,10 @@ impl History {
         };
         let whole = runs.clone().next().filter(|_| self.flapping_since.is_some());
         let run = runs.find(is_enough).or(whole).filter(|_| !is_slow)?;
-        if is_held_up {
+        let are_alone = self.stalls.iter().filter(|it| it.stall.is_alone).count() * 2 > self.stalls.len();
+        if is_held_up || are_alone {
             self.flapping_since = None;
-            return Some(Verdict::Unclear);
+            return Some(if is_held_up { Verdict::HeldUp } else { Verdict::DropsPackets });
         }
         Some(Verdict::Flaps { since: *self.flapping_since.get_or_insert(run[0].start), flaps: flaps(run) })
     }

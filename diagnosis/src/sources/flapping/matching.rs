@@ -28,6 +28,8 @@ pub(super) struct LinkStall {
     pub chunk: (Connection, u32),
     /// Whether a thread that did not run could have caused it.
     pub is_excused: bool,
+    /// Whether it is one of several TCP connections, which waits by itself for a packet that was dropped.
+    pub is_alone: bool,
 }
 
 /// A silence on the collector's clock.
@@ -162,7 +164,14 @@ impl Matching {
             false if hardware.is_infiniband_or_roce() => was_held_up(sender) && was_held_up(receiver),
             false => was_held_up(sender) || was_held_up(receiver),
         };
-        Some((roster.between(sender, receiver)?, LinkStall { span, chunk, is_excused }))
+        let is_alone = !hardware.uses_rdma && self.has_other_channels(chunk.0);
+        Some((roster.between(sender, receiver)?, LinkStall { span, chunk, is_excused, is_alone }))
+    }
+
+    fn has_other_channels(&self, own: Connection) -> bool {
+        let [first, last] = [0, u8::MAX].map(|channel| Connection { channel, ..own });
+        let mut others = self.sends.range((first, 0)..=(last, u32::MAX)).map(|(&(it, _), _)| it);
+        others.any(|it| it.channel != own.channel && it.point_to_point == own.point_to_point)
     }
 }
 

@@ -88,7 +88,8 @@ impl Source for FlappingSource {
                     since: job.time(since),
                     course: StallCourse::Recurs(flaps),
                 }),
-                Some(Verdict::Unclear) => unclear = unclear.or(Some(held_up(from, to))),
+                Some(Verdict::HeldUp) => unclear = unclear.or(Some(held_up(from, to))),
+                Some(Verdict::DropsPackets) => unclear = unclear.or(Some(drops_packets(from, to))),
                 None => {}
             }
         }
@@ -129,6 +130,15 @@ fn held_up(from: &Place, to: &Place) -> String {
     format!(
         "Transfers from {} to {} keep standing still, but a process at one end may have been stopped or short of CPU \
          at those times. So the link is not blamed.",
+        from.port_name(),
+        to.port_name()
+    )
+}
+
+fn drops_packets(from: &Place, to: &Place) -> String {
+    format!(
+        "Connections from {} to {} keep standing still, one at a time, as TCP does after a dropped packet. A crowded \
+         switch drops packets too, so the link is not blamed. Check the error counters along it.",
         from.port_name(),
         to.port_name()
     )

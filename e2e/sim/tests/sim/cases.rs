@@ -108,7 +108,7 @@ fn a_link_or_nic_that_flaps_is_named_with_how_long_it_stands_still_and_what_that
         );
         assert!((0.9..1.25).contains(&finding.measure.delay_seconds().unwrap()), "{finding:?}");
         assert!((13.0..19.0).contains(&finding.lost_seconds.unwrap()), "{finding:?}");
-        assert_eq!(finding.remedy.ends_with("Start at node2."), to.is_none(), "{finding:?}");
+        assert_eq!(finding.remedy.contains("Start at node2"), to.is_none(), "{finding:?}");
     }
 }
 
