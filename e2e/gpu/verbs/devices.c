@@ -8,7 +8,9 @@
 
 #include "process.h"
 
-enum { CHANNEL_ADAPTER = 1, PORT_ACTIVE = 4, MTU_4096 = 5, WIDTH_1X = 1, LINK_UP = 5, LINK_LAYER_INFINIBAND = 1 };
+enum { CHANNEL_ADAPTER = 1, PORT_ACTIVE = 4, MTU_4096 = 5, LINK_UP = 5, LINK_LAYER_INFINIBAND = 1 };
+// Every port claims 10 Gbit/s, for which NCCL takes two channels, as it does for a real NIC. For 5 it would take ten.
+enum { WIDTH_1X = 1, SPEED_FDR10 = 8 };
 enum { DEFAULT_PARTITION = 0xffff };
 static const uint64_t DEFAULT_SUBNET = 0xfe80000000000000, FIRST_GUID = 0x0200000000000001;
 
@@ -80,7 +82,7 @@ int ibv_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_at
   *attributes = (struct ibv_port_attr){
       .state = PORT_ACTIVE, .phys_state = LINK_UP, .link_layer = LINK_LAYER_INFINIBAND, .lid = nic_of(context) + 1,
       .max_mtu = MTU_4096, .active_mtu = MTU_4096, .max_msg_sz = 1 << 30, .gid_tbl_len = 1, .pkey_tbl_len = 1,
-      .active_width = WIDTH_1X, .active_speed = self.fabric->nics[nic_of(context)].speed};
+      .active_width = WIDTH_1X, .active_speed = SPEED_FDR10};
   return 0;
 }
 

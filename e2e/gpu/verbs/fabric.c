@@ -28,6 +28,7 @@ static Fabric *map(const char *path, int flags) {
 }
 
 Fabric *fabric_open(const char *path) { return map(path, 0); }
+void fabric_close(Fabric *fabric) { munmap(fabric, sizeof(Fabric)); }
 
 Fabric *fabric_create(const char *path, Nanos latency) {
   Fabric *fabric = map(path, O_CREAT | O_EXCL);
@@ -82,11 +83,11 @@ void fabric_reap(Fabric *fabric) {
 
 static double bytes_a_nanosecond(double bits_a_second) { return bits_a_second / 8e9; }
 
-int fabric_add_nic(Fabric *fabric, int node, const char *name, int speed, double rate) {
+int fabric_add_nic(Fabric *fabric, int node, const char *name, double rate) {
   if (fabric->nic_count == MAX_NICS) return -1;
   Nic *nic = &fabric->nics[fabric->nic_count];
   snprintf(nic->name, sizeof nic->name, "%s", name);
-  nic->node = node, nic->speed = speed, nic->out.rate = nic->in.rate = bytes_a_nanosecond(rate);
+  nic->node = node, nic->out.rate = nic->in.rate = bytes_a_nanosecond(rate);
   return fabric->nic_count++;
 }
 

@@ -31,8 +31,6 @@ typedef struct {
 typedef struct {
   char name[16];
   int node;
-  // Its port's `active_speed`, which no fault changes.
-  uint8_t speed;
   Capacity out, in;
 } Nic;
 
@@ -99,6 +97,7 @@ typedef struct {
 // fabric.c: the file, and its lock.
 Nanos fabric_now(void);
 Fabric *fabric_open(const char *path);
+void fabric_close(Fabric *);
 // Runs the wires up to the present.
 void fabric_lock(Fabric *);
 // Shares the wires out anew, since the caller may have changed something.
@@ -111,7 +110,7 @@ void fabric_reap(Fabric *);
 // fabric.c: for whoever builds the fabric and breaks it. Rates are in bits a second.
 Fabric *fabric_create(const char *path, Nanos latency);
 // Returns its index, or -1 if there are too many.
-int fabric_add_nic(Fabric *, int node, const char *name, int speed, double rate);
+int fabric_add_nic(Fabric *, int node, const char *name, double rate);
 void fabric_set_nic(Fabric *, int nic, double rate);
 // A link is as fast as its NICs until this is called, and again after a rate of INFINITY. A rate of 0 cuts it.
 void fabric_set_link(Fabric *, int from, int to, double rate);

@@ -183,7 +183,7 @@ static void run(const char *name, void (*test)(bool sends), int timeout) {
   if (sender > 0) return ends_well(sender) ? (void)0 : (fprintf(stderr, "FAILED: %s\n", name), exit(1));
   unlink("fabric");
   REQUIRE(fabric = fabric_create("fabric", 5000));
-  for (int node = 0; node < 2; node++) fabric_add_nic(fabric, node, "mlx5_0", 1, RATE);
+  for (int node = 0; node < 2; node++) fabric_add_nic(fabric, node, "mlx5_0", RATE);
   shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   pthread_barrierattr_t between_processes;
   pthread_barrierattr_init(&between_processes);

@@ -100,7 +100,7 @@ int main(int count, char **arguments) {
   REQUIRE(count == 2 && chdir(arguments[1]) == 0);
   for (size_t test = 0; test < sizeof tests / sizeof *tests; test++) {
     REQUIRE((fabric = fabric_create("fabric", LATENCY)) && unlink("fabric") == 0);
-    for (int nic = 0; nic < NICS; nic++) fabric_add_nic(fabric, nic, "mlx5_0", 1, 8e9);
+    for (int nic = 0; nic < NICS; nic++) fabric_add_nic(fabric, nic, "mlx5_0", 8e9);
     tests[test]();
   }
   printf("wire: %zu passed\n", sizeof tests / sizeof *tests);
