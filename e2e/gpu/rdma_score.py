@@ -1,5 +1,6 @@
 """What is wrong with the report of one of rdma.py's cases."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -81,5 +82,6 @@ def flaws_of_logs(case: Case, logs: list[str]) -> Iterator[str]:
     """Takes what NCCL logged in each rank."""
     if sum("via NET/IB/" in log for log in logs) != case.ranks or any("via NET/Socket" in log for log in logs):
         yield "NCCL did not say that every rank uses IB"
-    if case.nics_per_node > 1 and sum("mlx5_0+mlx5_1" in log for log in logs) != case.ranks:
+    # A fused device is numbered after the real ones.
+    if case.nics_per_node > 1 and set(re.findall(r"via NET/IB/(\d+)", "".join(logs))) != {str(case.nics_per_node)}:
         yield "NCCL did not fuse the NICs"
