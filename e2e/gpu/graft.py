@@ -31,16 +31,16 @@ def place(entry: Path, folder: Path) -> None:
         mount(entry, target, None, MS_BIND | MS_REC)
 
 
-def graft(tree: Path, onto: Path) -> None:
+def graft(tree: Path, onto: Path, scratch: Path) -> None:
     """Nothing can be made in sysfs, so a folder that gains an entry is covered by a copy of itself."""
     added = {}
     for entry in tree.iterdir():
         if entry.is_dir() and not entry.is_symlink() and (onto / entry.name).is_dir():
-            graft(entry, onto / entry.name)
+            graft(entry, onto / entry.name, scratch)
         else:
             added[entry.name] = entry
     if added:
-        copy = Path(tempfile.mkdtemp(dir=Path(sys.argv[1]).parent))
+        copy = Path(tempfile.mkdtemp(dir=scratch))
         mount("tmpfs", copy, b"tmpfs", 0)
         for entry in ({entry.name: entry for entry in onto.iterdir()} | added).values():
             place(entry, copy)
@@ -52,5 +52,5 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     require(libc.unshare(CLONE_NEWNS), "make a mount namespace")
     mount("none", Path("/"), None, MS_REC | MS_PRIVATE)
-    graft(Path(sys.argv[1]), Path("/"))
+    graft(Path(sys.argv[1]), Path("/"), scratch=Path(sys.argv[1]).parent)
     os.execvp(sys.argv[2], sys.argv[2:])

@@ -1,9 +1,9 @@
 """Checks that real jobs on NCCL's InfiniBand code get the right finding with default settings.
 
 The NICs are those of the stand-in in verbs/, so this shows NCCL's behaviour and not a real NIC's timing. Each node has
-its own `ncclscope run` and torchrun, and all ranks share one GPU. Cases run side by side. Those that end in an error take
-turns on the GPU, since under MPS one rank's death would end all. Needs root, a C compiler and PyTorch. Cases with a
-communicator inside a node run only if NODE_NCCL names a libnccl of 2.30 or later.
+its own `ncclscope run` and torchrun, and all ranks share one GPU. Cases run side by side. Those that end in an error
+take turns on the GPU, since under MPS one rank's death would end all. Needs root, a C compiler and PyTorch. Cases with
+a communicator inside a node run only if NODE_NCCL names a libnccl of 2.30 or later.
 """
 
 import argparse
@@ -141,7 +141,7 @@ class Rig:
                 job.end()
                 nccl_logs = [file.read_text(errors="replace") for file in job.folder.glob("nccl-*")]
                 self.log(case).with_suffix(".nccl.log").write_text("".join(nccl_logs))
-            flaws = [f"{file.name}" for file in job.folder.glob("wrong-sum-*")] + [*flaws_of_logs(case, nccl_logs)]
+            flaws = [file.name for file in job.folder.glob("wrong-sum-*")] + [*flaws_of_logs(case, nccl_logs)]
             if not case.is_fatal and any(statuses := [node.returncode for node in job.nodes]):
                 flaws.append(f"the nodes' statuses were {statuses}")
             if flaws:

@@ -1,7 +1,8 @@
 """One rank of a small PyTorch job that checks its own sums, under torchrun: rdma_job.py WORKLOAD FOLDER
 
-It knows nothing of the profiler. After a first step it writes its process id to `ready-RANK` in the folder. It is late by
-the milliseconds in `slow-RANK`, and ends once `stop` is there. Any rank can make any other's data, and so the true sums.
+It knows nothing of the profiler. After a first step it writes its process id to `ready-RANK` in the folder. It is
+late by the milliseconds in `slow-RANK`, and ends once `stop` is there. Each rank can make the others' data, and so
+knows the true sums.
 """
 
 import copy

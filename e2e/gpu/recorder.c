@@ -92,7 +92,8 @@ static int start(void *context, void **handle, Descriptor *event) {
                  event->proxyOp.pid, event->proxyOp.channelId, event->proxyOp.peer, event->proxyOp.nSteps,
                  event->proxyOp.chunkSize, event->proxyOp.isSend);
   case PROXY_STEP: return START("ProxyStep", INT(step), event->proxyStep.step);
-  case KERNEL_CH: return START("KernelCh", INT(channelId) LONG(pTimer), event->kernelCh.channelId, event->kernelCh.pTimer);
+  case KERNEL_CH:
+    return START("KernelCh", INT(channelId) LONG(pTimer), event->kernelCh.channelId, event->kernelCh.pTimer);
   default: return *handle = NULL, 0;
   }
 }

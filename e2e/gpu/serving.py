@@ -1,9 +1,9 @@
 """Checks that an idle server gets no finding with default settings: serving.py NCCLSCOPE REPORT_FOLDER [CASE...]
 
-Each case is a tensor-parallel server in the manner of vLLM on Ray. A daemon that has left its parent starts the workers,
-which replay CUDA graphs, and twice no request comes for longer than a Hang takes. In `waiting-in-nccl`, a worker waits for
-the next request in a broadcast. `stuck-worker` is the control, and must be named. The cases run side by side on one GPU,
-for about four minutes. Needs PyTorch. `one-node` runs only if NODE_NCCL names a libnccl of 2.30 or later.
+Each case is a tensor-parallel server in the manner of vLLM on Ray. A daemon that has left its parent starts the
+workers, which replay CUDA graphs, and twice no request comes for longer than a Hang takes. In `waiting-in-nccl`, a
+worker waits for the next request in a broadcast. `stuck-worker` is the control, and must be named. The cases run side
+by side on one GPU, for about four minutes. Needs PyTorch, and for `one-node` a libnccl of 2.30 or later in NODE_NCCL.
 """
 
 import json

@@ -1,7 +1,7 @@
 """One rank of a tensor-parallel server: serving_worker.py CASE RANK RANKS FOLDER
 
-It knows nothing of the profiler. As with Ray, no variable gives it a rank. A request is a number of tokens, of which the
-first is computed eagerly and the others by a CUDA graph. A request for none ends it.
+It knows nothing of the profiler. As with Ray, no variable gives it a rank. A request is a number of tokens, of which
+the first is computed eagerly and the others by a CUDA graph. A request for none ends it.
 """
 
 import os
