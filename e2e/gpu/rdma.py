@@ -135,7 +135,7 @@ class Rig:
                     job.nodes.append(subprocess.Popen(command, stdout=log, stderr=log, env=environment))
                 job.wait(MAX_START_SECONDS, lambda: job.is_ready() or job.has_lost_a_node())
                 if not job.is_ready():
-                    raise ChildProcessError("the job did not start")
+                    raise ChildProcessError("the job did not finish its first step")
                 yield job
             finally:
                 job.end()
