@@ -22,7 +22,7 @@ can_run() {
 
 run() {
   case $1 in
-    pure) "${cargo_test[@]}" && "${cargo_test[@]}" --test run --test sidecar ;;
+    pure) "${cargo_test[@]}" && "${cargo_test[@]}" --test run --test sidecar && e2e/gpu/verbs/test.sh ;;
     # Most of these sleep.
     slurm) "${cargo_test[@]}" --test slurm -- --test-threads 16 ;;
     cluster)

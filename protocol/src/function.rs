@@ -55,3 +55,6 @@ impl fmt::Display for Function {
         f.write_str(self.name())
     }
 }
+
+/// A server's workers wait for a broadcast of at most this size.
+pub const MAX_WAKE_UP_BYTES: u64 = 4096;

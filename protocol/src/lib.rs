@@ -14,7 +14,7 @@ mod usage;
 mod wire;
 
 pub use blind_spot::{BlindSpot, BlindSpots};
-pub use function::Function;
+pub use function::{Function, MAX_WAKE_UP_BYTES};
 pub use observation::{Reply, Request};
 pub use totals::Totals;
 pub use wire::{DecodeError, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, OBSERVATIONS_PATH};

@@ -24,13 +24,17 @@ fn queue(gaps: impl Iterator<Item = i64>) -> Vec<Transfer> {
     arrivals.map(|arrived| transfer(0, 0, 0, arrived)).collect()
 }
 
-fn samples(mut own: Vec<Transfer>, mut others: Vec<Transfer>) -> Vec<Sample> {
+fn samples(own: Vec<Transfer>, others: Vec<Transfer>) -> Vec<Sample> {
+    samples_with(LatencyAllowance::default(), own, others)
+}
+
+fn samples_with(slack: LatencyAllowance, mut own: Vec<Transfer>, mut others: Vec<Transfer>) -> Vec<Sample> {
     take_turns(&mut own, None);
     take_turns(&mut others, None);
     let (link, nic, mut sampler) = (Load::of(&own), Load::of(own.iter().chain(&others)), Sampler::default());
     let around = NearbyLoads { sender: Some(&nic), ..NearbyLoads::default() };
-    own.iter().for_each(|transfer| sampler.add(transfer, &link, &around, LatencyAllowance::default()));
-    sampler.samples(i64::MAX / 2, LatencyAllowance::default())
+    own.iter().for_each(|transfer| sampler.add(transfer, &link, &around, slack));
+    sampler.samples(i64::MAX / 2, slack)
 }
 
 fn gigabits(rate: f64) -> f64 {
@@ -76,6 +80,16 @@ fn a_slow_wire_is_accused_but_a_stalled_thread_at_the_same_mean_is_not() {
     let thread = samples(queue((0..17).map(|n| if n % 8 == 4 { 9 * STEP } else { STEP })), vec![])[0];
     assert_eq!(([wire.rate, wire.sender_at_most].map(gigabits), wire.is_even), ([0.5, 0.5], true));
     assert_eq!((gigabits(thread.sender_at_most), thread.is_even), (1.0, false));
+}
+
+#[test]
+fn chunks_that_end_in_fours_on_as_many_queue_pairs_do_not_excuse_a_slow_wire() {
+    let at_most = |gap: fn(i64) -> i64| {
+        let slack = LatencyAllowance { clump: 4, ..LatencyAllowance::default() };
+        gigabits(samples_with(slack, queue((0..17).map(gap)), vec![])[0].sender_at_most)
+    };
+    assert_eq!(at_most(|n| if n % 4 == 0 { 8 * STEP } else { 0 }), 0.5);
+    assert!(at_most(|n| if n % 8 == 4 { 9 * STEP } else { STEP }) >= 1.0, "a stalled thread");
 }
 
 #[test]

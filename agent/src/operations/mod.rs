@@ -16,8 +16,8 @@ mod usage;
 use std::collections::BTreeMap;
 
 use ncclscope_journal::{self as journal, CopyFunction, Operation, Record};
-use ncclscope_protocol::Function;
 use ncclscope_protocol::observation::{self, Activity, CommId, LocalRank, Progress, Wait, is_later};
+use ncclscope_protocol::{Function, MAX_WAKE_UP_BYTES};
 use rustc_hash::FxHashMap;
 
 use crate::rank::member;
@@ -246,12 +246,20 @@ impl Operations {
         }
         if let Some((began, ended)) = span {
             self.last_end = self.last_end.max(Some(ended));
+            if self.may_await_a_request(function, bytes) {
+                self.idle_time.doubt_until(ended);
+            }
             self.idle_time.add_span(began, ended);
             self.rhythm.add((operation.member.communicator, function, bytes.unwrap_or(0)), (began, ended));
             self.idle_time.add_work(operation.member.communicator, shape, function, bytes.unwrap_or(0));
         }
         let (method, details) = (Method::of(open.plan), open.details(operation.member.communicator));
         Some(Done { function, bytes: bytes?, nanos, ranks: shape.ranks, method, details })
+    }
+
+    /// A server's workers wait in a small broadcast while their leader is idle, which does not make that one late.
+    fn may_await_a_request(&self, function: Function, bytes: Option<u64>) -> bool {
+        function == Function::Broadcast && bytes <= Some(MAX_WAKE_UP_BYTES) && !self.rhythm.is_training()
     }
 
     /// The length of a training step.
@@ -279,7 +287,8 @@ impl Operations {
     ) -> Option<Activity> {
         let mut unsettled = Vec::new();
         for Entered { open, shape, function, began, .. } in self.entered(shape_of) {
-            if began < slice.1 && !open.has_exact_start(function, shape) {
+            let may_be_idle = self.may_await_a_request(function, open.bytes(function, shape));
+            if began < slice.1 && (may_be_idle || !open.has_exact_start(function, shape)) {
                 return None;
             }
             unsettled.push((began, open.ended().filter(|_| open.is_over()).unwrap_or(i64::MAX)));

@@ -297,3 +297,22 @@ fn a_send_that_a_neighbour_makes_for_an_operation_long_over_is_no_wait() {
     rank.agent.record(neighbour, Record::Sending { operation, at: rank.now });
     assert_eq!(rank.times(), [(1, Some(800))]);
 }
+
+#[test]
+fn time_in_a_small_broadcast_is_compared_with_no_peers_since_a_server_may_be_idle_in_it() {
+    let is_reported = |function| {
+        let mut rank = Rank::among(2);
+        for step in 0..20 {
+            let (operation, began) = (rank.enqueues(function, step, 8), i64::from(step) * 500_000);
+            rank.hears(kernel(
+                operation,
+                (began, began + 400_000),
+                (began as u64 + 1, began as u64 + 400_000),
+            ));
+            rank.agent.advance((began + 500_000) * 1000);
+        }
+        let request = Request { slice: Some((8 * SECOND, 9 * SECOND)), ..Request::default() };
+        !rank.agent.answer(&request).activity.is_empty()
+    };
+    assert_eq!([Function::AllReduce, Function::Broadcast].map(is_reported), [true, false]);
+}

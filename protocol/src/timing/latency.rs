@@ -16,17 +16,19 @@ pub struct LatencyAllowance {
     pub spread: i64,
     /// How far the time between two arrivals may be off.
     pub jitter: i64,
+    /// How many chunks of a connection may share the wire and so end together, as on several queue pairs.
+    pub clump: usize,
 }
 
 impl LatencyAllowance {
     /// EFA sprays packets over many paths, and a socket's go through two kernels.
     pub fn of(hardware: &Hardware) -> Self {
-        let (max_latency, spread, jitter) = match hardware.uses_rdma {
-            true if hardware.is_infiniband_or_roce() => (15_000, 4_000, 500),
-            true => (100_000, 9_000, 2_000),
-            false => (300_000, 75_000, 10_000),
+        let (max_latency, spread, jitter, clump) = match hardware.uses_rdma {
+            true if hardware.is_infiniband_or_roce() => (15_000, 4_000, 500, 4),
+            true => (100_000, 9_000, 2_000, 1),
+            false => (300_000, 75_000, 10_000, 1),
         };
-        Self { max_latency, spread, jitter }
+        Self { max_latency, spread, jitter, clump }
     }
 }
 

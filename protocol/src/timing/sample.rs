@@ -10,6 +10,8 @@ use super::{LOST_TO_INCAST, LatencyAllowance, Transfer};
 const LUMPY_BELOW: f64 = 0.6;
 /// Lumps excuse no more than this, or a wire could be as slow as it liked beside a busy processor.
 const MIN_EVENNESS: f64 = 0.45;
+/// Fewer do not show that clumps come regularly.
+const MIN_CLUMPS: usize = 3;
 /// Bounds agree if they are within this factor.
 const AGREE_WITHIN: f64 = 1.25;
 /// How many samples back a burst's rate is remembered.
@@ -206,8 +208,9 @@ pub(super) fn sample(turns: &[TimedTransfer], burst: &mut Burst, slack: LatencyA
     let queues = if queued_bytes * 3.0 >= all.bytes { &queues[..] } else { &[] };
 
     let bodies: Vec<_> = queues.iter().flat_map(|queue| body(queue)).collect();
-    let in_queues = (!bodies.is_empty()).then(|| excused(&bodies, queues.len() as i64 * slack.jitter));
-    let overall = excused(&timed, 0).0;
+    let in_queues =
+        (!bodies.is_empty()).then(|| excused(&bodies, queues.len() as i64 * slack.jitter, slack.clump));
+    let overall = excused(&timed, 0, slack.clump).0;
     let (most, is_even) = match in_queues {
         Some((most, is_even)) if most.max_nic_rate() < overall.max_nic_rate() => (most, is_even),
         other => (overall, other.is_some_and(|(_, is_even)| is_even)),
@@ -305,23 +308,30 @@ fn behind_the_head(queue: &[TimedTransfer], jitter: i64) -> Option<BytesAndTime>
 /// The least time that the wire can have taken, and whether the chunks were much alike.
 ///
 /// A slow wire slows every chunk. A descheduled thread stalls a few, and then the wire's rate is that of
-/// the quicker ones. Connections may take turns or interleave, so it is enough that they are alike in either view.
-fn excused(turns: &[&TimedTransfer], jitter: i64) -> (BytesAndTime, bool) {
+/// the quicker ones. Connections may take turns or interleave, and so may a connection's queue pairs. So it is
+/// enough that the chunks are alike in one view.
+fn excused(turns: &[&TimedTransfer], jitter: i64, clump: usize) -> (BytesAndTime, bool) {
     let tally = BytesAndTime::sum(turns.iter().copied().map(BytesAndTime::of));
-    let share = |rate_sample: fn(&TimedTransfer) -> f64| {
-        let mut rate_samples: Vec<_> =
-            turns.iter().map(|turn| (rate_sample(turn), f64::from(turn.transfer.bytes))).collect();
-        rate_samples.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
-        let mean =
-            rate_samples.iter().map(|(rate_sample, bytes)| rate_sample * bytes).sum::<f64>() / tally.bytes;
-        let mut quicker = 0.0;
-        let quick = rate_samples.iter().find(|(_, bytes)| {
-            quicker += bytes;
-            quicker * 3.0 > tally.bytes
-        });
-        quick.map(|(rate_sample, _)| rate_sample / mean).filter(|&share| share < LUMPY_BELOW).unwrap_or(1.0)
+    let of_nic = turns.iter().map(|turn| (turn.nic_rate_sample, f64::from(turn.transfer.bytes)));
+    let on_the_link = |together: usize| {
+        let sums =
+            turns.windows(together).map(|it| BytesAndTime::sum(it.iter().copied().map(BytesAndTime::of)));
+        quick_share(sums.map(|sum| (sum.nanos / sum.bytes.max(1.0), sum.bytes)).collect())
     };
-    let on_the_link = share(|turn| turn.certain_nanos() as f64 / f64::from(turn.transfer.bytes.max(1)));
-    let evenness = share(|turn| turn.nic_rate_sample).max(on_the_link).max(MIN_EVENNESS);
+    let in_clumps = if clump > 1 && turns.len() >= MIN_CLUMPS * clump { on_the_link(clump) } else { 0.0 };
+    let evenness = quick_share(of_nic.collect()).max(on_the_link(1)).max(in_clumps).max(MIN_EVENNESS);
     (BytesAndTime { nanos: tally.nanos * evenness - jitter as f64, ..tally }, evenness == 1.0)
+}
+
+/// Of times for a byte, each with its bytes: the quicker ones' as a share of the mean, or 1 if they are much alike.
+fn quick_share(mut paces: Vec<(f64, f64)>) -> f64 {
+    paces.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
+    let all_bytes: f64 = paces.iter().map(|(_, bytes)| bytes).sum();
+    let mean = paces.iter().map(|(pace, bytes)| pace * bytes).sum::<f64>() / all_bytes;
+    let mut quicker = 0.0;
+    let quick = paces.iter().find(|(_, bytes)| {
+        quicker += bytes;
+        quicker * 3.0 > all_bytes
+    });
+    quick.map(|(pace, _)| pace / mean).filter(|&share| share < LUMPY_BELOW).unwrap_or(1.0)
 }

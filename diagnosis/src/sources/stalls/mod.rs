@@ -18,7 +18,7 @@ mod whereabouts;
 use ncclscope_model::evidence::{Call, Evidence, Fault};
 use ncclscope_model::{Component, CoverageGap, Details, FindingKind, Snapshot, words};
 use ncclscope_protocol::observation::{Member, Progress, Wait};
-use ncclscope_protocol::{BlindSpot, Function, Reply, Request};
+use ncclscope_protocol::{BlindSpot, Function, MAX_WAKE_UP_BYTES, Reply, Request};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::calls::CallCounts;
@@ -44,8 +44,6 @@ const INSPECT_AHEAD: Nanos = ANSWERED_WITHIN + SECOND;
 const MIN_BETWEEN_INSPECTIONS: Nanos = 30 * SECOND;
 /// Rounds that are further apart mean that we were suspended, and perhaps the job with us.
 const MAX_BETWEEN_ROUNDS: Nanos = 5 * SECOND;
-/// A server's workers wait for a message of at most this size.
-const MAX_REQUEST_BYTES: u64 = 4096;
 
 /// Where and when each rank was last seen in a long wait, unless it has run on since.
 type Victims = FxHashMap<RankId, (Member, Nanos)>;
@@ -349,7 +347,7 @@ fn may_await_requests(job: &JobContext, stop: &Stop) -> bool {
     !stop.idle.is_empty()
         && match stop.call {
             Some((Function::Broadcast, bytes)) => {
-                job.is_server() || (could_be_idle && bytes <= MAX_REQUEST_BYTES)
+                job.is_server() || (could_be_idle && bytes <= MAX_WAKE_UP_BYTES)
             }
             Some((Function::Recv, _)) => job.is_server(),
             _ => false,

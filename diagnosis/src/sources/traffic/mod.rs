@@ -155,10 +155,16 @@ impl TrafficSource {
                 self.incast.take((receiver, origin.communicator, sender.agent), inflow, now);
             }
         }
-        for outflow in std::mem::take(&mut reply.outflows) {
-            let Some(sender) = roster.local(agent, outflow.carrier) else { continue };
-            let Some(receiver) = roster.member(outflow.peer) else { continue };
-            let Some(ports) = roster.between(sender, receiver) else { continue };
+        let placed = std::mem::take(&mut reply.outflows).into_iter().filter_map(|outflow| {
+            let (sender, receiver) = (roster.local(agent, outflow.carrier)?, roster.member(outflow.peer)?);
+            Some((roster.between(sender, receiver)?, sender, receiver, outflow))
+        });
+        let placed = Vec::from_iter(placed);
+        let receivers = placed.iter().map(|it| it.0).into_group_map();
+        for (ports, sender, receiver, mut outflow) in placed {
+            if receivers[&ports.0].len() > 1 && receivers[&ports.0].iter().all_equal() {
+                outflow.rate_samples.iter_mut().for_each(rate_samples::widen_to_nic);
+            }
             let link = self.all.entry(ports).or_insert_with(|| Link::new(sender, receiver));
             link.count(sender, &outflow, now);
             if !self.clear_to_send.is_disproved() {

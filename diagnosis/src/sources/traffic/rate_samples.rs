@@ -80,3 +80,11 @@ fn sample_of(rate_sample: RateSample, replied_at: Nanos) -> Sample {
         senders: 1,
     }
 }
+
+/// An agent times each rank's flow to each peer. Where all of a NIC's flows take one link, that carried them all.
+pub(super) fn widen_to_nic(sample: &mut RateSample) {
+    let own_percent = u64::from(sample.origin_percent.unwrap_or(100)) * u64::from(sample.rate);
+    sample.rate = sample.rate.max(sample.nic_at_least);
+    sample.origin_percent = Some(own_percent.div_ceil(sample.rate.max(1).into()) as u32);
+    sample.at_most = None;
+}
