@@ -20,6 +20,8 @@ const PEAK_FADES_TO: f64 = 0.99;
 const TELLS_A_RATE_WITHIN: f64 = 3.0;
 /// A buffer can make a NIC seem this much faster than it negotiated. Beyond that, the rank has NICs that we missed.
 const FLATTERED_BY: f64 = 1.3;
+/// In bits a second: eight of the fastest NICs. More comes of times that were stamped late, all at once.
+const MAX_PLAUSIBLE_RATE: f64 = 6.4e12;
 const MAX_FLOWS: usize = 256;
 
 #[derive(Default)]
@@ -125,6 +127,7 @@ impl Link {
         let negotiated = from.hardware.negotiated_gigabits().max(to.hardware.negotiated_gigabits());
         let negotiated =
             negotiated.filter(|_| from.hardware.uses_rdma).map(|gigabits| f64::from(gigabits) * 1e9);
+        self.readings.retain(|reading| reading.sample.nic_at_least <= MAX_PLAUSIBLE_RATE);
         self.readings.sort_by_key(|reading| reading.sample.ended);
         for reading in &mut self.readings {
             // One rank has another number in each communicator.
