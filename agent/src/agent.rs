@@ -20,6 +20,7 @@ use crate::metrics::{MetricSettings, Metrics};
 use crate::operations::{NodeViews, OperationSummary, Shape, Span, Summaries};
 use crate::rank::Rank;
 use crate::rounds::Now;
+use crate::segment_file::NamedSegment;
 use crate::sender_timed::SenderTimed;
 use crate::silences::Silences;
 
@@ -401,6 +402,15 @@ impl Agent {
     /// The metrics, each series with these labels too. If they name a node, a rank's series name that rank's own.
     pub fn page(&self, labels: &Labels) -> MetricSet {
         self.metrics.page(labels, self.step_seconds(), self.blind_spots)
+    }
+
+    /// What the job last said that it is doing.
+    pub fn segment(&self) -> Option<&NamedSegment> {
+        self.metrics.segment.as_ref()
+    }
+
+    pub(crate) fn begin_segment(&mut self, segment: NamedSegment) {
+        self.metrics.segment = Some(segment);
     }
 
     /// The gist of the metrics.

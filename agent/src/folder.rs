@@ -6,6 +6,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use jiff::Timestamp;
 use ncclscope_journal::{FILE_SUFFIX, NoJournalReason, Reader, SWITCH_FILE, is_abandoned, monotonic_nanos};
 use ncclscope_protocol::observation::{EncodedInspection, InspectionRequest};
 use ncclscope_protocol::{BlindSpot, Reply, Request};
@@ -17,7 +18,7 @@ use crate::journal::Journal;
 use crate::metrics::MetricSettings;
 use crate::nics::Devices;
 use crate::operations::Span;
-use crate::switch;
+use crate::{segment_file, switch};
 
 /// How often to call [`Folder::read`]. A journal holds ten times this of the busiest rank.
 pub const READ_EVERY: Duration = Duration::from_millis(50);
@@ -76,6 +77,9 @@ impl Folder {
         self.agent.advance(now);
         let journals_before = self.journals.len();
         self.discover();
+        if let Some(segment) = segment_file::next(&self.path, self.agent.segment(), Timestamp::now()) {
+            self.agent.begin_segment(segment);
+        }
         let has_news = self.journals.len() > journals_before;
 
         let is_over = |path: &PathBuf, journal: &mut Journal| {

@@ -19,6 +19,7 @@ mod operations;
 mod rank;
 mod rounds;
 mod scrapers;
+mod segment_file;
 mod sender_timed;
 mod server;
 mod silences;
@@ -31,6 +32,7 @@ pub use folder::{Folder, READ_EVERY};
 pub use metrics::{MetricSettings, Regression};
 pub use operations::{OperationSummary, Span};
 pub use scrapers::Scrapers;
+pub use segment_file::NamedSegment;
 pub use server::{Sidecar, encode_reply, serve_to};
 
 const MILLISECOND: i64 = 1_000_000;

@@ -96,6 +96,8 @@ pub struct Progress {
     pub events: Vec<Event>,
     /// The UUIDs of its ranks' GPUs, when those may have changed.
     pub gpus: Vec<String>,
+    /// Its command's name for what it is doing, and for how long it has, when that has changed.
+    pub segment: Option<(String, Duration)>,
     /// All so far, now and then.
     pub operations: Option<Vec<OperationTimes>>,
     /// Its command's, as `wait` gives it, once that has ended.

@@ -12,6 +12,7 @@ function curves({ label, x: across, y: up, lines, height = 240, joinsWithin = In
     .filter((line) => line.points.length > 0);
   if (drawn.length === 0) return aside("There is nothing to draw.");
   const points = drawn.flatMap((line) => line.points.map((point) => ({ line, point })));
+  const measured = points.filter(({ line }) => !line.isModel);
 
   function ticksOf(axis, index, count) {
     const values = points.map(({ point }) => point[index]);
@@ -31,13 +32,13 @@ function curves({ label, x: across, y: up, lines, height = 240, joinsWithin = In
     function showNearest(event) {
       const corner = event.currentTarget.getBoundingClientRect();
       const distance = ({ point: [a, b] }) => Math.hypot(corner.x + x(a) - event.clientX, corner.y + y(b) - event.clientY);
-      const { line, point } = points.reduce((a, b) => (distance(b) < distance(a) ? b : a));
+      const { line, point } = (measured.length > 0 ? measured : points).reduce((a, b) => (distance(b) < distance(a) ? b : a));
       tooltip.show(event, line.name, [`${across.format(point[0])}: ${up.format(point[1])}`]);
     }
 
     return svg(
       "svg",
-      { width, height, role: "img", "aria-label": label, onpointermove: showNearest, onpointerleave: tooltip.hide },
+      { width, height, role: "img", "aria-label": label, ...tooltip.on(showNearest) },
       gridLines(yTicks, y, [left, right], up.format),
       xTicks.map((tick) => svg("text", { x: x(tick), y: bottom + 16, "text-anchor": "middle" }, across.format(tick))),
       svg("text", { x: (left + right) / 2, y: height - 3, "text-anchor": "middle" }, across.title),

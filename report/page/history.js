@@ -46,24 +46,20 @@ function historyChart({ label, lines, format: spell, top, isBinary, level, most 
 
     function showValues(event) {
       const time = x.invert(leftOf(event));
-      if (time < 0 || time > lengthOfJob) return leave();
-      fill(cursor, { x1: x(time), x2: x(time), visibility: "visible" }, []);
+      if (time < 0 || time > lengthOfJob) return tooltip.hide();
+      fill(cursor, { x1: x(time), x2: x(time) }, []);
       const value = ({ name, colour: paint, step, mean, extreme }) => {
         const [usual, far] = [mean, extreme].map((values) => values?.[Math.floor(time / step)]);
         const beyond = far != null && spell(far) !== spell(usual ?? far) && `, ${extremeName} ${spell(far)}`;
         return [swatch(paint), `${name}: `, usual == null ? "no data" : [spell(usual), beyond]];
       };
-      tooltip.show(event, `${format.seconds(time)} · ${format.utc(startOfJob + 1000 * time)}`, lines.map(value));
-    }
-    function leave() {
-      cursor.setAttribute("visibility", "hidden");
-      tooltip.hide();
+      tooltip.show(event, `${format.seconds(time)} · ${format.utc(startOfJob + 1000 * time)}`, lines.map(value), cursor);
     }
     const onclick = (event) => selection.chooseAt(x.invert(leftOf(event)), x.invert(left + 2));
 
     return svg(
       "svg",
-      { width, height, role: "img", "aria-label": label, onclick, onpointermove: showValues, onpointerleave: leave },
+      { width, height, role: "img", "aria-label": label, onclick, ...tooltip.on(showValues) },
       band,
       gridLines(ticks, y, [left, right], spell),
       timeLabels(x, height - 5),

@@ -14,7 +14,7 @@ for (const card of document.querySelectorAll("[data-finding]")) {
   const onclick = () => {
     selection.choose(segment);
     document.querySelector("#timeline").scrollIntoView();
-    document.querySelector("#segments :checked").focus({ preventScroll: true });
+    document.querySelector("#segments input:checked").focus({ preventScroll: true });
   };
   card.querySelector(".finding-head").append(el("button", { onclick }, "Show over time"));
 }

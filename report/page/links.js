@@ -10,7 +10,8 @@ function linksSection() {
   const median = medianHistory(links);
   let [chosen, chart] = [links[0], undefined];
 
-  const option = (link, index) => el("option", { value: index }, `${names.nameOf(link.from)} → ${names.nameOf(link.to)}`);
+  const nameOfLink = ({ from, to }, nameOf) => `${nameOf(from)} → ${nameOf(to)}`;
+  const option = (link, index) => el("option", { value: index }, nameOfLink(link, names.menuNameOf));
   const menu = el("select", { id: "link", onchange: () => choose(links[menu.value]) }, links.map(option));
   const map = linkMap(links, { ...names, chosen: () => chosen, choose });
   const [state, details] = [el("span", { class: "muted", "aria-live": "polite" }), el("div", { id: "link-details" })];
@@ -18,7 +19,8 @@ function linksSection() {
   function choose(link) {
     [chosen, menu.value] = [link, links.indexOf(link)];
     chart = link.history && rateChart(link, median);
-    state.textContent = `${stateOf(link)}; ${format.bytes(link.bytes)} sent`;
+    const [whole, listed] = [names.nameOf, names.menuNameOf].map((nameOf) => nameOfLink(link, nameOf));
+    state.textContent = `${whole === listed ? "" : `${whole}: `}${stateOf(link)}; ${format.bytes(link.bytes)} sent`;
     details.replaceChildren(...[chart?.element, sizeChart(link)].filter(Boolean));
     map.redraw();
   }
@@ -40,12 +42,15 @@ function placeNames() {
   const byNode = groupBy(data.places, (place) => place.node);
   const detail = ({ rank, nics, gpu }) => (rank != null ? `rank ${rank}` : (nics?.join(", ") ?? gpu));
   const isShared = (place) => byNode.get(place.node).length > 1 && detail(place) != null;
-  const clipped = (name) => (name.length > 14 ? `…${name.slice(-13)}` : name);
-  const naming = (spell) => (index) => spell(data.places[index]);
-  return {
-    nameOf: naming((place) => (isShared(place) ? `${place.node} (${detail(place)})` : place.node)),
-    shortNameOf: naming((place) => clipped(isShared(place) && place.rank != null ? detail(place) : place.node)),
-  };
+  const whole = data.places.map((place) => place.node);
+  const hasPorts = data.places.some((place) => isShared(place) && place.rank == null);
+  const [listed, nodes] = [shortNames(whole, 24), shortNames(whole, hasPorts ? 10 : 18)];
+  const withDetail = (names) => (index) => names[index] + (isShared(data.places[index]) ? ` (${detail(data.places[index])})` : "");
+  const details = shortNames(data.places.map((place) => (isShared(place) ? detail(place) : "")), 9);
+  const short = data.places.map((place, index) =>
+    isShared(place) && place.rank != null ? detail(place) : `${nodes[index]} ${details[index]}`.trim(),
+  );
+  return { nameOf: withDetail(whole), menuNameOf: withDetail(listed), shortNameOf: (index) => short[index] };
 }
 
 const bitsOf = (megabits) => megabits.map((value) => (value == null ? null : value * 1e6));
@@ -78,26 +83,28 @@ function rateChart({ history, blame }, median) {
   return { element: el("figure", {}, caption, chart), showSelection: chart.showSelection };
 }
 
-/** Dots are transfers that were timed. Lines were fitted through them, or else follow from the link's rate. */
+/** Dots are transfers that were timed, and dashed lines were fitted through them. */
 function sizeChart({ rate, fastest, all, bySize }) {
-  const sizes = Array.from({ length: 13 }, (_, index) => 1024 * 2 ** index);
-  const line = (name, [latency, bits]) => ({
-    name,
+  const timed = bySize.filter(([size]) => size > 0).sort((a, b) => a[0] - b[0]);
+  const [least, most] = timed.length > 1 ? [timed[0][0], timed.at(-1)[0]] : [2 ** 10, 2 ** 22];
+  const sizes = Array.from({ length: 13 }, (_, index) => least * (most / least) ** (index / 12));
+  const fitted = (to, [latency, bits]) => ({
+    name: `fitted to ${to}: ${latency ? `${format.seconds(latency)} + ` : ""}size at ${format.rate(bits)}`,
     points: sizes.map((size) => [size, (latency ?? 0) + (8 * size) / bits]),
-    dashed: latency == null,
+    dashed: true,
     isModel: true,
   });
-  const fitted = (through, fit) =>
-    fit && line(`through ${through}: ${fit[0] == null ? "" : `${format.seconds(fit[0])} + `}size at ${format.rate(fit[1])}`, fit);
-  const fits = [fitted("the fastest", fastest), fitted("all", all)].filter(Boolean);
-  if (fits.length === 0 && rate == null) return aside("This link carried too little to be timed. That does not show it to be healthy.");
-  const dots = { name: "fastest of each size", points: [...bySize].sort((a, b) => a[0] - b[0]), isScattered: true };
-  const byRate = rate != null && fits.length === 0 && { ...line(`at ${format.rate(rate)}`, [null, rate]), colour: "var(--muted)" };
+  const fits = [fastest && fitted("the fastest", fastest), all && fitted("all", all)].filter(Boolean);
+  if (fits.length === 0 && timed.length < 2) {
+    if (rate == null) return aside("This link carried too little to be timed. That does not show it to be healthy.");
+    const known = timed.map(([size, seconds]) => `Only transfers of ${format.bytes(size)} were timed, the fastest at ${format.seconds(seconds)}`);
+    return aside(known[0] ?? "This report has no times of single transfers", ", so there is no chart of time against size.");
+  }
   return curves({
     label: "The link's time against size",
     x: { title: "Size of a transfer", format: format.bytes, log: true, base: 4 },
     y: { title: "Time against size", format: format.seconds, log: true },
-    lines: [dots, ...fits, byRate].filter(Boolean),
+    lines: [{ name: "measured: the fastest of each size", points: timed, isScattered: true }, ...fits],
     height: 170,
   });
 }

@@ -24,7 +24,7 @@ function linkMap(links, { nameOf, shortNameOf, chosen, choose }) {
 
   function draw(width) {
     const [left, top] = [margin + 14, 18 + margin * 0.75];
-    const side = Math.min(84, Math.floor((width - left - margin / 2) / rows));
+    const side = Math.max(3, Math.min(84, Math.floor((width - left - margin / 2) / rows)));
     const stride = Math.ceil(14 / side);
     const cell = (group) => {
       const [link] = group;
@@ -40,8 +40,7 @@ function linkMap(links, { nameOf, shortNameOf, chosen, choose }) {
         {
           class: `cell ${isStrong ? "strong" : ""} ${group.includes(chosen()) ? "selected" : ""}`,
           onclick: () => choose(link),
-          onpointermove: (event) => tooltip.show(event, heading, lines),
-          onpointerleave: tooltip.hide,
+          ...tooltip.on((event) => tooltip.show(event, heading, lines)),
         },
         svg("rect", { x: x + 1, y: y + 1, width: side - 2, height: side - 2, rx: side > 20 ? 4 : 1, style: `fill: ${paint}` }),
         side >= 40 && (unit ? [text(figure, -1), text(unit, 11)] : text(figure, 4)),
@@ -81,7 +80,8 @@ function linkMap(links, { nameOf, shortNameOf, chosen, choose }) {
   return { element: el("figure", {}, chart, legend(key.filter(Boolean)), help), redraw: chart.redraw };
 }
 
-function stateOf({ rate, blame }) {
-  const last = rate == null ? "unmeasured" : `last measured at ${format.rate(rate)}`;
+function stateOf(link) {
+  const { rate, blame } = link;
+  const last = isIdle(link) ? "barely used" : rate == null ? "unmeasured" : `last measured at ${format.rate(rate)}`;
   return blame?.rate == null || blame.isOpen ? last : `${format.rate(blame.rate)} while it was slow, ${last}`;
 }

@@ -2,11 +2,19 @@
 
 const colour = (index) => `var(--c${index % 8})`;
 
-/** An element that holds what `draw(width)` gives, anew when its width changes or `redraw()` is called. */
+/** What A4 and Letter leave between their margins, in pixels. */
+const PRINTED_WIDTH = 680;
+
+/** An element that holds the SVG that `draw(width)` gives, anew when its width changes or `redraw()` is called. */
 function plot(attributes, draw) {
   const element = el("div", { ...attributes, class: `plot ${attributes.class ?? ""}` });
   let width = 0;
-  element.redraw = () => width > 0 && element.replaceChildren(draw(width));
+  function drawAt(pixels) {
+    const chart = draw(pixels);
+    element.replaceChildren(fill(chart, { viewBox: `0 0 ${pixels} ${chart.getAttribute("height")}` }, []));
+  }
+  element.redraw = () => width > 0 && drawAt(width);
+  element.drawForPaper = () => drawAt(PRINTED_WIDTH);
   new ResizeObserver(([{ contentRect }]) => {
     if (Math.floor(contentRect.width) === width) return;
     width = Math.floor(contentRect.width);
@@ -15,6 +23,10 @@ function plot(attributes, draw) {
   }).observe(element);
   return element;
 }
+
+// No observer runs while a page is laid out for paper. Where that is narrower still, a chart shrinks by its viewBox.
+addEventListener("beforeprint", () => document.querySelectorAll(".plot").forEach((it) => it.drawForPaper()));
+addEventListener("afterprint", () => document.querySelectorAll(".plot").forEach((it) => it.redraw()));
 
 /** Maps values to pixels. `invert` maps back. */
 function scale([low, high], [from, to], isLog = false) {
@@ -61,9 +73,22 @@ function legend(entries) {
 const tooltip = {
   element: document.body.appendChild(el("div", { id: "tooltip", hidden: true })),
 
-  show({ clientX, clientY }, heading, lines) {
+  /** Listeners that call `show` where a mouse points or a finger taps. A tap's tooltip stays until the next tap. */
+  on: (show) => ({
+    onpointermove: show,
+    onpointerdown: show,
+    onpointerleave: (event) => event.pointerType === "mouse" && tooltip.hide(),
+  }),
+
+  /** `mark` is an element to show for as long as the tooltip is. */
+  show({ clientX, clientY, target }, heading, lines, mark) {
+    tooltip.hide();
     const { element } = tooltip;
-    element.replaceChildren(el("strong", {}, heading), ...lines.map((line) => el("div", {}, line)));
+    const chart = target.closest(".plot") ?? target;
+    const top = chart.getBoundingClientRect().top;
+    tooltip.hasDrifted = () => Math.abs(chart.getBoundingClientRect().top - top) > 2;
+    tooltip.mark = mark && fill(mark, { visibility: "visible" }, []);
+    element.replaceChildren(el("strong", {}, heading), ...lines.filter(Boolean).map((line) => el("div", {}, line)));
     element.hidden = false;
     const beside = (at, size, room) => (at + 14 + size > room ? Math.max(4, at - 14 - size) : at + 14);
     element.style.left = `${beside(clientX, element.offsetWidth, innerWidth - 20)}px`;
@@ -72,6 +97,9 @@ const tooltip = {
 
   hide() {
     tooltip.element.hidden = true;
+    tooltip.mark?.setAttribute("visibility", "hidden");
   },
 };
-addEventListener("scroll", tooltip.hide, { passive: true });
+addEventListener("pointerdown", tooltip.hide, { capture: true });
+// The browser also scrolls to keep a chart in place, when a tap on it has changed what lies above.
+addEventListener("scroll", () => tooltip.hasDrifted?.() && tooltip.hide(), { passive: true });

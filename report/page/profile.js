@@ -46,6 +46,7 @@ function sharesOfTime({ communicatingShare: communicating, waitingShare: waiting
     { class: "shares" },
     el("div", { class: "heading" }, el("h3", {}, "Where the ranks' time went, after start-up"), parts.map(named)),
     bar(parts),
+    data.pipeline?.stages.length > 1 && aside("A pipeline's stages wait for each other by design, so waiting alone is no fault."),
   );
 }
 

@@ -27,15 +27,19 @@ function segmentList() {
   }
   const search = el("input", { type: "search", placeholder: "Filter", "aria-label": "Filter segments by name", oninput: filter });
   const kinds = [["", "All kinds"], ["finding", "Findings"], ["pause", "Pauses"], ["steady", "Training"]];
+  if (segments.some((segment) => segment.kind === "named")) kinds.push(["named", "Named by the job"]);
   const options = kinds.map(([value, name]) => el("option", { value }, name));
   const kind = el("select", { "aria-label": "Filter segments by kind", onchange: filter }, options);
 
   selection.follow(() => {
     if (selection.shown === segments) [search.value, kind.value] = ["", ""];
+    const hasFocus = list.contains(document.activeElement);
     for (const { segment, radio, label } of rows) {
       label.hidden = !selection.shown.includes(segment);
       radio.checked = segment === selection.segment;
       if (radio.checked) reveal(label, list);
+      // The arrow keys go on from the focus.
+      if (radio.checked && hasFocus) radio.focus({ preventScroll: true });
     }
   });
   return el("div", { id: "segments" }, el("div", { class: "filter" }, search, kind), list);
@@ -64,6 +68,10 @@ function segmentDetails() {
     heading.replaceChildren(el("h3", {}, segment.name), el("span", { class: "muted" }, when));
     const rows = segment.statistics.map(row);
     figures.replaceChildren(rows.length > 0 ? table(headings, rows) : aside("Nothing was sampled in this segment."));
+    // The whole job's are at the top of the page.
+    if (segment.kind !== "whole" && segment.suggestions.length > 0) {
+      figures.append(el("ul", { class: "notes" }, segment.suggestions.map((sentence) => el("li", {}, sentence))));
+    }
   });
   return el("div", { id: "details" }, heading, figures);
 }

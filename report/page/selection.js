@@ -6,7 +6,7 @@ const lengthOfJob = Math.max(secondsAt(data.timeline?.until), 0.001);
 
 /** The whole job comes first, and the rest by when they began. */
 const segments = data.segments
-  .map((segment) => ({ ...segment, from: secondsAt(segment.since), to: secondsAt(segment.until) }))
+  .map((segment, index) => ({ ...segment, suggestions: data.suggestions[index], from: secondsAt(segment.since), to: secondsAt(segment.until) }))
   .sort((a, b) => (b.kind === "whole") - (a.kind === "whole") || a.from - b.from);
 
 const selection = {
@@ -43,15 +43,20 @@ const selection = {
   onKey(event) {
     const { shown, segment } = selection;
     const index = shown.indexOf(segment);
-    const next = { ArrowRight: index + 1, ArrowLeft: index - 1, Home: 0, Escape: 0, End: shown.length - 1 }[event.key];
+    const next = { ArrowRight: index + 1, ArrowLeft: index - 1, Home: 0, End: shown.length - 1 }[event.key];
     if (next === undefined || event.altKey || event.ctrlKey || event.metaKey) return;
     event.preventDefault();
     selection.choose(shown[next] ?? segment);
   },
 };
 
-const segmentColour = (segment) =>
-  ({ steady: "var(--steady)", pause: "var(--pause)", finding: "var(--bad)", whole: "var(--accent)" })[segment.kind] ??
-  "var(--idle)";
+addEventListener("keydown", ({ key }) => {
+  if (key !== "Escape") return;
+  tooltip.hide();
+  if (segments.length > 0) selection.choose(segments[0]);
+});
+
+const SEGMENT_COLOURS = { steady: "--steady", pause: "--pause", named: "--c6", finding: "--bad", whole: "--accent" };
+const segmentColour = (segment) => `var(${SEGMENT_COLOURS[segment.kind] ?? "--idle"})`;
 
 const spanOf = ({ from, to }) => `${format.seconds(from)} to ${format.seconds(to)}`;

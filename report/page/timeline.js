@@ -5,9 +5,11 @@ function timelineSection() {
   const { series, stepSeconds } = data.timeline;
   const charts = [...groupBy(series, (it) => it.resource).values()].map(resourceChart);
   const hasGpu = series.some((it) => it.resource === "gpu");
-  const help =
-    `A line is the mean of each ${format.seconds(stepSeconds)}, and its shade reaches to the maximum. ` +
-    `Click a chart, or use the arrow keys on it, to select a segment.${hasGpu ? "" : " There are no GPU figures."}`;
+  const help = [
+    `A line is the mean of each ${format.seconds(stepSeconds)}, and its shade reaches to the maximum. `,
+    el("span", { class: "on-screen" }, "Click a chart, or use the arrow keys on it, to select a segment. Escape returns to the whole job. "),
+    !hasGpu && "There are no GPU figures.",
+  ];
   const label = "Charts. The left and right arrow keys select a segment, and Escape the whole job.";
   return section(
     "timeline",
@@ -20,6 +22,10 @@ function timelineSection() {
 
 function resourceChart(group) {
   const resource = resourceOf(group[0]);
+  if (!resource.top && group.every((series) => series.max.every((value) => !value))) {
+    const none = el("span", { class: "muted" }, `${resource.format(0)} throughout`);
+    return el("div", { class: "heading unused" }, el("h3", {}, resource.title), none);
+  }
   const step = data.timeline.stepSeconds;
   const lines = group.map(({ name, mean, max }, index) => ({ name, colour: colour(index), step, mean, extreme: max }));
   const { capacity } = group[0];
@@ -29,16 +35,18 @@ function resourceChart(group) {
   return el("figure", {}, el("figcaption", { class: "heading" }, el("h3", {}, resource.title), limit, legend(lines)), chart);
 }
 
-/** The segments along the charts' time: phases in the first lane, findings below. It stays in view. */
+/** The segments along the charts' time: a lane of phases, one of those that the job named, and findings. It stays in view. */
 function strip() {
-  const [laneHeight, mostLanes] = [22, 4];
+  const [laneHeight, mostFindingLanes] = [22, 3];
+  const isPhase = ({ kind }) => !["whole", "named", "finding"].includes(kind);
+  const titles = [segments.some(isPhase) && "Phases", segments.some((it) => it.kind === "named") && "Named"].filter(Boolean);
   const laneEnds = [];
   const blocks = segments.filter((segment) => segment.kind !== "whole").map((segment) => {
-    if (segment.kind !== "finding") return { segment, lane: 0 };
+    if (segment.kind !== "finding") return { segment, lane: isPhase(segment) ? 0 : titles.length - 1 };
     const free = laneEnds.findIndex((end) => end <= segment.from);
-    const index = free >= 0 ? free : Math.min(laneEnds.length, mostLanes - 2);
+    const index = free >= 0 ? free : Math.min(laneEnds.length, mostFindingLanes - 1);
     laneEnds[index] = Math.max(laneEnds[index] ?? 0, segment.to);
-    return { segment, lane: index + 1 };
+    return { segment, lane: titles.length + index };
   });
   if (blocks.length === 0) return null;
 
@@ -48,8 +56,7 @@ function strip() {
       const place = { ...extentOf(segment, x), y: lane * laneHeight + 2, height: laneHeight - 3 };
       const listeners = {
         onclick: () => selection.choose(segment === selection.segment ? segments[0] : segment),
-        onpointermove: (event) => tooltip.show(event, segment.name, [spanOf(segment)]),
-        onpointerleave: tooltip.hide,
+        ...tooltip.on((event) => tooltip.show(event, segment.name, [spanOf(segment)])),
       };
       const name = [segment.name, segment.name.split(/[: ]/)[0]].find((text) => 6.2 * text.length + 10 < place.width);
       return svg(
@@ -59,15 +66,15 @@ function strip() {
         name && svg("text", { x: place.x + 6, y: place.y + 13.5 }, name),
       );
     };
+    const title = (text, lane) => text && svg("text", { x: x(0) - 7, y: lane * laneHeight + 15.5, "text-anchor": "end" }, text);
     const isSelected = ({ segment }) => segment === selection.segment;
     const shown = blocks.filter(({ segment }) => selection.shown.includes(segment));
     // The longest go first, so that none hides a short one.
     shown.sort((a, b) => isSelected(a) - isSelected(b) || b.segment.to - b.segment.from - (a.segment.to - a.segment.from));
     return svg(
       "svg",
-      { width, height: (laneEnds.length + 1) * laneHeight + 2, role: "img", "aria-label": "Segments over time" },
-      svg("text", { x: x(0) - 7, y: 15.5, "text-anchor": "end" }, "Phases"),
-      laneEnds.length > 0 && svg("text", { x: x(0) - 7, y: laneHeight + 15.5, "text-anchor": "end" }, "Findings"),
+      { width, height: (titles.length + laneEnds.length) * laneHeight + 2, role: "img", "aria-label": "Segments over time" },
+      [...titles, laneEnds.length > 0 && "Findings"].map(title),
       shown.map(block),
     );
   }

@@ -14,6 +14,7 @@ mod report;
 mod samples;
 mod segment;
 mod shell;
+mod suggestions;
 mod timeline;
 mod timeline_builder;
 mod verdict;

@@ -41,7 +41,7 @@ pub struct Report {
     pub job: Option<Job>,
     /// Its stages and groups of ranks.
     pub pipeline: Option<Pipeline>,
-    /// The whole job, then its phases in order, then its findings' spans.
+    /// The whole job, then its phases in order, those that it named, and its findings' spans.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub segments: Vec<Segment>,
     /// Resources and links over time.

@@ -44,6 +44,8 @@ pub enum SegmentKind {
     Shutdown,
     /// After recording had stopped.
     Unrecorded,
+    /// The job named it.
+    Named,
     /// A finding was open.
     Finding,
     /// One that a later release added.

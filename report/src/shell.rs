@@ -6,6 +6,7 @@ const STYLE: &str = concat!(include_str!("../page/base.css"), include_str!("../p
 const TOOLS: &str = concat!(
     include_str!("../page/dom.js"),
     include_str!("../page/format.js"),
+    include_str!("../page/names.js"),
     include_str!("../page/plot.js"),
     include_str!("../page/curves.js"),
 );

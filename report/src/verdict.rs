@@ -12,6 +12,8 @@ use crate::{Job, Report, words};
 pub(crate) const MAX_FINDINGS: usize = 400;
 /// Such a share of a job's time matters more than how the rest was spent.
 const MUCH_PAUSED_FROM: f64 = 0.1;
+/// Start-up leaves links that carried a few bytes once. `page/map.js` has this too.
+const MIN_USED_BYTES: u64 = 1 << 20;
 
 /// How the verdict is coloured.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
@@ -113,7 +115,12 @@ impl Report {
         match (paused, shares.map(|it| <[_; 2]>::from(it).map(words::percent))) {
             (Some(share), _) => format!(", but pauses took {} of the job's time", words::percent(share)),
             (_, Some([communicating, waiting])) => {
-                format!(": ranks spent {communicating} of their time communicating and {waiting} waiting")
+                let is_pipeline = self.pipeline.as_ref().is_some_and(|it| it.stages.len() > 1);
+                let why =
+                    if is_pipeline { "; a pipeline's stages wait for each other by design" } else { "" };
+                format!(
+                    ": ranks spent {communicating} of their time communicating and {waiting} waiting{why}"
+                )
             }
             _ => String::new(),
         }
@@ -197,8 +204,10 @@ impl<'a> Blame<'a> {
         Self(placed.into_group_map())
     }
 
-    /// The index of the first finding that names the link, or either of its ends as a slow node.
-    pub(crate) fn for_link(&self, Link { from, to, .. }: &Link) -> Option<usize> {
+    /// The index of the first finding that names the link, or either of its ends as a slow node. A node's finding
+    /// says nothing of a link that carried next to nothing.
+    pub(crate) fn for_link(&self, link @ Link { from, to, .. }: &Link) -> Option<usize> {
+        let is_used = link.bits_per_second.is_some() || link.bytes >= MIN_USED_BYTES;
         let is = |named: Option<&Place>, end: &Place| {
             named.is_some_and(|named| {
                 let is_same_rank = named.rank.zip(end.rank).is_none_or(|(named, own)| named == own);
@@ -209,7 +218,8 @@ impl<'a> Blame<'a> {
         let near = [from, to].into_iter().filter_map(|end| self.0.get(end.node.as_str())).flatten();
         let about = near.filter(|(_, Finding { location, .. })| {
             let (sender, receiver) = location.ends().unzip();
-            (is(sender, from) && is(receiver, to)) || is(location.at(), from) || is(location.at(), to)
+            let is_at_an_end = is(location.at(), from) || is(location.at(), to);
+            (is(sender, from) && is(receiver, to)) || (is_at_an_end && is_used)
         });
         about.map(|&(index, _)| index).min()
     }

@@ -23,6 +23,7 @@ use self::sizes::SizeHistogram;
 use crate::SECOND;
 use crate::operations::Done;
 use crate::rounds::Now;
+use crate::segment_file::NamedSegment;
 use ncclscope_protocol::observation::Wait;
 
 const DURATION: Metric = Metric::histogram(
@@ -30,6 +31,10 @@ const DURATION: Metric = Metric::histogram(
     "The times of operations, including waits for other ranks",
 );
 const STEP: Metric = Metric::gauge("ncclscope_step_seconds", "The length of a training step");
+const SEGMENT: Metric = Metric::gauge(
+    "ncclscope_segment_start_time_seconds",
+    "When the job named its current segment, or ended the last",
+);
 const CHANNEL_SENT: Metric =
     Metric::counter("ncclscope_channel_sent_bytes_total", "Bytes sent to the network, by NCCL's channel");
 const PROCESSES: Metric =
@@ -110,6 +115,7 @@ pub(crate) struct Metrics {
     channels: BTreeMap<Option<u8>, u64>,
     pub(crate) lost_records: u64,
     processes: usize,
+    pub(crate) segment: Option<NamedSegment>,
 }
 
 impl Default for Metrics {
@@ -125,6 +131,7 @@ impl Default for Metrics {
             channels: BTreeMap::new(),
             lost_records: 0,
             processes: 0,
+            segment: None,
         }
     }
 }
@@ -250,6 +257,9 @@ impl Metrics {
         self.sizes.write(page, base);
         page.set_histogram(DURATION, base, &self.durations);
         page.set_some(STEP, base, step_seconds);
+        if let Some(NamedSegment { name, since }) = &self.segment {
+            page.set(SEGMENT, &base.with([("segment", name)]), since.as_millisecond() as f64 / 1e3);
+        }
         for (channel, &bytes) in &self.channels {
             let channel = channel.map_or(OTHER.into(), |channel| channel.to_string());
             page.set(CHANNEL_SENT, &base.with([("channel", channel)]), bytes as f64);

@@ -110,7 +110,8 @@ fn report(arguments: Arguments) -> Result<()> {
         say(format_args!("wrote {}", plain(&output.path().display().to_string())));
     }
     let comparison = report.comparison.as_ref().filter(|_| against.is_some());
-    print(comparison.map_or_else(|| plain(&report.verdict()) + "\n", ToString::to_string).as_bytes())
+    let lines = || [report.verdict()].into_iter().chain(report.suggestions()).map(|line| plain(&line) + "\n");
+    print(comparison.map_or_else(|| lines().collect(), ToString::to_string).as_bytes())
 }
 
 impl Arguments {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
-use ncclscope_agent::{Folder, READ_EVERY, encode_reply};
+use ncclscope_agent::{Folder, NamedSegment, READ_EVERY, encode_reply};
 use ncclscope_diagnosis::COLLECT_EVERY;
 use ncclscope_journal::monotonic_nanos;
 use ncclscope_model::Snapshot;
@@ -65,6 +65,7 @@ pub(super) struct Memory {
 #[derive(Default)]
 struct Told {
     operations_at: Option<Instant>,
+    segment: Option<NamedSegment>,
     of_end: bool,
 }
 
@@ -194,10 +195,19 @@ impl TaskAgent {
             told.operations_at = Some(Instant::now());
         }
         told.of_end = status.is_some();
+        let segment = self.folder.agent().segment().filter(|&it| told.segment.as_ref() != Some(it));
+        let segment = segment.map(|segment| {
+            told.segment = Some(segment.clone());
+            (
+                segment.name.clone(),
+                Timestamp::now().duration_since(segment.since).try_into().unwrap_or_default(),
+            )
+        });
         Progress {
             totals,
             events: self.notices.take(),
             gpus: Vec::new(),
+            segment,
             operations: is_due.then(|| operations::of_task(self.folder.agent().operations(), self.tasks)),
             status: status.map(ExitStatus::into_raw),
             last: is_last.then(|| self.memory.spans.clone()),

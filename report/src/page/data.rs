@@ -21,6 +21,8 @@ pub(super) struct ReportData<'a> {
     nodes: usize,
     job: &'a Option<Job>,
     segments: &'a [Segment],
+    /// For each segment.
+    suggestions: Vec<Vec<String>>,
     timeline: &'a Option<Timeline>,
     operations: &'a [Operation],
     pipeline: &'a Option<Pipeline>,
@@ -79,6 +81,7 @@ pub(super) fn of(report: &Report) -> ReportData<'_> {
         nodes: report.nodes,
         job: &report.job,
         segments: &report.segments,
+        suggestions: report.segments.iter().map(|it| report.suggestions_for(it)).collect(),
         timeline: &report.timeline,
         operations: &report.operations,
         pipeline: &report.pipeline,

@@ -1,4 +1,4 @@
-//! The top of the page: the verdict, the findings with what to do, and what changed since another run.
+//! The top of the page: the verdict, the findings with what to do, suggestions, and what changed since another run.
 
 use itertools::Itertools;
 use ncclscope_model::words::capitalized;
@@ -17,11 +17,12 @@ pub(super) fn of(report: &Report) -> String {
         r#"<header><span class="job-name">{name}</span><span id="health" class="chip {tone}">{}</span><span class="product">ncclscope</span></header>
 <section id="verdict" class="{tone}"><h1>{}</h1>
 {}{}</section>
-{}{}<noscript><p class="muted">The job's profile and charts need JavaScript: save this file and open it.</p></noscript>"#,
+{}{}{}<noscript><p class="muted">The job's profile and charts need JavaScript: save this file and open it.</p></noscript>"#,
         report.health(),
         escape(&report.verdict()),
         findings(report),
         list(&report.notes),
+        suggestions(report),
         report.goodput.map(|it| goodput(report, it)).unwrap_or_default(),
         report.comparison.as_ref().map(comparison).unwrap_or_default(),
     )
@@ -72,6 +73,13 @@ fn evidence(items: &[EvidenceItem]) -> String {
         all
     } else {
         format!(r#"<details class="evidence"><summary>Evidence</summary>{all}</details>"#)
+    }
+}
+
+fn suggestions(report: &Report) -> String {
+    match list(&report.suggestions()) {
+        none if none.is_empty() => none,
+        all => format!(r#"<section id="suggestions"><h2>What the statistics suggest</h2>{all}</section>"#),
     }
 }
 

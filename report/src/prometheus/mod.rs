@@ -9,6 +9,7 @@ mod pods;
 mod progress;
 mod reader;
 mod search;
+mod segments;
 mod work;
 
 use std::collections::BTreeSet;
@@ -56,6 +57,7 @@ pub async fn report(client: &Client, wanted: &Wanted, progress: &ProgressLine) -
     };
     links::read(&reader, &mut timeline, &mut report).await?;
     work::over_time(&reader, &mut timeline).await?;
+    or_noted(segments::read(&reader, &mut timeline).await, "named segments", &mut report.notes)?;
     let pods = values_of(&agents, "pod");
     let gpus = gpus::read(&reader, &mut timeline, &ranks, &pods).await;
     let gpus = or_noted(gpus, "GPUs", &mut report.notes)?;

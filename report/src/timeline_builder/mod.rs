@@ -2,6 +2,7 @@
 
 mod histories;
 mod in_nccl;
+mod named;
 mod rounds;
 mod segments;
 mod steps;
@@ -85,6 +86,7 @@ pub struct TimelineBuilder {
     capacities: BTreeMap<String, f64>,
     operations: Samples<()>,
     links: Samples<(Place, Place)>,
+    named: named::NamedSpans,
     pending: Option<in_nccl::Pending>,
     previous: rounds::Previous,
 }
@@ -109,6 +111,7 @@ impl TimelineBuilder {
             capacities: BTreeMap::new(),
             operations: Samples::new(finest, MAX_ACTIVITY_SAMPLES, 1),
             links: Samples::new(finest.max(1.0), MAX_LINK_SAMPLES, MAX_LINKS),
+            named: named::NamedSpans::default(),
             pending: None,
             previous: rounds::Previous::default(),
         }
@@ -159,6 +162,7 @@ impl TimelineBuilder {
         self.resources.end_at(end);
         self.operations.end_at(end);
         self.links.end_at(end);
+        self.named.begin("", end);
 
         let ending = segments::ending(&report, &job);
         // With a truer length of a step, the pauses are truer too.
@@ -172,7 +176,7 @@ impl TimelineBuilder {
         };
         (job.communicating_share, job.waiting_share) = (share(COMMUNICATING), share(WAITING));
         job.paused_seconds = phases.paused_seconds();
-        report.notes.extend(phases.note_on_pauses());
+        report.notes.extend(phases.note_on_pauses().into_iter().chain(self.named.note()));
         Report {
             timeline: Some(self.timeline(&report, job.until)),
             segments: segments::of(&self, &phases, &report.findings),

@@ -1,4 +1,4 @@
-//! A job's phases and findings as segments, each with its name and statistics.
+//! A job's phases, named spans and findings as segments, each with its name and statistics.
 
 use std::ops::Range;
 
@@ -85,6 +85,14 @@ pub(super) fn of(timeline: &TimelineBuilder, phases: &Phases, findings: &[Findin
     let kept = with_at_most(MAX_PAUSES, phases.all.clone());
     for (index, (kind, samples)) in kept.iter().enumerate() {
         listed.push(segment(timeline, *kind, name(&kept, index), &phases.seconds(samples)));
+    }
+    let named = &timeline.named.ended;
+    for (index, (name, span)) in named.iter().enumerate().filter(|(_, (_, span))| span.start < end) {
+        let alike = |spans: &[(String, _)]| spans.iter().filter(|(other, _)| other == name).count();
+        // In brackets, since a name may end in a number of its own.
+        let name =
+            if alike(named) > 1 { format!("{name} ({})", alike(&named[..=index])) } else { name.clone() };
+        listed.push(segment(timeline, SegmentKind::Named, name, &(span.start..span.end.min(end))));
     }
     for finding in findings.iter().take(MAX_FINDINGS) {
         let span =

@@ -2,8 +2,10 @@
 
 mod comparison;
 mod damage;
+mod named;
 mod reading;
 mod statistics;
+mod suggestions;
 mod verdict;
 
 use std::time::Duration;

@@ -231,7 +231,9 @@ impl Session {
         if let Some(signal) = status.and_then(|status| status.signal()) {
             self.rounds.absorb_notice(&ended(PodEnding::Failed(128 + signal)));
         }
-        self.reporter.iter().for_each(|reporter| reporter.note_gpus(&progress.gpus));
+        self.reporter
+            .iter()
+            .for_each(|reporter| reporter.note_task(&progress.gpus, progress.segment.as_ref()));
         progress.last.into_iter().for_each(|spans| self.trace.add(number, spans));
     }
 

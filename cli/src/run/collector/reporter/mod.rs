@@ -24,6 +24,7 @@ use ncclscope_protocol::Totals;
 use ncclscope_report::{Job, Report, RoundSummary, TimelineBuilder};
 
 use crate::report::ReportFile;
+use crate::say;
 use gpus::NvmlGpu;
 pub(in crate::run) use processes::ProcessTree;
 use sampler::SamplerThread;
@@ -92,9 +93,14 @@ impl Reporter {
         })
     }
 
-    pub(super) fn note_gpus(&self, uuids: &[String]) {
-        if !uuids.is_empty() {
-            self.record.known().used_gpus.extend(uuids.iter().cloned());
+    /// Takes the UUIDs of a task's GPUs, and the name and age of a segment that it has begun.
+    pub(super) fn note_task(&self, gpus: &[String], segment: Option<&(String, Duration)>) {
+        if !gpus.is_empty() {
+            self.record.known().used_gpus.extend(gpus.iter().cloned());
+        }
+        if let Some((name, age)) = segment {
+            let since = self.record.started.0 + self.record.started.1.elapsed().saturating_sub(*age);
+            self.record.known().timeline_builder.note_segment(since, name);
         }
     }
 
@@ -134,7 +140,10 @@ impl Reporter {
         drop((self.samplers, self.drafts));
         // Or an earlier report could replace the final one.
         let _ = self.writer.join();
-        self.file.write(&self.record.complete(report, status))
+        let report = self.record.complete(report, status);
+        let written = self.file.write(&report);
+        report.suggestions().iter().for_each(say);
+        written
     }
 }
 
