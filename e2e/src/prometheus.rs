@@ -2,7 +2,7 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::checkout::tools;
@@ -47,6 +47,12 @@ impl Prometheus {
         let prometheus = Self { kube };
         wait_for("Prometheus to be ready", || prometheus.query("1"))?;
         Ok(prometheus)
+    }
+
+    /// Where a [`Kube::command`] reaches it.
+    pub fn url(&self) -> Result<String> {
+        let pod = self.kube.get(&["pod/prometheus", "--namespace", NAMESPACE])?;
+        Ok(format!("http://{}:9090", pod["status"]["podIP"].as_str().context("Prometheus has no address")?))
     }
 
     /// The series that `expression` gives now, each with its `metric` and `value`.

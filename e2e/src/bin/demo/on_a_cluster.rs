@@ -1,22 +1,23 @@
-//! The full demo: each step of the scenario, and what it saw.
+//! The slow link in Kubernetes: each step of the scenario, and what it saw.
 
+use std::path::Path;
 use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 use ncclscope_e2e::scenario::{self, name_of};
-use ncclscope_e2e::{Cluster, Kube, Prometheus, Watch, items};
+use ncclscope_e2e::{Cluster, Kube, Prometheus, Run, Watch, built, items};
 use serde_json::Value;
 
 use crate::narrator::Narrator;
 
-pub(crate) fn show(narrator: &Narrator, cluster: Cluster) -> Result<()> {
-    let outcome = tour(narrator, &cluster);
+pub(crate) fn show(narrator: &Narrator, cluster: Cluster, page: &Path) -> Result<()> {
+    let outcome = tour(narrator, &cluster, page);
     narrator.step("Taking the cluster down; its logs move to target/logs/cluster");
     drop(cluster);
     outcome
 }
 
-fn tour(narrator: &Narrator, cluster: &Cluster) -> Result<()> {
+fn tour(narrator: &Narrator, cluster: &Cluster, page: &Path) -> Result<()> {
     let kube = cluster.kube();
     narrator.kubectl(kube, &["get", "nodes"])?;
 
@@ -26,7 +27,6 @@ fn tour(narrator: &Narrator, cluster: &Cluster) -> Result<()> {
     narrator.kubectl(kube, &["get", "pods", "--namespace", scenario::OPERATOR_NAMESPACE])?;
 
     narrator.step("Starting a plain Prometheus, told only what the chart's notes say");
-    narrator.say(&scrape_configs);
     let prometheus = Prometheus::start(cluster, &scrape_configs)?;
 
     narrator.step("Applying a profile");
@@ -55,6 +55,12 @@ fn tour(narrator: &Narrator, cluster: &Cluster) -> Result<()> {
     let outcome = scenario::job_outcome(kube)?;
     narrator.kubectl(kube, &["get", "job", "train"])?;
     ensure!(outcome == "Complete", "the Job failed");
+
+    narrator.step("Reading the finished job's report from Prometheus");
+    let url = prometheus.url()?;
+    let arguments = ["report", "--prometheus", &url, "--job", "train", "-o", &page.to_string_lossy()];
+    let verdict = kube.command(&built("ncclscope")?.to_string_lossy(), &arguments).run()?;
+    narrator.say(&format!("$ ncclscope {}\n{verdict}", arguments.join(" ")));
     Ok(())
 }
 
@@ -74,10 +80,7 @@ fn show_injection(narrator: &Narrator, pod: &Value) {
 fn show_dashboard(narrator: &Narrator, kube: &Kube) -> Result<()> {
     let dashboard = scenario::dashboard(kube)?;
     narrator.kubectl(kube, &["get", "configmaps", "--selector", "grafana_dashboard=1"])?;
-    narrator.say(&format!("Grafana's sidecar would load it as {}, with these panels:", dashboard["title"]));
-    for panel in items(&dashboard["panels"]).iter().filter(|panel| panel["type"] != "row") {
-        narrator.say(&format!("  {}", text(&panel["title"])));
-    }
+    narrator.say(&format!("Grafana's sidecar would load it as {}.", dashboard["title"]));
     Ok(())
 }
 
