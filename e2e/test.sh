@@ -13,7 +13,7 @@ can_run() {
   case $1 in
     pure) ;;
     api) e2e/tools/fetch.sh api && e2e/tools/fetch.sh gitops && e2e/tools/fetch.sh stores && e2e/tools/fetch.sh grafana && e2e/tools/fetch.sh otlp ;;
-    browser) e2e/tools/fetch.sh browser && e2e/tools/fetch.sh stores ;;
+    browser) e2e/tools/fetch.sh browser && e2e/tools/fetch.sh pdf && e2e/tools/fetch.sh stores ;;
     slurm) e2e/cluster/slurm-preflight.sh && e2e/tools/fetch.sh slurm ;;
     cluster) e2e/cluster/preflight.sh && e2e/tools/fetch.sh api && e2e/tools/fetch.sh cluster ;;
     *) echo "test.sh: the tiers are pure, api, browser, slurm and cluster, not '$1'" >&2 && exit 2 ;;
@@ -27,7 +27,8 @@ run() {
     slurm) "${cargo_test[@]}" --test slurm -- --test-threads 16 ;;
     cluster)
       "${cargo_test[@]}" --test cluster --test links --test pods --test probing --test readme &&
-        "${CARGO_TARGET_DIR:-target}/debug/campaign" agent leader && make demo
+        "${CARGO_TARGET_DIR:-target}/debug/campaign" agent leader && make demo &&
+        grep -q 'read_shard (' "${CARGO_TARGET_DIR:-target}/demo-hang.html"
       ;;
     *) "${cargo_test[@]}" --test "$1" ;;
   esac

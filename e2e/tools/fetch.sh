@@ -9,6 +9,7 @@
 #   fetch.sh grafana   Grafana's schema, which is in TypeScript, and its compiler
 #   fetch.sh otlp      Python with OpenTelemetry's classes, to decode what is pushed
 #   fetch.sh browser   Chromium and its driver: the system's if it has both
+#   fetch.sh pdf       Poppler, to read what Chromium has printed
 #   fetch.sh lint      the linters for shell, Python and workflows
 #   fetch.sh glibc     glibc 2.17 and an unwinder built for it, to link the plugin and the binary against
 #   fetch.sh helm      Helm alone, to package the chart
@@ -41,6 +42,7 @@ case ${1:-} in
     if command -v chromium >/dev/null && driver=$(command -v chromedriver); then dirname "$driver" && exit; fi
     debian=(chromium chromium-common chromium-driver fonts-liberation)
     ;;
+  pdf) debian=(poppler-utils) ;;
   lint) conda=(shellcheck=0.11 ruff=0.16 mypy=2 actionlint=1) ;;
   helm) conda=("$HELM") ;;
   registry) debian=(skopeo docker-registry) ;;
@@ -48,7 +50,7 @@ case ${1:-} in
     platform=linux-$(uname -m | sed s/x86_64/64/)
     conda=("sysroot_$platform=2.17" "libgcc-devel_$platform=14")
     ;;
-  *) die "usage: fetch.sh api|cluster|slurm|gitops|stores|grafana|otlp|browser|lint|glibc|helm|registry" ;;
+  *) die "usage: fetch.sh api|cluster|slurm|gitops|stores|grafana|otlp|browser|pdf|lint|glibc|helm|registry" ;;
 esac
 
 # create_with_rattler PREFIX SPEC...: for a machine with no conda client, borrows one from PyPI.

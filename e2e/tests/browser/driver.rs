@@ -1,10 +1,10 @@
 //! Chromium, driven over WebDriver as a person would drive it.
 
 use std::fs;
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use ncclscope_e2e::{free_port, tools, until_dropped, wait_for};
+use ncclscope_e2e::{Run, free_port, tools, until_dropped, wait_for};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
@@ -98,21 +98,30 @@ impl Browser {
 
     /// With the mouse, so far across the element.
     pub(crate) fn click(&self, selector: &str, across: f64) -> Result<()> {
-        self.point(
-            selector,
-            across,
-            &[json!({"type": "pointerDown", "button": 0}), json!({"type": "pointerUp", "button": 0})],
-        )
+        self.point("mouse", selector, across, &["pointerDown", "pointerUp"])
+    }
+
+    pub(crate) fn tap(&self, selector: &str, across: f64) -> Result<()> {
+        self.point("touch", selector, across, &["pointerDown", "pointerUp"])
     }
 
     pub(crate) fn hover(&self, selector: &str, across: f64) -> Result<()> {
-        self.point(selector, across, &[])
+        self.point("mouse", selector, across, &[])
     }
 
     pub(crate) fn press(&self, keys: &str) -> Result<()> {
         let strokes =
             keys.chars().flat_map(|key| ["keyDown", "keyUp"].map(|what| json!({"type": what, "value": key})));
         self.act(json!({"type": "key", "id": "keys", "actions": Vec::from_iter(strokes)}))
+    }
+
+    /// Prints it on A4, and returns the text that is on the paper, line by line.
+    pub(crate) fn print(&self) -> Result<String> {
+        self.value("0")?;
+        let pdf = self.command("Page.printToPDF", json!({"paperWidth": 8.27, "paperHeight": 11.69}))?;
+        (Command::new("sh").args(["-c", r#"base64 --decode | "$0" -layout - -"#]))
+            .arg(tools("pdf")?.join("pdftotext"))
+            .run_with(pdf["data"].as_str().context("it printed nothing")?)
     }
 
     /// One of the DevTools protocol's commands.
@@ -136,7 +145,7 @@ impl Browser {
         Ok(())
     }
 
-    fn point(&self, selector: &str, across: f64, then: &[Value]) -> Result<()> {
+    fn point(&self, with: &str, selector: &str, across: f64, then: &[&str]) -> Result<()> {
         let element = format!("$({})", json!(selector));
         self.value(&format!("{element}.scrollIntoView({{block: 'center'}})"))?;
         let area = self.value(&format!("{element}.getBoundingClientRect().toJSON()"))?;
@@ -144,7 +153,9 @@ impl Browser {
             area[edge].as_f64().unwrap() + share * area[size].as_f64().unwrap()
         };
         let go = json!({"type": "pointerMove", "x": at("x", "width", across) as i32, "y": at("y", "height", 0.5) as i32});
-        self.act(json!({"type": "pointer", "id": "mouse", "actions": ([&[go], then].concat())}))
+        let actions = [go].into_iter().chain(then.iter().map(|what| json!({"type": what, "button": 0})));
+        let (parameters, actions) = (json!({"pointerType": with}), Vec::from_iter(actions));
+        self.act(json!({"type": "pointer", "id": with, "parameters": parameters, "actions": actions}))
     }
 
     fn act(&self, source: Value) -> Result<()> {

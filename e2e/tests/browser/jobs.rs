@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use ncclscope_model::{Finding, FindingKind, Fit, Link, Location, Measure, Pipeline, Place, Stage};
-use ncclscope_report::{Id, Job, Operation, Reading, Report, Resource, TimelineBuilder};
+use ncclscope_report::{Id, Interval, Job, Operation, Reading, Report, Resource, TimelineBuilder};
 
 const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
@@ -23,6 +23,11 @@ pub(crate) const SMALL: Sketch = Sketch { ranks: 4, seconds: 100, peers: 1, suff
 
 impl Sketch {
     pub(crate) fn report(&self) -> Report {
+        self.report_with(|_, _, _| ())
+    }
+
+    /// `note` adds to each part of its time.
+    pub(crate) fn report_with(&self, note: impl Fn(&mut TimelineBuilder, i64, &Interval)) -> Report {
         let links = (0..self.ranks).flat_map(|from| (1..=self.peers).map(move |hop| self.link(from, hop)));
         let report = Report {
             ranks: self.ranks as usize,
@@ -47,7 +52,9 @@ impl Sketch {
             nccl_version: Some(self.name("2.28.9")),
             ..Job::default()
         };
-        self.timeline_builder(&report.links).complete(report, job)
+        let mut timeline_builder = self.timeline_builder(&report.links);
+        (0..100).for_each(|part| note(&mut timeline_builder, part, &(self.at(part)..self.at(part + 1))));
+        timeline_builder.complete(report, job)
     }
 
     fn timeline_builder(&self, links: &[Link]) -> TimelineBuilder {

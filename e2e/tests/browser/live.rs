@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use ncclscope_e2e::{Store, built, free_port, wait_for};
 use ncclscope_replay::Recording;
-use ncclscope_report::Report;
+use ncclscope_report::{Report, SegmentKind};
 use serde_json::json;
 
 use crate::driver::Browser;
@@ -30,7 +30,9 @@ fn a_running_jobs_report_from_prometheus_agrees_with_runs_own() -> Result<()> {
 
     let mut command = Command::new(built("ncclscope")?);
     command.args(["run", "--slow-for", "2s", "--report", "run.json", "--job", "moe", "--listen", &address]);
-    command.args(["sh", "-c", r#"read -r _ && "$0" "$1" >/dev/null; echo played; read -r _"#]);
+    let script = r#"name() { echo "$1" >"$NCCL_SCOPE_DIR/segment"; }
+                    name 'a "wait"'; read -r _ && name play && "$0" "$1" >/dev/null; name; echo played; read -r _"#;
+    command.args(["sh", "-c", script]);
     command.arg(built("replay")?).arg(Recording::shipped("moe-slow-link")?.dir());
     command
         .env("NCCLSCOPE_NAMESPACE", "team")
@@ -46,6 +48,11 @@ fn a_running_jobs_report_from_prometheus_agrees_with_runs_own() -> Result<()> {
     run.wait()?;
     let scraped = scraped.expect(&said);
     let own = Report::from_json(&std::fs::read(folder.path().join("run.json"))?)?;
+
+    for report in [&scraped, &own] {
+        let named = report.segments.iter().filter(|it| it.kind == SegmentKind::Named);
+        assert_eq!(Vec::from_iter(named.map(|it| &it.name)), [r#"a "wait""#, "play"]);
+    }
 
     let gist = |report: &Report| {
         let mut findings = Vec::from_iter(

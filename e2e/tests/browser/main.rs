@@ -6,3 +6,5 @@ mod history;
 mod jobs;
 mod live;
 mod page;
+mod paper_and_phone;
+mod recordings;

@@ -3,7 +3,7 @@
 use std::panic::{self, AssertUnwindSafe};
 
 use anyhow::{Context, Result};
-use ncclscope_report::Report;
+use ncclscope_report::{Figure, Reading, Report, Resource};
 use serde_json::json;
 
 use crate::driver::{Browser, DOWN, ENTER, ESCAPE, LEFT, RIGHT, TAB};
@@ -21,6 +21,8 @@ fn the_page_works_in_chromium() -> Result<()> {
         list_and_chart_share_one_selection,
         the_keyboard_reaches_and_selects,
         a_filter_narrows_list_and_chart_alike,
+        named_segments_have_a_lane_and_suggestions_of_their_own,
+        a_resource_that_was_never_used_has_no_chart,
         a_gap_stays_a_gap,
         a_link_is_chosen_on_the_map_or_by_its_finding,
         light_and_dark_are_both_legible,
@@ -117,6 +119,10 @@ fn the_keyboard_reaches_and_selects(browser: &Browser) -> Result<()> {
     tab_to("[type=radio]")?;
     browser.press(DOWN)?;
     assert_selected(browser, "Start-up", 10.0)?;
+    browser.press(&[DOWN, ESCAPE].concat())?;
+    assert_selected(browser, "Whole job", 0.0)?;
+    browser.press(DOWN)?;
+    assert_selected(browser, "Start-up", 10.0)?;
     tab_to("#charts")?;
     browser.press(&[RIGHT, RIGHT, RIGHT, LEFT].concat())?;
     assert_selected(browser, "Pause", 10.0)?;
@@ -127,7 +133,46 @@ fn the_keyboard_reaches_and_selects(browser: &Browser) -> Result<()> {
     assert_eq!(browser.value("$('#link').selectedOptions[0].text")?, "node0 → node1");
     browser.value("$('[data-finding] button').focus()")?;
     browser.press(ENTER)?;
+    assert_eq!(browser.text("#segments :focus ~ .name")?, SLOW_LINK);
     assert_selected(browser, SLOW_LINK, 20.0)
+}
+
+fn named_segments_have_a_lane_and_suggestions_of_their_own(browser: &Browser) -> Result<()> {
+    let report = SMALL.report_with(|timeline, part, span| {
+        let is_evaluating = (42..56).contains(&part);
+        timeline.note_segment(span.start, if is_evaluating { "<i>evaluation" } else { "" });
+        let (busy, bytes) = if is_evaluating { (0.0, 1.47e11) } else { (95.0, 7e10) };
+        timeline.note(span, Reading::new(Resource::Gpu, "gpu_4", busy).out_of(100.0));
+        timeline.note(span, Reading::new(Resource::GpuMemory, "gpu_4_memory", bytes).out_of(1.5e11));
+    });
+    browser.open(&report.to_html())?;
+    let [of_job] = &browser.texts("#suggestions li")?[..] else { anyhow::bail!("not one suggestion") };
+    assert!(
+        of_job.starts_with("GPU memory was nearly full: gpu_4_memory reached 98% of 140 GiB."),
+        "{of_job}"
+    );
+    assert_eq!(browser.texts("#strip svg > text")?, ["Phases", "Named", "Findings"]);
+
+    browser.value("$('#segments select').focus()")?;
+    browser.press("N")?;
+    browser.click("#strip g", 0.5)?;
+    assert_selected(browser, "<i>evaluation", 14.0)?;
+    assert!(
+        browser.text("#details li")?.starts_with("gpu_4 idled 100% of the time, and the busiest GPU 5%.")
+    );
+    Ok(())
+}
+
+fn a_resource_that_was_never_used_has_no_chart(browser: &Browser) -> Result<()> {
+    let mut report = SMALL
+        .report_with(|timeline, _, span| timeline.note(span, Reading::new(Resource::Network, "sent", 0.0)));
+    browser.open(&report.to_html())?;
+    assert_eq!(browser.text("#charts > :last-child")?, "Network 0 bit/s throughout");
+
+    report.timeline.as_mut().unwrap().series.last_mut().unwrap().max[50] = Some(Figure(800.0));
+    browser.open(&report.to_html())?;
+    assert!(browser.text("#charts > :last-child svg")?.contains("400 bit/s"));
+    Ok(())
 }
 
 fn a_filter_narrows_list_and_chart_alike(browser: &Browser) -> Result<()> {
@@ -166,7 +211,7 @@ fn a_link_is_chosen_on_the_map_or_by_its_finding(browser: &Browser) -> Result<()
     browser.click(".cell:last-of-type", 0.5)?;
     assert_eq!(chosen()?, "node3 → node0");
     assert_eq!(browser.texts("#link-details h3")?, ["Rate over time", "Time against size"]);
-    assert!(browser.text("#link-details")?.contains("through the fastest: 4.12 µs + size at 391 Gbit/s"));
+    assert!(browser.text("#link-details")?.contains("fitted to the fastest: 4.12 µs + size at 391 Gbit/s"));
     browser.hover("#link-details .point:last-child", 0.5)?;
     assert_eq!(browser.text("#tooltip div")?, "1 MiB: 25.6 µs");
     browser.click("[data-finding] button", 0.5)?;
