@@ -55,12 +55,11 @@ fn show() -> Result<()> {
         }
     }
     under_run::hang(&narrator, &pages.hang)?;
-    pages.check()?;
 
     if !has_cluster {
         println!("\n{CLUSTER_NEEDS}");
     }
     narrator.step("Each job has left a report. Open them in a browser:");
     narrator.say(&format!("file://{}\nfile://{}", pages.slow_link.display(), pages.hang.display()));
-    Ok(())
+    pages.check()
 }

@@ -31,7 +31,11 @@ impl Pages {
     pub(crate) fn check(&self) -> Result<()> {
         for (path, title) in [(&self.slow_link, "Slow link: node3 → node0"), (&self.hang, "Hang: rank")] {
             let page = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-            ensure!(page.contains(title), "{} has no finding {title:?}", path.display());
+            ensure!(
+                page.contains(title),
+                "{} has no finding {title:?}. A busy machine can distort the jobs",
+                path.display()
+            );
         }
         Ok(())
     }
