@@ -29,7 +29,7 @@ pub mod words;
 
 pub use failure::{Cause, Failure};
 pub use host::{End, Gpu, Host, NODE_VARIABLE};
-pub use judge::{Judgement, Rules, Trial, Verdict, judge};
+pub use judge::{Grades, Judgement, PathGrade, Rules, Trial, Verdict, judge};
 pub use listener::Listener;
 pub use measurement::{Measurement, Point, VERSION};
 pub use nccl::work;

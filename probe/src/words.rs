@@ -14,7 +14,7 @@ pub fn size(bytes: u64) -> String {
 }
 
 /// The first few, and how many more there are.
-pub(crate) fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+pub fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
     const MAX_LISTED: usize = 16;
     let mut items = items.into_iter();
     let listed = Vec::from_iter(items.by_ref().take(MAX_LISTED).map(|item| item.to_string())).join(", ");

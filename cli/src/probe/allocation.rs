@@ -12,9 +12,9 @@ use jiff::Timestamp;
 use ncclscope_model::Place;
 use ncclscope_operator::probe::NodeTest;
 use ncclscope_probe::{
-    Cause, Failure, Gpu, Judgement, Listener, Measurement, Order, Plan, Secret, Transport, Trial, describe,
-    measure,
+    Cause, Failure, Gpu, Listener, Measurement, Order, Plan, Secret, Transport, Trial, describe, measure,
 };
+use ncclscope_probe_report::{MeasuredPair, Results, Source};
 use ncclscope_rendezvous::messages::{Member, Purpose, Welcome};
 use ncclscope_rendezvous::{Caller, Host, Launch, Meeting, Stream, accept, receive, send};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -36,12 +36,6 @@ pub(super) struct Allocation<'a> {
     pub expected: Option<u64>,
 }
 
-pub(super) struct Outcome {
-    pub judgement: Judgement,
-    pub measurements: Vec<Measurement>,
-    pub failures: Vec<Failure>,
-}
-
 struct Node {
     address: SocketAddr,
     for_peers: SocketAddr,
@@ -54,8 +48,8 @@ fn probes_secret(secret: &ncclscope_rendezvous::Secret) -> Result<Secret> {
 }
 
 impl Allocation<'_> {
-    /// Only task 0 has an outcome.
-    pub(super) fn test(&self) -> Result<Option<Outcome>> {
+    /// Only task 0 has results.
+    pub(super) fn test(&self) -> Result<Option<Results>> {
         crate::launch::allow_many_connections();
         let runtime = crate::single_thread_runtime()?;
         let outcome = match self.launch.member.number {
@@ -100,7 +94,7 @@ impl Allocation<'_> {
         }
     }
 
-    async fn lead(&self) -> Result<Outcome> {
+    async fn lead(&self) -> Result<Results> {
         let host = self.meeting.open(&self.launch.member.node)?;
         let secret = probes_secret(&host.secret)?;
         // The others listen for as long as we hold their connections.
@@ -126,7 +120,7 @@ impl Allocation<'_> {
         }
 
         let places = nodes.iter().map(|node| node.places.clone()).collect();
-        let (mut test, mut measurements) =
+        let (mut test, mut pairs) =
             (NodeTest::new(places, self.slow_below_percent, self.expected), Vec::new());
         while let rounds @ [_, ..] = &test.next_rounds()[..] {
             for round in rounds {
@@ -134,13 +128,14 @@ impl Allocation<'_> {
                 for (pair, result) in round.iter().zip(results) {
                     let [near, far] = pair.map(|(node, gpu)| &nodes[node].places[gpu]);
                     test.record(Trial::of_pair(near, far, &result, Timestamp::now()));
-                    measurements.extend(result);
+                    let ends = [near.clone(), far.clone()];
+                    pairs.extend(result.map(|measurement| MeasuredPair { ends, measurement }));
                 }
             }
         }
         let judgement = test.judgement();
         failures.extend(judgement.failed.iter().filter_map(|trial| trial.outcome.clone().err()));
-        Ok(Outcome { judgement, measurements, failures })
+        Ok(Results::new(judgement, Source::Probe { pairs, failures }))
     }
 
     /// The tasks in order, each with its listener's address.

@@ -8,17 +8,16 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::Timestamp;
-use ncclscope_model::{Finding, Health, Place};
+use ncclscope_model::Place;
 use ncclscope_probe::{
-    End, Failure, Judgement, Leg, Measurement, Order, Plan, Prober, SECRET_VARIABLE, Transport, Trial,
-    VERSION, Verdict, judge,
+    End, Failure, Leg, Measurement, Order, Plan, Prober, SECRET_VARIABLE, Transport, Trial, Verdict, judge,
 };
+use ncclscope_probe_report::{MeasuredPair, Results, Source};
 use ncclscope_rendezvous::{environment, slurm};
-use serde::Serialize;
 
-use super::allocation::{Allocation, Outcome};
+use super::allocation::Allocation;
 use super::target::ListenerAddress;
-use super::{Threshold, page, print, tables, to_json};
+use super::{Threshold, print, tables, write};
 use crate::report::ReportFile;
 use crate::say;
 
@@ -70,7 +69,7 @@ pub(super) struct Arguments {
     /// What to print
     #[arg(long, value_enum, default_value = "table", ignore_case = true)]
     format: Format,
-    /// Also write FILE.json, or FILE.html with the curves
+    /// Also write FILE.json, or FILE.html with the map and the curves
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
     #[command(flatten)]
@@ -95,19 +94,6 @@ enum Format {
     Netpipe,
     /// NetPIPE 3's columns: bytes, Mbit/s, seconds
     Netpipe3,
-}
-
-/// People keep these files, so a field can be added but never renamed or removed.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Results {
-    version: u32,
-    pub(super) verdict: Verdict,
-    health: Health,
-    pub(super) findings: Vec<Finding>,
-    pub(super) notes: Vec<String>,
-    pub(super) measurements: Vec<Measurement>,
-    pub(super) failures: Vec<Failure>,
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<ExitCode> {
@@ -165,45 +151,32 @@ fn test_allocation(arguments: Arguments) -> Result<ExitCode> {
         slow_below_percent: arguments.threshold.slow_below,
         expected: arguments.expect,
     };
-    let Some(Outcome { judgement, measurements, failures }) = allocation.test()? else {
-        return Ok(ExitCode::SUCCESS);
-    };
-    let Judgement { verdict, findings, notes, links, .. } = judgement;
-    let verdict =
-        if verdict == Verdict::Passed && !failures.is_empty() { Verdict::Inconclusive } else { verdict };
-    let warnings = BTreeSet::from_iter(measurements.iter().flat_map(|found| &found.warnings));
-    warnings.into_iter().take(MAX_WARNINGS).for_each(|warning| say(format_args!("warning: {warning}")));
-    failures.iter().for_each(say);
-    if arguments.format == Format::Table {
-        print(&tables::links(&links, verdict))?;
+    let Some(results) = allocation.test()? else { return Ok(ExitCode::SUCCESS) };
+    if let Source::Probe { pairs, failures } = &results.source {
+        let warnings = BTreeSet::from_iter(pairs.iter().flat_map(|pair| &pair.measurement.warnings));
+        warnings.into_iter().take(MAX_WARNINGS).for_each(|warning| say(format_args!("warning: {warning}")));
+        failures.iter().for_each(say);
     }
-    let results = Results {
-        version: VERSION,
-        verdict,
-        health: verdict.health(),
-        findings,
-        notes,
-        measurements,
-        failures,
-    };
+    if arguments.format == Format::Table {
+        print(&tables::links(&results.links, results.verdict))?;
+    }
     arguments.show(&results, report)?;
-    Ok(if verdict == Verdict::Failed { ExitCode::FAILURE } else { arguments.status(&results) })
+    Ok(if results.verdict == Verdict::Failed { ExitCode::FAILURE } else { arguments.status(&results) })
 }
 
 impl Arguments {
     fn show(&self, results: &Results, report: Option<ReportFile>) -> Result<()> {
         match self.format {
-            Format::Json => print(&to_json(results))?,
-            Format::Table => print(&tables::findings(&results.findings, &results.notes))?,
+            Format::Json => print(&results.to_json())?,
+            Format::Table => print(&tables::findings(results))?,
             _ => results.findings.iter().for_each(|finding| say(finding.text())),
         }
-        let Some(report) = report else { return Ok(()) };
-        report.write_text(&if report.is_page() { page::of_probe(results) } else { to_json(results) })
+        report.map_or(Ok(()), |report| write(&report, results))
     }
 
     fn status(&self, results: &Results) -> ExitCode {
-        let is_good =
-            results.failures.is_empty() && (self.expect.is_none() || results.verdict == Verdict::Passed);
+        let is_whole = matches!(&results.source, Source::Probe { failures, .. } if failures.is_empty());
+        let is_good = is_whole && (self.expect.is_none() || results.verdict == Verdict::Passed);
         if is_good { ExitCode::SUCCESS } else { ExitCode::FAILURE }
     }
 
@@ -236,35 +209,31 @@ impl Arguments {
 
     fn judged(&self, measurements: Vec<Measurement>, failures: Vec<Failure>) -> Results {
         let now = Timestamp::now();
-        let place = |end: &End, other| Place {
+        let place = |end: &End, other: &End| Place {
             node: end.label(other),
             gpu: end.gpu.as_ref().map(|gpu| gpu.bus_id.clone()),
             gpu_uuid: end.gpu.as_ref().map(|gpu| gpu.uuid.clone()),
             ..Place::default()
         };
-        let over_links = measurements.iter().filter(|found| !found.near.shares_network_with(&found.far));
-        let trials = over_links.flat_map(|found @ Measurement { near, far, .. }| {
-            Trial::of_pair(&place(near, far), &place(far, near), &Ok(found.clone()), now)
+        let placed = |measurement: Measurement| {
+            let Measurement { near, far, .. } = &measurement;
+            MeasuredPair { ends: [place(near, far), place(far, near)], measurement }
+        };
+        let pairs = Vec::from_iter(measurements.into_iter().map(placed));
+        let over_links =
+            pairs.iter().filter(|it| !it.measurement.near.shares_network_with(&it.measurement.far));
+        let trials = over_links.flat_map(|MeasuredPair { ends: [near, far], measurement }| {
+            Trial::of_pair(near, far, &Ok(measurement.clone()), now)
         });
         let trials: Vec<_> =
             trials.map(|trial| Trial { expected_bits_per_second: self.expect, ..trial }).collect();
-        let judgement = judge(&trials, &self.threshold.rules());
-        let is_whole = failures.is_empty() && !measurements.iter().any(|found| found.same_host);
-        let verdict = match judgement.verdict {
+        let mut judgement = judge(&trials, &self.threshold.rules());
+        judgement.verdict = match judgement.verdict {
             _ if failures.iter().any(|failure| failure.cause.blames_path()) => Verdict::Failed,
-            Verdict::Passed if !is_whole => Verdict::Inconclusive,
+            Verdict::Passed if pairs.iter().any(|pair| pair.measurement.same_host) => Verdict::Inconclusive,
             verdict => verdict,
         };
-        let Judgement { findings, notes, .. } = judgement;
-        Results {
-            version: VERSION,
-            verdict,
-            health: verdict.health(),
-            findings,
-            notes,
-            measurements,
-            failures,
-        }
+        Results::new(judgement, Source::Probe { pairs, failures })
     }
 }
 

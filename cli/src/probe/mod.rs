@@ -4,7 +4,6 @@ mod allocation;
 mod import;
 mod listen;
 mod measure;
-mod page;
 mod tables;
 mod target;
 
@@ -13,8 +12,11 @@ use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow};
+use jiff::Timestamp;
 use ncclscope_probe::{Prober, Rules, SECRET_VARIABLE, Secret};
+use ncclscope_probe_report::{Invocation, Results};
 
+use crate::report::ReportFile;
 use crate::say;
 
 #[derive(clap::Args)]
@@ -30,7 +32,7 @@ pub(crate) struct Arguments {
 enum Command {
     /// Be the other end of a probe, for a while
     Listen(listen::Arguments),
-    /// Diagnose the logs of nccl-tests, or NetPIPE's output
+    /// Diagnose the results of nccl-tests, perftest or NetPIPE
     Import(import::Arguments),
     /// Make one measurement's calls of NCCL
     #[command(hide = true)]
@@ -85,6 +87,11 @@ fn print(text: &str) -> Result<()> {
     }
 }
 
-fn to_json(value: &impl serde::Serialize) -> String {
-    serde_json::to_string_pretty(value).expect("a result has only plain values") + "\n"
+fn write(file: &ReportFile, results: &Results) -> Result<()> {
+    if !file.is_page() {
+        return file.write_text(&results.to_json());
+    }
+    let arguments = Vec::from_iter(env::args_os().skip(1).map(|it| it.to_string_lossy().into_owned()));
+    let command = shlex::try_join(["ncclscope"].into_iter().chain(arguments.iter().map(String::as_str)))?;
+    file.write_text(&results.to_html(&Invocation { command, at: Timestamp::now() }))
 }

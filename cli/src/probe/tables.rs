@@ -1,8 +1,9 @@
 //! Results as text.
 
-use ncclscope_model::{Finding, Link};
+use ncclscope_model::Link;
 use ncclscope_probe::words::{count, rate, size, time};
 use ncclscope_probe::{End, Measurement, Point, Transport, Verdict};
+use ncclscope_probe_report::Results;
 
 /// The sizes between the powers of two are left to the other formats.
 pub(super) fn measurement(found: &Measurement) -> String {
@@ -25,7 +26,7 @@ pub(super) fn measurement(found: &Measurement) -> String {
 }
 
 /// As in "node1 (eth0, 100 Gbit/s) and node2 (eth0, 100 Gbit/s), over TCP".
-pub(super) fn title(found: &Measurement) -> String {
+fn title(found: &Measurement) -> String {
     let end = |end: &End, other| {
         let facts = match &end.gpu {
             Some(gpu) => vec![format!("GPU {}", gpu.bus_id)],
@@ -65,9 +66,10 @@ pub(super) fn links(links: &[Link], verdict: Verdict) -> String {
     format!("{verdict:?}: {} measured{shown}\n\n{rows}\n", count(links.len(), "link"))
 }
 
-pub(super) fn findings(findings: &[Finding], notes: &[String]) -> String {
-    let findings = findings.iter().map(|finding| format!("{}: {}\n", finding.kind, finding.text()));
-    findings.chain(notes.iter().map(|note| format!("Note: {note}\n"))).collect()
+pub(super) fn findings(results: &Results) -> String {
+    let findings = results.paragraphs().into_iter();
+    let findings = findings.map(|it| format!("{}: {} {}\n", it.kind, it.message, it.remedy));
+    findings.chain(results.notes.iter().map(|note| format!("Note: {note}\n"))).collect()
 }
 
 pub(super) fn netpipe_5(points: &[Point]) -> String {

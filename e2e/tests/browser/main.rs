@@ -7,4 +7,5 @@ mod jobs;
 mod live;
 mod page;
 mod paper_and_phone;
+mod probe;
 mod recordings;

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use super::{Import, ImportedRun, parse};
+use super::{Import, Parsed};
 use crate::words::printable;
 
 /// The path that means standard input.
@@ -45,7 +45,7 @@ impl ImportError {
 }
 
 pub(super) fn read_all(paths: &[PathBuf]) -> Result<Import, ImportError> {
-    let (mut import, mut seen) = (Import::default(), BTreeSet::new());
+    let (mut parsed, mut seen) = (Parsed::default(), BTreeSet::new());
     // A file that is reached twice would count as its own peer, and a folder that is, perhaps for ever.
     let mut is_new = |path: &Path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.to_owned()));
     for path in paths {
@@ -54,23 +54,25 @@ pub(super) fn read_all(paths: &[PathBuf]) -> Result<Import, ImportError> {
         }
         if !path.is_dir() {
             let refused = |(Problem::Unreadable(why) | Problem::NoResult(why))| ImportError::new(path, why);
-            import.runs.extend(runs_in(path).map_err(refused)?);
+            add(path, &mut parsed).map_err(refused)?;
             continue;
         }
-        for file in files_under(path, &mut is_new, &mut import.unreadable)? {
+        for file in files_under(path, &mut is_new, &mut parsed.import.unreadable)? {
             let described = |why| ImportError::new(&file, why).to_string();
-            match runs_in(&file) {
-                Ok(runs) => import.runs.extend(runs),
-                Err(Problem::Unreadable(why)) => import.unreadable.push(described(why)),
-                Err(Problem::NoResult(why)) => import.skipped.push(described(why)),
+            match add(&file, &mut parsed) {
+                Ok(()) => {}
+                Err(Problem::Unreadable(why)) => parsed.import.unreadable.push(described(why)),
+                Err(Problem::NoResult(why)) => parsed.import.skipped.push(described(why)),
             }
         }
     }
+    let import = parsed.finish();
     match paths.first() {
         Some(path) if import.runs.is_empty() => {
             let example = import.unreadable.first().or(import.skipped.first());
             let example = example.map(|example| format!(" ({example})")).unwrap_or_default();
-            Err(ImportError::new(path, format!("no file in it holds a result{example}")))
+            let what = if path.is_dir() { "no file in it holds a result" } else { "it holds no rate" };
+            Err(ImportError::new(path, format!("{what}{example}")))
         }
         _ => Ok(import),
     }
@@ -111,12 +113,12 @@ fn files_under(
     Ok(files)
 }
 
-fn runs_in(path: &Path) -> Result<Vec<ImportedRun>, Problem> {
-    let runs = parse(&printable(&path.to_string_lossy()), &text(path)?).map_err(Problem::Unreadable)?;
-    if runs.is_empty() {
-        return Err(Problem::NoResult("it is neither a log of nccl-tests nor the output of NetPIPE".into()));
+fn add(path: &Path, parsed: &mut Parsed) -> Result<(), Problem> {
+    match parsed.add(&printable(&path.to_string_lossy()), &text(path)?) {
+        Ok(true) => Ok(()),
+        Ok(false) => Err(Problem::NoResult("it is not the output of nccl-tests, perftest or NetPIPE".into())),
+        Err(why) => Err(Problem::Unreadable(why)),
     }
-    Ok(runs)
 }
 
 fn text(path: &Path) -> Result<String, Problem> {

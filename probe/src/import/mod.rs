@@ -1,94 +1,27 @@
-//! Reads the results of nccl-tests and NetPIPE, and judges them as a probe's own are judged.
+//! Reads the results of nccl-tests, perftest and NetPIPE, and judges them as a probe's own are judged.
 
+mod file_name;
 mod files;
 mod nccl_tests;
 mod netpipe;
+mod perftest;
 mod repeats;
+mod run;
+mod sockets;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::time::Duration;
 
 use itertools::Itertools;
 use jiff::Timestamp;
-use ncclscope_model::Place;
-use serde::{Deserialize, Serialize};
 
 pub use self::files::{ImportError, STANDARD_INPUT};
-use crate::{Judgement, Point, Rules, Trial, Verdict, judge, words};
-
-/// One test of one set of GPUs or hosts.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ImportedRun {
-    /// Where it was read.
-    pub file: String,
-    /// As in `sendrecv_perf`, or `NetPIPE`.
-    pub test: String,
-    /// Who took part. It is empty if the log does not say.
-    pub ranks: Vec<Place>,
-    /// nccl-tests' average bus bandwidth, or NetPIPE's peak.
-    pub bits_per_second: Option<u64>,
-    /// Why there is no rate.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub failure: Option<String>,
-    /// Why its rate cannot be given to any GPUs, and what to do about that.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub unjudged: Option<String>,
-    /// Whether that is because its sums were wrong.
-    #[serde(skip)]
-    pub has_wrong_results: bool,
-    /// The time of each size. Of nccl-tests, that is the out-of-place time.
-    #[serde(skip)]
-    pub points: Vec<Point>,
-    /// Runs that are alike in this should have the same rate.
-    #[serde(skip)]
-    likeness: GroupKey,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct GroupKey {
-    /// What a reader needs to know which runs are meant.
-    title: String,
-    /// What else must be the same.
-    detail: String,
-}
-
-impl ImportedRun {
-    /// Each once, in order of name.
-    pub fn nodes(&self) -> Vec<&str> {
-        self.ranks.iter().map(|rank| rank.node.as_str()).sorted().dedup().collect()
-    }
-
-    /// The time of its smallest messages.
-    pub fn latency_seconds(&self) -> f64 {
-        crate::measurement::latency(&self.points)
-    }
-
-    /// Whether NetPIPE made it.
-    pub fn is_netpipe(&self) -> bool {
-        self.test == netpipe::NAME
-    }
-
-    /// A run of one rank moves nothing.
-    fn trial(&self, group: String, at: Timestamp) -> Option<Trial> {
-        let mut others: Vec<_> = self.ranks.iter().map(|rank| Place { rank: None, ..rank.clone() }).collect();
-        let from = others.first()?.clone();
-        let to = others.remove(
-            others.iter().position(|rank| rank.node != from.node).or((others.len() > 1).then_some(1))?,
-        );
-        others.remove(0);
-        Some(Trial {
-            others,
-            is_both_ways: true,
-            latency: Duration::try_from_secs_f64(self.latency_seconds()).ok().filter(|_| self.is_netpipe()),
-            group,
-            ..Trial::new(from, to, Ok(self.bits_per_second?), at)
-        })
-    }
-}
+use self::run::GroupKey;
+pub use self::run::{ImportedRun, Tool};
+pub use self::sockets::Sockets;
+use crate::{Judgement, Rules, Trial, Verdict, judge, words};
 
 /// Runs that can be compared.
 #[derive(Clone, Debug, PartialEq)]
@@ -102,7 +35,7 @@ pub struct RunGroup<'a> {
 /// What some files hold.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Import {
-    /// In order of file.
+    /// In order of file, with perftest's last.
     pub runs: Vec<ImportedRun>,
     /// Files in the folders that hold no result, each with the reason.
     pub skipped: Vec<String>,
@@ -135,17 +68,22 @@ impl Import {
     /// finding, since logs hold none.
     pub fn judge(&self, rules: &Rules, at: Timestamp) -> Judgement {
         let kinds = self.kinds();
-        let ran = || kinds.iter().flat_map(|kind| kind.runs.iter().map(move |run| (&kind.title, run)));
-        let trials: Vec<_> = ran().filter_map(|(title, run)| run.trial(title.clone(), at)).collect();
-        let mut judgement = judge(&trials, rules);
-        let alone = ran().filter(|(_, run)| run.nodes().len() == 1).count();
+        let trials = kinds.iter().flat_map(|kind| {
+            let expected_bits_per_second = netpipe::reference_of_short_sweeps(kind, &self.runs);
+            let trials = kind.runs.iter().filter_map(|run| run.trial(kind.title.clone(), at));
+            trials.map(move |trial| Trial { expected_bits_per_second, ..trial })
+        });
+        let mut judgement = judge(&Vec::from_iter(trials), rules);
+        let alone = kinds.iter().flat_map(|kind| &kind.runs).filter(|run| run.nodes().len() == 1).count();
         if alone > 0 {
             let runs = words::count(alone, "run");
             judgement
                 .notes
                 .push(format!("{runs} had every rank on the same host, which says nothing of the network."));
         }
-        let mut doubts = self.unjudged_notes();
+        judgement.notes.extend(sockets::note_of_choice(&self.runs));
+        let mut doubts = Vec::from_iter(sockets::note_of_fallback(&self.runs));
+        doubts.extend(self.unjudged_notes());
         doubts.extend(repeats::note(&kinds, rules, at));
         if let Some(first) = self.unreadable.first() {
             let paths = words::count(self.unreadable.len(), "path");
@@ -172,8 +110,39 @@ impl Import {
     }
 }
 
-/// There are no runs in a file of another kind.
-fn parse(file: &str, text: &str) -> Result<Vec<ImportedRun>, String> {
-    let runs = nccl_tests::parse(file, text);
-    if runs.is_empty() { netpipe::parse(file, text) } else { Ok(runs) }
+/// The files that have been parsed. perftest's wait for each other, since one may name the ends of another.
+#[derive(Default)]
+struct Parsed {
+    import: Import,
+    perftests: Vec<perftest::Output>,
+}
+
+impl Parsed {
+    /// Returns whether the text is any tool's.
+    fn add(&mut self, file: &str, text: &str) -> Result<bool, String> {
+        let mut runs = nccl_tests::parse_json(file, text);
+        if runs.is_empty() {
+            runs = nccl_tests::parse(file, text);
+        }
+        // A node's acceptance script may put both tools in one log.
+        let perftests = perftest::parse(file, text).or_else(|why| {
+            self.import.unreadable.extend((!runs.is_empty()).then(|| format!("{file}: {why}")));
+            if runs.is_empty() { Err(why) } else { Ok(Vec::new()) }
+        })?;
+        if runs.is_empty() && perftests.is_empty() {
+            runs = netpipe::parse(file, text)?;
+        }
+        let is_known = !runs.is_empty() || !perftests.is_empty();
+        self.import.runs.extend(runs);
+        self.perftests.extend(perftests);
+        Ok(is_known)
+    }
+
+    fn finish(self) -> Import {
+        let Self { mut import, perftests } = self;
+        let (runs, skipped) = perftest::runs(&perftests);
+        import.runs.extend(runs);
+        import.skipped.extend(skipped);
+        import
+    }
 }

@@ -1,21 +1,25 @@
 //! NetPIPE's output. Before version 5 a line is bytes, Mbit/s and seconds; since, it is bytes, the mean, lowest and
 //! highest Gbit/s, and microseconds. What it shows on a terminal is read too, since people keep that.
 
-use std::path::Path;
-
+use itertools::Itertools;
 use ncclscope_model::Place;
 
 use super::files::lines;
-use super::{GroupKey, ImportedRun};
+use super::{GroupKey, ImportedRun, RunGroup, Tool, file_name};
 use crate::Point;
+use crate::measurement::median;
 use crate::words::size;
 
-pub(super) const NAME: &str = "NetPIPE";
+const NAME: &str = "NetPIPE";
 
 /// Below this, a terminal shows sizes exactly.
 const MIN_ROUNDED_BYTES: u64 = 1000;
 /// Of a title, before the first row.
 const MAX_TITLE_LINES: usize = 10;
+/// Below this size, a rate says more of a path's length than of its health.
+const MIN_COMPARED_BYTES: u64 = 1 << 20;
+/// As many as the judge needs to compare runs with each other.
+const MIN_PAIRS: usize = 3;
 
 /// There are none in another kind of file.
 pub(super) fn parse(file: &str, text: &str) -> Result<Vec<ImportedRun>, String> {
@@ -28,15 +32,44 @@ fn run(file: &str, points: Vec<Point>) -> Option<ImportedRun> {
     let (last, peak) = (points.last()?, points.iter().map(Point::bits_per_second).reduce(f64::max)?);
     // The last sizes of a sweep differ by a few bytes between versions and options, and a terminal's are rounded.
     let about = 1 << last.bytes.saturating_add(3 + last.bytes / 1000).ilog2();
+    let stem = file_name::stem(file);
+    let stem = ["np.", "np_", "np-"].iter().find_map(|start| stem.strip_prefix(start)).unwrap_or(stem);
+    let hosts = file_name::hosts(stem);
     Some(ImportedRun {
         file: file.to_owned(),
         test: NAME.to_owned(),
-        ranks: hosts(file).map(|node| Place { node, ..Place::default() }).into(),
+        tool: Tool::NetPipe,
+        has_unnamed_hosts: hosts.is_none(),
+        ranks: (hosts.unwrap_or_else(|| file_name::unnamed_hosts(file)))
+            .map(|node| Place { node, ..Place::default() })
+            .into(),
         bits_per_second: Some(peak as u64),
+        rates: points.iter().map(|point| (point.bytes, point.bits_per_second())).collect(),
         points,
-        likeness: GroupKey { title: format!("{NAME} up to about {}", size(about)), detail: String::new() },
+        likeness: GroupKey::new(NAME.to_owned(), &format!(" up to about {}", size(about)), String::new()),
         ..ImportedRun::default()
     })
+}
+
+/// NetPIPE ends a sweep early on a slow link, which would leave that link with nothing to be compared with. So where
+/// more sweeps went further than these, their usual peak up to the same size is the reference.
+pub(super) fn reference_of_short_sweeps(kind: &RunGroup, all: &[ImportedRun]) -> Option<u64> {
+    let end =
+        |run: &ImportedRun| run.rates.last().filter(|_| run.tool == Tool::NetPipe).map(|&(bytes, _)| bytes);
+    let own_end = kind.runs.iter().filter_map(|run| end(run)).min()?;
+    let is_longer = |run: &&ImportedRun| run.likeness != kind.runs[0].likeness && end(run) > Some(own_end);
+    let longer = all.iter().filter(is_longer).collect_vec();
+    let pairs = longer.iter().map(|run| run.nodes()).unique().count();
+    if own_end.saturating_add(own_end / 1000) < MIN_COMPARED_BYTES
+        || pairs < MIN_PAIRS.max(kind.runs.len() + 1)
+    {
+        return None;
+    }
+    let peak = |run: &ImportedRun| {
+        let shared = run.rates.iter().filter(|&&(bytes, _)| bytes <= own_end.saturating_add(own_end / 1000));
+        shared.map(|&(_, rate)| rate).reduce(f64::max)
+    };
+    median(longer.into_iter().filter_map(peak).collect()).map(|rate| rate as u64)
 }
 
 /// A run that was appended to a file begins at the first size again. Each point comes with its line's number.
@@ -117,25 +150,4 @@ fn point(line: &str) -> Option<Point> {
     // With --bidir, the rate is that of both directions together.
     (bytes >= 1.0 && bytes.fract() == 0.0 && seconds > 0.0 && (is_near(rate) || is_near(rate / 2.0)))
         .then_some(point)
-}
-
-/// NetPIPE names no host, so they come from a name like `np_gpu1_gpu2.out` or `left-to-right.out`.
-fn hosts(file: &str) -> [String; 2] {
-    let name = Path::new(file).file_name().and_then(|name| name.to_str()).unwrap_or(file);
-    let name = [".out", ".txt", ".log", ".np"].iter().find_map(|end| name.strip_suffix(end)).unwrap_or(name);
-    let name = ["np.", "np_", "np-"].iter().find_map(|start| name.strip_prefix(start)).unwrap_or(name);
-    let is_host = |word: &str| {
-        word.starts_with(char::is_alphabetic) && word.ends_with(|last: char| last.is_ascii_digit())
-    };
-    let mut words = name.rsplit('_');
-    let last_two = words
-        .next()
-        .zip(words.next())
-        .map(|(to, from)| (from, to))
-        // Of three, as in `gpu1_gpu2_day2`, any two could be the hosts.
-        .filter(|(from, to)| is_host(from) && is_host(to) && !words.next().is_some_and(is_host));
-    match name.split_once("-to-").or(name.split_once("_to_")).or(last_two) {
-        Some((from, to)) => [from.to_owned(), to.to_owned()],
-        None => ["sender", "receiver"].map(|role| format!("{file} ({role})")),
-    }
 }

@@ -43,10 +43,12 @@ pub(super) fn note(kinds: &[RunGroup], rules: &Rules, at: Timestamp) -> Option<S
 }
 
 fn repeats<'a>(RunGroup { title, runs }: &'a RunGroup) -> impl Iterator<Item = Repeat<'a>> {
-    let gpus =
-        |run: &&'a ImportedRun| BTreeSet::from_iter(run.ranks.iter().map(|rank| (&rank.node, &rank.gpu)));
-    let by_gpus = runs.iter().copied().filter(|run| run.ranks.len() > 1).into_group_map_by(gpus);
-    BTreeMap::from_iter(by_gpus).into_values().filter_map(move |slowest_first| match slowest_first[..] {
+    let path = |run: &&'a ImportedRun| {
+        let ports = BTreeSet::from_iter(run.ranks.iter().map(|rank| (&rank.node, &rank.gpu, &rank.nics)));
+        (ports, run.is_one_way.then(|| &run.ranks[0]))
+    };
+    let by_path = runs.iter().copied().filter(|run| run.ranks.len() > 1).into_group_map_by(path);
+    BTreeMap::from_iter(by_path).into_values().filter_map(move |slowest_first| match slowest_first[..] {
         [worst, .., best] => Some(Repeat { title, worst, best }),
         _ => None,
     })

@@ -1,7 +1,36 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::Point;
 use crate::fuzz::{damaged, seeded};
+
+/// The runs of one file.
+pub(super) fn parse(file: &str, text: &str) -> Result<Vec<ImportedRun>, String> {
+    let mut parsed = Parsed::default();
+    parsed.add(file, text)?;
+    Ok(parsed.finish().runs)
+}
+
+/// Files by their names and texts, all of which are some tool's.
+pub(super) fn import(files: impl IntoIterator<Item = (String, String)>) -> Import {
+    let mut parsed = Parsed::default();
+    files.into_iter().for_each(|(file, text)| assert_eq!(parsed.add(&file, &text), Ok(true), "{text}"));
+    parsed.finish()
+}
+
+pub(super) fn judged(import: &Import) -> Judgement {
+    import.judge(&Rules::default(), Timestamp::UNIX_EPOCH)
+}
+
+/// Each finding's kind and place.
+pub(super) fn blamed(import: &Import) -> Vec<String> {
+    let places = |it: &ncclscope_model::Finding| it.location.places().map(|it| it.port_name()).join(" to ");
+    judged(import).findings.iter().map(|it| format!("{} {}", it.kind, places(it))).collect()
+}
+
+pub(super) fn pairs(nodes: u8) -> impl Iterator<Item = (u8, u8)> {
+    (1..=nodes).flat_map(move |one| (one + 1..=nodes).map(move |other| (one, other)))
+}
 
 const OF_2017: &str = "\
 nThread 1 nGpus 1 minBytes 1048576 maxBytes 1048576 step: 2(factor) warmup iters: 5 iters: 20 validation: 1
@@ -45,7 +74,7 @@ fn netpipes_files_and_what_it_shows_give_the_same_figures() {
     for text in NETPIPES {
         let [run] = &parse("np.out", text).unwrap()[..] else { panic!("{text}") };
         let peak = words::rate(run.bits_per_second.unwrap() as f64);
-        assert_eq!([peak, words::time(run.latency_seconds())], ["8.39 Gbit/s", "20 µs"], "{text}");
+        assert_eq!([peak, words::time(run.latency_seconds().unwrap())], ["8.39 Gbit/s", "20 µs"], "{text}");
         assert_eq!(run.likeness.title, "NetPIPE up to about 8 MiB");
     }
 }
@@ -53,8 +82,8 @@ fn netpipes_files_and_what_it_shows_give_the_same_figures() {
 #[test]
 fn other_tables_of_numbers_are_not_netpipes() {
     for text in [
-        // perftest, with and without the peak, at rates where the iterations pass for Gbit/s.
-        " #bytes #iterations BW peak[MB/sec] BW average[MB/sec] MsgRate[Mpps]\n 65536 5000 6100.04 6100.00 0.097600\n",
+        // perftest's rows without their headings, at rates where the iterations pass for Gbit/s.
+        "65536 5000 6100.04 6100.00 0.097600\n",
         "65536 5000 0.00 6553.60 0.104858\n",
         // Bytes, repetitions, and the least, most and mean microseconds.
         "1048576 40 30.10 409.00 209.72\n",
@@ -75,6 +104,25 @@ fn netpipes_runs_are_told_apart_if_appended_and_refused_if_mixed() {
     assert_eq!(peaks, ["8.39 Gbit/s", "4.19 Gbit/s"]);
     let mixed = [1, 1, 2, 2].map(|bytes| format!("0: {bytes} bytes 9 times --> 0.38 Mbps in 20.00 usec\n"));
     assert!(parse("np.out", &mixed.concat()).unwrap_err().contains("out of order at line 4"));
+}
+
+#[test]
+fn a_sweep_that_ended_early_is_compared_with_longer_ones_up_to_its_own_end() {
+    let sweep = |gigabits: f64, last: i32| -> String {
+        let line = |bytes: f64| {
+            let seconds = 400e-6 + bytes * 8e-9 / gigabits;
+            format!("{bytes} {:.6} {seconds:.8}\n", bytes * 8.0 / seconds / 1_048_576.0)
+        };
+        (0..=last).map(|power| line(2_f64.powi(power))).collect()
+    };
+    let with = |gigabits, last| {
+        let whole = pairs(3).map(|(one, other)| (format!("np_n{one}_n{other}.out"), sweep(10.0, 23)));
+        import(whole.chain([("np_n1_n4.out".to_owned(), sweep(gigabits, last))]))
+    };
+    assert_eq!(blamed(&with(1.0, 20)), ["SlowLink n1 to n4"]);
+    // Its peak is 71% of theirs, only because it stopped sooner.
+    assert_eq!(judged(&with(10.0, 20)).verdict, Verdict::Passed);
+    assert_eq!(judged(&with(1.0, 12)).verdict, Verdict::Inconclusive);
 }
 
 #[test]
@@ -115,10 +163,15 @@ fn a_round_that_was_slow_is_not_hidden_by_one_that_was_not() {
 
 #[test]
 fn damaged_files_are_read_or_refused_and_a_finding_names_only_what_ran() {
-    let samples: Vec<_> = [OF_2017, OF_2025].into_iter().chain(NETPIPES).map(str::to_owned).collect();
-    proptest!(seeded(600), |(texts in prop::collection::vec(damaged(samples), 1..8))| {
-        let files = texts.iter().zip(0..).map(|(text, number)| parse(&format!("a{number}-to-b{number}"), text));
-        let import = Import { runs: files.flatten().flatten().collect(), ..Import::default() };
+    let samples = [OF_2017, OF_2025].into_iter().chain(NETPIPES).map(str::to_owned);
+    let samples: Vec<_> =
+        samples.chain(nccl_tests::tests::samples()).chain(perftest::tests::samples()).collect();
+    proptest!(seeded(900), |(texts in prop::collection::vec(damaged(samples), 1..8))| {
+        let mut parsed = Parsed::default();
+        for (text, number) in texts.iter().zip(0..) {
+            let _ = parsed.add(&format!("a{number}-to-b{number}"), text);
+        }
+        let import = parsed.finish();
         for run in &import.runs {
             prop_assert_ne!(run.bits_per_second.is_some(), run.failure.is_some());
             prop_assert!(run.points.iter().all(|point| point.seconds.is_finite() && point.seconds > 0.0));

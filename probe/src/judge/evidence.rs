@@ -37,7 +37,9 @@ pub(super) fn of(path: &TestedPath) -> Evidence {
 pub(super) fn id(finding: &Finding) -> String {
     let (kind, shared) = (finding.kind.to_string(), finding.location.shared());
     let places = finding.location.places().filter(|_| shared.is_none());
-    let places = places.flat_map(|place| [&place.node, place.gpu.as_deref().unwrap_or("")]);
+    let places = places.flat_map(|place| {
+        [place.node.as_str(), place.gpu.as_ref().or(place.nics.first()).map_or("", String::as_str)]
+    });
     let key = Vec::from_iter([&kind, shared.unwrap_or("")].into_iter().chain(places)).join("\n");
     digest(&SHA256, key.as_bytes()).as_ref()[..6].iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -1,6 +1,7 @@
 //! A probe as a source of evidence: grades the rates of pairs, and has diagnosis locate the slow ones. It is pure.
 
 mod evidence;
+mod grades;
 mod latency;
 mod paths;
 mod reference;
@@ -16,7 +17,9 @@ use ncclscope_diagnosis::{LocatedFindings, SLOW_BELOW_PERCENT, diagnose_once};
 use ncclscope_model::{Component, Finding, Health, Link, Place};
 use serde::{Deserialize, Serialize};
 
-use self::paths::{PathGrade, Port, TestedPath};
+pub use self::grades::Grades;
+pub use self::paths::PathGrade;
+use self::paths::{Port, TestedPath};
 use crate::{Cause, Failure, Measurement, words};
 
 /// One measurement of one path.
@@ -143,6 +146,8 @@ pub struct Judgement {
     pub failed: Vec<Trial>,
     /// What could not be judged, and why.
     pub notes: Vec<String>,
+    /// How each trial did.
+    pub grades: Grades,
 }
 
 /// Of several trials of one path the best counts, since a fault is a ceiling and noise is not.
@@ -181,6 +186,7 @@ pub fn judge(trials: &[Trial], rules: &Rules) -> Judgement {
         healthy: with(PathGrade::Healthy).map(|it| (it.trial.from.clone(), it.trial.to.clone())).collect(),
         failed: paths.iter().filter(|path| path.rate().is_none()).map(|path| path.trial.clone()).collect(),
         notes,
+        grades: Grades::new(&paths, rules),
     }
 }
 

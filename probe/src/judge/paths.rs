@@ -13,16 +13,19 @@ use crate::Cause;
 pub(super) struct Port<'a> {
     pub(super) node: &'a str,
     pub(super) gpu: Option<&'a str>,
+    pub(super) nics: &'a [String],
 }
 
 impl<'a> Port<'a> {
     pub(super) fn of(place: &'a Place) -> Self {
-        Self { node: &place.node, gpu: place.gpu.as_deref() }
+        Self { node: &place.node, gpu: place.gpu.as_deref(), nics: &place.nics }
     }
 }
 
+/// How a path did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum PathGrade {
+pub enum PathGrade {
+    /// Up to its reference.
     Healthy,
     /// Not slow, but by a reference that could itself be.
     Unconfirmed,
@@ -30,6 +33,7 @@ pub(super) enum PathGrade {
     Doubtful,
     /// Slow, or failed in a way that accuses the network.
     Bad,
+    /// Failed for another reason.
     NotRun,
 }
 
@@ -84,11 +88,7 @@ impl<'a> TestedPath<'a> {
 pub(super) fn distinct(trials: &[Trial]) -> Vec<TestedPath<'_>> {
     let mut paths = BTreeMap::<_, TestedPath>::new();
     for trial in trials {
-        let mut ports: Vec<_> =
-            [&trial.from, &trial.to].into_iter().chain(&trial.others).map(Port::of).collect();
-        if trial.is_both_ways {
-            ports.sort_unstable();
-        }
+        let ports = ports(trial);
         let nodes = ports.iter().map(|port| port.node).collect();
         let key = (&trial.group, trial.is_both_ways, ports.clone());
         let untried = TestedPath { trial, ports, nodes, grade: PathGrade::NotRun, reference: None };
@@ -98,6 +98,15 @@ pub(super) fn distinct(trials: &[Trial]) -> Vec<TestedPath<'_>> {
         }
     }
     paths.into_values().collect()
+}
+
+/// The same for all trials of one path.
+pub(super) fn ports(trial: &Trial) -> Vec<Port<'_>> {
+    let mut ports: Vec<_> = [&trial.from, &trial.to].into_iter().chain(&trial.others).map(Port::of).collect();
+    if trial.is_both_ways {
+        ports.sort_unstable();
+    }
+    ports
 }
 
 /// A retry that passes does not undo changed bytes.

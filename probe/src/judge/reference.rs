@@ -57,8 +57,9 @@ pub(super) fn grade(paths: &mut [TestedPath], rules: &Rules) -> Vec<String> {
             None => lonely += unconfirmed,
         }
     }
-    // Other tools' figures are averages over sizes, which no nominal rate speaks for.
-    let or_else = if paths.iter().all(|path| path.trial.is_both_ways) { "" } else { ", or an expected rate" };
+    // Other tools' results, which are in named groups, take no expected rate.
+    let or_else =
+        if paths.iter().all(|path| !path.trial.group.is_empty()) { "" } else { ", or an expected rate" };
     notes.extend((lonely > 0).then(|| {
         format!(
             "{} had too little to be compared with. That takes {MIN_PAIRS} comparable pairs that do not all share \

@@ -244,7 +244,10 @@ fn a_path_with_no_result_is_refused_with_the_reason() {
     assert_says(&refusal(".", None), "no file in it holds a result");
     assert_says(&refusal("absent.log", None), "absent.log: No such file");
     assert_says(&refusal("empty.log", Some(b"")), "empty.log: it is empty");
-    assert_says(&refusal("table.txt", Some(b"1 2 3\n4 5 6\n")), "neither a log of nccl-tests nor");
+    assert_says(
+        &refusal("table.txt", Some(b"1 2 3\n4 5 6\n")),
+        "not the output of nccl-tests, perftest or NetPIPE",
+    );
     assert_says(&refusal("logs.tar.xz", Some(b"\xfd7zXZ\0")), "unpack it first");
     assert_says(&refusal("np.out", Some(b"1 0.381470 0.00002\nwhat\n1 0.381470 0.00002\n")), "line 2");
     fs::File::create(folder.path().join("huge.log")).unwrap().set_len(1 << 30).unwrap();

@@ -90,6 +90,12 @@ impl<'a> Hosts<'a> {
     }
 }
 
+/// The host and the process that wrote a line's message. Other text may be stuck to the front of the host.
+pub(super) fn writer(line: &str) -> Option<(&str, &str)> {
+    let through_host = through_host(line).filter(|text| !text.is_empty())?;
+    Some((last_name(through_host), line[through_host.len()..].split(':').nth(1)?))
+}
+
 /// Of `...node1:77:78 [0] NCCL INFO ...`, all up to the end of `node1`.
 fn through_host(line: &str) -> Option<&str> {
     let has_level = |end: usize| LEVELS.iter().any(|level| line[end..].starts_with(level));

@@ -40,8 +40,9 @@ pub(super) enum LogLine<'a> {
 pub(super) struct RankLine<'a> {
     pub(super) number: u32,
     pub(super) group: Option<&'a str>,
+    pub(super) pid: Option<&'a str>,
     pub(super) node: &'a str,
-    pub(super) bus: &'a str,
+    pub(super) bus: Option<&'a str>,
     pub(super) model: String,
 }
 
@@ -97,14 +98,15 @@ fn settings<'a>(words: &[&'a str]) -> Option<[&'a str; 2]> {
     Some([after(words, "minBytes")?, after(words, "step:")?])
 }
 
-/// From `RankLine 0 Group 0 Pid 7 on node1 device 0 [0000:9d:00] NVIDIA H100`, which had no group or pid at first.
+/// From `Rank 0 Group 0 Pid 7 on node1 device 0 [0000:9d:00] NVIDIA H100`, which had no group or pid at first.
 fn rank<'a>(words: &[&'a str]) -> Option<RankLine<'a>> {
     let words = &words[words.iter().rposition(|word| word.ends_with("Rank"))?..];
     let number = words.get(1)?.parse().ok()?;
     let on = words.iter().position(|&word| word == "on")?;
     let ["on", node, "device", _, bus, model @ ..] = &words[on..] else { return None };
     let bus = bus.strip_prefix('[')?.strip_suffix(']')?;
-    Some(RankLine { number, group: after(words, "Group"), node, bus, model: model.join(" ") })
+    let [group, pid] = ["Group", "Pid"].map(|key| after(words, key));
+    Some(RankLine { number, group, pid, node, bus: Some(bus), model: model.join(" ") })
 }
 
 /// From `size count type [redop] [root] time algbw busbw ...`.

@@ -1,23 +1,27 @@
-//! The logs of nccl-tests, of any release.
+//! The logs of nccl-tests, of any release, and its JSON.
 //!
 //! A rate is given to GPUs only where the log shows that it is theirs. Any other is kept with no ranks, and the reason.
 
 mod debug_log;
+mod json;
 mod line;
+mod network;
 mod prefix;
 mod section;
 mod streams;
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use ncclscope_model::Place;
 
+pub(super) use self::json::parse_json;
 use self::line::{LogLine, RankLine, TESTS, test_in};
+use self::network::Networks;
 use self::section::Section;
 use super::files::lines;
-use super::{GroupKey, ImportedRun};
+use super::{GroupKey, ImportedRun, Sockets};
 use crate::Point;
 use crate::words::{count, list, printable, size};
 
@@ -29,7 +33,10 @@ const WITHOUT_MPI: &str = " If one mpirun or srun started them, nccl-tests was b
 pub(super) fn parse(file: &str, text: &str) -> Vec<ImportedRun> {
     let all: Vec<_> = lines(text).map(|(line, _)| line).collect();
     let last_word = text.rsplit(char::is_whitespace).next().unwrap_or_default();
-    let (mut runs, mut turns) = (Vec::new(), Turns::default());
+    let (mut runs, mut turns, networks) = (Vec::new(), Turns::default(), Networks::of(&all));
+    let mut run = |section: &Section| {
+        run(section, file, networks.sockets(&Vec::from_iter(section.ranks.values())), &mut turns)
+    };
     for stream in streams::separate(&all) {
         let whole = debug_log::remove(&stream);
         let mut sections = section::assemble(whole.iter().filter_map(|line| LogLine::parse(line)));
@@ -38,11 +45,11 @@ pub(super) fn parse(file: &str, text: &str) -> Vec<ImportedRun> {
         }
         let mut next = 0;
         for mixed in section::mixed(&sections) {
-            runs.extend(sections[next..mixed.start].iter().map(|section| run(section, file, &mut turns)));
+            runs.extend(sections[next..mixed.start].iter().map(&mut run));
             next = mixed.end;
             runs.extend(mixed_runs(&sections[mixed], file));
         }
-        runs.extend(sections[next..].iter().map(|section| run(section, file, &mut turns)));
+        runs.extend(sections[next..].iter().map(&mut run));
     }
     runs
 }
@@ -64,17 +71,22 @@ impl Turns {
     }
 }
 
-fn run(section: &Section, file: &str, turns: &mut Turns) -> ImportedRun {
+fn run(section: &Section, file: &str, sockets: Option<Sockets>, turns: &mut Turns) -> ImportedRun {
     let units_per_second = if section.has_milliseconds { 1e3 } else { 1e6 };
     let points = section.rows.iter().map(|row| Point::new(row.bytes, row.time / units_per_second)).collect();
     let last = section.rows.last();
-    let mut run =
-        ImportedRun { points, ..outcome(section, file, test(section.name, file), last.map(|row| row.bytes)) };
+    let rates = section.rows.iter().map(|row| (row.bytes, row.bus_bandwidth * 8e9)).collect();
+    let outcome = outcome(section, file, test(section.name, file), last.map(|row| row.bytes));
+    let mut run = ImportedRun { points, rates, sockets, ..outcome };
     if run.failure.is_none() && section.lacks_ranks() {
         return ImportedRun { unjudged: Some(MISSING_RANKS.to_owned()), ..run };
     }
     let ranks = || section.ranks.values();
     run.ranks = ranks().map(place).collect();
+    // NCCL chooses a network even where nothing leaves the node.
+    if run.nodes().len() == 1 {
+        run.sockets = None;
+    }
 
     let models: BTreeSet<_> = ranks().map(|rank| &rank.model).collect();
     let groups = ranks().filter_map(|rank| rank.group).collect::<BTreeSet<_>>().len();
@@ -86,8 +98,10 @@ fn run(section: &Section, file: &str, turns: &mut Turns) -> ImportedRun {
     if section.name.is_none() {
         detail += &format!(" {:?}", turns.next(&run, &detail));
     }
-    let who = format!("{} on {}", count(run.ranks.len(), "GPU"), count(run.nodes().len(), "node"));
-    run.likeness = GroupKey { title: title(&run.test, &who, last.map(|row| row.bytes)), detail };
+    // A run that only fell back to sockets stays among its peers, so that it is found to be slow.
+    let how = if run.sockets.as_ref().is_some_and(|it| it.is_chosen) { " over sockets" } else { "" };
+    let who = format!("{} on {}{how}", count(run.ranks.len(), "GPU"), count(run.nodes().len(), "node"));
+    run.likeness = likeness(&run.test, &who, last.map(|row| row.bytes), detail);
     run
 }
 
@@ -123,7 +137,7 @@ fn outcome(section: &Section, file: &str, test: String, largest: Option<u64>) ->
     ImportedRun {
         has_wrong_results: section.has_wrong_values,
         file: file.to_owned(),
-        likeness: GroupKey { title: title(&test, "unknown GPUs", largest), detail: String::new() },
+        likeness: likeness(&test, "unknown GPUs", largest, String::new()),
         test,
         bits_per_second: rate.map(|rate| (rate * 8e9).round() as u64),
         failure,
@@ -132,7 +146,7 @@ fn outcome(section: &Section, file: &str, test: String, largest: Option<u64>) ->
 }
 
 fn place(rank: &RankLine) -> Place {
-    let (node, gpu) = (printable(rank.node), Some(printable(rank.bus)));
+    let (node, gpu) = (printable(rank.node), rank.bus.map(printable));
     Place { rank: Some(rank.number), node, gpu, ..Place::default() }
 }
 
@@ -143,13 +157,13 @@ fn test(name: Option<&str>, file: &str) -> String {
     })
 }
 
-fn title(test: &str, who: &str, largest: Option<u64>) -> String {
+fn likeness(test: &str, who: &str, largest: Option<u64>, detail: String) -> GroupKey {
     // Sizes are cut to a multiple of the ranks.
     let asked_for = |bytes: u64| {
         if bytes > 1 << 24 { bytes.checked_next_multiple_of(1 << 20).unwrap_or(bytes) } else { bytes }
     };
     let up_to = largest.map(|bytes| format!(" up to {}", size(asked_for(bytes)))).unwrap_or_default();
-    format!("{test} of {who}{up_to}")
+    GroupKey::new(format!("{test} of {who}"), &up_to, detail)
 }
 
 fn failure(section: &Section) -> Option<String> {

@@ -1,4 +1,8 @@
+use serde_json::{Value, json};
+
 use super::*;
+use crate::Verdict;
+use crate::import::tests::{blamed, import, judged, pairs};
 
 /// An all-reduce of one GPU on each of these nodes, whose times are given as the newest releases do.
 fn log(nodes: &[&str], gigabytes: f64) -> String {
@@ -169,4 +173,178 @@ fn an_unnamed_test_does_not_take_the_turn_of_one_that_failed() {
     let after_failure = parse("log", &[first.split_once("     2097152").unwrap().0, &second].concat());
     assert_eq!(after_failure[1].bits_per_second, both[1].bits_per_second);
     assert_ne!(after_failure[1].likeness, both[0].likeness);
+}
+
+/// What `-J` writes of the same run as [`log`], where each process has this many GPUs.
+fn document(nodes: &[&str], gpus: usize, gigabytes: f64) -> Value {
+    let devices = nodes.iter().enumerate().map(|(process, node)| {
+        json!({"rank": process * gpus, "group": 0, "pid": 77, "hostname": node, "device": 0,
+               "device_hex": "0000:1b:00", "device_info": "NVIDIA H100"})
+    });
+    let results = [1 << 20, 2 << 20, 4 << 20].map(|bytes: u64| {
+        let algorithm = gigabytes / (2.0 - 2.0 / (nodes.len() * gpus) as f64);
+        let figures = json!({"time": bytes as f64 / algorithm / 1e3, "alg_bw": algorithm, "bus_bw": gigabytes, "nwrong": null});
+        json!({"size": bytes, "count": bytes / 4, "type": "float", "redop": "sum", "root": "    -1",
+               "out_of_place": figures, "in_place": figures})
+    });
+    json!({
+        "version": 3, "start_time": "2026-01-02 03:04:05", "args": ["build/all_reduce_perf", "-J", "out.json"],
+        "env": ["TOKEN=hunter2"],
+        "config": {"nthreads": 1, "ngpus": gpus, "minimum_bytes": 1 << 20, "maximum_bytes": 4 << 20, "step_factor": 2,
+                   "devices": Vec::from_iter(devices)},
+        "results": results,
+        "out_of_bounds": {"count": 0, "okay": "true"},
+        "average_bus_bandwidth": {"bandwidth": gigabytes, "okay": "unchecked"},
+        "errors": [""], "end_time": "2026-01-02 03:04:25",
+    })
+}
+
+/// With its fields in the order that nccl-tests writes them.
+fn written(document: &Value) -> String {
+    let keys =
+        "version start_time args env config results out_of_bounds average_bus_bandwidth errors end_time";
+    let fields = keys.split(' ').filter_map(|key| Some(format!("\"{key}\":{}", document.get(key)?)));
+    format!("{{{}}}", Vec::from_iter(fields).join(","))
+}
+
+/// A log in which each of these hosts wrote these messages.
+fn with_messages(log: &str, hosts: &[&str], messages: &[&str]) -> String {
+    let lines =
+        hosts.iter().flat_map(|host| messages.iter().map(move |it| format!("{host}:77:78 [0] NCCL {it}\n")));
+    log.replacen("#       size", &(lines.collect::<String>() + "#       size"), 1)
+}
+
+const FALLBACK: [&str; 3] = [
+    "WARN NET/IB : Unable to open device mlx5_0",
+    "INFO NET/IB : No device found.",
+    "INFO Using network Socket",
+];
+
+pub(in crate::import) fn samples() -> [String; 2] {
+    [written(&document(&["a", "b"], 2, 40.5)), with_messages(&log(&["a", "b"], 1.5), &["a", "b"], &FALLBACK)]
+}
+
+#[test]
+fn the_json_of_any_release_reads_as_the_log_of_the_same_run() {
+    let (document, [logged]) = (document(&["a", "b"], 1, 40.5), &parse("f", &log(&["a", "b"], 40.5))[..])
+    else {
+        panic!()
+    };
+    let text = written(&document);
+    for (text, runs) in [
+        (text.replace("bandwidth", "bandwidith"), 1),
+        (text.replace("\"time\"", "\"cpu_time\""), 1),
+        (format!("{document:#}"), 1),
+        (format!("{text}{text}\n{text}"), 3),
+        (format!("[{text}, {text}]"), 2),
+    ] {
+        let read = parse_json("f", &text);
+        assert_eq!(read.len(), runs, "{text}");
+        for run in read {
+            assert_eq!(ImportedRun { points: logged.points.clone(), ..run }, *logged, "{text}");
+        }
+    }
+    assert_eq!(parse_json("f", r#"{"version": 1, "findings": [], "runs": []}"#), []);
+}
+
+#[test]
+fn the_first_gpu_of_a_process_is_not_blamed_for_its_others() {
+    let files = pairs(5).map(|(one, other)| {
+        let gigabytes = if one == 3 || other == 3 { 80.0 } else { 160.0 };
+        let text = written(&document(&[&format!("n{one}"), &format!("n{other}")], 8, gigabytes));
+        (format!("{one}{other}.json"), text)
+    });
+    let import = import(files);
+    assert_eq!(import.kinds()[0].title, "all_reduce_perf of 16 GPUs on 2 nodes up to 4 MiB");
+    assert_eq!(blamed(&import), ["SlowNode n3"]);
+}
+
+#[test]
+fn json_that_is_cut_anywhere_has_the_whole_rate_or_none() {
+    let text = written(&document(&["a", "b"], 1, 40.5));
+    let [arguments, ranks, rate] = ["\"env", "\"results", "\"errors"].map(|key| text.find(key).unwrap() - 1);
+    for end in arguments..text.len() {
+        let [run] = &parse_json("f", &text[..end])[..] else { panic!("{}", &text[..end]) };
+        assert_eq!(run.bits_per_second, (end >= rate).then_some(324_000_000_000));
+        assert_eq!(run.failure.as_deref(), (end < rate).then_some("the file is cut short"));
+        assert_eq!(run.nodes().len(), if end >= ranks { 2 } else { 0 });
+    }
+}
+
+#[test]
+fn json_of_wrong_sums_or_of_a_run_that_gave_up_has_no_rate() {
+    let (mut wrong, mut stopped) = (document(&["a", "b"], 1, 40.5), document(&["a", "b"], 1, 40.5));
+    wrong["out_of_bounds"]["count"] = json!(3);
+    stopped.as_object_mut().unwrap().remove("average_bus_bandwidth");
+    let failures = [wrong, stopped].map(|it| parse_json("f", &written(&it)).remove(0).failure.unwrap());
+    assert_eq!(failures, ["its results were wrong", "the log stops after 4 MiB"]);
+}
+
+/// All pairs of five nodes. `rate` and `messages` are given a pair's nodes, and one node.
+fn with_networks(rate: fn([u8; 2]) -> f64, messages: fn(u8) -> &'static [&'static str]) -> Vec<String> {
+    let pair = |(one, other)| {
+        let text = log(&[&format!("n{one}"), &format!("n{other}")], rate([one, other]));
+        [one, other].iter().fold(text, |text, &it| with_messages(&text, &[&format!("n{it}")], messages(it)))
+    };
+    pairs(5).map(pair).collect()
+}
+
+#[test]
+fn runs_that_all_fell_back_to_sockets_do_not_pass() {
+    let logs = with_networks(|_| 1.25, |_| &FALLBACK);
+    let labelled = interleaved(&logs, 3, PREFIXES[0]);
+    for text in [logs.concat(), labelled] {
+        let judgement = judged(&import([("all.log".to_owned(), text)]));
+        assert_eq!((judgement.verdict, judgement.findings.len()), (Verdict::Inconclusive, 0));
+        let start = "In 10 runs, NCCL could not use RDMA and fell back to TCP sockets, on n1, n2, n3, n4, n5. all.log \
+                     says \"NET/IB : Unable to open device mlx5_0\".";
+        assert!(judgement.notes[0].starts_with(start), "{:?}", judgement.notes);
+    }
+}
+
+#[test]
+fn only_the_node_that_fell_back_is_named() {
+    let logs = with_networks(
+        |pair| if pair.contains(&3) { 1.25 } else { 40.0 },
+        |node| if node == 3 { &FALLBACK } else { &["INFO Using network IB"] },
+    );
+    let import = import([("all.log".to_owned(), logs.concat())]);
+    assert_eq!(blamed(&import), ["SlowNode n3 (GPU 0000:1b:00)"]);
+    assert!(
+        judged(&import).notes[0]
+            .starts_with("In 4 runs, NCCL could not use RDMA and fell back to TCP sockets, on n3.")
+    );
+}
+
+#[test]
+fn sockets_that_were_asked_for_are_noted_and_compared_only_with_their_like() {
+    let chosen = with_networks(|_| 1.25, |_| &["INFO NCCL_IB_DISABLE set by environment to 1.", FALLBACK[2]]);
+    let mut also = document(&["n1", "n2"], 1, 1.25);
+    also["env"] = json!(["NCCL_NET=Socket"]);
+    let texts = chosen.into_iter().chain(with_networks(|_| 40.0, |_| &[])).chain([written(&also)]);
+    let judgement = judged(&import(texts.map(|text| ("f".to_owned(), text))));
+    assert_eq!(judgement.verdict, Verdict::Passed);
+    assert!(judgement.notes.concat().starts_with("11 runs used TCP sockets, as"), "{:?}", judgement.notes);
+}
+
+#[test]
+fn a_fallback_goes_to_its_own_run_or_else_to_all_that_it_could_be_of() {
+    let (clean, nodes) =
+        (log(&["a", "b"], 1.25), |run: &ImportedRun| run.sockets.as_ref().map(|it| list(&it.nodes)));
+    let fallen = with_messages(&clean, &["b"], &FALLBACK);
+    for (text, expected) in [
+        (fallen.clone() + &clean.replace("Pid 77", "Pid 90"), [Some("b"), None]),
+        (fallen.replace(":77:", ":5:") + &log(&["a", "c"], 40.0), [Some("b"), None]),
+        (fallen.replace("b:77:", "c:77:") + &clean, [Some("c"), Some("c")]),
+    ] {
+        assert_eq!(
+            Vec::from_iter(parse("f", &text).iter().map(nodes)),
+            expected.map(|it| it.map(String::from))
+        );
+    }
+}
+
+#[test]
+fn a_run_inside_one_node_needs_no_network() {
+    assert_eq!(parse("f", &with_messages(&log(&["a", "a"], 300.0), &["a"], &FALLBACK))[0].sockets, None);
 }
