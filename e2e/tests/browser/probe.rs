@@ -1,10 +1,10 @@
 //! The page of a probe or an import, as people use it.
 
 use std::fs;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
-use ncclscope_e2e::{Run, built};
+use ncclscope_e2e::{Run, built, free_port, until_dropped, wait_for};
 use serde_json::json;
 
 use crate::driver::{Browser, DOWN};
@@ -12,10 +12,12 @@ use crate::driver::{Browser, DOWN};
 const SENDRECV: &str = "sendrecv_perf of 2 GPUs on 2 nodes";
 const ALLTOALL: &str = "alltoall_perf of 2 GPUs on 2 nodes";
 
+type Check = fn(&Browser) -> Result<()>;
+
 #[test]
 fn the_probes_page_works_in_chromium() -> Result<()> {
     let (browser, cluster, netpipe) = (Browser::start()?, page(cluster())?, page(netpipe())?);
-    let checks: [(&str, fn(&Browser) -> Result<()>); _] = [
+    let checks: [(&str, Check); _] = [
         (&cluster, one_slot_on_many_nodes_is_one_sentence),
         (&cluster, it_says_what_was_covered_and_how_it_was_made),
         (&cluster, any_pair_can_be_looked_up),
@@ -24,6 +26,7 @@ fn the_probes_page_works_in_chromium() -> Result<()> {
         (&cluster, rates_fit_a_phone),
         (&netpipe, netpipes_links_have_a_row_each_and_share_a_chart),
         (&netpipe, rates_fit_a_phone),
+        (&page_of_a_probe()?, a_probe_lists_both_directions_and_draws_their_one_curve),
         (&page(many_tests())?, no_test_is_left_out),
         (&page(long_names())?, long_names_differ_on_the_map_and_markup_stays_text),
     ];
@@ -44,6 +47,30 @@ fn page(files: Vec<(String, String)>) -> Result<String> {
     }
     let arguments = ["probe", "import", "my logs", "--report", "page.html"];
     Command::new(built("ncclscope")?).args(arguments).current_dir(&folder).run()?;
+    Ok(fs::read_to_string(folder.path().join("page.html"))?)
+}
+
+/// Over loopback.
+fn page_of_a_probe() -> Result<String> {
+    const SECRET: (&str, &str) = ("NCCLSCOPE_PROBE_SECRET", "a secret for the tests");
+    let (folder, port) = (tempfile::tempdir()?, free_port()?.to_string());
+    let mut listen = until_dropped(built("ncclscope")?);
+    listen.args(["probe", "listen", "--address", "127.0.0.1", "--port", &port]).envs([SECRET]);
+    let mut listener = listen.stderr(Stdio::null()).spawn()?;
+    let mut probe = Command::new(built("ncclscope")?);
+    probe.args([
+        "probe",
+        &format!("127.0.0.1:{port}"),
+        "--quick",
+        "--stream-for",
+        "100ms",
+        "--report",
+        "page.html",
+    ]);
+    let outcome = wait_for("the listener", || probe.envs([SECRET]).current_dir(&folder).run());
+    listener.kill()?;
+    listener.wait()?;
+    outcome?;
     Ok(fs::read_to_string(folder.path().join("page.html"))?)
 }
 
@@ -112,12 +139,12 @@ fn choose(browser: &Browser, menu: &str, option: &str) -> Result<()> {
 }
 
 fn one_slot_on_many_nodes_is_one_sentence(browser: &Browser) -> Result<()> {
-    assert_eq!(browser.text("h1")?, "The GPU in slot 0000:9d:00 is slow on 3 nodes.");
+    assert_eq!(browser.text("h1")?, "The network path of the GPU in slot 0000:9d:00 is slow on 3 nodes.");
     assert_eq!(browser.texts(".finding")?.len(), 1);
     assert_eq!(
         browser.text(".finding p")?,
-        "SlowNode The GPU in slot 0000:9d:00 is slow on 3 nodes: gpu2, gpu5, gpu7. It carries 37% of what it should, at \
-         worst 40 Gbit/s of 108 Gbit/s."
+        "SlowNode The network path of the GPU in slot 0000:9d:00 is slow on 3 nodes: gpu2, gpu5, gpu7. It carries 37% of \
+         what it should."
     );
     browser.click(".finding summary", 0.02)?;
     assert_eq!(browser.texts(".finding li")?.len(), 3);
@@ -143,6 +170,7 @@ fn any_pair_can_be_looked_up(browser: &Browser) -> Result<()> {
     assert_eq!(browser.value("$('#test').value")?, SENDRECV);
     let cells = |state: &str| browser.texts(&format!("#map .cell.{state}")).map(|cells| cells.len() / 2);
     assert_eq!([cells("slow")?, cells("failed")?, cells("healthy")?], [30, 3, 32]);
+    browser.click("#runs .more", 0.5)?;
     assert_eq!(browser.texts("#runs tbody tr")?.len(), 65);
 
     browser.click("[data-pair='gpu10 gpu4']", 0.5)?;
@@ -220,7 +248,20 @@ fn netpipes_links_have_a_row_each_and_share_a_chart(browser: &Browser) -> Result
     Ok(())
 }
 
+fn a_probe_lists_both_directions_and_draws_their_one_curve(browser: &Browser) -> Result<()> {
+    assert_eq!(browser.text("h1")?, "1 pair measured: the links are not known to be healthy.");
+    let rows = browser.texts("#runs tbody tr")?;
+    assert!(
+        rows.len() == 2 && rows.iter().all(|row| row.contains("bit/s") && row.ends_with("over TCP")),
+        "{rows:?}"
+    );
+    assert_eq!(browser.texts("#sweeps figure:first-child .line")?.len(), 1);
+    Ok(())
+}
+
 fn no_test_is_left_out(browser: &Browser) -> Result<()> {
+    assert_eq!(browser.text("#tests .more")?, "Show 20 more");
+    browser.click("#tests .more", 0.5)?;
     assert_eq!(browser.texts("#tests tbody tr")?.len(), 30);
     browser.click("#tests tbody tr:last-child button", 0.5)?;
     assert_eq!(browser.text("#sweeps > p")?, "test9 of 2 GPUs on 2 nodes: 1 curve.");

@@ -51,13 +51,13 @@ function pairMap() {
   const paintOf = (state) => (isStrong(state) ? STATES[state].colour : `color-mix(in srgb, ${STATES[state].colour} 32%, var(--card))`);
 
   function draw(width) {
-    const [left, top] = [margin, 8 + margin * 0.75];
-    const side = Math.min(56, (width - left - margin / 2) / rows);
+    const [left, top] = [margin, 4 + margin * 0.9];
+    const side = Math.min(56, (width - left - margin * 0.4) / rows);
     const cell = (entries) => {
       const [{ run, pair, at }] = entries;
       const [x, y, gap] = [left + at[1] * side, top + at[0] * side, side > 12 ? 1 : 0.4];
       const lines = [run.rate == null ? "failed" : `${run.group.measure}: ${rateOf(run)}`, run.file, run.remark].filter(Boolean);
-      const figure = run.rate == null ? side >= 10 && "×" : side >= 24 && Number((run.rate / unit[0]).toPrecision(run.rate < unit[0] * 100 ? 2 : 3));
+      const figure = run.rate == null ? side >= 10 && "×" : side >= 24 && Number((run.rate / unit[0]).toPrecision(side < 32 && run.rate < unit[0] * 100 ? 2 : 3));
       const isChosen = entries.some((entry) => isBetween(entry.run, choice.pair));
       return svg(
         "g",
@@ -76,7 +76,7 @@ function pairMap() {
     const label = (name, row) =>
       row % stride === 0 && [
         svg("text", { class: "node", x: left - 6, y: top + (row + 0.5) * side + 4, "text-anchor": "end" }, name),
-        svg("text", { transform: `translate(${left + (row + 0.5) * side} ${top - 6}) rotate(-50)` }, name),
+        svg("text", { transform: `translate(${left + (row + 0.5) * side + 3} ${top - 4}) rotate(-65)` }, name),
       ];
     return svg(
       "svg",
@@ -109,7 +109,7 @@ function pairDetails() {
     const own = runs.filter((run) => isBetween(run, pair));
     const none = data.allRuns > runs.length ? "None of this page's runs is of this pair." : "This pair was not tested by itself.";
     const [first, extra] = tests.size > 1 ? [["Test", (run) => run.group.title], (run) => run.name] : [["Run", (run) => run.name], () => null];
-    holder.replaceChildren(own.length > 0 ? runListing(own.slice(0, MAX_ROWS), first, extra) : aside(none));
+    holder.replaceChildren(own.length > 0 ? runListing(own.slice(0, MAX_ROWS), first, extra, 8) : aside(none));
     if (own.length > MAX_ROWS) holder.append(aside(`These are the worst ${MAX_ROWS} of ${format.count(own.length, "run")}.`));
   });
   return el("div", {}, el("div", { class: "controls" }, el("h3", {}, "Pair"), menus), holder);

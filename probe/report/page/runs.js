@@ -46,11 +46,23 @@ const rateOf = (run) => (run.rate == null ? "–" : format.rate(run.rate));
 const shareOf = (run) => (run.rate != null && run.reference > 0 ? format.share(run.rate / run.reference) : "–");
 const timeOf = (seconds) => (seconds == null ? "–" : format.seconds(seconds));
 
-/** Columns are [heading, cell], or false. On a phone, a row's first cell and its source take a line each. */
-function listing(columns, items, isChosen) {
+/**
+ * Columns are [heading, cell], or false. Rows after the first `open` wait behind a button. On a phone, a row's first
+ * cell and its source take a line each.
+ */
+function listing(columns, items, { isChosen, open }) {
   const shown = columns.filter(Boolean);
   const element = table(shown.map(([heading]) => heading), items.map((item) => shown.map(([, cell]) => cell(item))));
-  const rows = element.querySelectorAll("tbody tr");
+  const rows = [...element.querySelectorAll("tbody tr")];
+  const folded = rows.slice(open);
+
+  function unfold({ currentTarget }) {
+    for (const row of folded) row.classList.remove("folded");
+    folded[0].querySelector("button").focus();
+    currentTarget.remove();
+  }
+  for (const row of folded) row.classList.add("folded");
+  if (folded.length > 0) element.append(el("button", { type: "button", class: "more", onclick: unfold }, `Show ${folded.length} more`));
   element.classList.add("listing");
   element.markChosen = () => items.forEach((item, index) => rows[index].classList.toggle("selected", isChosen(item)));
   element.markChosen();
@@ -62,7 +74,7 @@ function chooser(name, onclick) {
 }
 
 /** `first` is the column that tells these runs apart. */
-function runListing(shown, [heading, nameOf], extra) {
+function runListing(shown, [heading, nameOf], extra, open) {
   const measures = new Set(shown.map((run) => run.group.measure));
   const source = (run) => el("span", { class: "source" }, [extra(run), run.file, run.remark].filter(Boolean).map((it) => el("span", {}, it)));
   const columns = [
@@ -73,7 +85,7 @@ function runListing(shown, [heading, nameOf], extra) {
     ["Result", (run) => el("span", { class: `state ${run.state}` }, STATES[run.state].name)],
     [el("span", { class: "source" }, shown.some((run) => run.file) ? "File" : "Remark"), source],
   ];
-  return listing(columns, shown, (run) => run === choice.run);
+  return listing(columns, shown, { isChosen: (run) => run === choice.run, open });
 }
 
 function testsSection() {
@@ -89,7 +101,9 @@ function testsSection() {
     ["Highest", rate(2)],
     data.groups.some((group) => group.latency != null) && ["Latency", (group) => timeOf(group.latency)],
   ];
-  const list = listing(columns, data.groups, (group) => group.family === choice.test);
+  const isBad = (group) => group.slow + group.failed > 0;
+  const groups = data.groups.toSorted((a, b) => b.slow - a.slow || b.failed - a.failed || b.runs - a.runs);
+  const list = listing(columns, groups, { isChosen: (group) => group.family === choice.test, open: Math.max(10, groups.filter(isBad).length) });
   choice.follow(list.markChosen);
   const left =
     data.allRuns > runs.length &&
@@ -110,7 +124,7 @@ function runsSection() {
     const some = found.length < all.length ? `${format.number(found.length)} of ` : "";
     const left = found.length > MAX_ROWS ? ` The worst ${MAX_ROWS} are listed: filter to find any other.` : "";
     count.textContent = `${some}${format.count(all.length, "run")} of ${choice.test}.${left}`;
-    holder.replaceChildren(runListing(found.slice(0, MAX_ROWS), ["Run", (run) => run.name], sizes));
+    holder.replaceChildren(runListing(found.slice(0, MAX_ROWS), ["Run", (run) => run.name], sizes, 30));
     drawnTest = choice.test;
   }
   // Drawing the table anew would take the keyboard's focus from it.

@@ -1,7 +1,7 @@
 //! Findings as they are read. The same GPU slot or NIC on several nodes is said once, as it likely has one cause.
 
 use itertools::Itertools;
-use ncclscope_model::words::{capitalized, count, rate};
+use ncclscope_model::words::{capitalized, count};
 use ncclscope_model::{Finding, FindingKind, Location, Place};
 
 const SHARED_CAUSE: &str = "These may share a cause, such as their rail's switch or a PCIe setting.";
@@ -40,7 +40,7 @@ fn slot(finding: &Finding) -> Option<String> {
     let Place { gpu, nics, .. } = finding.location.at()?;
     nics.first()
         .map(|nic| format!("the NIC {nic}"))
-        .or_else(|| Some(format!("the GPU in slot {}", gpu.as_ref()?)))
+        .or_else(|| Some(format!("the network path of the GPU in slot {}", gpu.as_ref()?)))
 }
 
 fn alone(finding: &Finding) -> Paragraph<'_> {
@@ -59,22 +59,17 @@ fn alone(finding: &Finding) -> Paragraph<'_> {
 
 fn together<'a>(slot: &str, findings: Vec<&'a Finding>) -> Paragraph<'a> {
     let nodes = findings.iter().filter_map(|it| Some(&it.location.at()?.node)).sorted().dedup().collect_vec();
-    let figures = findings
-        .iter()
-        .filter_map(|it| it.measure.bits_per_second().zip(it.measure.expected_bits_per_second()));
-    let by_share =
-        figures.map(|(own, usual)| ((100.0 * own as f64 / usual.max(1) as f64).round() as u64, own, usual));
-    let [(least, own, usual), (most, ..)] = by_share.minmax().into_option().unwrap_or_default().into();
+    let share = |finding: &&Finding| {
+        let (own, usual) =
+            finding.measure.bits_per_second().zip(finding.measure.expected_bits_per_second())?;
+        Some((100.0 * own as f64 / usual.max(1) as f64).round() as u64)
+    };
+    let (least, most) = findings.iter().filter_map(share).minmax().into_option().unwrap_or_default();
     let shares = if least == most { format!("{least}%") } else { format!("{least}% to {most}%") };
     let headline = format!("{} is slow on {}", capitalized(slot), count(nodes.len(), "node"));
     Paragraph {
         kind: findings[0].kind,
-        message: format!(
-            "{headline}: {}. It carries {shares} of what it should, at worst {} of {}.",
-            nodes.iter().join(", "),
-            rate(own as f64),
-            rate(usual as f64)
-        ),
+        message: format!("{headline}: {}. It carries {shares} of what it should.", nodes.iter().join(", ")),
         headline,
         remedy: format!("{} {SHARED_CAUSE}", findings[0].remedy),
         findings,

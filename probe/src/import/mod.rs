@@ -125,10 +125,13 @@ impl Parsed {
             runs = nccl_tests::parse(file, text);
         }
         // A node's acceptance script may put both tools in one log.
-        let perftests = perftest::parse(file, text).or_else(|why| {
-            self.import.unreadable.extend((!runs.is_empty()).then(|| format!("{file}: {why}")));
-            if runs.is_empty() { Err(why) } else { Ok(Vec::new()) }
-        })?;
+        let perftests = match perftest::parse(file, text) {
+            Err(why) if !runs.is_empty() => {
+                self.import.unreadable.push(format!("{file}: {why}"));
+                Vec::new()
+            }
+            outputs => outputs?,
+        };
         if runs.is_empty() && perftests.is_empty() {
             runs = netpipe::parse(file, text)?;
         }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use serde::Deserializer;
 use serde::de::{DeserializeSeed, MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 use super::line::{RankLine, ResultRow};
@@ -21,7 +21,10 @@ type Document = Map<String, Value>;
 
 /// There are none in another kind of file.
 pub(in crate::import) fn parse_json(file: &str, text: &str) -> Vec<ImportedRun> {
-    let (mut documents, mut reader) = (Vec::new(), serde_json::Deserializer::from_str(text));
+    // A title or a shell's prompt may come first.
+    let before = text[..text.find('{').unwrap_or(text.len())].trim_end();
+    let json = &text[before.strip_suffix('[').unwrap_or(before).len()..];
+    let (mut documents, mut reader) = (Vec::new(), serde_json::Deserializer::from_str(json));
     while Documents(&mut documents).deserialize(&mut reader).is_ok() {}
     let is_ours = |it: &Document| {
         (it.contains_key("args") && it.contains_key("start_time"))
@@ -65,29 +68,36 @@ impl<'de> Visitor<'de> for Documents<'_> {
 }
 
 /// One of `config.devices`, which has only the first GPU of each process.
-#[derive(Deserialize)]
-struct Process {
+struct Process<'a> {
     rank: u32,
-    group: i64,
-    hostname: String,
-    device_hex: String,
-    device_info: String,
+    group: String,
+    node: &'a str,
+    bus: Option<&'a str>,
+    model: &'a str,
+}
+
+fn process(device: &Value) -> Option<Process<'_>> {
+    let text = |key: &str| device[key].as_str().map(str::trim).filter(|text| !text.is_empty());
+    Some(Process {
+        rank: whole(&device["rank"])?.try_into().ok()?,
+        group: whole(&device["group"]).unwrap_or(0).to_string(),
+        node: text("hostname")?,
+        bus: text("device_hex"),
+        model: text("device_info").unwrap_or_default(),
+    })
 }
 
 fn run_of(document: &Value, file: &str, turns: &mut Turns) -> ImportedRun {
     let config = &document["config"];
-    let processes = Vec::<Process>::deserialize(&config["devices"]).unwrap_or_default();
-    let groups: Vec<_> = processes.iter().map(|process| process.group.to_string()).collect();
+    let processes: Vec<_> = items(&config["devices"]).map(process).collect::<Option<_>>().unwrap_or_default();
     let gpus = ["nthreads", "ngpus"].map(|key| whole(&config[key]).unwrap_or(1));
     let gpus = gpus[0].saturating_mul(gpus[1]).clamp(1, MAX_GPUS_PER_PROCESS) as u32;
     let mut ranks = BTreeMap::new();
-    for (process, group) in processes.iter().zip(&groups) {
+    for &Process { rank, ref group, node, bus, model } in &processes {
         // To name only the first of several GPUs would blame it for the others.
-        let bus = Some(process.device_hex.as_str()).filter(|_| gpus == 1);
-        ranks.extend((process.rank..process.rank.saturating_add(gpus)).map(|number| {
-            let (node, model) = (process.hostname.as_str(), process.device_info.trim().to_owned());
-            (number, RankLine { number, group: Some(group), pid: None, node, bus, model })
-        }));
+        let (bus, group) = (bus.filter(|_| gpus == 1), Some(group.as_str()));
+        let line = |number| RankLine { number, group, pid: None, node, bus, model: model.to_owned() };
+        ranks.extend((rank..rank.saturating_add(gpus)).map(|number| (number, line(number))));
     }
     let step = config.get("step_factor").unwrap_or(&config["step_bytes"]);
     let unit = if config.get("step_factor").is_some() { "factor" } else { "bytes" };
@@ -107,13 +117,13 @@ fn run_of(document: &Value, file: &str, turns: &mut Turns) -> ImportedRun {
     };
     let is_choice = |variable: &str| CHOICES.iter().any(|choice| choice.eq_ignore_ascii_case(variable));
     let sockets = items(&document["env"]).filter_map(Value::as_str).any(is_choice).then(|| Sockets {
-        nodes: processes.iter().map(|process| printable(&process.hostname)).collect(),
+        nodes: processes.iter().map(|process| printable(process.node)).collect(),
         is_chosen: true,
         cause: None,
     });
     let mut run = run(&section, file, sockets, turns);
     if document.get("end_time").is_none() && run.failure.is_some() && !run.has_wrong_results {
-        run.failure = Some("the file is cut short".to_owned());
+        run.failure = Some("the JSON is cut short or damaged".to_owned());
     }
     run
 }
@@ -134,9 +144,8 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-/// Not of `"nan"`, which is written as text.
 fn number(value: &Value) -> Option<f64> {
-    value.as_f64().filter(|&number| number >= 0.0)
+    value.as_f64().or_else(|| value.as_str()?.trim().parse().ok()).filter(|it| (0.0..1e15).contains(it))
 }
 
 fn whole(value: &Value) -> Option<u64> {

@@ -235,6 +235,8 @@ fn the_json_of_any_release_reads_as_the_log_of_the_same_run() {
         (text.replace("bandwidth", "bandwidith"), 1),
         (text.replace("\"time\"", "\"cpu_time\""), 1),
         (format!("{document:#}"), 1),
+        (format!("$ cat out.json\n{text}\n$ "), 1),
+        (text.replace(":1,", ":1.0,").replace(":0,", ":\"0\","), 1),
         (format!("{text}{text}\n{text}"), 3),
         (format!("[{text}, {text}]"), 2),
     ] {
@@ -266,7 +268,7 @@ fn json_that_is_cut_anywhere_has_the_whole_rate_or_none() {
     for end in arguments..text.len() {
         let [run] = &parse_json("f", &text[..end])[..] else { panic!("{}", &text[..end]) };
         assert_eq!(run.bits_per_second, (end >= rate).then_some(324_000_000_000));
-        assert_eq!(run.failure.as_deref(), (end < rate).then_some("the file is cut short"));
+        assert_eq!(run.failure.as_deref(), (end < rate).then_some("the JSON is cut short or damaged"));
         assert_eq!(run.nodes().len(), if end >= ranks { 2 } else { 0 });
     }
 }
