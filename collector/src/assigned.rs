@@ -16,6 +16,9 @@ use crate::connection::AgentConnection;
 use crate::rounds::Rounds;
 use crate::{Assignment, Checkpoint, CollectorContext, JobState};
 
+/// Rounds. Evidence for the view of the fabric takes a pass over all links.
+const FABRIC_EVERY: usize = 4;
+
 /// Publishes the job's state after each round, until its assignment says that it is over.
 pub async fn collect(
     context: Arc<CollectorContext>,
@@ -29,12 +32,22 @@ pub async fn collect(
     // A new leader starts all jobs at one instant. Their later rounds are spread out.
     let seed = assignment.agents.keys().next().map_or(0, |id| FxBuildHasher.hash_one(id));
     let mut next = Instant::now() + COLLECT_EVERY + COLLECT_EVERY.mul_f64((seed % 100) as f64 / 100.0);
-    loop {
+    let mut fabric = Arc::default();
+    for turn in (0..FABRIC_EVERY).cycle() {
         assign(&mut rounds, &mut told, &assignment);
         rounds.ask(Some(assignment.is_off), next).await;
         let snapshot = rounds.conclude(assignment.details_every).await;
         messages.update(context.clock.now(), &snapshot.findings);
-        let state = JobState { snapshot, messages: messages.clone(), agents: rounds.states() };
+        // A job that has ended leaves what it last saw while it ran.
+        if turn == 0 && !assignment.agents.is_empty() {
+            fabric = Arc::new(rounds.fabric_evidence(&assignment.fabric.suspects).await);
+        }
+        let state = JobState {
+            snapshot,
+            messages: messages.clone(),
+            agents: rounds.states(),
+            fabric: fabric.clone(),
+        };
         log_news(publish.borrow().as_deref(), &state);
         publish.send_replace(Some(Arc::new(state)));
         if assignment.is_over && told.is_empty() {
@@ -71,6 +84,7 @@ struct Told {
 
 fn assign(rounds: &mut Rounds<AgentConnection>, told: &mut BTreeMap<String, Told>, assignment: &Assignment) {
     rounds.configure(assignment.settings.clone());
+    rounds.absorb_notice(&Notice::Verdicts(assignment.fabric.verdicts.clone()));
     for (id, ending) in &assignment.endings {
         if let Some(told) = told.get_mut(id).filter(|told| told.ending.as_ref() != Some(ending)) {
             told.ending = Some(ending.clone());

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use ncclscope_diagnosis::{NodeFacts, Settings};
+use ncclscope_diagnosis::{JobEvidence, NodeFacts, Settings, Suspects, Verdict};
 use ncclscope_metrics::Messages;
 use ncclscope_model::evidence::PodEnding;
 use ncclscope_model::{Baselines, Finding, FindingKind, Goodput, Snapshot};
@@ -21,10 +22,21 @@ pub struct Assignment {
     pub agents: BTreeMap<String, AgentTarget>,
     /// By agent: how its pod or a container in it last ended, with a number that differs each time.
     pub endings: BTreeMap<String, (u32, PodEnding)>,
+    /// What the view of all jobs has for this one.
+    pub fabric: FabricAdvice,
     /// Whether the agents are to stop recording.
     pub is_off: bool,
     /// Draw the last conclusions, and end.
     pub is_over: bool,
+}
+
+/// What the view of the fabric asks of a job, and tells it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FabricAdvice {
+    /// They decide which paths the job lists, and never reach its diagnosis.
+    pub suspects: Arc<Suspects>,
+    /// On the job's own faults.
+    pub verdicts: Vec<Verdict>,
 }
 
 /// Who an agent is, by the caller's knowledge and never by its own word.
@@ -60,6 +72,8 @@ pub struct JobState {
     pub messages: Messages,
     /// By id. One that has only just been tried has none.
     pub agents: BTreeMap<String, AgentState>,
+    /// For the view of the fabric. It may be some seconds old.
+    pub fabric: Arc<JobEvidence>,
 }
 
 /// What came of asking an agent.

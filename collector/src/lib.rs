@@ -17,5 +17,5 @@ pub use assigned::collect;
 pub use clock::MonotonicClock;
 pub use connection::{Answer, Connection};
 pub use context::{COUNTERS, CollectorContext, Counters};
-pub use job::{AgentState, AgentTarget, Assignment, Checkpoint, JobState};
+pub use job::{AgentState, AgentTarget, Assignment, Checkpoint, FabricAdvice, JobState};
 pub use rounds::Rounds;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use ncclscope_diagnosis::{AgentIdentity, Diagnosis, NodeFacts, Notice, Settings};
+use ncclscope_diagnosis::{AgentIdentity, Diagnosis, JobEvidence, NodeFacts, Notice, Settings, Suspects};
 use ncclscope_model::{Details, Goodput, Snapshot};
 use ncclscope_protocol::{Reply, Request};
 use tokio::sync::Semaphore;
@@ -163,6 +163,11 @@ impl<C: Connection> Rounds<C> {
     /// Ends a round. The snapshot's details may be `details_every` old.
     pub async fn conclude(&mut self, details_every: Duration) -> Snapshot {
         self.context.clone().limits.diagnose(self.is_long, || self.snapshot(details_every)).await
+    }
+
+    pub(crate) async fn fabric_evidence(&mut self, suspects: &Suspects) -> JobEvidence {
+        let (diagnosis, limits) = (&mut self.diagnosis, &self.context.limits);
+        limits.diagnose(self.is_long, move || diagnosis.fabric_evidence(suspects)).await
     }
 
     fn snapshot(&mut self, details_every: Duration) -> Snapshot {

@@ -1,14 +1,15 @@
 //! One job's diagnosis: what happens in a round, in order.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use ncclscope_model::evidence::Evidence;
-use ncclscope_model::{Baselines, CoverageGap, Details, Finding, Snapshot, Topology};
+use ncclscope_model::evidence::{Evidence, Fault};
+use ncclscope_model::{Baselines, Component, CoverageGap, Details, Finding, FindingKind, Snapshot, Topology};
 use ncclscope_protocol::{Reply, Request};
 
 use crate::agents::Validity;
+use crate::fabric::{JobEvidence, Suspects, key_of};
 use crate::goodput::IdleTime;
 use crate::input::{AgentIdentity, ExternalMetrics, NodeFacts, Notice};
 use crate::job::JobContext;
@@ -24,6 +25,8 @@ pub struct Diagnosis {
     lifecycle: Lifecycle,
     gaps: Vec<CoverageGap>,
     idle: IdleTime,
+    /// The last round's, as the job's own evidence locates them. Each has the kind and component of its finding.
+    network_faults: Vec<(Fault, (FindingKind, Component))>,
     has_concluded: bool,
 }
 
@@ -44,6 +47,7 @@ impl Diagnosis {
             lifecycle: Lifecycle::restore(findings),
             gaps: Vec::new(),
             idle: IdleTime::default(),
+            network_faults: Vec::new(),
             has_concluded: false,
         }
     }
@@ -123,7 +127,7 @@ impl Diagnosis {
 
     /// Ends a round: weighs what has come, and opens and clears findings.
     pub fn conclude(&mut self, time: Timestamp) {
-        let Self { job, sources, lifecycle, gaps, idle, has_concluded } = self;
+        let Self { job, sources, lifecycle, gaps, idle, network_faults, has_concluded } = self;
         let before = std::mem::replace(has_concluded, true).then_some(job.now);
         job.now = job.enter_time(time);
         job.has_roster_changed = job.roster.tidy();
@@ -133,6 +137,10 @@ impl Diagnosis {
         let context =
             LocatorContext { topology: &job.topology, findings: lifecycle, known_good: &BTreeSet::new() };
         let mut faults = locate(&evidence, &context).faults;
+        let of_network = |fault: &&Fault| fault.symptom.kind().blames_network();
+        let own = Vec::from_iter(faults.iter().filter(of_network).cloned());
+        sources.iter_mut().for_each(|source| source.relocate(job, &mut faults));
+        *network_faults = own.into_iter().zip(faults.iter().filter(of_network).map(key_of)).collect();
         for fault in &mut faults {
             sources.iter().for_each(|source| source.annotate(job, fault));
         }
@@ -179,6 +187,17 @@ impl Diagnosis {
     /// The snapshot's findings alone.
     pub fn findings(&self) -> Vec<Finding> {
         self.lifecycle.findings()
+    }
+
+    /// What the job tells a [`crate::FabricView`], which says what it suspects.
+    pub fn fabric_evidence(&self, suspects: &Suspects) -> JobEvidence {
+        let Self { job, sources, lifecycle, network_faults, .. } = self;
+        let open: BTreeMap<_, _> = lifecycle.open().map(|it| ((it.kind, it.component()), it)).collect();
+        let faults = network_faults.iter().filter_map(|(fault, key)| Some((fault, *open.get(key)?)));
+        let shape = (job.roster.has_used_rdma(), job.roster.size().0);
+        JobEvidence::of(shape, faults.collect(), (&job.topology, suspects), |is_wanted| {
+            sources.iter().flat_map(|source| source.paths(job, is_wanted)).collect()
+        })
     }
 
     /// Whether this agent has seen a process that loaded the plugin.

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use ncclscope_model::Place;
 use ncclscope_model::evidence::PodEnding;
 
+use crate::fabric::Verdict;
+
 /// Whose agent it is, by the collector's own knowledge and never by the agent's word.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AgentIdentity {
@@ -21,7 +23,7 @@ pub struct AgentIdentity {
 pub struct NodeFacts {
     /// The nominal rate of each GPU's link.
     pub bits_per_second_per_gpu: Option<u64>,
-    /// What it shares with other nodes, such as `switch=leaf-7`.
+    /// What it shares with other nodes, such as `switch=leaf-7`. The nearest switch is first.
     pub topology: Vec<String>,
     /// The conditions that say that it is at fault: each one's type and message.
     pub conditions: Vec<(String, String)>,
@@ -34,6 +36,8 @@ pub enum Notice {
     Ended(AgentIdentity, PodEnding),
     /// NVIDIA's driver has reported this Xid for the GPU with this UUID.
     Xid(String, u64),
+    /// All that other jobs' traffic now says of this job's faults.
+    Verdicts(Vec<Verdict>),
 }
 
 /// One reading of the metrics of another profiler, such as NCCL Inspector.

@@ -5,7 +5,8 @@
 //! ```
 //!
 //! A collector works in rounds: for each agent [`Diagnosis::request`] and [`Diagnosis::absorb`], and then
-//! [`Diagnosis::conclude`]. A probe has no rounds, and gives its evidence to [`diagnose_once`].
+//! [`Diagnosis::conclude`]. A probe has no rounds, and gives its evidence to [`diagnose_once`]. A [`FabricView`] joins
+//! the evidence of many jobs.
 
 #![forbid(unsafe_code)]
 
@@ -13,6 +14,7 @@ mod agents;
 mod clock;
 mod cost;
 mod diagnosis;
+mod fabric;
 mod goodput;
 mod input;
 mod inspections;
@@ -26,6 +28,7 @@ mod source;
 mod sources;
 
 pub use diagnosis::{Diagnosis, LocatedFindings, diagnose_once};
+pub use fabric::{FabricFinding, FabricView, Impact, JobEvidence, Suspects, Verdict};
 pub use input::{AgentIdentity, ExternalMetrics, NodeFacts, Notice, OperationTime};
 pub use settings::{COLLECT_EVERY, SLOW_BELOW_PERCENT, Settings};
 

@@ -8,6 +8,7 @@ use ncclscope_protocol::{Reply, Request};
 use crate::Nanos;
 use crate::agents::AgentId;
 use crate::clock::Offset;
+use crate::fabric::{PathFilter, TimedPath};
 use crate::input::{ExternalMetrics, Notice};
 use crate::job::JobContext;
 use crate::lifecycle::Lifecycle;
@@ -35,6 +36,9 @@ pub(crate) trait Source: Send {
         Vec::new()
     }
 
+    /// Moves faults to a cause that the job's own evidence cannot show. Each keeps its index.
+    fn relocate(&mut self, job: &JobContext, faults: &mut [Fault]) {}
+
     /// Adds what it knows of a fault that has been located, by whichever source's evidence.
     fn annotate(&self, job: &JobContext, fault: &mut Fault) {}
 
@@ -43,6 +47,11 @@ pub(crate) trait Source: Send {
 
     /// Adds what is too costly to make in each round.
     fn details(&self, job: &JobContext, details: &mut Details) {}
+
+    /// The paths that it has lately timed, for the view of the fabric.
+    fn paths(&self, job: &JobContext, is_wanted: &mut PathFilter) -> Vec<TimedPath> {
+        Vec::new()
+    }
 }
 
 /// Where a reply is from, and how far its times can be trusted.

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
-use ncclscope_collector::{AgentTarget, Assignment, Checkpoint, CollectorContext, JobState, collect};
+use ncclscope_collector::{
+    AgentTarget, Assignment, Checkpoint, CollectorContext, FabricAdvice, JobState, collect,
+};
 use ncclscope_diagnosis::Settings;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -13,6 +15,7 @@ use tracing::Instrument;
 
 use crate::allowed_networks::AllowedNetworks;
 use crate::context::Context;
+use crate::fabric::FabricSnapshot;
 use crate::job_index::{Job, JobIndex};
 use crate::job_records::{JobRecords, JobStates};
 use crate::keys::Keyring;
@@ -64,9 +67,16 @@ impl Collectors {
 
     /// Starts, updates and ends tasks to match the job index, and returns what each last concluded. A task's
     /// final state is returned before the task is forgotten.
-    pub(crate) fn follow(&mut self, job_index: &JobIndex, nodes: &Nodes, records: &JobRecords) -> JobStates {
+    pub(crate) fn follow(
+        &mut self,
+        job_index: &JobIndex,
+        nodes: &Nodes,
+        fabric: &FabricSnapshot,
+        records: &JobRecords,
+    ) -> JobStates {
         for (run, job) in &job_index.jobs {
-            let assignment = assignment(job, nodes, &self.allowed_networks);
+            let assignment =
+                assignment(job, nodes, fabric.advice(&self.namespace, run), &self.allowed_networks);
             if let Some(collector) = self.running.get(run) {
                 collector.assign(assignment);
             } else if !assignment.agents.is_empty() {
@@ -110,7 +120,12 @@ impl Collectors {
     }
 }
 
-fn assignment(job: &Job<'_>, nodes: &Nodes, allowed_networks: &AllowedNetworks) -> Assignment {
+fn assignment(
+    job: &Job<'_>,
+    nodes: &Nodes,
+    fabric: FabricAdvice,
+    allowed_networks: &AllowedNetworks,
+) -> Assignment {
     let Spec { detection, prometheus, .. } = job.policy.spec;
     let agents = job.pods().filter_map(|pod| {
         let (address, node) = (allowed_networks.agent_of(pod)?, pod.spec.node_name.clone()?);
@@ -125,6 +140,7 @@ fn assignment(job: &Job<'_>, nodes: &Nodes, allowed_networks: &AllowedNetworks) 
         details_every: scraped_every.min(FIGURES_EVERY),
         agents: agents.collect(),
         endings: job.pods().filter_map(|pod| Some((pod.uid().into(), pod.ending()?))).collect(),
+        fabric,
         is_off: job.policy.mode() == Mode::Off,
         is_over: job.phase() == Phase::Finished,
     }

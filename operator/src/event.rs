@@ -5,6 +5,7 @@ use kube::Client;
 pub(crate) use kube::runtime::events::{Event, EventType};
 use kube::runtime::events::{Recorder, Reporter};
 
+use crate::config::Config;
 use crate::names::clip;
 use crate::task::write;
 
@@ -14,6 +15,17 @@ const MAX_NOTE_BYTES: usize = 1024;
 pub(crate) fn new(type_: EventType, reason: &str, note: &str) -> Event {
     let note = Some(clip(note, MAX_NOTE_BYTES).into());
     Event { type_, reason: reason.into(), note, action: "Diagnose".into(), secondary: None }
+}
+
+/// What Events for the installer are about. No tenant can read them.
+pub(crate) fn deployment(config: &Config) -> ObjectReference {
+    ObjectReference {
+        api_version: Some("apps/v1".into()),
+        kind: Some("Deployment".into()),
+        namespace: Some(config.namespace.clone()),
+        name: Some(config.name.clone()),
+        ..ObjectReference::default()
+    }
 }
 
 /// A failure is only logged: an Event repeats what can be read elsewhere.

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use futures_util::{Stream, StreamExt, stream};
-use k8s_openapi::api::core::v1::{Namespace, ObjectReference};
+use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::api::rbac::v1::ClusterRole;
 use kube::api::{ObjectMeta, PartialObjectMeta, Patch, PatchParams};
 use kube::runtime::controller::{self, Action, Controller};
@@ -110,15 +110,8 @@ fn version(profile: &Profile) -> ObjectVersion {
 /// To the installer, who has no status to read.
 async fn warn_installer(Context { client, config, .. }: &Context, problem: &str) {
     tracing::error!("{problem}");
-    let deployment = ObjectReference {
-        api_version: Some("apps/v1".into()),
-        kind: Some("Deployment".into()),
-        namespace: Some(config.namespace.clone()),
-        name: Some(config.name.clone()),
-        ..ObjectReference::default()
-    };
-    event::publish(client, &deployment, &event::new(EventType::Warning, "InvalidDefaultProfile", problem))
-        .await;
+    let event = event::new(EventType::Warning, "InvalidDefaultProfile", problem);
+    event::publish(client, &event::deployment(config), &event).await;
 }
 
 struct DefaultProfiles {

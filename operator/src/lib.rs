@@ -6,10 +6,11 @@
 //!                                                         -> provision: dashboards, PodMonitors, targets
 //! Prometheus -> readback -> status, and the job records for jobs that keep another profiler
 //! NcclProbes -> probe (a task each) -> status;   the findings of both -> placement -> marks on Nodes
+//! all jobs' evidence -> fabric -> the admin's findings, and verdicts back to the collectors
 //! ```
 //!
 //! The first line runs on every replica. The next run on the leader, once for each namespace that has a
-//! profile, so others' pods cost nothing and no tenant waits for another. The last is the leader's too.
+//! profile, so others' pods cost nothing and no tenant waits for another. The last two are the leader's too.
 //! `inject`, `job_index`, `job_records` and `status` are pure. No module depends on one that depends on it.
 //!
 //! The public modules are the resources' types and the pure parts, which `doctor`, `inject` and `watch` share.
@@ -28,6 +29,7 @@ mod definition;
 mod election;
 mod event;
 mod external;
+mod fabric;
 #[cfg(any(test, feature = "fixtures"))]
 pub mod fixtures;
 mod fleet;

@@ -20,6 +20,36 @@ const FAULTS: [&str; 7] = ["Gpu", "SysLogs", "InfiniBand", "Ethernet", "Xid", "R
 /// EKS's, which are false at a fault.
 const ASSURANCES: [&str; 2] = ["AcceleratedHardwareReady", "NetworkingReady"];
 
+/// The labels that clouds and fabric tools write, each tool's nearest switch first. NVLink domains are no switches of
+/// the network, and come last.
+const USUAL_TOPOLOGY: [&str; 23] = [
+    "fabric.topograph.run/tier-0",
+    "fabric.topograph.run/tier-1",
+    "fabric.topograph.run/tier-2",
+    "fabric.topograph.run/tier-3",
+    "fabric.topograph.run/tier-4",
+    "fabric.topograph.run/tier-5",
+    // Topograph before 1.0.
+    "network.topology.nvidia.com/leaf",
+    "network.topology.nvidia.com/spine",
+    "network.topology.nvidia.com/core",
+    // AWS counts from the top.
+    "topology.k8s.aws/network-node-layer-4",
+    "topology.k8s.aws/network-node-layer-3",
+    "topology.k8s.aws/network-node-layer-2",
+    "topology.k8s.aws/network-node-layer-1",
+    "cloud.google.com/gce-topology-subblock",
+    "cloud.google.com/gce-topology-block",
+    "oci.oraclecloud.com/rdma.local_block_id",
+    "oci.oraclecloud.com/rdma.network_block_id",
+    "oci.oraclecloud.com/rdma.hpc_island_id",
+    "accelerator.topograph.run/sub-domain",
+    "accelerator.topograph.run/domain",
+    "network.topology.nvidia.com/accelerator",
+    "topology.k8s.aws/ultraserver-id",
+    "nvidia.com/gpu.clique",
+];
+
 /// The little that we read of one.
 #[derive(Clone, Debug, Default, Deserialize, kube::Resource)]
 #[resource(inherit = k8s_openapi::api::core::v1::Node)]
@@ -109,10 +139,12 @@ fn facts(labels: Option<&NodeLabels>, expected: &[Expected], topology_labels: &[
         // A later entry may be meant for faster nodes, and would have this one's links accused.
         None => expected.first().filter(|entry| entry.node_selector.is_empty()),
     };
-    let shared = |name: &String| Some(format!("{name}={}", label(name).filter(|value| !value.is_empty())?));
+    let shared = |name: &str| Some(format!("{name}={}", label(name).filter(|value| !value.is_empty())?));
+    // Tenants see these, so an installer who names some gets no others.
+    let usual = USUAL_TOPOLOGY.into_iter().filter(|_| topology_labels.is_empty());
     NodeFacts {
         bits_per_second_per_gpu: entry.map(|entry| entry.rate_per_gpu.bits_per_second),
-        topology: topology_labels.iter().filter_map(shared).collect(),
+        topology: topology_labels.iter().map(String::as_str).chain(usual).filter_map(shared).collect(),
         conditions: Vec::new(),
     }
 }
@@ -159,9 +191,13 @@ mod tests {
     }
 
     #[test]
-    fn only_the_installers_labels_are_topology() {
-        let labels = [("switch", "leaf-7"), ("rack", ""), ("owner", "x")].map(|(k, v)| (k.into(), v.into()));
+    fn topology_is_the_installers_labels_or_else_the_usual_ones_with_the_nearest_switch_first() {
+        let layer = |number| format!("topology.k8s.aws/network-node-layer-{number}");
+        let labels = json!({"switch": "leaf-7", "rack": "", "nvidia.com/gpu.clique": "c.1", layer(1): "top", layer(3): "leaf"});
+        let labels: NodeLabels = serde_json::from_value(labels).unwrap();
         let names = ["rack", "switch", "zone"].map(String::from);
-        assert_eq!(facts(Some(&labels.into()), &[], &names).topology, ["switch=leaf-7"]);
+        assert_eq!(facts(Some(&labels), &[], &names).topology, ["switch=leaf-7"]);
+        let usual = [layer(3) + "=leaf", layer(1) + "=top", "nvidia.com/gpu.clique=c.1".into()];
+        assert_eq!(facts(Some(&labels), &[], &[]).topology, usual);
     }
 }

@@ -15,6 +15,7 @@ use crate::cache::Cache;
 use crate::collectors::Collectors;
 use crate::context::Context;
 use crate::event;
+use crate::fabric::FabricState;
 use crate::job::Attempts;
 use crate::job_index::JobIndex;
 use crate::job_records::{JobRecords, JobStates};
@@ -49,6 +50,7 @@ pub(crate) struct Subsystems {
     pub scrape_state: Arc<ScrapeState>,
     pub probes: Arc<Probes>,
     pub placement: Arc<Placement>,
+    pub fabric: Arc<FabricState>,
 }
 
 impl Subsystems {
@@ -61,6 +63,7 @@ impl Subsystems {
             scrape_state: Arc::default(),
             probes: Arc::default(),
             placement: Arc::default(),
+            fabric: Arc::default(),
         }
     }
 }
@@ -160,7 +163,8 @@ impl Reconciler {
         self.attempts.update(pods, recorded.map(|(run, record)| (run, record.finished_at)));
         let job_index = JobIndex::new(profiles, pods, &self.attempts);
         self.canary.update(profiles, &job_index);
-        let mut job_states = self.collectors.follow(&job_index, &self.subsystems.nodes, &self.job_records);
+        let (nodes, fabric) = (&self.subsystems.nodes, self.subsystems.fabric.latest());
+        let mut job_states = self.collectors.follow(&job_index, nodes, &fabric, &self.job_records);
         let route = |run: &_, policy: Policy<'_>| self.provisioner.route(run, policy);
         job_states.extend(self.readback.follow(&job_index, &self.job_records, route, now));
         self.job_records.update(profiles, &job_index, &job_states, now);
@@ -194,7 +198,7 @@ impl Reconciler {
         due.collect()
     }
 
-    /// To placement, and for probes and Prometheus.
+    /// To placement, and for probes, the view of the fabric and Prometheus.
     fn publish(&self, job_index: &JobIndex<'_>, job_states: &JobStates) {
         self.subsystems.placement.add_jobs(&self.namespace, job_states);
         self.subsystems.scrape_state.post(NamespaceState {

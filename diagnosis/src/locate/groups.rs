@@ -32,7 +32,11 @@ pub(super) fn locate(graph: &Graph, context: &LocatorContext, explained: &mut Ex
         }
     }
     let mut sets = Vec::from_iter(sets);
-    sets.sort_by_key(|((name, _), edges)| (Reverse(edges.len()), *name != FABRIC));
+    // Of switches that hold the same paths, the nearest is named.
+    let tier = |name: &str, edge: &Edge| {
+        edge.ports.iter().find_map(|port| groups_of[&**port].iter().position(|group| group == name))
+    };
+    sets.sort_by_key(|((name, _), edges)| (Reverse(edges.len()), *name != FABRIC, tier(name, edges[0])));
 
     let mut faults = Vec::new();
     for ((name, _), edges) in sets {

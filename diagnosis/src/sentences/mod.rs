@@ -1,13 +1,14 @@
 //! The one place where a fault is put into words: what is wrong, and what to do.
 
 mod causes;
+mod fabric;
 mod stops;
 
-use ncclscope_model::Finding;
 use ncclscope_model::evidence::{
     Basis, Call, Delay, Direction, Fact, Fault, LinkDoubt, Shortfall, Side, StallCourse, Symptom,
 };
 use ncclscope_model::words::{self, capitalized, count, rate, time};
+use ncclscope_model::{Finding, Location};
 
 const FLAPPING: &str = " It is flapping: it has come ";
 
@@ -69,8 +70,12 @@ pub(crate) fn of(fault: &Fault) -> (String, String) {
         }
         Symptom::SlowGroup { shortfall, links } => {
             let (name, carried) = (fault.location.shared().unwrap_or_default(), carried(shortfall));
-            let message =
-                format!("{links} links that share {name} are slow together; the worst carries {carried}.");
+            let message = match links {
+                1 => format!("{link} carries {carried}."),
+                _ => {
+                    format!("{links} links that share {name} are slow together; the worst carries {carried}.")
+                }
+            };
             let is_given = matches!(shortfall.reference, Some((_, Basis::Declared | Basis::Expected)));
             let doubt = if is_given { " Check the expected rate too." } else { "" };
             (message + &example(shortfall), format!("{SLOW_GROUP}{doubt}"))
@@ -134,12 +139,12 @@ pub(crate) fn of(fault: &Fault) -> (String, String) {
             "Check whether its process is stopped or its NCCL thread is blocked.".into(),
         ),
     };
-    message.extend(fault.facts.iter().filter_map(fact));
+    message.extend(fault.facts.iter().filter_map(|it| fact(it, &fault.location)));
     // A cause that is known replaces the list of things to check. A Node's may have no bearing on its network.
     let cause =
         fault.facts.iter().find_map(|it| if let Fact::Cause(cause) = it { Some(cause) } else { None });
     let cause = cause.filter(|_| !fault.symptom.kind().blames_network());
-    (message, cause.map_or(remedy, |it| causes::remedy(it).into()))
+    (message, cause.map_or(fabric::start(fault) + &remedy, |it| causes::remedy(it).into()))
 }
 
 fn slowdown(delay: &Delay) -> (String, &'static str) {
@@ -190,7 +195,7 @@ fn example(shortfall: &Shortfall) -> String {
     shortfall.rate.as_ref().err().map(|failure| format!(" For one, {failure}")).unwrap_or_default()
 }
 
-fn fact(fact: &Fact) -> Option<String> {
+fn fact(fact: &Fact, location: &Location) -> Option<String> {
     match fact {
         Fact::Nic { node, name, is_down, negotiated_gigabits, times_down, errors } => {
             let facts = [
@@ -203,6 +208,7 @@ fn fact(fact: &Fact) -> Option<String> {
             (!facts.is_empty()).then(|| format!(" {name} on {node}: {}.", facts.join(", ")))
         }
         Fact::Cause(cause) => Some(format!(" {}.", causes::message(cause))),
+        Fact::Fabric(fact) => Some(fabric::message(fact, location)),
         Fact::HasStacks => None,
         Fact::WasFatal => Some(" The job died while it waited.".into()),
         Fact::StepTime { usual_seconds: usual, seconds } => {

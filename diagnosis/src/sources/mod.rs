@@ -6,6 +6,7 @@ mod flapping;
 mod inspector;
 mod nics;
 mod node_health;
+mod other_jobs;
 mod pipeline;
 mod processes;
 mod setup;

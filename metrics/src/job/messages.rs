@@ -42,7 +42,8 @@ impl Messages {
         self.0.iter().find(|message| message.id == finding.id)
     }
 
-    pub(super) fn of<'a>(&'a self, finding: &'a Finding) -> &'a str {
+    /// The one to show for a finding.
+    pub fn of<'a>(&'a self, finding: &'a Finding) -> &'a str {
         self.find(finding).map_or(&finding.message, |message| &message.text)
     }
 }

@@ -22,6 +22,23 @@ pub enum Fact {
     HasStacks,
     /// The job ended before the fault had lasted as long as is usually needed.
     WasFatal,
+    /// What the traffic of other jobs shows.
+    Fabric(FabricFact),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum FabricFact {
+    /// It is what has located the fault.
+    Agrees,
+    /// Of a link's ends, only the one on this node has not been seen to be well.
+    StartAt(String),
+    BothEndsAreWell,
+    /// The port or group that is blamed has been seen to be well.
+    IsWell,
+    /// So many links in the group have a fault of this kind.
+    SharedBy(usize),
+    /// Another switch explains the same links.
+    AlsoCross(String),
 }
 
 /// What a rank's hardware, host or Node says is wrong.

@@ -7,7 +7,7 @@ mod symptom;
 
 use jiff::Timestamp;
 
-pub use self::fact::{Cause, Fact, Throttle};
+pub use self::fact::{Cause, FabricFact, Fact, Throttle};
 pub use self::path::{Basis, Confidence, Path, PathEnd, Shortfall, Suspicion};
 pub use self::stop::{Absence, Call, Crash, Ending, HangCause, Order, PodEnding, Standstill, Waiters};
 pub use self::symptom::{Delay, Direction, Flaps, LinkDoubt, Side, Symptom};

@@ -9,6 +9,7 @@ use itertools::Itertools;
 use ncclscope_metrics::{CONTENT_TYPE, Labels, MetricSet, write_job};
 
 use super::{Admin, probe_metrics};
+use crate::fabric;
 use crate::scrape_state::{NamespaceState, job_labels};
 use crate::telemetry::OWN;
 
@@ -25,6 +26,7 @@ fn page(Admin { config, parts, .. }: &Admin) -> MetricSet {
     for state in parts.scrape_state.namespace_states().unwrap_or_default() {
         write_jobs(&mut page, &cluster, &state);
     }
+    fabric::metrics::write(&mut page, &cluster, &parts.fabric.latest());
     probe_metrics::write(&mut page, &cluster, parts);
     page
 }

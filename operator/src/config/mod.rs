@@ -84,7 +84,7 @@ pub struct Config {
     /// Watch the Nodes' labels, so that a profile can expect different rates of different nodes
     #[arg(long)]
     pub(crate) read_node_labels: bool,
-    /// A Node label that says what a node shares with others, such as its switch
+    /// A Node label that says what a node shares with others, such as its switch. The nearest comes first [default: the usual ones]
     #[arg(long = "topology-label", value_name = "NAME", requires = "read_node_labels")]
     pub(crate) topology_labels: Vec<String>,
 }

@@ -9,7 +9,7 @@ pub(crate) struct Settings {
     /// Label the Nodes that have a remembered hardware finding
     #[arg(long, requires = "evidence_namespaces")]
     pub mark_nodes: bool,
-    /// A namespace whose jobs and probes are believed about hardware, or * [default: all]
+    /// A namespace whose jobs and probes are believed about hardware, or * [default: all, but none by another namespace]
     #[arg(long = "evidence-namespace", value_name = "NAMESPACE")]
     pub evidence_namespaces: Vec<String>,
     /// The Nodes that may be marked, as a label selector in JSON
@@ -27,7 +27,11 @@ pub(crate) struct Settings {
 
 impl Settings {
     pub(crate) fn believes(&self, namespace: &str) -> bool {
-        let listed = &self.evidence_namespaces;
-        listed.is_empty() || listed.iter().any(|name| name == "*" || name == namespace)
+        self.evidence_namespaces.is_empty() || self.lists(namespace)
+    }
+
+    /// Whether the installer has said so, which it takes to change another namespace's findings.
+    pub(crate) fn lists(&self, namespace: &str) -> bool {
+        self.evidence_namespaces.iter().any(|name| name == "*" || name == namespace)
     }
 }

@@ -1,4 +1,4 @@
-//! Where reconcilers leave what Prometheus and probes come to ask for.
+//! Where reconcilers leave what Prometheus, probes and the view of the fabric come to ask for.
 
 mod job_counts;
 

@@ -32,6 +32,7 @@ use self::reference::References;
 use self::sampling::Sampling;
 use crate::Nanos;
 use crate::agents::AgentId;
+use crate::fabric::{PathFilter, TimedPath};
 use crate::job::JobContext;
 use crate::lifecycle::Lifecycle;
 use crate::roster::{Ports, Roster};
@@ -110,6 +111,15 @@ impl Source for TrafficSource {
             self.placed(&job.roster).filter_map(|(from, to, link)| Some((from, to, link.baseline()?)));
         details.baselines =
             Some(Baselines::of(known)).filter(|own| !own.is_empty()).unwrap_or(job.baselines.clone());
+    }
+
+    fn paths(&self, job: &JobContext, is_wanted: &mut PathFilter) -> Vec<TimedPath> {
+        let paths = self.all.iter().filter_map(|(&(from, to), link)| {
+            let ends = Some([job.roster.port(from)?, job.roster.port(to)?]);
+            let ends = ends.filter(|ends| is_wanted(ends.map(|port| &*port.place)))?;
+            Some((link.state.path(job, job.now, ends)?, link.rates.median().unwrap_or(0.0)))
+        });
+        paths.collect()
     }
 }
 
