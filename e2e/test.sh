@@ -26,7 +26,7 @@ run() {
     # Most of these sleep.
     slurm) "${cargo_test[@]}" --test slurm -- --test-threads 16 ;;
     cluster)
-      "${cargo_test[@]}" --test cluster --test links --test pods --test probing --test readme &&
+      "${cargo_test[@]}" --test cluster --test fabric --test links --test pods --test probing --test readme &&
         "${CARGO_TARGET_DIR:-target}/debug/campaign" agent leader && make demo &&
         grep -q 'read_shard (' "${CARGO_TARGET_DIR:-target}/demo-hang.html"
       ;;

@@ -57,11 +57,11 @@ certManager:
   issuerRef: {}
 
 nodes:
-  # Let the operator watch Nodes' labels and conditions. A profile needs this to expect different rates of
-  # different nodes, and a finding to quote a condition such as NVSentinel's.
-  readLabels: false
-  # Node labels that say what nodes share, such as a switch or a rack. Slow links that share one are one
-  # finding, which names it. Needs readLabels.
+  # Let the operator watch Nodes' labels and conditions. Without it no finding names a switch or quotes a condition,
+  # and profiles and probes cannot select nodes.
+  readLabels: true
+  # Node labels that say what nodes share, the nearest switch first. Slow links that share one are one finding, which
+  # names it. By default, those of Topograph, AWS, GKE, OCI and the GPU Operator. Needs readLabels.
   topologyLabels: []
 
 probes:
@@ -73,7 +73,8 @@ placement:
   # Let it label the Nodes that they blame, which profiles can then have their pods avoid.
   markNodes: false
   # The namespaces whose jobs and probes are believed, or "*" for all. A tenant can forge a finding, so markNodes
-  # needs this said. Without either, all are.
+  # needs this said, and so does the narrowing of one namespace's findings by another's. With none listed, the
+  # admin's own findings of the fabric count all.
   evidenceNamespaces: []
   # A label selector for the Nodes that may be marked, with matchLabels or matchExpressions. By default, all.
   nodeSelector: {}
@@ -129,8 +130,8 @@ alerts:
   labels: {}
   # Where your copy of the project's docs/ can be read, for the links in alerts.
   docsURL: ""
-  # By kind: SlowLink, SlowNode, Straggler, Hang, StalledLink, FlappingLink, Crash, Slowdown, JobSilent or OperatorDown. Such as
-  # `Straggler: {enabled: true, severity: info, for: 10m, labels: {team: ml}}`.
+  # By kind: SlowLink, SlowNode, Straggler, Hang, StalledLink, FlappingLink, Crash, Slowdown, JobSilent, FabricFault or
+  # OperatorDown. Such as `Straggler: {enabled: true, severity: info, for: 10m, labels: {team: ml}}`.
   rules: {}
 
 log:

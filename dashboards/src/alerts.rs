@@ -1,5 +1,6 @@
 //! The alert rules, one set for a cluster. The chart changes their severities and delays, and completes their links.
 
+use itertools::Itertools;
 use ncclscope_model::FindingKind;
 use serde_json::{Value, json};
 use strum::IntoEnumIterator;
@@ -11,6 +12,8 @@ use crate::job::ANY_JOB_UID;
 pub(crate) const JOB: &str = "cluster, namespace, job_kind, job_name";
 /// Under `run`, each node or Slurm task has its own series for a job. The operator's have neither label.
 pub(crate) const SOURCE: &str = "node, task";
+/// The labels that tell the fabric's findings apart.
+const FABRIC_FINDING: &str = "cluster, kind, component, place, transport";
 const THE_JOB: &str = "{{ $labels.job_kind }} {{ $labels.namespace }}/{{ $labels.job_name }}";
 
 /// A rule file for Prometheus. Its links are relative: dashboards' to Grafana, and runbooks' to the repository.
@@ -18,7 +21,7 @@ pub fn alert_rules() -> Value {
     let jobs = Vec::from_iter(FindingKind::iter().map(finding).chain([silent()]));
     json!({"groups": [
         {"name": "ncclscope-jobs", "rules": jobs},
-        {"name": "ncclscope-operator", "rules": [operator_down()]},
+        {"name": "ncclscope-operator", "rules": [fabric_fault(), operator_down()]},
     ]})
 }
 
@@ -97,6 +100,32 @@ fn silent() -> Value {
     let summary = format!("{THE_JOB} is profiled but silent");
     let words = [&summary, description, &job_dashboard(), "runbook.md#jobsilent"];
     rule("JobSilent", &with_job_info(&silent, ""), ["warning", "15m"], words)
+}
+
+/// For the admin, and so with no `namespace` to route it to a tenant. A fault in one job has that job's alert.
+fn fabric_fault() -> Value {
+    let jobs = "ncclscope_fabric_finding_jobs";
+    // A new leader has to find it again, which must not end the alert. Only a leader has `ncclscope_jobs`.
+    let expression = format!(
+        "max by ({FABRIC_FINDING}) ({jobs} or (max_over_time({jobs}[3m]) \
+         unless on (cluster) (ncclscope_jobs and ncclscope_jobs offset 1m))) > 1"
+    );
+    let keys = || FABRIC_FINDING.split(", ");
+    let matchers = keys().map(|key| format!("{key}=%q")).join(",");
+    let values = keys().map(|key| format!("(or $labels.{key} \"\")")).join(" ");
+    let query = |query: &str| format!("printf \"{}\" {values} | query", query.replace("$OWN", &matchers));
+    let description = [
+        "{{ with ",
+        &query("ncclscope_fabric_finding_info{$OWN}"),
+        r#" }}{{ . | first | label "message" }} {{ . | first | label "remedy" }}{{ end }}{{ with "#,
+        &query("ncclscope_fabric_finding_lost_gpu_seconds{$OWN} / 3600"),
+        r#" }} It has cost {{ . | first | value | printf "%.1f" }} GPU-hours.{{ end }}{{ with "#,
+        &query("topk(10, max by (job_namespace, job_name) (ncclscope_fabric_job_gpus{$OWN}))"),
+        r#" }} Its largest jobs:{{ range . | sortByLabel "job_name" }} {{ .Labels.job_namespace }}/{{ .Labels.job_name }}{{ end }}{{ end }}"#,
+    ];
+    let summary = "{{ $labels.kind }} at {{ $labels.place }} has hit {{ $value }} jobs";
+    let words = [summary, &description.concat(), &format!("/d/{FLEET_UID}"), "runbook.md#fabricfault"];
+    rule("FabricFault", &expression, ["warning", "2m"], words)
 }
 
 /// Replicas of which none leads; or none is scraped; or, where clusters share a store, one has dropped out of it.

@@ -18,8 +18,10 @@ pub fn fleet_dashboard() -> Value {
     page.choose_any("cluster", "Cluster", "ncclscope_job_info");
     page.choose_any("namespace", "Namespace", r#"ncclscope_job_info{cluster=~"$cluster"}"#);
     page.define("$FLEET", r#"cluster=~"$cluster",namespace=~"$namespace""#);
+    page.define("$FABRIC", r#"cluster=~"$cluster""#);
     summary(&mut page);
     now(&mut page);
+    fabric(&mut page);
     history(&mut page);
     page.finish()
 }
@@ -96,6 +98,55 @@ fn list_jobs(page: &mut DashboardBuilder, title: &str, help: &str, more: &[Label
         .rows(&format!("group by ($KEY) ({})", with_job_info(of, "{$FLEET}")))
         .linking("Dashboard")
         .if_empty("None");
+}
+
+/// Its series belong to no namespace, so that menu does not narrow them.
+fn fabric(page: &mut DashboardBuilder) {
+    page.section("Fabric").row(6);
+    let now = |metric: &str| format!("max by ($KEY) (ncclscope_fabric_finding_{metric}{{$FABRIC}})");
+    let columns = [CLUSTER, ("kind", "Kind"), ("place", "Place"), ("transport", "Transport")];
+    page.table("Faults now", "Each is listed once, however many jobs it hits.", &columns)
+        .column("Jobs", "none", &now("jobs"))
+        .column("GPUs", "none", &now("gpus"))
+        .column("Rate", "percentunit", &now("rate_ratio"))
+        .column("GPU-hours lost", "short", &format!("{} / 3600", now("lost_gpu_seconds")))
+        .sorted_by("GPUs", true)
+        .if_empty("None");
+
+    let components = [("switch", "switches"), ("nic", "NICs"), ("link", "links")];
+    page.row(8);
+    for (component, plural) in components {
+        let over_time = |function: &str, metric: &str| {
+            format!(
+                r#"{function}_over_time(ncclscope_fabric_{metric}{{$FABRIC,component="{component}"}}[$__range])"#
+            )
+        };
+        // By the job's own finding, whose cost carries on through a change of leader.
+        let each = "$KEY, job_namespace, job_kind, job_name";
+        let lost = over_time("max", "job_lost_gpu_seconds");
+        let lost = format!("sum by ($KEY) (max by ({each}, finding) ({lost})) / 3600");
+        let jobs = format!("count by ($KEY) (group by ({each}) ({}))", over_time("max", "job_gpus"));
+        let description = "In the time range. A fault that was there from a job's start has no known cost.";
+        page.table(&format!("Worst {plural}"), description, &[CLUSTER, ("place", "Place")])
+            .rows(&format!("topk(20, {lost} or 0 * {jobs})"))
+            .column("GPU-hours lost", "short", &lost)
+            .column("Jobs", "none", &jobs)
+            .column(
+                "Lowest rate",
+                "percentunit",
+                &format!("min by ($KEY) ({})", over_time("min", "finding_rate_ratio")),
+            )
+            .sorted_by("GPU-hours lost", true)
+            .if_empty("None");
+    }
+    page.row(8);
+    for (component, plural) in components {
+        let gpus = format!(r#"ncclscope_fabric_finding_gpus{{$FABRIC,component="{component}"}}"#);
+        let gpus = format!("max_over_time({gpus}[$__rate_interval])");
+        page.graph(&format!("GPUs behind bad {plural}"), "Those of the jobs that each fault hit.", "none")
+            .query("{{place}} {{cluster}}", format!("topk(10, max by (cluster, place) ({gpus}))"))
+            .if_empty("None");
+    }
 }
 
 fn history(page: &mut DashboardBuilder) {

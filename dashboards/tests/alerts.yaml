@@ -183,3 +183,37 @@ tests:
               description: No replica leads, or none is scraped. Jobs run on, but their faults raise no alert.
               dashboard_url: /d/ncclscope-fleet
               runbook_url: docs/runbook.md#operatordown
+
+  - name: a fault in several jobs is one alert with no namespace, outlasts a change of leader, and ends with its finding
+    interval: 1m
+    input_series:
+      - {series: 'ncclscope_jobs{instance="a"}', values: 2x3 stale}
+      - {series: 'ncclscope_jobs{instance="b"}', values: _ _ _ _ 2x6}
+      - series: ncclscope_fabric_finding_jobs{instance="a",namespace="ncclscope",kind="SlowLink",component="switch",place="switch=leaf-7",transport="rdma"}
+        values: 2x3 stale
+      - series: ncclscope_fabric_finding_jobs{instance="b",namespace="ncclscope",kind="SlowLink",component="switch",place="switch=leaf-7",transport="rdma"}
+        values: _ _ _ _ _ 2 stale
+      - series: ncclscope_fabric_finding_info{kind="SlowLink",component="switch",place="switch=leaf-7",transport="rdma",message="They are slow.",remedy="Check it."}
+        values: 1x5
+      - series: ncclscope_fabric_finding_lost_gpu_seconds{kind="SlowLink",component="switch",place="switch=leaf-7",transport="rdma"}
+        values: 9000x5
+      - series: ncclscope_fabric_job_gpus{kind="SlowLink",component="switch",place="switch=leaf-7",transport="rdma",job_namespace="llm",job_name="llama"}
+        values: 64x5
+      - series: ncclscope_fabric_job_gpus{kind="SlowLink",component="switch",place="switch=leaf-7",transport="rdma",job_namespace="vision",job_name="vit"}
+        values: 8x5
+      - series: ncclscope_fabric_finding_jobs{kind="SlowNode",component="nic",place="node3",transport="rdma"}
+        values: 1x9
+    alert_rule_test:
+      - {eval_time: 1m, alertname: NcclFabricFault}
+      - eval_time: 2m
+        alertname: NcclFabricFault
+        exp_alerts: &fabric-fault
+          - exp_labels: {severity: warning, kind: SlowLink, component: switch, place: switch=leaf-7, transport: rdma}
+            exp_annotations:
+              summary: SlowLink at switch=leaf-7 has hit 2 jobs
+              description: "They are slow. Check it. It has cost 2.5 GPU-hours. Its largest jobs: llm/llama vision/vit"
+              dashboard_url: /d/ncclscope-fleet
+              runbook_url: docs/runbook.md#fabricfault
+      - {eval_time: 4m, alertname: NcclFabricFault, exp_alerts: *fabric-fault}
+      - {eval_time: 5m, alertname: NcclFabricFault, exp_alerts: *fabric-fault}
+      - {eval_time: 6m, alertname: NcclFabricFault}

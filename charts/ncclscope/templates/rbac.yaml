@@ -61,7 +61,7 @@ rules:
   {{- include "ncclscope.rulesInProfiledNamespaces" . | nindent 2 }}
   {{- end }}
   {{- if .Values.nodes.readLabels }}
-  # For their labels, and the conditions that say why a job failed there.
+  # For the labels that name their switches, and the conditions that say why a job failed there.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
@@ -102,12 +102,10 @@ rules:
     resources: [leases]
     resourceNames: [{{ $name }}]
     verbs: [get, create, update]
-  {{- if .Values.defaultProfile.enabled }}
-  # To say that defaultProfile.spec is wrong.
+  # To tell the admin of a fault that hits several jobs, or that defaultProfile.spec is wrong.
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
-  {{- end }}
   # To list its own replicas for Prometheus.
   - apiGroups: [""]
     resources: [pods]

@@ -6,13 +6,14 @@ use anyhow::Result;
 use ncclscope_e2e::{Run, built, in_checkout};
 use serde_json::{Value, json};
 
-use crate::installation::{IMAGE, NAME, shared};
-use crate::tenant::{Tenant, items};
+use crate::installation::{IMAGE, Installation, NAME, shared};
+use crate::kubelet::Kubelet;
+use crate::tenant::{Tenant, condition, items};
 
 const EVERY_VALUE: &[&str] = &[
     "--set=image.tag=20260101,image.pullPolicy=Never,excludedNamespaces={infra,2026}",
     "--set=prometheus.monitorLabels.release=monitoring,prometheus.monitorLabels.scrape=true",
-    "--set=nodes.readLabels=true,nodes.topologyLabels={example.com/switch,rack}",
+    "--set=nodes.topologyLabels={example.com/switch,rack}",
     "--set=placement.markNodes=true,placement.evidenceNamespaces={*,2026},placement.nodeSelector.matchLabels.gpu=h200",
     "--set=nodeSelector.pool=system,tolerations[0].operator=Exists",
     "--set=watchNamespaces={a,b},agent.networks={10.0.0.0/8,fd00::/8},agent.imagePullSecrets[0].name=pull",
@@ -111,9 +112,23 @@ fn the_image_must_be_named() {
 }
 
 #[test]
-fn naming_topology_labels_does_not_grant_the_right_to_read_nodes() {
-    let error = template(NAME, &[IMAGE, "--set=nodes.topologyLabels={rack}"]).unwrap_err().to_string();
+fn without_the_right_to_read_nodes_all_that_needs_it_says_so() -> Result<()> {
+    let without = "--set=nodes.readLabels=false";
+    let error =
+        template(NAME, &[IMAGE, without, "--set=nodes.topologyLabels={rack}"]).unwrap_err().to_string();
     assert!(error.contains("set nodes.readLabels=true"), "{error}");
+    assert!(!template(NAME, &[IMAGE, without])?.contains("resources: [nodes]"));
+
+    let installation = Installation::start(&[without])?;
+    let tenant = Tenant::new(&installation, "unlabelled")?;
+    let expected = json!([{"nodeSelector": {"matchLabels": {"pool": "new"}}, "ratePerGPU": "400G"}]);
+    let profile = tenant.apply_profile(json!({"detection": {"links": {"expected": expected}}}))?;
+    let probe = Kubelet::of(&tenant).run(json!({}))?;
+    for refusal in [condition(&profile, "RatesApplied"), condition(&probe, "Passed")] {
+        assert_eq!(refusal["reason"], "NodesNotAllowed");
+        assert!(refusal["message"].to_string().contains("nodes.readLabels=true"), "{refusal}");
+    }
+    Ok(())
 }
 
 #[test]
@@ -144,7 +159,7 @@ fn the_operators_pod_passes_pod_security_restricted() -> Result<()> {
 }
 
 #[test]
-fn the_operator_can_change_no_pod_and_touch_no_node_or_other_secret() {
+fn the_operator_can_change_no_pod_or_node_and_touch_no_other_secret() {
     let can = |action: &str| {
         let account = "--as=system:serviceaccount:ncclscope:ncclscope";
         shared()
@@ -154,11 +169,10 @@ fn the_operator_can_change_no_pod_and_touch_no_node_or_other_secret() {
             .run()
             .is_ok()
     };
-    assert!(can("watch pods") && can("patch secret/ncclscope"));
+    assert!(can("watch pods") && can("watch nodes") && can("patch secret/ncclscope"));
     for action in [
         "patch pods",
         "delete pods",
-        "list nodes",
         "list secrets",
         "get secret/other",
         "patch mutatingwebhookconfiguration/other",

@@ -94,6 +94,6 @@ fn what_the_api_server_accepts_the_operator_can_read() -> Result<()> {
         "grafana": {"folder": "Équipe 7: GPU"},
     }))?;
     assert_eq!(condition(&status, "Ready")["status"], "True", "{status:#}");
-    assert_eq!(condition(&status, "RatesApplied")["reason"], "NodesNotAllowed");
+    assert_eq!(condition(&status, "RatesApplied")["status"], "True");
     Ok(())
 }

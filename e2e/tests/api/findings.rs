@@ -29,7 +29,7 @@ fn news(status: &Value) -> Value {
 /// The recording's wires carry 2 Gbit/s, so however busy this machine is, all fall short of the profile's rate.
 #[test]
 fn a_fabric_slower_than_expected_is_one_finding_that_is_announced_and_outlives_a_restart() -> Result<()> {
-    let mut installation = Installation::start(&["--set=nodes.readLabels=true,nodes.topologyLabels={pool}"])?;
+    let mut installation = Installation::start(&["--set=nodes.topologyLabels={pool}"])?;
     let expected = json!([{"nodeSelector": {"matchLabels": {"pool": "fast"}}, "ratePerGPU": "50GB/s"}]);
     let spec = json!({"detection": {"links": {"slowFor": "2s", "expected": expected}}, "prometheus": {"interval": "1s"}});
     let tenant = Tenant::with_profile(&installation, "fabric", spec)?;

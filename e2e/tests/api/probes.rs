@@ -21,7 +21,6 @@ fn a_probe_that_cannot_run_is_complete_and_says_what_to_change() -> Result<()> {
     let mut kubelet = Kubelet::of(&tenant);
     let template = |spec| two_nodes(json!({"podTemplate": {"spec": spec}}));
     for (spec, reason, advice) in [
-        (json!({}), "NodesNotAllowed", "nodes.readLabels=true"),
         (json!({"targets": {"nodeNames": ["a"]}}), "NoPartner", "set spec.partners"),
         (two_nodes(json!({"schedule": "at 3"})), "InvalidSpec", "0 3 * * *"),
         (two_nodes(json!({"transport": "NCCL"})), "InvalidSpec", "an image that has NCCL"),

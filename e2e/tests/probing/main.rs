@@ -90,7 +90,7 @@ fn a_probe_names_a_shaped_link_or_node_which_jobs_avoid_until_it_is_repaired() -
     let cluster = Cluster::start(NODES)?;
     let kube = cluster.kube();
     cluster.load(&scenario::product_image()?)?;
-    let values = "nodes.readLabels=true,placement.markNodes=true,placement.evidenceNamespaces={default}";
+    let values = "placement.markNodes=true,placement.evidenceNamespaces={default}";
     scenario::install_chart_with(kube, &["--set", values])?;
 
     wire(&cluster, |from, to| (from, to) == (3, 1))?;

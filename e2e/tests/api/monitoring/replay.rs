@@ -39,6 +39,18 @@ const EMPTY: [&str; 12] = [
     "Latency and channels/Link latency",
 ];
 
+/// No fault here has a cost, and whether one is a NIC's or a link's depends on when each link is timed. Those panels
+/// differ from the switches' in one label.
+const EMPTY_IN_THE_FLEET: [&str; 7] = [
+    "Over time/Lost to findings",
+    "Fabric/Faults now/D",
+    "Fabric/Worst switches/B",
+    "Fabric/Worst NICs",
+    "Fabric/Worst links",
+    "Fabric/GPUs behind bad NICs",
+    "Fabric/GPUs behind bad links",
+];
+
 /// By query, what it gave for any of some dashboards.
 type Answers = BTreeMap<String, Vec<Series>>;
 type Expectation<'a> = &'a dyn Fn(&[Series]) -> bool;
@@ -189,7 +201,7 @@ fn jobs_are_scraped_once_fill_their_dashboards_and_are_read_back() -> Result<()>
         })?;
         check_the_odd_job(store, &of_jobs(&[ODD]), since)?;
         check_the_fleet(
-            &answers(store, &fleet, since, &["Over time/Lost to findings"])?,
+            &answers(store, &fleet, since, &EMPTY_IN_THE_FLEET)?,
             &job(&status, "deaf")["dashboardUID"],
         );
         let guests = answers(store, &of_jobs(&["inspected", "either"]), since, &[COSTS])?;
@@ -265,4 +277,6 @@ fn check_the_fleet(answers: &Answers, deaf_jobs_dashboard: &Value) {
     assert_eq!(labelled(&answers["/Clusters/A"], ["cluster", ""]), [["east", ""]]);
     let offenders = labelled(&answers["Over time/Nodes that offend again and again/A"], ["cluster", "node"]);
     assert!(offenders.contains(&["east", "node0"]), "{offenders:?}");
+    let switches = labelled(&answers["Fabric/Worst switches/C"], ["cluster", "place"]);
+    assert_eq!(switches, [["east", "the whole fabric"]]);
 }

@@ -37,7 +37,7 @@ fn the_chart_sets_severity_delay_labels_and_links_for_each_kind() -> Result<()> 
     let checked = Command::new(tools("stores")?.join("promtool"))
         .args(["check", "rules", "/dev/stdin"])
         .run_with(file)?;
-    assert!(checked.contains("8 rules found"), "{checked}");
+    assert!(checked.contains("10 rules found"), "{checked}");
 
     let resource = template(NAME, &[&values[..], &[WITH_CRD]].concat())?;
     let label = ["label", "--local", "--filename=-", "read=yes", "--output=json"];

@@ -63,7 +63,7 @@ pub(super) fn upgrade_and_roll_back(rig: &Rig) -> Result<String> {
     let kube = rig.kube();
     thread::scope(|scope| {
         let there_and_back = scope.spawn(|| {
-            rig::upgrade(kube, "--set=nodes.readLabels=true")?;
+            rig::upgrade(kube, "--set=nodes.readLabels=false")?;
             rig::helm(kube, "rollback").run()
         });
         let (mut tried, mut injected) = (0, 0);
