@@ -3,23 +3,11 @@
 const MAX_MAP_ROWS = 48;
 const MAX_LABEL = 14;
 
-/** Long names lose what they all begin and end with, so that what is left tells them apart. */
-function shortNames(names) {
-  if (names.every((name) => name.length <= MAX_LABEL)) return names;
-  let parts = names.map((name) => name.split(/(?=[-._])/));
-  const isShared = (at) => parts.every((own) => own.length > 1 && own.at(at) === parts[0].at(at));
-  const isLong = () => parts.some((own) => own.join("").length > MAX_LABEL);
-  while (isLong() && isShared(-1)) parts = parts.map((own) => own.slice(0, -1));
-  while (isLong() && isShared(0)) parts = parts.map((own) => own.slice(1));
-  const clipped = (name) => (name.length > MAX_LABEL ? `${name.slice(0, 5)}…${name.slice(6 - MAX_LABEL)}` : name);
-  return parts.map((own) => clipped(own.join("").replace(/^[-._]/, "…")));
-}
-
 function pairMap() {
   const perRow = Math.ceil(nodes.length / MAX_MAP_ROWS);
   const rows = Math.ceil(nodes.length / perRow);
   const rowOf = new Map(nodes.map((node, index) => [node, Math.floor(index / perRow)]));
-  const names = shortNames(nodes).filter((_, index) => index % perRow === 0);
+  const names = shortNames(nodes, MAX_LABEL).filter((_, index) => index % perRow === 0);
   const margin = 10 + 6.4 * Math.max(...names.map((name) => name.length));
   const caption = el("figcaption");
   let cells, unit;
@@ -65,8 +53,7 @@ function pairMap() {
           class: ["cell", run.state, isStrong(run.state) && "strong", isChosen && "selected"].filter(Boolean).join(" "),
           "data-pair": pair.join(" "),
           onclick: () => choice.set({ pair, run }),
-          onpointermove: (event) => tooltip.show(event, run.name, lines),
-          onpointerleave: tooltip.hide,
+          ...tooltip.on((event) => tooltip.show(event, run.name, lines)),
         },
         svg("rect", { x: x + gap, y: y + gap, width: side - 2 * gap, height: side - 2 * gap, rx: side > 20 ? 3 : 1, style: `fill: ${paintOf(run.state)}` }),
         figure !== false && svg("text", { x: x + side / 2, y: y + side / 2 + 4 }, figure),
