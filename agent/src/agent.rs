@@ -5,18 +5,20 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use ncclscope_journal::{
-    self as journal, CallState, Communicator, ConnectionState, Omission, Record, Vitals,
+    self as journal, CallState, Communicator, Connection, ConnectionState, Omission, Record, Vitals,
 };
 use ncclscope_metrics::{Labels, MetricSet};
 use ncclscope_protocol::Totals;
-use ncclscope_protocol::observation::{AgentTotals, Cursor, Hardware, LocalRank, Reply, Request, StepTotals};
+use ncclscope_protocol::observation::{AgentTotals, Cursor, LocalRank, Reply, Request, StepTotals};
 use ncclscope_protocol::silence::HoldUp;
 use ncclscope_protocol::timing::quantile;
 use ncclscope_protocol::{BlindSpot, BlindSpots};
+use rustc_hash::FxHashMap;
 
 use crate::SECOND;
 use crate::kept::KeptChunks;
-use crate::metrics::{MetricSettings, Metrics};
+use crate::metrics::{self, MetricSettings, Metrics};
+use crate::nics::{Nics, Ranks, Scan};
 use crate::operations::{NodeViews, OperationSummary, Shape, Span, Summaries};
 use crate::rank::Rank;
 use crate::rounds::Now;
@@ -43,6 +45,7 @@ pub struct Agent {
     next_process: u64,
     next_rank: u32,
     roster_changed_in: u64,
+    nics: Nics,
     kept: KeptChunks,
     sender_timed: SenderTimed,
     silences: Silences,
@@ -64,6 +67,8 @@ struct ProcessState {
     facts: journal::Process,
     /// One for each GPU that it drives.
     ranks: Vec<Rank>,
+    /// Sends that one of them makes for another rank.
+    carriers: FxHashMap<Connection, journal::Member>,
     vitals: Vitals,
     exited_at: Option<i64>,
     exit_signal: Option<u8>,
@@ -74,14 +79,20 @@ impl ProcessState {
         self.ranks.iter_mut().find(|rank| rank.has(member))
     }
 
-    /// Whose NIC carries a connection. Under PXN its origin is in another process.
-    fn carrier_of(&self, origin: journal::Member) -> usize {
+    /// Whose NIC carries a connection. Under PXN that is not its origin, which may be in another process.
+    fn carrier_of(&self, connection: Connection) -> usize {
         if self.ranks.len() > 1 {
-            self.ranks.iter().position(|rank| rank.has(origin)).unwrap_or(0)
+            let carrier = self.carriers.get(&connection).copied().unwrap_or(connection.origin);
+            self.ranks.iter().position(|rank| rank.has(carrier)).unwrap_or(0)
         } else {
             0
         }
     }
+}
+
+fn running(processes: &mut BTreeMap<ProcessId, ProcessState>) -> Ranks<'_> {
+    let running = processes.values_mut().filter(|process| process.exited_at.is_none());
+    running.flat_map(|ProcessState { facts, ranks, .. }| std::iter::repeat(&*facts).zip(ranks)).collect()
 }
 
 impl Agent {
@@ -94,6 +105,7 @@ impl Agent {
             next_process: 0,
             next_rank: 0,
             roster_changed_in: 1,
+            nics: Nics::default(),
             kept: KeptChunks::default(),
             sender_timed: SenderTimed::default(),
             silences: Silences::default(),
@@ -152,6 +164,7 @@ impl Agent {
             ProcessState {
                 facts,
                 ranks: Vec::new(),
+                carriers: FxHashMap::default(),
                 vitals: Vitals::default(),
                 exited_at: None,
                 exit_signal: None,
@@ -249,7 +262,7 @@ impl Agent {
         self.records += 1;
         match record {
             Record::Chunk(chunk) => {
-                let carrier = process.carrier_of(chunk.connection.origin);
+                let carrier = process.carrier_of(chunk.connection);
                 let Some(carrier) = process.ranks.get(carrier) else { return };
                 self.kept.offer(self.now, carrier.id, &chunk);
                 if carrier.hardware.uses_rdma {
@@ -265,7 +278,7 @@ impl Agent {
                 process.ranks.iter().for_each(|rank| self.sender_timed.end_window(rank.nic, from));
             }
             Record::Silence(silence) => {
-                let carrier = process.ranks.get(process.carrier_of(silence.connection.origin));
+                let carrier = process.ranks.get(process.carrier_of(silence.connection));
                 carrier.into_iter().for_each(|carrier| self.silences.add(self.now, carrier.id, silence));
             }
             Record::Joined(communicator) => self.join(id, &communicator),
@@ -303,13 +316,27 @@ impl Agent {
         }
     }
 
+    pub(crate) fn has_several_gpus(&self, process: ProcessId) -> bool {
+        self.processes.get(&process).is_some_and(|process| process.ranks.len() > 1)
+    }
+
+    /// Takes [`journal::Reader::carriers`]. Call it before [`Self::connections`].
+    pub(crate) fn carriers(&mut self, process: ProcessId, carriers: Vec<(Connection, journal::Member)>) {
+        let Some(ProcessState { carriers: known, ranks, .. }) = self.processes.get_mut(&process) else {
+            return;
+        };
+        // A connection that has closed keeps its carrier, or its bytes would be counted again.
+        known.retain(|_, carrier| ranks.iter().any(|rank| rank.has(*carrier)));
+        known.extend(carriers);
+    }
+
     /// Takes the present state of all of a process's connections. Call it before an answer.
     pub fn connections(&mut self, process: ProcessId, states: Vec<ConnectionState>) {
         let Some(process) = self.processes.get_mut(&process) else { return };
         let mut by_carrier = vec![Vec::new(); process.ranks.len()];
         for state in states {
             by_carrier
-                .get_mut(process.carrier_of(state.connection.origin))
+                .get_mut(process.carrier_of(state.connection))
                 .into_iter()
                 .for_each(|its| its.push(state));
         }
@@ -318,17 +345,16 @@ impl Agent {
         }
     }
 
-    /// Lets `update` add what it can find out about each running rank's hardware.
-    pub fn describe_hardware(&mut self, mut update: impl FnMut(ProcessId, &mut Hardware)) {
-        for (&id, process) in self.processes.iter_mut().filter(|(_, process)| process.exited_at.is_none()) {
-            for rank in &mut process.ranks {
-                let before = rank.hardware.clone();
-                update(id, &mut rank.hardware);
-                if rank.hardware != before {
-                    rank.find_nic();
-                    self.roster_changed_in = self.now.round;
-                }
-            }
+    /// A reading of sysfs, if one is due. Give it to [`Self::finish_scan`] before asking for another.
+    pub fn begin_scan(&mut self) -> Option<Scan> {
+        let is_due = self.nics.is_due(self.now, self.running_ranks());
+        is_due.then(|| self.nics.begin_scan(self.now, running(&mut self.processes)))
+    }
+
+    /// Takes what a scan has read of the ranks' NICs.
+    pub fn finish_scan(&mut self, scan: Scan) {
+        if self.nics.finish_scan(self.now, scan, running(&mut self.processes)) {
+            self.roster_changed_in = self.now.round;
         }
     }
 
@@ -352,6 +378,7 @@ impl Agent {
             asked_at: now.nanos,
             answered_at: now.nanos,
             roster: (self.roster_changed_in > after).then(Vec::new),
+            nics: if self.nics.read_in > after { self.nics.statuses.clone() } else { Vec::new() },
             chunks: self.kept.after(after),
             progress: request.wants_progress.then(Vec::new),
             usage: request.wants_usage.then(Vec::new),
@@ -401,7 +428,9 @@ impl Agent {
 
     /// The metrics, each series with these labels too. If they name a node, a rank's series name that rank's own.
     pub fn page(&self, labels: &Labels) -> MetricSet {
-        self.metrics.page(labels, self.step_seconds(), self.blind_spots)
+        let mut page = self.metrics.page(labels, self.step_seconds(), self.blind_spots);
+        metrics::nics::write(&mut page, labels, &self.nics.statuses);
+        page
     }
 
     /// What the job last said that it is doing.
@@ -469,7 +498,7 @@ impl Agent {
             ranks.push(Rank::new(LocalRank(self.next_rank), facts, communicator, ranks.is_empty()));
             ranks.len() - 1
         });
-        ranks[index].join(communicator);
+        ranks[index].join(communicator, self.now);
         self.metrics.joined(ranks[index].label, facts, communicator);
         if self.keeps_spans {
             ranks[index].operations.spans.get_or_insert_default();

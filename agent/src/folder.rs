@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
@@ -12,17 +13,15 @@ use ncclscope_protocol::observation::{EncodedInspection, InspectionRequest};
 use ncclscope_protocol::{BlindSpot, Reply, Request};
 use tracing::warn;
 
-use crate::SECOND;
 use crate::agent::Agent;
 use crate::journal::Journal;
 use crate::metrics::MetricSettings;
-use crate::nics::Devices;
+use crate::nics::Scan;
 use crate::operations::Span;
 use crate::{segment_file, switch};
 
 /// How often to call [`Folder::read`]. A journal holds ten times this of the busiest rank.
 pub const READ_EVERY: Duration = Duration::from_millis(50);
-const DESCRIBE_EVERY: i64 = 10 * SECOND;
 /// More are left until some have ended.
 const MAX_JOURNALS: usize = 256;
 /// At one time. Each is a process in the job's container.
@@ -35,7 +34,7 @@ pub struct Folder {
     journals: BTreeMap<PathBuf, Journal>,
     /// Files that were complained of once, or could not be removed.
     ignored: BTreeSet<PathBuf>,
-    described_at: Option<i64>,
+    scan: Option<JoinHandle<Scan>>,
     is_switched_off: bool,
     has_existed: bool,
 }
@@ -50,7 +49,7 @@ impl Folder {
             agent,
             journals: BTreeMap::new(),
             ignored: BTreeSet::new(),
-            described_at: None,
+            scan: None,
             is_switched_off: false,
             has_existed: false,
         }
@@ -73,14 +72,11 @@ impl Folder {
 
     /// Reads all that is new. A journal that cannot be read costs its data and nothing else.
     pub fn read(&mut self) {
-        let now = monotonic_nanos();
-        self.agent.advance(now);
-        let journals_before = self.journals.len();
+        self.agent.advance(monotonic_nanos());
         self.discover();
         if let Some(segment) = segment_file::next(&self.path, self.agent.segment(), Timestamp::now()) {
             self.agent.begin_segment(segment);
         }
-        let has_news = self.journals.len() > journals_before;
 
         let is_over = |path: &PathBuf, journal: &mut Journal| {
             !journal.follow(&mut self.agent, path, self.is_switched_off)
@@ -90,22 +86,13 @@ impl Folder {
                 self.ignored.insert(path);
             }
         }
-        if has_news {
-            // Its first communicator may be a moment away.
-            self.described_at = Some(now - DESCRIBE_EVERY + SECOND / 4);
-        } else if self.described_at.is_some_and(|at| now - at > DESCRIBE_EVERY) {
-            self.described_at = Some(now);
-            self.describe_hardware();
-        }
+        self.scan_sysfs();
     }
 
     /// Reads, and brings the running totals up to date too.
     pub fn read_with_totals(&mut self) {
         self.read();
-        for Journal { id, reader, .. } in self.journals.values_mut() {
-            self.agent.calls(*id, &reader.calls());
-            reader.connections().into_iter().for_each(|states| self.agent.connections(*id, states));
-        }
+        self.journals.values_mut().for_each(|journal| journal.read_totals(&mut self.agent));
     }
 
     /// Reads, and answers the collector.
@@ -180,14 +167,19 @@ impl Folder {
         }
     }
 
-    fn describe_hardware(&mut self) {
-        let devices = Devices::read(Path::new("/sys"));
-        self.agent.describe_hardware(|_, hardware| {
-            hardware.nics = match &hardware.gpu {
-                _ if !hardware.uses_rdma => devices.that_are_up(),
-                Some(gpu) => devices.nearest(gpu),
-                None => Vec::new(),
+    /// On a thread of its own, since journals overflow sooner than a faulty NIC may answer.
+    fn scan_sysfs(&mut self) {
+        if let Some(Ok(scan)) = self.scan.take_if(|thread| thread.is_finished()).map(JoinHandle::join) {
+            self.agent.finish_scan(scan);
+        }
+        if self.scan.is_none()
+            && let Some(mut scan) = self.agent.begin_scan()
+        {
+            let read = move || {
+                scan.read(&PathBuf::from("/sys"));
+                scan
             };
-        });
+            self.scan = thread::Builder::new().name("sysfs".into()).spawn(read).ok();
+        }
     }
 }

@@ -66,13 +66,23 @@ impl Journal {
         if is_alive {
             self.schedule_windows(agent);
         } else {
-            agent.calls(id, &reader.calls());
-            reader.connections().into_iter().for_each(|states| agent.connections(id, states));
+            self.read_totals(agent);
             status.into_iter().for_each(|status| agent.exit_status(id, status));
             agent.exited(id);
             let _ = fs::remove_file(&self.inspection_path);
         }
         is_alive
+    }
+
+    pub(crate) fn read_totals(&mut self, agent: &mut Agent) {
+        let Self { id, ref mut reader, .. } = *self;
+        agent.calls(id, &reader.calls());
+        // Read first, so that none of them is newer than the carriers.
+        let states = reader.connections();
+        if agent.has_several_gpus(id) {
+            reader.carriers().into_iter().for_each(|carriers| agent.carriers(id, carriers));
+        }
+        states.into_iter().for_each(|states| agent.connections(id, states));
     }
 
     /// A plugin that cannot be told writes every chunk.

@@ -30,6 +30,7 @@ pub use auth_policy::AuthPolicy;
 pub use export::{Exporter, OtlpEndpoint};
 pub use folder::{Folder, READ_EVERY};
 pub use metrics::{MetricSettings, Regression};
+pub use nics::{Scan, Sysfs};
 pub use operations::{OperationSummary, Span};
 pub use scrapers::Scrapers;
 pub use segment_file::NamedSegment;

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use crate::SECOND;
 use crate::flows::Flows;
 use crate::metrics::{CommunicatorInfo, Metrics};
+use crate::nics::RankNics;
 use crate::operations::{Operations, Shape, Span, Summaries};
 use crate::rounds::Now;
 use crate::sender_timed::{SharedNic, Timings};
@@ -24,6 +25,7 @@ pub(crate) struct Rank {
     pub(crate) id: LocalRank,
     pub(crate) hardware: Hardware,
     pub(crate) nic: SharedNic,
+    pub(crate) nics: RankNics,
     pub(crate) operations: Operations,
     /// Its number in metrics: the launcher's, else its rank in its first communicator.
     pub(crate) label: u32,
@@ -33,6 +35,7 @@ pub(crate) struct Rank {
     states: FxHashMap<u64, MembershipState>,
     waits_counted_at: i64,
     flows: Flows,
+    sent_bytes: u64,
 }
 
 /// A place in a communicator.
@@ -40,6 +43,7 @@ struct MembershipState {
     member: journal::Member,
     shape: Shape,
     info: CommunicatorInfo,
+    joined_at: i64,
     left_at: Option<i64>,
     has_proxy_stopped: bool,
 }
@@ -51,10 +55,12 @@ impl Rank {
         first: &Communicator,
         is_only_gpu: bool,
     ) -> Self {
-        let mut rank = Self {
+        let hardware = Hardware { uses_rdma: process.uses_rdma, ..Hardware::default() };
+        Self {
             id,
-            hardware: Hardware { uses_rdma: process.uses_rdma, ..Hardware::default() },
-            nic: SharedNic::default(),
+            nic: SharedNic::of(id, &hardware),
+            hardware,
+            nics: RankNics::default(),
             operations: Operations::default(),
             label: process.job_rank.filter(|_| is_only_gpu).unwrap_or(first.member.rank),
             has_exited: false,
@@ -62,13 +68,19 @@ impl Rank {
             states: FxHashMap::default(),
             waits_counted_at: 0,
             flows: Flows::default(),
-        };
-        rank.find_nic();
-        rank
+            sent_bytes: 0,
+        }
     }
 
-    pub(crate) fn find_nic(&mut self) {
-        self.nic = SharedNic::of(self.id, &self.hardware);
+    /// Returns whether it is another.
+    pub(crate) fn set_hardware(&mut self, hardware: Hardware) -> bool {
+        self.nic = SharedNic::of(self.id, &hardware);
+        std::mem::replace(&mut self.hardware, hardware) != self.hardware
+    }
+
+    /// Each with when it was joined.
+    pub(crate) fn communicators(&self) -> impl Iterator<Item = (u64, Shape, i64)> {
+        self.states.iter().map(|(&id, state)| (id, state.shape, state.joined_at))
     }
 
     pub(crate) fn has(&self, member: journal::Member) -> bool {
@@ -93,7 +105,7 @@ impl Rank {
                 .is_none_or(|state| state.member == communicator.member)
     }
 
-    pub(crate) fn join(&mut self, communicator: &Communicator) {
+    pub(crate) fn join(&mut self, communicator: &Communicator, now: Now) {
         let &Communicator { member, ranks, nodes, ref gpu, .. } = communicator;
         if let Some(gpu) = gpu {
             self.hardware.gpu = Some(gpu.bus_id.clone());
@@ -103,7 +115,14 @@ impl Rank {
         let (shape, info) = (Shape { ranks, nodes }, CommunicatorInfo::of(communicator));
         self.states.insert(
             member.communicator,
-            MembershipState { member, shape, info, left_at: None, has_proxy_stopped: false },
+            MembershipState {
+                member,
+                shape,
+                info,
+                joined_at: now.nanos,
+                left_at: None,
+                has_proxy_stopped: false,
+            },
         );
     }
 
@@ -155,7 +174,10 @@ impl Rank {
         self.flows.update(states, is_current, |state, bytes| {
             let info = self.states.get(&state.connection.origin.communicator).map(|it| &it.info);
             metrics.network(self.label, info, state, bytes);
+            self.sent_bytes =
+                self.sent_bytes.saturating_add(if state.connection.route.sends { bytes } else { 0 });
         });
+        self.nics.count(self.sent_bytes);
     }
 
     pub(crate) fn count_chunk(&self, chunk: &journal::Chunk, metrics: &mut Metrics) {

@@ -40,11 +40,12 @@ pub(crate) struct SharedNic {
 }
 
 impl SharedNic {
-    /// Ranks that are nearest to the same RDMA devices share them. With none known, each has its own.
+    /// Ranks with the same RDMA devices share them. With none known, each has its own.
     pub(crate) fn of(rank: LocalRank, hardware: &Hardware) -> Self {
         let names: Vec<_> = hardware.nics.iter().map(|nic| &nic.name).collect();
+        let is_own = names.is_empty() || hardware.has_own_share || hardware.are_nics_guessed;
         Self {
-            id: FxBuildHasher.hash_one((names.is_empty().then_some(rank), names)),
+            id: FxBuildHasher.hash_one((is_own.then_some(rank), names)),
             is_known_to_gate: hardware.is_infiniband_or_roce(),
             posts_alone: hardware.is_efa(),
             slack: LatencyAllowance::of(hardware),

@@ -165,7 +165,7 @@ fn history(page: &mut DashboardBuilder) {
     page.row(9);
     let nodes = "max_over_time(ncclscope_finding_node{$FLEET}[$__range])";
     let named = |each: &str| format!("count by ($KEY) (group by (node, {JOB}{each}) ({nodes}))");
-    let description = "Nodes named by the most findings. A link names both its ends, so look for a node that is named in several jobs.";
+    let description = "Nodes named by the most findings. A link may name both its ends, so look for a node that is named in several jobs.";
     page.table("Nodes that offend again and again", description, &[CLUSTER, ("node", "Node")])
         .column("Findings", "none", &format!("topk(20, {})", named(", finding")))
         .column("Jobs", "none", &named(""))

@@ -208,7 +208,8 @@ pub(crate) fn first_finding(fault: &Fault, now: Timestamp) -> Finding {
     let (message, remedy) = sentences::of(fault);
     let finding = Finding::new("", fault.symptom.kind(), fault.location.clone(), stamp(fault.since.min(now)));
     let (measure, evidence) = (fault.symptom.measure(), EvidenceItem::fitting(&fault.items));
-    Finding { measure, message, remedy, evidence, detected_at: stamp(now), ..finding }
+    let (cause, suspect_end) = (fault.cause(), fault.suspect_end());
+    Finding { cause, suspect_end, measure, message, remedy, evidence, detected_at: stamp(now), ..finding }
 }
 
 fn is_recent(finding: &Finding, now: Timestamp) -> bool {

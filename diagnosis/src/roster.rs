@@ -103,6 +103,8 @@ pub(crate) struct Roster {
     communicators: FxHashMap<CommId, Communicator>,
     ports: FxHashMap<PortId, Port>,
     port_ids: HashMap<(String, PortKey), PortId>,
+    /// Those that ranks have turned out not to have.
+    mistaken_ports: FxHashSet<PortId>,
     /// By node, the nominal rate of each GPU's link.
     declared_rates: HashMap<String, Option<u64>>,
     has_used_rdma: bool,
@@ -171,7 +173,8 @@ impl Roster {
                 has_proxy_stopped.then(|| known.and_then(|it| it.proxy_stopped_at).unwrap_or(now));
             communicator.members.insert(member.rank, MemberState { rank: id, left_at, proxy_stopped_at });
         }
-        let nics = hardware.nics.iter().filter(|_| hardware.uses_rdma).map(|nic| nic.name.clone());
+        let are_named = hardware.uses_rdma && !hardware.are_nics_guessed;
+        let nics = hardware.nics.iter().filter(|_| are_named).map(|nic| nic.name.clone());
         let place = Place {
             rank: None,
             node: identity.node.clone().unwrap_or(rank.node),
@@ -181,21 +184,21 @@ impl Roster {
             nics: nics.collect(),
         };
         self.serial += 1;
-        self.has_used_rdma |= hardware.uses_rdma;
         let first_told = Exit { at: now, status: rank.exit_status, signal: rank.exit_signal };
         let exit = rank.has_exited.then(|| self.ranks.get(&id).and_then(|it| it.exit).unwrap_or(first_told));
         let port = self.port_of(id, &place, &hardware);
         let (ended_at, local, is_listed) = (rank.ended_at.or(exit.map(|exit| exit.at)), rank.id, true);
         let rank =
             Rank { place, port, hardware, exit, ended_at, setup, local, is_listed, job_rank, memberships };
-        self.ranks.insert(id, rank);
+        let before = self.ranks.insert(id, rank).map(|before| before.port);
+        self.mistaken_ports.extend(before.filter(|&before| before != port));
     }
 
     fn port_of(&mut self, rank: RankId, place: &Place, hardware: &Hardware) -> PortId {
         let nic = match &place.gpu {
             _ if !hardware.uses_rdma => PortKey::OfTheNode,
-            _ if !place.nics.is_empty() => PortKey::Named(place.nics.clone()),
-            Some(gpu) => PortKey::Named(vec![gpu.clone()]),
+            _ if !place.nics.is_empty() && !hardware.has_own_share => PortKey::Named(place.nics.clone()),
+            Some(gpu) => PortKey::Named([gpu].into_iter().chain(&place.nics).cloned().collect()),
             None => PortKey::OfRank(rank),
         };
         let id = *self.port_ids.entry((place.node.clone(), nic)).or_insert(PortId(self.serial as u32));
@@ -216,6 +219,7 @@ impl Roster {
         self.ranks.retain(|_, rank| {
             rank.is_listed || rank.memberships.iter().any(|of| live.contains(&of.member.communicator))
         });
+        self.forget_mistaken_ports();
         self.number_ranks();
         self.place_ports();
         self.count();
@@ -227,6 +231,16 @@ impl Roster {
         used.extend(self.ranks.values().map(|rank| rank.port));
         self.ports.retain(|id, _| used.contains(id));
         self.port_ids.retain(|_, id| used.contains(id));
+    }
+
+    /// What was measured of them was put down to the wrong NIC, or the wrong kind of network.
+    fn forget_mistaken_ports(&mut self) {
+        let mut mistaken = std::mem::take(&mut self.mistaken_ports);
+        if !mistaken.is_empty() {
+            self.ranks.values().for_each(|rank| _ = mistaken.remove(&rank.port));
+            self.ports.retain(|id, _| !mistaken.contains(id));
+            self.port_ids.retain(|_, id| !mistaken.contains(id));
+        }
     }
 
     /// The launcher's numbers where they are unique, else each rank's place in its largest communicator.
@@ -267,6 +281,9 @@ impl Roster {
         let running = self.ranks.values().filter(|rank| rank.is_listed && rank.exit.is_none()).count();
         let largest = self.communicators.values().map(|communicator| communicator.members.len()).max();
         self.max_ranks = self.max_ranks.max(running).max(largest.unwrap_or(0));
+        if !self.ranks.is_empty() {
+            self.has_used_rdma = self.ranks.values().any(|rank| rank.hardware.uses_rdma);
+        }
         let nodes: BTreeSet<_> = self.ranks.values().map(|rank| &rank.place.node).collect();
         self.max_nodes = self.max_nodes.max(nodes.len()).min(self.max_ranks);
     }

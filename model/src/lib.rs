@@ -21,7 +21,9 @@ pub mod words;
 
 pub use baselines::Baselines;
 pub use component::{Component, FABRIC, Topology};
-pub use finding::{EvidenceItem, Finding, FindingKind, FindingState, Location, Measure};
+pub use finding::{
+    EvidenceItem, Finding, FindingKind, FindingState, Location, Measure, NetworkCause, SuspectEnd,
+};
 pub use goodput::Goodput;
 pub use health::{CoverageGap, Health};
 pub use link::{Fit, Link, LinkMap, Links, MapCell};

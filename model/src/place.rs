@@ -19,7 +19,7 @@ pub struct Place {
     /// The GPU's UUID.
     #[serde(rename = "gpuUUID")]
     pub gpu_uuid: Option<String>,
-    /// The RDMA devices nearest to the GPU.
+    /// The RDMA devices that NCCL gives the GPU.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nics: Vec<String>,
 }

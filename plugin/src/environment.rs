@@ -12,7 +12,7 @@ use crate::kernels::Policy;
 use crate::library::Library;
 use crate::nvtx::Ranges;
 use crate::recorder::Recorder;
-use crate::{settings, setup};
+use crate::{rdma, settings, setup};
 
 /// The variables in which launchers give a rank its number.
 const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
@@ -53,7 +53,7 @@ pub(crate) fn recorder(clock: Clock, in_nccl: *const c_void, say: &dyn Fn(&str))
     });
     let policy = Policy {
         is_forced: kernels == Some(true),
-        may_be_training: process.job_rank.is_some() && !has_loaded_a_server(),
+        may_be_training: process.job_rank.is_some() && !has_loaded(&SERVERS),
         fuses_broadcasts: setting("NCCL_ALLGATHERV_ENABLE").is_none_or(|value| value != "0"),
     };
     let mut recorder = Recorder::of(journal.ok()?, events, policy);
@@ -91,12 +91,15 @@ fn folder() -> Option<PathBuf> {
 
 fn this_process(nccl: Option<&Library>) -> Process {
     let hostname = || fs::read_to_string("/proc/sys/kernel/hostname").ok().map(|name| name.trim().to_owned());
-    let uses_rdma = has_rdma_device_open();
+    let open = rdma::open_devices();
+    let uses_rdma = !open.is_empty() && !rdma::is_forbidden(setting, || has_loaded(&[rdma::NET_PLUGIN]));
     Process {
         pid: std::process::id(),
         node: setting("NCCL_HOSTID").or_else(hostname).unwrap_or_default(),
         job_rank: RANK_VARIABLES.into_iter().find_map(|name| setting(name)?.parse().ok()),
         uses_rdma,
+        verbs_devices: open.iter().filter_map(|name| name.strip_prefix("uverbs")?.parse().ok()).collect(),
+        hca_list: setting("NCCL_IB_HCA").unwrap_or_default(),
         setup: setup::describe(setting, uses_rdma),
         nccl_version: nccl.and_then(nccl_version),
     }
@@ -110,10 +113,10 @@ fn nccl_version(nccl: &Library) -> Option<u32> {
     (unsafe { nccl.function::<GetVersion>(c"ncclGetVersion")?(&mut version) } == 0).then_some(version)
 }
 
-fn has_loaded_a_server() -> bool {
+fn has_loaded(libraries: &[&str]) -> bool {
     let maps = fs::read("/proc/self/maps").unwrap_or_default();
     let maps = String::from_utf8_lossy(&maps);
-    SERVERS.iter().any(|name| maps.contains(name))
+    libraries.iter().any(|name| maps.contains(name))
 }
 
 /// NCCL passes on the quotes and spaces of a line in `nccl.conf`.
@@ -121,14 +124,6 @@ fn setting(name: &str) -> Option<String> {
     let value = env::var_os(name)?;
     Some(value.to_string_lossy().trim().trim_matches(['"', '\'']).to_owned())
         .filter(|value| !value.is_empty())
-}
-
-/// NCCL has opened its network devices by the time it starts a profiler.
-fn has_rdma_device_open() -> bool {
-    let descriptors = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    descriptors
-        .filter_map(|entry| fs::read_link(entry.path()).ok())
-        .any(|target| target.starts_with("/dev/infiniband"))
 }
 
 pub(crate) fn free_shared_memory() -> u64 {

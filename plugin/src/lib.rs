@@ -18,6 +18,7 @@ mod mask;
 mod names;
 mod nvtx;
 mod progress;
+mod rdma;
 mod recorder;
 mod scheduling;
 mod settings;

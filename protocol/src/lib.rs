@@ -5,6 +5,7 @@
 mod blind_spot;
 mod function;
 pub mod inspection;
+mod nic;
 pub mod observation;
 pub mod proof;
 pub mod silence;

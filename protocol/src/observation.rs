@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 
 use minicbor::{Decode, Encode};
 
+pub use crate::nic::{MAX_NIC_STATUSES, NicCounters, NicStatus, PcieLink};
 use crate::silence::{HoldUp, Silence};
 pub use crate::usage::{Contact, Group, Partner, Usage};
 use crate::{BlindSpots, Function};
@@ -155,6 +156,8 @@ pub struct Reply {
     #[cbor(n(18), default)] pub silences: Vec<Silence>,
     /// If silences were asked for.
     #[n(19)] pub hold_ups: Option<Vec<HoldUp>>,
+    /// All of them, if they have been read since the cursor.
+    #[cbor(n(20), default)] pub nics: Vec<NicStatus>,
 }
 
 /// A member's eager calls into NCCL. All members call the same collectives, so one that has called fewer is awaited.
@@ -212,8 +215,14 @@ pub struct Hardware {
     /// The GPU's PCI bus id.
     #[n(1)] pub gpu: Option<String>,
     #[n(2)] pub gpu_uuid: Option<String>,
-    /// The RDMA devices nearest to the GPU, whether or not the rank uses them.
+    /// The RDMA devices that NCCL gives the GPU. Over sockets, one that works and stands idle.
     #[n(3)] pub nics: Vec<Nic>,
+    /// Where other GPUs may use those too, how much of them it can count on. It may get more while they are idle.
+    #[n(4)] pub assured_gigabits: Option<u32>,
+    /// Whether there are enough for each such GPU, so that it is timed apart from them.
+    #[cbor(n(5), default)] pub has_own_share: bool,
+    /// Whether it could as well have others of the same kind, as on a flat bus. They are then not named.
+    #[cbor(n(6), default)] pub are_nics_guessed: bool,
 }
 
 impl Hardware {
@@ -237,17 +246,14 @@ impl Hardware {
     }
 }
 
-/// An RDMA device, and what its port says of itself.
+/// A port of an RDMA device. Fields 2, 4 and 5 are taken: older agents send them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
 #[rustfmt::skip]
 pub struct Nic {
     #[n(0)] pub name: String,
     /// Its PCI vendor and device, by which unlike hardware is told apart.
     #[n(1)] pub model: Option<String>,
-    #[n(2)] pub is_up: Option<bool>,
     #[n(3)] pub negotiated_gigabits: Option<u32>,
-    #[n(4)] pub times_down: Option<u64>,
-    #[n(5)] pub errors: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]

@@ -2,7 +2,7 @@
 
 use minicbor::{Decode, Decoder};
 
-use crate::observation::{Rank, Reply, Request, SampleWindow};
+use crate::observation::{MAX_NIC_STATUSES, Rank, Reply, Request, SampleWindow};
 
 /// The agent's route. It has the version of the messages, so an agent of another version answers 404.
 pub const OBSERVATIONS_PATH: &str = "/v2/observations";
@@ -72,7 +72,10 @@ impl Reply {
             )?;
         }
         check_times(reply.roster.iter().flatten().filter_map(|rank| rank.ended_at))?;
-        check_names(reply.roster.as_deref().unwrap_or_default())?;
+        if reply.nics.len() > MAX_NIC_STATUSES {
+            return Err(DecodeError::Implausible("more NICs than a pod can have"));
+        }
+        check_names(&reply)?;
         Ok(reply)
     }
 }
@@ -109,11 +112,12 @@ fn check_times(times: impl IntoIterator<Item = i64>) -> Result<(), DecodeError> 
     are_plausible.then_some(()).ok_or(DecodeError::Implausible("a time out of range"))
 }
 
-fn check_names(roster: &[Rank]) -> Result<(), DecodeError> {
-    let mut names = roster.iter().flat_map(|Rank { node, hardware, setup, .. }| {
+fn check_names(reply: &Reply) -> Result<(), DecodeError> {
+    let of_ranks = reply.roster.iter().flatten().flat_map(|Rank { node, hardware, setup, .. }| {
         let of_nics = hardware.nics.iter().flat_map(|nic| [&nic.name].into_iter().chain(&nic.model));
         [node, setup].into_iter().chain(&hardware.gpu).chain(&hardware.gpu_uuid).chain(of_nics)
     });
+    let mut names = of_ranks.chain(reply.nics.iter().map(|nic| &nic.name));
     let are_plain = names.all(|name| name.len() <= MAX_NAME_BYTES && !name.contains(char::is_control));
     are_plain.then_some(()).ok_or(DecodeError::Implausible("a name that is too long or not plain text"))
 }

@@ -7,7 +7,7 @@ fn reply() -> Reply {
     let (id, member) = (LocalRank(1), Member { communicator: CommId(7), rank: 2 });
     let connection =
         Connection { communicator: CommId(7), from: 2, to: 3, channel: 0, point_to_point: false };
-    let nics = vec![Nic { name: "mlx5_0".into(), errors: Some(3), ..Nic::default() }];
+    let nics = vec![Nic { name: "mlx5_0".into(), negotiated_gigabits: Some(3), ..Nic::default() }];
     let rank = Rank {
         id,
         pid: 40,
@@ -27,6 +27,7 @@ fn reply() -> Reply {
     let (last_active, entered) = (Some(20), vec![(member, function, 5)]);
     Reply {
         roster: Some(vec![rank]),
+        nics: vec![NicStatus { name: "mlx5_0".into(), ..NicStatus::default() }],
         chunks: vec![Chunks { carrier: id, connection, sends: true, chunks: vec![chunk; 2] }],
         outflows: vec![Outflow {
             carrier: id,
@@ -75,6 +76,14 @@ fn fields_that_a_later_release_adds_are_passed_over() {
 }
 
 #[test]
+fn an_older_agents_hardware_is_read_without_its_lifetime_counters() {
+    let older = b"\x84\xf5\xf6\xf6\x81\x86\x61a\xf6\xf5\x18\xc8\x03\x04";
+    let nics = vec![Nic { name: "a".into(), model: None, negotiated_gigabits: Some(200) }];
+    let expected = Hardware { uses_rdma: true, nics, ..Hardware::default() };
+    assert_eq!(minicbor::decode::<Hardware>(older).unwrap(), expected);
+}
+
+#[test]
 fn chunks_of_any_size_and_order_come_back_the_same() {
     let (numbers, times) = ([0, u32::MAX, 1, 1 << 31], [1 << 60, -(1 << 60), 0, -1]);
     let chunk = |i: usize| Chunk {
@@ -92,7 +101,7 @@ fn chunks_of_any_size_and_order_come_back_the_same() {
 #[test]
 fn implausible_replies_are_refused() {
     type Damage = fn(&mut Reply);
-    let cases: [(&str, Damage); 10] = [
+    let cases: [(&str, Damage); 12] = [
         ("time", |reply| reply.asked_at = i64::MIN),
         ("time", |reply| reply.chunks[0].chunks[1].ended = i64::MAX),
         ("time", |reply| reply.waits[0].since = i64::MAX),
@@ -100,6 +109,8 @@ fn implausible_replies_are_refused() {
         ("time", |reply| reply.progress.as_mut().unwrap()[0].ends[0].quiet_since = i64::MAX),
         ("ranks", |reply| reply.roster = Some(vec![rank(reply).clone(); 1025])),
         ("NICs", |reply| rank(reply).hardware.nics = vec![Nic::default(); 33]),
+        ("NICs", |reply| reply.nics = vec![NicStatus::default(); 65]),
+        ("name", |reply| reply.nics[0].name = "two\nlines".into()),
         ("name", |reply| rank(reply).node = "n".repeat(1025)),
         ("name", |reply| rank(reply).hardware.gpu = Some("two\nlines".into())),
         ("name", |reply| rank(reply).hardware.nics[0].name = "\x1b[2J".into()),

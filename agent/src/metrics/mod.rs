@@ -3,6 +3,7 @@
 
 mod inspector;
 mod mosaic;
+pub(crate) mod nics;
 mod rank;
 mod sizes;
 #[cfg(test)]

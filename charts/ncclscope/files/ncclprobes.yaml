@@ -276,7 +276,7 @@ spec:
                           nullable: true
                           type: string
                         nics:
-                          description: The RDMA devices nearest to the GPU.
+                          description: The RDMA devices that NCCL gives the GPU.
                           items:
                             type: string
                           type: array
@@ -300,8 +300,15 @@ spec:
                       minimum: 0.0
                       nullable: true
                       type: integer
+                    cause:
+                      description: What the NICs' counters point to.
+                      enum:
+                      - Damage
+                      - Congestion
+                      nullable: true
+                      type: string
                     delaySeconds:
-                      description: How much longer a Straggler or a Slowdown makes each training step.
+                      description: How much longer a Straggler or a Slowdown makes each training step, or how long a FlappingLink stands still.
                       format: double
                       nullable: true
                       type: number
@@ -323,7 +330,7 @@ spec:
                         description: A stack, or some readings.
                         properties:
                           kind:
-                            description: Stack, Threads, GPU, Host or Node.
+                            description: Stack, Threads, GPU, NIC, Host or Node.
                             type: string
                           lines:
                             description: A stack's frames, the innermost first, or a line for each group of threads.
@@ -344,7 +351,7 @@ spec:
                       nullable: true
                       type: integer
                     from:
-                      description: The sending end of a SlowLink or StalledLink.
+                      description: The sending end of a SlowLink, StalledLink or FlappingLink.
                       nullable: true
                       properties:
                         gpu:
@@ -356,7 +363,7 @@ spec:
                           nullable: true
                           type: string
                         nics:
-                          description: The RDMA devices nearest to the GPU.
+                          description: The RDMA devices that NCCL gives the GPU.
                           items:
                             type: string
                           type: array
@@ -388,6 +395,7 @@ spec:
                       - StalledLink
                       - Crash
                       - Slowdown
+                      - FlappingLink
                       type: string
                     lostSeconds:
                       description: How much longer the job has taken because of it. Empty if the job's usual speed is not known.
@@ -408,8 +416,16 @@ spec:
                       description: When it began.
                       format: date-time
                       type: string
+                    suspectEnd:
+                      description: The end of a link that the evidence points to.
+                      enum:
+                      - From
+                      - To
+                      - Neither
+                      nullable: true
+                      type: string
                     to:
-                      description: The receiving end of a SlowLink or StalledLink.
+                      description: The receiving end of a SlowLink, StalledLink or FlappingLink.
                       nullable: true
                       properties:
                         gpu:
@@ -421,7 +437,7 @@ spec:
                           nullable: true
                           type: string
                         nics:
-                          description: The RDMA devices nearest to the GPU.
+                          description: The RDMA devices that NCCL gives the GPU.
                           items:
                             type: string
                           type: array
@@ -471,7 +487,7 @@ spec:
                           nullable: true
                           type: string
                         nics:
-                          description: The RDMA devices nearest to the GPU.
+                          description: The RDMA devices that NCCL gives the GPU.
                           items:
                             type: string
                           type: array
@@ -495,8 +511,15 @@ spec:
                       minimum: 0.0
                       nullable: true
                       type: integer
+                    cause:
+                      description: What the NICs' counters point to.
+                      enum:
+                      - Damage
+                      - Congestion
+                      nullable: true
+                      type: string
                     delaySeconds:
-                      description: How much longer a Straggler or a Slowdown makes each training step.
+                      description: How much longer a Straggler or a Slowdown makes each training step, or how long a FlappingLink stands still.
                       format: double
                       nullable: true
                       type: number
@@ -518,7 +541,7 @@ spec:
                         description: A stack, or some readings.
                         properties:
                           kind:
-                            description: Stack, Threads, GPU, Host or Node.
+                            description: Stack, Threads, GPU, NIC, Host or Node.
                             type: string
                           lines:
                             description: A stack's frames, the innermost first, or a line for each group of threads.
@@ -539,7 +562,7 @@ spec:
                       nullable: true
                       type: integer
                     from:
-                      description: The sending end of a SlowLink or StalledLink.
+                      description: The sending end of a SlowLink, StalledLink or FlappingLink.
                       nullable: true
                       properties:
                         gpu:
@@ -551,7 +574,7 @@ spec:
                           nullable: true
                           type: string
                         nics:
-                          description: The RDMA devices nearest to the GPU.
+                          description: The RDMA devices that NCCL gives the GPU.
                           items:
                             type: string
                           type: array
@@ -583,6 +606,7 @@ spec:
                       - StalledLink
                       - Crash
                       - Slowdown
+                      - FlappingLink
                       type: string
                     lostSeconds:
                       description: How much longer the job has taken because of it. Empty if the job's usual speed is not known.
@@ -603,8 +627,16 @@ spec:
                       description: When it began.
                       format: date-time
                       type: string
+                    suspectEnd:
+                      description: The end of a link that the evidence points to.
+                      enum:
+                      - From
+                      - To
+                      - Neither
+                      nullable: true
+                      type: string
                     to:
-                      description: The receiving end of a SlowLink or StalledLink.
+                      description: The receiving end of a SlowLink, StalledLink or FlappingLink.
                       nullable: true
                       properties:
                         gpu:
@@ -616,7 +648,7 @@ spec:
                           nullable: true
                           type: string
                         nics:
-                          description: The RDMA devices nearest to the GPU.
+                          description: The RDMA devices that NCCL gives the GPU.
                           items:
                             type: string
                           type: array
@@ -674,7 +706,7 @@ spec:
                           nullable: true
                           type: string
                         nics:
-                          description: The RDMA devices nearest to the GPU.
+                          description: The RDMA devices that NCCL gives the GPU.
                           items:
                             type: string
                           type: array
@@ -710,7 +742,7 @@ spec:
                           nullable: true
                           type: string
                         nics:
-                          description: The RDMA devices nearest to the GPU.
+                          description: The RDMA devices that NCCL gives the GPU.
                           items:
                             type: string
                           type: array

@@ -542,7 +542,7 @@ spec:
                           nullable: true
                           type: string
                         nics:
-                          description: The RDMA devices nearest to the GPU.
+                          description: The RDMA devices that NCCL gives the GPU.
                           items:
                             type: string
                           type: array
@@ -566,8 +566,15 @@ spec:
                       minimum: 0.0
                       nullable: true
                       type: integer
+                    cause:
+                      description: What the NICs' counters point to.
+                      enum:
+                      - Damage
+                      - Congestion
+                      nullable: true
+                      type: string
                     delaySeconds:
-                      description: How much longer a Straggler or a Slowdown makes each training step.
+                      description: How much longer a Straggler or a Slowdown makes each training step, or how long a FlappingLink stands still.
                       format: double
                       nullable: true
                       type: number
@@ -589,7 +596,7 @@ spec:
                         description: A stack, or some readings.
                         properties:
                           kind:
-                            description: Stack, Threads, GPU, Host or Node.
+                            description: Stack, Threads, GPU, NIC, Host or Node.
                             type: string
                           lines:
                             description: A stack's frames, the innermost first, or a line for each group of threads.
@@ -610,7 +617,7 @@ spec:
                       nullable: true
                       type: integer
                     from:
-                      description: The sending end of a SlowLink or StalledLink.
+                      description: The sending end of a SlowLink, StalledLink or FlappingLink.
                       nullable: true
                       properties:
                         gpu:
@@ -622,7 +629,7 @@ spec:
                           nullable: true
                           type: string
                         nics:
-                          description: The RDMA devices nearest to the GPU.
+                          description: The RDMA devices that NCCL gives the GPU.
                           items:
                             type: string
                           type: array
@@ -679,6 +686,7 @@ spec:
                       - StalledLink
                       - Crash
                       - Slowdown
+                      - FlappingLink
                       type: string
                     lostSeconds:
                       description: How much longer the job has taken because of it. Empty if the job's usual speed is not known.
@@ -699,8 +707,16 @@ spec:
                       description: When it began.
                       format: date-time
                       type: string
+                    suspectEnd:
+                      description: The end of a link that the evidence points to.
+                      enum:
+                      - From
+                      - To
+                      - Neither
+                      nullable: true
+                      type: string
                     to:
-                      description: The receiving end of a SlowLink or StalledLink.
+                      description: The receiving end of a SlowLink, StalledLink or FlappingLink.
                       nullable: true
                       properties:
                         gpu:
@@ -712,7 +728,7 @@ spec:
                           nullable: true
                           type: string
                         nics:
-                          description: The RDMA devices nearest to the GPU.
+                          description: The RDMA devices that NCCL gives the GPU.
                           items:
                             type: string
                           type: array
@@ -768,7 +784,7 @@ spec:
                           nullable: true
                           type: string
                         nics:
-                          description: The RDMA devices nearest to the GPU.
+                          description: The RDMA devices that NCCL gives the GPU.
                           items:
                             type: string
                           type: array
@@ -792,8 +808,15 @@ spec:
                       minimum: 0.0
                       nullable: true
                       type: integer
+                    cause:
+                      description: What the NICs' counters point to.
+                      enum:
+                      - Damage
+                      - Congestion
+                      nullable: true
+                      type: string
                     delaySeconds:
-                      description: How much longer a Straggler or a Slowdown makes each training step.
+                      description: How much longer a Straggler or a Slowdown makes each training step, or how long a FlappingLink stands still.
                       format: double
                       nullable: true
                       type: number
@@ -815,7 +838,7 @@ spec:
                         description: A stack, or some readings.
                         properties:
                           kind:
-                            description: Stack, Threads, GPU, Host or Node.
+                            description: Stack, Threads, GPU, NIC, Host or Node.
                             type: string
                           lines:
                             description: A stack's frames, the innermost first, or a line for each group of threads.
@@ -836,7 +859,7 @@ spec:
                       nullable: true
                       type: integer
                     from:
-                      description: The sending end of a SlowLink or StalledLink.
+                      description: The sending end of a SlowLink, StalledLink or FlappingLink.
                       nullable: true
                       properties:
                         gpu:
@@ -848,7 +871,7 @@ spec:
                           nullable: true
                           type: string
                         nics:
-                          description: The RDMA devices nearest to the GPU.
+                          description: The RDMA devices that NCCL gives the GPU.
                           items:
                             type: string
                           type: array
@@ -905,6 +928,7 @@ spec:
                       - StalledLink
                       - Crash
                       - Slowdown
+                      - FlappingLink
                       type: string
                     lostSeconds:
                       description: How much longer the job has taken because of it. Empty if the job's usual speed is not known.
@@ -925,8 +949,16 @@ spec:
                       description: When it began.
                       format: date-time
                       type: string
+                    suspectEnd:
+                      description: The end of a link that the evidence points to.
+                      enum:
+                      - From
+                      - To
+                      - Neither
+                      nullable: true
+                      type: string
                     to:
-                      description: The receiving end of a SlowLink or StalledLink.
+                      description: The receiving end of a SlowLink, StalledLink or FlappingLink.
                       nullable: true
                       properties:
                         gpu:
@@ -938,7 +970,7 @@ spec:
                           nullable: true
                           type: string
                         nics:
-                          description: The RDMA devices nearest to the GPU.
+                          description: The RDMA devices that NCCL gives the GPU.
                           items:
                             type: string
                           type: array

@@ -1,4 +1,4 @@
-//! What the job runs on: the network's latency and channels, and the GPUs.
+//! What the job runs on: the network's latency and channels, the NICs and the GPUs.
 
 use crate::builder::DashboardBuilder;
 
@@ -23,6 +23,48 @@ pub(super) fn network(page: &mut DashboardBuilder) {
     let description = "Over nodes, pauses included.";
     page.graph("Sent to the network", description, "bps").spread(&rate("node", "network_sent"));
     page.graph("Received from the network", description, "bps").spread(&rate("node", "network_received"));
+}
+
+pub(super) fn nics(page: &mut DashboardBuilder) {
+    const LEGEND: &str = "{{node}} {{nic}}";
+    // Each pod of a node may report the same NIC.
+    let worst = |function, name| {
+        format!(
+            "topk(8, max by (node, nic) ({function}(ncclscope_nic_{name}_total{{$JOB}}[$__rate_interval])) > 0)"
+        )
+    };
+    page.folded_section("RDMA NICs").row(8);
+    let description = "Over NICs. One that is below the rest has a bad cable, unless it is for storage.";
+    page.graph("Negotiated rate", description, "bps")
+        .spread("8 * ncclscope_nic_rate_bytes_per_second{$JOB}")
+        .if_empty("The job does not use RDMA");
+    page.graph("Errors", "A second, at the NICs with most. They point to a cable or a transceiver.", "short")
+        .query(LEGEND, worst("rate", "errors"))
+        .if_empty("None");
+    page.graph("Times down", "Of the ports that went down most.", "short")
+        .query(LEGEND, worst("increase", "downs"))
+        .if_empty("None");
+
+    page.row(8);
+    for (title, description, name) in [
+        (
+            "Waits to send",
+            "Ticks a second, at the NICs with most. Without errors they point to congestion.",
+            "wait_ticks",
+        ),
+        (
+            "ECN marks",
+            "A second, at the NICs that receive most. On RoCE they point to congestion.",
+            "ecn_marks",
+        ),
+        (
+            "Retransmissions",
+            "A second, at the NICs with most. Packets were lost somewhere on the path.",
+            "retransmissions",
+        ),
+    ] {
+        page.graph(title, description, "short").query(LEGEND, worst("rate", name)).if_empty("None");
+    }
 }
 
 pub(super) fn gpus(page: &mut DashboardBuilder) {

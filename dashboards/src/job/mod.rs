@@ -107,6 +107,7 @@ fn panels(page: &mut DashboardBuilder) {
     operations::overview(page);
     operations::by_size(page);
     hardware::network(page);
+    hardware::nics(page);
     hardware::gpus(page);
 }
 

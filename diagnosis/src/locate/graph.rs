@@ -15,6 +15,8 @@ pub(super) struct Graph<'a> {
     pub edges: Vec<Edge<'a>>,
     /// The ports that have run well on a path between two ports.
     pub healthy_ports: FxHashSet<Rc<Component>>,
+    /// By port and by end, the latest time at which a job's traffic has shown that port to send well, or to receive well.
+    healthy_until: FxHashMap<(Rc<Component>, usize), Timestamp>,
     /// The sets of nodes among which some path has run well, and whether it was between two ports.
     healthy_nodes: FxHashMap<Vec<&'a str>, bool>,
 }
@@ -67,15 +69,24 @@ impl<'a> Graph<'a> {
         let near: FxHashSet<_> =
             edges.iter().filter(|it| it.slow().is_some()).flat_map(|it| &it.nodes).collect();
         let (mut healthy_ports, mut healthy_nodes) = (FxHashSet::default(), FxHashMap::default());
+        let mut healthy_until = FxHashMap::default();
         for edge in edges.iter().filter(|edge| edge.nodes.iter().any(|node| near.contains(node))) {
-            for (_, port) in
-                edge.path.ends.iter().zip(&edge.ports).filter(|(end, _)| end.healthy_until.is_some())
-            {
+            for (end, port) in edge.ports.iter().enumerate() {
+                let Some(until) = edge.path.ends[end].healthy_until else { continue };
+                if edge.path.test.is_none() {
+                    let latest = healthy_until.entry((port.clone(), end)).or_insert(until);
+                    *latest = until.max(*latest);
+                }
                 healthy_ports.extend(edge.is_exact().then(|| port.clone()));
                 *healthy_nodes.entry(edge.nodes.clone()).or_default() |= edge.is_exact();
             }
         }
-        Self { edges, healthy_ports, healthy_nodes }
+        Self { edges, healthy_ports, healthy_until, healthy_nodes }
+    }
+
+    /// Whether the port at that end has since done the same well for another partner. A NIC can be slow one way only.
+    pub(super) fn is_cleared_by_others(&self, edge: &Edge, end: usize, since: Timestamp) -> bool {
+        self.healthy_until.get(&(edge.ports[end].clone(), end)).is_some_and(|&until| until > since)
     }
 
     pub(super) fn has_healthy_path(&self, nodes: &[&'a str]) -> bool {

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ncclscope_model::evidence::{Direction, Fault, LinkDoubt, Symptom};
-use ncclscope_model::{Component, FindingKind, Location};
+use ncclscope_model::evidence::{Direction, Fact, Fault, LinkDoubt, Symptom};
+use ncclscope_model::{Component, FindingKind, Location, SuspectEnd};
 
 use super::LocatorContext;
 use super::graph::{Edge, Explained, Graph, Slow};
@@ -54,5 +54,13 @@ fn fault(mut slow: Vec<Slow>, graph: &Graph, findings: &Lifecycle, explained: &E
     let ends = edge.ports.iter().filter(|port| !explained.touches(port));
     let explains = ends.map(|port| (FindingKind::SlowNode, (**port).clone())).collect();
     let symptom = Symptom::SlowLink { shortfall: shortfall.clone(), direction, doubt };
-    Some(Fault { explains, ..Fault::new(symptom, Location::Link { from, to }, suspicion.since) })
+    let suspect =
+        match [0, 1].map(|end| is_one_pair && graph.is_cleared_by_others(edge, end, suspicion.since)) {
+            [true, true] => Some(SuspectEnd::Neither),
+            [true, false] => Some(SuspectEnd::To),
+            [false, true] => Some(SuspectEnd::From),
+            [false, false] => None,
+        };
+    let facts = Vec::from_iter(suspect.map(Fact::OtherLinks));
+    Some(Fault { explains, facts, ..Fault::new(symptom, Location::Link { from, to }, suspicion.since) })
 }

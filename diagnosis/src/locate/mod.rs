@@ -1,12 +1,13 @@
 //! The one locator: finds the fewest components that explain the slow paths, and that no healthy path contradicts.
 //!
-//! It tries the widest causes first: `groups`, then nodes and NICs (`ports`). A slow path that neither explains is a
-//! slow link (`links`). An open finding keeps its paths while they recover, so that one fault does not turn into
-//! several as it ends. All numbers are in `thresholds`.
+//! A NIC that says itself that it is slow takes its paths first (`nics`). Then come the widest causes: `groups`, then
+//! nodes and NICs (`ports`). A slow path that none explains is a slow link (`links`). An open finding keeps its paths
+//! while they recover, so that one fault does not turn into several as it ends. All numbers are in `thresholds`.
 
 mod graph;
 mod groups;
 mod links;
+mod nics;
 mod ports;
 mod slots;
 mod stalls;
@@ -41,16 +42,18 @@ pub(crate) struct Located {
 pub(crate) fn locate(evidence: &[Evidence], context: &LocatorContext) -> Located {
     let graph = Graph::new(evidence);
     let mut explained = Explained::default();
+    let mut placed = Vec::from_iter(evidence.iter().filter_map(|evidence| match evidence {
+        Evidence::Fault(fault) => Some(Fault::clone(fault)),
+        _ => None,
+    }));
+    placed.iter_mut().for_each(|fault| nics::explain(fault, &graph, &mut explained));
     let mut faults = groups::locate(&graph, context, &mut explained);
     let of_ports = ports::locate(&graph, context, &mut explained);
     let blamed = of_ports.iter().map(|fault| fault.location.component(fault.symptom.kind())).collect();
     faults.extend(of_ports);
     faults.extend(links::locate(&graph, context, &explained));
+    faults.extend(placed);
     stalls::add_to(&mut faults, evidence);
-    faults.extend(evidence.iter().filter_map(|evidence| match evidence {
-        Evidence::Fault(fault) => Some(Fault::clone(fault)),
-        _ => None,
-    }));
     // A slowdown is the symptom of any fault that slows the job.
     let is_slowdown = |fault: &Fault| fault.symptom.kind() == FindingKind::Slowdown;
     if let Some(cause) = faults.iter_mut().find(|it| !is_slowdown(it) && !it.symptom.kind().stops_job()) {

@@ -1,7 +1,7 @@
 //! Stalled or flapping links that meet in a port are one cable. The one that stalled first is named.
 
-use ncclscope_model::evidence::{Evidence, Fault, Stall, Symptom};
-use ncclscope_model::{Component, FindingKind, Location, Place};
+use ncclscope_model::evidence::{Evidence, Fact, Fault, Stall, Symptom};
+use ncclscope_model::{Component, FindingKind, Location, Place, SuspectEnd};
 
 use super::thresholds::MAX_STALLS;
 
@@ -37,12 +37,18 @@ fn locate(evidence: &[Evidence]) -> Vec<Fault> {
         let links_of = |port: &&Place| stalls.iter().filter(|stall| touches(stall, port)).count();
         let hub = std::cmp::max_by_key(&first.to, &first.from, links_of);
         let link = |it: &Stall| Component::link(Component::port(&it.from), Component::port(&it.to));
-        let explained = stalls.extract_if(.., |stall| touches(stall, hub));
-        let explains: Vec<_> = explained.map(|stall| (kind, link(stall))).collect();
+        let explained = Vec::from_iter(stalls.extract_if(.., |stall| touches(stall, hub)));
+        // The two directions of one cable meet in both its ends.
+        let (end, far) =
+            if *hub == first.from { (SuspectEnd::From, &first.to) } else { (SuspectEnd::To, &first.from) };
+        let facts = Vec::from_iter(
+            explained.iter().any(|stall| !touches(stall, far)).then_some(Fact::OtherLinks(end)),
+        );
+        let explains: Vec<_> = explained.into_iter().map(|stall| (kind, link(stall))).collect();
         let hub = (explains.len() > 1).then(|| (hub.clone(), explains.len()));
         let location = Location::Link { from: first.from.clone(), to: first.to.clone() };
         let symptom = Symptom::Stalled { hub, course: first.course };
-        faults.push(Fault { explains, ..Fault::new(symptom, location, first.since) });
+        faults.push(Fault { explains, facts, ..Fault::new(symptom, location, first.since) });
     }
     faults
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use ncclscope_model::evidence::*;
-use ncclscope_model::{Location, Place};
+use ncclscope_model::{Location, Place, SuspectEnd};
 
 use super::*;
 
@@ -135,6 +135,38 @@ fn a_path_that_only_shares_a_nic_with_a_slow_port_is_not_blamed() {
     let mut neighbour = paths("a>e", 150.0);
     neighbour[0].ends[0].total_rate = Some(300.0);
     assert_eq!(blamed(&[paths("a>b b>c d>b", 100.0), neighbour, paths("e>d d>c", 400.0)]), ["b"]);
+}
+
+fn suspect_end(evidence: Vec<Evidence>) -> Option<SuspectEnd> {
+    let [finding] = &crate::diagnose_once(&evidence, &BTreeSet::new()).findings[..] else { panic!() };
+    finding.suspect_end
+}
+
+#[test]
+fn an_end_is_cleared_only_by_doing_the_same_well_for_another_partner() {
+    let beside = |healthy| {
+        suspect_end(
+            [paths("a>b", 200.0), paths(healthy, 400.0)].concat().into_iter().map(Evidence::Path).collect(),
+        )
+    };
+    assert_eq!(
+        ["c>a b>c", "a>c", "c>b", "a>c c>b"].map(beside),
+        [None, Some(SuspectEnd::To), Some(SuspectEnd::From), Some(SuspectEnd::Neither)]
+    );
+}
+
+#[test]
+fn a_stalled_links_end_is_suspect_if_it_is_stalled_with_another_partner_too() {
+    let stall = |(from, to)| {
+        Evidence::Stall(
+            Stall { from: place(from), to: place(to), since: time(1), course: StallCourse::Lasts }.into(),
+        )
+    };
+    let beside = |other| suspect_end([("a", "b"), other].map(stall).into());
+    assert_eq!(
+        [("b", "a"), ("b", "c"), ("c", "a")].map(beside),
+        [None, Some(SuspectEnd::To), Some(SuspectEnd::From)]
+    );
 }
 
 #[test]

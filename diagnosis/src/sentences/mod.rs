@@ -2,6 +2,7 @@
 
 mod causes;
 mod fabric;
+mod nics;
 mod stops;
 
 use ncclscope_model::evidence::{
@@ -67,6 +68,9 @@ pub(crate) fn of(fault: &Fault) -> (String, String) {
             let (carried, partners) = (carried(shortfall), count(*partners, "partner"));
             let example = example(shortfall);
             (format!("{port} {verb} {carried}, with {partners}.{example}{clue}"), SLOW_PORT.into())
+        }
+        Symptom::DegradedNic { shortfall, limit, is_used } => {
+            nics::degraded(&port, shortfall, *limit, *is_used)
         }
         Symptom::SlowGroup { shortfall, links } => {
             let (name, carried) = (fault.location.shared().unwrap_or_default(), carried(shortfall));
@@ -139,7 +143,12 @@ pub(crate) fn of(fault: &Fault) -> (String, String) {
             "Check whether its process is stopped or its NCCL thread is blocked.".into(),
         ),
     };
-    message.extend(fault.facts.iter().filter_map(|it| fact(it, &fault.location)));
+    let (of_nics, others): (Vec<_>, Vec<_>) =
+        fault.facts.iter().partition(|it| matches!(it, Fact::Damage { .. } | Fact::Congestion { .. }));
+    message
+        .extend(of_nics.into_iter().filter_map(|it| fact(it, &fault.location)).chain([nics::verdict(fault)]));
+    message.extend(others.into_iter().filter_map(|it| fact(it, &fault.location)));
+    let remedy = nics::remedy(fault).unwrap_or(remedy);
     // A cause that is known replaces the list of things to check. A Node's may have no bearing on its network.
     let cause =
         fault.facts.iter().find_map(|it| if let Fact::Cause(cause) = it { Some(cause) } else { None });
@@ -197,19 +206,11 @@ fn example(shortfall: &Shortfall) -> String {
 
 fn fact(fact: &Fact, location: &Location) -> Option<String> {
     match fact {
-        Fact::Nic { node, name, is_down, negotiated_gigabits, times_down, errors } => {
-            let facts = [
-                is_down.then(|| "is down".to_owned()),
-                negotiated_gigabits.map(|gigabits| format!("negotiated {gigabits} Gbit/s")),
-                times_down.map(|times| format!("went down {times} times")),
-                errors.map(|errors| format!("counts {errors} errors")),
-            ];
-            let facts = Vec::from_iter(facts.into_iter().flatten());
-            (!facts.is_empty()).then(|| format!(" {name} on {node}: {}.", facts.join(", ")))
-        }
+        Fact::Damage { node, nic, went_down } => Some(nics::damage(node, nic, *went_down)),
+        Fact::Congestion { node, nic, is_sending } => Some(nics::congestion(node, nic, *is_sending)),
         Fact::Cause(cause) => Some(format!(" {}.", causes::message(cause))),
         Fact::Fabric(fact) => Some(fabric::message(fact, location)),
-        Fact::HasStacks => None,
+        Fact::HasStacks | Fact::OtherLinks(_) => None,
         Fact::WasFatal => Some(" The job died while it waited.".into()),
         Fact::StepTime { usual_seconds: usual, seconds } => {
             Some(format!(" While it lasts, a step takes {} instead of {}.", time(*seconds), time(*usual)))

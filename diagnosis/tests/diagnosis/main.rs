@@ -3,6 +3,7 @@
 mod crashes;
 mod flapping;
 mod health;
+mod nics;
 mod ring;
 mod slowdowns;
 mod stops;

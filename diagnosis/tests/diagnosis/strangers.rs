@@ -152,6 +152,29 @@ impl Stranger {
                 operations: [(Function::AllReduce, self.dice.u64(..))].into(),
                 is_training: self.dice.bool(),
             },
+            nics: self.some(3, |it| {
+                let mut count = || it.dice.bool().then(|| it.dice.u64(..) >> it.dice.u8(..64));
+                let [sent_bytes, received_bytes, errors, times_down, wait_ticks, ecn_marks] =
+                    [(); 6].map(|()| count());
+                let counters = NicCounters {
+                    sent_bytes,
+                    received_bytes,
+                    errors,
+                    times_down,
+                    wait_ticks,
+                    ecn_marks,
+                    ..NicCounters::default()
+                };
+                NicStatus {
+                    name: it.dice.u8(..3).to_string(),
+                    is_used: it.dice.bool(),
+                    is_up: it.dice.bool(),
+                    gigabits: Some(it.dice.u32(..)),
+                    pcie: Some(PcieLink { lanes: it.dice.u8(..), gigatransfers: it.dice.u8(..) }),
+                    counters,
+                    ..NicStatus::default()
+                }
+            }),
             inspections: Vec::new(),
             silences: self.some(20, |it| {
                 let (End { connection, sends, .. }, [from, began, until]) =

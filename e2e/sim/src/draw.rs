@@ -6,6 +6,7 @@ use ncclscope_diagnosis::Settings;
 
 use crate::collect::Troubles;
 use crate::dice::Dice;
+use crate::machine::Layout;
 use crate::scenario::{
     Cluster, Course, Defect, Fault, Hang, NODES_PER_SWITCH, Noise, Pauses, Scenario, Training, Transport,
     Workload,
@@ -116,8 +117,9 @@ impl Case {
 
 fn draw_job(seed: u64, settings: &Settings) -> (Case, Plan) {
     let dice = &mut Dice::new(seed, "job");
-    let cluster = draw_cluster(dice);
+    let mut cluster = draw_cluster(dice);
     let mut training = draw_training(&cluster, dice);
+    cluster.machine.layout = draw_layout(&cluster, training.workload, &mut Dice::new(seed, "machine"));
     let mut plan = Plan::new(&cluster, &training);
     if plan.chunks() > MANY_CHUNKS {
         training.repeats = if training.workload == Workload::Sharded { 2 } else { 1 };
@@ -162,6 +164,20 @@ fn draw_cluster(dice: &mut Dice) -> Cluster {
     let usual = Cluster::new(nodes, gpus_per_node, (transport, gigabits));
     let socket_window_bytes = usual.socket_window_bytes * dice.pick(&[1, 1, 4]);
     Cluster { older_nodes, socket_window_bytes, ..usual }
+}
+
+/// Those on which each NIC is one rank's, so that a fault has an exact place.
+fn draw_layout(cluster: &Cluster, workload: Workload, dice: &mut Dice) -> Layout {
+    let (rdma, infiniband) =
+        (usize::from(cluster.transport.uses_rdma()), usize::from(cluster.transport == Transport::InfiniBand));
+    let wide = rdma * usize::from(cluster.gpus_per_node > 1);
+    dice.weighted(&[
+        (6, Layout::Dedicated),
+        (3 * wide * usize::from(workload != Workload::TensorAndData), Layout::Paired),
+        (infiniband, Layout::Cluttered),
+        (infiniband, Layout::VirtualFunctions),
+        (wide, Layout::Flat),
+    ])
 }
 
 fn draw_training(cluster: &Cluster, dice: &mut Dice) -> Training {

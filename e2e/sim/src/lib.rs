@@ -13,6 +13,7 @@ pub mod collect;
 mod dice;
 mod draw;
 pub mod judge;
+pub mod machine;
 pub mod periodic;
 pub mod scenario;
 mod world;

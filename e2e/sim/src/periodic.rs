@@ -2,15 +2,16 @@
 //!
 //! Its chunks are laid out by arithmetic and wait for nothing, so it says nothing about accuracy.
 
+use ncclscope_agent::Scan;
 use ncclscope_diagnosis::AgentIdentity;
 use ncclscope_journal::{
     Algorithm, Chunk, Connection, ConnectionState, Function, Member, Operation, Protocol, Record, Route,
 };
-use ncclscope_protocol::observation::Hardware;
 
 use crate::collect::{Entry, Event, Job};
+use crate::machine::NodeSysfs;
 use crate::scenario::Cluster;
-use crate::world::{describe, joined, member, pods, process};
+use crate::world::{joined, member, pods, process};
 use crate::{MICROSECOND, MILLISECOND, Nanos, scaled};
 
 const CHUNK_BYTES: u32 = 256 << 10;
@@ -158,7 +159,7 @@ impl Job for Periodic {
         vec![state(true), state(false)]
     }
 
-    fn describe(&self, pod: usize, process: usize, hardware: &mut Hardware) {
-        describe(&self.schedule.cluster, pod, process, hardware);
+    fn scan(&self, pod: usize, scan: &mut Scan) {
+        scan.read(&NodeSysfs::new(&self.schedule.cluster, pod, Vec::new()));
     }
 }

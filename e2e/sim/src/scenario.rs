@@ -1,5 +1,6 @@
 //! What a simulated job is, and what befalls it.
 
+use crate::machine::{Layout, Machine};
 use crate::{MICROSECOND, Nanos};
 
 /// Few, so that a job of modest size has several switches.
@@ -37,6 +38,9 @@ pub struct Cluster {
     pub burst_bytes: u32,
     /// How much a socket takes in before it is read. The recordings fit the default; tuned hosts have more.
     pub socket_window_bytes: u32,
+    /// What each node is like inside.
+    #[serde(default)]
+    pub machine: Machine,
 }
 
 impl Cluster {
@@ -50,6 +54,7 @@ impl Cluster {
             older_nodes: Vec::new(),
             burst_bytes: 0,
             socket_window_bytes: 800 << 10,
+            machine: Machine::default(),
         }
     }
 
@@ -60,7 +65,11 @@ impl Cluster {
 
     /// How many NICs a node has.
     pub fn nics_per_node(&self) -> usize {
-        if self.transport.uses_rdma() { self.gpus_per_node } else { 1 }
+        match self.machine.layout {
+            _ if !self.transport.uses_rdma() => 1,
+            Layout::FlatWithTwoNics => 2,
+            _ => self.gpus_per_node,
+        }
     }
 
     pub(crate) fn node_of(&self, rank: usize) -> usize {
@@ -69,7 +78,7 @@ impl Cluster {
 
     /// NICs too are numbered node by node.
     pub(crate) fn nic_of(&self, rank: usize) -> usize {
-        if self.transport.uses_rdma() { rank } else { self.node_of(rank) }
+        rank * self.nics_per_node() / self.gpus_per_node
     }
 
     pub(crate) fn node_of_nic(&self, nic: usize) -> usize {

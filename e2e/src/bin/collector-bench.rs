@@ -74,13 +74,10 @@ impl World {
     fn answer(&mut self, node: usize, request: &Request) -> (Response, Vec<u8>) {
         let (now, (agent, processes)) = (self.now(), &mut self.agents[node]);
         agent.advance(now);
-        agent.describe_hardware(|id, hardware| {
-            processes
-                .iter()
-                .position(|&it| it == id)
-                .into_iter()
-                .for_each(|it| self.job.describe(node, it, hardware));
-        });
+        if let Some(mut scan) = agent.begin_scan() {
+            self.job.scan(node, &mut scan);
+            agent.finish_scan(scan);
+        }
         for (process, &id) in processes.iter().enumerate() {
             agent.connections(id, self.job.connections(node, process));
         }

@@ -114,8 +114,14 @@ fn a_jobs_finding_marks_nodes_until_a_probe_or_an_admin_clears_it() -> Result<()
     let standby = installation.release.spawn(&[])?.ready()?;
     add_faults_of_rdma(kube)?;
     installation.stop_operator();
-    until_marked(kube, &["node0", "node1", "node3"])?;
-    assert_eq!(standby.metric(r#"ncclscope_node_degraded{node="node2",marked="false"}"#)?, 1.0);
+    // The one place that is left goes to neither end of the link.
+    until_marked(kube, &["node0", "node3"])?;
+    let unmarked =
+        |node| standby.metric(&format!(r#"ncclscope_node_degraded{{node="{node}",marked="false"}}"#));
+    wait_for("the link's ends to be listed", || {
+        ensure!(unmarked("node1")? + unmarked("node2")? == 2.0, "not yet");
+        Ok(())
+    })?;
 
     let store = scrape(&standby)?;
     let status = kubelet.until_complete()?;
@@ -123,7 +129,9 @@ fn a_jobs_finding_marks_nodes_until_a_probe_or_an_admin_clears_it() -> Result<()
         json!([status["phase"], status["totals"]["tested"], status["totals"]["links"]]),
         json!(["Passed", 3, 6])
     );
-    assert_eq!(marked(kube)?, ["node0", "node3"], "TCP clears TCP at once, and never RDMA");
+    let left = memory(kube)?["faults"].take();
+    let fabrics = Vec::from_iter(items(&left).iter().map(|fault| &fault["fabric"]));
+    assert_eq!(fabrics, ["RDMA", "RDMA"], "TCP clears TCP at once, and never RDMA");
     kubelet.sync()?;
     assert_eq!(tenant.get(&["pods"])?["items"], json!([]));
     tenant.event("NcclProbe", "Passed")?;

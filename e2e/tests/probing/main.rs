@@ -97,7 +97,7 @@ fn a_probe_names_a_shaped_link_or_node_which_jobs_avoid_until_it_is_repaired() -
     let status = probe(kube, "link", json!({}))?;
     assert_eq!(only_finding(&status), json!(["SlowLink", "node3", "node1", null]));
     assert_eq!(status["totals"]["links"], 12);
-    assert_eq!(marked(kube)?, ["node1"], "a quarter of four nodes is one of the link's ends");
+    assert_eq!(marked(kube)?, [""; 0], "a quarter of four nodes has no room for both of the link's ends");
 
     wire(&cluster, |from, to| from == 2 || to == 2)?;
     assert_eq!(only_finding(&probe(kube, "node", json!({}))?), json!(["SlowNode", null, null, "node2"]));

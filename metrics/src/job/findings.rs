@@ -7,7 +7,7 @@ use crate::{Labels, Metric, MetricSet};
 
 const OPEN_FINDINGS: Metric = Metric::gauge("ncclscope_job_open_findings", "A job's open findings");
 const OPEN: Metric = Metric::gauge("ncclscope_finding_open", "1 for each open finding, by kind and place");
-const NODE: Metric = Metric::gauge("ncclscope_finding_node", "1 for each node that an open finding names");
+const NODE: Metric = Metric::gauge("ncclscope_finding_node", "1 for each node that an open finding suspects");
 const INFO: Metric =
     Metric::gauge("ncclscope_finding_info", "1 while a finding is open, and 0 once it has ended");
 const START: Metric = Metric::gauge("ncclscope_finding_start_time_seconds", "When a fault began");
@@ -41,7 +41,7 @@ pub(super) fn write(page: &mut MetricSet, job: &Labels, snapshot: &Snapshot, mes
         let is_open = finding.state(snapshot.ended_at.is_some()) == FindingState::Open;
         if is_open {
             page.set(OPEN, &fault, 1.0);
-            location.places().for_each(|place| page.set(NODE, &own.with([("node", &place.node)]), 1.0));
+            finding.suspects().for_each(|place| page.set(NODE, &own.with([("node", &place.node)]), 1.0));
         }
         let places =
             if location.at().is_some() { &[AT][..] } else { &[FROM, TO] }.iter().zip(location.places());
@@ -51,8 +51,14 @@ pub(super) fn write(page: &mut MetricSet, job: &Labels, snapshot: &Snapshot, mes
             ("end", if finding.is_end_unseen { "unseen" } else { "" }),
             ("shared", clip(location.shared().unwrap_or_default(), MAX_NAME)),
         ];
-        let info =
-            own.with(words).with(places.flat_map(|(names, place)| names.iter().copied().zip(spell(place))));
+        let blame = [
+            ("cause", finding.cause.map(|it| it.to_string()).unwrap_or_default()),
+            ("suspect_end", finding.suspect_end.map(|it| it.to_string()).unwrap_or_default()),
+        ];
+        let info = own
+            .with(words)
+            .with(blame)
+            .with(places.flat_map(|(names, place)| names.iter().copied().zip(spell(place))));
         page.set(INFO, &info, f64::from(is_open));
         page.set(START, &own, unix_seconds(finding.since));
         page.set(DETECTION, &own, unix_seconds(finding.detected_at));

@@ -2,18 +2,17 @@
 
 #![allow(missing_docs, reason = "a field is documented where its name is not enough")]
 
+use crate::SuspectEnd;
+
 /// Something that bears on a fault, and does not decide it.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fact {
-    /// What an RDMA device says of itself.
-    Nic {
-        node: String,
-        name: String,
-        is_down: bool,
-        negotiated_gigabits: Option<u32>,
-        times_down: Option<u64>,
-        errors: Option<u64>,
-    },
+    /// The port of a NIC at the fault's place has lately gone down, or counts errors.
+    Damage { node: String, nic: String, went_down: bool },
+    /// The network holds back what a NIC at the fault's place sends, or marks what it receives.
+    Congestion { node: String, nic: String, is_sending: bool },
+    /// What the other links of a link's two ends point to.
+    OtherLinks(SuspectEnd),
     /// A training step has grown longer since the fault began.
     StepTime { usual_seconds: f64, seconds: f64 },
     /// It may be why.

@@ -10,8 +10,8 @@ use jiff::Timestamp;
 pub use self::fact::{Cause, FabricFact, Fact, Throttle};
 pub use self::path::{Basis, Confidence, Path, PathEnd, Shortfall, Suspicion};
 pub use self::stop::{Absence, Call, Crash, Ending, HangCause, Order, PodEnding, Standstill, Waiters};
-pub use self::symptom::{Delay, Direction, Flaps, LinkDoubt, Side, Symptom};
-use crate::{Component, CoverageGap, EvidenceItem, FindingKind, Location, Place};
+pub use self::symptom::{Delay, Direction, Flaps, LinkDoubt, NicLimit, Side, Symptom};
+use crate::{Component, CoverageGap, EvidenceItem, FindingKind, Location, NetworkCause, Place, SuspectEnd};
 
 /// One statement for or against components.
 #[derive(Clone, Debug)]
@@ -84,6 +84,41 @@ impl Fault {
     /// One that explains no other.
     pub fn new(symptom: Symptom, location: Location, since: Timestamp) -> Self {
         Self { symptom, location, since, explains: Vec::new(), facts: Vec::new(), items: Vec::new() }
+    }
+
+    /// Damage counts first, since it makes senders wait too.
+    pub fn cause(&self) -> Option<NetworkCause> {
+        let any = |is_so: fn(&Fact) -> bool| self.facts.iter().any(is_so);
+        if matches!(self.symptom, Symptom::DegradedNic { .. }) || any(|it| matches!(it, Fact::Damage { .. }))
+        {
+            return Some(NetworkCause::Damage);
+        }
+        any(|it| matches!(it, Fact::Congestion { .. })).then_some(NetworkCause::Congestion)
+    }
+
+    /// Of a link. A port's own counters outweigh what its other links suggest.
+    pub fn suspect_end(&self) -> Option<SuspectEnd> {
+        let Location::Link { from, to } = &self.location else { return None };
+        let is_damaged = |end: &Place| {
+            self.facts.iter().any(|it| matches!(it, Fact::Damage { node, .. } if *node == end.node))
+        };
+        match (is_damaged(from), is_damaged(to)) {
+            (true, true) => None,
+            (true, false) => Some(SuspectEnd::From),
+            (false, true) => Some(SuspectEnd::To),
+            _ if self.cause() == Some(NetworkCause::Congestion) => Some(SuspectEnd::Neither),
+            _ => {
+                let by_links = self.facts.iter().filter_map(|fact| match fact {
+                    Fact::OtherLinks(end) => Some(*end),
+                    Fact::Fabric(FabricFact::StartAt(node)) if *node == from.node => Some(SuspectEnd::From),
+                    Fact::Fabric(FabricFact::StartAt(_)) => Some(SuspectEnd::To),
+                    Fact::Fabric(FabricFact::BothEndsAreWell) => Some(SuspectEnd::Neither),
+                    _ => None,
+                });
+                // Each has cleared the end that the other suspects.
+                by_links.reduce(|a, b| if a == b { a } else { SuspectEnd::Neither })
+            }
+        }
     }
 }
 

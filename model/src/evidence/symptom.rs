@@ -21,6 +21,8 @@ pub enum Symptom {
         /// The nodes on which the GPU at the same bus id is slow, this one included.
         recurrences: usize,
     },
+    /// A NIC has come up slower than the same one on other nodes, whatever its traffic shows.
+    DegradedNic { shortfall: Shortfall, limit: NicLimit, is_used: bool },
     /// Many links that share something are slow. The shortfall is the worst one's.
     SlowGroup { shortfall: Shortfall, links: usize },
     /// A node's own GPUs are slow with each other.
@@ -50,7 +52,9 @@ impl Symptom {
                 Ok(_) => FindingKind::SlowLink,
                 Err(_) => FindingKind::StalledLink,
             },
-            Self::SlowPort { .. } | Self::SlowInsideNode { .. } => FindingKind::SlowNode,
+            Self::SlowPort { .. } | Self::DegradedNic { .. } | Self::SlowInsideNode { .. } => {
+                FindingKind::SlowNode
+            }
             Self::Stalled { course, .. } => course.kind(),
             Self::Late { .. } | Self::LateInOperation { .. } => FindingKind::Straggler,
             Self::Hang { .. } | Self::NotReceiving | Self::Standstill(_) => FindingKind::Hang,
@@ -63,6 +67,7 @@ impl Symptom {
         match self {
             Self::SlowLink { shortfall, .. }
             | Self::SlowPort { shortfall, .. }
+            | Self::DegradedNic { shortfall, .. }
             | Self::SlowGroup { shortfall, .. }
             | Self::SlowInsideNode { shortfall } => Some(shortfall),
             _ => None,
@@ -119,6 +124,14 @@ pub enum LinkDoubt {
     SeveralGpus,
     /// This end has run well with no partner.
     Untried(Place),
+}
+
+/// What holds a NIC below its peers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NicLimit {
+    Down,
+    PortRate,
+    Pcie { lanes: u8, gigatransfers: u8 },
 }
 
 /// Which of a port's traffic is meant.

@@ -4,7 +4,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{EvidenceItem, Finding, FindingKind, Location, Measure};
+use super::{EvidenceItem, Finding, FindingKind, Location, Measure, NetworkCause, SuspectEnd};
 use crate::Place;
 
 /// One fault, named at its cause.
@@ -25,6 +25,10 @@ pub(super) struct Fields {
     at: Option<Place>,
     /// What several slow links have in common, such as a rail. `from` and `to` are then the worst of them.
     shared: Option<String>,
+    /// Which of `from` and `to` the evidence points to. Empty if that is not known.
+    suspect_end: Option<SuspectEnd>,
+    /// What the NICs' counters point to. Empty if they show nothing.
+    cause: Option<NetworkCause>,
     /// The rate measured while it was slow.
     bits_per_second: Option<u64>,
     /// The rate it should have.
@@ -62,6 +66,8 @@ impl From<Fields> for Finding {
         let measure =
             Measure::of_fields(fields.bits_per_second, fields.expected_bits_per_second, fields.delay_seconds);
         Self {
+            suspect_end: fields.suspect_end,
+            cause: fields.cause,
             measure,
             message,
             remedy,
@@ -87,6 +93,8 @@ impl From<Finding> for Fields {
             to,
             at: location.at().cloned(),
             shared: location.shared().map(Into::into),
+            suspect_end: finding.suspect_end,
+            cause: finding.cause,
             bits_per_second: measure.bits_per_second(),
             expected_bits_per_second: measure.expected_bits_per_second(),
             delay_seconds: measure.delay_seconds(),

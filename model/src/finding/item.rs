@@ -14,7 +14,7 @@ const OVERHEAD_BYTES: usize = 16;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct EvidenceItem {
-    /// Stack, Threads, GPU, Host or Node.
+    /// Stack, Threads, GPU, NIC, Host or Node.
     pub kind: String,
     /// Whose it is, or what was read.
     pub summary: String,

@@ -1,5 +1,6 @@
 //! What diagnosis concludes.
 
+mod blame;
 mod fields;
 mod item;
 mod location;
@@ -10,10 +11,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter};
 
+pub use self::blame::{NetworkCause, SuspectEnd};
 use self::fields::Fields;
 pub use self::item::EvidenceItem;
 pub use self::location::Location;
-use crate::{Component, words};
+use crate::{Component, Place, words};
 
 const MAX_TEXT_BYTES: usize = 1024;
 
@@ -28,6 +30,10 @@ pub struct Finding {
     pub kind: FindingKind,
     /// Where.
     pub location: Location,
+    /// Which end of its link, if that is known.
+    pub suspect_end: Option<SuspectEnd>,
+    /// Why the network is at fault, if that is known.
+    pub cause: Option<NetworkCause>,
     /// By how much.
     pub measure: Measure,
     /// All that in words, for people alone.
@@ -69,6 +75,8 @@ impl Finding {
             id,
             kind,
             location,
+            suspect_end: None,
+            cause: None,
             measure,
             message,
             remedy,
@@ -100,6 +108,16 @@ impl Finding {
     /// What it blames.
     pub fn component(&self) -> Component {
         self.location.component(self.kind)
+    }
+
+    /// The places that may be at fault themselves. Congestion is the fault of neither end.
+    pub fn suspects(&self) -> impl Iterator<Item = &Place> + Clone {
+        let is_suspect = |end: usize| match self.suspect_end {
+            _ if self.cause == Some(NetworkCause::Congestion) => false,
+            Some(suspect) => suspect == [SuspectEnd::From, SuspectEnd::To][end],
+            None => true,
+        };
+        self.location.places().enumerate().filter(move |&(end, _)| is_suspect(end)).map(|(_, place)| place)
     }
 
     /// Roughly how much of its speed the job keeps. A straggler's is not known here, and is seldom the worst.

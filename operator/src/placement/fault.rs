@@ -29,9 +29,10 @@ pub(super) struct RememberedFault {
 
 impl RememberedFault {
     /// `None` unless the finding is open and blames the hardware of particular nodes. Stragglers and hangs are a
-    /// program's doing, and what many links share is no one node's.
+    /// program's doing. Congestion, and what many links share, are no one node's.
     pub(super) fn of(finding: &Finding, evidence: &Measurements<'_>, now: Timestamp) -> Option<Self> {
-        let is_placed = matches!(finding.location, Location::At(_) | Location::Link { .. });
+        let is_placed = matches!(finding.location, Location::At(_) | Location::Link { .. })
+            && finding.suspects().next().is_some();
         (finding.is_open() && finding.kind.blames_network() && is_placed).then(|| Self {
             namespace: evidence.namespace.into(),
             source: evidence.source.into(),
@@ -43,6 +44,16 @@ impl RememberedFault {
 
     pub(super) fn nodes(&self) -> impl Iterator<Item = &str> {
         self.finding.location.places().map(|place| place.node.as_str())
+    }
+
+    /// Those of them that may be at fault themselves.
+    pub(super) fn suspects(&self) -> impl Iterator<Item = &str> {
+        self.finding.suspects().map(|place| place.node.as_str())
+    }
+
+    /// Whether it leaves a choice of two nodes.
+    pub(super) fn is_ambiguous(&self) -> bool {
+        self.suspects().count() > 1
     }
 
     pub(super) fn is_of_a_node(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 
 use super::fault::RememberedFault;
@@ -30,6 +31,7 @@ pub(super) enum Mark {
 
 /// The nodes that should have our mark, each with its fault: faulty nodes before the ends of links, and the worst first.
 /// A node that is marked keeps its place against one of the same sort, so that marks do not move with every figure.
+/// Where either end of a link may be at fault, both are marked or neither is.
 pub(super) fn choose<'a>(
     memory: &'a Memory,
     nodes: &'a [NodeCandidate],
@@ -41,11 +43,21 @@ pub(super) fn choose<'a>(
 
     let blame = memory.blame();
     let free = markable().filter(|node| matches!(node.mark, Mark::None | Mark::Ours(_)));
-    let mut blamed: Vec<_> = free.filter_map(|node| Some((node, *blame.get(&*node.name)?))).collect();
+    let blamed = free.filter_map(|node| Some((&*node.name, (node, *blame.get(&*node.name)?))));
     // A new machine may have been given an old one's name.
-    blamed.retain(|(node, fault)| node.created_at <= fault.last_seen_at);
-    blamed.sort_by_key(|(node, fault)| {
-        (!fault.is_of_a_node(), node.mark == Mark::None, fault.finding.percent_left())
+    let blamed =
+        BTreeMap::from_iter(blamed.filter(|(_, (node, fault))| node.created_at <= fault.last_seen_at));
+    let suspects = |fault: &'a RememberedFault| fault.suspects().filter_map(|node| blamed.get(node));
+    let urgent_first = blamed.values().map(|&(_, fault)| fault).sorted_by_cached_key(|fault| {
+        let is_new = suspects(fault).any(|(node, _)| node.mark == Mark::None);
+        (fault.is_ambiguous(), is_new, fault.finding.percent_left())
     });
-    blamed.into_iter().take(room).map(|(node, fault)| (node.name.as_str(), fault)).collect()
+    let mut chosen = BTreeMap::new();
+    for fault in urgent_first {
+        let more = BTreeMap::from_iter(suspects(fault).map(|&(node, its)| (node.name.as_str(), its)));
+        if chosen.len() + more.keys().filter(|&&node| !chosen.contains_key(node)).count() <= room {
+            chosen.extend(more);
+        }
+    }
+    chosen
 }

@@ -65,7 +65,11 @@ impl Memory {
     pub(super) fn has_news_for(&self, other: &Self) -> bool {
         self.cleared_at != other.cleared_at
             || self.faults.len() != other.faults.len()
-            || self.faults.iter().zip(&other.faults).any(|(ours, theirs)| !ours.has_the_path_of(theirs))
+            || self
+                .faults
+                .iter()
+                .zip(&other.faults)
+                .any(|(ours, theirs)| !ours.has_the_path_of(theirs) || !ours.suspects().eq(theirs.suspects()))
     }
 
     pub(super) fn learn<'a>(&mut self, all: impl IntoIterator<Item = Measurements<'a>>, now: Timestamp) {
@@ -149,10 +153,14 @@ impl Memory {
     /// Each blamed node with the fault that weighs most. A link's far end is spared if its near end explains it.
     pub(super) fn blame(&self) -> BTreeMap<&str, &RememberedFault> {
         let mut blame = BTreeMap::<&str, &RememberedFault>::new();
-        for fault in self.faults.iter().sorted_by_key(|it| (!it.is_of_a_node(), it.finding.percent_left())) {
-            let explains = |worst: &&RememberedFault| worst.is_of_a_node() && worst.fabric == fault.fabric;
-            if !fault.nodes().any(|node| blame.get(node).is_some_and(explains)) {
-                for node in fault.nodes() {
+        for fault in self
+            .faults
+            .iter()
+            .sorted_by_key(|it| (it.is_ambiguous(), !it.is_of_a_node(), it.finding.percent_left()))
+        {
+            let explains = |worst: &&RememberedFault| !worst.is_ambiguous() && worst.fabric == fault.fabric;
+            if !fault.suspects().any(|node| blame.get(node).is_some_and(explains)) {
+                for node in fault.suspects() {
                     blame.entry(node).or_insert(fault);
                 }
             }

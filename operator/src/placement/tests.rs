@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use ncclscope_model::{FindingKind, Location, Measure, Place};
+use ncclscope_model::{FindingKind, Location, Measure, NetworkCause, Place, SuspectEnd};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -208,6 +208,27 @@ fn a_faulty_node_is_marked_before_a_links_ends_and_a_new_machine_is_not_marked()
     assert_eq!(marked(&nodes, 25), "node2");
     nodes[2].created_at = at(31);
     assert_eq!(marked(&nodes, 100), "node0node1node3");
+}
+
+#[test]
+fn only_a_suspect_end_is_blamed_and_congestion_blames_no_node() {
+    let link = |suspect_end| Finding { suspect_end, ..slow_link(0, 1, 500) };
+    let after_both = |finding| after(remembering(found(&[link(None)])), found(&[finding]));
+    assert_eq!(after_both(link(Some(SuspectEnd::From))), ["node0"]);
+    assert_eq!(after_both(link(Some(SuspectEnd::To))), ["node1"]);
+    assert!(after_both(link(Some(SuspectEnd::Neither))).is_empty());
+    let congested = Finding { cause: Some(NetworkCause::Congestion), ..slow_node(2, 500) };
+    assert_eq!(remembering(found(&[congested])), Memory::default());
+    let [either, one] = [None, Some(SuspectEnd::To)].map(|end| remembering(found(&[link(end)])));
+    assert!(one.has_news_for(&either));
+}
+
+#[test]
+fn the_ends_of_a_link_are_marked_together_or_not_at_all() {
+    let nodes: Vec<_> = (0..4).map(|number| node(number, Mark::None)).collect();
+    let memory = remembering(found(&[slow_link(0, 1, 100), slow_link(1, 2, 500)]));
+    let marked = |percent| choose(&memory, &nodes, percent).into_keys().collect::<String>();
+    assert_eq!([25, 50, 75].map(marked), ["", "node0node1", "node0node1node2"]);
 }
 
 proptest! {

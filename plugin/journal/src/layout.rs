@@ -61,6 +61,12 @@ pub(crate) mod header {
     /// See [`crate::Process::setup`].
     pub(crate) const SETUP: usize = 64;
     pub(crate) const SETUP_WORDS: usize = 96;
+    /// A bit for each of [`crate::Process::verbs_devices`].
+    pub(crate) const VERBS_DEVICES: usize = 160;
+    pub(crate) const VERBS_DEVICES_WORDS: usize = 16;
+    /// See [`crate::Process::hca_list`].
+    pub(crate) const HCA_LIST: usize = 176;
+    pub(crate) const HCA_LIST_WORDS: usize = 64;
     pub(crate) const WORDS: usize = 512;
 }
 
@@ -136,7 +142,7 @@ pub(crate) mod connection {
     /// A hash of origin and route while the connection is open, else 0.
     pub(crate) const KEY: usize = 0;
     pub(crate) const ORIGIN: usize = 1;
-    /// The route in the low half, and the slot's generation in the high half.
+    /// The route in the low half. The high half has the slot's generation, and above that the thread that drives it.
     pub(crate) const ROUTE: usize = 2;
     pub(crate) const BEGUN: usize = 3;
     pub(crate) const FINISHED: usize = 4;
@@ -151,6 +157,7 @@ pub(crate) mod connection {
     pub(crate) const MAX_IN_FLIGHT: usize = 8;
 
     pub(crate) const GENERATIONS: u64 = 1 << 11;
+    pub(crate) const THREAD_SHIFT: u32 = 32 + GENERATIONS.ilog2();
     pub(crate) const CHUNK_BYTES: u64 = (1 << 31) - 1;
     pub(crate) const CHUNK_WAS_HELD: u64 = 1 << 31;
 }

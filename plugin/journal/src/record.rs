@@ -11,8 +11,12 @@ pub struct Process {
     pub node: String,
     /// `RANK` or its like. Only a label: it may repeat within a job.
     pub job_rank: Option<u32>,
-    /// Whether it has an RDMA device open.
+    /// Whether it has an RDMA device open, and NCCL was not told to use sockets.
     pub uses_rdma: bool,
+    /// The N of each `/dev/infiniband/uverbsN` that it has open. NCCL closes those that it will not use.
+    pub verbs_devices: Vec<u32>,
+    /// `NCCL_IB_HCA`. One that does not fit a journal is left out.
+    pub hca_list: String,
     /// In NCCL's own code, such as 22809.
     pub nccl_version: Option<u32>,
     /// Settings that all ranks should share, as `NAME=value`, separated by spaces.

@@ -43,6 +43,8 @@ pub(super) async fn read(reader: &RangeReader<'_>, told_until: f64) -> Result<Ve
         let location = Location::of_fields(series.labels.get("shared").cloned(), from, to, at);
         let mut finding = Finding {
             measure: Measure::of_fields(bits(&rate), bits(&expected), delay.get(id).copied()),
+            cause: series.label("cause").parse().ok(),
+            suspect_end: series.label("suspect_end").parse().ok(),
             message: series.label("message").into(),
             remedy: series.label("remedy").into(),
             detected_at: time(&detected).or(time(&since))?,

@@ -128,6 +128,7 @@ impl Link {
         let negotiated =
             negotiated.filter(|_| from.hardware.uses_rdma).map(|gigabits| f64::from(gigabits) * 1e9);
         self.readings.retain(|reading| reading.sample.nic_at_least <= MAX_PLAUSIBLE_RATE);
+        let assured = [from, to].into_iter().filter_map(|port| port.hardware.assured_gigabits).min();
         self.readings.sort_by_key(|reading| reading.sample.ended);
         for reading in &mut self.readings {
             // One rank has another number in each communicator.
@@ -135,6 +136,10 @@ impl Link {
             reading.class = Class::of(&reading.sample, hardware);
             if let Some(most) = negotiated.filter(|most| reading.sample.nic_at_least < most * FLATTERED_BY) {
                 reading.sample.nic_at_least = reading.sample.nic_at_least.min(most);
+            }
+            if let Some(gigabits) = assured {
+                // What it gets while its neighbours are idle is no standard.
+                reading.sample.nic_at_least = reading.sample.nic_at_least.min(f64::from(gigabits) * 1e9);
             }
             if !are_ends_alike {
                 // What the faster NIC carries is no standard for a link that the slower one bounds.

@@ -78,6 +78,7 @@ impl Source for TrafficSource {
 
     fn conclude(&mut self, job: &mut JobContext, findings: &Lifecycle) -> Vec<Evidence> {
         if job.has_roster_changed {
+            self.all.retain(|&(from, to), _| job.roster.port(from).and(job.roster.port(to)).is_some());
             job.roster.retain_ports(self.all.keys().flat_map(|&(from, to)| [from, to]).collect());
             self.all.values_mut().for_each(|link| link.forget_departed(&job.roster));
         }

@@ -8,13 +8,12 @@ use std::time::Duration;
 
 use cpu_time::ThreadTime;
 use jiff::{SignedDuration, Timestamp};
-use ncclscope_agent::READ_EVERY;
+use ncclscope_agent::{READ_EVERY, Scan};
 use ncclscope_diagnosis::{AgentIdentity, COLLECT_EVERY, Diagnosis, Settings};
 use ncclscope_journal::{ConnectionState, Process, Record, Vitals};
 use ncclscope_model::Finding;
 use ncclscope_protocol::Reply;
 use ncclscope_protocol::Totals;
-use ncclscope_protocol::observation::Hardware;
 
 use self::pod::Pod;
 pub use self::troubles::Troubles;
@@ -35,8 +34,8 @@ pub trait Job {
     fn vitals(&self, _pod: usize, _process: usize) -> Vitals {
         Vitals::default()
     }
-    /// Adds what the agent would find out about a process's GPU and NICs.
-    fn describe(&self, _pod: usize, _process: usize, _hardware: &mut Hardware) {}
+    /// Lets a pod's agent read its node's sysfs.
+    fn scan(&self, _pod: usize, _scan: &mut Scan) {}
 }
 
 /// Something that an agent finds on reading a journal.

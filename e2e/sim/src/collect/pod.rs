@@ -20,7 +20,6 @@ pub(super) struct Pod {
     clock: Clock,
     pub agent: Agent,
     journals: Vec<Option<Journal>>,
-    is_described: bool,
     dies_at: Option<Nanos>,
     /// The latest records, which a new agent finds in the ring. Kept only if there is to be one.
     ring: VecDeque<(usize, Record)>,
@@ -44,7 +43,6 @@ impl Pod {
             clock,
             agent,
             journals: Vec::new(),
-            is_described: true,
             dies_at,
             ring: VecDeque::new(),
             backlog: None,
@@ -57,11 +55,9 @@ impl Pod {
             Some(at) if now >= at => _ = self.backlog.get_or_insert_default(),
             _ => self.agent.advance(self.clock.read(now)),
         }
-        if !std::mem::replace(&mut self.is_described, true) {
-            self.agent.describe_hardware(|id, hardware| {
-                let process = self.journals.iter().position(|it| it.as_ref().is_some_and(|it| it.id == id));
-                process.into_iter().for_each(|process| job.describe(self.index, process, hardware));
-            });
+        if let Some(mut scan) = self.agent.begin_scan() {
+            job.scan(self.index, &mut scan);
+            self.agent.finish_scan(scan);
         }
     }
 
@@ -82,10 +78,7 @@ impl Pod {
             }
             (Event::Wrote(mut record), Some(journal)) => {
                 match &record {
-                    Record::Joined(communicator) => {
-                        journal.communicators.push(communicator.clone());
-                        self.is_described = false;
-                    }
+                    Record::Joined(communicator) => journal.communicators.push(communicator.clone()),
                     Record::Left(member) => journal.communicators.retain(|it| it.member != *member),
                     _ => {
                         self.clock.restamp(&mut record);
@@ -126,7 +119,7 @@ impl Pod {
 
     /// The new agent finds the tables, the latest records, and those that the old one never read.
     fn restart(&mut self, now: Nanos, job: &mut impl Job) {
-        (self.agent, self.dies_at, self.is_described) = (Agent::new(2), None, false);
+        (self.agent, self.dies_at) = (Agent::new(2), None);
         self.agent.advance(self.clock.read(now));
         for journal in self.journals.iter_mut().flatten() {
             journal.id = self.agent.started(journal.process.clone());

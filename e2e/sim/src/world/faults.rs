@@ -211,7 +211,7 @@ impl World {
         }
     }
 
-    fn paths_of(&self, defect: Defect) -> Vec<usize> {
+    pub(super) fn paths_of(&self, defect: Defect) -> Vec<usize> {
         let nics = self.nics_of(defect);
         let is_hit = |(sender, receiver): (usize, usize)| match defect {
             Defect::SlowLink { from, to, .. }

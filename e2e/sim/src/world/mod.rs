@@ -9,15 +9,16 @@ mod noise;
 mod patterns;
 mod pipe;
 mod plan;
+mod ports;
 mod proxy;
 mod ranks;
 mod workloads;
 
+use ncclscope_agent::Scan;
 use ncclscope_diagnosis::AgentIdentity;
 use ncclscope_journal::{
     Communicator, Connection, ConnectionState, Gpu, Member, Omission, Process, Record, Route, Vitals,
 };
-use ncclscope_protocol::observation::{Hardware, Nic};
 
 use self::agenda::{Actor, Agenda};
 use self::fabric::Fabric;
@@ -32,7 +33,8 @@ use self::ranks::Rank;
 use crate::Nanos;
 use crate::collect::{Entry, Event, Job};
 use crate::dice::Dice;
-use crate::scenario::{Cluster, Fault, Noise, Scenario, Training, Transport, TransportTraits, Workload};
+use crate::machine::{self, NodeSysfs};
+use crate::scenario::{Cluster, Fault, Noise, Scenario, Training, TransportTraits, Workload};
 
 /// A simulated job, with one pod on each node and one process for each GPU.
 pub struct World {
@@ -152,8 +154,8 @@ impl Job for World {
         ends.iter().filter_map(|&(wire, sends)| self.pipes[wire].state(sends)).collect()
     }
 
-    fn describe(&self, pod: usize, process: usize, hardware: &mut Hardware) {
-        describe(&self.plan.cluster, pod, process, hardware);
+    fn scan(&self, pod: usize, scan: &mut Scan) {
+        scan.read(&NodeSysfs::new(&self.plan.cluster, pod, self.ports_of(pod)));
     }
 }
 
@@ -183,13 +185,13 @@ pub(crate) fn pods(cluster: &Cluster) -> Vec<AgentIdentity> {
 }
 
 pub(crate) fn process(cluster: &Cluster, rank: usize) -> Process {
-    Process {
+    let process = Process {
         pid: 100 + (rank % cluster.gpus_per_node) as u32,
         node: node_name(cluster.node_of(rank)),
         job_rank: Some(rank as u32),
-        uses_rdma: cluster.transport.uses_rdma(),
         ..Process::default()
-    }
+    };
+    machine::with_rdma(cluster, process)
 }
 
 /// The plugin names a communicator by 38 bits of a hash.
@@ -207,26 +209,9 @@ pub(crate) fn joined(
     (ranks, nodes): (usize, usize),
 ) -> Event {
     let gpu = Some(Gpu {
-        bus_id: format!("0000:{:02x}:00.0", 0x18 + 0x10 * (rank % cluster.gpus_per_node)),
+        bus_id: machine::gpu_bus_id(rank % cluster.gpus_per_node),
         uuid: format!("GPU-00000000-0000-0000-0000-{rank:012x}"),
     });
     let (id, ranks, nodes) = (member.communicator, ranks as u32, nodes as u32);
     Event::Wrote(Record::Joined(Communicator { member, id, name: String::new(), ranks, nodes, gpu }))
-}
-
-/// A port reports its nominal rate whatever the fault, so that only timing can find one.
-pub(crate) fn describe(cluster: &Cluster, node: usize, slot: usize, hardware: &mut Hardware) {
-    let (prefix, models) = match cluster.transport {
-        Transport::InfiniBand => ("mlx5_", ["15b3:1021", "15b3:101b"]),
-        Transport::EfaRdma | Transport::EfaSendRecv => ("rdmap", ["1d0f:efa2", "1d0f:efa1"]),
-        Transport::Sockets => return,
-    };
-    hardware.nics = vec![Nic {
-        name: format!("{prefix}{slot}"),
-        model: Some(models[usize::from(cluster.older_nodes.contains(&node))].into()),
-        is_up: Some(true),
-        negotiated_gigabits: Some(cluster.gigabits_of(node) as u32),
-        times_down: Some(0),
-        errors: Some(0),
-    }];
 }

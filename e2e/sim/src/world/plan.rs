@@ -9,6 +9,7 @@ use std::ops::Range;
 use ncclscope_journal::{Algorithm, Function, Protocol};
 
 use crate::Nanos;
+use crate::machine::Layout;
 use crate::scenario::Cluster;
 
 pub(crate) struct Plan {
@@ -122,7 +123,15 @@ impl Plan {
 
     /// The NICs at a wire's two ends.
     pub(crate) fn nics_of(&self, wire: &Wire) -> (usize, usize) {
-        (self.cluster.nic_of(wire.carrier), self.cluster.nic_of(wire.receiver))
+        let is_spread = self.cluster.machine.layout == Layout::Paired
+            && !wire.name.point_to_point
+            && self.communicators[wire.name.communicator].len() <= self.cluster.nodes
+            && self.sites(wire.name.communicator).iter().all(|site| site.len() == 1);
+        let nic = |rank| match self.cluster.nic_of(rank) {
+            own if is_spread => (own & !1) + wire.name.channel % 2,
+            own => own,
+        };
+        (nic(wire.carrier), nic(wire.receiver))
     }
 
     /// How many network transfers a training step has.

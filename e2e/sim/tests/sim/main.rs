@@ -3,6 +3,7 @@
 mod cases;
 mod hard_cases;
 mod judge;
+mod machines;
 mod physics;
 mod recordings;
 mod trace;

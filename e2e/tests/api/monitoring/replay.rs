@@ -24,7 +24,7 @@ const COSTS: &str = "/Lost to findings";
 
 /// Panels that these jobs may have nothing for. The others of their kind differ in one label, and a latency is withheld
 /// when a busy machine leaves the clocks uncertain.
-const EMPTY: [&str; 12] = [
+const EMPTY: [&str; 13] = [
     COSTS,
     "Send by size/Bus bandwidth within a node",
     "Send by size/Time within a node",
@@ -37,6 +37,7 @@ const EMPTY: [&str; 12] = [
     "Other operations by size/Bus bandwidth within a node",
     "Other operations by size/Time within a node",
     "Latency and channels/Link latency",
+    "RDMA NICs/",
 ];
 
 /// No fault here has a cost, and whether one is a NIC's or a link's depends on when each link is timed. Those panels

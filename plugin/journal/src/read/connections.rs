@@ -1,12 +1,13 @@
 //! Reading the table of connections, which gives chunks their names and holds the running totals.
 
+use std::collections::HashMap;
 use std::io;
 
 use super::file::WordFile;
 use crate::clock::Conversion;
 use crate::layout::connection::{self as word, CHUNK_BYTES, CHUNK_WAS_HELD};
 use crate::layout::kind::SILENCE_UNIT;
-use crate::{Chunk, Connection, ConnectionSlot, ConnectionState, Context, Route, Silence};
+use crate::{Chunk, Connection, ConnectionSlot, ConnectionState, Context, Member, Route, Silence};
 
 /// What each slot held when last looked at, with its generation. It grows only as far as slots are used.
 #[derive(Default)]
@@ -30,7 +31,7 @@ impl ConnectionTable {
         let known = &mut self.0[index];
         if known.is_none_or(|(known, _)| known != generation) {
             let words = file.array(slot.first_word()).ok()?;
-            *known = Some(((words[word::ROUTE] >> 32) as u32, connection(&words)?));
+            *known = Some((((words[word::ROUTE] >> 32) % word::GENERATIONS) as u32, connection(&words)?));
         }
         let (_, connection) = known.filter(|(known, _)| *known == generation)?;
         let [began, ended, summary] = payload;
@@ -74,6 +75,27 @@ pub(super) fn states(file: &WordFile, time: Conversion) -> io::Result<Vec<Connec
         });
     })?;
     Ok(states)
+}
+
+/// Each GPU has its own proxy thread, and always receives through it. So a thread's receives say whose it is.
+pub(super) fn carriers(file: &WordFile) -> io::Result<Vec<(Connection, Member)>> {
+    let (mut sends, mut receivers) = (Vec::new(), HashMap::<u64, Vec<Member>>::new());
+    file.rows(word::START, word::COUNT, |_, words| {
+        let thread = words[word::ROUTE] >> word::THREAD_SHIFT;
+        match connection(words).filter(|_| words[word::KEY] != 0) {
+            Some(send) if send.route.sends => sends.push((send, thread)),
+            Some(Connection { origin, .. }) => {
+                let known = receivers.entry(thread).or_default();
+                known.extend((!known.contains(&origin)).then_some(origin));
+            }
+            None => {}
+        }
+    })?;
+    let carried = |(send, thread): (Connection, u64)| {
+        let members = receivers.get(&thread).filter(|members| !members.contains(&send.origin))?;
+        Some((send, members[0]))
+    };
+    Ok(sends.into_iter().filter_map(carried).collect())
 }
 
 fn connection(words: &[u64; word::WORDS]) -> Option<Connection> {

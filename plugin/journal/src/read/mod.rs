@@ -12,8 +12,8 @@ use std::{fmt, io};
 use crate::clock::{Anchor, Conversion};
 use crate::layout::{self, header, kind};
 use crate::{
-    Algorithm, CallState, Clock, ConnectionState, Context, CopyFunction, OperationId, Process, Protocol,
-    Record, Vitals,
+    Algorithm, CallState, Clock, Connection, ConnectionState, Context, CopyFunction, Member, OperationId,
+    Process, Protocol, Record, Vitals,
 };
 use connections::ConnectionTable;
 use file::{WordFile, text};
@@ -68,7 +68,7 @@ impl Reader {
     /// Starts at the oldest record that the journal still has.
     pub fn open(path: &Path) -> Result<Self, OpenError> {
         let file = WordFile::open(path).map_err(OpenError::Unreadable)?;
-        let words: [u64; header::SETUP + header::SETUP_WORDS] =
+        let words: [u64; header::HCA_LIST + header::HCA_LIST_WORDS] =
             file.array(0).map_err(OpenError::Unreadable)?;
         match (words[header::MAGIC], words[header::VERSION]) {
             (layout::MAGIC, layout::VERSION) => {}
@@ -80,7 +80,13 @@ impl Reader {
             process: Process {
                 pid: words[header::PID] as u32,
                 node: text(&words[header::NODE..][..header::NODE_WORDS]),
-                setup: text(&words[header::SETUP..]),
+                setup: text(&words[header::SETUP..][..header::SETUP_WORDS]),
+                verbs_devices: (0..64 * header::VERBS_DEVICES_WORDS as u32)
+                    .filter(|number| {
+                        words[header::VERBS_DEVICES + *number as usize / 64] >> (number % 64) & 1 == 1
+                    })
+                    .collect(),
+                hca_list: text(&words[header::HCA_LIST..]),
                 job_rank: (words[header::JOB_RANK] as u32).checked_sub(1),
                 uses_rdma: words[header::USES_RDMA] == 1,
                 nccl_version: Some(words[header::NCCL_VERSION] as u32).filter(|&version| version != 0),
@@ -222,6 +228,11 @@ impl Reader {
     /// Every connection that the process has, and those lately closed.
     pub fn connections(&self) -> io::Result<Vec<ConnectionState>> {
         connections::states(&self.file, Conversion::now(self.clock, self.anchor))
+    }
+
+    /// The connections that are driven by the proxy thread of another rank than their origin, each with that rank.
+    pub fn carriers(&self) -> io::Result<Vec<(Connection, Member)>> {
+        connections::carriers(&self.file)
     }
 }
 

@@ -3,6 +3,7 @@
 mod damage;
 mod laps;
 mod model;
+mod nics;
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;

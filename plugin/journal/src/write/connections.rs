@@ -55,7 +55,12 @@ impl Pages {
         for index in word::BEGUN..word::WORDS {
             self.set(first + index, 0);
         }
-        self.set(first + word::ROUTE, generation << 32 | u64::from(route.bits()));
+        // SAFETY: it only returns the address of this thread's descriptor.
+        let thread = scatter(unsafe { libc::pthread_self() } as u64) >> word::THREAD_SHIFT;
+        self.set(
+            first + word::ROUTE,
+            thread << word::THREAD_SHIFT | generation << 32 | u64::from(route.bits()),
+        );
         self.word(first + word::ORIGIN).store(origin.0, Release);
         self.note_proxy_thread(origin);
         Some(slot)
@@ -139,6 +144,7 @@ impl Pages {
         self.add(first + word::BYTES, summary & CHUNK_BYTES);
         let last_end = self.get(first + word::LAST_END);
         self.set(first + word::LAST_END, now);
+        // The thread's bits are shifted out.
         let identity = (self.get(first + word::ROUTE) >> 32) << ConnectionSlot::BITS | slot.bits();
         let identity = (identity as u32) << 8;
         if now.wrapping_sub(last_end) > self.get(header::MIN_SILENCE).wrapping_sub(1) {

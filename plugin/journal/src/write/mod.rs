@@ -59,6 +59,14 @@ impl Writer {
         writer.set(header::BLOCK_LIMIT, u64::MAX);
         writer.set_text(header::NODE, header::NODE_WORDS, process.node.as_bytes());
         writer.set_text(header::SETUP, header::SETUP_WORDS, process.setup.as_bytes());
+        for number in process.verbs_devices.iter().map(|&number| number as usize) {
+            if number / 64 < header::VERBS_DEVICES_WORDS {
+                writer.word(header::VERBS_DEVICES + number / 64).fetch_or(1 << (number % 64), Relaxed);
+            }
+        }
+        if process.hca_list.len() <= header::HCA_LIST_WORDS * layout::WORD_BYTES {
+            writer.set_text(header::HCA_LIST, header::HCA_LIST_WORDS, process.hca_list.as_bytes());
+        }
         writer.mapping.publish()?;
         Ok(writer)
     }
