@@ -1,5 +1,6 @@
 //! Asks the questions.
 
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -26,6 +27,8 @@ pub struct Client {
     /// A pipe, as in `<(oc whoami -t)`, can be read only once.
     piped_token: Option<HeaderValue>,
     patience: Duration,
+    /// Where it takes partial answers, the first one's warning.
+    first_warning: Option<Arc<OnceLock<String>>>,
 }
 
 impl Client {
@@ -57,7 +60,17 @@ impl Client {
             .map_err(|error| Error::Setting(error.to_string()))?;
         let is_piped = access.token_file.iter().flat_map(std::fs::metadata).any(|file| !file.is_file());
         let piped_token = if is_piped { access.authorization()? } else { None };
-        Ok(Self { api, access: access.clone(), piped_token, patience })
+        Ok(Self { api, access: access.clone(), piped_token, patience, first_warning: None })
+    }
+
+    /// A client to which an answer that may lack series is no error. Its caller must pass on [`Self::partial`].
+    pub fn taking_partial_answers(&self) -> Self {
+        Self { first_warning: Some(Arc::default()), ..self.clone() }
+    }
+
+    /// The error that the first such answer would have been.
+    pub fn partial(&self) -> Option<Error> {
+        self.first_warning.as_ref()?.get().cloned().map(Error::Partial)
     }
 
     /// The value of `query` at a time, or now by the server's clock.
@@ -120,6 +133,12 @@ impl Client {
             }
             body.extend_from_slice(&chunk);
         }
-        reply::read(response.status(), &body)
+        let reply::Answer { series, warning } = reply::read(response.status(), &body)?;
+        match (warning, &self.first_warning) {
+            (Some(warning), None) => return Err(Error::Partial(warning)),
+            (Some(warning), Some(first)) => _ = first.set(warning),
+            (None, _) => {}
+        }
+        Ok(series)
     }
 }

@@ -37,6 +37,9 @@ pub enum Error {
     /// The server is overloaded or broken, or did not like the query.
     #[error("Prometheus could not run the query: {0}")]
     Failed(String),
+    /// The server answered without some of its stores, and said so.
+    #[error("Prometheus's answer may lack series ({0}): check the stores that it reads from")]
+    Partial(String),
     /// The answer passed the limit, in MiB.
     #[error("Prometheus's answer is longer than {0} MiB: ask for less")]
     TooLong(usize),

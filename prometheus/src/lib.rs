@@ -13,7 +13,7 @@ pub use access::Access;
 pub use address::Address;
 pub use client::Client;
 pub use error::Error;
-pub use promql::{any_of, of_cluster, quote};
+pub use promql::{any_of, of_cluster, of_namespace, quote};
 pub use reply::Series;
 
 #[cfg(test)]

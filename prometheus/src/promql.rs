@@ -27,6 +27,16 @@ pub fn of_cluster(name: &str) -> String {
     if name.is_empty() { String::new() } else { format!(",cluster=~{}", any_of([name, ""])) }
 }
 
+/// The matchers for one job's namespace. OpenShift's and Google's Prometheus give each series the namespace of its
+/// pod, so the operator's have one of `operators`, and the job's in `exported_namespace`.
+pub fn of_namespace<'a>(name: &'a str, operators: impl IntoIterator<Item = &'a str>) -> String {
+    let others = operators.into_iter().filter(|other| !other.is_empty() && *other != name);
+    match Vec::from_iter([name].into_iter().chain(others)) {
+        names if names.len() == 1 => format!("namespace={}", quote(name)),
+        names => format!("namespace=~{},exported_namespace=~{}", any_of(names), any_of([name, ""])),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -43,6 +43,18 @@ struct Envelope<'a> {
     #[serde(borrow)]
     data: Option<QueryData<'a>>,
     error: Option<String>,
+    warnings: Option<Vec<String>>,
+    /// VictoriaMetrics's.
+    #[serde(rename = "isPartial")]
+    is_partial: Option<bool>,
+}
+
+/// An answer that could be read.
+#[derive(Debug)]
+pub(crate) struct Answer {
+    pub series: Vec<Series>,
+    /// Why some may be missing.
+    pub warning: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -60,7 +72,7 @@ struct QueryData<'a> {
     result: Option<&'a RawValue>,
 }
 
-pub(crate) fn read(status: StatusCode, body: &[u8]) -> Result<Vec<Series>, Error> {
+pub(crate) fn read(status: StatusCode, body: &[u8]) -> Result<Answer, Error> {
     let start = String::from_utf8_lossy(&body[..body.len().min(1024)]);
     let said = || match excerpt(&start) {
         text if text.is_empty() => status.to_string(),
@@ -70,8 +82,12 @@ pub(crate) fn read(status: StatusCode, body: &[u8]) -> Result<Vec<Series>, Error
     match (status.as_u16(), serde_json::from_slice(body)) {
         (401 | 403 | 407, _) => Err(Error::Refused(said())),
         (404 | 405, _) => Err(Error::WrongPath(status.to_string())),
-        (_, Ok(Envelope { status: QueryStatus::Success, data: Some(data), .. })) => {
-            data.series().ok_or_else(|| Error::NotPrometheus(said()))
+        (_, Ok(Envelope { status: QueryStatus::Success, data: Some(data), warnings, is_partial, .. })) => {
+            // Those that begin so are about the query, such as a rate of what may be no counter.
+            let warning = warnings.iter().flatten().find(|text| !text.starts_with("PromQL "));
+            let partial = (is_partial == Some(true)).then(|| "some storage nodes did not answer".into());
+            let series = data.series().ok_or_else(|| Error::NotPrometheus(said()))?;
+            Ok(Answer { series, warning: warning.map(|text| excerpt(text)).or(partial) })
         }
         (_, Ok(Envelope { error: Some(error), .. })) => Err(Error::Failed(excerpt(&error))),
         // VictoriaMetrics answers 400 where others answer 404.
@@ -115,7 +131,7 @@ mod tests {
             r#"{"resultType":"","result":[]}"#,
         ] {
             let body = format!(r#"{{"status":"success","isPartial":false,"data":{data},"infos":["a"]}}"#);
-            assert_eq!(read(StatusCode::OK, body.as_bytes()).unwrap(), [], "{data}");
+            assert_eq!(read(StatusCode::OK, body.as_bytes()).unwrap().series, [], "{data}");
         }
     }
 
@@ -141,7 +157,7 @@ mod tests {
         ) {
             let body = [&MATRIX.as_bytes()[..at], &noise, &MATRIX.as_bytes()[at..]].concat();
             match read(StatusCode::from_u16(status).unwrap(), &body).map_err(|error| error.to_string()) {
-                Ok(series) => prop_assert!(series.len() <= 1),
+                Ok(answer) => prop_assert!(answer.series.len() <= 1),
                 Err(words) => prop_assert!(words.chars().count() < 450 && !words.contains(char::is_control)),
             }
         }

@@ -118,6 +118,27 @@ async fn each_bad_answer_names_its_cause() {
 }
 
 #[tokio::test]
+async fn an_answer_that_may_lack_series_is_never_taken_for_a_whole_one() {
+    for (field, doubt) in [
+        (r#""warnings":["remote_read: connection\nrefused"]"#, Some("(remote_read: connection refused)")),
+        (r#""warnings":["PromQL info: not a counter","No StoreAPIs matched"]"#, Some("No StoreAPIs")),
+        (r#""isPartial":true"#, Some("storage nodes")),
+        (r#""warnings":["PromQL warning: invalid quantile"],"isPartial":false"#, None),
+        (r#""warnings":null"#, None),
+    ] {
+        let (address, _) = serve("200 OK", &VECTOR.replacen('{', &format!("{{{field},"), 1), None).await;
+        let strict = client(&address, &Access::default());
+        let lenient = strict.taking_partial_answers();
+        assert_eq!(lenient.instant("up", None).await.unwrap().len(), 1);
+        for error in [strict.instant("up", None).await.err(), lenient.partial()] {
+            let words = error.map(|error| error.to_string());
+            assert_eq!(words.is_some(), doubt.is_some(), "{field}");
+            assert!(words.unwrap_or_default().contains(doubt.unwrap_or_default()), "{field}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_silent_server_is_given_up_on() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = format!("me:secret@{}", listener.local_addr().unwrap()).parse().unwrap();

@@ -25,7 +25,10 @@ use reader::RangeReader;
 pub use search::{NoSuchJob, Wanted, jobs, parse_time};
 
 pub async fn report(client: &Client, wanted: &Wanted, progress: &ProgressLine) -> Result<Report> {
-    let mut run = search::find(client, wanted, progress).await?;
+    let client = &client.taking_partial_answers();
+    // A job that was not found may be in the store that did not answer.
+    let found = search::find(client, wanted, progress).await;
+    let mut run = found.map_err(|error| client.partial().map_or(error, Into::into))?;
     if wanted.since.is_none() {
         let intervals = TimelineBuilder::new(run.span.start, run.scraped_every).intervals_until(run.span.end);
         let created_at = created_again_at(&RangeReader { client, run: &run, intervals, progress }).await?;
@@ -68,6 +71,7 @@ pub async fn report(client: &Client, wanted: &Wanted, progress: &ProgressLine) -
         let message = "Prometheus has none of the operator's metrics for this job, and so no findings or links. Check that it scrapes the operator.";
         gaps.push(CoverageGap::new("not_scraped", message));
     }
+    gaps.extend(client.partial().map(|doubt| CoverageGap::new("partial_answer", format!("{doubt}."))));
     let joined =
         |all, label| Some(Vec::from_iter(values_of(all, label)).join(", ")).filter(|it| !it.is_empty());
     let ids = [

@@ -8,7 +8,7 @@ use crate::words;
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
-use ncclscope_prometheus::{Client, Series, quote};
+use ncclscope_prometheus::{Client, Series, of_namespace, quote};
 
 use super::ProgressLine;
 use super::reader::scrape_interval;
@@ -55,14 +55,13 @@ pub(super) struct JobRun {
 
 pub(super) async fn find(client: &Client, wanted: &Wanted, progress: &ProgressLine) -> Result<JobRun> {
     let labels = [
-        ("namespace", Some(&wanted.namespace)),
         ("job_name", Some(&wanted.job)),
         ("job_kind", wanted.kind.as_ref()),
         ("cluster", wanted.cluster.as_ref()),
     ];
     let matcher = |(label, value): (_, Option<&String>)| Some(format!("{label}={}", quote(value?)));
-    let matchers = labels.into_iter().filter_map(matcher).join(",");
-    let presence = format!("{PRESENCE}{{{matchers}}}");
+    let (namespace, job) = (quote(&wanted.namespace), labels.into_iter().filter_map(matcher).join(","));
+    let presence = format!("{PRESENCE}{{namespace={namespace},{job}}}");
 
     let now =
         client.instant("time()", None).await?.first().context("Prometheus does not tell its time")?.value();
@@ -91,9 +90,13 @@ pub(super) async fn find(client: &Client, wanted: &Wanted, progress: &ProgressLi
     let scraped_every = scrape_interval(&edges).unwrap_or(USUAL_SCRAPE_INTERVAL);
     let grace = 60 + 2 * scraped_every.as_secs() as i64;
     let is_running = until - end < grace && !at(format!("count({presence})"), until).await?.is_empty();
+    let displaced = format!("ncclscope_job_info{{exported_namespace={namespace},{job}}}");
+    let displaced = format!("count by (namespace) (count_over_time({displaced}[{RUNS_APART_SECONDS}s]))");
+    let operators = at(displaced, end).await?;
+    let operators = operators.iter().map(|series| series.label("namespace"));
     Ok(JobRun {
-        matchers,
-        namespace: quote(&wanted.namespace),
+        matchers: format!("{},{job}", of_namespace(&wanted.namespace, operators)),
+        namespace,
         span: Timestamp::from_second(start)?..Timestamp::from_second(end)?,
         told_until: Timestamp::from_second((end + grace).min(until).max(end))?,
         scraped_every,
@@ -175,9 +178,8 @@ async fn unknown(client: &Client, wanted: &Wanted, seconds: i64) -> NoSuchJob {
 
 /// Those that run, or were diagnosed in the last week.
 pub async fn jobs(client: &Client) -> Result<Vec<Wanted>> {
-    let query = format!(
-        "count by (namespace, job_name, job_kind, cluster) (count_over_time(ncclscope_job_ranks[7d]) or {PRESENCE})"
-    );
+    let diagnosed = r#"label_replace(count_over_time(ncclscope_job_ranks[7d]), "namespace", "$1", "exported_namespace", "(.+)")"#;
+    let query = format!("count by (namespace, job_name, job_kind, cluster) ({diagnosed} or {PRESENCE})");
     let job = |series: Series| {
         let [kind, cluster] = ["job_kind", "cluster"].map(|label| series.labels.get(label).cloned());
         let [namespace, job] = ["namespace", "job_name"].map(|label| series.label(label).to_owned());
