@@ -10,6 +10,7 @@ spec:
   policyTypes: [Ingress]
   ingress:
     - from:
+        # With the chart's hostNetwork, the operator calls from its nodes: give their range as an ipBlock instead.
         - namespaceSelector:
             matchLabels: {kubernetes.io/metadata.name: ncclscope}
           podSelector:

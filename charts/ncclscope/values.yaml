@@ -88,6 +88,12 @@ prometheus:
   podMonitors: true
   # Labels for every PodMonitor, and for the PrometheusRule. kube-prometheus-stack needs `release: <its Helm release>`.
   monitorLabels: {}
+  # Google's Managed Service for Prometheus, which bills for each sample.
+  google:
+    # Make a PodMonitoring for each job and for the operator, and ClusterRules for the alerts.
+    enabled: false
+    # Where its collectors run, which may then read the token's Secret. On Autopilot it is gke-gmp-system.
+    namespace: gmp-system
   # The operator's metrics and service discovery ask for a bearer token, which it generates in its own Secret. To
   # choose the token yourself, name a Secret in the release's namespace that has it in the key `token`.
   tokenSecret: ""
@@ -110,6 +116,8 @@ prometheus:
 grafana:
   # Such as https://grafana.example.com, for the links in alerts.
   url: ""
+  # The name or UID of the data source that dashboards open on. By default, Grafana's default.
+  datasource: ""
   # Labels for every dashboard's object. A ConfigMap also has grafana_dashboard: "1", unless that is set here.
   dashboardLabels: {}
   # The dashboards that belong to no job. One release in a Grafana may have them: by default, the one with installCRDs.
@@ -145,6 +153,15 @@ resources:
   requests:
     cpu: 100m
     memory: 128Mi
+# For a control plane that has no route to pods, as on EKS with an overlay network. Each replica then needs a node of
+# its own, and the namespace must allow Pod Security's `privileged` level.
+hostNetwork: false
+ports:
+  # Defaults to 10250, which firewalls let through for the kubelet, or with hostNetwork to 10280. On Fargate the
+  # kubelet shares the pod's address, so choose another.
+  webhook: null
+  # Of metrics, probes and service discovery. Defaults to 8080, or with hostNetwork to 10281.
+  http: null
 nodeSelector: {}
 tolerations: []
 # By default replicas prefer different nodes.

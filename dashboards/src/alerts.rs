@@ -8,13 +8,16 @@ use strum::IntoEnumIterator;
 use crate::fleet::FLEET_UID;
 use crate::job::ANY_JOB_UID;
 
+/// OpenShift's and Google's Prometheus give the operator's series its own namespace, and move theirs to the second.
+pub(crate) const NAMESPACE: &str = "namespace, exported_namespace";
 /// The labels that tell jobs apart.
-pub(crate) const JOB: &str = "cluster, namespace, job_kind, job_name";
+pub(crate) const JOB: &str = "cluster, namespace, exported_namespace, job_kind, job_name";
 /// Under `run`, each node or Slurm task has its own series for a job. The operator's have neither label.
 pub(crate) const SOURCE: &str = "node, task";
 /// The labels that tell the fabric's findings apart.
 const FABRIC_FINDING: &str = "cluster, kind, component, place, transport";
-const THE_JOB: &str = "{{ $labels.job_kind }} {{ $labels.namespace }}/{{ $labels.job_name }}";
+const THE_JOB: &str =
+    "{{ $labels.job_kind }} {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.job_name }}";
 
 /// A rule file for Prometheus. Its links are relative: dashboards' to Grafana, and runbooks' to the repository.
 pub fn alert_rules() -> Value {
@@ -73,7 +76,7 @@ fn finding(kind: FindingKind) -> Value {
         _ => part(held, "node", "(.+)"),
     };
     // As a label, the message would make a new alert each time that its figures move.
-    let keys = ["namespace", "job_kind", "job_name", "kind", "place"];
+    let keys = ["namespace", "exported_namespace", "job_kind", "job_name", "kind", "place"];
     let (matchers, values) = (
         keys.map(|key| format!("{key}=%q")).join(","),
         keys.map(|key| format!("(or $labels.{key} \"\")")).join(" "),

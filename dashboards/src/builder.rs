@@ -18,8 +18,14 @@ pub(crate) struct DashboardBuilder {
 impl DashboardBuilder {
     /// It opens on the last `span` of time, such as `1h`.
     pub(crate) fn new(uid: &str, title: &str, span: &str, refresh: &str) -> Self {
-        let datasource =
-            json!({"name": "datasource", "label": "Prometheus", "type": "datasource", "query": "prometheus"});
+        let datasource = json!({
+            "name": "datasource",
+            "label": "Prometheus",
+            "type": "datasource",
+            "query": "prometheus",
+            // Given none, Grafana takes the first by name.
+            "current": {"text": "default", "value": "default"},
+        });
         let json = json!({
             "id": null,
             "uid": uid,
@@ -33,6 +39,11 @@ impl DashboardBuilder {
             "templating": {"list": [datasource]},
         });
         Self { json, rows: Vec::new(), terms: Vec::new(), min_step: None }
+    }
+
+    /// Has it open on the data source with this name or UID, and not on Grafana's default.
+    pub(crate) fn reading_from(&mut self, datasource: &str) {
+        self.json["templating"]["list"][0]["current"] = json!({"text": datasource, "value": datasource});
     }
 
     /// Has it open on a time in the past, given in RFC 3339, and stay there.
@@ -52,6 +63,7 @@ impl DashboardBuilder {
 
     /// A menu of the values that a label has on `series`, for `label="$label"`. If none has it, that selects them all.
     pub(crate) fn choose_one(&mut self, label: &str, title: &str, series: &str) -> &mut Value {
+        let series = self.expand(series);
         self.variable(json!({
             "name": label,
             "label": title,
@@ -122,12 +134,14 @@ impl DashboardBuilder {
     }
 
     fn complete(&self, target: &mut Value) {
-        let query = target["expr"].as_str().expect("a target has a query").to_owned();
-        target["expr"] =
-            self.terms.iter().fold(query, |query, (term, meaning)| query.replace(term, meaning)).into();
+        target["expr"] = self.expand(target["expr"].as_str().expect("a target has a query")).into();
         if let Some(step) = &self.min_step {
             target["interval"] = json!(step);
         }
+    }
+
+    fn expand(&self, query: &str) -> String {
+        self.terms.iter().fold(query.into(), |query, (term, meaning)| query.replace(term, meaning))
     }
 
     fn variable(&mut self, variable: Value) -> &mut Value {

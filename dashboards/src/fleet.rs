@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::alerts::{JOB, SOURCE, still_written, with_job_info};
+use crate::alerts::{JOB, NAMESPACE, SOURCE, still_written, with_job_info};
 use crate::builder::DashboardBuilder;
 use crate::table::Label;
 
@@ -42,7 +42,7 @@ fn current(metric: &str) -> String {
 }
 
 fn jobs(by: &str, matcher: &str) -> String {
-    format!("sum {by} (max by (cluster, namespace, state) (ncclscope_jobs{{$FLEET{matcher}}}))")
+    format!("sum {by} (max by (cluster, {NAMESPACE}, state) (ncclscope_jobs{{$FLEET{matcher}}}))")
 }
 
 fn share_profiled(by: &str) -> String {

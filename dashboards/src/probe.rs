@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::alerts::NAMESPACE;
 use crate::builder::DashboardBuilder;
 
 const CLUSTER: (&str, &str) = ("cluster", "Cluster");
@@ -20,6 +21,7 @@ pub fn probe_dashboard() -> Value {
         r#"ncclscope_probe_phase{cluster=~"$cluster",namespace=~"$namespace"}"#,
     );
     page.define("$PROBES", r#"cluster=~"$cluster",namespace=~"$namespace",probe=~"$probe""#);
+    page.define("$EACH", format!("cluster, {NAMESPACE}, probe"));
     page.define("$NODES", r#"cluster=~"$cluster""#);
     verdicts(&mut page);
     links(&mut page);
@@ -36,16 +38,14 @@ fn verdicts(page: &mut DashboardBuilder) {
     ] {
         let series = format!(r#"ncclscope_probe_phase{{$PROBES,phase="{phase}"}}"#);
         let stat = page.stat(phase, description, "none").if_empty("No probe");
-        stat.query("", format!("sum(max by (cluster, namespace, probe) ({series}))"));
+        stat.query("", format!("sum(max by ($EACH) ({series}))"));
         if let Some(color) = alarm {
             stat.alarm(color);
         }
     }
     let with_phase = |series: &str| {
-        let phases = "max by (cluster, namespace, probe, phase) (ncclscope_probe_phase{$PROBES} == 1)";
-        format!(
-            "{phases} * on (cluster, namespace, probe) group_left max by (cluster, namespace, probe) ({series})"
-        )
+        let phases = "max by ($EACH, phase) (ncclscope_probe_phase{$PROBES} == 1)";
+        format!("{phases} * on ($EACH) group_left max by ($EACH) ({series})")
     };
     let targets = |state: &str| with_phase(&format!(r#"ncclscope_probe_targets{{$PROBES,state="{state}"}}"#));
     let finished = with_phase("1000 * ncclscope_probe_finish_time_seconds{$PROBES}");
@@ -81,7 +81,7 @@ fn links(page: &mut DashboardBuilder) {
     page.row(12).matrix("Rates between nodes", sides, "bps", ["from_node", "to_node"], &rates);
 
     page.section("Over time").row(8);
-    let (by, legend) = ("by (cluster, namespace, probe)", "{{namespace}}/{{probe}} {{cluster}}");
+    let (by, legend) = ("by ($EACH)", "{{namespace}}/{{probe}} {{cluster}}");
     let sinking = "A line that sinks from run to run is a link that is wearing out.";
     page.graph("Slowest rate", sinking, "bps").query(legend, format!("min {by} ({RATE})"));
     page.graph("Highest latency", "Of the slowest links.", "s")

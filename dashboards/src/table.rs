@@ -1,8 +1,8 @@
 //! Panels that list series, as they are at the end of the time range.
 
-use itertools::Itertools;
 use serde_json::{Value, json};
 
+use crate::alerts::NAMESPACE;
 use crate::builder::DashboardBuilder;
 use crate::panel::Panel;
 
@@ -23,7 +23,8 @@ impl DashboardBuilder {
     pub(crate) fn table(&mut self, title: &str, description: &str, labels: &[Label]) -> &mut Panel {
         let options = json!({"showHeader": true, "cellHeight": "sm"});
         let table = self.add(Panel::new("table", title, description, "none", options));
-        table.columns.key = labels.iter().map(|(label, _)| label).join(", ");
+        let keys = labels.iter().map(|&(label, _)| if label == "namespace" { NAMESPACE } else { label });
+        table.columns.key = Vec::from_iter(keys).join(", ");
         table.columns.shown = labels.iter().map(|&(label, heading)| (label.into(), heading)).collect();
         // At Grafana's own least width, the last columns of half a row's table are out of sight.
         table.with_default("custom", json!({"minWidth": 80}))
@@ -59,6 +60,12 @@ impl Panel {
             Some(first) => format!("({expression}) and on ({}) ({first})", self.columns.key),
             None => self.columns.first_query.insert(expression).clone(),
         };
+        if self.columns.key.contains(NAMESPACE) {
+            return self.query(
+                "",
+                format!(r#"label_replace({query}, "namespace", "$1", "exported_namespace", "(.+)")"#),
+            );
+        }
         self.query("", query)
     }
 
@@ -92,7 +99,8 @@ impl Panel {
 
     /// For a column of dashboards' UIDs.
     pub(crate) fn linking(&mut self, heading: &str) -> &mut Self {
-        let link = json!({"title": "Open the job's dashboard", "url": "/d/${__value.text:percentencode}"});
+        let url = "/d/${__value.text:percentencode}?${datasource:queryparam}";
+        let link = json!({"title": "Open the job's dashboard", "url": url});
         self.with_override(("byName", heading), "links", json!([link]))
     }
 

@@ -41,6 +41,32 @@ tests:
       - {eval_time: 6m, alertname: NcclSlowLink}
       - {eval_time: 5m, alertname: NcclSlowNode}
 
+  - name: where the scrape gives every series the operator's namespace, namesakes stay apart and name their own
+    interval: 1m
+    input_series:
+      - series: ncclscope_finding_open{namespace="ncclscope",exported_namespace="llm",job_kind="Job",job_name="train",kind="SlowNode",place="n6"}
+        values: 1x5
+      - series: ncclscope_finding_info{namespace="ncclscope",exported_namespace="llm",job_kind="Job",job_name="train",kind="SlowNode",place="n6",message="Ours."}
+        values: 1x5
+      - series: ncclscope_finding_info{namespace="ncclscope",exported_namespace="ads",job_kind="Job",job_name="train",kind="SlowNode",place="n6",message="Theirs."}
+        values: 1x5
+      - series: ncclscope_job_info{namespace="ncclscope",exported_namespace="llm",job_kind="Job",job_name="train",dashboard_uid="L"}
+        values: 1x5
+      - series: ncclscope_job_info{namespace="ncclscope",exported_namespace="ads",job_kind="Job",job_name="train",dashboard_uid="A"}
+        values: 1x5
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: NcclSlowNode
+        exp_alerts:
+          - exp_labels:
+              {severity: warning, namespace: ncclscope, exported_namespace: llm, job_kind: Job, job_name: train,
+               dashboard_uid: L, kind: SlowNode, place: n6, node: n6}
+            exp_annotations:
+              summary: "Job llm/train: the NIC of n6 is slow"
+              description: Ours.
+              dashboard_url: /d/L
+              runbook_url: docs/runbook.md#slownode
+
   - name: a job with an odd name and no dashboard of its own keeps its name, and its message
     interval: 1m
     input_series:

@@ -10,8 +10,10 @@ use super::checkup::{CheckState, broken};
 use super::observe::{ClusterView, Release};
 use super::profiles;
 use super::trial::DryRun;
+use ncclscope_operator::config::DEFAULT_WEBHOOK_PORT;
 use ncclscope_operator::pod::Pod;
 use ncclscope_operator::profile::Selector;
+use ncclscope_operator::unreachable_advice;
 
 /// Of Kubernetes 1: the first that runs native sidecars by default.
 const MIN_MINOR: u32 = 29;
@@ -61,14 +63,12 @@ pub(super) fn webhook(seen: &ClusterView, operator: &CheckState) -> CheckState {
         Some(DryRun { namespace, outcome: Ok(false) }) => broken(
             format!("the dry run of a matching pod in {namespace} came back unchanged"),
             match operator {
-                CheckState::Ok(_) => {
-                    "let the API server reach port 10250 of the operator's pods, through any firewall and \
-                     NetworkPolicy. The API server's log has the error"
-                }
-                _ => {
-                    "have the installer run ncclscope doctor: the operator is down or removed, does not look after \
-                     this namespace, or cannot be reached on port 10250"
-                }
+                CheckState::Ok(_) => unreachable_advice(
+                    releases_in_question(seen).find_map(Release::webhook_port).unwrap_or(DEFAULT_WEBHOOK_PORT),
+                ),
+                _ => "have the installer run ncclscope doctor: the operator is down or removed, does not look after \
+                      this namespace, or cannot be reached by the API server"
+                    .into(),
             },
         ),
         Some(DryRun { outcome: Err(refusal), .. }) => {
@@ -107,7 +107,7 @@ fn registration_fault(seen: &ClusterView) -> Option<CheckState> {
     Some(broken(format!("the MutatingWebhookConfiguration {name} has no caBundle"), fix))
 }
 
-/// The chart selects namespaces by name alone.
+/// By its name alone. One that opts out by its label says so in its profiles' statuses.
 fn is_called(webhook: &MutatingWebhookConfiguration, seen: &ClusterView) -> bool {
     let Some(namespace) = &seen.namespace else { return true };
     webhook.webhooks.iter().flatten().any(|hook| {
@@ -126,6 +126,12 @@ fn releases_in_question(seen: &ClusterView) -> impl Iterator<Item = &Release> {
 }
 
 impl Release {
+    fn webhook_port(&self) -> Option<u16> {
+        let containers = &self.deployment.spec.as_ref()?.template.spec.as_ref()?.containers;
+        let mut ports = containers.iter().flat_map(|container| container.ports.iter().flatten());
+        ports.find(|port| port.name.as_deref() == Some("webhook"))?.container_port.try_into().ok()
+    }
+
     fn check(&self, now: Timestamp) -> CheckState {
         let Self { deployment, pods, lease, .. } = self;
         let (name, namespace) = (deployment.name_any(), deployment.namespace().unwrap_or_default());

@@ -26,6 +26,7 @@ pub(super) struct Leftover {
 pub(super) async fn observe(client: &Client, namespace: Option<&str>) -> Vec<Leftover> {
     let (pods, config_maps) = (ApiResource::erase::<Pod>(&()), ApiResource::erase::<ConfigMap>(&()));
     let monitors = ApiResource::from_gvk(&GroupVersionKind::gvk("monitoring.coreos.com", "v1", "PodMonitor"));
+    let googles = GroupVersionKind::gvk("monitoring.googleapis.com", "v1", "PodMonitoring");
     let sorts = [
         ("injected pod", pods.clone(), JOB_ID_LABEL),
         ("probe pod", pods, PROBE_LABEL),
@@ -34,6 +35,7 @@ pub(super) async fn observe(client: &Client, namespace: Option<&str>) -> Vec<Lef
         ("dashboard", config_maps.clone(), JOB_ID_LABEL),
         ("GrafanaDashboard", grafana_dashboards(), JOB_ID_LABEL),
         ("PodMonitor", monitors, JOB_ID_LABEL),
+        ("PodMonitoring", ApiResource::from_gvk(&googles), JOB_ID_LABEL),
         ("job record", config_maps, RECORD_LABEL.0),
     ];
     let look = async |(noun, kind, label): (&'static str, ApiResource, &str)| {

@@ -117,7 +117,7 @@ fn reasons_in(metrics: &str) -> Vec<String> {
     if reasons.is_empty()
         && processes.all(|line| line.rsplit(' ').next().and_then(|it| it.parse().ok()) == Some(0.0))
     {
-        reasons.push("ncclnotstarted".into());
+        reasons.extend(["ncclnotstarted", "commamaybeloaded"].map(String::from));
     }
     reasons
 }

@@ -5,7 +5,7 @@ use ncclscope_model::words::count;
 use super::checkup::{Check, CheckState, broken};
 use super::observe::ClusterView;
 use super::profiles::{self, home, kubectl, title};
-use ncclscope_operator::names::{AGENT_CONTAINER, RETRY_ANNOTATION};
+use ncclscope_operator::names::{AGENT_CONTAINER, INJECT_LABEL, RETRY_ANNOTATION};
 use ncclscope_operator::profile::{Gap, Profile};
 
 /// The pods in question, counted as a status counts them.
@@ -37,12 +37,18 @@ impl Meaning {
         let again = |first: &str| format!("{first}, and create the pod again");
         let edit = kubectl("edit", profile);
         let (check, is_common, fix) = match &**reason {
-            "Starting" => return Self { check: None, is_common: true, fix: String::new() },
+            "Starting" | "Unscheduled" => return Self { check: None, is_common: true, fix: String::new() },
             "Off" | "DryRun" | "SwitchedOff" => {
                 (Injection, true, again("set mode to Active, in the profile and the chart"))
             }
             "OutsideJobPercent" => (Injection, true, again(&format!("raise spec.jobPercent with {edit}"))),
             "StartedBeforeProfile" | "Paused" => (Injection, true, "create the pod again".into()),
+            "NamespaceOptedOut" => (
+                Injection,
+                true,
+                again(&format!("kubectl label namespace {} {INJECT_LABEL}-", home(profile))),
+            ),
+            "SlurmNode" => (Injection, true, "follow docs/slurm.md, which needs no injection".into()),
             "MissedByWebhook" => (Injection, false, "create the pod again".into()),
             "OtherProfiler" => {
                 (Injection, true, again("take NCCL_PROFILER_PLUGIN out of the job's manifest"))
@@ -52,7 +58,7 @@ impl Meaning {
                 false,
                 format!("kubectl describe pod {pod} says why. Mend that, and delete the pod"),
             ),
-            "NcclNotStarted" => (
+            "NcclNotStarted" | "CoMMAMayBeLoaded" => (
                 Plugin,
                 true,
                 "if NCCL has started, set NCCL_DEBUG=INFO, and look for PROFILER in the job's log".into(),

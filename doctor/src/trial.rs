@@ -39,8 +39,8 @@ impl DryRun {
 /// One that a working webhook must change, and its namespace.
 pub(super) fn pod_to_try(seen: &ClusterView) -> Option<(&str, Value)> {
     let mut candidates = profiles::relevant(seen);
-    candidates
-        .retain(|profile| profiles::readiness(profile).is_none_or(|it| it.reason != "NamespaceExcluded"));
+    let is_never_called = |reason: &str| ["NamespaceExcluded", "NamespaceOptedOut"].contains(&reason);
+    candidates.retain(|profile| profiles::readiness(profile).is_none_or(|it| !is_never_called(&it.reason)));
     // One that has no status may be in a namespace that no release looks after.
     candidates.sort_by_key(|profile| profiles::readiness(profile).is_none());
     candidates.into_iter().find_map(|profile| {

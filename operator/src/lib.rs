@@ -59,3 +59,4 @@ mod webhook;
 pub use config::Config;
 pub use operator::run;
 pub use status::evident_gap;
+pub use webhook::unreachable_advice;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 pub use ncclscope_model::words::clip;
 
-/// The label by which a pod opts out, with the value `false`.
+/// The label by which a pod or a namespace opts out, with the value `false`.
 pub const INJECT_LABEL: &str = "ncclscope.dev/inject";
 /// The label by which a user names a pod's job.
 pub const JOB_LABEL: &str = "ncclscope.dev/job";
@@ -22,12 +22,16 @@ pub const AGENT_PORT_ANNOTATION: &str = "ncclscope.dev/agent-port";
 pub const PULL_ANNOTATION: &str = "ncclscope.dev/pull-settings";
 /// Why the webhook left a pod alone, where the pod itself does not show it.
 pub const SKIPPED_ANNOTATION: &str = "ncclscope.dev/skipped";
+/// On an injected pod that brings a profiler of its own without naming it, of which NCCL loads only one.
+pub const OTHER_PROFILER_ANNOTATION: &str = "ncclscope.dev/other-profiler";
 /// On a profile. A new value ends its pauses. On a probe, it starts a run.
 pub const RETRY_ANNOTATION: &str = "ncclscope.dev/retry";
 
 pub const INSTALL_CONTAINER: &str = "ncclscope-install";
 pub const AGENT_CONTAINER: &str = "ncclscope-agent";
 pub const VOLUME: &str = "ncclscope";
+/// Of the agent's port, where it declares one.
+pub const PORT_NAME: &str = "ncclscope";
 
 /// At the root, because a mount point cannot be made inside a read-only volume of the user's.
 pub const MOUNT_PATH: &str = "/ncclscope";
@@ -44,6 +48,11 @@ pub const AGENT_PORTS: Range<u16> = 61000..65000;
 
 /// How we sign what we write to the API server.
 pub const MANAGER: &str = "ncclscope";
+
+/// Given a value of [`INJECT_LABEL`] on a namespace. The chart's webhook lists the same spellings.
+pub fn namespace_opts_out(value: &str) -> bool {
+    ["false", "False", "FALSE"].contains(&value)
+}
 
 /// Sixteen hexadecimal digits that stand for these parts, in every release.
 pub fn digest(parts: &[&str]) -> String {

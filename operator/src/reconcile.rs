@@ -29,7 +29,7 @@ use crate::readback::Readback;
 use crate::scrape_state::{JobCounts, NamespaceState, ScrapeState};
 use crate::status::{self, Seen, events, pacing};
 use crate::task::{is_conflict, is_not_found, signed, typed, write};
-use crate::webhook::{Canary, Webhook};
+use crate::webhook::{Canary, OptOut, Webhook};
 
 /// A thousand pods that start together are looked at a few times, not a thousand.
 const MIN_PAUSE: Duration = Duration::from_millis(200);
@@ -76,6 +76,7 @@ pub(crate) struct Reconciler {
     began: Option<Instant>,
     attempts: Attempts,
     canary: Canary,
+    opt_out: OptOut,
     collectors: Collectors,
     job_records: JobRecords,
     provisioner: Provisioner,
@@ -117,10 +118,11 @@ impl Reconciler {
             began: None,
             attempts: Attempts::default(),
             canary: Canary::start(&context, subsystems.webhook.profiles.clone(), namespace),
+            opt_out: OptOut::start(&context.client, namespace),
             collectors: Collectors::new(&context, keys.clone(), namespace),
             job_records: JobRecords::default(),
             provisioner: Provisioner::new(context.clone(), subsystems.crds.clone(), keys, namespace),
-            readback: Readback::start(&context.config.readback, &context.config.cluster_name, namespace),
+            readback: Readback::start(&context.config, namespace),
             writes: BTreeMap::new(),
             context,
             subsystems,
@@ -132,7 +134,7 @@ impl Reconciler {
         self.job_records = JobRecords::restore(&self.profiles(), stored);
         let api = Api::namespaced(self.context.client.clone(), &self.namespace);
         let mut pods = Pods::watch(api.clone(), &self.profiles()).await;
-        self.canary.settled().await;
+        tokio::join!(self.canary.settled(), self.opt_out.settled());
         self.began = Some(Instant::now());
         loop {
             let profiles = self.profiles();
@@ -162,9 +164,10 @@ impl Reconciler {
         let recorded = profiles.iter().flat_map(|profile| self.job_records.jobs_of(profile));
         self.attempts.update(pods, recorded.map(|(run, record)| (run, record.finished_at)));
         let job_index = JobIndex::new(profiles, pods, &self.attempts);
-        self.canary.update(profiles, &job_index);
         let (nodes, fabric) = (&self.subsystems.nodes, self.subsystems.fabric.latest());
         let mut job_states = self.collectors.follow(&job_index, nodes, &fabric, &self.job_records);
+        let is_opted_out = self.opt_out.is_set();
+        self.canary.update(profiles, &job_index, is_opted_out);
         let route = |run: &_, policy: Policy<'_>| self.provisioner.route(run, policy);
         job_states.extend(self.readback.follow(&job_index, &self.job_records, route, now));
         self.job_records.update(profiles, &job_index, &job_states, now);
@@ -184,6 +187,7 @@ impl Reconciler {
             failures: &failures,
             scrapes: self.readback.verdicts(),
             is_excluded: self.context.config.excluded_namespaces.contains(&self.namespace),
+            is_opted_out,
             webhook_problem: self.subsystems.webhook.problem().or(self.canary.problem()),
             image: &self.context.config.image,
             allowed_networks: AllowedNetworks::of(&self.context.config),

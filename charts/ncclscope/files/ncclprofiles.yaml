@@ -484,7 +484,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: 'Ready: the policy is in force. Paused: pauses is not empty. Degraded: a running job has an open finding. Provisioned: no dashboard or scrape configuration was refused. RatesApplied: detection.links.expected is in force. Scraped: Prometheus has the running jobs'' metrics. Stalled: the spec needs an edit.'
+                description: 'Ready: the policy is in force. Paused: pauses is not empty. Degraded: a running job has an open finding. Provisioned: no dashboard or scrape configuration was refused. RatesApplied: detection.links.expected is in force. Scraped: Prometheus has the running jobs'' metrics. ProfilerConflict: a job brings a profiler that cannot be loaded beside ours. Stalled: the spec needs an edit.'
                 items:
                   description: One aspect of the profile's state.
                   properties:

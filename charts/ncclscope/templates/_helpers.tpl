@@ -62,6 +62,11 @@ matchExpressions:
   {{- end }}
 {{- end }}
 
+{{/* AKS would else add to an object's namespaceSelector, and every later apply would conflict with that. */}}
+{{- define "ncclscope.admissionAnnotations" -}}
+admissions.enforcer/disabled: "true"
+{{- end }}
+
 {{/* Not empty if the cluster has ValidatingAdmissionPolicies. */}}
 {{- define "ncclscope.hasPolicies" -}}
 {{- if semverCompare ">=1.30-0" .Capabilities.KubeVersion.Version }}yes{{ end }}
@@ -81,6 +86,8 @@ metadata:
   name: {{ $name }}
   labels:
     {{- include "ncclscope.labels" .chart | nindent 4 }}
+  annotations:
+    {{- include "ncclscope.admissionAnnotations" . | nindent 4 }}
 spec:
   failurePolicy: Fail
   {{- .spec | nindent 2 }}
@@ -91,6 +98,8 @@ metadata:
   name: {{ $name }}
   labels:
     {{- include "ncclscope.labels" .chart | nindent 4 }}
+  annotations:
+    {{- include "ncclscope.admissionAnnotations" . | nindent 4 }}
 spec:
   policyName: {{ $name }}
   validationActions: [Deny]

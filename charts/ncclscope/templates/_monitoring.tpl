@@ -35,6 +35,9 @@
 {{- range $key, $value := .Values.grafana.dashboardLabels }}
 - {{ print "--dashboard-label=" $key "=" (toString $value) | quote }}
 {{- end }}
+{{- with .Values.grafana.datasource }}
+- {{ print "--grafana-datasource=" (replace "$" "$$" .) | quote }}
+{{- end }}
 {{- if .Values.grafana.operator.enabled }}
 - {{ print "--grafana-instances=" (toJson .Values.grafana.operator.instanceSelector) | quote }}
 {{- end }}

@@ -14,6 +14,15 @@
   {{- end }}
   {{- if $rules }}{{ $groups = append $groups (dict "name" .name "rules" $rules) }}{{ end }}
 {{- end }}
+{{- if .Values.prometheus.google.enabled }}
+apiVersion: monitoring.googleapis.com/v1
+kind: ClusterRules
+metadata:
+  {{- include "ncclscope.clusterMetadata" . | nindent 2 }}
+# Google narrows each rule to this cluster, and refuses them all if one has a matcher of its own for that.
+spec: {{ dict "groups" $groups | toJson | replace `{cluster!=\"\"}` "" }}
+---
+{{- end }}
 {{- if .Capabilities.APIVersions.Has "monitoring.coreos.com/v1/PrometheusRule" }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule

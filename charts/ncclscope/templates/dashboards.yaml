@@ -5,7 +5,11 @@
 {{- $labels = merge $labels (include "ncclscope.labels" . | fromYaml) }}
 {{- range $path, $file := .Files.Glob "files/dashboards/*.json" }}
 {{- $name := print (include "ncclscope.name" $) "-dashboard-" (base $path | trimSuffix ".json") }}
-{{- $json := toString $file | fromJson | toRawJson }}
+{{- $dashboard := toString $file | fromJson }}
+{{- with $grafana.datasource }}
+{{- $_ := set (first $dashboard.templating.list) "current" (dict "text" . "value" .) }}
+{{- end }}
+{{- $json := toRawJson $dashboard }}
 ---
 {{- if $isResource }}
 apiVersion: grafana.integreatly.org/v1beta1

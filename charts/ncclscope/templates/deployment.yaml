@@ -1,4 +1,12 @@
 {{- $name := include "ncclscope.name" . -}}
+{{- $onHost := .Values.hostNetwork }}
+{{- $webhookPort := (.Values.ports).webhook | default ($onHost | ternary 10280 10250) | int }}
+{{- $httpPort := (.Values.ports).http | default ($onHost | ternary 10281 8080) | int }}
+{{- if eq $webhookPort $httpPort }}
+{{- fail "ports.webhook and ports.http must differ" }}
+{{- else if and $onHost (has 10250 (list $webhookPort $httpPort)) }}
+{{- fail "with hostNetwork, port 10250 is the kubelet's: choose another in ports" }}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -7,8 +15,13 @@ spec:
   # Each answers the webhook, and the one that holds the Lease collects and writes.
   replicas: {{ .Values.replicas }}
   strategy:
+    {{- if $onHost }}
+    # A new pod may find its ports free on no node until an old one stops.
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 1}
+    {{- else }}
     # The new pod answers the webhook before the old one stops.
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- end }}
   selector:
     matchLabels:
       {{- include "ncclscope.selector" . | nindent 6 }}
@@ -28,6 +41,10 @@ spec:
     spec:
       serviceAccountName: {{ $name }}
       enableServiceLinks: false
+      {{- if $onHost }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets:
         {{- range . }}
@@ -47,6 +64,12 @@ spec:
             - {{ print "--agent-image=" (include "ncclscope.image" .) | quote }}
             - --agent-pull-policy={{ .Values.image.pullPolicy }}
             - --mode={{ .Values.mode }}
+            {{- if ne $webhookPort 10250 }}
+            - --webhook-port={{ $webhookPort }}
+            {{- end }}
+            {{- if ne $httpPort 8080 }}
+            - --http-port={{ $httpPort }}
+            {{- end }}
             {{- with .Values.clusterName }}
             - {{ print "--cluster-name=" (replace "$" "$$" .) | quote }}
             {{- end }}
@@ -102,6 +125,9 @@ spec:
             {{- if not .Values.prometheus.podMonitors }}
             - --no-pod-monitors
             {{- end }}
+            {{- if .Values.prometheus.google.enabled }}
+            - --pod-monitorings
+            {{- end }}
             {{- if include "ncclscope.monitored" . }}
             - --has-own-monitor
             {{- end }}
@@ -128,9 +154,8 @@ spec:
               valueFrom: {secretKeyRef: {name: {{ quote . }}, key: url, optional: true}}
             {{- end }}
           ports:
-            # The kubelet's number, which firewalls between a control plane and its nodes already let through.
-            - {name: webhook, containerPort: 10250}
-            - {name: http, containerPort: 8080}
+            - {name: webhook, containerPort: {{ $webhookPort }}}
+            - {name: http, containerPort: {{ $httpPort }}}
           startupProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 1

@@ -36,7 +36,11 @@
 - apiGroups: [monitoring.coreos.com]
   resources: [podmonitors]
   verbs: [list, watch, delete{{ if .Values.prometheus.podMonitors }}, create, patch{{ end }}]
-# Each job's GrafanaDashboard, in the same way.
+# Each job's PodMonitoring, in the same way.
+- apiGroups: [monitoring.googleapis.com]
+  resources: [podmonitorings]
+  verbs: [list, watch, delete{{ if .Values.prometheus.google.enabled }}, create, patch{{ end }}]
+# Each job's GrafanaDashboard, likewise.
 - apiGroups: [grafana.integreatly.org]
   resources: [grafanadashboards]
   verbs: [list, watch, delete{{ if .Values.grafana.operator.enabled }}, create, patch{{ end }}]
@@ -66,6 +70,13 @@ rules:
     resources: [nodes]
     verbs: [list, watch]
   {{- end }}
+  # To say in a profile's status that its namespace has opted out. Only namespaces that have a profile are watched.
+  - apiGroups: [""]
+    resources: [namespaces]
+    {{- with .Values.watchNamespaces }}
+    resourceNames: {{ toStrings . | uniq | toJson }}
+    {{- end }}
+    verbs: [list, watch]
   # To give the API server the webhook's secret path, and have it trust the certificate that the operator makes.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]

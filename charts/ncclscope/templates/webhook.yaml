@@ -10,10 +10,11 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   {{- include "ncclscope.clusterMetadata" . | nindent 2 }}
-  {{- if .Values.certManager.enabled }}
   annotations:
+    {{- include "ncclscope.admissionAnnotations" . | nindent 4 }}
+    {{- if .Values.certManager.enabled }}
     cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ include "ncclscope.name" . }}
-  {{- end }}
+    {{- end }}
 webhooks:
   - name: inject.ncclscope.dev
     admissionReviewVersions: [v1]
@@ -36,6 +37,7 @@ webhooks:
     sideEffects: None
     namespaceSelector:
       {{- include "ncclscope.namespaceSelector" . | nindent 6 }}
+        - {key: ncclscope.dev/inject, operator: NotIn, values: ["false", "False", "FALSE"]}
     objectSelector:
       matchExpressions:
         - {key: ncclscope.dev/inject, operator: NotIn, values: ["false"]}

@@ -62,7 +62,8 @@ impl Profile {
         };
         let unready = status.conditions.iter().filter(|it| it.r#type == "Ready" && it.status != Truth::True);
         let unready = unready.map(|it| format!("not ready: {}", it.message));
-        let gaps = status.pods.iter().flat_map(|pods| &pods.gaps).filter(|gap| gap.reason != "Starting");
+        let gaps = status.pods.iter().flat_map(|pods| &pods.gaps);
+        let gaps = gaps.filter(|gap| !["Starting", "Unscheduled"].contains(&&*gap.reason));
         let gaps = gaps.map(|gap| format!("{}: {}", count(gap.count, "pod"), gap.message));
         let open = status.findings.iter().filter(|it| it.state() == FindingState::Open).count();
         let totals = status.totals.clone().unwrap_or_default();

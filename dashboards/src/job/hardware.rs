@@ -4,9 +4,10 @@ use crate::builder::DashboardBuilder;
 
 pub(super) fn network(page: &mut DashboardBuilder) {
     let rate = |by, metric| {
-        format!("8 * sum by ({by}) (rate(ncclscope_{metric}_bytes_total{{$JOB}}[$__rate_interval]))")
+        format!("8 * sum by ({by}) (rate(ncclscope_{metric}_bytes_total{{$JOB,$NODES}}[$__rate_interval]))")
     };
-    let durations = "sum by (le) (rate(ncclscope_operation_duration_seconds_bucket{$JOB}[$__rate_interval]))";
+    let durations =
+        "sum by (le) (rate(ncclscope_operation_duration_seconds_bucket{$JOB,$NODES}[$__rate_interval]))";
     let quantile = |q| format!("histogram_quantile({q}, {durations}) >= 0");
     page.folded_section("Latency and channels").row(8);
     page.graph("Link latency", "The time of an empty transfer, over links.", "s")
@@ -68,11 +69,12 @@ pub(super) fn nics(page: &mut DashboardBuilder) {
 }
 
 pub(super) fn gpus(page: &mut DashboardBuilder) {
-    let uuids = r#"label_replace(ncclscope_rank_info{$JOB,gpu_uuid!=""}, "UUID", "$1", "gpu_uuid", "(.+)")"#;
+    let uuids =
+        r#"label_replace(ncclscope_rank_info{$JOB,$NODES,gpu_uuid!=""}, "UUID", "$1", "gpu_uuid", "(.+)")"#;
     dcgm(page, |metric| {
         let by_pod = of_pods(metric, "");
         format!(
-            "(({metric} and on (UUID) {uuids}) or on (UUID) ({by_pod} and on (pod) ncclscope_processes{{$JOB}}))"
+            "(({metric} and on (UUID) {uuids}) or on (UUID) ({by_pod} and on (pod) ncclscope_processes{{$JOB,$NODES}}))"
         )
     });
 }

@@ -1,4 +1,5 @@
 //! One job's dashboard. In its queries `$JOB` stands for the job's labels, and `$NAMESPACE` for its namespace.
+//! `$NODES` narrows an agent's series to the nodes that are chosen in the menu.
 //!
 //! No panel draws a line for each rank or link: it shows the worst few, or the least, the median and the most.
 
@@ -13,7 +14,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use jiff::Timestamp;
-use ncclscope_prometheus::{of_cluster, quote};
+use ncclscope_prometheus::{of_cluster, of_namespace, quote};
 use serde_json::Value;
 
 pub use self::external_profiler::ExternalProfiler;
@@ -43,6 +44,10 @@ pub struct JobDashboard<'a> {
 pub struct DashboardOptions {
     /// The `cluster` label, if there is one, which keeps out another cluster's job of the same name.
     pub cluster: String,
+    /// The operator's namespace, which some stores give to its series in place of the job's.
+    pub operator_namespace: String,
+    /// The name or UID of the data source to open on, if not Grafana's default.
+    pub datasource: Option<String>,
     /// How often the job is scraped.
     pub interval: Duration,
     /// A finished job's dashboard opens on its last hour.
@@ -54,13 +59,24 @@ pub struct DashboardOptions {
 impl JobDashboard<'_> {
     /// The dashboard, in Grafana's format.
     pub fn under(&self, circumstances: &DashboardOptions) -> Value {
-        let DashboardOptions { cluster, interval, finished_at, external_profiler } = circumstances;
+        let DashboardOptions {
+            cluster,
+            operator_namespace,
+            datasource,
+            interval,
+            finished_at,
+            external_profiler,
+        } = circumstances;
         let [namespace, kind, name] = [self.namespace, self.kind, self.name].map(quote);
         let cluster = of_cluster(cluster);
         let mut page = DashboardBuilder::new(self.uid, &self.title(), "1h", "30s");
         page.scraped_every(MIN_INTERVAL.max(*interval).as_secs());
-        page.define("$JOB", format!("namespace={namespace},job_kind={kind},job_name={name}{cluster}"));
+        let home = of_namespace(self.namespace, [&**operator_namespace]);
+        page.define("$JOB", format!("{home},job_kind={kind},job_name={name}{cluster}"));
         page.define("$NAMESPACE", namespace);
+        if let Some(datasource) = datasource {
+            page.reading_from(datasource);
+        }
         if let Some(end) = finished_at {
             let from = end.saturating_sub(HOUR).unwrap_or(*end);
             page.fixed_on(format!("{from:.3}"), format!("{end:.3}"));
@@ -99,6 +115,8 @@ pub fn any_job_dashboard() -> Value {
 }
 
 fn panels(page: &mut DashboardBuilder) {
+    page.choose_any("node", "Node", "ncclscope_processes{$JOB}");
+    page.define("$NODES", r#"node=~"$node""#);
     verdict::summary(page);
     verdict::findings(page);
     verdict::links(page);
@@ -135,6 +153,16 @@ mod tests {
     }
 
     #[test]
+    fn it_opens_on_grafanas_default_data_source_unless_one_is_named() {
+        let opens_on = |datasource: Option<&str>| {
+            let options = DashboardOptions { datasource: datasource.map(Into::into), ..Default::default() };
+            let json = JobDashboard { uid: "u", namespace: "n", kind: "k", name: "j" }.under(&options);
+            ["text", "value"].map(|field| json["templating"]["list"][0]["current"][field].clone())
+        };
+        assert_eq!([opens_on(None), opens_on(Some("Mimir"))], [["default"; 2], ["Mimir"; 2]]);
+    }
+
+    #[test]
     fn titles_differ_where_long_names_start_alike_and_fit_grafanas_column() {
         let [a, b] =
             ["a", "b"].map(|last| dashboard(&last.repeat(40), &format!("{}{last}", "x".repeat(252))));
@@ -145,9 +173,13 @@ mod tests {
     #[test]
     fn the_longest_names_leave_it_within_a_config_map() {
         let (namespace, kind, name) = (&"n".repeat(63), &"$".repeat(63), &"$".repeat(253));
-        let circumstances = DashboardOptions { cluster: "$".repeat(63), ..DashboardOptions::default() };
+        let circumstances = DashboardOptions {
+            cluster: "$".repeat(63),
+            operator_namespace: "o".repeat(63),
+            ..DashboardOptions::default()
+        };
         let bytes = JobDashboard { uid: "u", namespace, kind, name }.under(&circumstances).to_string().len();
-        assert!(bytes < 1 << 19, "{bytes}");
+        assert!(bytes < 3 << 18, "{bytes} leaves less than a quarter of its MiB");
     }
 
     #[test]

@@ -13,8 +13,9 @@ const SHORT_SIZES: [(&str, &str); 4] = [
 ];
 
 pub(super) fn overview(page: &mut DashboardBuilder) {
-    let rate =
-        |metric| format!("sum by (operation) (rate(ncclscope_{metric}_total{{$JOB}}[$__rate_interval]))");
+    let rate = |metric| {
+        format!("sum by (operation) (rate(ncclscope_{metric}_total{{$JOB,$NODES}}[$__rate_interval]))")
+    };
     let count = rate("operations");
     page.section("Operations").row(8);
     page.graph("Operations", "Summed over ranks.", "ops").query("{{operation}}", &count);
@@ -36,8 +37,9 @@ fn sizes(page: &mut DashboardBuilder, matcher: &str, legend: &str) {
     for (scope, place) in [("node", "within a node"), ("network", "over the network")] {
         let [count, seconds, bytes] =
             ["operations", "operation_seconds", "operation_bus_bytes"].map(|name| {
-                let series =
-                    format!("ncclscope_sized_{name}_total{{$JOB,operation{matcher},scope=\"{scope}\"}}");
+                let series = format!(
+                    "ncclscope_sized_{name}_total{{$JOB,$NODES,operation{matcher},scope=\"{scope}\"}}"
+                );
                 format!("sum by (operation, size) (rate({series}[$__rate_interval]))")
             });
         page.row(7);

@@ -4,8 +4,9 @@ use super::latest;
 use crate::builder::DashboardBuilder;
 
 pub(super) fn waiting(page: &mut DashboardBuilder) {
-    let share =
-        |of, span| format!("max by (rank, node, pod) (rate(ncclscope_{of}_seconds_total{{$JOB}}[{span}]))");
+    let share = |of, span| {
+        format!("max by (rank, node, pod) (rate(ncclscope_{of}_seconds_total{{$JOB,$NODES}}[{span}]))")
+    };
     let (legend, waits) = ("rank {{rank}} on {{node}}", share("wait", "5m"));
     page.section("Who waits for whom").row(8);
     let least = "The ranks that waited least in the last 5 minutes. One far below the rest holds them up.";
@@ -18,7 +19,8 @@ pub(super) fn waiting(page: &mut DashboardBuilder) {
     page.graph("Time spent waiting", gap, "percentunit").spread(&share("wait", "$__rate_interval"));
     page.graph("Time spent in NCCL", "Over ranks, waiting included.", "percentunit")
         .spread(&share("communication", "$__rate_interval"));
-    page.graph("Training step", "Its length, over agents.", "s").spread("ncclscope_step_seconds{$JOB}");
+    page.graph("Training step", "Its length, over agents.", "s")
+        .spread("ncclscope_step_seconds{$JOB,$NODES}");
 }
 
 pub(super) fn pipeline(page: &mut DashboardBuilder) {

@@ -80,14 +80,24 @@ pub(super) fn links(page: &mut DashboardBuilder) {
     let ends =
         [("from_node", "From"), ("from_rank", "Its rank"), ("to_node", "To"), ("to_rank", "That rank")];
     let description = "The 20 slowest. A link that shares its NIC reads low without being at fault.";
+    // The links from or to the chosen nodes.
+    let chosen_links = |of: &dyn Fn(&str) -> String| {
+        let [from, to] = ["from", "to"].map(|end| of(&RATE.replace('}', &format!(",{end}_$NODES}}"))));
+        format!("({from} or {to})")
+    };
     page.section("Links").row(9);
     page.table("Worst links", description, &ends)
-        .column("Rate", "bps", &format!("8 * bottomk(20, {})", latest("min by ($KEY)", RATE)))
+        .column(
+            "Rate",
+            "bps",
+            &format!("8 * bottomk(20, {})", chosen_links(&|rate| latest("min by ($KEY)", rate))),
+        )
         .column("Sent", "bytes", &latest("max by ($KEY)", "ncclscope_link_sent_bytes_total{$JOB}"))
         .sorted_by("Rate", false);
     // Chosen once for the whole range: chosen at each step, they would be hundreds.
     let pair = "(from_node, to_node)";
-    let chosen = format!("bottomk(10, min by {pair} (min_over_time({RATE}[$__range] @ end())))");
+    let least = chosen_links(&|rate| format!("min_over_time({rate}[$__range] @ end())"));
+    let chosen = format!("bottomk(10, min by {pair} {least})");
     let description =
         "The rate while there is data to carry, between the 10 pairs of nodes that fell lowest.";
     page.graph("Slowest links", description, "bps")

@@ -11,6 +11,9 @@ use ipnet::IpNet;
 use crate::profile::{Mode, Selector};
 use crate::scope::Scope;
 
+/// The kubelet's, which firewalls between a control plane and its nodes already let through.
+pub const DEFAULT_WEBHOOK_PORT: u16 = 10250;
+
 /// How the operator was installed. The Helm chart sets all of this.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Config {
@@ -36,7 +39,7 @@ pub struct Config {
     #[arg(long, env = "POD_IP")]
     pub(crate) pod_ip: IpAddr,
     /// The port of the admission webhook
-    #[arg(long, default_value_t = 10250)]
+    #[arg(long, default_value_t = DEFAULT_WEBHOOK_PORT)]
     pub(crate) webhook_port: u16,
     /// The port of its metrics, probes and Prometheus service discovery
     #[arg(long, default_value_t = 8080)]
@@ -67,6 +70,9 @@ pub struct Config {
     /// Make no PodMonitors, even where their CRD exists
     #[arg(long)]
     pub(crate) no_pod_monitors: bool,
+    /// Where their CRD exists, also make PodMonitorings, for Google's Managed Service for Prometheus
+    #[arg(long)]
+    pub(crate) pod_monitorings: bool,
     /// A label for every PodMonitor
     #[arg(long = "monitor-label", value_name = "KEY=VALUE", value_parser = label)]
     pub(crate) monitor_labels: Vec<(String, String)>,
@@ -78,6 +84,9 @@ pub struct Config {
     /// A label for every dashboard's object
     #[arg(long = "dashboard-label", value_name = "KEY=VALUE", value_parser = label)]
     pub(crate) dashboard_labels: Vec<(String, String)>,
+    /// The name or UID of the data source that dashboards open on [default: Grafana's default]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) grafana_datasource: Option<String>,
     /// Where their CRD exists, make GrafanaDashboards and not ConfigMaps, for the Grafanas that this selects, in JSON
     #[arg(long, value_name = "SELECTOR", value_parser = selector)]
     pub(crate) grafana_instances: Option<Selector>,

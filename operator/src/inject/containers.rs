@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::config::Image;
 use crate::names::{
-    AGENT_CONTAINER, AGENT_PORTS, INSTALL_CONTAINER, JOURNALS_PATH, MOUNT_PATH, VOLUME, hash,
+    AGENT_CONTAINER, AGENT_PORTS, INSTALL_CONTAINER, JOURNALS_PATH, MOUNT_PATH, PORT_NAME, VOLUME, hash,
 };
 use crate::pod::{Container, Pod};
 use crate::profile::Spec;
@@ -14,7 +14,6 @@ use crate::quantity::Quantity;
 
 /// Our image's own user.
 const NON_ROOT_UID: i64 = 65532;
-const PORT_NAME: &str = "ncclscope";
 
 /// In memory, since writing to a page that a disk backs can block the job's thread. The cluster autoscaler also
 /// removes a node only if its pods' volumes are in memory.
@@ -72,6 +71,11 @@ impl ContainerBase {
         container["args"] = json!(args);
         container
     }
+}
+
+/// The port that an agent was told to listen on.
+pub(super) fn port_of(agent: &Container) -> Option<u16> {
+    agent.args.last()?.parse::<SocketAddr>().ok().map(|address| address.port())
 }
 
 /// What each of our containers could ask for, the best first.

@@ -2,6 +2,7 @@
 //! after other webhooks have added containers, and a copied pod may carry any part of our work.
 
 mod affinity;
+pub(crate) mod comma;
 mod containers;
 mod credentials;
 #[cfg(test)]
@@ -29,7 +30,7 @@ use serde_json::{Value, json};
 
 pub(crate) use affinity::healthy_nodes_preferred;
 pub(crate) use containers::security_context;
-pub(crate) use pause::pauses;
+pub(crate) use pause::{blockage, pauses};
 pub(crate) use quota_check::{LimitRange, Quota, QuotaCheck};
 pub use skip_reason::SkipReason;
 
@@ -162,6 +163,10 @@ impl Injector {
         for target in skip_reason::targets(pod, policy) {
             warnings.extend(loading::load_plugin(&mut additions, target, policy.spec, config_maps)?);
         }
+        if skip_reason::targets(pod, policy).any(|(_, target)| comma::is_in(pod, target)) {
+            additions.set(&["metadata", "annotations"], OTHER_PROFILER_ANNOTATION, json!(comma::NAME))?;
+            warnings.push(format!("the pod has Google's CoMMA too. {}", comma::ADVICE));
+        }
         mesh::exempt_agent(&mut additions, pod)?;
         if policy.spec.placement.avoid_degraded_nodes {
             affinity::avoid_degraded_nodes(&mut additions)?;
@@ -201,6 +206,12 @@ impl Injector {
                 additions.set(&agent, "restartPolicy", json!("Always"))?;
             }
             Some(_) => {}
+        }
+        // A preview can give an agent to a workload that keeps no metadata for its pods.
+        if let Some(port) = pod.agent().and_then(containers::port_of)
+            && pod.annotation(AGENT_PORT_ANNOTATION).is_none()
+        {
+            additions.set(&["metadata", "annotations"], AGENT_PORT_ANNOTATION, json!(port.to_string()))?;
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Why a pod that matches a profile is left alone.
 
 use crate::names::{
-    AGENT_CONTAINER, INSTALL_CONTAINER, MOUNT_PATH, PLUGIN_VARIABLE, SKIPPED_ANNOTATION, VOLUME,
+    AGENT_CONTAINER, INSTALL_CONTAINER, JOB_LABEL, MOUNT_PATH, PLUGIN_VARIABLE, SKIPPED_ANNOTATION, VOLUME,
 };
 use crate::pod::{Container, Pod};
 use crate::profile::{Mode, Policy, Run};
@@ -19,6 +19,7 @@ pub enum SkipReason {
     OtherProfiler,
     NameInUse,
     UnsupportedPod,
+    SlurmNode,
     LimitRange,
     ResourceQuota,
 }
@@ -38,6 +39,8 @@ impl SkipReason {
             Some(Self::NameInUse)
         } else if is_unsupported(pod) {
             Some(Self::UnsupportedPod)
+        } else if is_slurm_node(pod) {
+            Some(Self::SlurmNode)
         } else {
             // Last, so that a dry run shows the other skip reasons.
             (policy.mode() == Mode::DryRun).then_some(Self::DryRun)
@@ -79,6 +82,9 @@ impl SkipReason {
             Self::UnsupportedPod => {
                 "a static pod, a Windows pod or one with full annotations cannot be changed"
             }
+            Self::SlurmNode => {
+                "the pod is a Slurm node, whose many jobs would count as one: start each with srun ncclscope run"
+            }
             Self::LimitRange => {
                 "a LimitRange would refuse the pod with its agent: fit spec.agent.resources to it"
             }
@@ -113,6 +119,14 @@ fn uses_our_path(container: &Container) -> bool {
         mount.parts().next() == MOUNT_PATH.strip_prefix('/')
             && (mount.name != VOLUME || mount.path != MOUNT_PATH)
     })
+}
+
+/// As under Slinky. Its steps also miss our mounts if they run in containers of their own. A user who names its job
+/// has said that it runs only one.
+fn is_slurm_node(pod: &Pod) -> bool {
+    let runs_slurmd = pod.label("nodeset.slinky.slurm.net/pod-name").is_some()
+        || pod.spec.containers.iter().any(|container| container.name == "slurmd");
+    runs_slurmd && !pod.runs_to_completion() && pod.label(JOB_LABEL).is_none_or(str::is_empty)
 }
 
 fn is_unsupported(pod: &Pod) -> bool {

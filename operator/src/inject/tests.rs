@@ -108,10 +108,14 @@ fn a_pod_that_we_could_break_is_left_alone() {
         (with("/spec/os", json!({"name": "windows"})), SkipReason::UnsupportedPod),
         (gpu_pod("p").annotation("kubernetes.io/config.mirror", "x"), SkipReason::UnsupportedPod),
         (gpu_pod("p").annotation("big", &"x".repeat(262_100)), SkipReason::UnsupportedPod),
+        (gpu_pod("p").label("nodeset.slinky.slurm.net/pod-name", "gpu-0"), SkipReason::SlurmNode),
+        (with("/spec/containers/0/name", json!("slurmd")), SkipReason::SlurmNode),
     ] {
         assert_eq!(pod.decision(json!({})), left_alone(skip_reason), "{}", pod.0["spec"]);
     }
     assert!(mount("/ncclscope-data").admitted(json!({})).view().is_injected());
+    let named = with("/spec/containers/0/name", json!("slurmd")).label("ncclscope.dev/job", "llama");
+    assert!(named.admitted(json!({})).view().is_injected());
     let starved = json!({"agent": {"resources": {"limits": {"memory": "1Mi"}}}});
     assert_eq!(gpu_pod("p").decision(starved), left_alone(SkipReason::InvalidProfile));
 }
@@ -122,6 +126,13 @@ fn pods_on_the_hosts_network_declare_no_port_and_listen_on_different_ones() {
         ["a", "b"].map(|name| gpu_pod(name).with("/spec/hostNetwork", json!(true)).admitted(json!({})));
     assert_eq!(agent(&a).get("ports"), None);
     assert_ne!(a.running().view().agent_address().unwrap(), b.running().view().agent_address().unwrap());
+}
+
+#[test]
+fn an_agent_that_came_without_its_pods_metadata_is_found_at_its_port() {
+    let pod = gpu_pod("a").with("/spec/hostNetwork", json!(true)).admitted(json!({}));
+    let bare = gpu_pod("b").with("/spec", pod.0["spec"].clone()).admitted(json!({}));
+    assert_eq!(bare.running().view().agent_address().unwrap(), pod.running().view().agent_address().unwrap());
 }
 
 #[test]

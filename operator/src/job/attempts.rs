@@ -157,6 +157,17 @@ mod tests {
     }
 
     #[test]
+    fn volcano_begins_another_run_only_by_replacing_every_pod() {
+        let retried = |name, created, count| {
+            let pod = pod(name, created).label("ncclscope.dev/job", "").label("volcano.sh/job-name", "llama");
+            pod.annotation("volcano.sh/job-retry-count", count)
+        };
+        let mut attempts = Attempts::default();
+        assert_eq!(see(&mut attempts, &[retried("a", 0, "0"), retried("b", 50, "1")], &[]), [0, 0]);
+        assert_eq!(see(&mut attempts, &[retried("c", 90, "2"), retried("d", 90, "2")], &[(0, None)]), [1, 1]);
+    }
+
+    #[test]
     fn a_launchers_own_count_is_kept_even_while_its_attempts_overlap() {
         let of_set = |name, created, attempt| {
             let pod = pod(name, created).label("ncclscope.dev/job", "");

@@ -4,16 +4,13 @@ use crate::names::JOB_LABEL;
 use crate::pod::Pod;
 use crate::profile::Run;
 
-use MetadataKey::{
-    Annotation, Label, LabelOrAnnotation, Nothing, OwnerName, OwnerUid, OwnerUidIf, ReplicaSetStem,
-};
+use MetadataKey::{Label, LabelOrAnnotation, Nothing, OwnerName, OwnerUid, OwnerUidIf, ReplicaSetStem};
 
 /// Where on a pod something is written.
 #[derive(Clone, Copy)]
 enum MetadataKey {
     Nothing,
     Label(&'static str),
-    Annotation(&'static str),
     LabelOrAnnotation(&'static str),
     /// The controlling owner's name, if it is of the row's kind.
     OwnerName,
@@ -53,11 +50,8 @@ pub(super) const KINDS: &[JobKind] = &[
     },
     kind("LeaderWorkerSet", Label("leaderworkerset.sigs.k8s.io/name")),
     JobKind { uid: OwnerUid, ..kind("RayCluster", Label("ray.io/cluster")) },
-    JobKind {
-        uid: OwnerUidIf("Job"),
-        attempt: Annotation("volcano.sh/job-retry-count"),
-        ..kind("VolcanoJob", Label("volcano.sh/job-name"))
-    },
+    // No attempt: its count of retries also rises when only one pod, task or partition is replaced.
+    JobKind { uid: OwnerUidIf("Job"), ..kind("VolcanoJob", Label("volcano.sh/job-name")) },
     JobKind { uid: OwnerUid, ..kind("Job", OwnerName) },
     JobKind { uid: OwnerUid, ..kind("StatefulSet", OwnerName) },
     kind("Deployment", ReplicaSetStem),
@@ -105,7 +99,6 @@ impl JobKind {
         let text = match clue {
             Nothing => return None,
             Label(key) => pod.label(key)?,
-            Annotation(key) => pod.annotation(key)?,
             LabelOrAnnotation(key) => pod.label(key).or(pod.annotation(key))?,
             OwnerName => &owner(self.kind)?.name,
             OwnerUid => &owner(self.kind)?.uid,
@@ -162,7 +155,7 @@ mod tests {
             (jobset.owner("Job", "llama-node-0"), "JobSet", Some("uid-set"), 2),
             (leader.owner("StatefulSet", "llama-0"), "LeaderWorkerSet", None, 0),
             (pod().label("ray.io/cluster", "llama").owner("RayCluster", "llama"), "RayCluster", own, 0),
-            (volcano.owner("Job", "llama"), "VolcanoJob", own, 1),
+            (volcano.owner("Job", "llama"), "VolcanoJob", own, 0),
             (
                 pod().label("kueue.x-k8s.io/pod-group-name", "sts-1a2b").owner("StatefulSet", "llama"),
                 "StatefulSet",

@@ -42,6 +42,7 @@ pub struct PodSpec {
     pub node_name: Option<String>,
     pub hostname: Option<String>,
     pub host_network: bool,
+    scheduler_name: String,
     restart_policy: String,
     pub os: Named,
     pub priority_class_name: String,
@@ -56,6 +57,7 @@ pub struct PodSpec {
 #[serde(default, rename_all = "camelCase")]
 pub struct Container {
     pub name: String,
+    pub image: String,
     pub command: Vec<String>,
     pub args: Vec<String>,
     pub env: Vec<Variable>,
@@ -197,6 +199,12 @@ impl Pod {
         self.label(INJECT_LABEL).is_some_and(|value| value.eq_ignore_ascii_case("false"))
     }
 
+    /// Whether kube-scheduler places it. GKE has a second profile of that, under a name of its own.
+    pub(crate) fn has_default_scheduler(&self) -> bool {
+        let name = &*self.spec.scheduler_name;
+        ["", "default-scheduler"].contains(&name) || name.starts_with("gke.io/")
+    }
+
     pub fn agent(&self) -> Option<&Container> {
         self.spec.init_containers.iter().find(|container| container.name == AGENT_CONTAINER)
     }
@@ -237,7 +245,8 @@ impl Pod {
             let needed = [PLUGIN_VARIABLE, gpu::VISIBLE_DEVICES, token::VARIABLE];
             container.env.retain(|variable| needed.contains(&&*variable.name));
             container.env.shrink_to_fit();
-            (container.command, container.args, container.env_from, container.ports) = Default::default();
+            (container.image, container.command, container.args) = Default::default();
+            (container.env_from, container.ports) = Default::default();
         }
         self.status.shrink();
     }

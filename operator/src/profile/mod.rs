@@ -17,6 +17,7 @@ mod status;
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use kube::api::ObjectMeta;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
@@ -33,6 +34,8 @@ pub use status::*;
 
 use crate::names::{INJECT_LABEL, hash};
 use crate::pod::{Container, Pod};
+
+const MAX_DEVICES_NAMED: usize = 4;
 
 /// An NcclProfile as the API server holds it. One that cannot be read must not end the watch that
 /// every tenant shares, so the error is kept as a value.
@@ -99,14 +102,26 @@ impl<'a> Policy<'a> {
             Some(_)
                 if Run::is_launcher(pod) && !pod.spec.containers.iter().any(|it| pod.asks_for_gpu(it)) =>
             {
-                "it is a launcher that asks for no GPU, and so holds no rank".into()
+                match pod.devices().is_empty() {
+                    true => "it is a launcher that asks for no GPU, and so holds no rank".into(),
+                    false => format!("it is a launcher, and {}", lack_of_gpu(pod)),
+                }
             }
-            Some(policy) if policy.spec.containers.is_empty() => {
-                "no container asks for a GPU. If one gets it in another way, name it in spec.containers"
-                    .into()
-            }
+            Some(policy) if policy.spec.containers.is_empty() => format!(
+                "{}. If a container gets an NVIDIA GPU in another way, name it in spec.containers",
+                lack_of_gpu(pod)
+            ),
             Some(_) => "it has none of the containers in spec.containers".into(),
         }
+    }
+
+    /// Whether a pod that asks for no device would match if it had a GPU, as a launcher is not meant to.
+    pub fn lacks_only_gpu(profiles: &[Arc<Profile>], pod: &Pod) -> bool {
+        let mut policies = profiles.iter().filter_map(|profile| Policy::of(profile));
+        pod.devices().is_empty()
+            && !(pod.has_opted_out() || Run::is_launcher(pod))
+            && policies
+                .any(|it| it.spec.containers.is_empty() && it.spec.pod_selector.matches(|key| pod.label(key)))
     }
 
     /// The least of these wins.
@@ -133,6 +148,18 @@ impl<'a> Policy<'a> {
             [] => pod.asks_for_gpu(container),
             names => names.contains(&container.name) && may_hold_ranks(),
         }
+    }
+}
+
+fn lack_of_gpu(pod: &Pod) -> String {
+    let devices = pod.devices();
+    if pod.spec.init_containers.iter().any(|container| pod.asks_for_gpu(container)) {
+        "only an init container asks for a GPU, and those are not profiled".into()
+    } else if devices.is_empty() {
+        "no container asks for a GPU".into()
+    } else {
+        let devices = devices.iter().take(MAX_DEVICES_NAMED).join(" and ");
+        format!("it asks for {devices}, and only NVIDIA's GPUs are profiled")
     }
 }
 

@@ -9,13 +9,15 @@ use tokio::sync::watch;
 use super::controller::{DesiredObject, ObjectController};
 use super::dashboard::GrafanaDashboard;
 use super::monitor::ScrapeMonitor;
+use super::pod_monitoring::PodMonitoring;
 use crate::task::{Task, call, is_not_found, spawn};
 
 const LOOK_EVERY: Duration = Duration::from_secs(10);
 
-/// Those of prometheus-operator and grafana-operator.
+/// Those of prometheus-operator, Google's Managed Service for Prometheus and grafana-operator.
 pub(crate) struct Crds {
     pub(super) monitors: Crd,
+    pub(super) pod_monitorings: Crd,
     pub(super) dashboards: Crd,
 }
 
@@ -28,13 +30,14 @@ impl Crds {
     pub(crate) fn start(client: &Client) -> Self {
         Self {
             monitors: Crd::start(client, ScrapeMonitor::resource()),
+            pod_monitorings: Crd::start(client, PodMonitoring::resource()),
             dashboards: Crd::start(client, GrafanaDashboard::resource()),
         }
     }
 
     /// Waits for the first look.
     pub(crate) async fn settled(&self) {
-        for crd in [&self.monitors, &self.dashboards] {
+        for crd in [&self.monitors, &self.pod_monitorings, &self.dashboards] {
             let _ = crd.installed.clone().wait_for(Option::is_some).await;
         }
     }

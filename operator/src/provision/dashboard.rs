@@ -45,6 +45,8 @@ impl Dashboard {
             labels: config.dashboard_labels.iter().cloned().collect(),
             options: DashboardOptions {
                 cluster: config.cluster_name.clone(),
+                operator_namespace: config.namespace.clone(),
+                datasource: config.grafana_datasource.clone(),
                 interval: spec.prometheus.interval.duration(),
                 finished_at: record.finished_at,
                 external_profiler: record.external_profiler.clone(),

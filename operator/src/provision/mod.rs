@@ -8,6 +8,7 @@ mod dashboard;
 pub(crate) mod discovery;
 mod monitor;
 mod own_monitor;
+mod pod_monitoring;
 mod replicas;
 
 use std::collections::BTreeMap;
@@ -27,6 +28,7 @@ use self::archive::{Archive, RecordConfigMap};
 use self::controller::{DesiredObjects, ObjectController};
 use self::dashboard::{Dashboard, GrafanaDashboard};
 use self::monitor::ScrapeMonitor;
+use self::pod_monitoring::PodMonitoring;
 use crate::context::Context;
 use crate::job_records::JobRecords;
 use crate::keys::Keyring;
@@ -54,9 +56,10 @@ pub(crate) struct Provisioner {
     dashboards: ObjectController<Dashboard>,
     archive: Archive,
     records: ObjectController<RecordConfigMap>,
-    /// These two only while the cluster has their CRD.
+    /// These three only while the cluster has their CRD.
     grafana_dashboards: Option<ObjectController<GrafanaDashboard>>,
     monitors: Option<ObjectController<ScrapeMonitor>>,
+    pod_monitorings: Option<ObjectController<PodMonitoring>>,
 }
 
 impl Provisioner {
@@ -67,6 +70,7 @@ impl Provisioner {
             archive: Archive::default(),
             grafana_dashboards: None,
             monitors: None,
+            pod_monitorings: None,
             namespace: namespace.into(),
             context,
             crds,
@@ -77,8 +81,8 @@ impl Provisioner {
     /// Asks for the objects that the job records' jobs need, and returns what has been refused so far.
     pub(crate) fn provide(&mut self, profiles: &[Arc<Profile>], job_records: &JobRecords) -> Failures {
         let (config, now) = (&self.context.config, self.context.clock.now());
-        let (mut dashboards, mut monitors, mut records) =
-            (DesiredObjects::new(), DesiredObjects::new(), DesiredObjects::new());
+        let (mut dashboards, mut records) = (DesiredObjects::new(), DesiredObjects::new());
+        let (mut monitors, mut pod_monitorings) = (DesiredObjects::new(), DesiredObjects::new());
         let keys = self.keys.borrow().clone();
         let policies = profiles.iter().filter_map(|profile| Policy::of(profile));
         for Policy { profile, spec } in policies.sorted_by_key(|policy| policy.precedence()) {
@@ -97,14 +101,19 @@ impl Provisioner {
                         *order = (owner.clone(), dashboard);
                     }
                 }
-                if spec.prometheus.enabled && !config.no_pod_monitors && record.external_profiler.is_none() {
+                if spec.prometheus.enabled && record.external_profiler.is_none() {
                     let mut labels: BTreeMap<_, _> = config.monitor_labels.iter().cloned().collect();
                     labels.extend(spec.prometheus.monitor_labels.clone());
                     let tokens = keys.iter().flat_map(|keys| keys.job_tokens(&self.namespace, &id)).collect();
                     let (name, interval) = (run.name.clone(), spec.prometheus.interval);
-                    monitors
-                        .entry(id)
-                        .or_insert((owner.clone(), ScrapeMonitor { name, interval, labels, tokens }));
+                    let monitor = ScrapeMonitor { name, interval, labels, tokens };
+                    if config.pod_monitorings {
+                        let order = PodMonitoring { monitor: monitor.clone(), job_kind: run.kind.clone() };
+                        pod_monitorings.entry(id.clone()).or_insert((owner.clone(), order));
+                    }
+                    if !config.no_pod_monitors {
+                        monitors.entry(id).or_insert((owner.clone(), monitor));
+                    }
                 }
             }
         }
@@ -115,10 +124,14 @@ impl Provisioner {
             .run_while_installed(&mut self.monitors, || ObjectController::start(client, &self.namespace));
         let start = || ObjectController::start(client, &self.namespace);
         crds.dashboards.run_while_installed(&mut self.grafana_dashboards, start);
+        let start = || ObjectController::start(client, &self.namespace);
+        crds.pod_monitorings.run_while_installed(&mut self.pod_monitorings, start);
+        let refused = self.monitors.as_ref().map(|controller| controller.order(monitors));
+        let refused_too = self.pod_monitorings.as_ref().map(|controller| controller.order(pod_monitorings));
         Failures {
             dashboards: self.order_dashboards(dashboards),
             records: self.records.order(records),
-            monitors: self.monitors.as_ref().map(|controller| controller.order(monitors)).unwrap_or_default(),
+            monitors: refused.into_iter().chain(refused_too).flatten().collect(),
         }
     }
 
@@ -140,7 +153,9 @@ impl Provisioner {
     pub(crate) fn route(&self, run: &Run, policy: Policy<'_>) -> DiscoveryMethod {
         let is_labelled = !self.context.config.monitor_labels.is_empty()
             || !policy.spec.prometheus.monitor_labels.is_empty();
-        if self.has_monitor(&run.job_id(&self.namespace)) {
+        if self.context.config.pod_monitorings && self.pod_monitorings.is_some() {
+            DiscoveryMethod::PodMonitoring
+        } else if self.has_monitor(&run.job_id(&self.namespace)) {
             DiscoveryMethod::PodMonitor { is_labelled }
         } else {
             DiscoveryMethod::Discovery

@@ -20,6 +20,13 @@ pub(super) struct ScrapeMonitor {
     pub tokens: Vec<String>,
 }
 
+impl ScrapeMonitor {
+    pub(super) fn labels(&self, id: &str) -> BTreeMap<String, String> {
+        let ours = [(JOB_ID_LABEL.into(), id.into()), (MANAGED_BY_LABEL.into(), MANAGER.into())];
+        self.labels.clone().into_iter().chain(ours).collect()
+    }
+}
+
 impl DesiredObject for ScrapeMonitor {
     fn resource() -> ApiResource {
         ApiResource::from_gvk(&GroupVersionKind::gvk("monitoring.coreos.com", "v1", "PodMonitor"))
@@ -30,10 +37,8 @@ impl DesiredObject for ScrapeMonitor {
     }
 
     fn contents(&self, id: &str) -> Value {
-        let mut labels = self.labels.clone();
-        labels.extend([(JOB_ID_LABEL.into(), id.into()), (MANAGED_BY_LABEL.into(), MANAGER.into())]);
         json!({
-            "metadata": {"labels": labels},
+            "metadata": {"labels": self.labels(id)},
             "spec": {
                 "selector": {"matchLabels": {JOB_ID_LABEL: id}},
                 "podMetricsEndpoints": [{

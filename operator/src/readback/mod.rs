@@ -18,7 +18,7 @@ pub(crate) use self::scrapes::{DiscoveryMethod, ScrapeVerdict};
 use self::external_profiler::Observer;
 use self::queries::{Answers, QueryTask, Questions};
 use self::scrapes::Debounce;
-use crate::config::prometheus::Settings;
+use crate::config::Config;
 use crate::job_index::{Job, JobIndex};
 use crate::job_records::{JobRecords, JobStates};
 use crate::profile::{Period, Phase, Policy, Run};
@@ -33,9 +33,8 @@ pub(crate) struct Readback {
 }
 
 impl Readback {
-    pub(crate) fn start(settings: &Settings, cluster: &str, namespace: &str) -> Self {
-        let asker = QueryTask::start(settings, cluster, namespace);
-        Self { asker, judge: Evaluator::new(settings.interval) }
+    pub(crate) fn start(config: &Config, namespace: &str) -> Self {
+        Self { asker: QueryTask::start(config, namespace), judge: Evaluator::new(config.readback.interval) }
     }
 
     /// Takes in the latest answers, and returns what is concluded of the jobs that keep another profiler.

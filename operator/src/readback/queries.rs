@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ncclscope_prometheus::{Client, Error, Series, of_cluster, quote};
+use ncclscope_prometheus::{Client, Error, Series};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::sleep;
 
 use super::external_profiler::Readings;
+use super::running;
 use super::scrapes::ScrapedTargets;
-use super::{Settings, running};
+use crate::config::Config;
+use crate::config::prometheus::Settings;
 use crate::job_index::{Job, JobIndex};
 use crate::profile::Run;
 use crate::task::{Task, spawn};
@@ -62,10 +64,10 @@ pub(super) struct QueryTask {
 }
 
 impl QueryTask {
-    pub(super) fn start(settings: &Settings, cluster: &str, namespace: &str) -> Option<Self> {
+    pub(super) fn start(config: &Config, namespace: &str) -> Option<Self> {
+        let settings = &config.readback;
         let (address, Settings { access, interval, .. }) = (settings.url.clone()?, settings.clone());
-        let (query, namespace) =
-            (ScrapedTargets::query(&quote(namespace), &of_cluster(cluster)), namespace.to_owned());
+        let (query, namespace) = (ScrapedTargets::query(config, namespace), namespace.to_owned());
         let (questions, mut asked) = watch::channel(Questions::default());
         let (publish, answers) = watch::channel(None);
         let task = spawn(async move {

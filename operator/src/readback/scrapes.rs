@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use ncclscope_prometheus::Series;
+use ncclscope_prometheus::{Series, of_cluster, of_namespace, quote};
 
 use super::external_profiler::Readings;
+use crate::config::Config;
 use crate::job_index::Job;
 use crate::pod::Pod;
 use crate::profile::{Period, Scrape};
@@ -19,6 +20,7 @@ const OPERATOR: &str = "";
 pub(crate) enum DiscoveryMethod {
     Discovery,
     PodMonitor { is_labelled: bool },
+    PodMonitoring,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -41,6 +43,7 @@ pub(crate) enum ScrapeProblem {
     EmptyStore,
     MonitorUnlabelled,
     MonitorIgnored,
+    PodMonitoringIgnored,
     NotDiscovered,
     TargetDown,
     SeriesDropped,
@@ -60,14 +63,16 @@ pub(super) struct ScrapedTargets {
 }
 
 impl ScrapedTargets {
-    /// `namespace` is quoted, and `cluster` is a further matcher. Every agent has `ncclscope_processes`, from its start.
-    pub(super) fn query(namespace: &str, cluster: &str) -> String {
-        let (ours, run) = (format!("namespace={namespace}{cluster}"), "job_kind, job_name, job_uid, attempt");
+    /// Every agent has `ncclscope_processes`, from its start.
+    pub(super) fn query(config: &Config, namespace: &str) -> String {
+        let (cluster, run) = (of_cluster(&config.cluster_name), "job_kind, job_name, job_uid, attempt");
+        let ours = format!("namespace={}{cluster}", quote(namespace));
+        let operators = format!("{}{cluster}", of_namespace(namespace, [&*config.namespace]));
         let facts = [
             ("up", format!("max by (pod) (up{{{ours},job_kind!=\"\",pod!=\"\"}})")),
             ("labelled", format!("count by (pod) (ncclscope_processes{{{ours},job_kind!=\"\",pod!=\"\"}})")),
             ("copies", format!("count by (pod) (ncclscope_processes{{{ours},pod!=\"\"}})")),
-            ("copies", format!("max(count by ({run}) (ncclscope_job_info{{{ours}}}))")),
+            ("copies", format!("max(count by ({run}) (ncclscope_job_info{{{operators}}}))")),
             ("displaced", format!("group(ncclscope_job_info{{exported_{ours}}})")),
         ];
         facts.map(|(name, query)| format!(r#"label_replace({query}, "fact", "{name}", "", "")"#)).join(" or ")
@@ -100,6 +105,7 @@ impl ScrapedTargets {
             [Some(_), None, None] => ScrapeProblem::SeriesDropped,
             _ if self.store_is_empty => ScrapeProblem::EmptyStore,
             _ => match route {
+                DiscoveryMethod::PodMonitoring => ScrapeProblem::PodMonitoringIgnored,
                 DiscoveryMethod::Discovery => ScrapeProblem::NotDiscovered,
                 DiscoveryMethod::PodMonitor { is_labelled: false } => ScrapeProblem::MonitorUnlabelled,
                 DiscoveryMethod::PodMonitor { is_labelled: true } => ScrapeProblem::MonitorIgnored,
@@ -258,6 +264,9 @@ impl ScrapeProblem {
             Self::MonitorIgnored => {
                 "Prometheus ignores the job's PodMonitor: compare its labels with Prometheus's podMonitorSelector and podMonitorNamespaceSelector, and see that Prometheus may list pods here. One that reads no PodMonitors needs /v1/targets/all"
             }
+            Self::PodMonitoringIgnored => {
+                "Google's collectors have none of the agent's series: see the status of the job's PodMonitoring, and any NetworkPolicy. They cannot find an agent on the host's network"
+            }
             Self::NotDiscovered => {
                 "Prometheus has no such target: give it the scrape_configs from the chart's notes with the token that they name, and see that it can reach the operator's port 8080"
             }
@@ -277,7 +286,7 @@ impl ScrapeProblem {
                 "its series, which have the findings and links, are not in Prometheus: check the PodMonitor in its namespace, its port 8080, and the token that it asks for"
             }
             Self::OperatorLabelsReplaced => {
-                "its scrape replaces the job's namespace with the operator's own: set honor_labels"
+                "its scrape replaces the job's namespace with one that is not the operator's either: set honor_labels"
             }
             Self::ScrapedTwice => {
                 "its series are stored more than once, which doubles sums: use PodMonitors or /v1/targets/all and not both, deduplicate Prometheus's replicas, and set clusterName where clusters share a store"

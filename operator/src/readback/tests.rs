@@ -126,6 +126,7 @@ fn each_way_of_not_being_scraped_has_its_cause() {
         (well("other"), DiscoveryMethod::Discovery, Scrape::Missing, Some("NotDiscovered")),
         (vec![], unlabelled, Scrape::Missing, Some("MonitorUnlabelled")),
         (vec![], labelled, Scrape::Missing, Some("MonitorIgnored")),
+        (vec![], DiscoveryMethod::PodMonitoring, Scrape::Missing, Some("PodMonitoringIgnored")),
         (vec![("a", "up", 0.0)], labelled, Scrape::Down, Some("TargetDown")),
         (vec![("a", "up", 1.0)], labelled, Scrape::Missing, Some("SeriesDropped")),
         (vec![("a", "copies", 1.0)], labelled, Scrape::Missing, Some("LabelsMissing")),

@@ -3,8 +3,9 @@
 use jiff::Timestamp;
 
 use super::{ListedFinding, MAX_MESSAGE, Seen, gaps, scraped};
+use crate::inject::comma;
 use crate::job_records::Record;
-use crate::names::clip;
+use crate::names::{OTHER_PROFILER_ANNOTATION, clip};
 use crate::nodes::NodeAccess;
 use crate::profile::Truth::{False, True, Unknown};
 use crate::profile::{Condition, Mode, Pause, Phase, PodCounts, Policy, Profile, Run, Truth, whole_seconds};
@@ -33,6 +34,7 @@ pub(super) fn all(
         ("Provisioned", Some(provisioned(seen, jobs))),
         ("Scraped", Some(scraped::condition(seen.scrapes, jobs))),
         ("RatesApplied", rates_applied(profile, seen.node_access)),
+        ("ProfilerConflict", profiler_conflict(profile, seen)),
         ("Stalled", stalled),
     ];
     let (before, generation) = (&profile.status.conditions, profile.metadata.generation.unwrap_or_default());
@@ -70,6 +72,8 @@ fn ready(profile: &Profile, seen: &Seen<'_>, pauses: &[Pause]) -> ConditionValue
         verdict(False, "NamespaceExcluded", advice)
     } else if mode == Mode::Off {
         verdict(True, "Off", format!("{whose} is Off: no pod is changed, and those that run stop recording"))
+    } else if seen.is_opted_out {
+        verdict(True, gaps::NAMESPACE_OPTED_OUT, gaps::OPTED_OUT_ADVICE)
     } else if let Some(problem) = &seen.webhook_problem {
         verdict(False, "WebhookUnavailable", problem)
     } else if mode == Mode::DryRun {
@@ -127,6 +131,15 @@ fn provisioned(seen: &Seen<'_>, jobs: &[(&Run, &Record)]) -> ConditionValue {
         Some(failure) => verdict(False, "Refused", failure),
         None => verdict(True, "Provisioned", "no dashboard, scrape configuration or record was refused"),
     }
+}
+
+/// The webhook's warning reaches only whoever creates the pod, which is mostly a controller.
+fn profiler_conflict(profile: &Profile, seen: &Seen<'_>) -> Option<ConditionValue> {
+    let own = seen.job_index.members.iter().filter(|member| member.policy.profile.uid() == profile.uid());
+    let run =
+        own.filter(|it| it.pod.annotation(OTHER_PROFILER_ANNOTATION).is_some()).map(|it| &it.run).min()?;
+    let message = format!("{} {} has Google's CoMMA too. {}", run.kind, run.name, comma::ADVICE);
+    Some(verdict(True, comma::NAME, message))
 }
 
 fn rates_applied(profile: &Profile, nodes: NodeAccess) -> Option<ConditionValue> {

@@ -6,36 +6,44 @@ use jiff::Timestamp;
 use ncclscope_protocol::BlindSpot;
 
 use super::Seen;
-use crate::inject::SkipReason;
+use crate::inject::{SkipReason, blockage};
 use crate::job_index::Member;
-use crate::names::AGENT_CONTAINER;
+use crate::names::{AGENT_CONTAINER, OTHER_PROFILER_ANNOTATION};
 use crate::pod::Pod;
-use crate::profile::{Gap, Mode, PauseReason, PodCounts, Policy, Profile};
+use crate::profile::{Gap, Mode, Pause, PauseReason, PodCounts, Policy, Profile};
 use ncclscope_collector::AgentState;
+
+/// The reason of the Ready condition, and of a gap.
+pub(super) const NAMESPACE_OPTED_OUT: &str = "NamespaceOptedOut";
+pub(super) const OPTED_OUT_ADVICE: &str =
+    "the namespace has the label ncclscope.dev/inject=false, so no new pod is changed";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Reason {
     Blocked(PauseReason),
     Skipped(SkipReason),
+    NamespaceOptedOut,
     StartedBeforeProfile,
     MissedByWebhook,
+    Unscheduled,
     Starting,
     AgentCrashed,
     NetworkBlocked,
     AgentOutdated,
     AgentUnreachable,
     NcclNotStarted,
+    CoMMAMayBeLoaded,
     Blind(BlindSpot),
 }
 
-pub(super) fn count(profile: &Profile, seen: &Seen<'_>, now: Timestamp) -> PodCounts {
+pub(super) fn count(profile: &Profile, seen: &Seen<'_>, pauses: &[Pause], now: Timestamp) -> PodCounts {
     let mut pods = PodCounts::default();
     let mut gaps: BTreeMap<Reason, (usize, &str)> = BTreeMap::new();
     for member in seen.job_index.members.iter().filter(|member| member.policy.profile.uid() == profile.uid())
     {
         pods.matched += 1;
         pods.injected += usize::from(member.pod.is_injected());
-        let reason = Reason::of(member, seen, now);
+        let reason = Reason::of(member, seen, pauses, now);
         pods.reporting += usize::from(matches!(reason, None | Some(Reason::Blind(BlindSpot::SmallShm))));
         if let Some(reason) = reason {
             let (count, example) = gaps.entry(reason).or_insert((0, member.pod.name()));
@@ -57,13 +65,15 @@ pub(super) fn hide_ranks(pods: &PodCounts) -> bool {
 
 /// Whether nothing explains why a pod was not injected.
 pub(crate) fn was_missed(member: &Member<'_>) -> bool {
-    !member.pod.is_injected() && Reason::not_injected(member.pod, member.policy) == Reason::MissedByWebhook
+    !member.pod.is_injected()
+        && Reason::not_injected(member.pod, member.policy, false) == Reason::MissedByWebhook
 }
 
 /// The gap that a pod and its profile show, with no word from its agent.
 pub fn evident_gap(pod: &Pod, policy: Policy<'_>, now: Timestamp) -> Option<Gap> {
-    let reason = (!pod.is_injected()).then(|| Reason::not_injected(pod, policy));
-    let reason = reason.or_else(|| PauseReason::of(pod, now).map(Reason::Blocked));
+    let is_opted_out = policy.profile.status.conditions.iter().any(|it| it.reason == NAMESPACE_OPTED_OUT);
+    let reason = (!pod.is_injected()).then(|| Reason::not_injected(pod, policy, is_opted_out));
+    let reason = reason.or_else(|| blockage(pod, &policy.profile.status.pauses, now).map(Reason::Blocked));
     Some(reason.or(agent_is_down(pod).then_some(Reason::AgentCrashed))?.gap(1, pod.name()))
 }
 
@@ -73,19 +83,25 @@ fn agent_is_down(pod: &Pod) -> bool {
 }
 
 impl Reason {
-    fn not_injected(pod: &Pod, policy: Policy<'_>) -> Self {
+    fn not_injected(pod: &Pod, policy: Policy<'_>, namespace_is_opted_out: bool) -> Self {
         let is_older = pod.metadata.creation_timestamp < policy.profile.metadata.creation_timestamp;
-        let otherwise = if is_older { Self::StartedBeforeProfile } else { Self::MissedByWebhook };
+        let otherwise = match (namespace_is_opted_out, is_older) {
+            (true, _) => Self::NamespaceOptedOut,
+            (_, true) => Self::StartedBeforeProfile,
+            _ => Self::MissedByWebhook,
+        };
         SkipReason::noted_on(pod).or_else(|| SkipReason::find(pod, policy)).map_or(otherwise, Self::Skipped)
     }
 
-    fn of(member: &Member<'_>, seen: &Seen<'_>, now: Timestamp) -> Option<Self> {
+    fn of(member: &Member<'_>, seen: &Seen<'_>, pauses: &[Pause], now: Timestamp) -> Option<Self> {
         let Member { pod, policy, run, .. } = member;
         if !pod.is_injected() {
-            return Some(Self::not_injected(pod, *policy));
+            return Some(Self::not_injected(pod, *policy, seen.is_opted_out));
         }
-        if let Some(pause_reason) = PauseReason::of(pod, now) {
+        if let Some(pause_reason) = blockage(pod, pauses, now) {
             return Some(Self::Blocked(pause_reason));
+        } else if pod.unschedulable().is_some() {
+            return Some(Self::Unscheduled);
         }
         match seen.job_states.get(run).and_then(|job_state| job_state.agents.get(pod.uid())) {
             Some(AgentState::Reporting) => None,
@@ -95,7 +111,10 @@ impl Reason {
             _ if agent_is_down(pod) => Some(Self::AgentCrashed),
             Some(AgentState::Blocked) if pod.is_running() => Some(Self::NetworkBlocked),
             Some(&AgentState::Blind { reason, .. }) => Some(Self::Blind(reason)),
-            Some(AgentState::Idle) if pod.is_running() => Some(Self::NcclNotStarted),
+            Some(AgentState::Idle) if pod.is_running() => match pod.annotation(OTHER_PROFILER_ANNOTATION) {
+                Some(_) => Some(Self::CoMMAMayBeLoaded),
+                None => Some(Self::NcclNotStarted),
+            },
             Some(AgentState::Outdated) if pod.is_running() => Some(Self::AgentOutdated),
             Some(AgentState::Unreachable) if pod.is_running() => Some(Self::AgentUnreachable),
             None if pod.is_running() && seen.allowed_networks.agent_of(pod).is_none() => {
@@ -112,6 +131,13 @@ impl Reason {
             Self::StartedBeforeProfile => "the pod is older than the profile: create it again to profile it",
             Self::MissedByWebhook => {
                 "when the pod was created the profile did not apply to it, or the operator did not answer: create it again"
+            }
+            Self::NamespaceOptedOut => OPTED_OUT_ADVICE,
+            Self::Unscheduled => {
+                "the pod waits for a node. If it does not fit an idle one, the agent's requests may tip the balance: lower the pod's, or spec.agent.resources, and create it again"
+            }
+            Self::CoMMAMayBeLoaded => {
+                "no process has loaded the plugin: NCCL has not started, or has loaded Google's CoMMA instead. To use ours, set NCCL_PROFILER_PLUGIN=libnccl-profiler-scope.so in the pod's env, and let no script change it"
             }
             Self::Starting => "the pod is not running yet, or has only just started",
             Self::AgentCrashed => {

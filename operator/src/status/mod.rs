@@ -45,6 +45,8 @@ pub(crate) struct Seen<'a> {
     pub scrapes: Verdicts<'a>,
     /// Whether the installer keeps the webhook out of this namespace.
     pub is_excluded: bool,
+    /// Whether the namespace's own label does.
+    pub is_opted_out: bool,
     pub webhook_problem: Option<String>,
     /// The one that pods are given.
     pub image: &'a Image,
@@ -65,8 +67,8 @@ pub(crate) fn describe(profile: &Profile, seen: &Seen<'_>, now: Timestamp) -> St
     let findings = worst_first(&jobs);
     let open: Vec<_> = findings.iter().filter(|entry| entry.state() == FindingState::Open).collect();
     let links = || open.iter().copied().filter(|entry| entry.finding.kind.blames_network());
-    let pods = gaps::count(profile, seen, now);
     let pauses = inject::pauses(profile, &seen.job_index.injected_pods(profile), seen.image, now);
+    let pods = gaps::count(profile, seen, &pauses, now);
     Status {
         observed_generation: profile.metadata.generation.unwrap_or_default(),
         conditions: conditions::all(profile, seen, &jobs, &pods, &pauses, open.first().copied(), now),

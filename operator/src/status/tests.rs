@@ -61,6 +61,7 @@ impl Scene {
             failures: &Failures::default(),
             scrapes: None,
             is_excluded: false,
+            is_opted_out: false,
             webhook_problem: None,
             image: &crate::fixtures::injector().image,
             allowed_networks: AllowedNetworks::default(),
@@ -177,6 +178,16 @@ fn each_pod_that_is_not_reporting_has_a_reason() {
         ("NcclNotStarted", 1, "idle"),
     ];
     assert_eq!(gaps, expected);
+}
+
+#[test]
+fn a_job_that_has_comma_says_so_whichever_profiler_is_loaded() {
+    let mut scene = with(vec![]);
+    assert!(scene.status(60).conditions.iter().all(|it| it.r#type != "ProfilerConflict"));
+    scene.pods = vec![worker("a").annotation("ncclscope.dev/other-profiler", "CoMMA")];
+    assert_eq!(condition(&scene.status(60), "ProfilerConflict"), (Truth::True, "CoMMA"));
+    scene.job_state.as_mut().unwrap().agents.insert("uid-a".into(), AgentState::Idle);
+    assert_eq!(scene.status(60).pods.unwrap().gaps[0].reason, "CoMMAMayBeLoaded");
 }
 
 #[test]

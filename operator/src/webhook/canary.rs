@@ -35,6 +35,7 @@ pub(crate) struct Canary {
     cause: watch::Sender<CanaryInputs>,
     /// Whether the last dry run reached the webhook.
     outcome: watch::Receiver<Option<bool>>,
+    port: u16,
     /// `None` where the webhook is never called.
     _task: Option<Task>,
 }
@@ -44,6 +45,7 @@ pub(crate) struct Canary {
 struct CanaryInputs {
     generations: Vec<Option<i64>>,
     last_miss: Option<Timestamp>,
+    is_opted_out: bool,
 }
 
 impl Canary {
@@ -53,7 +55,7 @@ impl Canary {
         let (announce, outcome) = watch::channel(None);
         let is_called = !context.config.excluded_namespaces.iter().any(|excluded| excluded == namespace);
         let task = is_called.then(|| spawn(keep_trying(api, profiles, namespace.into(), causes, announce)));
-        Self { cause, outcome, _task: task }
+        Self { cause, outcome, port: context.config.webhook_port, _task: task }
     }
 
     /// So that a first status does not say that all is well before that is known.
@@ -61,22 +63,30 @@ impl Canary {
         let _ = timeout(FIRST_OUTCOME_WITHIN, self.outcome.wait_for(Option::is_some)).await;
     }
 
-    pub(crate) fn update(&self, profiles: &[Arc<Profile>], job_index: &JobIndex<'_>) {
+    pub(crate) fn update(&self, profiles: &[Arc<Profile>], job_index: &JobIndex<'_>, is_opted_out: bool) {
         let missed = job_index.members.iter().filter(|member| was_missed(member));
         let last_miss = missed.filter_map(|member| member.pod.created_at()).max();
         let generations: Vec<_> = profiles.iter().map(|profile| profile.metadata.generation).collect();
         self.cause.send_if_modified(|cause| {
             let is_first = cause.generations.is_empty();
-            let new = CanaryInputs { generations, last_miss: last_miss.max(cause.last_miss) };
+            let new = CanaryInputs { generations, last_miss: last_miss.max(cause.last_miss), is_opted_out };
             std::mem::replace(cause, new) != *cause && !is_first
         });
     }
 
     pub(crate) fn problem(&self) -> Option<String> {
-        let problem = "the API server's calls do not reach the webhook: let it reach port 10250 of the operator's \
-                       pods, through any firewall and NetworkPolicy. The API server's log has the error";
-        (*self.outcome.borrow() == Some(false)).then(|| problem.into())
+        (*self.outcome.borrow() == Some(false)).then(|| {
+            format!("the API server's calls do not reach the webhook: {}", unreachable_advice(self.port))
+        })
     }
+}
+
+/// What to do if the API server cannot reach the webhook at this port.
+pub fn unreachable_advice(port: u16) -> String {
+    format!(
+        "let the API server reach port {port} of the operator's pods, through any firewall and NetworkPolicy. If it \
+         has no route to pods, as on EKS with an overlay network, set the chart's hostNetwork. Its log has the error"
+    )
 }
 
 /// The webhook's side.
@@ -95,7 +105,12 @@ async fn keep_trying(
 ) {
     let mut pause = MIN_PAUSE;
     loop {
-        causes.mark_unchanged();
+        if causes.borrow_and_update().is_opted_out {
+            announce.send_replace(None);
+            pause = MIN_PAUSE;
+            causes.changed().await.expect("this task ends with its canary");
+            continue;
+        }
         let Some(profile) = profiles.in_namespace(&namespace).pop() else {
             sleep(MIN_PAUSE).await;
             continue;

@@ -5,6 +5,7 @@ mod canary;
 mod certificate;
 mod intake;
 mod namespace_cache;
+mod opt_out;
 mod path;
 mod registration;
 mod rotation;
@@ -31,6 +32,8 @@ use tokio::time::timeout;
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
 pub(crate) use canary::Canary;
+pub use canary::unreachable_advice;
+pub(crate) use opt_out::OptOut;
 
 use self::intake::{AdmissionRequest, Rejection};
 use self::namespace_cache::NamespaceCache;

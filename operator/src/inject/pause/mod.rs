@@ -7,7 +7,8 @@ mod pause_reason;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -19,7 +20,7 @@ use crate::config::Image;
 use crate::names::{PULL_ANNOTATION, RETRY_ANNOTATION, clip, digest};
 use crate::pod::{Container, Pod};
 use crate::profile::whole_seconds;
-use crate::profile::{Pause, PauseReason, Policy, Profile};
+use crate::profile::{Pause, PauseReason, Policy, Profile, Run};
 use crate::quantity::Quantity;
 
 const MAX_PAUSES: usize = 10;
@@ -29,6 +30,13 @@ const MAX_REQUESTS: usize = 256;
 pub(super) fn covers(profiles: &[Arc<Profile>], pod: &Pod) -> bool {
     let mut pauses = profiles.iter().flat_map(|profile| &profile.status.pauses);
     pauses.any(|pause| pause.requests.as_ref().is_none_or(|paused| *paused == requests(pod)))
+}
+
+/// How our containers keep a pod from starting. Whether it lacks room through us takes other pods to tell, and so
+/// is read from its profile's `pauses`.
+pub(crate) fn blockage(pod: &Pod, pauses: &[Pause], now: Timestamp) -> Option<PauseReason> {
+    let is_paused = || pauses.iter().any(|pause| pause.requests == Some(requests(pod)));
+    PauseReason::of(pod, now).filter(|reason| *reason != PauseReason::AgentDoesNotFit || is_paused())
 }
 
 /// The profile's stored pauses that still hold, and new ones.
@@ -46,7 +54,13 @@ pub(crate) fn pauses(profile: &Profile, injected: &[&Pod], image: &Image, now: T
         .collect();
 
     let mut blocked: Vec<_> = pods().filter_map(|pod| Some((pod, PauseReason::of(pod, now)?))).collect();
-    blocked.retain(|(pod, reason)| would_happen_again(*reason, pod, policy, image));
+    let placed = LazyCell::new(|| jobs_with_placed_pods(injected));
+    // A pod of its size has found room with its agent, and this one gets that room when the other's job ends.
+    let is_queueing = |pod: &Pod| {
+        pod.unschedulable().is_some()
+            && placed.get(&requests(pod)).is_some_and(|jobs| !jobs.contains(&Run::of(pod)))
+    };
+    blocked.retain(|(pod, reason)| would_happen_again(*reason, pod, policy, image) && !is_queueing(pod));
     blocked.sort_by_key(|(pod, _)| pod.name());
     for &(pod, reason) in &blocked {
         let requests = (reason == PauseReason::AgentDoesNotFit).then(|| requests(pod));
@@ -60,6 +74,15 @@ pub(crate) fn pauses(profile: &Profile, injected: &[&Pod], image: &Image, now: T
         }
     }
     pauses.into_values().take(MAX_PAUSES).collect()
+}
+
+/// By the pods' requests.
+fn jobs_with_placed_pods(pods: &[&Pod]) -> BTreeMap<String, BTreeSet<Run>> {
+    let mut jobs: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+    for pod in pods.iter().filter(|pod| pod.spec.node_name.is_some() && !pod.has_finished()) {
+        jobs.entry(requests(pod)).or_default().insert(Run::of(pod));
+    }
+    jobs
 }
 
 fn settings(reason: PauseReason, policy: Policy<'_>, image: &Image) -> String {

@@ -49,13 +49,15 @@ impl PauseReason {
 }
 
 fn lacks_room(pod: &Pod, agent: &Container, now: Timestamp) -> bool {
+    // Volcano names only the first resource that a node lacks, and claims are tried only on nodes with room. In
+    // both cases a pod that queues for GPUs is said to lack nothing but CPUs.
+    let unschedulable = pod.unschedulable().filter(|_| pod.has_default_scheduler() && !pod.claims_gpu());
     ["cpu", "memory"].into_iter().any(|resource| {
         let ours = agent.request(resource);
         let is_unplaced =
             |(since, words)| now.duration_since(since) >= PATIENCE && some_node_lacks_only(resource, words);
         let is_rejected = |(lacking, words)| lacking == resource && would_fit_without(ours, resource, words);
-        ours > 0.0
-            && (pod.unschedulable().is_some_and(is_unplaced) || pod.rejection().is_some_and(is_rejected))
+        ours > 0.0 && (unschedulable.is_some_and(is_unplaced) || pod.rejection().is_some_and(is_rejected))
     })
 }
 
@@ -67,7 +69,8 @@ fn lacks_room(pod: &Pod, agent: &Container, now: Timestamp) -> bool {
 fn some_node_lacks_only(resource: &str, words: &str) -> bool {
     let read = || {
         let (nodes, reasons) = words.split_once("0/")?.1.split_once(' ')?;
-        let reasons = reasons.split_once(": ")?.1.split(". ").next()?.trim_end_matches('.');
+        let reasons =
+            reasons.strip_prefix("nodes are available: ")?.split(". ").next()?.trim_end_matches('.');
         let (mut is_named, mut lacking_more, mut unsuited) = (false, 0, 0_u64);
         for (count, reason) in reasons.split(", ").filter_map(|reason| reason.split_once(' ')) {
             let Ok(count) = count.parse::<u32>().map(u64::from) else { continue };

@@ -79,6 +79,42 @@ fn a_pod_that_waits_for_gpus_or_a_suitable_node_is_not_blocked_by_us() {
 }
 
 #[test]
+fn a_scheduler_that_does_not_count_the_gpus_is_no_witness() {
+    let claims = |name| unplaced(NO_CPU).with("/spec/resourceClaims", json!([{"name": name}]));
+    let by = |scheduler| unplaced(NO_CPU).with("/spec/schedulerName", json!(scheduler));
+    let class = json!({"deviceclass.resource.kubernetes.io/gpu.nvidia.com": 1});
+    for (pod, is_ours) in [
+        (claims("gpu"), false),
+        (claims("rdma"), true),
+        (unplaced(NO_CPU).with("/spec/containers/0/resources/limits", class), false),
+        (by("volcano"), false),
+        (by("default-scheduler"), true),
+        (by("gke.io/optimize-utilization-scheduler"), true),
+        (unplaced("0/8 nodes are unavailable: 8 Insufficient cpu."), false),
+    ] {
+        assert_eq!(PauseReason::of(&pod.view(), at(60)).is_some(), is_ours, "{}", pod.0);
+    }
+}
+
+#[test]
+fn a_pod_that_waits_behind_another_jobs_pod_of_its_size_only_queues() {
+    let placed = |name, cpus, job| sized(name, cpus).owner("Job", job).admitted(json!({})).running();
+    for (others, is_paused) in [
+        (vec![placed("b", 96, "first")], false),
+        (vec![placed("b", 95, "first")], true),
+        (vec![placed("b", 96, "first").finished(30)], true),
+        (vec![placed("b", 96, "first"), placed("c", 96, "second")], true),
+    ] {
+        let waiting = unplaced(NO_CPU).owner("Job", "second");
+        let pauses = after(&[others, vec![waiting.clone()]].concat()).status.pauses;
+        assert_eq!(
+            [!pauses.is_empty(), blockage(&waiting.view(), &pauses, at(60)).is_some()],
+            [is_paused; 2]
+        );
+    }
+}
+
+#[test]
 fn a_kubelets_refusal_is_ours_if_the_agent_made_the_difference() {
     for (used, is_ours) in [(0, true), (1, false)] {
         let words =
