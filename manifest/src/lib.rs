@@ -5,8 +5,10 @@
 
 mod documents;
 mod profiles;
+mod search;
 #[cfg(test)]
 mod tests;
+mod train_jobs;
 mod workloads;
 mod yaml;
 
@@ -18,8 +20,11 @@ use serde_json::Value;
 
 use ncclscope_operator::config::Image;
 use ncclscope_operator::inject::{Decision, Injector, NamespaceFacts, NewPod};
+use ncclscope_operator::names::{INJECT_LABEL, namespace_opts_out};
 use ncclscope_operator::pod::Pod;
 use ncclscope_operator::profile::{Policy, Profile};
+
+use self::train_jobs::Trainer;
 
 /// The largest file that is read.
 pub const MAX_BYTES: usize = 16 << 20;
@@ -70,20 +75,22 @@ impl Preview {
             documents::check_kind(document).with_context(|| format!("document {}", index + 1))?;
         }
         let objects: Vec<_> = documents.iter_mut().flat_map(documents::objects).collect();
-        let mut namespaces: BTreeMap<String, NamespaceFacts> = BTreeMap::new();
+        let mut file = FileFacts::default();
         for (kind, object) in &objects {
-            let maps = &mut namespaces.entry(self.namespace_of(object).into()).or_default().config_maps;
-            if let Some(data) = config_map(kind, object) {
-                maps.insert(workloads::name_of(object).into(), data);
+            let name = workloads::name_of(object);
+            let maps = &mut file.namespaces.entry(self.namespace_of(object).into()).or_default().config_maps;
+            maps.extend(config_map(kind, object).map(|data| (name.into(), data)));
+            match &**kind {
+                "TrainJob" => file.train_jobs.push((**object).clone()),
+                "Namespace" if opts_out(object) => file.opted_out.push(name.into()),
+                _ if train_jobs::is_runtime(kind) => file.runtimes.push(format!("{kind}/{name}")),
+                _ => {}
             }
         }
 
         let mut notes = self.notes.clone();
         for (index, (kind, object)) in objects.into_iter().enumerate() {
-            let namespace = self.namespace_of(object).to_owned();
-            let place =
-                ObjectLocation { namespace: &namespace, namespace_facts: &namespaces[&namespace], index };
-            notes.extend(self.inject_object(&kind, object, &place));
+            notes.extend(self.inject_object(&kind, object, index, &file));
         }
         Ok(Injected { manifest: documents::write(documents, format), notes })
     }
@@ -93,38 +100,69 @@ impl Preview {
         own.or(self.profiles[0].metadata.namespace.as_deref()).unwrap_or("default")
     }
 
-    fn inject_object(&self, kind: &str, object: &mut Value, place: &ObjectLocation<'_>) -> Vec<String> {
+    /// `index` is the object's place in its file.
+    fn inject_object(&self, kind: &str, object: &mut Value, index: usize, file: &FileFacts) -> Vec<String> {
         let title = format!("{kind}/{}", workloads::name_of(object));
         let templates = workloads::templates(kind, object);
         if templates.is_empty() {
-            let remark = workloads::remark(kind, object);
-            return Vec::from_iter(remark.map(|why| format!("{title}: unchanged: {why}")));
+            return Vec::from_iter(file.remark(kind, object).map(|why| format!("{title}: unchanged: {why}")));
         }
+        let train_job = train_jobs::user_of(kind, object, &file.train_jobs);
+        let namespace = self.namespace_of(train_job.unwrap_or(object)).to_owned();
         // Objects that are named by a prefix can be alike, and still need different ports.
-        let index = if object["metadata"]["name"].is_null() { place.index } else { 0 };
+        let index = if object["metadata"]["name"].is_null() { index } else { 0 };
         let mut notes = Vec::new();
         for template in templates {
-            let seed = format!("{}/{title}/{index}{}", place.namespace, template.pointer);
+            let seed = format!("{namespace}/{title}/{index}{}", template.pointer);
             let title =
                 if template.role.is_empty() { title.clone() } else { format!("{title} ({})", template.role) };
+            let item =
+                template.pointer.strip_suffix("/template/spec/template").and_then(|it| object.pointer(it));
+            let trainer = train_job.zip(item).and_then(|(job, item)| Trainer::of(job, item));
             let found = object.pointer_mut(&template.pointer).expect("it was found there");
-            let pod = template.pod(found);
-            match self.admit(&NewPod { pod: &pod, namespace: place.namespace, seed: &seed }, place) {
-                Ok((admitted, warnings)) => {
-                    workloads::write_back(found, &pod, admitted);
+            let before = template.pod(found);
+            let mut pod = before.clone();
+            trainer.inspect(|trainer| trainer.apply(&mut pod));
+            let other_gpus = match train_job {
+                None if train_jobs::is_runtime(kind) => {
+                    Some("a TrainJob's resourcesPerNode gives it its GPUs, if any: add the TrainJob to this file")
+                }
+                _ => template.may_get_gpus.then_some(
+                    "its containers name no GPU, but its controller may add some. The webhook sees them if it does",
+                ),
+            };
+            match self.admit(&NewPod { pod: &pod, namespace: &namespace, seed: &seed }, other_gpus, file) {
+                Ok((mut admitted, warnings)) => {
+                    trainer.inspect(|trainer| trainer.undo(&mut admitted, before.clone()));
+                    template.write_back(found, &before, admitted);
                     notes.extend(warnings.iter().map(|warning| format!("{title}: {warning}")));
                 }
+                Err(why) if why.is::<GpusUnknown>() => notes.push(format!("{title}: unchanged: {why}")),
                 Err(why) => notes.push(format!("{title}: not profiled: {why:#}")),
             }
         }
         notes
     }
 
-    /// The pod as it is admitted, with warnings, or why it is left alone.
-    fn admit(&self, new_pod: &NewPod<'_>, place: &ObjectLocation<'_>) -> Result<(Value, Vec<String>)> {
-        let profiles = self.profiles_of(place.namespace)?;
-        match self.injector.decide(new_pod, &profiles, place.namespace_facts)? {
-            Decision::Unmatched => anyhow::bail!(Policy::why_none(&profiles, &Pod::read(new_pod.pod)?)),
+    /// The pod as it is admitted, with warnings, or why it is left alone. `other_gpus` says how it could get GPUs
+    /// that it does not show.
+    fn admit(
+        &self,
+        new_pod: &NewPod<'_>,
+        other_gpus: Option<&'static str>,
+        file: &FileFacts,
+    ) -> Result<(Value, Vec<String>)> {
+        let is_opted_out = file.opted_out.iter().any(|name| name == new_pod.namespace);
+        anyhow::ensure!(!is_opted_out, "its namespace opts out with the label {INJECT_LABEL}");
+        let profiles = self.profiles_of(new_pod.namespace)?;
+        match self.injector.decide(new_pod, &profiles, &file.namespaces[new_pod.namespace])? {
+            Decision::Unmatched => {
+                let pod = Pod::read(new_pod.pod)?;
+                match other_gpus.filter(|_| Policy::lacks_only_gpu(&profiles, &pod)) {
+                    Some(how) => Err(GpusUnknown(how).into()),
+                    None => anyhow::bail!(Policy::why_none(&profiles, &pod)),
+                }
+            }
             Decision::Skip { skip_reason, .. } => {
                 anyhow::bail!("{} ({})", skip_reason.message(), skip_reason.name())
             }
@@ -150,11 +188,36 @@ impl Preview {
     }
 }
 
-/// Where an object is, in the cluster and in its file.
-struct ObjectLocation<'a> {
-    namespace: &'a str,
-    namespace_facts: &'a NamespaceFacts,
-    index: usize,
+/// The file does not show whether a pod will have GPUs.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct GpusUnknown(&'static str);
+
+/// What a file's objects mean for each other.
+#[derive(Default)]
+struct FileFacts {
+    namespaces: BTreeMap<String, NamespaceFacts>,
+    opted_out: Vec<String>,
+    train_jobs: Vec<Value>,
+    /// Each as `Kind/name`.
+    runtimes: Vec<String>,
+}
+
+impl FileFacts {
+    /// Why an object that has no template is left alone, where that is not plain.
+    fn remark(&self, kind: &str, object: &Value) -> Option<String> {
+        if kind != "TrainJob" {
+            return workloads::remark(kind, object).map(Into::into);
+        }
+        let (kind, name) = train_jobs::runtime_of(object);
+        let runtime = format!("{kind}/{name}");
+        (!self.runtimes.contains(&runtime))
+            .then(|| format!("its pods' template is in its runtime: add {runtime} to this file"))
+    }
+}
+
+fn opts_out(namespace: &Value) -> bool {
+    namespace["metadata"]["labels"][INJECT_LABEL].as_str().is_some_and(namespace_opts_out)
 }
 
 fn config_map(kind: &str, object: &Value) -> Option<BTreeMap<String, String>> {

@@ -59,6 +59,16 @@ spec:
       resources: {limits: {nvidia.com/gpu: 1}}
 ";
 
+const RUNTIME: &str =
+    "{kind: ClusterTrainingRuntime, metadata: {name: torch}, spec: {template: {spec: {replicatedJobs:
+    [{name: node, template: {spec: {template: {spec: {containers: [{name: node, env: [name: OWN]}]}}}}}]}}}}";
+const EIGHT_GPUS: &str = "resourcesPerNode: {limits: {nvidia.com/gpu: 8}}";
+
+/// With its runtime.
+fn train_job(trainer: &str) -> String {
+    format!("{RUNTIME}\n---\n{{kind: TrainJob, spec: {{runtimeRef: {{name: torch}}, trainer: {trainer}}}}}")
+}
+
 fn preview(profile: Option<&str>) -> Result<Preview> {
     let preview = Preview::new("ncclscope:test")?;
     match profile {
@@ -94,6 +104,43 @@ fn each_kinds_templates_are_injected_as_one_job_and_only_once() {
             assert_eq!(run(profile, &text).0, object);
         }
     }
+}
+
+#[test]
+fn pods_are_found_wherever_an_unknown_kind_keeps_them() {
+    let spec = GPU.replacen("{spec: ", "{podSpec: ", 1);
+    let wrapped =
+        format!("{{apiVersion: batch/v1, kind: Job, metadata: {{name: a}}, spec: {{template: {GPU}}}}}");
+    for (fields, pods, mark) in [
+        (
+            format!("{{podSets: [{{name: a, template: {GPU}}}, {{name: b, template: {GPU}}}]}}"),
+            2,
+            r#"job-kind":"New""#,
+        ),
+        (format!("{{cliques: [{{name: decode, spec: {spec}}}]}}"), 1, r#""podSpec":{"containers""#),
+        (format!("{{roles: {{a/b: {GPU}, c~d: {spec}}}}}"), 2, r#"job-kind":"New""#),
+        (format!("{{components: [template: {wrapped}]}}"), 1, r#"job-kind":"Job""#),
+    ] {
+        let manifest =
+            format!("{{kind: New, metadata: {{name: a}}, spec: {fields}, status: {{last: {GPU}}}}}");
+        let (object, notes) = run(None, manifest);
+        assert_eq!(
+            (agents(&object["spec"]), agents(&object["status"]), notes),
+            (pods, 0, vec![]),
+            "{object:#}"
+        );
+        assert!(object.to_string().contains(mark), "{object:#}");
+        assert_eq!(run(None, object.to_string()).0, object);
+    }
+}
+
+#[test]
+fn a_runtime_is_injected_for_its_train_jobs_gpus_and_is_given_nothing_else_of_the_job() {
+    let (list, notes) = run(None, train_job(&format!("{{{EIGHT_GPUS}, env: [name: THEIRS]}}")));
+    let runtime = list["items"][0].to_string();
+    assert_eq!((agents(&list), notes), (1, vec![]));
+    assert_eq!(["OWN", "THEIRS", "nvidia.com"].map(|text| runtime.contains(text)), [true, false, false]);
+    assert_eq!(run(None, list.to_string()).0, list);
 }
 
 #[test]
@@ -150,6 +197,7 @@ fn lists_are_looked_into_and_other_objects_are_kept_in_their_places() {
 fn what_is_left_alone_is_printed_as_it_came_with_the_reason() {
     let labelled = |label| POD.replace("  annotations:", &format!("  {label}"));
     let inspector = "---\n{kind: ConfigMap, metadata: {name: c}, data: {NCCL_PROFILER_PLUGIN: inspector}}";
+    let opted_out = "---\n{kind: Namespace, metadata: {name: a, labels: {ncclscope.dev/inject: 'false'}}}";
     for (profile, manifest, reason) in [
         (None, labelled("labels: {ncclscope.dev/inject: 'false'}"), "opts out"),
         (None, labelled("labels: {version: 1}"), "metadata.labels.version: invalid type"),
@@ -158,10 +206,36 @@ fn what_is_left_alone_is_printed_as_it_came_with_the_reason() {
         (None, POD.replace("env:", "envFrom: [configMapRef: {name: c}]") + inspector, "(OtherProfiler)"),
         (None, POD.replace("kind: Pod", "kind: Job"), "check its indentation"),
         (None, "{kind: TrainJob, spec: {trainer: {numNodes: 2}}}".into(), "in its runtime"),
+        (None, POD.replace("nvidia.com", "amd.com"), "it asks for amd.com/gpu, and only NVIDIA's"),
         (
             None,
-            format!("{{kind: Workload, spec: {{podSets: [{{template: {GPU}}}]}}}}"),
-            "does not know where",
+            POD.replace("  containers:", "  containers: [name: a]\n  initContainers:"),
+            "only an init container",
+        ),
+        (None, labelled("namespace: a") + opted_out, "its namespace opts out"),
+        (
+            None,
+            "{apiVersion: argoproj.io/v1alpha1, kind: Workflow, spec: {}}".into(),
+            "holds no pod template",
+        ),
+        (None, "{apiVersion: slinky.slurm.net/v1beta1, kind: NodeSet, spec: {}}".into(), "a Slurm node"),
+        (
+            None,
+            format!("{{kind: Spark, spec: {{executor: {{gpu: 1, template: {CPU}}}}}}}"),
+            "unchanged: its containers name no GPU",
+        ),
+        (
+            None,
+            format!("{{kind: Spark, spec: {{executor: {{template: {CPU}}}}}}}"),
+            "no container asks for a GPU",
+        ),
+        (None, RUNTIME.into(), "unchanged: a TrainJob's resourcesPerNode"),
+        (None, train_job("{numNodes: 2}"), "no container asks for a GPU"),
+        (None, train_job("{resourcesPerNode: {limits: {amd.com/gpu: 8}}}"), "amd.com/gpu"),
+        (
+            None,
+            train_job(&format!("{{{EIGHT_GPUS}, env: [{{name: NCCL_PROFILER_PLUGIN, value: x}}]}}")),
+            "(OtherProfiler)",
         ),
         (Some("spec:\n  mode: Off"), POD.into(), "(Off)"),
         (Some("spec: {mode: DryRun}"), POD.into(), "(DryRun)"),
@@ -232,7 +306,9 @@ fn a_mangled_manifest_is_refused_or_comes_out_as_one_that_needs_nothing_more() {
     let marks = "{metadata: {labels: {a: b}, annotations: {c: d}}, spec: {initContainers: [], volumes: [], ";
     let gpu = GPU.replacen("{spec: {", marks, 1);
     let workloads = WORKLOADS.trim().lines().map(|line| line.replace("GPU", &gpu).replace("CPU", CPU));
-    let manifests = Vec::from_iter(workloads.chain([POD.to_owned()]));
+    let manifests = Vec::from_iter(
+        workloads.chain([POD.to_owned(), train_job(&format!("{{{EIGHT_GPUS}, env: [name: A]}}"))]),
+    );
     let damage = proptest::collection::vec((any::<Index>(), 0..24_usize, select(&JUNK[..])), 1..3);
     let config =
         Config { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };

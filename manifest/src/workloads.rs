@@ -1,18 +1,36 @@
 //! Where each kind of workload keeps its pod templates, and what its controller adds to a pod made from one.
 
 use json_patch::jsonptr::Token;
+use ncclscope_operator::inject::SkipReason;
 use serde_json::{Map, Value, json};
 
+use crate::search::{self, Found};
+
 /// One pod template.
+#[derive(Default)]
 pub(super) struct Template {
     /// Where it is in its workload, as a JSON pointer.
     pub pointer: String,
     /// Its name among its workload's templates, if there can be several.
     pub role: String,
+    /// Whether it is a pod's spec alone, with no place for metadata.
+    is_bare: bool,
+    /// Whether its kind is unknown, and has fields that may give it GPUs.
+    pub may_get_gpus: bool,
     owner: Option<(String, String)>,
     labels: Vec<(String, String)>,
 }
 
+const BUILT_IN: [&str; 8] = [
+    "Pod",
+    "Job",
+    "CronJob",
+    "Deployment",
+    "StatefulSet",
+    "DaemonSet",
+    "ReplicaSet",
+    "ReplicationController",
+];
 const KUBEFLOW: [(&str, &str); 6] = [
     ("PyTorchJob", "pytorchReplicaSpecs"),
     ("MPIJob", "mpiReplicaSpecs"),
@@ -38,6 +56,9 @@ pub(super) fn templates(kind: &str, object: &Value) -> Vec<Template> {
             let template = Template::at("/spec/template").label("pod-template-hash", HASH);
             vec![template.owned_by("ReplicaSet", &format!("{name}-{HASH}"))]
         }
+        _ if BUILT_IN.contains(&kind) => vec![Template::at("/spec/template").owned_by(kind, name)],
+        // Its patches look like pods.
+        "TrainJob" => return Vec::new(),
         "JobSet" => workload.job_set("/spec"),
         "TrainingRuntime" | "ClusterTrainingRuntime" => workload.job_set("/spec/template/spec"),
         "LeaderWorkerSet" => workload.leader_worker_set(),
@@ -49,30 +70,24 @@ pub(super) fn templates(kind: &str, object: &Value) -> Vec<Template> {
         }
         _ => match KUBEFLOW.iter().find(|(known, _)| *known == kind) {
             Some((_, field)) => workload.kubeflow(kind, field),
-            // StatefulSet, DaemonSet, ReplicaSet, and the many kinds that are modelled on them.
-            None => vec![Template::at("/spec/template").owned_by(kind, name)],
+            None => return workload.unknown(kind),
         },
     };
     templates.retain(|template| object.pointer(&template.pointer).is_some_and(has_containers));
-    templates
+    // Another project's kind of the same name, or another version.
+    if templates.is_empty() && !BUILT_IN.contains(&kind) { workload.unknown(kind) } else { templates }
 }
 
 /// Why an object that has no [`templates`] is left alone, unless it plainly makes no pods.
 pub(super) fn remark(kind: &str, object: &Value) -> Option<&'static str> {
-    fn holds_a_pod(value: &Value) -> bool {
-        match value {
-            Value::Object(fields) => has_containers(value) || fields.values().any(holds_a_pod),
-            Value::Array(items) => items.iter().any(holds_a_pod),
-            _ => false,
-        }
-    }
+    let group = object["apiVersion"].as_str().and_then(|it| it.split_once('/')).map_or("", |it| it.0);
+    let is_custom = group.contains('.') && !group.ends_with(".k8s.io") && group != "ncclscope.dev";
     match kind {
-        "TrainJob" => Some("its pods' template is in its runtime. In a cluster they are injected as a JobSet's"),
-        "Pod" | "Job" | "CronJob" | "Deployment" | "StatefulSet" | "DaemonSet" => {
-            Some("it has no containers where its kind keeps them: check its indentation")
-        }
-        _ => holds_a_pod(object)
-            .then_some("this command does not know where its kind keeps pod templates. The webhook needs no such knowledge"),
+        _ if BUILT_IN.contains(&kind) => Some("it has no containers where its kind keeps them: check its indentation"),
+        "NodeSet" if group == "slinky.slurm.net" => Some(SkipReason::SlurmNode.message()),
+        _ => is_custom.then_some(
+            "it holds no pod template. If its controller makes pods, the webhook judges those as they are created",
+        ),
     }
 }
 
@@ -91,6 +106,30 @@ struct Workload<'a> {
 }
 
 impl Workload<'_> {
+    fn unknown(&self, kind: &str) -> Vec<Template> {
+        let (all, may_get_gpus) = (search::pods_in(self.object), search::has_gpu_field(&self.object["spec"]));
+        let is_alone = all.len() == 1;
+        let of = |(pointer, role, found): (String, &str, Found<'_>)| {
+            let path = pointer.trim_start_matches('/').replace('/', ".");
+            let role = if role.is_empty() && !is_alone { &path } else { role };
+            let own =
+                Template { may_get_gpus, ..Template::at(&pointer).role(role).owned_by(kind, self.name) };
+            match found {
+                Found::Template => vec![own],
+                Found::Spec => vec![Template { is_bare: true, ..own }],
+                Found::Object(inner) => {
+                    let within =
+                        |it: Template| Template { pointer: format!("{pointer}{}", it.pointer), ..it };
+                    templates(inner["kind"].as_str().unwrap_or_default(), inner)
+                        .into_iter()
+                        .map(within)
+                        .collect()
+                }
+            }
+        };
+        all.into_iter().flat_map(of).collect()
+    }
+
     fn kubeflow(&self, kind: &str, field: &str) -> Vec<Template> {
         let is_mpi_operator = kind == "MPIJob" && self.object["apiVersion"] != "kubeflow.org/v1";
         let (operator, role_label) = match is_mpi_operator {
@@ -169,7 +208,7 @@ impl Workload<'_> {
 
 impl Template {
     fn at(pointer: &str) -> Self {
-        Self { pointer: pointer.into(), role: String::new(), owner: None, labels: Vec::new() }
+        Self { pointer: pointer.into(), ..Self::default() }
     }
 
     fn role(self, role: &str) -> Self {
@@ -191,8 +230,10 @@ impl Template {
 
     /// The pod that the webhook would be sent.
     pub(super) fn pod(&self, template: &Value) -> Value {
-        let mut metadata =
-            Some(&template["metadata"]).filter(|it| !it.is_null()).cloned().unwrap_or(json!({}));
+        let mut metadata = Some(&template["metadata"])
+            .filter(|it| !it.is_null() && !self.is_bare)
+            .cloned()
+            .unwrap_or(json!({}));
         if let (Some(fields), Some((kind, name))) = (metadata.as_object_mut(), &self.owner) {
             let owner = json!({"apiVersion": "", "kind": kind, "name": name, "uid": "", "controller": true});
             fields.insert("ownerReferences".into(), json!([owner]));
@@ -201,17 +242,22 @@ impl Template {
                 self.labels.iter().for_each(|(key, value)| labels[key] = json!(value));
             }
         }
-        json!({"metadata": metadata, "spec": template["spec"]})
+        json!({"metadata": metadata, "spec": if self.is_bare { template } else { &template["spec"] }})
     }
-}
 
-/// Gives a template what the webhook gave its pod, and nothing of what the controller did.
-pub(super) fn write_back(template: &mut Value, before: &Value, mut after: Value) {
-    template["spec"] = after["spec"].take();
-    for marks in ["labels", "annotations"] {
-        let all = after["metadata"][marks].as_object().into_iter().flatten();
-        for (key, value) in all.filter(|(key, value)| before["metadata"][marks][key] != **value) {
-            template["metadata"][marks][key] = value.clone();
+    /// Gives a template what the webhook gave its pod, and nothing of what the controller did.
+    pub(super) fn write_back(&self, template: &mut Value, before: &Value, mut after: Value) {
+        // The webhook adds the marks to such a pod when it is created.
+        if self.is_bare {
+            *template = after["spec"].take();
+            return;
+        }
+        template["spec"] = after["spec"].take();
+        for marks in ["labels", "annotations"] {
+            let all = after["metadata"][marks].as_object().into_iter().flatten();
+            for (key, value) in all.filter(|(key, value)| before["metadata"][marks][key] != **value) {
+                template["metadata"][marks][key] = value.clone();
+            }
         }
     }
 }
