@@ -21,6 +21,7 @@ const EVERY_VALUE: &[&str] = &[
     "--set=log.format=text,log.level=debug,priorityClassName=high,podLabels.tier=1,podAnnotations.on=true",
     "--set=prometheus.query.url=mimir/prometheus,prometheus.query.tenant=7,prometheus.query.tenantHeader=T",
     "--set=prometheus.query.tokenSecret=t,prometheus.query.caSecret=ca,grafana.dashboardLabels.load=1",
+    "--set=hostNetwork=true,ports.http=9090,prometheus.google.enabled=true,grafana.datasource=Mimir",
     "--set=grafana.operator.enabled=true,grafana.operator.instanceSelector.matchLabels.team=llm",
 ];
 
@@ -30,7 +31,7 @@ pub(crate) fn template(release: &str, flags: &[&str]) -> Result<String> {
 }
 
 /// As the API server would store it.
-fn deployment(release: &str, flags: &[&str]) -> Result<Value> {
+pub(crate) fn deployment(release: &str, flags: &[&str]) -> Result<Value> {
     let manifest = template(release, &[flags, &[IMAGE, "--show-only=templates/deployment.yaml"]].concat())?;
     let create = ["create", "--filename=-", "--dry-run=server", "--output=json"];
     Ok(serde_json::from_str(&shared().kube().kubectl(&create).run_with(&manifest)?)?)
@@ -75,6 +76,9 @@ fn a_misspelt_or_impossible_value_is_refused_by_name() {
         ("placement.forgetAfter=1w", "/placement/forgetAfter"),
         ("watchNamespaces={a},ignoreNamespaces={b}", "not both"),
         ("prometheus.query.url=http://me:secret@prometheus", "/prometheus/query/url"),
+        ("hostNetwork=true,ports.webhook=10250", "is the kubelet's"),
+        ("ports.webhook=8080", "must differ"),
+        ("ports.webhook=443", "/ports/webhook"),
         ("alerts.rules.Slowlink.for=1m", "Slowlink"),
         ("alerts.rules.Hang.for=5", "/alerts/rules/Hang/for"),
     ] {

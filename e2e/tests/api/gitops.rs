@@ -13,7 +13,7 @@ use crate::tenant::{Tenant, condition, gpu_pod};
 const APPLY: [&str; 3] = ["apply", "--server-side", "--filename=-"];
 
 /// Reads YAML, with no need for the kinds' CRDs.
-fn example<const N: usize>(kube: &Kube, file: &str) -> Result<[Value; N]> {
+pub(crate) fn example<const N: usize>(kube: &Kube, file: &str) -> Result<[Value; N]> {
     let mut read = kube.kubectl(&["label", "--local", "read=yes", "--output=json", "--filename"]);
     let printed = read.arg(in_checkout("examples").join(file)).run()?;
     let objects = serde_json::Deserializer::from_str(&printed).into_iter().collect::<Result<Vec<_>, _>>()?;

@@ -1,15 +1,16 @@
 //! Replayed jobs, which a real Prometheus and a real VictoriaMetrics find through the operator and scrape.
 
 use std::collections::BTreeMap;
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use ncclscope_e2e::{Query, Store, dashboard_queries, free_port, wait_for};
+use ncclscope_e2e::{Query, Run, Store, built, dashboard_queries, free_port, wait_for};
 use ncclscope_prometheus::Series;
 use serde_json::{Value, json};
 
 use super::exporter::{self, BUSY_POD, LATE_POD};
-use crate::installation::Installation;
+use crate::installation::{Installation, NAME};
 use crate::job::Job;
 use crate::provisioning::dashboard_in;
 use crate::tenant::{Tenant, condition, gpu_pod, items, worker};
@@ -152,8 +153,12 @@ fn jobs_are_scraped_once_fill_their_dashboards_and_are_read_back() -> Result<()>
         ];
         json!({"global": {"scrape_interval": "1s"}, "scrape_configs": jobs})
     };
-    let prometheus =
-        Store::prometheus(first_port, &configuration(json!({"url": discovery, "refresh_interval": "1s"})))?;
+    let mut scraping = configuration(json!({"url": discovery, "refresh_interval": "1s"}));
+    let prometheus = Store::prometheus(free_port()?, &scraping)?;
+    // OpenShift gives each target its pod's namespace, and honours no series' own. This is the store that is read back.
+    let relabelings = scraping["scrape_configs"][1]["relabel_configs"].as_array_mut().context("no list")?;
+    relabelings.push(json!({"target_label": "namespace", "replacement": NAME}));
+    let openshift = Store::prometheus(first_port, &scraping)?;
     let victoria = Store::victoria_metrics(second_port, &configuration(json!({"url": discovery})))?;
 
     let since = Timestamp::now();
@@ -220,7 +225,12 @@ fn jobs_are_scraped_once_fill_their_dashboards_and_are_read_back() -> Result<()>
         }
     }
 
-    drop(prometheus);
+    check_the_odd_job(&openshift, &of_jobs(&[ODD]), since)?;
+    check_openshift(&openshift, &fleet, since)?;
+    let odd = dashboards.iter().find(|it| it["uid"] == job(&status, ODD)["dashboardUID"]).context("none")?;
+    check_the_node_menu(&prometheus, &dashboard_queries(odd, &[("node", "node0")]), since)?;
+
+    drop((prometheus, openshift));
     let status =
         tenant.status_when("Prometheus is down", |status| job(status, ODD)["scrape"] == "Unknown")?;
     assert_eq!(straggler(&status), Some(&late));
@@ -270,6 +280,35 @@ fn check_the_odd_job(store: &Store, queries: &[Query], since: Timestamp) -> Resu
     ask("Who waits for whom/Waited for/A", &|series| series.len() == 3)?;
     ask("AllGather by size/Bus bandwidth over the network/A", &|series| (5e7..1e9).contains(&most(series)))?;
     ask("GPUs/GPU use/A", &|series| most(series) == 90.0)
+}
+
+/// With node0 chosen.
+fn check_the_node_menu(store: &Store, queries: &[Query], since: Timestamp) -> Result<()> {
+    let ask = |name: &str, holds: Expectation<'_>| until(store, queries, since, name, holds);
+    ask("Menus/Node/A", &|series| series.len() == 3)?;
+    ask("Who waits for whom/Waited for/A", &|series| labelled(series, ["node", ""]) == [["node0", ""]])?;
+    for panel in ["Links/Worst links/A", "Links/Slowest links/A"] {
+        ask(panel, &|series| {
+            let links = labelled(series, ["from_node", "to_node"]);
+            links.iter().all(|ends| ends.contains(&"node0"))
+                && [["node0", "node1"], ["node2", "node0"]].iter().all(|link| links.contains(link))
+        })?;
+    }
+    Ok(())
+}
+
+/// The fleet and a report have the job's findings under its own namespace.
+fn check_openshift(store: &Store, fleet: &[Query], since: Timestamp) -> Result<()> {
+    until(store, fleet, since, "/Jobs of unknown health/A", &|series| {
+        labelled(series, ["namespace", "job_name"]).contains(&[NAMESPACE, "deaf"])
+    })?;
+    let folder = tempfile::tempdir()?;
+    let mut report = Command::new(built("ncclscope")?);
+    report.args(["report", "--prometheus", &store.url(), "--namespace", NAMESPACE, "--job", ODD]);
+    report.args(["--output", "job.json"]).current_dir(&folder).run()?;
+    let report: Value = serde_json::from_slice(&std::fs::read(folder.path().join("job.json"))?)?;
+    assert!(items(&report["findings"]).iter().any(|it| it["kind"] == "SlowLink"), "{}", report["notes"]);
+    Ok(())
 }
 
 fn check_the_fleet(answers: &Answers, deaf_jobs_dashboard: &Value) {
