@@ -18,7 +18,7 @@ const PEAK_FADES_TO: f64 = 0.99;
 /// Bounds that are further apart are those of data that lay in a buffer, or of times that the clocks swamp.
 /// To show the lower one would make a healthy link look slow.
 const TELLS_A_RATE_WITHIN: f64 = 3.0;
-/// A buffer can make a NIC seem this much faster than it negotiated. Beyond that, the rank has NICs that we missed.
+/// A buffer can make a NIC seem this much faster than it negotiated. Beyond that, a guess at its NICs has missed some.
 const FLATTERED_BY: f64 = 1.3;
 /// In bits a second: eight of the fastest NICs. More comes of times that were stamped late, all at once.
 const MAX_PLAUSIBLE_RATE: f64 = 6.4e12;
@@ -128,13 +128,15 @@ impl Link {
         let negotiated =
             negotiated.filter(|_| from.hardware.uses_rdma).map(|gigabits| f64::from(gigabits) * 1e9);
         self.readings.retain(|reading| reading.sample.nic_at_least <= MAX_PLAUSIBLE_RATE);
+        let is_rate_known = from.hardware.is_infiniband_or_roce() && !from.hardware.are_nics_guessed;
         let assured = [from, to].into_iter().filter_map(|port| port.hardware.assured_gigabits).min();
         self.readings.sort_by_key(|reading| reading.sample.ended);
         for reading in &mut self.readings {
             // One rank has another number in each communicator.
             reading.sample.senders = reading.sample.senders.min(from.ranks);
             reading.class = Class::of(&reading.sample, hardware);
-            if let Some(most) = negotiated.filter(|most| reading.sample.nic_at_least < most * FLATTERED_BY) {
+            let is_limit = |most: &f64| is_rate_known || reading.sample.nic_at_least < most * FLATTERED_BY;
+            if let Some(most) = negotiated.filter(is_limit) {
                 reading.sample.nic_at_least = reading.sample.nic_at_least.min(most);
             }
             if let Some(gigabits) = assured {
