@@ -31,13 +31,13 @@ pub(super) fn nics(page: &mut DashboardBuilder) {
     // Each pod of a node may report the same NIC.
     let worst = |function, name| {
         format!(
-            "topk(8, max by (node, nic) ({function}(ncclscope_nic_{name}_total{{$JOB}}[$__rate_interval])) > 0)"
+            "topk(8, max by (node, nic) ({function}(ncclscope_nic_{name}_total{{$JOB,$NODES}}[$__rate_interval])) > 0)"
         )
     };
     page.folded_section("RDMA NICs").row(8);
     let description = "Over NICs. One that is below the rest has a bad cable, unless it is for storage.";
     page.graph("Negotiated rate", description, "bps")
-        .spread("8 * ncclscope_nic_rate_bytes_per_second{$JOB}")
+        .spread("8 * ncclscope_nic_rate_bytes_per_second{$JOB,$NODES}")
         .if_empty("The job does not use RDMA");
     page.graph("Errors", "A second, at the NICs with most. They point to a cable or a transceiver.", "short")
         .query(LEGEND, worst("rate", "errors"))
