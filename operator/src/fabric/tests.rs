@@ -121,7 +121,7 @@ fn an_end_that_another_job_proves_well_leaves_the_other() {
         (&[2, 5][..], Some("node1"), "show node2 at full speed"),
         (&[1, 5], Some("node2"), "show node1 at full speed"),
         (&[1, 5, 2, 6], None, "so the cause lies between them"),
-        (&[5, 6], None, "reached before. While it lasts"),
+        (&[5, 6], None, "Which end is at fault is not known"),
     ] {
         let mut cluster = trusting_all();
         cluster
@@ -129,9 +129,10 @@ fn an_end_that_another_job_proves_well_leaves_the_other() {
             .start("b/tune", others)
             .degrade(&slow(|from, to| (from, to) == (1, 2)));
         let (finding, of_fabric) = (cluster.finding("a/train"), &cluster.snapshot.findings[0]);
-        let remedy = suspect.map_or("Check the cable".into(), |node| format!("Start at {node}."));
+        let remedy = suspect.map_or("Check the ".into(), |node| format!("Start at {node}."));
         assert!(finding.message.contains(words) && finding.remedy.starts_with(&remedy), "{finding:#?}");
         assert_eq!(of_fabric.suspect_end.as_ref().map(|end| &*end.node), suspect);
+        assert!(suspect.is_none_or(|node| finding.suspects().map(|it| &*it.node).eq([node])), "{finding:#?}");
     }
 }
 
