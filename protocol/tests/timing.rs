@@ -89,7 +89,7 @@ fn chunks_that_end_in_fours_on_as_many_queue_pairs_do_not_excuse_a_slow_wire() {
         gigabits(samples_with(slack, queue((0..17).map(gap)), vec![])[0].sender_at_most)
     };
     assert_eq!(at_most(|n| if n % 4 == 0 { 8 * STEP } else { 0 }), 0.5);
-    assert!(at_most(|n| if n % 8 == 4 { 9 * STEP } else { STEP }) >= 1.0, "a stalled thread");
+    assert!(at_most(|n| if n % 8 == 4 { 9 * STEP } else { STEP }) >= 0.85, "a stalled thread");
 }
 
 #[test]

@@ -16,6 +16,8 @@ const DELIVERED_SHARE: f64 = 0.9;
 const STANDARD_QUANTILE: f64 = 2.0 / 3.0;
 /// Smaller chunks say nothing of the wire.
 const MIN_CHUNK_BYTES: u32 = 4 << 10;
+/// Ratio of what a NIC carried to what one link did.
+const ALONE_WITHIN: f64 = 1.05;
 
 const SAMPLES_TO_SET_A_STANDARD: usize = 4;
 const ROUNDS_TO_SET_A_STANDARD: usize = 3;
@@ -92,13 +94,17 @@ pub(super) struct RateHistory {
     sustained: Latest<15>,
     /// The best that `sustained` has been.
     past: Option<f64>,
+    /// Those of `sustained` in which it had its NICs to itself, and the best that they have been.
+    alone: Latest<5>,
+    past_alone: Option<f64>,
     /// The best that `lately` has been, for a link that is never sustained.
     past_in_bursts: Option<f64>,
 }
 
 impl RateHistory {
     pub(super) fn new(class: Class, inherited: Option<f64>) -> Self {
-        Self { class, past: inherited.filter(|_| !class.is_small), ..Self::default() }
+        let past = inherited.filter(|_| !class.is_small);
+        Self { class, past, past_alone: past, ..Self::default() }
     }
 
     /// Takes one round's samples of its class.
@@ -114,6 +120,10 @@ impl RateHistory {
         if !self.class.is_small && !is_suspect {
             proven(true, 0.5).into_iter().for_each(|rate| self.sustained.push(rate));
             self.past = self.sustained.best_since(self.past);
+            let alone = samples.filter(|it| it.is_sustained && it.nic_at_least <= it.rate * ALONE_WITHIN);
+            let mut alone = Vec::from_iter(alone.map(|it| it.nic_at_least));
+            quantile(&mut alone, 0.5).into_iter().for_each(|rate| self.alone.push(rate));
+            self.past_alone = self.alone.best_since(self.past_alone);
             self.past_in_bursts = self.lately.best_since(self.past_in_bursts);
         }
     }
@@ -121,7 +131,9 @@ impl RateHistory {
     pub(super) fn own_standard(&self) -> Option<f64> {
         /// A shaper or a buffer can flatter short bursts.
         const OF_BURSTS: f64 = 0.85;
-        self.past.or(self.past_in_bursts.map(|rate| rate * OF_BURSTS))
+        // Buffers can make links that share a NIC add up to more than it carries.
+        let past = self.past.map(|past| self.past_alone.map_or(past, |alone| alone.min(past)));
+        past.or(self.past_in_bursts.map(|rate| rate * OF_BURSTS))
     }
 }
 

@@ -142,3 +142,20 @@ fn a_rank_that_alone_saves_a_checkpoint_every_minute_is_no_straggler() {
     training.compute = SECOND;
     assert_eq!(case.play().verdicts, []);
 }
+
+#[test]
+fn sends_that_pile_up_in_two_sockets_set_no_standard_for_a_healthy_link() {
+    let mut case = ring((Transport::Sockets, 10.0), DEFECTS[0], Troubles::default());
+    (case.settings, case.watched_for) = (Settings::default(), 100 * SECOND);
+    let Scenario { cluster, training, noise, faults, .. } = &mut case.scenario;
+    faults.clear();
+    (cluster.nodes, cluster.socket_window_bytes) = (4, 3200 << 10);
+    (training.workload, training.bytes, training.host_lead) =
+        (Workload::Pipeline { replicas: 2 }, 2 << 20, 0.0);
+    noise.uneven_batches = 0.08;
+    let played = case.play();
+    let known = played.collector.diagnosis.snapshot().details.baselines.clone();
+    let links = played.collector.diagnosis.snapshot().details.links.listed.clone();
+    let best = links.iter().filter_map(|link| known.rate(&link.from, &link.to)).fold(0.0, f64::max);
+    assert!(played.verdicts.is_empty() && (9e9..10e9).contains(&best), "{best} {:?}", played.verdicts);
+}
