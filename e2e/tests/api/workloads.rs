@@ -15,8 +15,10 @@ fn pod(template: &Value, labels: Value) -> Value {
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]})
 }
 
+type Example = (&'static str, Vec<Value>, Vec<Value>);
+
 /// For each file, its pods that hold ranks and those that do not.
-fn examples() -> Result<[(&'static str, Vec<Value>, Vec<Value>); 4]> {
+fn examples() -> Result<[Example; 4]> {
     let kube = shared().kube();
     let ([set], [runtime, job]) =
         (example(kube, "workloads/jobset.yaml")?, example(kube, "workloads/trainjob.yaml")?);
