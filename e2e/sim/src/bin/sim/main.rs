@@ -68,7 +68,7 @@ enum Command {
         /// Only this benchmark
         part: Option<scale::Part>,
         /// The largest job
-        #[arg(long, default_value_t = 16_384)]
+        #[arg(long, default_value_t = 131_072)]
         ranks: usize,
         /// How long the longest job runs
         #[arg(long, default_value_t = 7.0)]

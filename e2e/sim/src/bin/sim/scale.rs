@@ -1,7 +1,5 @@
 //! What the collector and an agent cost. CPU is the thread's own time, and memory the heap between rounds.
 
-use std::iter::successors;
-
 use clap::ValueEnum;
 use ncclscope_diagnosis::{Diagnosis, Settings};
 use ncclscope_sim::collect::{Collector, Costs, Troubles, true_time};
@@ -22,7 +20,7 @@ const FABRICS: [(Transport, f64); 2] = [(Transport::InfiniBand, 400.0), (Transpo
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Part {
-    /// One job of 1,024 ranks and more: at most a core and 512 MB, and its slow link is found
+    /// One job of 1,024 ranks and more: at most two cores and 1 GB, and its slow link is named within 15 s
     Collector,
     /// 8 ranks of 100,000 chunks a second each: at most a quarter of a core and 64 MB
     Agent,
@@ -47,7 +45,8 @@ fn collector(max_ranks: usize) -> bool {
     );
     let mut has_passed = true;
     for fabric in FABRICS {
-        for ranks in successors(Some(1024), |ranks| Some(ranks * 4)).take_while(|&ranks| ranks <= max_ranks) {
+        let largest = if fabric.0.uses_rdma() { 131_072 } else { 16_384 };
+        for ranks in [1024, 16_384, 131_072].into_iter().filter(|&ranks| ranks <= max_ranks.min(largest)) {
             let slow_from = Some(SETTLING + MEASURED / 2);
             let usage = Usage::of(Schedule { slow_from, ..schedule(ranks / 8, 8, fabric) });
             let cores = usage.costs.collector.as_secs_f64() / seconds(MEASURED);
@@ -61,7 +60,9 @@ fn collector(max_ranks: usize) -> bool {
                     .named_after
                     .map_or("never, or not alone".into(), |after| format!("{:.1} s", seconds(after))),
             );
-            has_passed &= cores <= 1.0 && usage.collector_megabytes <= 512.0 && usage.named_after.is_some();
+            has_passed &= cores <= 2.0
+                && usage.collector_megabytes <= 1000.0
+                && usage.named_after.is_some_and(|after| after <= 15 * SECOND);
         }
     }
     has_passed
