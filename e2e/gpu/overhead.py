@@ -26,7 +26,7 @@ from rank import Turn
 
 LAPS_AT_A_TIME = 6
 # By work, long enough for the plugin to find that its small operations are over the budget.
-SETTLING_SECONDS = {"eager": 2, "decoding eager": 7}
+SETTLING_SECONDS = {"eager": 2, "decoding eager": 10}
 ONE_NODE = {"NCCL_HOSTID": "node0", "NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_MAX_NCHANNELS": "2"}
 
 
@@ -97,6 +97,8 @@ class Contest:
                         pairs[name].take([own[-1].turn(work)] * 20)
 
             list(ThreadPoolExecutor().map(warm_up, pairs))
+            if not agent.total('blind_spot{reason="kernels_too_costly"}'):
+                print("the plugin has not yet given up kernel events, so the eager work still pays for them")
             for work in self.works:
                 ends_at = time.monotonic() + seconds / len(self.works)
                 while time.monotonic() < ends_at:

@@ -1,13 +1,14 @@
 //! What the start of each event leaves in the journal. The clock is passed in, since reading it is most of our cost.
 
 use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ncclscope_journal::{Context, Function, OperationId, Route, Writer};
 
 use crate::event::{self, Event};
 use crate::handle::{Handle, kind};
 use crate::inspection::Helper;
-use crate::kernels::{Call, Kernels, Policy};
+use crate::kernels::{Call, Kernels, Member, Policy};
 use crate::mask::KERNELS;
 use crate::nvtx::Ranges;
 
@@ -52,18 +53,24 @@ impl Recorder {
             Event::Call { group, function, bytes, sends }
                 if group.kind() == kind::GROUP && journal.owns(context) =>
             {
-                let call =
-                    Call { function, bytes, is_captured: group.has_flag(), is_first: member.enter(group) };
-                if !call.is_captured {
-                    if call.is_first {
+                let (is_captured, is_first) = (group.has_flag(), member.enter(group));
+                if !is_captured {
+                    if is_first {
                         journal.group_entered(context);
                     }
                     journal.call_began(context, group.operation(), function, bytes, sends);
                 }
+                let call = Call { function, bytes, is_captured, is_first };
                 let of_call = (group, function != Function::PointToPoint);
-                kernels.call(journal, version, member, call, |is_proven| {
+                let untimed_mask = kernels.call(journal, version, member, call, |is_proven| {
                     find_copy(of_call, is_proven || self.is_in_nccl)
                 });
+                if function == Function::AllReduce && !is_captured {
+                    match untimed_mask {
+                        Some(mask) if self.record_repeat(context, member, bytes) => mask.store(0, Relaxed),
+                        _ => member.last_all_reduce.expect(is_first),
+                    }
+                }
                 Handle::NONE
             }
             Event::Call { .. } => Handle::NONE,
@@ -78,6 +85,9 @@ impl Recorder {
             Event::Collective { function, sequence, bytes, algorithm, protocol } => {
                 let is_timed = journal.owns(context)
                     && self.is_timed(version, context, (function, bytes, false), !algorithm.is_in_switches());
+                if function == Function::AllReduce && !member.spans_nodes() {
+                    member.last_all_reduce.note(bytes, algorithm, protocol);
+                }
                 let id =
                     journal.collective(context, (function, sequence), bytes, (algorithm, protocol), is_timed);
                 handle(kind::OPERATION, id, member.has_kernels())
@@ -106,6 +116,16 @@ impl Recorder {
                 self.start_transfer(context, operation, route, chunks)
             }
         }
+    }
+
+    /// Records an untimed all-reduce from its call alone, if it can. Ranges and switching off need the later events.
+    #[inline(always)]
+    fn record_repeat(&self, context: Context, member: &Member, bytes: u64) -> bool {
+        let method = member.last_all_reduce.method_if_repeated(bytes);
+        let method = method.filter(|_| self.ranges.is_none() && !self.journal.is_switched_off());
+        method
+            .and_then(|it| self.journal.collective(context, (Function::AllReduce, 0), bytes, it, false))
+            .is_some()
     }
 
     /// Says whether the end of an operation that is being enqueued will be seen, and notes that for its call.

@@ -57,8 +57,9 @@ macro_rules! coded {
         pub enum $name { $($variant,)+ $other }
 
         impl $name {
+            /// The reverse of `as u64`.
             #[inline(always)]
-            pub(crate) fn from_code(code: u64) -> Self {
+            pub fn from_code(code: u64) -> Self {
                 [$(Self::$variant),+].get(code as usize).copied().unwrap_or(Self::$other)
             }
         }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use ncclscope_journal::Pages;
 
+use super::last_all_reduce::LastAllReduce;
 use crate::handle::Handle;
 
 /// Aligned to cache lines, since threads drive different ones.
@@ -21,6 +22,7 @@ pub(crate) struct Member {
     /// Why it has no kernel events.
     pub(super) omissions: AtomicU64,
     pub(super) last_gpu_start: AtomicU64,
+    pub(crate) last_all_reduce: LastAllReduce,
     pub(super) small_calls: AtomicU32,
     pub(super) small_calls_counted: AtomicU32,
     pub(super) excess_calls: AtomicU32,

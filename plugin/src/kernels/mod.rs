@@ -5,6 +5,7 @@
 //! in [NCCL's own copy of the mask](crate::abi::call_mask). Where there is none, the process's mask decides for all.
 
 mod budget;
+mod last_all_reduce;
 mod member;
 
 use std::hint::cold_path;
@@ -15,7 +16,7 @@ use ncclscope_journal::{Context, Function, Omission, Pages};
 
 use crate::mask::{KERNELS, Mask};
 use budget::{Room, SMALL_BYTES};
-use member::Member;
+pub(crate) use member::Member;
 
 /// Kernels in a row that NCCL 2.27 gives one start, though they were launched apart.
 const REPEATS_THAT_PROVE_STALENESS: u32 = 16;
@@ -92,6 +93,7 @@ impl Kernels {
             word.store(0, Relaxed);
         }
         member.excess_calls.store(0, Relaxed);
+        member.last_all_reduce.forget();
         member.is_used.store(false, Relaxed);
         member.is_requested.store(self.are_allowed, Relaxed);
         member.is_believed.store(self.are_allowed, Relaxed);
@@ -141,6 +143,7 @@ impl Kernels {
     }
 
     /// Decides whether the call gets kernel events. `find_copy` looks for NCCL's copy of the mask for this call.
+    /// That is returned if no event will time the call.
     #[inline(always)]
     pub(crate) fn call<'a>(
         &self,
@@ -149,7 +152,7 @@ impl Kernels {
         member: &Member,
         call: Call,
         find_copy: impl FnOnce(bool) -> Option<&'a AtomicI32>,
-    ) {
+    ) -> Option<&'a AtomicI32> {
         let control = self.control.load(Relaxed);
         let copy =
             (control != control::PER_PROCESS).then(|| find_copy(control == control::PER_CALL)).flatten();
@@ -185,6 +188,7 @@ impl Kernels {
             }
             None => {}
         }
+        copy.filter(|_| !member.is_requested.load(Relaxed) && !member.spans_nodes())
     }
 
     /// Per call they are added and not taken away, so that a call which we miss has none.

@@ -8,7 +8,7 @@ use ncclscope_agent::Folder;
 use ncclscope_journal::{Omission, Record};
 
 use crate::agent::assert_blind;
-use crate::job::{COLL_API, GROUP, GROUP_API, Job, KERNEL_CH, P2P, drain};
+use crate::job::{COLL, COLL_API, GROUP, GROUP_API, Job, KERNEL_CH, P2P, drain};
 
 const WITH_CALLS: [u8; 4] = [5, 6, 7, 8];
 const SHM: &str = "/dev/shm";
@@ -239,6 +239,58 @@ fn an_operation_that_nothing_will_time_says_so_and_its_calls_are_counted() {
     assert_eq!(after(&mut job, "AllReduce 8", true), (3, true, 1, false));
     assert_eq!(after(&mut job, "AllReduce 8 captured", false), (3, true, 1, false));
     assert_eq!(after(&mut job, "AllReduce 8", true), (4, false, 1, true));
+}
+
+/// Makes an all-reduce as NCCL would, and says whether NCCL had more to tell after the call.
+fn is_told_in_full(job: &mut Job, context: u64, sequence: u64, bytes: u64) -> bool {
+    let is_told = job.call(&format!("call {context} AllReduce {bytes}")) != 0;
+    if is_told {
+        let launch = job.start(context, GROUP, 0, "");
+        job.start(context, COLL, launch, &format!("AllReduce {sequence} {bytes} ncclInt8 TREE LL128"));
+    }
+    job.call("end-group");
+    is_told
+}
+
+#[test]
+fn an_untimed_repeat_spares_nccl_its_callbacks_and_leaves_the_same_records() {
+    const SIZES: [u64; 6] = [64, 64, 64, 32, 32, 64];
+    for (mut job, _folder) in WITH_CALLS.into_iter().filter_map(|version| job(version, "4g", &[])) {
+        let [timed, untimed] = [1, 2].map(|id| job.init_in_one_node(id));
+        let across_nodes = job.init(3, 0);
+        job.captured(untimed);
+        job.captured(across_nodes);
+        let mut reader = job.reader();
+        let mut run = |job: &mut Job, context| {
+            let told = Vec::from_iter(
+                (0..).zip(SIZES).map(|(number, it)| is_told_in_full(job, context, number, it)),
+            );
+            let recorded = drain(&mut reader).into_iter().filter_map(|record| match record {
+                Record::Collective { operation, bytes, algorithm, protocol } => {
+                    Some((operation.sequence, bytes, algorithm, protocol))
+                }
+                _ => None,
+            });
+            (told, Vec::from_iter(recorded))
+        };
+        let (told, expected) = run(&mut job, timed);
+        assert_eq!((told, expected.len()), (vec![true; 6], 6));
+        assert_eq!(run(&mut job, across_nodes), (vec![true; 6], expected.clone()));
+        assert_eq!(run(&mut job, untimed), (vec![true, false, false, true, false, true], expected));
+
+        reader.switch_off().unwrap();
+        is_told_in_full(&mut job, untimed, 6, 64);
+        assert_eq!(job.call("mask"), 0);
+    }
+}
+
+#[test]
+fn no_repeat_is_numbered_once_nccl_has_left_an_all_reduce_without_a_number() {
+    let Some((mut job, _folder)) = job(6, "4g", &[]) else { return };
+    let context = job.init_in_one_node(1);
+    job.eager(context);
+    job.captured(context);
+    assert!((0..3).all(|sequence| is_told_in_full(&mut job, context, sequence, 64)));
 }
 
 #[test]
