@@ -196,7 +196,6 @@ def truth_of(case: Case, fault_from: float, seconds: float) -> dict[str, object]
         "workload": case.workload,
         "ranks": case.ranks,
         "ranksPerNode": case.ranks_per_node,
-        "network": "infiniband",
         "nicsPerNode": case.nics_per_node,
         "mbit": case.node_mbit,
         "seconds": round(seconds, 3),

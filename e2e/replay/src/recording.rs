@@ -26,6 +26,9 @@ pub struct Truth {
     pub ranks: u32,
     /// How many of them shared a node.
     pub ranks_per_node: Option<NonZeroU32>,
+    /// How many InfiniBand NICs a node had. With none, it used sockets.
+    #[serde(default)]
+    pub nics_per_node: u32,
     /// A healthy wire's rate, in Mbit/s.
     pub mbit: f64,
     /// When the warm-up ended, on the clock of the calls.
@@ -55,6 +58,8 @@ pub struct Fault {
 pub enum Cause {
     /// Node `src` to node `dst` ran at `mbit`.
     Link { src: u32, dst: u32, mbit: f64 },
+    /// The link from node `src` to node `dst` stood still for `down` seconds in `every`.
+    Flap { src: u32, dst: u32, down: f64, every: f64 },
     /// All traffic of `node` ran at `mbit`.
     Nic { node: u32, mbit: f64 },
     /// `rank` was `ms` late in each step.
@@ -62,6 +67,8 @@ pub enum Cause {
     Straggler { rank: u32, ms: f64 },
     /// `rank` stopped.
     Stall { rank: u32 },
+    /// `rank` was killed.
+    Crash { rank: u32 },
 }
 
 impl Truth {

@@ -5,11 +5,14 @@ use std::ptr;
 
 use anyhow::{Context, Result};
 use nccl_profiler_scope::{Platform, Recorder, v5};
+use ncclscope_agent::Scan;
 use ncclscope_diagnosis::AgentIdentity;
 use ncclscope_journal::{Clock, ConnectionState, Process, Reader, Writer};
 use ncclscope_replay::{Call, Player, Profiler, Truth};
 use ncclscope_sim::Nanos;
 use ncclscope_sim::collect::{Entry, Event, Job};
+
+use crate::sysfs::RecordedSysfs;
 
 thread_local! {
     /// The rank whose call is being made, and when.
@@ -38,6 +41,7 @@ impl Platform for VirtualHost {
 static CALLBACKS: v5::Profiler = v5::Profiler::of::<VirtualHost>();
 
 pub(crate) struct RecordedJob<'a> {
+    truth: &'a Truth,
     ranks: Vec<Rank<'a>>,
     ranks_per_node: usize,
     starts_at: Nanos,
@@ -52,13 +56,15 @@ struct Rank<'a> {
 }
 
 impl<'a> RecordedJob<'a> {
-    pub(crate) fn new(truth: &Truth, calls: &'a [Vec<Call>], starts_at: Nanos) -> Result<Self> {
+    pub(crate) fn new(truth: &'a Truth, calls: &'a [Vec<Call>], starts_at: Nanos) -> Result<Self> {
         let rank = |(rank, calls): (u32, &'a Vec<Call>)| {
             let folder = tempfile::tempdir()?;
             let process = Process {
                 pid: rank + 1,
                 node: truth.node_of(rank),
                 job_rank: Some(rank),
+                uses_rdma: truth.nics_per_node > 0,
+                verbs_devices: (0..truth.nics_per_node).collect(),
                 ..Process::default()
             };
             let recorder = Recorder::new(Writer::create(Some(folder.path()), &process, Clock::Monotonic)?);
@@ -71,6 +77,7 @@ impl<'a> RecordedJob<'a> {
         };
         let ranks = (0..).zip(calls).map(rank).collect::<Result<_>>()?;
         Ok(Self {
+            truth,
             ranks,
             ranks_per_node: truth.ranks_per_node.map_or(1, |ranks| ranks.get() as usize),
             starts_at,
@@ -117,5 +124,9 @@ impl Job for RecordedJob<'_> {
 
     fn connections(&mut self, pod: usize, process: usize) -> Vec<ConnectionState> {
         self.ranks[pod * self.ranks_per_node + process].reader.connections().expect("the journal is whole")
+    }
+
+    fn scan(&self, _: usize, scan: &mut Scan) {
+        scan.read(&RecordedSysfs(self.truth));
     }
 }

@@ -4,6 +4,7 @@
 mod cost;
 mod job;
 mod report;
+mod sysfs;
 mod truth;
 
 use std::time::Duration;

@@ -19,11 +19,13 @@ pub(crate) fn of(truth: &replay::Truth, starts_at: Nanos) -> Vec<Truth> {
             replay::Cause::Link { src, dst, mbit } => {
                 (Cause::SlowLink(node(src), node(dst)), Some(mbit * 1e6))
             }
+            replay::Cause::Flap { src, dst, .. } => (Cause::Flapping(vec![(node(src), node(dst))]), None),
             replay::Cause::Nic { node: at, mbit } => {
                 (Cause::SlowNic { at: node(at), only_peer: None }, Some(mbit * 1e6))
             }
             replay::Cause::Straggler { rank: at, ms } => (Cause::Straggler(rank(at)), Some(ms / 1e3)),
             replay::Cause::Stall { rank: at } => (Cause::Hang(rank(at)), None),
+            replay::Cause::Crash { rank: at } => (Cause::Crash(rank(at)), None),
         };
         Truth { cause, from: time(fault.from), until: fault.until.map(time), figure, is_felt: true }
     };
