@@ -27,6 +27,7 @@ from rank import Turn
 LAPS_AT_A_TIME = 6
 # By work, long enough for the plugin to find that its small operations are over the budget.
 SETTLING_SECONDS = {"eager": 2, "decoding eager": 10}
+TORCH_WORKS = ["training", "decoding eager", "decoding graph"]
 ONE_NODE = {"NCCL_HOSTID": "node0", "NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_MAX_NCHANNELS": "2"}
 
 
@@ -151,6 +152,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=120, help="how long to measure for, start-ups aside")
     parser.add_argument("--heats", type=int, default=8, help="how often to start new processes")
     parser.add_argument("--one-node", action="store_true", help="no network: needs NCCL 2.30 to share the GPU")
+    parser.add_argument("--work", action="append", choices=TORCH_WORKS, help="for `pytorch`: only this, and not all")
     given = parser.parse_args()
     if given.heats < 2:
         parser.error("it takes at least 2 heats to tell the noise")
@@ -163,7 +165,7 @@ def main() -> None:
                     continue
                 contest = Contest(all_reduces(library), ["eager", "graph"], WAYS + APART, variables)
                 if given.what == "pytorch":
-                    works = ["training", "decoding eager", "decoding graph"]
+                    works = given.work or TORCH_WORKS
                     contest = Contest([str(HERE / "torch_steps.py")], works, WAYS, variables | {"LD_PRELOAD": library})
                 contest.run(given.dist, given.heats, given.seconds)
             except ChildProcessError as error:
