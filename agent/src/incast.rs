@@ -2,8 +2,16 @@
 //! same NIC, and would take an incast for a slow link.
 
 use std::collections::BTreeMap;
+use std::iter;
 
 use ncclscope_protocol::timing::{Load, Transfer, quantile};
+
+/// An operation's time is cut into so many, to see whether a flow's pace depends on the others.
+const PARTS: i64 = 4;
+const MIN_CHUNKS_OF_A_PART: usize = 4;
+/// The most by which its pace may vary, and the least by which the NIC's load must.
+const STEADY_WITHIN: f64 = 1.35;
+const LOAD_VARIES_FROM: f64 = 2.0;
 
 /// For each flow, the bytes of others that came with one of its own. A transfer's `earliest` is when its
 /// receive was posted, and they are in order of arrival. `small` are the chunks that are competing traffic and no more.
@@ -51,8 +59,50 @@ fn max_competing(transfers: &[Transfer], nic: &Load) -> f64 {
         let in_line = operation.iter().filter(|it| is_in_line(it)).map(|it| it.likely).min();
         let (from, to) = (in_line.unwrap_or(operation[0].earliest), operation[operation.len() - 1].arrived);
         // The sender times only the part in which it had a queue, and competing traffic is what makes one.
-        between(from, from.midpoint(to)).max(between(from.midpoint(to), to))
+        let most = between(from, from.midpoint(to)).max(between(from.midpoint(to), to));
+        let least = least_if_steady(&own, nic, (from, to), operation.len());
+        least.filter(|least| 1.0 + most > (1.0 + least) * LOAD_VARIES_FROM).unwrap_or(most)
     };
     let operations = transfers.chunk_by(|before, next| next.earliest < before.arrived);
-    quantile(&mut operations.map(competing_traffic).collect::<Vec<_>>(), 2.0 / 3.0).unwrap_or(0.0).max(0.0)
+    // By their chunks, since a window's edge leaves scraps of operations.
+    let by_chunk = operations.flat_map(|it| iter::repeat_n(competing_traffic(it), it.len()));
+    quantile(&mut Vec::from_iter(by_chunk), 2.0 / 3.0).unwrap_or(0.0).max(0.0)
+}
+
+/// A flow that keeps its pace while the others come and go is not held back by them. Then its quietest time counts.
+fn least_if_steady(own: &Load, nic: &Load, (from, to): (i64, i64), chunks: usize) -> Option<f64> {
+    let corner = |part| from + (to - from) / PARTS * part;
+    let parts = Vec::from_iter(
+        (0..PARTS).map(|part| [own, nic].map(|it| it.between(corner(part), corner(part + 1)))),
+    );
+    let least = parts.iter().map(|[own, _]| *own).fold(f64::MAX, f64::min);
+    let is_steady = chunks >= MIN_CHUNKS_OF_A_PART * PARTS as usize
+        && parts.iter().all(|[own, _]| *own < least * STEADY_WITHIN);
+    is_steady.then(|| parts.iter().map(|[own, nic]| nic / own - 1.0).fold(f64::MAX, f64::min))
+}
+
+#[cfg(test)]
+mod tests {
+    use ncclscope_protocol::observation::{CommId, Connection};
+
+    use super::*;
+
+    /// Chunks that were all posted at the start, and arrive after each of these gaps.
+    fn flow(from: u32, gaps: &[(usize, i64)]) -> (u32, Vec<Transfer>) {
+        let connection =
+            Connection { communicator: CommId(1), from, to: 9, channel: 0, point_to_point: true };
+        let arrivals =
+            gaps.iter().flat_map(|&(count, gap)| iter::repeat_n(gap, count)).scan(0, |time, gap| {
+                *time += gap;
+                Some(Transfer::new(connection, 1 << 17, 0, *time))
+            });
+        (from, arrivals.collect())
+    }
+
+    #[test]
+    fn a_rival_excuses_a_flow_that_speeds_up_when_it_has_gone_and_not_one_that_keeps_its_pace() {
+        let competing = |own| competing_traffic([flow(0, own), flow(1, &[(160, 1000)])].into(), &[])[0].1;
+        assert_eq!(competing(&[(16, 10_000), (80, 1000)]).round(), 10.0);
+        assert_eq!(competing(&[(32, 10_000)]).round(), 0.0);
+    }
 }

@@ -120,6 +120,9 @@ fn draw_job(seed: u64, settings: &Settings) -> (Case, Plan) {
     let mut cluster = draw_cluster(dice);
     let mut training = draw_training(&cluster, dice);
     cluster.machine.layout = draw_layout(&cluster, training.workload, &mut Dice::new(seed, "machine"));
+    if cluster.transport == Transport::InfiniBand {
+        cluster.extra_queue_pairs = Dice::new(seed, "queue pairs").weighted(&[(6, 0), (1, 1), (1, 3)]);
+    }
     let mut plan = Plan::new(&cluster, &training);
     if plan.chunks() > MANY_CHUNKS {
         training.repeats = if training.workload == Workload::Sharded { 2 } else { 1 };

@@ -38,6 +38,9 @@ pub struct Cluster {
     pub burst_bytes: u32,
     /// How much a socket takes in before it is read. The recordings fit the default; tuned hosts have more.
     pub socket_window_bytes: u32,
+    /// Beyond the first of each connection. NCCL gives them its chunks in turn, and those share the wire.
+    #[serde(default)]
+    pub extra_queue_pairs: u64,
     /// What each node is like inside.
     #[serde(default)]
     pub machine: Machine,
@@ -54,6 +57,7 @@ impl Cluster {
             older_nodes: Vec::new(),
             burst_bytes: 0,
             socket_window_bytes: 800 << 10,
+            extra_queue_pairs: 0,
             machine: Machine::default(),
         }
     }

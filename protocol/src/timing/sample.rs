@@ -11,7 +11,7 @@ const LUMPY_BELOW: f64 = 0.6;
 /// Lumps excuse no more than this, or a wire could be as slow as it liked beside a busy processor.
 const MIN_EVENNESS: f64 = 0.45;
 /// Fewer do not show that clumps come regularly.
-const MIN_CLUMPS: usize = 3;
+pub(super) const MIN_CLUMPS: usize = 3;
 /// Bounds agree if they are within this factor.
 const AGREE_WITHIN: f64 = 1.25;
 /// How many samples back a burst's rate is remembered.
@@ -308,8 +308,8 @@ fn behind_the_head(queue: &[TimedTransfer], jitter: i64) -> Option<BytesAndTime>
 /// The least time that the wire can have taken, and whether the chunks were much alike.
 ///
 /// A slow wire slows every chunk. A descheduled thread stalls a few, and then the wire's rate is that of
-/// the quicker ones. Connections may take turns or interleave, and so may a connection's queue pairs. So it is
-/// enough that the chunks are alike in one view.
+/// the quicker ones. Connections may take turns or interleave, so it is enough that the chunks are alike in one view.
+/// On several queue pairs they end in regular clumps. Those are no excuse, but a starved thread makes them too.
 fn excused(turns: &[&TimedTransfer], jitter: i64, clump: usize) -> (BytesAndTime, bool) {
     let tally = BytesAndTime::sum(turns.iter().copied().map(BytesAndTime::of));
     let of_nic = turns.iter().map(|turn| (turn.nic_rate_sample, f64::from(turn.transfer.bytes)));
@@ -318,9 +318,12 @@ fn excused(turns: &[&TimedTransfer], jitter: i64, clump: usize) -> (BytesAndTime
             turns.windows(together).map(|it| BytesAndTime::sum(it.iter().copied().map(BytesAndTime::of)));
         quick_share(sums.map(|sum| (sum.nanos / sum.bytes.max(1.0), sum.bytes)).collect())
     };
-    let in_clumps = if clump > 1 && turns.len() >= MIN_CLUMPS * clump { on_the_link(clump) } else { 0.0 };
-    let evenness = quick_share(of_nic.collect()).max(on_the_link(1)).max(in_clumps).max(MIN_EVENNESS);
-    (BytesAndTime { nanos: tally.nanos * evenness - jitter as f64, ..tally }, evenness == 1.0)
+    let evenness = quick_share(of_nic.collect()).max(on_the_link(1));
+    let lanes = turns.iter().fold(0_u64, |lanes, turn| lanes | 1 << turn.transfer.lane()).count_ones();
+    let together = (clump * lanes as usize).min(turns.len() / MIN_CLUMPS);
+    let in_clumps = if clump > 1 && together >= clump { on_the_link(together) } else { 0.0 };
+    let nanos = tally.nanos * evenness.max(in_clumps).max(MIN_EVENNESS) - jitter as f64;
+    (BytesAndTime { nanos, ..tally }, evenness == 1.0)
 }
 
 /// Of times for a byte, each with its bytes: the quicker ones' as a share of the mean, or 1 if they are much alike.

@@ -1,6 +1,6 @@
 //! Gathers a link's transfers, a few at a time, for samples of its rate.
 
-use super::sample::{Burst, ChunkSizes, CompetingBytes, TimedTransfer, sample};
+use super::sample::{Burst, ChunkSizes, CompetingBytes, MIN_CLUMPS, TimedTransfer, sample};
 use super::{LatencyAllowance, Load, NearbyLoads, Sample, Transfer};
 
 const SAMPLE_CHUNKS: usize = 16;
@@ -66,7 +66,7 @@ impl Sampler {
     /// The samples that are complete. All transfers that arrived until `now` must have been added.
     pub fn samples(&mut self, now: i64, slack: LatencyAllowance) -> Vec<Sample> {
         let (mut samples, mut from) = (Vec::new(), 0);
-        while let Some(count) = next_sample(&self.turns[from..], now - self.seen_until) {
+        while let Some(count) = next_sample(&self.turns[from..], now - self.seen_until, slack.clump) {
             samples.extend(sample(&self.turns[from..][..count], &mut self.burst, slack));
             from += count;
         }
@@ -78,8 +78,8 @@ impl Sampler {
 
 /// How many turns the next sample takes. It runs on to the end of a queue that has few left, since a
 /// queue's last chunks finish what was begun earlier and look quick by themselves.
-fn next_sample(turns: &[TimedTransfer], idle_for: i64) -> Option<usize> {
-    let Some(enough) = enough(turns) else {
+fn next_sample(turns: &[TimedTransfer], idle_for: i64, clump: usize) -> Option<usize> {
+    let Some(enough) = enough(turns, clump) else {
         let busy_for: i64 = turns.iter().map(TimedTransfer::certain_nanos).sum();
         return (ChunkSizes::of(turns).chunks() >= MIN_CHUNKS && idle_for > 2 * busy_for)
             .then_some(turns.len());
@@ -88,12 +88,16 @@ fn next_sample(turns: &[TimedTransfer], idle_for: i64) -> Option<usize> {
     Some(if rest < enough { enough + rest } else { enough })
 }
 
-fn enough(turns: &[TimedTransfer]) -> Option<usize> {
-    let (mut lanes, mut nanos, mut sizes) = (0_u64, 0_i64, ChunkSizes::default());
+fn enough(turns: &[TimedTransfer], clump: usize) -> Option<usize> {
+    let (mut lanes, mut nanos, mut longest, mut sizes) = (0_u64, 0_i64, 0_i64, ChunkSizes::default());
     let is_enough = |(index, turn): (usize, &TimedTransfer)| {
         (lanes, nanos) = (lanes | 1 << turn.transfer.lane(), nanos.saturating_add(turn.certain_nanos()));
+        longest = longest.max(turn.certain_nanos());
         sizes.add(turn);
-        let has_turns = sizes.chunks() >= TURNS_PER_CONNECTION * lanes.count_ones() as usize;
+        // A clump's first chunk has all of its time, and it takes several clumps to tell them from a stall.
+        let is_clumped = longest > nanos / (MIN_CLUMPS as i64 + 1);
+        let of_each = TURNS_PER_CONNECTION.max(if is_clumped { MIN_CLUMPS * clump } else { 0 });
+        let has_turns = sizes.chunks() >= of_each * lanes.count_ones() as usize;
         (has_turns && (sizes.chunks() >= SAMPLE_CHUNKS || nanos >= SAMPLE_NANOS)) || index >= MAX_TURNS
     };
     turns.iter().enumerate().position(is_enough).map(|index| index + 1)

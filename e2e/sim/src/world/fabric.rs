@@ -49,7 +49,7 @@ pub(super) struct Path {
     healthy_rate: f64,
     is_short: bool,
     settled_at: Nanos,
-    /// Each wire that is sending, with the bytes left of its chunk.
+    /// Each chunk that is being sent: its wire, and the bytes that are left.
     flows: Vec<(usize, f64)>,
 }
 
@@ -113,7 +113,7 @@ impl Fabric {
         self.rebalance(index, agenda);
     }
 
-    /// Puts a chunk on a wire that has none.
+    /// Puts a chunk on a wire that has an idle queue pair.
     pub(super) fn start(&mut self, wire: usize, bytes: f64, agenda: &mut Agenda) {
         let index = self.path_of_wire[wire];
         self.settle(index, agenda.now);
@@ -149,7 +149,7 @@ impl Fabric {
     pub(super) fn go_on(&mut self, wire: usize, next_bytes: Option<f64>, agenda: &mut Agenda) {
         let index = self.path_of_wire[wire];
         let path = &mut self.paths[index];
-        let Some(flow) = path.flows.iter().position(|flow| flow.0 == wire) else { return };
+        let Some(flow) = path.flows.iter().position(|flow| flow.0 == wire && flow.1 < 0.5) else { return };
         if let Some(bytes) = next_bytes {
             path.flows[flow].1 = bytes;
             if path.is_short {

@@ -98,7 +98,7 @@ impl World {
     }
 
     fn depart(&mut self, wire: usize) {
-        if let Some(bytes) = self.next_departure(wire) {
+        while let Some(bytes) = self.next_departure(wire) {
             self.fabric.start(wire, bytes, &mut self.agenda);
         }
     }
@@ -107,7 +107,7 @@ impl World {
     fn next_departure(&mut self, wire: usize) -> Option<f64> {
         let pipe = &self.pipes[wire];
         let next = pipe.departed;
-        if next > pipe.landed || next == pipe.sender.begun {
+        if next > pipe.landed + self.plan.cluster.extra_queue_pairs || next == pipe.sender.begun {
             return None;
         }
         let mut bundle = self.plan.wires[wire].bundle.iter().flat_map(|&bundle| &self.plan.bundles[bundle]);

@@ -84,3 +84,22 @@ fn pipeline_links_that_share_a_nic_read_near_1230_to_1840() {
     assert!(rates.iter().all(|rate| (1230.0..1840.0 * 1.15).contains(rate)), "{rates:?}");
     assert!(rates.iter().any(|&rate| rate < 1840.0), "{rates:?}");
 }
+
+/// Of the chunks of one link, the share that ended within a tenth of a chunk's time on the wire after another.
+fn share_in_clumps(extra_queue_pairs: u64) -> f64 {
+    let cluster = Cluster { extra_queue_pairs, ..Cluster::new(4, 1, (Transport::InfiniBand, 5.0)) };
+    let training = Training { repeats: 2, bytes: 16 << 20, ..ddp(4).training };
+    let job = with(Scenario { cluster, training, ..ddp(4) }, Defect::SlowLink { from: 0, to: 1, left: 0.5 });
+    let transfers = transfers(&job, 4 * SECOND);
+    assert_near(link_rate(&transfers, 0, 1), 2500.0, 0.05);
+    let mut ends = Vec::from_iter(transfers.iter().filter(|it| it.from.0 == 0).map(|it| it.sent.ended));
+    ends.sort_unstable();
+    ends.windows(2).filter(|it| it[1] - it[0] < MILLISECOND / 3).count() as f64 / ends.len() as f64
+}
+
+/// In `ib-pairs-slow-link` it is 0.56. Simulated threads are never late, which keeps more clumps whole.
+#[test]
+fn on_four_queue_pairs_most_chunks_end_in_clumps() {
+    let [one, four] = [0, 3].map(share_in_clumps);
+    assert!(one <= 0.5 && (0.56..0.9).contains(&four), "{one}, {four}");
+}
