@@ -23,7 +23,7 @@ use crate::event;
 use crate::names::MANAGER;
 use crate::nodes::NodeAccess;
 use crate::profile::Mode;
-use crate::task::{is_conflict, is_not_found, typed, write};
+use crate::task::{is_not_found, write};
 
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(5);
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
@@ -149,13 +149,16 @@ impl ProbeController<'_> {
             return;
         }
         let api = Api::<Probe>::namespaced(self.context.client.clone(), self.probe.home());
-        // The UID keeps it off a later probe of the same name.
-        let (name, signed) = (self.probe.name(), PatchParams::apply(MANAGER).force());
-        let patch = json!({"metadata": {"name": name, "uid": self.probe.uid()}, "status": status});
-        let patch = Patch::Apply(typed::<Probe>(patch));
+        // The UID keeps it off a later probe of the same name. An older CRD would refuse a new field of an apply.
+        let (name, signed) = (self.probe.name(), PatchParams::apply(MANAGER));
+        let patch = json!([
+            {"op": "test", "path": "/metadata/uid", "value": self.probe.uid()},
+            {"op": "add", "path": "/status", "value": status},
+        ]);
+        let patch = Patch::<()>::Json(serde_json::from_value(patch).expect("it is a JSON patch"));
         while let Err(error) = write("NcclProbe", api.patch_status(name, &signed, &patch)).await {
             // Otherwise it is gone, and this task is about to be ended.
-            if !is_not_found(&error) && !is_conflict(&error) {
+            if !is_not_found(&error) {
                 tracing::warn!("cannot write the status: {error:#}");
             }
             sleep(TRY_AGAIN_AFTER).await;
