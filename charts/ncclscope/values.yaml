@@ -83,6 +83,29 @@ placement:
   # How long a finding is remembered after it was last seen.
   forgetAfter: 7d
 
+# Once a suspect node has no job, probe it against good ones. See docs/fencing.md.
+confirm:
+  # Off, DryRun or On. A dry run only says in Events what it would do.
+  mode: "Off"
+  # Where the probes run. Whoever may write there can have a node fenced. By default the chart makes ncclscope-probes.
+  namespace: ""
+  # A label selector for the Nodes that may be probed, serve as partners and be fenced. By default, all.
+  nodeSelector: {}
+  # An NcclProbe's transport, podTemplate, interface, expectedRatePerGPU, slowBelowPercent and timeout. To test RDMA it
+  # needs `transport: NCCL`, and a pod that has your image and a node's GPUs and NICs.
+  probe: {}
+  # The time between two probes of one node, such as one that waits for its repair.
+  interval: 30m
+
+# Give a Node that fails that probe the condition NcclHardwareFault, until it passes one.
+fence:
+  # Off, DryRun or On.
+  mode: "Off"
+  # Also give it the taint ncclscope.dev/fenced:NoSchedule, which keeps new pods away and leaves running ones alone.
+  taint: false
+  # No node is fenced while more than this share of the GPU nodes looks bad. It is rounded down, but not below one node.
+  maxUnhealthyPercent: 10
+
 prometheus:
   # Make PodMonitors where their CRD exists. HTTP service discovery lists whatever has none.
   podMonitors: true

@@ -6,6 +6,7 @@
 //!                                                         -> provision: dashboards, PodMonitors, targets
 //! Prometheus -> readback -> status, and the job records for jobs that keep another profiler
 //! NcclProbes -> probe (a task each) -> status;   the findings of both -> placement -> marks on Nodes
+//!                                                                    -> fence: probes of suspects, conditions and taints
 //! all jobs' evidence -> fabric -> the admin's findings, and verdicts back to the collectors
 //! ```
 //!
@@ -30,6 +31,7 @@ mod election;
 mod event;
 mod external;
 mod fabric;
+mod fence;
 #[cfg(any(test, feature = "fixtures"))]
 pub mod fixtures;
 mod fleet;

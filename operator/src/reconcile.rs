@@ -16,6 +16,7 @@ use crate::collectors::Collectors;
 use crate::context::Context;
 use crate::event;
 use crate::fabric::FabricState;
+use crate::fence::FenceState;
 use crate::job::Attempts;
 use crate::job_index::JobIndex;
 use crate::job_records::{JobRecords, JobStates};
@@ -50,6 +51,7 @@ pub(crate) struct Subsystems {
     pub scrape_state: Arc<ScrapeState>,
     pub probes: Arc<Probes>,
     pub placement: Arc<Placement>,
+    pub fence: Arc<FenceState>,
     pub fabric: Arc<FabricState>,
 }
 
@@ -63,6 +65,7 @@ impl Subsystems {
             scrape_state: Arc::default(),
             probes: Arc::default(),
             placement: Arc::default(),
+            fence: Arc::default(),
             fabric: Arc::default(),
         }
     }

@@ -33,6 +33,21 @@ impl Scope {
     where
         K: Cacheable + Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
     {
+        self.filtered_cache(client, move |object| {
+            adjust(object);
+            true
+        })
+    }
+
+    /// Those that `filter` says true of, as it leaves them.
+    pub(crate) fn filtered_cache<K>(
+        &self,
+        client: &Client,
+        filter: impl Fn(&mut K) -> bool + Send + Sync + 'static,
+    ) -> Cache<K>
+    where
+        K: Cacheable + Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
+    {
         let watched: BTreeSet<_> = self.watched.iter().collect();
         let sources = match watched.is_empty() {
             true => vec![Api::all(client.clone())],
@@ -40,9 +55,6 @@ impl Scope {
         };
         let others = self.ignored.iter().map(|name| format!("metadata.namespace!={name}")).join(",");
         let field_selector = Some(others).filter(|it| !it.is_empty());
-        Cache::filtering(sources, watcher::Config { field_selector, ..Default::default() }, move |object| {
-            adjust(object);
-            true
-        })
+        Cache::filtering(sources, watcher::Config { field_selector, ..Default::default() }, filter)
     }
 }

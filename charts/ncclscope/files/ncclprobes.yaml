@@ -767,6 +767,14 @@ spec:
                   - to
                   type: object
                 type: array
+              network:
+                description: 'What carried the last run''s traffic: RDMA, or TCP, which includes NCCL''s sockets.'
+                enum:
+                - TCP
+                - RDMA
+                - null
+                nullable: true
+                type: string
               nextRunAt:
                 description: When the schedule has it run next.
                 format: date-time

@@ -106,6 +106,9 @@ spec:
             {{- if include "ncclscope.runsProbes" . }}
             - --run-probes
             {{- end }}
+            {{- with include "ncclscope.fenceFlags" . }}
+            {{- . | nindent 12 }}
+            {{- end }}
             {{- with .Values.placement }}
             - {{ print "--forget-findings-after=" .forgetAfter | quote }}
             {{- range .evidenceNamespaces }}

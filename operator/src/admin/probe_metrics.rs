@@ -31,6 +31,7 @@ pub(super) fn write(page: &mut MetricSet, cluster: &Labels, parts: &Subsystems) 
     for (node, is_marked) in parts.placement.degraded_nodes() {
         page.set(DEGRADED, &cluster.with([("node", node), ("marked", is_marked.to_string())]), 1.0);
     }
+    parts.fence.write_metrics(page, cluster);
 }
 
 fn write_probe(page: &mut MetricSet, labels: &Labels, Probe { status, .. }: &Probe) {

@@ -1,5 +1,6 @@
 //! The installer's settings.
 
+pub(crate) mod fence;
 pub(crate) mod placement;
 pub(crate) mod prometheus;
 
@@ -61,6 +62,8 @@ pub struct Config {
     pub(crate) fleet: Fleet,
     #[command(flatten)]
     pub(crate) placement: placement::Settings,
+    #[command(flatten)]
+    pub(crate) fence: fence::Settings,
     /// Run NcclProbes, which takes the right to create pods
     #[arg(long)]
     pub(crate) run_probes: bool,

@@ -136,6 +136,9 @@ impl PlacementController<'_> {
         }
         // Stored first: an admin's word is lost once its sign is removed.
         self.store(map.as_ref()).await.context("cannot store the memory of hardware findings")?;
+        if placement.memory().as_deref() != Some(&self.memory) {
+            *placement.memory.lock() = Some(self.memory.clone().into());
+        }
 
         let percent = if config.fleet.mode == Mode::Active { config.placement.max_marked_percent } else { 0 };
         let chosen = marks::choose(&self.memory, &nodes, percent);
@@ -153,7 +156,7 @@ impl PlacementController<'_> {
         let (stored, stored_at) = &self.stored;
         let is_due = self.memory.has_news_for(stored)
             || (self.memory != *stored && stored_at.elapsed() >= FIGURES_EVERY)
-            || (seen.is_none() && !self.memory.faults().is_empty());
+            || (seen.is_none() && self.memory != Memory::default());
         if !is_due {
             return Ok(());
         }

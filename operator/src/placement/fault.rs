@@ -9,10 +9,11 @@ use serde::{Deserialize, Serialize};
 use super::Measurements;
 
 /// What carried the traffic. The two seldom share a NIC or a switch, so neither speaks for the other.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema, strum::Display)]
 #[serde(rename_all = "UPPERCASE")]
-pub(crate) enum Fabric {
-    /// NCCL's sockets too.
+#[strum(serialize_all = "UPPERCASE")]
+pub enum Fabric {
+    // NCCL's sockets too.
     Tcp,
     Rdma,
 }
@@ -62,8 +63,7 @@ impl RememberedFault {
 
     /// Such as `SlowLink at node3→node0 over RDMA`. It has no figure, so it stays the same.
     pub(super) fn reason(&self) -> String {
-        let fabric = format!("{:?}", self.fabric).to_uppercase();
-        format!("{} at {} over {fabric}", self.finding.kind, self.finding.location)
+        format!("{} at {} over {}", self.finding.kind, self.finding.location, self.fabric)
     }
 
     pub(super) fn has_the_path_of(&self, other: &Self) -> bool {

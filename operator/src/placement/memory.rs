@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Measurements;
 use super::fault::RememberedFault;
+use super::incidents::Incidents;
 
 const VERSION: u32 = 1;
 /// Indented, that still fits a ConfigMap's 1 MiB.
@@ -21,11 +22,13 @@ const EVERY_NODE: &str = "*";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Memory {
+pub(crate) struct Memory {
     faults: Vec<RememberedFault>,
     /// By node, when an admin cleared it. A job that still shows an older finding does not bring that back.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     cleared_at: BTreeMap<String, Timestamp>,
+    #[serde(skip_serializing_if = "Incidents::is_empty")]
+    incidents: Incidents,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -61,9 +64,19 @@ impl Memory {
         &self.faults
     }
 
+    pub(super) fn incidents(&self) -> &Incidents {
+        &self.incidents
+    }
+
+    /// When an admin last said that the node is well.
+    pub(crate) fn cleared_at(&self, node: &str) -> Option<Timestamp> {
+        [node, EVERY_NODE].into_iter().filter_map(|name| self.cleared_at.get(name)).max().copied()
+    }
+
     /// Whether it differs from `other` in more than figures and times.
     pub(super) fn has_news_for(&self, other: &Self) -> bool {
         self.cleared_at != other.cleared_at
+            || self.incidents != other.incidents
             || self.faults.len() != other.faults.len()
             || self
                 .faults
@@ -78,6 +91,7 @@ impl Memory {
         let mut has_grown = false;
         for evidence in &all {
             has_grown |= self.take_findings(evidence, now);
+            self.incidents.learn(evidence);
         }
         let blamed: BTreeSet<_> =
             self.faults.iter().flat_map(RememberedFault::nodes).map(str::to_owned).collect();
@@ -115,8 +129,7 @@ impl Memory {
     }
 
     fn is_cleared(&self, fault: &RememberedFault) -> bool {
-        let mut times = fault.nodes().chain([EVERY_NODE]).filter_map(|node| self.cleared_at.get(node));
-        times.any(|&cleared_at| fault.finding.detected_at <= cleared_at)
+        fault.nodes().any(|node| Some(fault.finding.detected_at) <= self.cleared_at(node))
     }
 
     /// The namespace with most faults loses its mildest, so that it cannot push out the others'.
@@ -147,6 +160,11 @@ impl Memory {
     pub(super) fn forget(&mut self, age: Duration, is_believed: impl Fn(&str) -> bool, now: Timestamp) {
         let is_recent = |at: Timestamp| now.duration_since(at).as_secs_f64() < age.as_secs_f64();
         self.faults.retain(|fault| is_recent(fault.last_seen_at) && is_believed(&fault.namespace));
+        let mut incidents = std::mem::take(&mut self.incidents);
+        incidents.forget(now, |namespace, node, at| {
+            is_recent(at) && is_believed(namespace) && Some(at) > self.cleared_at(node)
+        });
+        self.incidents = incidents;
         self.cleared_at.retain(|_, at| is_recent(*at));
     }
 

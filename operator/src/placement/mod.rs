@@ -4,13 +4,15 @@
 //! jobs, probes -> evidence -> memory (a ConfigMap) -> marks (a label on Nodes) -> new pods prefer other nodes
 //! ```
 //!
-//! `fault`, `memory` and `marks` are pure. The last step is the webhook's.
+//! Only `controller` and `marker` have I/O. The last step is the webhook's. `fence` takes its suspects from the memory.
 
 mod controller;
 mod fault;
+mod incidents;
 mod marker;
 mod marks;
 mod memory;
+mod suspects;
 #[cfg(test)]
 mod tests;
 
@@ -26,6 +28,8 @@ use tokio::time::timeout;
 
 pub(crate) use self::controller::keep;
 pub(crate) use self::fault::Fabric;
+pub(crate) use self::memory::Memory;
+pub(crate) use self::suspects::Suspicion;
 use crate::job_records::JobStates;
 use crate::profile::Run;
 use ncclscope_collector::JobState;
@@ -62,6 +66,7 @@ pub(crate) struct ProbeResult {
 pub(crate) struct Placement {
     inbox: Mutex<Inbox>,
     degraded: Mutex<BTreeMap<String, bool>>,
+    memory: Mutex<Option<Arc<Memory>>>,
     has_probe_result: Notify,
 }
 
@@ -93,8 +98,13 @@ impl Placement {
         self.degraded.lock().clone()
     }
 
+    /// `None` until the leader has read what is stored.
+    pub(crate) fn memory(&self) -> Option<Arc<Memory>> {
+        self.memory.lock().clone()
+    }
+
     /// For a replica that no longer leads.
     pub(crate) fn clear(&self) {
-        (*self.inbox.lock(), *self.degraded.lock()) = Default::default();
+        (*self.inbox.lock(), *self.degraded.lock(), *self.memory.lock()) = Default::default();
     }
 }

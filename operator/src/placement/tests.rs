@@ -63,7 +63,7 @@ fn only_what_blames_a_nodes_hardware_is_remembered() {
     let switch = crate::fixtures::shared("switch=leaf-7", slow_link(6, 7, 500));
     let over = Finding { until: Some(at(25)), ..slow_link(8, 9, 500) };
     let harmless = [of_kind(FindingKind::Straggler), of_kind(FindingKind::Hang), switch, over];
-    assert_eq!(remembering(found(&harmless)), Memory::default());
+    assert!(remembering(found(&harmless)).faults().is_empty());
 
     let cut = Finding { kind: FindingKind::StalledLink, measure: Measure::None, ..slow_link(3, 4, 0) };
     let memory = remembering(found(&[slow_link(0, 1, 500), slow_node(2, 500), cut]));
@@ -192,6 +192,49 @@ fn version_1_is_read_and_written_back_as_it_was_and_another_is_refused_by_name()
     let error = Memory::from_text(r#"{"version": 2, "faults": 7}"#).unwrap_err();
     assert_eq!(error.to_string(), "it has version 2, and this release reads 1");
     assert!(matches!(Memory::from_text("{"), Err(Unreadable::Damaged(_))));
+}
+
+fn learn_crash(memory: &mut Memory, namespace: &str, job: usize, kind: FindingKind, node: u32) {
+    let (findings, source) = ([Finding { kind, ..slow_node(node, 1) }], &format!("Job {job}"));
+    memory.learn([Measurements { namespace, source, ..found(&findings) }], at(30));
+}
+
+#[test]
+fn crashes_and_stragglers_count_once_for_each_job_until_they_are_old_cleared_or_not_believed() {
+    let mut memory = Memory::default();
+    for (job, kind) in [
+        (1, FindingKind::Crash),
+        (1, FindingKind::Straggler),
+        (2, FindingKind::Crash),
+        (3, FindingKind::Hang),
+    ] {
+        learn_crash(&mut memory, "team", job, kind, 5);
+    }
+    assert!(memory.suspects(8).is_empty());
+    let before = memory.clone();
+    learn_crash(&mut memory, "team", 4, FindingKind::Straggler, 5);
+    assert!(memory.has_news_for(&before) && blamed(&memory).is_empty());
+
+    let left = |cleared: &str, believed: &str, now| {
+        let mut memory = Memory::from_text(&memory.to_text()).unwrap();
+        memory.clear(cleared, at(40));
+        memory.forget(Duration::from_secs(1_000_000), |namespace| namespace == believed, at(now));
+        memory.suspects(8).into_keys().collect::<String>()
+    };
+    assert_eq!(left("node4", "team", 86_000), "node5");
+    assert_eq!(
+        [left("node4", "team", 87_000), left("node5", "team", 50), left("node4", "other", 50)],
+        [""; 3]
+    );
+}
+
+#[test]
+fn a_flood_of_crashes_is_bounded_and_pushes_out_no_other_namespaces() {
+    let mut memory = Memory::default();
+    (0..3).for_each(|job| learn_crash(&mut memory, "team", job, FindingKind::Crash, 0));
+    (0..450).for_each(|job| learn_crash(&mut memory, "noisy", job, FindingKind::Crash, 1));
+    assert_eq!(memory.to_text().matches("Job ").count(), 400);
+    assert!(memory.suspects(1000).contains_key("node0"));
 }
 
 fn node(number: usize, mark: Mark) -> NodeCandidate {

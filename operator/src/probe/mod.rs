@@ -20,7 +20,7 @@ mod spec;
 mod status;
 mod test_plan;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod verdict;
 
 use std::collections::BTreeMap;
@@ -57,7 +57,7 @@ const LOOK_EVERY: Duration = Duration::from_secs(10);
 pub(crate) struct Probe {
     pub metadata: ObjectMeta,
     #[serde(default = "empty_spec", deserialize_with = "or_error")]
-    spec: Result<Spec, String>,
+    pub spec: Result<Spec, String>,
     #[serde(default, deserialize_with = "or_default")]
     pub status: Status,
 }

@@ -49,12 +49,16 @@ impl RunOutcome {
         self.paths.get(&(link.from.clone(), link.to.clone())).copied()
     }
 
+    /// RDMA if any pair used it, and `None` if nothing ran.
+    pub(super) fn fabric(&self) -> Option<Fabric> {
+        self.paths.values().map(|path| path.fabric).max_by_key(|&fabric| fabric == Fabric::Rdma)
+    }
+
     /// Where NCCL fell back on sockets for some pairs, those say nothing of the RDMA that the others used.
     pub(super) fn probe_result(&self, probe: &Probe, spec: &Spec) -> ProbeResult {
-        let has_rdma = self.paths.values().any(|path| path.fabric == Fabric::Rdma);
-        // If nothing ran it is unknown, and TCP must not clear what may be RDMA's.
-        let may_have = self.paths.is_empty() && spec.transport == Transport::Nccl;
-        let fabric = if has_rdma || may_have { Fabric::Rdma } else { Fabric::Tcp };
+        // If nothing ran, TCP must not clear what may be RDMA's.
+        let likely = if spec.transport == Transport::Nccl { Fabric::Rdma } else { Fabric::Tcp };
+        let fabric = self.fabric().unwrap_or(likely);
         let is_of_fabric = |link: &&Link| self.path(link).is_some_and(|path| path.fabric == fabric);
         ProbeResult {
             namespace: probe.home().into(),

@@ -5,6 +5,7 @@ use ncclscope_model::{Finding, Place};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::placement::Fabric;
 use crate::profile::Condition;
 
 /// The verdict of the last run. Lists are capped, worst first; the totals are not.
@@ -30,6 +31,8 @@ pub struct Status {
     pub next_run_at: Option<Timestamp>,
     /// A digest of the last value of ncclscope.dev/retry that started a run.
     pub observed_retry: Option<String>,
+    /// What carried the last run's traffic: RDMA, or TCP, which includes NCCL's sockets.
+    pub network: Option<Fabric>,
     /// How long the lists would be without their caps.
     pub totals: Option<Totals>,
     /// The first of degradedLinks in a few words, for people to read.

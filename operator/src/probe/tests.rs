@@ -38,12 +38,19 @@ fn are_disjoint(round: &PairRound) -> bool {
 
 /// Goes through a whole test plan. `rate` is given a sender, a receiver, and how often that pair was measured before.
 fn sit(
+    fleet: (usize, usize, usize),
+    rate: impl Fn(End, End, usize) -> u64,
+) -> (RunOutcome, BTreeMap<EndPair, usize>) {
+    sit_with(&Spec::default(), fleet, rate)
+}
+
+fn sit_with(
+    spec: &Spec,
     (targets, partners, gpus): (usize, usize, usize),
     rate: impl Fn(End, End, usize) -> u64,
 ) -> (RunOutcome, BTreeMap<EndPair, usize>) {
     let of_node = |node| (0..gpus).map(|gpu| place(End { node, gpu }, gpus)).collect();
-    let mut test_plan =
-        TestPlan::new((0..targets + partners).map(of_node).collect(), targets, &Spec::default());
+    let mut test_plan = TestPlan::new((0..targets + partners).map(of_node).collect(), targets, spec);
     let mut times = BTreeMap::new();
     while let rounds @ [_, ..] = &test_plan.next_rounds()[..] {
         assert!(rounds.iter().all(are_disjoint), "{rounds:?}");
@@ -72,6 +79,17 @@ fn sit(
 
 fn status(before: &Status, outcome: RunOutcome) -> Status {
     StatusBuilder { probe: &probe(json!({})), before, now: at(10) }.finished(&Ok(outcome))
+}
+
+/// Of a whole run over TCP. `rate` is given the numbers of a sender's node and a receiver's.
+pub(crate) fn status_of_run(
+    fleet: (usize, usize, usize),
+    spec: Value,
+    rate: impl Fn(usize, usize) -> u64,
+) -> Status {
+    let (outcome, _) =
+        sit_with(&Spec::deserialize(spec).unwrap(), fleet, |from, to, _| rate(from.node, to.node));
+    Status { network: Some(Fabric::Tcp), ..status(&Status::default(), outcome) }
 }
 
 /// Healthy links differ by up to 8%.

@@ -100,6 +100,7 @@ impl StatusBuilder<'_> {
             message: bounded(&why.message),
         };
         Status {
+            network: outcome.fabric(),
             totals: Some(Totals {
                 targets: targets.len(),
                 tested: targets.len() - untested.len(),
