@@ -8,6 +8,7 @@ mod chart;
 mod definition;
 mod doctor;
 mod failover;
+mod fencing;
 mod findings;
 mod gitops;
 mod injection;

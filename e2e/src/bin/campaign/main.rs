@@ -2,6 +2,7 @@
 
 mod aftermath;
 mod faults;
+mod fencing;
 mod job;
 mod rig;
 
@@ -23,18 +24,26 @@ use crate::rig::Rig;
 #[command(name = "campaign")]
 struct Arguments {
     /// [default: all]
-    #[arg(value_parser = PossibleValuesParser::new(FAULTS.iter().map(|it| PossibleValue::new(it.name).help(it.what))))]
+    #[arg(value_parser = PossibleValuesParser::new(all_faults()))]
     faults: Vec<String>,
     /// Play the kubelets of so many short jobs, from inside the cluster's network
     #[arg(long, hide = true, num_args = 2)]
     play_kubelets: Option<Vec<u32>>,
 }
 
+fn all_faults() -> impl Iterator<Item = PossibleValue> {
+    let all = FAULTS.iter().map(|it| (it.name, it.what));
+    let all = all.chain(fencing::FAULTS.iter().map(|it| (it.name, it.what)));
+    all.map(|(name, what)| PossibleValue::new(name).help(what))
+}
+
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let outcome = match arguments.play_kubelets.as_deref() {
         Some(&[from, to]) => churn::play_kubelets(from..to),
-        _ => interrupt::catch().and_then(|()| campaign(&arguments)),
+        _ => interrupt::catch()
+            .and_then(|()| campaign(&arguments))
+            .and_then(|()| fencing::campaign(&arguments.faults)),
     };
     let failed = |error| {
         eprintln!("\nThe campaign failed: {error:#}\nThe cluster's logs are in target/logs/cluster.");
@@ -45,6 +54,9 @@ fn main() -> ExitCode {
 
 /// It stops at the first failure, since what follows could not be told from its effects.
 fn campaign(Arguments { faults, .. }: &Arguments) -> Result<()> {
+    if !faults.is_empty() && !FAULTS.iter().any(|fault| faults.contains(&fault.name.into())) {
+        return Ok(());
+    }
     let began = Instant::now();
     eprintln!("Starting a local cluster, ncclscope and a job of four ranks...");
     let rig = Rig::start()?;
