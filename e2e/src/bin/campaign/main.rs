@@ -4,8 +4,10 @@ mod aftermath;
 mod faults;
 mod fencing;
 mod job;
+mod released;
 mod rig;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -26,6 +28,9 @@ struct Arguments {
     /// [default: all]
     #[arg(value_parser = PossibleValuesParser::new(all_faults()))]
     faults: Vec<String>,
+    /// Instead, upgrade from the release that `make debug` has built in this checkout
+    #[arg(long, value_name = "CHECKOUT", conflicts_with = "faults")]
+    upgrade_from: Option<PathBuf>,
     /// Play the kubelets of so many short jobs, from inside the cluster's network
     #[arg(long, hide = true, num_args = 2)]
     play_kubelets: Option<Vec<u32>>,
@@ -39,8 +44,9 @@ fn all_faults() -> impl Iterator<Item = PossibleValue> {
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let outcome = match arguments.play_kubelets.as_deref() {
-        Some(&[from, to]) => churn::play_kubelets(from..to),
+    let outcome = match (arguments.play_kubelets.as_deref(), &arguments.upgrade_from) {
+        (Some(&[from, to]), _) => churn::play_kubelets(from..to),
+        (_, Some(checkout)) => interrupt::catch().and_then(|()| released::upgrade_from(checkout)),
         _ => interrupt::catch()
             .and_then(|()| campaign(&arguments))
             .and_then(|()| fencing::campaign(&arguments.faults)),

@@ -24,6 +24,10 @@ pub(crate) struct Rig {
 
 impl Rig {
     pub(crate) fn start() -> Result<Self> {
+        Self::start_with(|cluster| install(cluster.kube()))
+    }
+
+    pub(crate) fn start_with(install: impl FnOnce(&Cluster) -> Result<()>) -> Result<Self> {
         let cluster = Cluster::start(NODES)?;
         let kube = cluster.kube();
         cluster.set_gpus("node0", 16)?;
@@ -33,7 +37,7 @@ impl Rig {
             .with_library(tools("cluster")?.join("busybox"), "busybox");
         cluster.load(&trainer.with_folder(Recording::shipped(scenario::RECORDING)?.dir(), "/recording"))?;
 
-        install(kube)?;
+        install(&cluster)?;
         apply_profile(kube)?;
         let job = Job::start(kube)?;
         Ok(Self { job, cluster, earlier_findings: RefCell::default() })
