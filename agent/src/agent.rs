@@ -5,21 +5,20 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use ncclscope_journal::{
-    self as journal, CallState, Communicator, Connection, ConnectionState, Omission, Record, Vitals,
+    self as journal, CallState, Communicator, Connection, ConnectionState, Record, Vitals,
 };
 use ncclscope_metrics::{Labels, MetricSet};
 use ncclscope_protocol::Totals;
 use ncclscope_protocol::observation::{AgentTotals, Cursor, LocalRank, Reply, Request, StepTotals};
-use ncclscope_protocol::silence::HoldUp;
 use ncclscope_protocol::timing::quantile;
 use ncclscope_protocol::{BlindSpot, BlindSpots};
-use rustc_hash::FxHashMap;
 
 use crate::SECOND;
 use crate::kept::KeptChunks;
 use crate::metrics::{self, MetricSettings, Metrics};
 use crate::nics::{Nics, Ranks, Scan};
-use crate::operations::{NodeViews, OperationSummary, Shape, Span, Summaries};
+use crate::operations::{NodeViews, OperationSummary, Span, Summaries};
+use crate::process::ProcessState;
 use crate::rank::Rank;
 use crate::rounds::Now;
 use crate::segment_file::NamedSegment;
@@ -63,33 +62,6 @@ pub struct Agent {
     lasting_blind_spots: BlindSpots,
 }
 
-struct ProcessState {
-    facts: journal::Process,
-    /// One for each GPU that it drives.
-    ranks: Vec<Rank>,
-    /// Sends that one of them makes for another rank.
-    carriers: FxHashMap<Connection, journal::Member>,
-    vitals: Vitals,
-    exited_at: Option<i64>,
-    exit_signal: Option<u8>,
-}
-
-impl ProcessState {
-    fn rank_of(&mut self, member: journal::Member) -> Option<&mut Rank> {
-        self.ranks.iter_mut().find(|rank| rank.has(member))
-    }
-
-    /// Whose NIC carries a connection. Under PXN that is not its origin, which may be in another process.
-    fn carrier_of(&self, connection: Connection) -> usize {
-        if self.ranks.len() > 1 {
-            let carrier = self.carriers.get(&connection).copied().unwrap_or(connection.origin);
-            self.ranks.iter().position(|rank| rank.has(carrier)).unwrap_or(0)
-        } else {
-            0
-        }
-    }
-}
-
 fn running(processes: &mut BTreeMap<ProcessId, ProcessState>) -> Ranks<'_> {
     let running = processes.values_mut().filter(|process| process.exited_at.is_none());
     running.flat_map(|ProcessState { facts, ranks, .. }| std::iter::repeat(&*facts).zip(ranks)).collect()
@@ -131,6 +103,10 @@ impl Agent {
             self.sender_timed.distrust_until(nanos);
             self.kept.drop_stretches_between(before, nanos);
         }
+        if nanos < before {
+            let ranks = self.processes.values_mut().flat_map(|process| &mut process.ranks);
+            ranks.for_each(|rank| rank.operations.note_clock_set_back(before - nanos));
+        }
         let mut excess = self.ranks().count().saturating_sub(MAX_RANKS / 2);
         let (now, before) = (self.now, self.processes.len());
         self.processes.retain(|_, process| match process.exited_at {
@@ -159,17 +135,7 @@ impl Agent {
         self.lasting_blind_spots.remove(BlindSpot::SwitchedOff);
         self.next_process += 1;
         let id = ProcessId(self.next_process);
-        self.processes.insert(
-            id,
-            ProcessState {
-                facts,
-                ranks: Vec::new(),
-                carriers: FxHashMap::default(),
-                vitals: Vitals::default(),
-                exited_at: None,
-                exit_signal: None,
-            },
-        );
+        self.processes.insert(id, ProcessState::new(facts));
         self.count_processes();
         id
     }
@@ -177,32 +143,12 @@ impl Agent {
     /// Takes what a process says of its own life.
     pub fn vitals(&mut self, process: ProcessId, vitals: Vitals) {
         let Some(process) = self.processes.get_mut(&process) else { return };
-        let before = std::mem::replace(&mut process.vitals, vitals);
-        let millis = u32::try_from(vitals.held_up_nanos.saturating_sub(before.held_up_nanos) / 1_000_000);
-        for (rank, from) in process.ranks.iter().filter_map(|rank| Some((rank.id, before.heartbeat?))) {
-            let (from, until, millis) =
-                (from.min(self.now.nanos), self.now.nanos, millis.unwrap_or(u32::MAX));
-            self.silences.add_hold_up(self.now, HoldUp { rank, from, until, millis });
+        let before = process.update_vitals(vitals);
+        if let Some(from) = before.heartbeat {
+            let nanos = vitals.held_up_nanos.saturating_sub(before.held_up_nanos);
+            self.silences.add_hold_up(self.now, process.ranks.iter().map(|rank| rank.id), from, nanos);
         }
-        for operations in process.ranks.iter_mut().map(|rank| &mut rank.operations) {
-            operations.has_unseen_graphs = vitals.omits(Omission::KernelsInGraphs);
-            operations.has_given_up_kernels = vitals.omissions & !(Omission::Chunks as u64) != 0;
-        }
-        let any = |is_so: fn(Shape) -> bool| process.ranks.iter().flat_map(Rank::shapes).any(is_so);
-        let blind_spots = [
-            (Omission::KernelsForRoom, BlindSpot::SmallShm, true),
-            (Omission::KernelsInGraphs, BlindSpot::CudaGraphs, true),
-            (Omission::KernelsForCost, BlindSpot::KernelsTooCostly, true),
-            (Omission::StaleKernels, BlindSpot::KernelsMiscounted, true),
-            (Omission::KernelsForVersion, BlindSpot::KernelsNeedNewerNccl, true),
-            // Between nodes, transfers show what kernels would.
-            (Omission::Kernels, BlindSpot::KernelsOff, any(|shape| shape.ranks > shape.nodes)),
-            (Omission::Chunks, BlindSpot::TransfersOff, any(|shape| shape.nodes > 1)),
-        ];
-        for (_, reason, _) in blind_spots.into_iter().filter(|&(it, _, matters)| matters && vitals.omits(it))
-        {
-            self.note_blind_spot(reason);
-        }
+        process.blind_spots().into_iter().for_each(|reason| self.note_blind_spot(reason));
     }
 
     /// Takes the latest calls into NCCL of a process's members.
@@ -262,8 +208,7 @@ impl Agent {
         self.records += 1;
         match record {
             Record::Chunk(chunk) => {
-                let carrier = process.carrier_of(chunk.connection);
-                let Some(carrier) = process.ranks.get(carrier) else { return };
+                let Some(carrier) = process.carrier_of(chunk.connection) else { return };
                 self.kept.offer(self.now, carrier.id, &chunk);
                 if carrier.hardware.uses_rdma {
                     self.sender_timed.offer(carrier.id, carrier.nic, &chunk);
@@ -278,7 +223,7 @@ impl Agent {
                 process.ranks.iter().for_each(|rank| self.sender_timed.end_window(rank.nic, from));
             }
             Record::Silence(silence) => {
-                let carrier = process.ranks.get(process.carrier_of(silence.connection));
+                let carrier = process.carrier_of(silence.connection);
                 carrier.into_iter().for_each(|carrier| self.silences.add(self.now, carrier.id, silence));
             }
             Record::Joined(communicator) => self.join(id, &communicator),
@@ -322,27 +267,14 @@ impl Agent {
 
     /// Takes [`journal::Reader::carriers`]. Call it before [`Self::connections`].
     pub(crate) fn carriers(&mut self, process: ProcessId, carriers: Vec<(Connection, journal::Member)>) {
-        let Some(ProcessState { carriers: known, ranks, .. }) = self.processes.get_mut(&process) else {
-            return;
-        };
-        // A connection that has closed keeps its carrier, or its bytes would be counted again.
-        known.retain(|_, carrier| ranks.iter().any(|rank| rank.has(*carrier)));
-        known.extend(carriers);
+        let Some(process) = self.processes.get_mut(&process) else { return };
+        process.add_carriers(carriers);
     }
 
     /// Takes the present state of all of a process's connections. Call it before an answer.
     pub fn connections(&mut self, process: ProcessId, states: Vec<ConnectionState>) {
         let Some(process) = self.processes.get_mut(&process) else { return };
-        let mut by_carrier = vec![Vec::new(); process.ranks.len()];
-        for state in states {
-            by_carrier
-                .get_mut(process.carrier_of(state.connection))
-                .into_iter()
-                .for_each(|its| its.push(state));
-        }
-        for (rank, states) in process.ranks.iter_mut().zip(by_carrier) {
-            rank.update_connections(states, &mut self.metrics);
-        }
+        process.update_connections(states, &mut self.metrics);
     }
 
     /// A reading of sysfs, if one is due. Give it to [`Self::finish_scan`] before asking for another.

@@ -16,6 +16,7 @@ mod kept;
 mod metrics;
 mod nics;
 mod operations;
+mod process;
 mod rank;
 mod rounds;
 mod scrapers;
@@ -35,9 +36,9 @@ pub use operations::{OperationSummary, Span};
 pub use scrapers::Scrapers;
 pub use segment_file::NamedSegment;
 pub use server::{Sidecar, encode_reply, serve_to};
+pub use silences::MIN_SILENCE;
 
 const MILLISECOND: i64 = 1_000_000;
 const SECOND: i64 = 1_000_000_000;
 /// Of a time that is converted to a plugin's ticks a second in advance.
 const MAX_CLOCK_ERROR: i64 = MILLISECOND / 20;
-pub use silences::MIN_SILENCE;

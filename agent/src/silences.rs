@@ -33,9 +33,18 @@ impl Silences {
         }
     }
 
-    pub(crate) fn add_hold_up(&mut self, now: Now, hold_up: HoldUp) {
-        if i64::from(hold_up.millis) * MILLISECOND >= MIN_HOLD_UP {
-            self.hold_ups.push(now, hold_up);
+    /// The process of these ranks was held up for so long, between `from` and now.
+    pub(crate) fn add_hold_up(
+        &mut self,
+        now: Now,
+        ranks: impl Iterator<Item = LocalRank>,
+        from: i64,
+        nanos: u64,
+    ) {
+        if nanos >= MIN_HOLD_UP as u64 {
+            let millis = u32::try_from(nanos / MILLISECOND as u64).unwrap_or(u32::MAX);
+            let (from, until) = (from.min(now.nanos), now.nanos);
+            ranks.for_each(|rank| self.hold_ups.push(now, HoldUp { rank, from, until, millis }));
         }
     }
 
@@ -52,12 +61,11 @@ impl Silences {
         let mut silences =
             Vec::from_iter(self.silences.after(asked.unwrap_or(after)).copied().filter(is_wanted));
         start_groups_together(&mut silences);
-        match asked {
-            Some(round) => reply.hold_ups = Some(self.hold_ups.after(round).copied().collect()),
-            None => {
-                silences = silences.into_iter().filter(Silence::could_be_a_stall).take(MAX_UNASKED).collect()
-            }
+        if asked.is_none() {
+            silences = silences.into_iter().filter(Silence::could_be_a_stall).take(MAX_UNASKED).collect();
         }
+        let hold_ups = Vec::from_iter(self.hold_ups.after(after).copied());
+        reply.hold_ups = (asked.is_some() || !hold_ups.is_empty()).then_some(hold_ups);
         reply.silences = silences;
     }
 }

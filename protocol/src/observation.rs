@@ -59,7 +59,7 @@ pub struct Request {
     /// Whether to report each rank's [`Usage`].
     #[n(7)] pub wants_usage: bool,
     #[n(8)] pub inspect: Option<InspectionRequest>,
-    /// Asks for all the silences and hold-ups since then.
+    /// Asks for all the silences since then.
     #[n(9)] pub silences_after: Option<Cursor>,
 }
 
@@ -154,7 +154,7 @@ pub struct Reply {
     #[cbor(n(17), default)] pub calls: Vec<Calls>,
     /// If they were not asked for, only a few sends that were slow to complete.
     #[cbor(n(18), default)] pub silences: Vec<Silence>,
-    /// If silences were asked for.
+    /// Those since the cursor. `None` if there are none, unless silences were asked for.
     #[n(19)] pub hold_ups: Option<Vec<HoldUp>>,
     /// All of them, if they have been read since the cursor.
     #[cbor(n(20), default)] pub nics: Vec<NicStatus>,

@@ -170,6 +170,18 @@ impl Operations {
         self.idle_time.expire(now);
     }
 
+    /// What was seen before must not seem later than what is yet to come.
+    pub(crate) fn note_clock_set_back(&mut self, by: i64) {
+        for open in self.open.values_mut() {
+            (open.first_seen, open.last_seen) = (open.first_seen - by, open.last_seen - by);
+        }
+        for history in self.histories.values_mut() {
+            (history.latest_first_seen, history.last_end) =
+                (history.latest_first_seen - by, history.last_end - by);
+        }
+        self.lost_at = self.lost_at.map(|at| at - by);
+    }
+
     /// An earlier loss may have taken its end, and then it was no hang.
     fn is_cut_short(&self, open: &Open) -> bool {
         open.is_abandoned && !open.is_over() && !open.may_have_ended(self.lost_at)
