@@ -86,6 +86,7 @@ impl Diagnosis {
         let job = &mut self.job;
         let (asked_at, answered_at) = (job.enter_time(asked_at), job.enter_time(answered_at));
         let (id, agent) = job.agents.enter(identity);
+        let heard_before_restart = agent.heard_at.filter(|_| agent.cursor.instance != reply.cursor.instance);
         let validity = agent.hear((asked_at, answered_at), &reply);
         let Some(offset) = agent.offset.filter(|_| validity != Validity::Stale) else { return };
         if let Some(mut ranks) = reply.roster.take() {
@@ -93,7 +94,10 @@ impl Diagnosis {
                 *at = offset.to_collector(*at).min(answered_at);
             }
             agent.has_seen_ranks |= !ranks.is_empty();
-            job.roster.replace(id, identity, ranks, answered_at);
+            // A new agent that finds the pod's other processes, and not these, has missed their end.
+            let ended_at = heard_before_restart.filter(|_| !ranks.is_empty());
+            let missing = job.roster.replace(id, identity, ranks, answered_at);
+            ended_at.into_iter().for_each(|at| job.roster.end(&missing, at));
         }
         agent.is_training = reply.steps.is_training;
         let growth = agent.count(&reply);
@@ -104,6 +108,9 @@ impl Diagnosis {
         let was_clock_set = validity == Validity::ClockSet;
         let covers_slice = !was_clock_set && agent.asked_slice.is_some() && agent.asked_slice == job.slice;
         let origin = ReplyOrigin { agent: id, offset, answered_at, was_clock_set, covers_slice, growth };
+        if let Some(hold_ups) = reply.hold_ups.as_ref().filter(|_| !was_clock_set) {
+            job.hold_ups.take(&job.roster, &origin, hold_ups);
+        }
         self.sources.iter_mut().for_each(|source| source.absorb(job, &origin, &mut reply));
     }
 
@@ -131,6 +138,7 @@ impl Diagnosis {
         let before = std::mem::replace(has_concluded, true).then_some(job.now);
         job.now = job.enter_time(time);
         job.has_roster_changed = job.roster.tidy();
+        job.hold_ups.expire(job.now);
 
         let evidence: Vec<_> =
             sources.iter_mut().flat_map(|source| source.conclude(job, lifecycle)).collect();

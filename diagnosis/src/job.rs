@@ -8,6 +8,7 @@ use rustc_hash::FxHashSet;
 
 use crate::agents::Agents;
 use crate::cost::StepTimes;
+use crate::hold_ups::HoldUps;
 use crate::inspections::Inspections;
 use crate::roster::{Ports, Roster};
 use crate::settings::Settings;
@@ -30,6 +31,8 @@ pub(crate) struct JobContext {
     pub baselines: Baselines,
     pub step_times: StepTimes,
     pub inspections: Inspections,
+    /// As agents have read them from the kernel.
+    pub hold_ups: HoldUps,
     /// By node, its conditions that say that it is at fault.
     pub conditions: BTreeMap<String, Vec<(String, String)>>,
     /// Over all slices, the time outside NCCL by which the latest rank exceeded its peers.

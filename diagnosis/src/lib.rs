@@ -16,6 +16,7 @@ mod cost;
 mod diagnosis;
 mod fabric;
 mod goodput;
+mod hold_ups;
 mod input;
 mod inspections;
 mod job;

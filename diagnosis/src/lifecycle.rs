@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 
 use jiff::{SignedDuration, Timestamp, Unit};
 use ncclscope_model::evidence::{Evidence, Fault};
-use ncclscope_model::{Component, EvidenceItem, Finding, FindingKind, Location};
+use ncclscope_model::{Component, EvidenceItem, Finding, FindingKind, Location, Place};
 use rustc_hash::FxBuildHasher;
 
 use crate::cost::{Loss, StepTimes};
@@ -135,7 +135,8 @@ impl Lifecycle {
         let (kind, component) = (finding.kind, finding.component());
         let is_earlier =
             |TrackedFinding { finding: old, component: blamed, seen_at, .. }: &mut TrackedFinding| {
-                let is_same = old.kind == kind && *blamed == component && is_recent(old, now);
+                let is_same_place = *blamed == component || are_same_gpus(&old.location, &fault.location);
+                let is_same = old.kind == kind && is_same_place && is_recent(old, now);
                 // It has been traced to a wider or a narrower place.
                 let mut explained =
                     fault.explains.iter().map(|(kind, it)| (*kind, it)).chain([(kind, &component)]);
@@ -212,6 +213,16 @@ pub(crate) fn first_finding(fault: &Fault, now: Timestamp) -> Finding {
     Finding { cause, suspect_end, measure, message, remedy, evidence, detected_at: stamp(now), ..finding }
 }
 
+/// Whether they differ only in that one of them knows the names of some NICs.
+fn are_same_gpus(a: &Location, b: &Location) -> bool {
+    let is_same = |(a, b): (&Place, &Place)| {
+        let may_be_same_nics = a.nics == b.nics || a.nics.is_empty() || b.nics.is_empty();
+        a.gpu.is_some() && (&a.node, &a.gpu) == (&b.node, &b.gpu) && may_be_same_nics
+    };
+    let pairs = || a.places().zip(b.places());
+    a.shared().or(b.shared()).is_none() && pairs().any(|(a, b)| a.nics != b.nics) && pairs().all(is_same)
+}
+
 fn is_recent(finding: &Finding, now: Timestamp) -> bool {
     finding.until.is_none_or(|until| now.duration_since(until) < SAME_FAULT_WITHIN)
 }
@@ -223,7 +234,6 @@ fn stamp(time: Timestamp) -> Timestamp {
 #[cfg(test)]
 mod tests {
     use ncclscope_model::evidence::Symptom;
-    use ncclscope_model::{Location, Place};
 
     use super::*;
 

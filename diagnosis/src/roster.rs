@@ -118,30 +118,42 @@ pub(crate) struct Roster {
 }
 
 impl Roster {
-    /// Takes an agent's whole list of ranks.
+    /// Takes an agent's whole list of ranks. Returns those that are no longer on it.
     pub(crate) fn replace(
         &mut self,
         agent: AgentId,
         identity: &AgentIdentity,
         listed: Vec<observation::Rank>,
         now: Nanos,
-    ) {
-        self.unlist(agent);
+    ) -> Vec<RankId> {
+        let mut before = self.unlist(agent);
         let mut local = BTreeMap::new();
         let mut gpus = FxHashMap::<u32, u32>::default();
-        for rank in listed {
+        let shares_nics = |rank: &observation::Rank| {
+            listed.iter().any(|other| other.id != rank.id && other.hardware.nics == rank.hardware.nics)
+        };
+        let sharing = Vec::from_iter(listed.iter().map(shares_nics));
+        for (rank, shares_nics) in listed.into_iter().zip(sharing) {
             let gpu = gpus.entry(rank.pid).or_default();
             let id = RankId { agent, pid: rank.pid, gpu: *gpu };
             *gpu += 1;
             local.insert(rank.id, id);
-            self.enter(id, identity, rank, now);
+            self.enter((id, shares_nics), identity, rank, now);
         }
         self.local.insert(agent, local);
+        before.retain(|id| self.ranks.get(id).is_some_and(|rank| !rank.is_listed));
+        before
     }
 
     /// Its pod is gone, and so are its processes, perhaps ever since it was last heard.
     pub(crate) fn retire(&mut self, agent: AgentId, last_heard: Nanos) {
-        for id in self.unlist(agent) {
+        let ranks = self.unlist(agent);
+        self.end(&ranks, last_heard);
+    }
+
+    /// Their processes are gone, and nobody saw how.
+    pub(crate) fn end(&mut self, ranks: &[RankId], last_heard: Nanos) {
+        for &id in ranks {
             self.ranks.entry(id).and_modify(|rank| {
                 rank.exit.get_or_insert(Exit { at: last_heard, status: None, signal: None });
                 rank.ended_at.get_or_insert(last_heard);
@@ -158,7 +170,13 @@ impl Roster {
         ids
     }
 
-    fn enter(&mut self, id: RankId, identity: &AgentIdentity, rank: observation::Rank, now: Nanos) {
+    fn enter(
+        &mut self,
+        (id, shares_nics): (RankId, bool),
+        identity: &AgentIdentity,
+        rank: observation::Rank,
+        now: Nanos,
+    ) {
         let observation::Rank { job_rank, mut memberships, hardware, setup, .. } = rank;
         memberships.truncate(MAX_MEMBERSHIPS);
         memberships.shrink_to_fit();
@@ -186,7 +204,12 @@ impl Roster {
         self.serial += 1;
         let first_told = Exit { at: now, status: rank.exit_status, signal: rank.exit_signal };
         let exit = rank.has_exited.then(|| self.ranks.get(&id).and_then(|it| it.exit).unwrap_or(first_told));
-        let port = self.port_of(id, &place, &hardware);
+        // Learning the name of a NIC that is the rank's alone changes nothing that was measured of it.
+        let is_same_port = |before: &&Rank| {
+            before.hardware.uses_rdma && before.hardware.are_nics_guessed && are_named && !shares_nics
+        };
+        let unnamed = self.ranks.get(&id).filter(is_same_port).map(|before| before.port);
+        let port = self.port_of(id, &place, &hardware, unnamed);
         let (ended_at, local, is_listed) = (rank.ended_at.or(exit.map(|exit| exit.at)), rank.id, true);
         let rank =
             Rank { place, port, hardware, exit, ended_at, setup, local, is_listed, job_rank, memberships };
@@ -194,14 +217,23 @@ impl Roster {
         self.mistaken_ports.extend(before.filter(|&before| before != port));
     }
 
-    fn port_of(&mut self, rank: RankId, place: &Place, hardware: &Hardware) -> PortId {
+    fn port_of(
+        &mut self,
+        rank: RankId,
+        place: &Place,
+        hardware: &Hardware,
+        unnamed: Option<PortId>,
+    ) -> PortId {
         let nic = match &place.gpu {
             _ if !hardware.uses_rdma => PortKey::OfTheNode,
             _ if !place.nics.is_empty() && !hardware.has_own_share => PortKey::Named(place.nics.clone()),
             Some(gpu) => PortKey::Named([gpu].into_iter().chain(&place.nics).cloned().collect()),
             None => PortKey::OfRank(rank),
         };
-        let id = *self.port_ids.entry((place.node.clone(), nic)).or_insert(PortId(self.serial as u32));
+        let id = *self
+            .port_ids
+            .entry((place.node.clone(), nic))
+            .or_insert(unnamed.unwrap_or(PortId(self.serial as u32)));
         self.ports.insert(id, Port { place: place.clone().into(), hardware: hardware.clone(), ranks: 1 });
         id
     }
@@ -312,6 +344,11 @@ impl Roster {
 
     pub(crate) fn local(&self, agent: AgentId, rank: LocalRank) -> Option<RankId> {
         self.local.get(&agent)?.get(&rank).copied()
+    }
+
+    /// That of its first rank.
+    pub(crate) fn place_of(&self, agent: AgentId) -> Option<&Place> {
+        Some(&self.rank(*self.local.get(&agent)?.values().next()?)?.place)
     }
 
     pub(crate) fn ranks_of(&self, agent: AgentId) -> usize {

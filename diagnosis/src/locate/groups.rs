@@ -63,9 +63,7 @@ fn is_slow_as_a_whole(edges: &[&Edge], slow: &[Slow], is_a_part: bool) -> bool {
         edges.iter().flat_map(|it| &it.ports).map(|it| (it, 0)).collect();
     slow.iter().flat_map(|it| &it.edge.ports).for_each(|port| *slow_paths_of.entry(port).or_default() += 1);
     let affected_ports = slow_paths_of.values().filter(|&&paths| paths > 0).count();
-    let is_spread = common_nodes != 1
-        && slow_paths_of.values().all(|&paths| paths as f64 <= slow.len() as f64 * MAX_SHARE_IN_ONE_PORT)
-        && is_share(affected_ports, MIN_AFFECTED_PORTS_SHARE, slow_paths_of.len());
+    let most_in_one_port = slow_paths_of.values().copied().max().unwrap_or(0);
 
     // One cause holds them to one rate: each link's own, or where links share NICs, each NIC's.
     let agreeing = |share: fn(&Slow) -> Option<f64>| {
@@ -79,6 +77,11 @@ fn is_slow_as_a_whole(edges: &[&Edge], slow: &[Slow], is_a_part: bool) -> bool {
     let are_enough = is_every_path
         || slow.len() >= MIN_GROUP_LINKS_AT_ANY_RATE
         || (slow.len() >= MIN_GROUP_LINKS && is_share(agreeing, MIN_AGREEING_SHARE, slow.len()));
+    // That port would leave a link to explain, as slow as its own.
+    let is_hub_too_little = is_every_path && most_in_one_port < slow.len();
+    let is_spread = common_nodes != 1
+        && (most_in_one_port as f64 <= slow.len() as f64 * MAX_SHARE_IN_ONE_PORT || is_hub_too_little)
+        && is_share(affected_ports, MIN_AFFECTED_PORTS_SHARE, slow_paths_of.len());
     is_spread && are_enough && healthy as f64 <= slow.len() as f64 * MAX_HEALTHY_PER_SLOW
 }
 

@@ -73,6 +73,13 @@ fn a_flapping_link_is_named_outlives_a_restart_and_ends_with_its_last_stall() {
 }
 
 #[test]
+fn a_link_has_not_recovered_by_lying_idle_through_a_checkpoint() {
+    let flapping = watch(fresh(), 0..60, None, |round| stall(round, 2).into());
+    let paused = continued(flapping, 60..140, |_| Some(Reply::default()));
+    assert!(watch(paused, 140..150, None, |_| Vec::new()).findings()[0].is_open());
+}
+
+#[test]
 fn a_receiver_that_is_stopped_leaves_its_link_unblamed() {
     assert_is_unclear(
         watch(fresh(), 0..60, Some(3), |round| stall(round, 2).into()),

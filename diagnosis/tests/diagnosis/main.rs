@@ -3,6 +3,7 @@
 mod crashes;
 mod flapping;
 mod health;
+mod large;
 mod nics;
 mod ring;
 mod slowdowns;

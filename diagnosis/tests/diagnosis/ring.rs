@@ -197,6 +197,28 @@ fn a_link_is_slow_below_four_fifths_of_its_peers() {
 }
 
 #[test]
+fn a_findings_rate_is_not_that_of_the_samples_that_prove_it() {
+    // Chunks that end in clumps, as on several queue pairs, leave the upper bound far above the rate.
+    let says = |node| {
+        let mut reply = sending(node, 390);
+        let (healthy, samples) = (reply.outflows[0].rate_samples[0], &mut reply.outflows[0].rate_samples);
+        let clumped = |(rate, nic_at_most, weight)| RateSample {
+            rate,
+            nic_at_least: rate,
+            nic_at_most,
+            weight,
+            ..healthy
+        };
+        if node == 2 {
+            *samples =
+                [(180_000, 200_000, 6), (200_000, 440_000, 1), (205_000, 450_000, 1)].map(clumped).into();
+        }
+        Some(reply)
+    };
+    assert_eq!(findings(says)[0].measure.bits_per_second(), Some(200_000_000_000));
+}
+
+#[test]
 fn links_that_meet_in_a_node_are_one_fault_only_if_their_rates_agree() {
     assert_eq!(with_rates(&[(2, 200), (3, 195)]), [(FindingKind::SlowNode, "node3".into())]);
     let both = ["node3 to node4", "node2 to node3"].map(|link| (FindingKind::SlowLink, link.into()));

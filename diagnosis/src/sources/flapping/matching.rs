@@ -6,12 +6,14 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use ncclscope_protocol::observation::Connection;
-use ncclscope_protocol::silence::{HoldUp, MIN_STALL, Silence};
+use ncclscope_protocol::silence::{MIN_STALL, Silence};
 use ncclscope_protocol::timing::COLD_CHUNKS;
 
+use crate::hold_ups::{HoldUps, overlap};
+use crate::job::JobContext;
 use crate::roster::{Ports, RankId, Roster};
 use crate::source::ReplyOrigin;
-use crate::{MILLISECOND, Nanos, SECOND};
+use crate::{Nanos, SECOND};
 
 /// By then both ends have told of a silence, and of a hold-up in it.
 const SETTLES_IN: Nanos = 5 * SECOND / 2;
@@ -20,8 +22,8 @@ const KEPT_FOR: Nanos = 30 * SECOND;
 const MAX_SILENCES: usize = 1 << 16;
 /// Chunks that a sender can be ahead of its receiver, in sockets' buffers.
 const MAX_LEAD: u32 = 4096;
-const MAX_HOLD_UPS_OF_A_RANK: usize = 64;
 
+#[derive(Clone)]
 pub(super) struct LinkStall {
     pub span: Range<Nanos>,
     /// The chunk that ended it.
@@ -46,8 +48,8 @@ pub(super) struct Matching {
     sends: BTreeMap<(Connection, u32), End>,
     receives: BTreeMap<(Connection, u32), End>,
     settled_until: Nanos,
-    /// Spans in which a rank's thread did not run, for so long at most.
-    hold_ups: BTreeMap<RankId, Vec<(Range<Nanos>, Nanos)>>,
+    /// Those that only the silences show, as of a thread that is blocked.
+    inferred: HoldUps,
 }
 
 /// A receiver's long wait for a chunk that had been sent.
@@ -61,13 +63,7 @@ struct Match {
 }
 
 impl Matching {
-    pub(super) fn take(
-        &mut self,
-        roster: &Roster,
-        origin: &ReplyOrigin,
-        silences: &[Silence],
-        hold_ups: &[HoldUp],
-    ) {
+    pub(super) fn take(&mut self, roster: &Roster, origin: &ReplyOrigin, silences: &[Silence]) {
         let time = |time| origin.offset.to_collector(time).min(origin.answered_at);
         for &silence @ Silence { from, began, until, .. } in silences {
             let Some(rank) = roster.local(origin.agent, silence.carrier) else { continue };
@@ -78,21 +74,13 @@ impl Matching {
                 ends.insert((silence.connection, silence.ordinal), End { rank, silence, uncertainty });
             }
         }
-        for &HoldUp { rank, from, until, millis } in hold_ups {
-            if let Some(rank) = roster.local(origin.agent, rank) {
-                self.note_hold_up(rank, time(from)..time(until), Nanos::from(millis) * MILLISECOND);
-            }
-        }
-    }
-
-    fn note_hold_up(&mut self, rank: RankId, span: Range<Nanos>, nanos: Nanos) {
-        let its = self.hold_ups.entry(rank).or_default();
-        its.truncate(MAX_HOLD_UPS_OF_A_RANK);
-        its.insert(0, (span, nanos));
     }
 
     /// Those that have settled since the last call, in order.
-    pub(super) fn stalls(&mut self, roster: &Roster, now: Nanos) -> Vec<(Ports, LinkStall)> {
+    pub(super) fn stalls(
+        &mut self,
+        job @ &JobContext { ref roster, now, .. }: &JobContext,
+    ) -> Vec<(Ports, LinkStall)> {
         let is_on_sockets = |rank| roster.rank(rank).is_some_and(|it| !it.hardware.uses_rdma);
         let (mut matches, mut late_sends) = (Vec::new(), Vec::new());
         let settled_before = std::mem::replace(&mut self.settled_until, now - SETTLES_IN);
@@ -115,14 +103,14 @@ impl Matching {
             send.is_none() && now - until < KEPT_FOR
         });
         for (rank, span) in late_sends {
-            self.note_hold_up(rank, span.clone(), length(&span));
+            self.inferred.add(rank, span.clone(), length(&span));
         }
         self.note_ranks_that_stalled_both_ways(&matches, is_on_sockets);
-        let mut stalls = Vec::from_iter(matches.into_iter().filter_map(|it| self.judge(it, roster)));
+        let mut stalls = Vec::from_iter(matches.into_iter().filter_map(|it| self.judge(it, job)));
         stalls.sort_by_key(|(_, stall)| stall.span.start);
 
         self.sends.retain(|_, it| now - it.silence.until < SETTLES_IN + KEPT_FOR / 4);
-        self.hold_ups.retain(|_, its| its.first().is_some_and(|(span, _)| now - span.end < KEPT_FOR));
+        self.inferred.expire(now);
         stalls
     }
 
@@ -141,7 +129,7 @@ impl Matching {
                 outbound.get(&inbound.receiver).is_some_and(|span| overlap(span, &inbound.span))
             };
             if at_once(&unsent) && !at_once(&sent) {
-                self.note_hold_up(inbound.receiver, inbound.span.clone(), length(&inbound.span));
+                self.inferred.add(inbound.receiver, inbound.span.clone(), length(&inbound.span));
             }
         }
     }
@@ -149,12 +137,10 @@ impl Matching {
     fn judge(
         &self,
         Match { sender, receiver, span, chunk, is_sent }: Match,
-        roster: &Roster,
+        JobContext { roster, hold_ups, .. }: &JobContext,
     ) -> Option<(Ports, LinkStall)> {
-        let was_held_up = |rank| {
-            let its = self.hold_ups.get(&rank).into_iter().flatten().filter(|it| overlap(&it.0, &span));
-            its.map(|it| it.1).sum::<Nanos>() >= length(&span) / 2
-        };
+        let was_held_up =
+            |rank| hold_ups.total(rank, &span) + self.inferred.total(rank, &span) >= length(&span) / 2;
         let hardware = &roster.rank(sender)?.hardware;
         let is_excused = match is_sent {
             // RDMA completes a send only once the far NIC has it.
@@ -197,8 +183,4 @@ impl Match {
 
 pub(super) fn length(span: &Range<Nanos>) -> Nanos {
     span.end - span.start
-}
-
-fn overlap(a: &Range<Nanos>, b: &Range<Nanos>) -> bool {
-    a.start < b.end && b.start < a.end
 }

@@ -6,6 +6,7 @@ mod degraded;
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use ncclscope_model::evidence::{Evidence, Fact, Fault, Side, Symptom};
 use ncclscope_model::{EvidenceItem, Location, Place};
 use ncclscope_protocol::Reply;
@@ -26,6 +27,12 @@ struct Nics {
     /// A node stays after its pod has gone, so that the end of a job does not pass for a repair.
     nodes: BTreeMap<String, Node>,
     degraded: Degraded,
+    changes: Changes,
+}
+
+/// Since the last round.
+#[derive(Default)]
+struct Changes {
     has_new_nameplate: bool,
     has_new_counters: bool,
 }
@@ -49,19 +56,20 @@ inventory::submit!(Registration::of::<Nics>());
 
 impl Source for Nics {
     fn absorb(&mut self, job: &JobContext, origin: &ReplyOrigin, reply: &mut Reply) {
-        for status in std::mem::take(&mut reply.nics) {
-            if let Some(rank) = job.roster.local(origin.agent, status.rank).and_then(|id| job.roster.rank(id))
-            {
-                self.take(job, origin, &rank.place.node, status);
-            }
+        let placed = std::mem::take(&mut reply.nics).into_iter().filter_map(|status| {
+            Some((&job.roster.rank(job.roster.local(origin.agent, status.rank)?)?.place.node, status))
+        });
+        for (node, statuses) in &placed.chunk_by(|&(node, _)| node) {
+            let node = self.nodes.entry(node.clone()).or_default();
+            statuses.for_each(|(_, status)| node.take(job, origin, status, &mut self.changes));
         }
     }
 
     fn conclude(&mut self, job: &mut JobContext, findings: &Lifecycle) -> Vec<Evidence> {
-        if std::mem::take(&mut self.has_new_nameplate) || job.has_roster_changed {
+        if std::mem::take(&mut self.changes.has_new_nameplate) || job.has_roster_changed {
             self.degraded.compare(job, &mut self.nodes);
         }
-        if std::mem::take(&mut self.has_new_counters) {
+        if std::mem::take(&mut self.changes.has_new_counters) {
             let used =
                 self.nodes.values_mut().flat_map(|node| &mut node.nics).filter(|nic| nic.nameplate.is_used);
             let has_fault = findings.open().any(|finding| finding.kind.blames_network());
@@ -108,10 +116,10 @@ impl Source for Nics {
     }
 }
 
-impl Nics {
-    fn take(&mut self, job: &JobContext, origin: &ReplyOrigin, node: &str, status: NicStatus) {
+impl Node {
+    fn take(&mut self, job: &JobContext, origin: &ReplyOrigin, status: NicStatus, changes: &mut Changes) {
         let (agent, nameplate) = (origin.agent, Nameplate::of(&status));
-        let nics = &mut self.nodes.entry(node.into()).or_default().nics;
+        let nics = &mut self.nics;
         let new = |name| Nic {
             name,
             agent,
@@ -122,8 +130,8 @@ impl Nics {
             Some(index) if nics[index].agent == agent => {
                 let nic = &mut nics[index];
                 nic.counters.add(status.counters, origin.answered_at);
-                self.has_new_counters = true;
-                self.has_new_nameplate |= std::mem::replace(&mut nic.nameplate, nameplate) != nameplate;
+                changes.has_new_counters = true;
+                changes.has_new_nameplate |= std::mem::replace(&mut nic.nameplate, nameplate) != nameplate;
                 return;
             }
             Some(index) => {
@@ -136,9 +144,11 @@ impl Nics {
             None if nics.len() < MAX_NIC_STATUSES => nics.push(new(status.name)),
             None => return,
         }
-        self.has_new_nameplate = true;
+        changes.has_new_nameplate = true;
     }
+}
 
+impl Nics {
     /// A place that names no NIC may have any of its node's.
     fn at<'a>(&'a self, place: &'a Place) -> impl Iterator<Item = &'a Nic> {
         let nics = self.nodes.get(&place.node).into_iter().flat_map(|node| &node.nics);

@@ -18,7 +18,7 @@ use crate::job::JobContext;
 use crate::lifecycle::Lifecycle;
 use crate::roster::RankId;
 use crate::source::{Registration, ReplyOrigin, Source};
-use crate::{Nanos, SECOND};
+use crate::{Nanos, SECOND, hold_ups};
 use lateness::Lateness;
 use noise::Noise;
 
@@ -30,6 +30,8 @@ const PUNCTUAL_BLOCKS: u32 = 6;
 const FORGOTTEN_AFTER: Nanos = 600 * SECOND;
 const UNCLEAR: &str = "Several ranks are late, but some of them may only wait for the others in operations that cannot be \
                        timed. So none is named.";
+const HELD_UP: &str = "A rank seems late, but another process of its pod is stopped or short of CPU for as much of the \
+                       time. So it is not named.";
 
 #[derive(Default)]
 struct StragglerSource {
@@ -46,13 +48,16 @@ inventory::submit!(Registration::of::<StragglerSource>());
 
 impl Source for StragglerSource {
     fn absorb(&mut self, JobContext { roster, .. }: &JobContext, origin: &ReplyOrigin, reply: &mut Reply) {
-        for mut activity in reply.activity.iter().filter(|_| origin.covers_slice).cloned() {
+        for activity in reply.activity.iter().filter(|_| origin.covers_slice) {
             let Some(rank) = roster.local(origin.agent, activity.rank) else { continue };
-            let replica_groups = std::mem::take(&mut activity.replica_groups).into_iter().take(2);
+            let replica_groups = activity.replica_groups.iter().copied().take(2);
             for replica_group in
                 replica_groups.filter(|&replica_group| roster.communicator(replica_group).is_some())
             {
-                self.activity.entry(replica_group).or_default().push((rank, activity.clone()));
+                self.activity
+                    .entry(replica_group)
+                    .or_default()
+                    .push((rank, Activity { replica_groups: Vec::new(), ..*activity }));
             }
         }
     }
@@ -94,7 +99,8 @@ impl StragglerSource {
         let activity = std::mem::take(&mut self.activity);
         if let Some(slice) = slice {
             let surprise = SURPRISE + (self.ranks_by_group.len().max(1) as f64).ln();
-            for (replica_group, members) in activity {
+            for (replica_group, mut members) in activity {
+                members.sort_by_key(|&(rank, _)| rank);
                 let node = |(id, _): &(RankId, _)| roster.rank(*id).map(|rank| &rank.place.node);
                 let is_local = members.iter().all(|member| node(member) == node(&members[0]));
                 let ranks = roster.communicator(replica_group).map_or(0, |communicator| communicator.ranks);
@@ -142,6 +148,9 @@ impl StragglerSource {
     /// such ranks none is named, and their node only if they are part of a larger job.
     fn late(&self, lateness: &Lateness, id: RankId, job: &JobContext) -> Evidence {
         let Some(rank) = job.roster.rank(id) else { return Evidence::Unknown(FindingKind::Straggler) };
+        if may_follow_a_hold_up(lateness, id, job) {
+            return Evidence::Gap(CoverageGap::new("straggler_unclear", HELD_UP));
+        }
         let step_seconds = lateness.period as f64 / 1e9;
         let symptom = Symptom::Late { seconds: lateness.share() * step_seconds, step_seconds };
         let at = |place| Fault::new(symptom, Location::At(place), job.time(lateness.since())).into();
@@ -186,9 +195,16 @@ impl StragglerSource {
     }
 }
 
-/// Each member's time outside NCCL beyond the median of the others.
+/// A rank's traffic may pass through a neighbour's thread, and is then seen late whenever that does not run.
+fn may_follow_a_hold_up(lateness: &Lateness, id: RankId, job: &JobContext) -> bool {
+    let span = lateness.since().max(job.now - hold_ups::KEPT_FOR)..job.now;
+    let most = job.hold_ups.max_total(id.agent, &span);
+    most as f64 > lateness.share() * (span.end - span.start) as f64
+        && job.hold_ups.total(id, &span) < most / 2
+}
+
+/// Each member's time outside NCCL beyond the median of the others. They come in the order of their ids.
 fn excesses(mut members: Vec<(RankId, Activity)>) -> Vec<(RankId, Activity, Nanos)> {
-    members.sort_by_key(|&(rank, _)| rank);
     members.dedup_by_key(|(rank, _)| *rank);
     members.sort_by_key(|(_, activity)| activity.outside_nccl_micros);
     let outside: Vec<_> =

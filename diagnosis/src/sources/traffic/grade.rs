@@ -17,6 +17,9 @@ const RECOVERY_MARGIN: f64 = 1.05;
 const VERY_SLOW_BELOW: f64 = 0.6;
 /// A rate beats the slow ones if it is this many times theirs.
 const BETTER_FROM: f64 = 1.2;
+/// Bounds that are further apart are those of data that lay in a buffer, or of times that the clocks swamp.
+/// To show the lower one would make a healthy link look slow.
+const TELLS_A_RATE_WITHIN: f64 = 3.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Grade {
@@ -73,6 +76,10 @@ pub(super) struct GradeLimits {
 /// The most that the link could have been held to by anything but a fault.
 pub(super) fn at_most(sample: &Sample) -> f64 {
     sample.sender_at_most.max(sample.receiver_at_most).max(sample.excused_at_most)
+}
+
+pub(super) fn tells_a_rate(sample: &Sample) -> bool {
+    sample.at_most <= sample.rate * TELLS_A_RATE_WITHIN
 }
 
 /// Whether it proves the sender's NIC to be up to speed, and the receiver's.

@@ -2,27 +2,31 @@
 
 use ncclscope_model::Baselines;
 use ncclscope_protocol::observation::{Lines, Member, Outflow};
+use ncclscope_protocol::silence::MIN_STALL;
 use ncclscope_protocol::timing::{Fit, Latency, Sample, Sampler, quantile};
 
+use super::grade::tells_a_rate;
 use super::incast::Incast;
 use super::rate_samples::RateSamples;
 use super::reference::{Class, Latest, RateHistory, Reference};
 use super::state::{LinkReading, LinkState};
-use crate::Nanos;
 use crate::agents::{AgentId, Agents};
+use crate::hold_ups::HoldUps;
 use crate::roster::{Ports, RankId, Roster};
 use crate::settings::Settings;
+use crate::{Nanos, SECOND};
 
 /// In each round.
 const PEAK_FADES_TO: f64 = 0.99;
-/// Bounds that are further apart are those of data that lay in a buffer, or of times that the clocks swamp.
-/// To show the lower one would make a healthy link look slow.
-const TELLS_A_RATE_WITHIN: f64 = 3.0;
 /// A buffer can make a NIC seem this much faster than it negotiated. Beyond that, a guess at its NICs has missed some.
 const FLATTERED_BY: f64 = 1.3;
 /// In bits a second: eight of the fastest NICs. More comes of times that were stamped late, all at once.
 const MAX_PLAUSIBLE_RATE: f64 = 6.4e12;
 const MAX_FLOWS: usize = 256;
+/// A hold-up is told only once it is over, which may be after its samples have come. So earlier ones stand in for it.
+const HOLD_UPS_RECUR_WITHIN: Nanos = 10 * SECOND;
+/// Of the link's rate. A sample has about 25 ms on the wire at most, and a stall adds six times that.
+const MAX_SHARE_OF_A_STALLED_SAMPLE: f64 = 0.15;
 
 #[derive(Default)]
 pub(super) struct Link {
@@ -117,6 +121,20 @@ impl Link {
         self.readings.extend(rate_samples.due(incast, heard_at, now));
     }
 
+    /// Excuses the samples that a thread at either end may have spoilt by not running. Those are never sustained.
+    pub(super) fn excuse_hold_ups(&mut self, hold_ups: &HoldUps) {
+        let agents = self.agents();
+        let stalled_below = self.standard.unwrap_or(f64::MAX) * MAX_SHARE_OF_A_STALLED_SAMPLE;
+        let may_have_stalled =
+            |it: &&mut LinkReading| !it.sample.is_sustained && it.sample.rate < stalled_below;
+        for LinkReading { sample, .. } in self.readings.iter_mut().filter(may_have_stalled) {
+            let span = sample.began - HOLD_UPS_RECUR_WITHIN..Nanos::MAX;
+            if agents.iter().any(|&agent| hold_ups.longest(agent, &span) >= MIN_STALL) {
+                sample.excused_at_most = f64::MAX;
+            }
+        }
+    }
+
     /// Learns from this round's samples what the link can do.
     pub(super) fn learn(&mut self, roster: &Roster, (from, to): Ports, inherited: &Baselines) {
         let Some((from, to)) = roster.port(from).zip(roster.port(to)).filter(|_| !self.readings.is_empty())
@@ -160,7 +178,7 @@ impl Link {
             history.learn(own.map(|reading| &reading.sample), is_suspect);
         }
         let samples = self.readings.iter().filter(|reading| reading.class.is_some()).map(|it| it.sample);
-        let telling = samples.filter(|sample| sample.at_most <= sample.rate * TELLS_A_RATE_WITHIN);
+        let telling = samples.filter(tells_a_rate);
         // Buffers and shapers let a short burst through faster than the wire could go on.
         let limit = |sample: &Sample| self.standard.filter(|_| !sample.is_sustained).unwrap_or(f64::MAX);
         let mut rates: Vec<_> = telling.map(|sample| sample.rate.min(limit(&sample))).collect();
@@ -197,6 +215,16 @@ impl Link {
             joint.fit.fastest().iter().filter(|&&(_, nanos)| Nanos::from(nanos) > 2 * joint.uncertainty);
         sure.map(|&(bytes, nanos)| (bytes, ncclscope_model::words::rounded(nanos.into()) as f64 / 1e9))
             .collect()
+    }
+
+    pub(super) fn agents(&self) -> [AgentId; 2] {
+        [self.ends.0.agent, self.ends.1.agent]
+    }
+
+    /// Whether it needs a look in the next round, even if no new sample comes.
+    pub(super) fn is_active(&self) -> bool {
+        let has_samples = self.rate_samples.as_ref().is_some_and(RateSamples::are_waiting);
+        has_samples || self.state.awaits_receiver || self.state.is_suspect()
     }
 
     pub(super) fn is_sender_timed(&self) -> bool {

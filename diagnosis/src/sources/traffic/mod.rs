@@ -12,24 +12,29 @@ mod notes;
 mod rate_samples;
 mod reference;
 mod sampling;
+mod selection;
+mod skipping;
 mod state;
+mod summary;
 mod timed;
 mod two_ended;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 use ncclscope_model::evidence::Evidence;
 use ncclscope_model::{Baselines, Component, Details, Finding, FindingKind, Fit, Links, Place, words};
-use ncclscope_protocol::observation::{Inflow, Line, Lines, Member, SampleWindow};
+use ncclscope_protocol::observation::{Inflow, Line, Lines, Member, Outflow, SampleWindow};
 use ncclscope_protocol::{Reply, Request};
 use rustc_hash::FxHashMap;
 
 use self::incast::Incast;
 use self::join::Join;
 use self::link::Link;
-use self::reference::References;
 use self::sampling::Sampling;
+use self::selection::Selection;
+use self::skipping::Skipping;
+use self::summary::Summary;
 use crate::Nanos;
 use crate::agents::AgentId;
 use crate::fabric::{PathFilter, TimedPath};
@@ -43,10 +48,18 @@ use crate::source::{Registration, ReplyOrigin, Source};
 const MAX_LINKS_PER_RANK: usize = 4;
 const MAX_LINKS_OF_A_SMALL_JOB: usize = 16_384;
 const MAX_WATCHED_PER_AGENT: usize = 512;
+/// Beyond this a job is large: its healthy links are read in turns, and its summary is not made in every round.
+const MAX_RANKS_ALL_READ: usize = 2048;
+const ROUNDS_TO_A_SUMMARY: u64 = 8;
 
 #[derive(Default)]
 struct TrafficSource {
     all: BTreeMap<Ports, Box<Link>>,
+    /// The links that have samples to weigh, or are in doubt. No others need a look in a round.
+    active: BTreeSet<Ports>,
+    summary: Summary,
+    skipping: Skipping,
+    round: u64,
     join: Join,
     clear_to_send: clear_to_send::ClearToSend,
     incast: Incast,
@@ -73,7 +86,19 @@ impl Source for TrafficSource {
             return self.join.discard(origin.agent, origin.answered_at);
         }
         self.join.take(&job.roster, origin.agent, std::mem::take(&mut reply.chunks));
-        self.take_flows(&job.roster, origin, reply);
+        let (agent, roster) = (origin.agent, &job.roster);
+        // A pod's last reply has its final counts of bytes.
+        let may_skip = self.skipping.may_skip(agent, self.round, &reply.outflows)
+            && !self.watched.contains_key(&agent)
+            && roster.has_running_ranks(agent);
+        if !may_skip {
+            self.take_inflows(roster, origin, std::mem::take(&mut reply.inflows));
+            self.take_outflows(job, origin, std::mem::take(&mut reply.outflows));
+        }
+    }
+
+    fn retire(&mut self, agent: AgentId) {
+        self.skipping.retire(agent);
     }
 
     fn conclude(&mut self, job: &mut JobContext, findings: &Lifecycle) -> Vec<Evidence> {
@@ -84,19 +109,26 @@ impl Source for TrafficSource {
         }
         // The time until which all agents have reported.
         let horizon = job.agents.all_heard_until(job.now).unwrap_or(job.now) - SETTLING;
-        self.weigh(job, horizon);
+        self.learn(job, horizon);
+        let are_many_active = self.active.len() * 4 >= self.all.len();
+        if !is_large(job) || are_many_active || self.round.is_multiple_of(ROUNDS_TO_A_SUMMARY) {
+            self.summarize(job);
+        }
+        let mut evidence = self.weigh(job);
         self.forget_idlest(&job.roster);
         self.watch_suspects();
         self.plan_sampling(job);
+        self.round += 1;
 
-        let mut evidence = self.recoveries(job);
         let over = findings.restored().filter(|finding| self.is_seen_well(&job.roster, finding));
         evidence.extend(over.map(|it| Evidence::Cleared(it.kind, it.component(), job.time(job.now))));
-        let links = self.all.values().map(|link| (link.bytes, link.rates.last().is_some()));
-        evidence.extend(notes::unmeasured(links).map(Evidence::Gap));
+        evidence.extend(self.summary.unmeasured.clone().map(Evidence::Gap));
         // With nothing to explain, a large job's healthy links are not worth listing.
-        if self.all.values().any(|link| link.state.is_confirmed()) {
-            let paths = self.all.iter().filter_map(|(&(from, to), link)| {
+        if self.active().any(|(_, link)| link.state.is_confirmed()) {
+            let suspects = self.active().filter(|(_, link)| link.state.is_suspect()).map(|(ports, _)| ports);
+            let selection = Selection::of(job, self.all.len(), &Vec::from_iter(suspects));
+            let shown = self.all.iter().filter(|&(&ports, link)| selection.has(ports, link.agents()));
+            let paths = shown.filter_map(|(&(from, to), link)| {
                 link.state.path(job, horizon, [job.roster.port(from)?, job.roster.port(to)?])
             });
             evidence.extend(paths.map(Evidence::Path));
@@ -139,18 +171,8 @@ impl TrafficSource {
             && !blamed.iter().any(|link| link.state.is_suspect())
     }
 
-    /// A recovery is confirmed some time after it began.
-    fn recoveries(&mut self, job: &JobContext) -> Vec<Evidence> {
-        let mut evidence = Vec::new();
-        for (&(from, to), link) in &mut self.all {
-            let Some(at) = link.state.take_end().map(|at| job.time(at)) else { continue };
-            let Some((from, to)) = job.roster.port(from).zip(job.roster.port(to)) else { continue };
-            let [from, to] = [from, to].map(|port| Component::port(&port.place));
-            let link = Component::link(from.clone(), to.clone());
-            evidence.push(Evidence::Cleared(FindingKind::SlowLink, link, at));
-            evidence.extend([from, to].map(|port| Evidence::Cleared(FindingKind::SlowNode, port, at)));
-        }
-        evidence
+    fn active(&self) -> impl Iterator<Item = (Ports, &Link)> {
+        self.active.iter().filter_map(|&ports| Some((ports, &**self.all.get(&ports)?)))
     }
 
     fn placed<'a>(&'a self, roster: &'a Roster) -> impl Iterator<Item = (&'a Place, &'a Place, &'a Link)> {
@@ -159,44 +181,79 @@ impl TrafficSource {
         })
     }
 
-    fn take_flows(&mut self, roster: &Roster, origin: &ReplyOrigin, reply: &mut Reply) {
-        let &ReplyOrigin { agent, answered_at: now, .. } = origin;
-        for inflow @ Inflow { carrier, origin, .. } in std::mem::take(&mut reply.inflows) {
-            if let Some((receiver, sender)) = roster.local(agent, carrier).zip(roster.member(origin)) {
-                self.incast.take((receiver, origin.communicator, sender.agent), inflow, now);
-            }
-        }
-        let placed = std::mem::take(&mut reply.outflows).into_iter().filter_map(|outflow| {
-            let (sender, receiver) = (roster.local(agent, outflow.carrier)?, roster.member(outflow.peer)?);
-            Some((roster.between(sender, receiver)?, sender, receiver, outflow))
-        });
-        let placed = Vec::from_iter(placed);
-        let receivers = placed.iter().map(|it| it.0).into_group_map();
-        for (ports, sender, receiver, mut outflow) in placed {
-            if receivers[&ports.0].len() > 1 && receivers[&ports.0].iter().all_equal() {
-                outflow.rate_samples.iter_mut().for_each(rate_samples::widen_to_nic);
-            }
-            let link = self.all.entry(ports).or_insert_with(|| Link::new(sender, receiver));
-            link.count(sender, &outflow, now);
-            if !self.clear_to_send.is_disproved() {
-                link.take_rate_samples((sender, receiver), outflow, now);
+    fn take_inflows(&mut self, roster: &Roster, from: &ReplyOrigin, inflows: Vec<Inflow>) {
+        for inflow @ Inflow { carrier, origin, .. } in inflows {
+            if let Some((receiver, sender)) = roster.local(from.agent, carrier).zip(roster.member(origin)) {
+                self.incast.take((receiver, origin.communicator, sender.agent), inflow, from.answered_at);
             }
         }
     }
 
-    fn weigh(&mut self, JobContext { roster, agents, settings, baselines, .. }: &JobContext, horizon: Nanos) {
+    fn take_outflows(&mut self, job: &JobContext, origin: &ReplyOrigin, outflows: Vec<Outflow>) {
+        let (&ReplyOrigin { agent, answered_at: now, .. }, roster) = (origin, &job.roster);
+        let mut placed = Vec::from_iter(outflows.into_iter().filter_map(|outflow| {
+            let (sender, receiver) = (roster.local(agent, outflow.carrier)?, roster.member(outflow.peer)?);
+            Some((roster.between(sender, receiver)?, sender, receiver, outflow))
+        }));
+        placed.sort_by_key(|&((from, _), ..)| from);
+        for of_port in placed.chunk_by_mut(|a, b| a.0.0 == b.0.0) {
+            if of_port.len() > 1 && of_port.iter().map(|it| it.0).all_equal() {
+                of_port.iter_mut().flat_map(|it| &mut it.3.rate_samples).for_each(rate_samples::widen_to_nic);
+            }
+        }
+        let (mut standard, mut are_all_well) = (None, is_large(job));
+        for (ports, sender, receiver, outflow) in placed {
+            let link = self.all.entry(ports).or_insert_with(|| Link::new(sender, receiver));
+            link.count(sender, &outflow, now);
+            if !self.clear_to_send.is_disproved() {
+                if !outflow.rate_samples.is_empty() {
+                    self.active.insert(ports);
+                    are_all_well &= link.state.is_seen_well();
+                    standard = standard.into_iter().chain(link.standard).reduce(f64::max);
+                }
+                link.take_rate_samples((sender, receiver), outflow, now);
+            }
+        }
+        let threshold = |standard| standard * f64::from(job.settings.slow_below_percent) / 100.0;
+        self.skipping.plan(agent, self.round, standard.filter(|_| are_all_well).map(threshold));
+    }
+
+    fn learn(&mut self, JobContext { roster, agents, baselines, hold_ups, .. }: &JobContext, horizon: Nanos) {
         let passages = self.join.until(horizon, roster, agents);
+        self.active.extend(passages.keys());
         two_ended::sample(passages, horizon, roster, &mut self.all, &mut self.clear_to_send);
 
         self.incast.expire(horizon);
-        for (&ports, link) in &mut self.all {
+        for &ports in &self.active {
+            let Some(link) = self.all.get_mut(&ports) else { continue };
             link.add_receivers_view(&self.incast, agents, horizon);
+            link.excuse_hold_ups(hold_ups);
             link.learn(roster, ports, baselines);
         }
-        let references = References::of(self.all.values().map(Box::as_ref));
-        for (&ports, link) in &mut self.all {
-            link.weigh(settings, |history| references.for_link(roster, ports, history));
-        }
+    }
+
+    fn is_sender_timed(&self, link: &Link) -> bool {
+        !self.clear_to_send.is_disproved() && link.is_sender_timed()
+    }
+
+    fn summarize(&mut self, job: &mut JobContext) {
+        self.summary = Summary::of(&self.all, |link| self.is_sender_timed(link));
+        job.sender_timed.clear();
+        job.sender_timed
+            .extend(self.all.iter().filter(|(_, link)| self.is_sender_timed(link)).map(|it| *it.0));
+    }
+
+    /// Returns the recoveries, which are confirmed some time after they began.
+    fn weigh(&mut self, job @ JobContext { roster, settings, .. }: &JobContext) -> Vec<Evidence> {
+        let mut evidence = Vec::new();
+        self.active.retain(|&ports| {
+            let Some(link) = self.all.get_mut(&ports) else { return false };
+            link.weigh(settings, |history| self.summary.references.for_link(roster, ports, history));
+            evidence
+                .extend(link.state.take_end().and_then(|at| recovery(job, ports, at)).into_iter().flatten());
+            link.is_active()
+        });
+        evidence
     }
 
     fn forget_idlest(&mut self, roster: &Roster) {
@@ -209,26 +266,21 @@ impl TrafficSource {
     }
 
     fn watch_suspects(&mut self) {
-        self.watched.clear();
-        for (agent, member) in self.all.values().flat_map(|link| link.wanted_watched()) {
-            let watched = self.watched.entry(agent).or_default();
-            if watched.len() < MAX_WATCHED_PER_AGENT {
-                watched.push(member);
+        let mut watched = FxHashMap::<_, Vec<_>>::default();
+        for (agent, member) in self.active().flat_map(|(_, link)| link.wanted_watched()) {
+            let its = watched.entry(agent).or_default();
+            if its.len() < MAX_WATCHED_PER_AGENT {
+                its.push(member);
             }
         }
+        self.watched = watched;
     }
 
-    fn plan_sampling(&mut self, job: &mut JobContext) {
-        let is_sender_timed = |link: &Link| !self.clear_to_send.is_disproved() && link.is_sender_timed();
-        job.sender_timed.clear();
-        job.sender_timed
-            .extend(self.all.iter().filter(|(_, link)| is_sender_timed(link)).map(|(&ports, _)| ports));
-        let mut timed = self.all.values().filter(|link| link.rates.median().is_some()).peekable();
-        let are_all_sender_timed = timed.peek().is_some() && timed.all(|link| is_sender_timed(link));
-        let ends = self.all.values().map(|link| {
-            (link.ends.0.agent, link.ends.1.agent, link.state.is_suspect() && !is_sender_timed(link))
-        });
-        self.sampling.get_or_insert_default().plan(&job.roster, are_all_sender_timed, ends);
+    fn plan_sampling(&mut self, job: &JobContext) {
+        let suspects =
+            self.active().filter(|(_, link)| link.state.is_suspect() && !self.is_sender_timed(link));
+        let suspects = Vec::from_iter(suspects.flat_map(|(_, link)| link.agents()));
+        self.sampling.get_or_insert_default().plan(&job.roster, &self.summary, &suspects);
     }
 
     fn list(&self, roster: &Roster) -> Vec<ncclscope_model::Link> {
@@ -244,6 +296,17 @@ impl TrafficSource {
         });
         listed.sorted_by(|a, b| (&a.from, &a.to).cmp(&(&b.from, &b.to))).collect()
     }
+}
+
+fn is_large(job: &JobContext) -> bool {
+    job.roster.size().0 > MAX_RANKS_ALL_READ
+}
+
+fn recovery(job: &JobContext, (from, to): Ports, at: Nanos) -> Option<[Evidence; 3]> {
+    let [from, to] = [job.roster.port(from)?, job.roster.port(to)?].map(|port| Component::port(&port.place));
+    let cleared = |kind, component| Evidence::Cleared(kind, component, job.time(at));
+    let link = cleared(FindingKind::SlowLink, Component::link(from.clone(), to.clone()));
+    Some([link, cleared(FindingKind::SlowNode, from), cleared(FindingKind::SlowNode, to)])
 }
 
 fn fit(link: &Link, mode: fn(Lines) -> Option<Line>) -> Option<Fit> {

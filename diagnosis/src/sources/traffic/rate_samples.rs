@@ -40,6 +40,10 @@ impl RateSamples {
         Self { peer, origin: Member { rank: origin, ..peer }, waiting }
     }
 
+    pub(super) fn are_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
     /// Those whose time the receiver, last heard at `heard_at`, has reported on or never will.
     pub(super) fn due(&mut self, incast: &Incast, heard_at: Nanos, now: Nanos) -> Vec<LinkReading> {
         let is_reported = |sample: &Sample| heard_at >= sample.ended + incast::REPORTED_WITHIN;

@@ -17,7 +17,7 @@ const STANDARD_QUANTILE: f64 = 2.0 / 3.0;
 /// Smaller chunks say nothing of the wire.
 const MIN_CHUNK_BYTES: u32 = 4 << 10;
 /// Ratio of what a NIC carried to what one link did.
-const ALONE_WITHIN: f64 = 1.05;
+pub(super) const ALONE_WITHIN: f64 = 1.05;
 
 const SAMPLES_TO_SET_A_STANDARD: usize = 4;
 const ROUNDS_TO_SET_A_STANDARD: usize = 3;
@@ -146,6 +146,7 @@ pub(super) struct Reference {
 }
 
 /// The standard that the job's links set, by class.
+#[derive(Default)]
 pub(super) struct References(BTreeMap<Class, f64>);
 
 impl References {

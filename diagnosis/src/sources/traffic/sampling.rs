@@ -3,6 +3,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::summary::Summary;
 use crate::agents::AgentId;
 use crate::roster::Roster;
 
@@ -31,15 +32,10 @@ pub(super) struct Sampling {
 }
 
 impl Sampling {
-    /// `links` gives the agents at the ends of each link, and whether it is a suspect that takes both to time.
-    pub(super) fn plan(
-        &mut self,
-        roster: &Roster,
-        is_sender_timed: bool,
-        links: impl Iterator<Item = (AgentId, AgentId, bool)>,
-    ) {
+    /// `suspects` are the agents at the ends of the suspect links that take both to time.
+    pub(super) fn plan(&mut self, roster: &Roster, summary: &Summary, suspects: &[AgentId]) {
         let ranks = roster.agents().map(|agent| roster.ranks_of(agent)).sum::<usize>().max(1);
-        let budget = match is_sender_timed {
+        let budget = match summary.are_all_sender_timed {
             true => CHUNKS_PER_ROUND_IF_SENDER_TIMED,
             false => (ranks * MIN_PER_RANK / ROUNDS_TO_A_TURN).clamp(CHUNKS_PER_ROUND, MAX_CHUNKS_PER_ROUND),
         };
@@ -50,21 +46,13 @@ impl Sampling {
             return;
         }
         let (mut room, mut room_for_suspects) = (budget / MIN_PER_RANK, MAX_SUSPECT_RANKS);
-        let (mut in_turn, mut receivers) = (Vec::new(), FxHashMap::default());
-        if self.of_everyone.is_none() {
-            in_turn = self.next_in_turn(roster, room);
-            receivers.extend(in_turn.iter().map(|&agent| (agent, Vec::new())));
-        }
-        for (sender, receiver, is_suspect) in links {
-            if is_suspect {
-                self.admit(roster, sender, CHUNKS_OF_A_SUSPECT, &mut room_for_suspects);
-                self.admit(roster, receiver, CHUNKS_OF_A_SUSPECT, &mut room_for_suspects);
-            }
-            receivers.entry(sender).and_modify(|its| its.push(receiver));
+        let in_turn = if self.of_everyone.is_none() { self.next_in_turn(roster, room) } else { Vec::new() };
+        for &agent in suspects {
+            self.admit(roster, agent, CHUNKS_OF_A_SUSPECT, &mut room_for_suspects);
         }
         // An agent's turn needs its peers too. One that gets only some of them goes first in the next round.
         for (index, agent) in in_turn.into_iter().enumerate() {
-            for &agent in [&agent].into_iter().chain(&receivers[&agent]) {
+            for &agent in [&agent].into_iter().chain(summary.receivers.get(&agent).into_iter().flatten()) {
                 self.admit(roster, agent, MIN_PER_RANK, &mut room);
             }
             if room == 0 && index > 0 {

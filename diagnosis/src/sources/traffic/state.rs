@@ -4,8 +4,8 @@ use ncclscope_model::evidence::{Confidence, Path, PathEnd, Shortfall, Suspicion}
 use ncclscope_protocol::timing::Sample;
 
 use super::cusum::{Detector, WEIGHT_OF_A_ROUND};
-use super::grade::{GradeLimits, at_most, grades, proves_healthy};
-use super::reference::{Class, Latest, Reference};
+use super::grade::{GradeLimits, at_most, grades, proves_healthy, tells_a_rate};
+use super::reference::{ALONE_WITHIN, Class, Latest, Reference};
 use crate::job::JobContext;
 use crate::roster::Port;
 use crate::settings::Settings;
@@ -61,6 +61,8 @@ struct SlowRates {
     rate: Latest<48>,
     /// What the sender's NIC carried meanwhile, and the receiver's.
     nic_rates: [Latest<48>; 2],
+    /// The same three for the finding, from all samples that bound them. Those that prove a fault are the lowest.
+    typical: [Latest<48>; 3],
 }
 
 impl LinkState {
@@ -130,19 +132,32 @@ impl LinkState {
         } else if self.detectors.iter().all(Detector::is_blank) {
             self.slow_rates = None;
         }
+        let is_alone = at_most(sample) <= sample.at_most * ALONE_WITHIN;
+        if let Some(slow_rates) = &mut self.slow_rates
+            && (is_slow || (is_alone && sample.rate < threshold && tells_a_rate(sample)))
+        {
+            let [sender, receiver] = nic_rates(sample);
+            slow_rates
+                .typical
+                .iter_mut()
+                .zip([sample.rate, sender, receiver])
+                .for_each(|(all, it)| all.push(it));
+        }
     }
 
     fn note_slow_rates(&mut self, sample: &Sample, reference: Reference) {
-        let fresh =
-            || Box::new(SlowRates { reference, rate: Latest::default(), nic_rates: Default::default() });
+        let fresh = || {
+            Box::new(SlowRates {
+                reference,
+                rate: Latest::default(),
+                nic_rates: Default::default(),
+                typical: Default::default(),
+            })
+        };
         let slow_rates = self.slow_rates.get_or_insert_with(fresh);
         slow_rates.reference = reference;
         slow_rates.rate.push(sample.rate);
-        for (rates, at_most) in
-            slow_rates.nic_rates.iter_mut().zip([sample.sender_at_most, sample.receiver_at_most])
-        {
-            rates.push(sample.rate * at_most / sample.at_most.max(1.0));
-        }
+        slow_rates.nic_rates.iter_mut().zip(nic_rates(sample)).for_each(|(all, it)| all.push(it));
     }
 
     pub(super) fn is_suspect(&self) -> bool {
@@ -176,13 +191,13 @@ impl LinkState {
                 place: ends[end].place.clone(),
                 suspicion: either
                     .filter(|it| it.confidence > Confidence::Possible || is_newer_than(DOUBT_COUNTS_FOR)),
-                total_rate: slow_rates.and_then(|rates| rates.nic_rates[end].median()),
+                total_rate: slow_rates.and_then(|rates| rates.typical[1 + end].median()),
                 healthy_until: self.healthy_at[end].filter(|_| !self.is_suspect()).map(|at| job.time(at)),
             }
         };
         let shortfall = slow_rates.and_then(|it| {
             let reference = Some((it.reference.rate, it.reference.basis));
-            Some(Box::new(Shortfall { rate: Ok(it.rate.median()?), reference, test: None }))
+            Some(Box::new(Shortfall { rate: Ok(it.typical[0].median()?), reference, test: None }))
         });
         let (suspicion, last_slow_at) = (suspicion(itself), self.slow_at.map(|at| job.time(at)));
         Some(Path { ends: vec![end(0), end(1)], shortfall, suspicion, last_slow_at, ..Path::default() })
@@ -191,4 +206,10 @@ impl LinkState {
     pub(super) fn is_seen_well(&self) -> bool {
         self.healthy_rounds >= HEALTHY_ROUNDS
     }
+}
+
+/// What the sender's NIC carried, and the receiver's.
+fn nic_rates(sample: &Sample) -> [f64; 2] {
+    [sample.sender_at_most, sample.receiver_at_most]
+        .map(|at_most| sample.rate * at_most / sample.at_most.max(1.0))
 }
