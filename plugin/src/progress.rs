@@ -8,10 +8,10 @@ use crate::handle::{Handle, kind};
 
 /// Counts an offer of a send, and says whether it is the first of its transfer, and so needs a time.
 #[inline(always)]
-pub(crate) fn is_first_offer(journal: &Pages, chunk: Handle) -> bool {
+pub(crate) fn is_first_offer(journal: &Pages, chunk: Handle, now: impl FnOnce() -> u64) -> bool {
     chunk.kind() == kind::SEND_CHUNK
         && !journal.chunk_is_held(chunk.connection())
-        && journal.chunk_offered(chunk.connection())
+        && journal.chunk_offered(chunk.connection(), now)
         && chunk.is_first_chunk()
 }
 

@@ -24,6 +24,8 @@ pub struct Silence {
     /// When the network took the send, or the receive was posted.
     #[n(5)] pub began: i64,
     #[n(6)] pub until: i64,
+    /// Since when the network had declined the send, for want of the receiver's word that it is ready.
+    #[n(7)] pub held_from: Option<i64>,
 }
 
 impl Silence {

@@ -42,7 +42,11 @@ pub(super) fn locate(graph: &Graph, context: &LocatorContext, explained: &mut Ex
     for ((name, _), edges) in sets {
         let slow: Vec<_> = edges.iter().filter(|it| !explained.has(it)).filter_map(|it| it.slow()).collect();
         let is_open = context.findings.is_open(FindingKind::SlowLink, &Component::Group(name.into()));
-        if is_open || is_slow_as_a_whole(&edges, &slow, 2 * edges.len() < graph.edges.len()) {
+        // A port that is already blamed gives way to paths that are confirmed, and not to a moment's doubt.
+        let is_blamed = |port: &Component| context.findings.is_open(FindingKind::SlowNode, port);
+        let has_culprit = slow.iter().flat_map(|it| &it.edge.ports).any(|port| is_blamed(port));
+        let telling = Vec::from_iter(slow.iter().copied().filter(|it| !has_culprit || it.is_confirmed()));
+        if is_open || is_slow_as_a_whole(&edges, &telling, 2 * edges.len() < graph.edges.len()) {
             slow.iter().for_each(|it| explained.add(it.edge));
             faults.extend(fault(name, &slow).filter(|_| slow.iter().any(Slow::is_confirmed)));
         }

@@ -54,6 +54,7 @@ pub(crate) fn locate(evidence: &[Evidence], context: &LocatorContext) -> Located
     faults.extend(links::locate(&graph, context, &explained));
     faults.extend(placed);
     stalls::add_to(&mut faults, evidence);
+    drop_late_nodes_on_slow_paths(&mut faults);
     // A slowdown is the symptom of any fault that slows the job.
     let is_slowdown = |fault: &Fault| fault.symptom.kind() == FindingKind::Slowdown;
     if let Some(cause) = faults.iter_mut().find(|it| !is_slowdown(it) && !it.symptom.kind().stops_job()) {
@@ -62,4 +63,20 @@ pub(crate) fn locate(evidence: &[Evidence], context: &LocatorContext) -> Located
     }
     let unexplained = graph.edges.iter().filter(|edge| edge.slow().is_some() && !explained.has(edge));
     Located { faults, blamed, unexplained: unexplained.map(|edge| edge.index).collect() }
+}
+
+/// Ranks that share a slow path finish apart, and then wait for each other inside their node. Where that is not timed,
+/// the node seems late.
+fn drop_late_nodes_on_slow_paths(faults: &mut Vec<Fault>) {
+    let slow = faults.iter().filter(|it| it.symptom.shortfall().is_some());
+    let slow =
+        Vec::from_iter(slow.flat_map(|it| it.location.places().map(|end| (end.node.clone(), it.since))));
+    faults.retain(|fault| {
+        let node = fault
+            .location
+            .at()
+            .filter(|at| fault.symptom.kind() == FindingKind::Straggler && at.rank.is_none());
+        let follows = |since| fault.since.duration_since(since) >= -thresholds::MAX_ONSET_SPREAD;
+        !node.is_some_and(|at| slow.iter().any(|(node, since)| *node == at.node && follows(*since)))
+    });
 }

@@ -179,3 +179,26 @@ fn stalled_links_that_meet_in_a_port_are_one_fault() {
     let stalls = [("b", "c", 2), ("a", "b", 1), ("x", "y", 3)].map(stall);
     assert_eq!(JobContext::default().blames(stalls.into()), ["a>b", "x>y"]);
 }
+
+#[test]
+fn a_blamed_port_gives_way_to_the_fabric_only_once_other_paths_are_confirmed() {
+    let mut job = JobContext::default();
+    let own = paths("a>b b>c", 240.0);
+    let others = |confidence| Vec::from_iter(["c>d", "d>e"].map(|link| path_with(link, 280.0, confidence)));
+    assert_eq!(job.blames_for(&[own.clone(), paths("c>d d>e e>a", 400.0)]), ["b"]);
+    assert_eq!(job.blames_for(&[own.clone(), others(Confidence::Likely)]), ["b"]);
+    assert_eq!(job.blames_for(&[own, others(Confidence::Confirmed)]), ["the whole fabric"]);
+}
+
+#[test]
+fn a_node_that_seems_late_since_its_link_is_slow_is_no_second_fault() {
+    let faults = |late: Place, since| {
+        let symptom = Symptom::Late { seconds: 0.1, step_seconds: 1.0 };
+        let late = Fault::new(symptom, Location::At(late), time(since)).into();
+        JobContext::default().blames(vec![Evidence::Path(paths("a>b", 200.0).remove(0)), late]).len()
+    };
+    assert_eq!(faults(place("a"), 9), 1);
+    assert_eq!(faults(place("a"), 1), 2, "it was late before");
+    assert_eq!(faults(place("c"), 9), 2, "another node");
+    assert_eq!(faults(Place { rank: Some(3), ..place("a") }, 9), 2, "one rank that was timed");
+}

@@ -37,6 +37,8 @@ pub(super) const MAX_RECOVERY_SPREAD: SignedDuration = SignedDuration::from_secs
 pub(super) const MIN_RATIO_OF_A_SHARED_NIC: f64 = 1.25;
 /// Share of the expected rate. A shared NIC that carries less than this has more than a busy neighbour.
 pub(super) const MIN_SHARE_OF_A_NEIGHBOUR: f64 = 0.5;
+/// Time. What a fault causes may be dated so much before the fault itself.
+pub(super) const MAX_ONSET_SPREAD: SignedDuration = SignedDuration::from_secs(5);
 
 // A GPU slot that is slow on many nodes.
 

@@ -179,7 +179,16 @@ impl Stranger {
             silences: self.some(20, |it| {
                 let (End { connection, sends, .. }, [from, began, until]) =
                     (it.end(), [(); 3].map(|()| it.time()));
-                Silence { carrier, connection, sends, ordinal: it.number(40), from, began, until }
+                Silence {
+                    carrier,
+                    connection,
+                    sends,
+                    ordinal: it.number(40),
+                    from,
+                    began,
+                    until,
+                    held_from: Some(from),
+                }
             }),
             hold_ups: Some(self.some(2, |it| HoldUp {
                 rank: carrier,

@@ -117,3 +117,26 @@ fn a_link_that_always_had_two_thirds_of_its_rate_is_named_among_tiny_steps() {
 fn a_job_of_two_nodes_has_its_slow_direction_named() {
     assert_eq!(right_under_every_trouble("pair-slow-link").len(), 1);
 }
+
+#[test]
+fn over_infiniband_a_link_whose_chunks_end_in_clumps_is_named_only_if_it_is_slow() {
+    assert_eq!(right_under_every_trouble("ib-pairs-slow-link").len(), 1);
+    assert_eq!(right_under_every_trouble("ib-pairs-healthy"), []);
+}
+
+#[test]
+fn over_infiniband_an_incast_does_not_excuse_a_link_that_stays_slow_after_it() {
+    assert_eq!(right_under_every_trouble("ib-moe-slow-link").len(), 1);
+}
+
+#[test]
+fn one_slow_port_of_two_that_nccl_fused_is_a_finding_about_their_node() {
+    assert_eq!(right_under_every_trouble("ib-fused-slow-nic").len(), 1);
+}
+
+/// Half of its stalls begin while it is idle, and the cost is right only if those count.
+#[test]
+fn over_infiniband_a_flapping_link_is_seen_to_stand_still_also_when_it_was_idle() {
+    let [finding] = &right_under_every_trouble("ib-ddp-flapping-link")[..] else { panic!("not one finding") };
+    assert!((1.1..1.3).contains(&finding.measure.delay_seconds().unwrap()), "{finding:?}");
+}

@@ -148,8 +148,8 @@ pub(crate) mod connection {
     pub(crate) const FINISHED: usize = 4;
     pub(crate) const BYTES: usize = 5;
     pub(crate) const LAST_END: usize = 6;
-    /// How often the next send has been offered to the network, up to twice. Where the connection receives, the
-    /// size of its latest transfer's first chunk.
+    /// 1 once the next send has been offered to the network, and then the time of its second offer. Where the
+    /// connection receives, the size of its latest transfer's first chunk.
     pub(crate) const OFFERS: usize = 7;
     /// Two words a chunk: when it began (0 if not in flight), and its `chunk_word`.
     pub(crate) const IN_FLIGHT: usize = 8;
@@ -209,7 +209,7 @@ pub(crate) mod kind {
     pub(crate) const COPIES: u32 = 9;
     /// `SENDING`, for an operation of the process whose context it holds.
     pub(crate) const CARRYING: u32 = 10;
-    /// Tagged as `CHUNK` is. Its last word has the chunk's ordinal, over its time in flight.
+    /// Tagged as `CHUNK` is. Its last word has the chunk's time in flight in place of its bytes.
     pub(crate) const SILENCE: u32 = 11;
     /// That time is in units of so many ticks.
     pub(crate) const SILENCE_UNIT: u64 = 1 << 10;

@@ -165,12 +165,15 @@ pub struct Silence {
     pub connection: Connection,
     /// Of the chunk that ended it.
     pub ordinal: u32,
-    /// When the chunk before that one ended. For a connection's first, it is `began`.
+    /// When the chunk before that one ended, or if later, when the network first declined this one. For a
+    /// connection's first, it is `began`.
     pub from: i64,
     /// When the chunk began.
     pub began: i64,
     /// When it ended.
     pub until: i64,
+    /// Whether it is a send that the network declined at first.
+    pub was_held: bool,
 }
 
 /// A connection's running totals, and what is in flight on it.

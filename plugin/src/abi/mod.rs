@@ -264,7 +264,8 @@ extern "C" fn stop_event<H: Platform>(handle: Handle) -> c_int {
 
 #[inline(never)]
 extern "C" fn offer<H: Platform>(chunk: Handle) -> c_int {
-    let is_first = guarded::<H, _>(false, |recorder| progress::is_first_offer(&recorder.journal, chunk));
+    let is_first =
+        guarded::<H, _>(false, |recorder| progress::is_first_offer(&recorder.journal, chunk, H::now));
     // SAFETY: the argument may be null.
     if is_first { unsafe { record::<H, SEND_OFFERED>(chunk, ptr::null()) } } else { opaque_success() }
 }

@@ -32,6 +32,8 @@ pub(super) struct LinkStall {
     pub is_excused: bool,
     /// Whether it is one of several TCP connections, which waits by itself for a packet that was dropped.
     pub is_alone: bool,
+    /// Whether the link was idle as it stopped, so that what waited was the receiver's word that it is ready.
+    pub was_held: bool,
 }
 
 /// A silence on the collector's clock.
@@ -60,14 +62,19 @@ struct Match {
     chunk: (Connection, u32),
     /// Whether the send completed well before the chunk arrived.
     is_sent: bool,
+    was_held: bool,
 }
 
 impl Matching {
     pub(super) fn take(&mut self, roster: &Roster, origin: &ReplyOrigin, silences: &[Silence]) {
         let time = |time| origin.offset.to_collector(time).min(origin.answered_at);
-        for &silence @ Silence { from, began, until, .. } in silences {
+        for &silence @ Silence { from, began, until, held_from, .. } in silences {
             let Some(rank) = roster.local(origin.agent, silence.carrier) else { continue };
-            let silence = Silence { from: time(from), began: time(began), until: time(until), ..silence };
+            // A message may be held for the others of its group.
+            let is_gated = roster.rank(rank).is_some_and(|it| it.hardware.is_infiniband_or_roce());
+            let held_from = held_from.filter(|_| is_gated && !silence.connection.point_to_point).map(time);
+            let [from, began, until] = [from, began, until].map(time);
+            let silence = Silence { from, began, until, held_from, ..silence };
             let ends = if silence.sends { &mut self.sends } else { &mut self.receives };
             if ends.len() < MAX_SILENCES && silence.ordinal >= COLD_CHUNKS {
                 let uncertainty = origin.offset.uncertainty(silence.until);
@@ -136,7 +143,7 @@ impl Matching {
 
     fn judge(
         &self,
-        Match { sender, receiver, span, chunk, is_sent }: Match,
+        Match { sender, receiver, span, chunk, is_sent, was_held }: Match,
         JobContext { roster, hold_ups, .. }: &JobContext,
     ) -> Option<(Ports, LinkStall)> {
         let was_held_up =
@@ -146,12 +153,13 @@ impl Matching {
             // RDMA completes a send only once the far NIC has it.
             true if hardware.uses_rdma => return None,
             true => was_held_up(receiver),
+            false if was_held => was_held_up(sender),
             // The NIC needs neither thread, so the one that ran would have seen the chunk through.
             false if hardware.is_infiniband_or_roce() => was_held_up(sender) && was_held_up(receiver),
             false => was_held_up(sender) || was_held_up(receiver),
         };
         let is_alone = !hardware.uses_rdma && self.has_other_channels(chunk.0);
-        Some((roster.between(sender, receiver)?, LinkStall { span, chunk, is_excused, is_alone }))
+        Some((roster.between(sender, receiver)?, LinkStall { span, chunk, is_excused, is_alone, was_held }))
     }
 
     fn has_other_channels(&self, own: Connection) -> bool {
@@ -168,8 +176,11 @@ impl Match {
         let (sent_at, completed_at) =
             if sent.ordinal == received.ordinal { (sent.began, sent.until) } else { (sent.from, sent.from) };
         let is_sent = received.until - completed_at >= MIN_STALL / 2;
-        let span =
-            received.waited_from().max(sent_at + send.uncertainty + receive.uncertainty)..received.until;
+        let from =
+            |time| received.waited_from().max(time + send.uncertainty + receive.uncertainty)..received.until;
+        let held_from =
+            sent.held_from.filter(|_| sent.ordinal == received.ordinal && length(&from(sent_at)) < MIN_STALL);
+        let span = from(held_from.unwrap_or(sent_at));
         let chunk = (received.connection, received.ordinal);
         (length(&span) >= MIN_STALL).then_some(Self {
             sender: send.rank,
@@ -177,6 +188,7 @@ impl Match {
             span,
             chunk,
             is_sent,
+            was_held: held_from.is_some(),
         })
     }
 }

@@ -96,7 +96,7 @@ impl End {
     ) -> impl Iterator<Item = Record> + use<> {
         let (connection, ordinal) = (self.connection, self.finished as u32);
         let from = if ordinal == 0 { began } else { self.last_end };
-        let silence = Silence { connection, ordinal, from, began, until: ended };
+        let silence = Silence { connection, ordinal, from, began, until: ended, was_held: false };
         let silence = (ordinal == 0 || ended - from >= MIN_SILENCE).then_some(Record::Silence(silence));
         (self.finished, self.bytes, self.last_end) =
             (self.finished + 1, self.bytes + u64::from(bytes), ended);

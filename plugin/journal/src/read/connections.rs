@@ -53,10 +53,10 @@ impl ConnectionTable {
         payload @ [_, until, summary]: [u64; 3],
         time: Conversion,
     ) -> Option<Silence> {
-        let began = time.nanos(until.wrapping_sub(u64::from(summary as u32) * SILENCE_UNIT));
-        let Chunk { connection, ordinal, began: from, ended: until, .. } =
+        let began = time.nanos(until.wrapping_sub((summary & CHUNK_BYTES) * SILENCE_UNIT));
+        let Chunk { connection, ordinal, began: from, ended: until, was_held, .. } =
             self.chunk(file, identity, payload, time)?;
-        Some(Silence { connection, ordinal, from, began, until })
+        Some(Silence { connection, ordinal, from, began, until, was_held })
     }
 }
 

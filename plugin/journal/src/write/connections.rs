@@ -78,10 +78,13 @@ impl Pages {
         }
     }
 
-    /// Notes that a send was offered to the network, and says whether for the first time.
+    /// Notes that a send that is not yet held was offered to the network, and says whether for the first time.
     #[inline(always)]
-    pub fn chunk_offered(&self, slot: ConnectionSlot) -> bool {
-        self.add(slot.first_word() + word::OFFERS, 1) == 0
+    pub fn chunk_offered(&self, slot: ConnectionSlot, now: impl FnOnce() -> u64) -> bool {
+        let is_first = self.get(slot.first_word() + word::OFFERS) == 0;
+        // By the second offer the thread is only waiting, so the clock costs the job nothing.
+        self.set(slot.first_word() + word::OFFERS, if is_first { 1 } else { now().max(2) });
+        is_first
     }
 
     /// Records that another process's collective has data to send on a connection, as under PXN.
@@ -99,8 +102,13 @@ impl Pages {
     /// Notes that the network took a send.
     #[inline(always)]
     pub fn send_began(&self, slot: ConnectionSlot, chunk: u64, bytes: u64, now: u64) {
+        let (offers, last_end) = (slot.first_word() + word::OFFERS, slot.first_word() + word::LAST_END);
         let held = if self.chunk_is_held(slot) { CHUNK_WAS_HELD } else { 0 };
-        self.set(slot.first_word() + word::OFFERS, 0);
+        if held != 0 && self.get(last_end) != 0 {
+            // Its silence is to start when it was first declined.
+            self.set(last_end, self.get(last_end).max(self.get(offers)));
+        }
+        self.set(offers, 0);
         self.chunk_began(slot, chunk, held | bytes.min(CHUNK_BYTES), now);
     }
 
@@ -157,9 +165,9 @@ impl Pages {
     #[cold]
     #[inline(never)]
     fn silence_ended(&self, identity: u32, [last_end, began, now]: [u64; 3], summary: u64) {
-        let in_flight = (now.saturating_sub(began) / kind::SILENCE_UNIT).min(u32::MAX.into());
+        let in_flight = (now.saturating_sub(began) / kind::SILENCE_UNIT).min(CHUNK_BYTES);
         let from = if last_end == 0 { began } else { last_end };
-        self.append(identity | kind::SILENCE, [from, now, summary >> 32 << 32 | in_flight]);
+        self.append(identity | kind::SILENCE, [from, now, summary & !CHUNK_BYTES | in_flight]);
     }
 
     /// When the connection's latest chunk ended, if it has had one.

@@ -159,7 +159,7 @@ impl Rank {
                 continue;
             }
             // Offered twice, as a send is that waits for the receiver.
-            _ = [journal.chunk_offered(slot), journal.chunk_offered(slot)];
+            _ = [(); 2].map(|()| journal.chunk_offered(slot, || 0));
             journal.send_began(slot, chunk, CHUNK_BYTES, at);
             if number.is_multiple_of(CHUNKS_OF_AN_OPERATION) {
                 self.next_operation(at);
