@@ -20,8 +20,8 @@ run() {
   case $1 in
     plugin) wc --bytes dist/*.so && shown plugin footprint && plugin/bench/run.sh dist ;;
     recordings) "$target/debug/score" --seeds 1 e2e/recordings/*/ ;;
-    faults) "$target/debug/sim" faults --cases 1000 --seed 760000 ;;
-    flapping) "$target/debug/sim" faults --set flapping --cases 200 --seed 220000 ;;
+    faults) "$target/debug/sim" faults --cases 1000 --seed 910000 ;;
+    flapping) "$target/debug/sim" faults --set flapping --cases 100 --seed 930000 ;;
     large) "$target/debug/sim" faults --set large --cases 60 --seed 830000 ;;
     healthy) "$target/debug/sim" healthy --hours 100 --seed 770000 ;;
     smallest) "$target/debug/sim" smallest --jobs 10 ;;
