@@ -15,6 +15,7 @@ use crate::input::{AgentIdentity, ExternalMetrics, NodeFacts, Notice};
 use crate::job::JobContext;
 use crate::lifecycle::{Lifecycle, first_finding};
 use crate::locate::{Located, LocatorContext, locate};
+use crate::places;
 use crate::settings::{SETTLING, Settings};
 use crate::source::{self, ReplyOrigin, Source};
 
@@ -154,7 +155,7 @@ impl Diagnosis {
         }
         lifecycle.update(time, faults, &evidence);
         lifecycle.count_cost(time, (job.roster.size().0, job.roster.is_running()), &job.step_times);
-        idle.update(job);
+        idle.update(job, lifecycle.cost());
         *gaps = Vec::from_iter(
             evidence.into_iter().filter_map(|it| if let Evidence::Gap(gap) = it { Some(gap) } else { None }),
         );
@@ -166,7 +167,8 @@ impl Diagnosis {
 
     /// What has been concluded so far.
     pub fn snapshot(&self) -> Snapshot {
-        let mut details = Details::default();
+        let places = places::of(&self.job.roster, &self.findings());
+        let mut details = Details { places, ..Details::default() };
         self.sources.iter().for_each(|source| source.details(&self.job, &mut details));
         self.snapshot_with(Arc::new(details))
     }
@@ -183,6 +185,9 @@ impl Diagnosis {
             findings: self.findings(),
             gaps: self.gaps.clone(),
             whereabouts: Vec::new(),
+            full_whereabouts: Arc::default(),
+            operations: self.job.operations,
+            step_seconds: self.job.step_times.latest(),
             gpu_seconds: cost.gpu_seconds,
             lost_gpu_seconds: cost.lost_gpu_seconds,
             goodput: self.idle.goodput(&self.job, cost),

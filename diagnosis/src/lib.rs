@@ -22,11 +22,13 @@ mod inspections;
 mod job;
 mod lifecycle;
 mod locate;
+mod places;
 mod roster;
 mod sentences;
 mod settings;
 mod source;
 mod sources;
+mod start_up;
 
 pub use diagnosis::{Diagnosis, LocatedFindings, diagnose_once};
 pub use fabric::{FabricFinding, FabricView, Impact, JobEvidence, Suspects, Verdict};

@@ -150,8 +150,8 @@ impl Lifecycle {
             let anew = |until: Timestamp| Some(Loss::new(finding.since.max(until), earlier.lost_seconds));
             (loss, counted_seconds) = (earlier.until.map_or(entry.loss, anew), entry.counted_seconds);
             finding.lost_seconds = earlier.lost_seconds;
-            if finding.evidence.is_empty() && earlier.is_open() && earlier.kind == kind {
-                finding.evidence.clone_from(&earlier.evidence);
+            if earlier.is_open() && earlier.kind == kind {
+                finding.keep_evidence_of(&earlier);
             }
             finding.episodes = earlier.episodes.saturating_add(u32::from(!earlier.is_open()));
             finding.message += &sentences::flapping(finding.episodes);

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 pub struct Goodput {
     /// All that is not among the others.
     pub training: f64,
-    /// Before the first operation, and in long gaps before training began.
+    /// Before operations came at their usual pace.
     pub starting: f64,
     /// In later gaps with no finding, such as for checkpoints, or for a server's next request.
     pub paused: f64,

@@ -16,6 +16,7 @@ mod link;
 mod pipeline;
 mod place;
 mod snapshot;
+mod throughput;
 pub mod units;
 pub mod words;
 
@@ -30,3 +31,4 @@ pub use link::{Fit, Link, LinkMap, Links, MapCell};
 pub use pipeline::{Pipeline, Stage};
 pub use place::Place;
 pub use snapshot::{Details, Snapshot};
+pub use throughput::Throughput;

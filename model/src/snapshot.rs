@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Baselines, CoverageGap, Finding, FindingState, Goodput, Health, Links, Pipeline};
+use crate::{Baselines, CoverageGap, Finding, FindingState, Goodput, Health, Links, Pipeline, Place};
 
 /// What a job's diagnosis has concluded. It travels between processes of one release, and is never stored.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -26,6 +26,13 @@ pub struct Snapshot {
     pub gaps: Vec<CoverageGap>,
     /// While the job stands still: what the ranks are doing, a line for each group.
     pub whereabouts: Vec<String>,
+    /// The same with no group or rank left out, up to 256 KiB.
+    #[serde(skip)]
+    pub full_whereabouts: Arc<[String]>,
+    /// How many operations the ranks have finished since the diagnosis began.
+    pub operations: u64,
+    /// The length of the latest training step, if they have a rhythm.
+    pub step_seconds: Option<f64>,
     /// The job's ranks times the time that they were followed.
     pub gpu_seconds: f64,
     /// How much of that was lost while findings were open.
@@ -47,6 +54,13 @@ pub struct Details {
     pub pipeline: Option<Pipeline>,
     /// What a later diagnosis of the job carries on from, beside the findings.
     pub baselines: Baselines,
+    /// Where up to 4,096 ranks run, those on the nodes that findings name first.
+    #[serde(skip)]
+    pub places: Vec<Place>,
+    /// Such as `2.28.9`.
+    pub nccl_version: Option<String>,
+    /// NCCL's variables that are set, from a fixed list, such as `NCCL_ALGO=Ring on ranks 0-3`.
+    pub settings: Vec<String>,
 }
 
 impl Snapshot {

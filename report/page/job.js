@@ -6,6 +6,7 @@ fill(document.querySelector("main"), {}, [
   pipelineSection(),
   linksSection(),
   operationsSection(),
+  ranksSection(),
 ]);
 
 for (const card of document.querySelectorAll("[data-finding]")) {

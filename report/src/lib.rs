@@ -26,4 +26,4 @@ pub use report::{Id, Job, Operation, Report, VERSION};
 pub use segment::{Segment, SegmentKind, Statistics};
 pub use shell::{Shell, escape};
 pub use timeline::{Figure, LinkHistory, Resource, Series, Timeline};
-pub use timeline_builder::{Interval, Intervals, Reading, RoundSummary, TimelineBuilder};
+pub use timeline_builder::{History, Interval, Intervals, Reading, RoundSummary, TimelineBuilder};

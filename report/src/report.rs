@@ -1,7 +1,9 @@
 //! The report's JSON. People keep these files, so a field can be added but never renamed or removed.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
-use ncclscope_model::{CoverageGap, Finding, Goodput, Health, Link, Pipeline, Snapshot};
+use ncclscope_model::{CoverageGap, Finding, Goodput, Health, Link, Pipeline, Place, Snapshot};
 use serde::{Deserialize, Serialize};
 
 use crate::{Comparison, Segment, Timeline};
@@ -26,6 +28,9 @@ pub struct Report {
     pub nodes: usize,
     /// Open findings, the worst first, and then those that cleared.
     pub findings: Vec<Finding>,
+    /// By the id of a finding that stopped the job: a line for each thing that ranks were doing, the rarest first.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub whereabouts: BTreeMap<String, Vec<String>>,
     /// What its GPU time went to.
     pub goodput: Option<Goodput>,
     /// What could not be seen.
@@ -39,6 +44,12 @@ pub struct Report {
     pub operations: Vec<Operation>,
     /// What the job was, and where its time went.
     pub job: Option<Job>,
+    /// Where its ranks ran, those on the nodes that findings name first. A large job has only some.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub places: Vec<Place>,
+    /// NCCL's variables that were set, from a fixed list.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub settings: Vec<String>,
     /// Its stages and groups of ranks.
     pub pipeline: Option<Pipeline>,
     /// The whole job, then its phases in order, those that it named, and its findings' spans.
@@ -58,7 +69,12 @@ impl Report {
     pub fn of(snapshot @ Snapshot { ranks, nodes, findings, details, .. }: &Snapshot) -> Self {
         let links =
             details.links.listed.iter().map(|link| Link { latest_bits_per_second: None, ..link.clone() });
+        let lines = &snapshot.full_whereabouts;
+        let stop = findings.iter().find(|it| it.is_open() && it.kind.stops_job() && !lines.is_empty());
         Self {
+            whereabouts: stop.map(|it| (it.id.clone(), lines.to_vec())).into_iter().collect(),
+            places: details.places.clone(),
+            settings: details.settings.clone(),
             ranks: *ranks,
             nodes: *nodes,
             findings: findings.clone(),

@@ -74,7 +74,7 @@ impl Report {
     pub(crate) fn tone(&self) -> Tone {
         match (self.health(), Finding::worst(&self.findings).map(|it| it.state(self.has_ended()))) {
             (Health::Unknown, _) => Tone::Unknown,
-            (_, Some(FindingState::Cleared)) => Tone::Cleared,
+            (Health::Healthy, Some(_)) | (_, Some(FindingState::Cleared)) => Tone::Cleared,
             (Health::Faulty, _) => Tone::Bad,
             (Health::Healthy, _) => Tone::Good,
         }

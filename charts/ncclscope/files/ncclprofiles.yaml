@@ -1057,7 +1057,7 @@ spec:
                           type: number
                         starting:
                           default: 0.0
-                          description: Before the first operation, and in long gaps before training began.
+                          description: Before operations came at their usual pace.
                           format: double
                           type: number
                         training:

@@ -1,4 +1,4 @@
-//! Notes on what was set up badly from the start.
+//! How the ranks are set up, with notes on what was set up badly from the start.
 
 use std::collections::BTreeMap;
 
@@ -11,12 +11,16 @@ use crate::source::{Registration, Source};
 use ncclscope_model::evidence::Evidence;
 
 const GPUDIRECT: &str = "GPUDirect";
+const VERSION: &str = "NCCL";
+const UNSET: &str = "unset";
 const MAX_SETTINGS: usize = 32;
 const MAX_DIFFERENCES: usize = 3;
 
 #[derive(Default)]
 struct SetupSource {
     notes: Vec<String>,
+    version: Option<String>,
+    settings: Vec<String>,
     /// Of the roster that they were made from. One that has shrunk says less.
     ranks: usize,
 }
@@ -29,7 +33,10 @@ impl Source for SetupSource {
             let ranks =
                 Vec::from_iter(job.roster.working().filter_map(|(_, it)| Some((it.place.rank?, &*it.setup))));
             if ranks.len() >= self.ranks {
-                (self.ranks, self.notes) = (ranks.len(), notes(&ranks));
+                let settings = by_name(&ranks);
+                (self.ranks, self.notes, self.settings) = (ranks.len(), notes(&settings), lines(&settings));
+                self.version =
+                    settings.get(VERSION).map(|values| values.keys().take(MAX_DIFFERENCES).join(", "));
             }
         }
         Vec::new()
@@ -37,21 +44,41 @@ impl Source for SetupSource {
 
     fn details(&self, _: &JobContext, details: &mut Details) {
         details.notes.extend_from_slice(&self.notes);
+        (details.nccl_version, details.settings) = (self.version.clone(), self.settings.clone());
     }
 }
 
-fn notes(ranks: &[(u32, &str)]) -> Vec<String> {
+/// By a setting's name and its value, the ranks that have it.
+type Settings<'a> = BTreeMap<&'a str, BTreeMap<&'a str, Vec<u32>>>;
+
+fn by_name<'a>(ranks: &[(u32, &'a str)]) -> Settings<'a> {
     let mut alike = BTreeMap::<&str, Vec<u32>>::new();
     ranks.iter().for_each(|&(number, setup)| alike.entry(setup).or_default().push(number));
     let names = alike.keys().flat_map(|setup| settings(setup)).map(|(name, _)| name).sorted().dedup();
-
-    let (mut notes, mut differences) = (Vec::new(), Vec::new());
+    let mut all = Settings::new();
     for name in names.take(MAX_SETTINGS) {
-        let mut values = BTreeMap::<&str, Vec<u32>>::new();
         for (setup, numbers) in &alike {
-            let value = settings(setup).find(|it| it.0 == name).map_or("unset", |it| it.1);
-            values.entry(value).or_default().extend(numbers);
+            let value = settings(setup).find(|it| it.0 == name).map_or(UNSET, |it| it.1);
+            all.entry(name).or_default().entry(value).or_default().extend(numbers);
         }
+    }
+    all
+}
+
+fn lines(settings: &Settings) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (name, values) in settings.iter().filter(|(name, _)| **name != VERSION) {
+        for (value, numbers) in values.iter().filter(|(value, _)| **value != UNSET).take(MAX_DIFFERENCES) {
+            let whose = (values.len() > 1).then(|| format!(" on {}", words::ranks(numbers.clone())));
+            lines.push(format!("{name}={value}{}", whose.unwrap_or_default()));
+        }
+    }
+    lines
+}
+
+fn notes(settings: &Settings) -> Vec<String> {
+    let (mut notes, mut differences) = (Vec::new(), Vec::new());
+    for (&name, values) in settings {
         if let Some(off) = values.get("off").filter(|_| name == GPUDIRECT) {
             notes.push(format!(
                 "GPUDirect RDMA is off on {}, so data is copied through the host's memory. Check NCCL_NET_GDR_LEVEL, \
@@ -61,8 +88,11 @@ fn notes(ranks: &[(u32, &str)]) -> Vec<String> {
         } else if values.len() > 1 {
             let mut values = Vec::from_iter(values);
             values.sort_by_key(|(_, numbers)| numbers.len());
-            let ((rare, numbers), (usual, _)) = (values[0].clone(), &values[values.len() - 1]);
-            differences.push(format!("{name} is {rare} on {}, and {usual} on others", words::ranks(numbers)));
+            let ((rare, numbers), (usual, _)) = (values[0], values[values.len() - 1]);
+            differences.push(format!(
+                "{name} is {rare} on {}, and {usual} on others",
+                words::ranks(numbers.clone())
+            ));
         }
     }
     differences.truncate(MAX_DIFFERENCES);
@@ -86,11 +116,10 @@ mod tests {
     #[test]
     fn the_ranks_that_differ_are_named_and_ranks_that_agree_need_no_note() {
         let usual = "NCCL=2.28.9 NCCL_ALGO=Ring";
-        assert_eq!(notes(&[(0, usual), (1, usual)]), [""; 0]);
-        let [gpudirect, unlike] = &notes(&[(0, usual), (1, "NCCL=2.27.7 GPUDirect=off"), (2, usual)])[..]
-        else {
-            panic!()
-        };
+        assert_eq!(notes(&by_name(&[(0, usual), (1, usual)])), [""; 0]);
+        let mixed = by_name(&[(0, usual), (1, "NCCL=2.27.7 GPUDirect=off"), (2, usual)]);
+        assert_eq!(lines(&mixed), ["GPUDirect=off on rank 1", "NCCL_ALGO=Ring on ranks 0, 2"]);
+        let [gpudirect, unlike] = &notes(&mixed)[..] else { panic!() };
         assert!(gpudirect.starts_with("GPUDirect RDMA is off on rank 1,"), "{gpudirect}");
         let expected = ": NCCL is 2.27.7 on rank 1, and 2.28.9 on others; NCCL_ALGO is unset on rank 1, and Ring on others.";
         assert!(unlike.ends_with(expected), "{unlike}");

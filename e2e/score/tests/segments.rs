@@ -23,6 +23,12 @@ fn check(name: &str, starts_at: Nanos, phases: &[SegmentKind]) -> Report {
     };
     let began = after_ready(found.iter().find(|it| it.kind == SegmentKind::Steady).unwrap().since);
     assert!(READY_WITHIN.contains(&began), "{name} trains {began} s after it was ready");
+    let start_up = found[0].until.duration_since(found[0].since).as_secs_f64();
+    let starting = report.goodput.unwrap().starting * 3600.0 / report.ranks as f64;
+    assert!(
+        (starting - start_up).abs() < 0.75,
+        "{name} starts for {start_up} s, and by goodput for {starting} s"
+    );
     assert_eq!(findings.len(), truth.faults.len(), "{name}");
     let pauses = found.iter().filter(|it| it.kind == SegmentKind::Pause);
     for (segment, fault) in findings.iter().zip(&truth.faults).chain(pauses.zip(&truth.faults)) {

@@ -3,6 +3,7 @@
 use std::panic::{self, AssertUnwindSafe};
 
 use anyhow::{Context, Result};
+use ncclscope_model::Place;
 use ncclscope_report::{Figure, Reading, Report, Resource};
 use serde_json::json;
 
@@ -30,6 +31,7 @@ fn the_page_works_in_chromium() -> Result<()> {
         the_verdict_needs_no_script,
         markup_in_names_stays_text,
         older_and_emptier_reports_have_pages_too,
+        ranks_are_listed_in_order_with_what_is_known_of_them,
         a_week_of_a_thousand_ranks_fits_and_works,
     ];
     let fails = |check: fn(&Browser) -> Result<()>| {
@@ -303,6 +305,16 @@ fn older_and_emptier_reports_have_pages_too(browser: &Browser) -> Result<()> {
 
     browser.open(&Report::default().to_html())?;
     assert!(browser.text("h1")?.contains("nothing to judge"));
+    Ok(())
+}
+
+fn ranks_are_listed_in_order_with_what_is_known_of_them(browser: &Browser) -> Result<()> {
+    let place = |rank, node: &str| Place { rank: Some(rank), node: node.into(), ..Place::default() };
+    let places = vec![Place { nics: vec!["mlx5_2".into()], ..place(10, "<i>blamed") }, place(0, "node0")];
+    browser.open(&Report { ranks: 16, places, ..Report::default() }.to_html())?;
+    let cells = ["Rank", "Node", "NICs", "0", "node0", "–", "10", "<i>blamed", "mlx5_2"];
+    assert_eq!(browser.texts("#ranks :is(th, td)")?, cells);
+    assert_eq!(browser.text("#ranks > p")?, "These are 2 of 16 ranks.");
     Ok(())
 }
 

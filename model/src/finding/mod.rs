@@ -155,6 +155,20 @@ impl Finding {
         (self.until, self.is_end_unseen) = (Some(at.max(self.since)), true);
     }
 
+    /// How many of its items of evidence are stacks that have frames.
+    pub fn stacks(&self) -> usize {
+        self.evidence.iter().filter(|item| item.kind == "Stack" && !item.lines.is_empty()).count()
+    }
+
+    /// Keeps the evidence of an earlier look at the same fault if this one shows less. A job that has stopped is soon
+    /// ended, and its ranks can then no longer be inspected.
+    pub fn keep_evidence_of(&mut self, earlier: &Self) {
+        if self.evidence.is_empty() || (self.kind.stops_job() && self.stacks() < earlier.stacks()) {
+            self.evidence.retain(|new| earlier.evidence.iter().all(|old| old.kind != new.kind));
+            self.evidence = EvidenceItem::fitting(&[&earlier.evidence[..], &self.evidence].concat());
+        }
+    }
+
     /// Such as `Hang rank 2 on node2`, or the kind and the [`Self::gist`].
     pub fn headline(&self) -> String {
         match &self.location {
@@ -275,6 +289,25 @@ impl FindingKind {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_hang_takes_newer_stacks_but_never_fewer() {
+        let hang = |items: &[(&str, &str)]| Finding {
+            evidence: items
+                .iter()
+                .map(|(kind, text)| EvidenceItem::new(kind, text, &["frame".into()]))
+                .collect(),
+            ..Finding::new("f", FindingKind::Hang, Location::Job, Timestamp::UNIX_EPOCH)
+        };
+        let kept = |items| {
+            let mut later = hang(items);
+            later.keep_evidence_of(&hang(&[("Stack", "blamed"), ("Stack", "others")]));
+            Vec::from_iter(later.evidence.into_iter().map(|item| item.summary))
+        };
+        assert_eq!(kept(&[("Stack", "blamed now"), ("Stack", "others now")]), ["blamed now", "others now"]);
+        assert_eq!(kept(&[("Stack", "survivors"), ("Node", "Xid")]), ["blamed", "others", "Xid"]);
+        assert_eq!(kept(&[]), ["blamed", "others"]);
+    }
 
     #[test]
     fn the_worst_is_what_leaves_the_job_least_of_its_speed_whatever_its_kind() {

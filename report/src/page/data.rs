@@ -13,6 +13,8 @@ use crate::{Job, Operation, Report, Segment, Timeline};
 const MAX_LINKS: usize = 8192;
 /// Of those, so many keep their times by size.
 const MAX_WITH_SIZES: usize = 1024;
+/// Those on the nodes that findings name are kept.
+const MAX_RANKS: usize = 512;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -26,6 +28,8 @@ pub(super) struct ReportData<'a> {
     timeline: &'a Option<Timeline>,
     operations: &'a [Operation],
     pipeline: &'a Option<Pipeline>,
+    rank_places: &'a [Place],
+    settings: &'a [String],
     /// The ends of links, by rank.
     places: Vec<&'a Place>,
     /// Worst first.
@@ -85,6 +89,8 @@ pub(super) fn of(report: &Report) -> ReportData<'_> {
         timeline: &report.timeline,
         operations: &report.operations,
         pipeline: &report.pipeline,
+        rank_places: &report.places[..report.places.len().min(MAX_RANKS)],
+        settings: &report.settings,
         links: links.iter().map(row).collect(),
         blames: links.iter().filter_map(|link| link.2).map(accusation).collect(),
         fastest_by_size: links.iter().take(MAX_WITH_SIZES).map(|it| &it.1.fastest_by_size[..]).collect(),

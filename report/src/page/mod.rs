@@ -16,6 +16,7 @@ const SCRIPT: &str = concat!(
     include_str!("../../page/links.js"),
     include_str!("../../page/operations.js"),
     include_str!("../../page/pipeline.js"),
+    include_str!("../../page/ranks.js"),
     include_str!("../../page/job.js"),
 );
 

@@ -58,17 +58,22 @@ fn finding(report: &Report, finding: &Finding) -> String {
         remedy.unwrap_or_default(),
         report.cost_of(finding),
         places.collect::<String>(),
-        evidence(&finding.evidence),
+        evidence(&finding.evidence, report.whereabouts.get(&finding.id)),
     )
 }
 
-fn evidence(items: &[EvidenceItem]) -> String {
+fn evidence(items: &[EvidenceItem], whereabouts: Option<&Vec<String>>) -> String {
+    let whereabouts = whereabouts.map(|lines| EvidenceItem {
+        summary: "What each rank was doing".into(),
+        lines: lines.clone(),
+        ..EvidenceItem::default()
+    });
     let item = |item: &EvidenceItem| {
         let lines =
             (!item.lines.is_empty()).then(|| format!("<pre>{}</pre>", escape(&item.lines.join("\n"))));
         format!("<p>{}</p>{}", escape(&item.summary), lines.unwrap_or_default())
     };
-    let all: String = EvidenceItem::fitting(items).iter().map(item).collect();
+    let all: String = EvidenceItem::fitting(items).iter().chain(&whereabouts).map(item).collect();
     if all.is_empty() {
         all
     } else {

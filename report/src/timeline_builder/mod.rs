@@ -1,6 +1,7 @@
 //! Gathers what is read of a job over time, however long it runs, and adds it to its report.
 
 mod histories;
+mod history;
 mod in_nccl;
 mod named;
 mod rounds;
@@ -16,6 +17,7 @@ use ncclscope_model::Place;
 
 use crate::samples::{Aggregate, Bucket, Samples, merged};
 use crate::{Figure, Job, Report, Resource, Series, Timeline};
+pub use history::History;
 use in_nccl::{COMMUNICATING, WAITING};
 pub use rounds::RoundSummary;
 use segments::Phases;

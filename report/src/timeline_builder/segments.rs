@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use ncclscope_model::{CoverageGap, Finding};
+use ncclscope_model::{CoverageGap, Finding, Throughput};
 
 use super::{NaturalKey, TimelineBuilder};
-use crate::phases::{PhaseRange, Throughput, with_at_most};
+use crate::phases::{self, PhaseRange, with_at_most};
 use crate::samples::Bucket;
 use crate::{Job, Report, Segment, SegmentKind, Statistics, verdict};
 
@@ -23,7 +23,8 @@ impl Phases {
     pub(super) fn of(timeline: &TimelineBuilder, job: &Job, ending: SegmentKind, step: Option<f64>) -> Self {
         let operations: Vec<_> = timeline.operations.series.values().flatten().map(Bucket::mean).collect();
         let sample_seconds = timeline.operations.interval;
-        let all = Throughput { operations: &operations, sample_seconds, step_seconds: step, ending }.phases();
+        let all =
+            phases::of(&Throughput { operations: &operations, sample_seconds, step_seconds: step }, ending);
         Self { all, sample_seconds, end: timeline.seconds(job.until) }
     }
 

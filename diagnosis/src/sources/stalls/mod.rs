@@ -73,7 +73,7 @@ struct StallSource {
     concluded_at: Nanos,
     inspected_at: Option<Nanos>,
     /// As of the latest round in which the job stood still.
-    whereabouts: Vec<String>,
+    whereabouts: whereabouts::Whereabouts,
 }
 
 /// A job that stands still, and why.
@@ -158,7 +158,8 @@ impl Source for StallSource {
 
     fn snapshot(&self, snapshot: &mut Snapshot) {
         if snapshot.open_findings().any(|finding| finding.kind.stops_job()) {
-            snapshot.whereabouts.clone_from(&self.whereabouts);
+            snapshot.whereabouts.clone_from(&self.whereabouts.brief);
+            snapshot.full_whereabouts = self.whereabouts.full.clone();
         }
     }
 }
@@ -234,8 +235,11 @@ impl StallSource {
         }
         let is_stuck = !evidence.is_empty() || (!ended.is_empty() && !has_crash);
         evidence.extend(ended.into_iter().map(Evidence::from));
-        if !evidence.is_empty() && !scene.waits.is_empty() {
-            self.whereabouts = whereabouts::lines(&scene);
+        let has_just_stopped = is_stuck && self.stuck_at.is_none();
+        if has_just_stopped || (!evidence.is_empty() && !scene.waits.is_empty()) {
+            self.whereabouts = whereabouts::of(&scene);
+        } else if evidence.is_empty() && self.stuck_at.is_none() {
+            self.whereabouts = whereabouts::Whereabouts::default();
         }
         let is_moving = roster.is_running() && !any_is_silent && !seems_stuck;
         self.moving_since = is_moving.then(|| self.moving_since.unwrap_or(now));
