@@ -16,6 +16,12 @@ pub(crate) struct Flags {
     kubeconfig: Option<PathBuf>,
 }
 
+impl Flags {
+    pub(crate) fn are_given(&self) -> bool {
+        self.context.is_some() || self.kubeconfig.is_some()
+    }
+}
+
 pub(crate) async fn configuration(Flags { context, kubeconfig }: &Flags) -> Result<Config> {
     let options = KubeConfigOptions { context: context.clone(), ..KubeConfigOptions::default() };
     let file = match kubeconfig {

@@ -30,7 +30,7 @@ use clap::{CommandFactory, Parser};
 enum Command {
     /// Run a command with the profiler loaded, and show what slows it
     Run(Box<run::Arguments>),
-    /// Make a job's report page, from its JSON or from Prometheus, or compare two runs
+    /// Make a job's page or a bundle for a ticket, from its cluster, its JSON or Prometheus, or compare two runs
     Report(Box<report::Arguments>),
     /// Measure the links to other hosts, over TCP or through NCCL, or diagnose nccl-tests' logs
     Probe(Box<probe::Arguments>),

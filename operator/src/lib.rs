@@ -14,7 +14,8 @@
 //! profile, so others' pods cost nothing and no tenant waits for another. The last two are the leader's too.
 //! `inject`, `job_index`, `job_records` and `status` are pure. No module depends on one that depends on it.
 //!
-//! The public modules are the resources' types and the pure parts, which `doctor`, `inject` and `watch` share.
+//! The public modules are the resources' types and the pure parts, which `doctor`, `inject`, `report` and
+//! `watch` share.
 
 #![forbid(unsafe_code)]
 #![allow(missing_docs, reason = "an item is documented where its name is not enough")]
@@ -39,6 +40,7 @@ pub mod inject;
 mod job;
 mod job_index;
 mod job_records;
+pub mod job_report;
 mod keys;
 pub mod names;
 mod nodes;

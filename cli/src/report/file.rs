@@ -42,7 +42,18 @@ impl ReportFile {
 
     /// Checks that it can be written too.
     pub(crate) fn prepare(flag: &str, path: PathBuf) -> Result<Self> {
-        let Self(path) = Self::named(flag, path)?;
+        Self::named(flag, path)?.if_writable(flag)
+    }
+
+    pub(super) fn prepare_bundle(flag: &str, path: PathBuf) -> Result<Self> {
+        if !is_bundle(&path) {
+            bail!("{flag} {}: give a bundle a name that ends in .tar.gz", path.display());
+        }
+        Self(path).if_writable(flag)
+    }
+
+    fn if_writable(self, flag: &str) -> Result<Self> {
+        let Self(path) = self;
         let named = format!("{flag} {}", path.display());
         if path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") {
             bail!("{named}: that is a folder; give a file's name");
@@ -91,19 +102,29 @@ impl ReportFile {
         self.write_text(&self.text_of(report))
     }
 
-    /// If it cannot be written after all, the text goes to the temporary folder, and the error says so.
     pub(crate) fn write_text(&self, text: &str) -> Result<()> {
-        let Err(error) = write_whole(&behind_links(&self.0), text) else { return Ok(()) };
-        let ending = if self.is_page() { "html" } else { "json" };
+        self.write_bytes(text.as_bytes())
+    }
+
+    /// If it cannot be written after all, the bytes go to the temporary folder, and the error says so.
+    pub(super) fn write_bytes(&self, bytes: &[u8]) -> Result<()> {
+        let Err(error) = write_whole(&behind_links(&self.0), bytes) else { return Ok(()) };
+        let ending = if is_bundle(&self.0) {
+            "tar.gz"
+        } else if self.is_page() {
+            "html"
+        } else {
+            "json"
+        };
         let rescue =
-            write_privately(ending, text).map(|spare| format!(" (it is in {} instead)", spare.display()));
+            write_privately(ending, bytes).map(|spare| format!(" (it is in {} instead)", spare.display()));
         let (path, rescue) = (self.0.display(), rescue.unwrap_or_default());
         Err(error.context(format!("cannot write the report to {path}{rescue}")))
     }
 
     /// For a report that a later one will replace, and that is no loss.
     pub(crate) fn try_to_write(&self, report: &Report) {
-        let _ = write_whole(&behind_links(&self.0), &self.text_of(report));
+        let _ = write_whole(&behind_links(&self.0), self.text_of(report).as_bytes());
     }
 
     fn text_of(&self, report: &Report) -> String {
@@ -111,13 +132,17 @@ impl ReportFile {
     }
 }
 
+pub(super) fn is_bundle(path: &Path) -> bool {
+    has_ending(path, "tgz") || (has_ending(path, "gz") && has_ending(&path.with_extension(""), "tar"))
+}
+
 fn has_ending(path: &Path, ending: &str) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(ending))
 }
 
-fn write_whole(path: &Path, text: &str) -> Result<()> {
+fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
     let mut draft = draft_beside(path)?;
-    draft.write_all(text.as_bytes())?;
+    draft.write_all(bytes)?;
     if let Ok(earlier) = fs::metadata(path) {
         // Some file systems have no permissions to set.
         let _ = draft.as_file().set_permissions(earlier.permissions());
@@ -127,10 +152,10 @@ fn write_whole(path: &Path, text: &str) -> Result<()> {
 }
 
 /// The temporary folder is everybody's, where the report's own may not have been.
-fn write_privately(ending: &str, text: &str) -> Result<PathBuf> {
+fn write_privately(ending: &str, bytes: &[u8]) -> Result<PathBuf> {
     let mut spare =
         tempfile::Builder::new().prefix("ncclscope-report-").suffix(&format!(".{ending}")).tempfile()?;
-    spare.write_all(text.as_bytes())?;
+    spare.write_all(bytes)?;
     Ok(spare.keep()?.1)
 }
 

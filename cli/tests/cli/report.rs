@@ -47,6 +47,26 @@ fn json_becomes_a_page_under_the_name_given_or_its_own() {
 }
 
 #[test]
+fn a_bundle_has_the_report_without_its_credentials_or_unknown_fields() {
+    let dist = Dist::new();
+    let planted =
+        SAMPLE.replace("leaf-7", "https://me:s3cret@leaf-7").replacen('{', r#"{"env": ["KEY=s3cret"],"#, 1);
+    fs::write(dist.path("job.json"), planted).unwrap();
+    for (arguments, name) in [(&["--bundle"][..], "job.tar.gz"), (&["-o", "ticket.TGZ"], "ticket.TGZ")] {
+        printed(dist.ncclscope(&["report", "job.json"]).args(arguments));
+        let tar = |verb| printed(Command::new("tar").arg(verb).arg(dist.path(name)));
+        assert_eq!(
+            tar("-tzf").replace("ncclscope-bundle/", ""),
+            "summary.txt\nreport.html\nreport.json\nranks.csv\n"
+        );
+        let all = tar("-xzOf");
+        assert!(all.contains("https://[redacted]leaf-7") && !all.contains("s3cret"));
+    }
+    let mut as_a_page = dist.ncclscope(&["report", "job.json", "--bundle", "-o", "job.html"]);
+    assert_says(&ends_with(1, &mut as_a_page), "ends in .tar.gz");
+}
+
+#[test]
 fn the_first_run_is_held_against_the_second() {
     let dist = Dist::new();
     fs::write(dist.path("slow.json"), SAMPLE).unwrap();
@@ -79,6 +99,8 @@ fn a_bad_file_is_named_with_the_cause_and_an_earlier_page_stays() {
         ),
         (&["/dev/zero"], "it is over 64 MiB"),
         (&["absent.json"], "cannot read absent.json: No such file"),
+        (&["good.json", "-n", "team"], "good.json is taken for a file"),
+        (&["llama", "--kubeconfig", "absent"], "Set KUBECONFIG"),
         (&["--prometheus", "ftp://me:secret@localhost", "--job", "a"], "only http and https"),
     ] {
         let said = ends_with(1, dist.ncclscope(&["report", "-o", "job.html"]).args(arguments));

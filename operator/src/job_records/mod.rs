@@ -1,6 +1,7 @@
 //! What is remembered of each job, so that its findings outlive its pods. A new leader reads it back
 //! from the jobs' stored records and the profiles' statuses.
 
+mod details;
 mod stored;
 
 use std::cmp::Reverse;
@@ -12,8 +13,10 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use ncclscope_collector::{Checkpoint, JobState};
 use ncclscope_dashboards::ExternalProfiler;
-use ncclscope_model::{Baselines, CoverageGap, Finding, Goodput, Health};
+use ncclscope_model::{Baselines, CoverageGap, Finding, Goodput, Health, Snapshot};
 
+use self::details::JobDetails;
+pub(crate) use self::details::{KeptDetails, MAX_DETAILS_BYTES};
 use crate::external::note_pods;
 use crate::job_index::JobIndex;
 use crate::names::clip;
@@ -22,6 +25,8 @@ use crate::profile::{Coverage, Phase, Policy, Profile, Run};
 
 /// For each profile. A CronJob could otherwise leave thousands of dashboards.
 const MAX_FINISHED_JOBS: usize = 200;
+/// Of a namespace's finished jobs together.
+const MAX_FINISHED_DETAILS_BYTES: usize = 16 << 20;
 const MAX_EARLIER_FINDINGS: usize = 50;
 /// More than a record that we wrote can have.
 const MAX_RESTORED_FINDINGS: usize = 512;
@@ -38,7 +43,7 @@ pub(crate) struct JobRecords {
     records: BTreeMap<Run, Record>,
 }
 
-#[derive(Clone, Debug, PartialEq, Educe)]
+#[derive(Clone, Debug, Educe)]
 #[educe(Default)]
 pub(crate) struct Record {
     profile_uid: String,
@@ -49,7 +54,7 @@ pub(crate) struct Record {
     pub nodes: usize,
     pub coverage: Coverage,
     /// `None` until its diagnosis, or a status, has told of them.
-    gaps: Option<Vec<CoverageGap>>,
+    pub gaps: Option<Vec<CoverageGap>>,
     pub findings: Vec<Finding>,
     /// With that of its earlier attempts.
     pub goodput: Option<Goodput>,
@@ -57,6 +62,8 @@ pub(crate) struct Record {
     pub whereabouts: BTreeMap<String, Vec<String>>,
     /// Of a running job whose links have been timed.
     pub baselines: Option<Arc<Baselines>>,
+    /// Of a job that has finished an operation, or has a finding.
+    pub details: Option<KeptDetails>,
     /// Of a job that keeps another profiler: what its metrics are found by.
     pub external_profiler: Option<Arc<ExternalProfiler>>,
 }
@@ -71,8 +78,14 @@ impl JobRecords {
                 (record.profile_uid, record.coverage) = (profile.uid().into(), job.coverage.clone());
                 (record.phase, record.finished_at) = (job.phase, job.finished_at);
                 (record.ranks, record.nodes, record.goodput) = (job.ranks, job.nodes, job.goodput);
-                let gap = job.health_message.iter().map(|message| CoverageGap::new("restored", message));
-                record.gaps = job.health.map(|_| gap.collect());
+                // A status tells only the first gap, and none of a job that is faulty.
+                let is_told = |gap: &CoverageGap| {
+                    job.health == Some(Health::Faulty) || job.health_message.as_ref() == Some(&gap.message)
+                };
+                if !record.gaps.iter().flatten().any(is_told) {
+                    let gap = job.health_message.iter().map(|message| CoverageGap::new("restored", message));
+                    record.gaps = job.health.map(|_| gap.collect());
+                }
             }
             for listed in &profile.status.findings {
                 // The list of jobs may have had no place for this one.
@@ -93,6 +106,10 @@ impl JobRecords {
             baselines: unfinished.and_then(|it| it.baselines.as_deref().cloned()).unwrap_or_default(),
             goodput: attempts.rev().find_map(|(_, record)| record.goodput).unwrap_or_default(),
         }
+    }
+
+    pub(crate) fn into_all(self) -> BTreeMap<Run, Record> {
+        self.records
     }
 
     pub(crate) fn has(&self, run: &Run) -> bool {
@@ -124,10 +141,13 @@ impl JobRecords {
                 record.enter(Phase::Finished, now);
             }
             if let Some(job_state) = job_states.get(run) {
-                record.take_in(job_state);
+                record.take_in(job_state, now);
+            } else if let Some(live @ KeptDetails::Live(_)) = &record.details {
+                record.details = live.compressed().map(KeptDetails::Compressed);
             }
         }
         self.prune(profiles, now);
+        self.prune_details();
     }
 
     /// A profile's jobs, those that most need a look first.
@@ -148,6 +168,18 @@ impl JobRecords {
             kept.extend(recent.take(MAX_FINISHED_JOBS).chain(unfinished).map(|(run, _)| run.clone()));
         }
         self.records.retain(|run, _| kept.contains(run));
+    }
+
+    /// The oldest jobs with no finding lose theirs first.
+    fn prune_details(&mut self) {
+        let finished = self.records.values_mut().filter(|record| record.phase == Phase::Finished);
+        let mut total = 0;
+        for record in finished.sorted_by_key(|it| (it.findings.is_empty(), Reverse(it.finished_at))) {
+            if let Some(KeptDetails::Compressed(bytes)) = &record.details {
+                total += bytes.len();
+                record.details.take_if(|_| total > MAX_FINISHED_DETAILS_BYTES);
+            }
+        }
     }
 }
 
@@ -170,13 +202,20 @@ impl Record {
     }
 
     pub(crate) fn is_worth_storing(&self) -> bool {
-        !self.findings.is_empty() || self.baselines.is_some() || self.external_profiler.is_some()
+        !self.findings.is_empty()
+            || self.baselines.is_some()
+            || self.details.is_some()
+            || self.external_profiler.is_some()
     }
 
-    fn restore(&mut self, finding: Finding, whereabouts: &[String]) {
+    fn restore(&mut self, mut finding: Finding, whereabouts: &[String]) {
         self.note_whereabouts(&finding.id, whereabouts);
         match self.findings.iter().position(|known| known.id == finding.id) {
-            Some(index) => self.findings[index] = finding,
+            Some(index) => {
+                // A status has room for the evidence of only a few findings.
+                finding.keep_evidence_of(&self.findings[index]);
+                self.findings[index] = finding;
+            }
             None if self.findings.len() < MAX_RESTORED_FINDINGS => self.findings.push(finding),
             None => {}
         }
@@ -197,7 +236,7 @@ impl Record {
 
     /// A diagnosis carries on the last leader's findings, but knows nothing of one from before the job's pods were
     /// all replaced. Those stay, closed, since nobody follows them.
-    fn take_in(&mut self, state @ JobState { snapshot, .. }: &JobState) {
+    fn take_in(&mut self, state @ JobState { snapshot, .. }: &JobState, now: Timestamp) {
         self.ranks = self.ranks.max(snapshot.ranks);
         self.nodes = self.nodes.max(snapshot.nodes);
         self.goodput = Some(snapshot.goodput).filter(|it| it.total() > 0.0).or(self.goodput);
@@ -228,6 +267,23 @@ impl Record {
             finding
         }));
         self.take_whereabouts(&snapshot.whereabouts, &reopened);
+        self.take_details(snapshot, &reopened, now);
+    }
+
+    /// Stored details that cannot be read are begun anew.
+    fn take_details(&mut self, snapshot: &Snapshot, reopened: &[&String], now: Timestamp) {
+        if self.details.is_none() && snapshot.operations == 0 && snapshot.findings.is_empty() {
+            return;
+        }
+        let kept = self.details.take().and_then(|details| details.into_live().ok());
+        let mut details = kept.unwrap_or_else(|| JobDetails::new(snapshot.began_at).into());
+        details.take_in(snapshot, now);
+        details.whereabouts.retain(|id, _| self.whereabouts.contains_key(id) && !reopened.contains(&id));
+        let stops = snapshot.open_findings().filter(|it| self.whereabouts.contains_key(&it.id));
+        for stop in stops.filter(|_| !snapshot.full_whereabouts.is_empty()) {
+            details.whereabouts.entry(stop.id.clone()).or_insert_with(|| snapshot.full_whereabouts.clone());
+        }
+        self.details = Some(KeptDetails::Live(details));
     }
 
     /// A stall that has `reopened` gets new whereabouts.
@@ -244,7 +300,7 @@ impl Record {
 
 #[cfg(test)]
 mod tests {
-    use ncclscope_model::{FindingKind, Snapshot};
+    use ncclscope_model::FindingKind;
     use serde_json::json;
 
     use super::*;
@@ -303,7 +359,7 @@ mod tests {
         let [record] = &step(&mut job_records, &[], None, 3639)[..] else { panic!("the job is gone") };
         assert_eq!((record.phase, record.finished_at, record.ranks), (Phase::Finished, Some(at(40)), 4));
         assert_eq!(record.findings, degraded().findings);
-        assert_eq!(step(&mut job_records, &[], None, 3640), []);
+        assert!(step(&mut job_records, &[], None, 3640).is_empty());
     }
 
     #[test]
@@ -317,9 +373,8 @@ mod tests {
     #[test]
     fn pods_that_linger_do_not_bring_a_job_back() {
         let evicted = worker("evicted").with("/status/phase", json!("Failed"));
-        assert_eq!(
-            step(&mut JobRecords::default(), &[worker("llama").finished(30), evicted], None, 4000),
-            []
+        assert!(
+            step(&mut JobRecords::default(), &[worker("llama").finished(30), evicted], None, 4000).is_empty()
         );
     }
 
@@ -371,6 +426,24 @@ mod tests {
         assert_eq!(kept(None, &["ranks 0-1: exited"]), "rank 1: late; rank 0: waiting");
         assert_eq!(kept(Some(40), &[]), "rank 1: late; rank 0: waiting");
         assert_eq!(kept(None, &["rank 1: late again"]), "rank 1: late again");
+    }
+
+    #[test]
+    fn the_details_of_many_huge_jobs_give_way_to_those_of_an_incident_and_then_to_the_newest() {
+        let details = Some(KeptDetails::Compressed(vec![0; MAX_DETAILS_BYTES].into()));
+        let record = |attempt: u32| {
+            let findings = Vec::from_iter((attempt == 0).then(|| slow_link(3, 0, 958)));
+            let finished = Record::new(Phase::Finished, Some(at(attempt.into())));
+            (
+                Run { attempt, ..Run::of(&gpu_pod("p").view()) },
+                Record { findings, details: details.clone(), ..finished },
+            )
+        };
+        let mut job_records = JobRecords::restore(&[], (0..100).map(record).collect());
+        job_records.prune_details();
+        let kept =
+            job_records.records.iter().filter(|(_, it)| it.details.is_some()).map(|(run, _)| run.attempt);
+        assert_eq!(Vec::from_iter(kept), Vec::from_iter([0].into_iter().chain(37..100)));
     }
 
     #[test]

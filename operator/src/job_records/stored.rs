@@ -5,15 +5,17 @@ use std::sync::Arc;
 use anyhow::ensure;
 use jiff::Timestamp;
 use ncclscope_dashboards::ExternalProfiler;
-use ncclscope_model::{Baselines, Finding};
+use ncclscope_model::{Baselines, CoverageGap, Finding, Goodput};
 use serde::{Deserialize, Serialize};
 
 use super::Record;
+use super::details::fitting;
 use crate::profile::{Coverage, Phase, Run};
 
 const VERSION: u32 = 1;
 /// Indented, that still fits a ConfigMap's 1 MiB.
 const MAX_FINDINGS_BYTES: usize = 384 << 10;
+const MAX_GAPS_BYTES: usize = 16 << 10;
 
 #[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize)]
@@ -27,13 +29,15 @@ struct Stored {
     nodes: usize,
     #[serde(flatten)]
     coverage: Coverage,
+    gaps: Option<Vec<CoverageGap>>,
+    goodput: Option<Goodput>,
     findings: Vec<StoredFinding>,
     baselines: Option<Baselines>,
     #[serde(rename = "guest")]
     external_profiler: Option<ExternalProfiler>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct StoredFinding {
     #[serde(flatten)]
     finding: Finding,
@@ -48,11 +52,6 @@ impl Record {
             finding: finding.shortened(),
             whereabouts: self.whereabouts.get(&finding.id).cloned().unwrap_or_default(),
         });
-        let mut bytes = 0;
-        let findings = findings.take_while(|finding| {
-            bytes += serde_json::to_vec(finding).map_or(0, |json| json.len());
-            bytes <= MAX_FINDINGS_BYTES
-        });
         let stored = Stored {
             version: VERSION,
             job: run.clone(),
@@ -61,7 +60,9 @@ impl Record {
             ranks: self.ranks,
             nodes: self.nodes,
             coverage: self.coverage.clone(),
-            findings: findings.collect(),
+            gaps: self.gaps.as_ref().map(|gaps| fitting(gaps, MAX_GAPS_BYTES)),
+            goodput: self.goodput,
+            findings: fitting(&Vec::from_iter(findings), MAX_FINDINGS_BYTES),
             baselines: self.baselines.as_deref().cloned(),
             external_profiler: self.external_profiler.as_deref().cloned(),
         };
@@ -76,6 +77,8 @@ impl Record {
             ranks,
             nodes,
             coverage: stored.coverage,
+            gaps: stored.gaps,
+            goodput: stored.goodput,
             baselines: stored.baselines.map(Arc::new),
             external_profiler: stored.external_profiler.map(Arc::new),
             ..Self::new(stored.phase, stored.finished_at)

@@ -9,6 +9,7 @@ pub(crate) mod discovery;
 mod monitor;
 mod own_monitor;
 mod pod_monitoring;
+mod record_pacing;
 mod replicas;
 
 use std::collections::BTreeMap;
@@ -18,17 +19,18 @@ use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 
-pub(crate) use archive::{read_records, record_name, run_id};
+pub(crate) use archive::{read_records, record_in, record_name, record_selector, run_id};
 pub(crate) use crd::{Crd, Crds};
 pub(crate) use dashboard::dashboard_uid;
 pub(crate) use own_monitor::keep_own_monitor;
 pub(crate) use replicas::Replicas;
 
-use self::archive::{Archive, RecordConfigMap};
+use self::archive::RecordConfigMap;
 use self::controller::{DesiredObjects, ObjectController};
 use self::dashboard::{Dashboard, GrafanaDashboard};
 use self::monitor::ScrapeMonitor;
 use self::pod_monitoring::PodMonitoring;
+use self::record_pacing::RecordPacer;
 use crate::context::Context;
 use crate::job_records::JobRecords;
 use crate::keys::Keyring;
@@ -54,7 +56,7 @@ pub(crate) struct Provisioner {
     keys: Keyring,
     namespace: String,
     dashboards: ObjectController<Dashboard>,
-    archive: Archive,
+    record_pacer: RecordPacer,
     records: ObjectController<RecordConfigMap>,
     /// These three only while the cluster has their CRD.
     grafana_dashboards: Option<ObjectController<GrafanaDashboard>>,
@@ -67,7 +69,7 @@ impl Provisioner {
         Self {
             dashboards: ObjectController::start(&context.client, namespace),
             records: ObjectController::start(&context.client, namespace),
-            archive: Archive::default(),
+            record_pacer: RecordPacer::default(),
             grafana_dashboards: None,
             monitors: None,
             pod_monitorings: None,
@@ -89,7 +91,7 @@ impl Provisioner {
             let owner: OwnerReference = profile.controller_owner_ref(&()).expect("a stored object has a UID");
             let owner = OwnerReference { block_owner_deletion: None, ..owner };
             for (run, record) in job_records.jobs_of(profile) {
-                if let Some(map) = self.archive.map_of(run, record, now) {
+                if let Some(map) = self.record_pacer.map_of(run, record, now) {
                     records.insert(run_id(run), (owner.clone(), map));
                 }
                 let id = run.job_id(&self.namespace);
@@ -118,7 +120,7 @@ impl Provisioner {
             }
         }
 
-        self.archive.retain(|run| job_records.has(run));
+        self.record_pacer.retain(|run| job_records.has(run));
         let (client, crds) = (&self.context.client, &self.crds);
         crds.monitors
             .run_while_installed(&mut self.monitors, || ObjectController::start(client, &self.namespace));
