@@ -20,6 +20,7 @@ mod prometheus;
 mod release;
 mod replica;
 pub mod scenario;
+pub mod secretive_job;
 mod slurm;
 mod stand_in;
 mod store;

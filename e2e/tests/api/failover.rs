@@ -4,7 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
+use ncclscope_e2e::secretive_job::User;
 use ncclscope_e2e::{Replica, Run, wait_for};
+use ncclscope_report::Report;
 use serde_json::{Value, json};
 
 use crate::installation::{Installation, NAME};
@@ -103,6 +105,15 @@ fn a_hang_outlives_the_leader_and_its_evidence_outlives_the_pods() -> Result<()>
     let (_, status) = statuses.next("the job's end", |status| items(&status["jobs"]).iter().any(is_over))?;
     let record = tenant.record_when(name, |record| record["phase"] == "Finished")?;
     assert_eq!(of(&record).context("it is not in the record")?["whereabouts"], hang["whereabouts"]);
+    // Its page begins under the first leader.
+    let (user, folder) = (
+        User::new(installation.kube(), tenant.namespace, "--clusterrole=cluster-admin")?,
+        tempfile::tempdir()?,
+    );
+    user.report(folder.path(), &["llama", "-o", "llama.json"])?;
+    let report = Report::from_json(&std::fs::read(folder.path().join("llama.json"))?)?;
+    assert!(report.job.is_some_and(|job| SystemTime::from(job.since) < killed && !job.is_running));
+    assert!(report.places.len() == 4 && report.links.iter().any(|link| link.bits_per_second.is_some()));
 
     // Told to stop, the leader hands over at once and answers the webhook for a moment longer.
     second.signal("TERM")?;

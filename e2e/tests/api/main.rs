@@ -7,6 +7,7 @@ mod assumptions;
 mod chart;
 mod definition;
 mod doctor;
+mod evidence;
 mod failover;
 mod fencing;
 mod findings;

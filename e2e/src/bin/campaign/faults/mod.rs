@@ -2,6 +2,7 @@
 
 mod agent;
 pub(crate) mod churn;
+mod evidence;
 mod outage;
 mod upkeep;
 
@@ -30,6 +31,7 @@ pub(crate) const FAULTS: &[Fault] = &[
     fault("objects", "The dashboard, the record and the Lease are deleted", upkeep::delete_objects),
     fault("profile", "The profile is deleted, and made again", upkeep::delete_profile),
     fault("churn", "1,000 short jobs come and go", churn::churn),
+    fault("evidence", "Another Job hangs, and its pod is deleted", evidence::delete_hung_pod),
     fault("api-server", "The API server is killed, for 20 s", outage::api_server),
     fault("node", "The leader's node, which holds a rank, is cut off", outage::node),
     fault("leader", "The leader is killed for good while a link is slow", outage::leader),
