@@ -84,7 +84,9 @@ impl History {
     }
 
     /// Adds the job, the timeline and the segments to a report that has its findings and links.
-    pub fn complete(self, report: Report, job: Job) -> Report {
+    pub fn complete(mut self, report: Report, job: Job) -> Report {
+        let stops = report.findings.iter().filter(|it| it.kind.stops_job() && it.episodes == 1);
+        stops.for_each(|stop| self.note_stop(stop.since..stop.until.unwrap_or(Timestamp::MAX)));
         let Self { span, operations, steps: resources, links, .. } = self;
         let builder = TimelineBuilder {
             operations,
@@ -96,6 +98,18 @@ impl History {
         let until = job.until.max(span.end);
         let report = builder.complete(report, Job { until: span.end, ..job });
         Report { job: report.job.map(|job| Job { until, ..job }), ..report }
+    }
+
+    /// A job that hung through a change of leader finished nothing meanwhile, though nobody watched.
+    fn note_stop(&mut self, stop: Range<Timestamp>) {
+        let [from, to] =
+            [stop.start, stop.end].map(|time| time.duration_since(self.span.start).as_secs_f64());
+        let (length, samples) = (self.operations.interval, self.operations.series.values().flatten());
+        let unseen =
+            samples.enumerate().filter(|(_, it)| it.mean().is_none()).map(|(index, _)| index as f64 * length);
+        for start in Vec::from_iter(unseen.filter(|start| (from..to).contains(start))) {
+            self.operations.add((), start..start + length, steady(0.0));
+        }
     }
 
     /// A link's rate is remembered while it carries nothing, and is then no reading.
@@ -196,6 +210,8 @@ impl From<Stored> for History {
 
 #[cfg(test)]
 mod tests {
+    use ncclscope_model::{Finding, FindingKind, Location};
+
     use super::*;
     use crate::SegmentKind::{Pause, StartUp, Steady, Whole};
 
@@ -227,6 +243,17 @@ mod tests {
         );
         let job = report.job.unwrap();
         assert_eq!((job.step_seconds, job.until), (Some(0.5), at(400)));
+    }
+
+    #[test]
+    fn a_hang_that_lasts_through_a_change_of_leader_is_one_pause() {
+        let mut history = History::new(at(0));
+        [0..110, 125..200].into_iter().for_each(|seconds| follow(&mut history, seconds));
+        let hang =
+            Finding { until: Some(at(130)), ..Finding::new("f", FindingKind::Hang, Location::Job, at(100)) };
+        let report = history.complete(Report { findings: vec![hang], ..Report::default() }, Job::default());
+        let pauses = report.segments.iter().filter(|it| it.kind == Pause).map(|it| (it.since, it.until));
+        assert_eq!(Vec::from_iter(pauses), [(at(100), at(130))]);
     }
 
     #[test]
