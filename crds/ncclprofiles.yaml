@@ -476,6 +476,38 @@ spec:
                     maxProperties: 16
                     type: object
                 type: object
+              restart:
+                description: When to restart a job, by evicting its pods. By default, never. It needs the chart's restart.mode, and whoever writes a spec that has it needs the right to evict pods.
+                nullable: true
+                properties:
+                  dryRun:
+                    default: false
+                    description: Whether only to say what would be done. Defaults to false.
+                    type: boolean
+                  hungFor:
+                    description: Restart a job that has a Hang or a StalledLink, and has shown no sign of work for this long. From 10s to 24h.
+                    maxLength: 24
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be from 10s to 24h, with units of d, h, m or s, as in 1m30s
+                      rule: '[self.replace('' '', '''')].all(t, t != '''' && t.matches(''^([0-9]{1,3}d)?([0-9]{1,5}([.][0-9]{1,2})?h)?([0-9]{1,6}([.][0-9])?m(in)?)?([0-9]{1,7}s(ec)?)?$'') && [(t.contains(''d'') ? int(t.split(''d'')[0]) * 86400 : 0) + duration(''0s'' + t.substring(t.indexOf(''d'') + 1).replace(''in'', '''').replace(''ec'', '''')).getSeconds()].all(s, s >= 10 && s <= 86400))'
+                  lostPercent:
+                    description: Restart a job that has lost more than this share of its time, over a minute or more, to a fault at a fenced node. From 1 to 99.
+                    maximum: 99.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  maxRestarts:
+                    default: 3
+                    description: How often one job may be restarted. From 1 to 100; defaults to 3.
+                    maximum: 100.0
+                    minimum: 1.0
+                    type: integer
+                type: object
+                x-kubernetes-validations:
+                - message: 'say when to restart a job: set hungFor, lostPercent or both'
+                  rule: has(self.hungFor) || has(self.lostPercent)
             type: object
           status:
             default:
@@ -484,7 +516,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: 'Ready: the policy is in force. Paused: pauses is not empty. Degraded: a running job has an open finding. Provisioned: no dashboard or scrape configuration was refused. RatesApplied: detection.links.expected is in force. Scraped: Prometheus has the running jobs'' metrics. ProfilerConflict: a job brings a profiler that cannot be loaded beside ours. Stalled: the spec needs an edit.'
+                description: 'Ready: the policy is in force. Paused: pauses is not empty. Degraded: a running job has an open finding. Provisioned: no dashboard or scrape configuration was refused. RatesApplied: detection.links.expected is in force. Scraped: Prometheus has the running jobs'' metrics. ProfilerConflict: a job brings a profiler that cannot be loaded beside ours. Stalled: the spec needs an edit. RestartsEnabled: spec.restart is obeyed.'
                 items:
                   description: One aspect of the profile's state.
                   properties:
@@ -1259,6 +1291,70 @@ spec:
                 - matched
                 - reporting
                 type: object
+              restarts:
+                description: Up to 100 jobs that spec.restart has applied to. Each stays for a day, and for as long as it has pods.
+                items:
+                  description: The latest decision about restarting one job.
+                  properties:
+                    count:
+                      description: How often the job has been restarted.
+                      minimum: 0.0
+                      type: integer
+                    decidedAt:
+                      description: When that was decided.
+                      format: date-time
+                      type: string
+                    finding:
+                      description: The id of the finding that called for it.
+                      type: string
+                    job:
+                      description: The job, and the attempt that was at fault.
+                      properties:
+                        attempt:
+                          default: 0
+                          description: How often it was restarted, where its pods tell it.
+                          minimum: 0.0
+                          type: integer
+                        kind:
+                          description: What launched it, such as PyTorchJob or Job.
+                          type: string
+                        name:
+                          description: The job's name.
+                          type: string
+                        uid:
+                          description: The job's UID, where its pods tell it.
+                          nullable: true
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                    message:
+                      description: Why, and what to do.
+                      type: string
+                    phase:
+                      description: 'Evicting, and then Evicted: the rest is up to the job''s controller. DryRun: it would have been evicted. Refused: the message says what it lacks. Cancelled: no pod was evicted after all.'
+                      enum:
+                      - Evicting
+                      - Evicted
+                      - DryRun
+                      - Refused
+                      - Cancelled
+                      type: string
+                    podUIDs:
+                      description: 'While Evicting: the pods to evict. No other is, whichever replica of the operator finishes the work.'
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - count
+                  - decidedAt
+                  - finding
+                  - job
+                  - message
+                  - phase
+                  type: object
+                type: array
               totals:
                 description: How long the lists would be without their caps.
                 nullable: true
@@ -1279,6 +1375,21 @@ spec:
                 - degradedLinks
                 - jobs
                 - openFindings
+                type: object
+              uncheckedSpec:
+                description: Set if the profile is older than the admission policy that checks who writes spec.restart.
+                nullable: true
+                properties:
+                  bindingUID:
+                    description: The UID of the policy's binding.
+                    type: string
+                  generation:
+                    description: The last generation that the policy may not have seen. Its spec.restart is not obeyed.
+                    format: int64
+                    type: integer
+                required:
+                - bindingUID
+                - generation
                 type: object
               worstFinding:
                 description: The worst open finding in a few words, for people to read.

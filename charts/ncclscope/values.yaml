@@ -37,6 +37,11 @@ defaultProfile:
   # Its priority defaults to -1000, so that a namespace's own profiles win.
   spec: {}
 
+restart:
+  # Whether profiles' spec.restart is obeyed: Off, DryRun or On. Only On lets the operator evict pods. DryRun says in each
+  # profile's status and Events what would be done. Needs Kubernetes 1.30.
+  mode: "Off"
+
 # Look after only these namespaces, which must exist, and have no rights in others. By default, all.
 watchNamespaces: []
 # Namespaces that another release looks after: this one changes neither their pods nor their profiles.

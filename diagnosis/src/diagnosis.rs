@@ -15,6 +15,7 @@ use crate::input::{AgentIdentity, ExternalMetrics, NodeFacts, Notice};
 use crate::job::JobContext;
 use crate::lifecycle::{Lifecycle, first_finding};
 use crate::locate::{Located, LocatorContext, locate};
+use crate::pod_groups::pod_groups;
 use crate::settings::{SETTLING, Settings};
 use crate::source::{self, ReplyOrigin, Source};
 
@@ -168,6 +169,9 @@ impl Diagnosis {
     pub fn snapshot(&self) -> Snapshot {
         let mut details = Details::default();
         self.sources.iter().for_each(|source| source.details(&self.job, &mut details));
+        if self.lifecycle.open().next().is_some() {
+            details.pod_groups = pod_groups(&self.job.roster);
+        }
         self.snapshot_with(Arc::new(details))
     }
 
@@ -183,6 +187,7 @@ impl Diagnosis {
             findings: self.findings(),
             gaps: self.gaps.clone(),
             whereabouts: Vec::new(),
+            idle_since: None,
             gpu_seconds: cost.gpu_seconds,
             lost_gpu_seconds: cost.lost_gpu_seconds,
             goodput: self.idle.goodput(&self.job, cost),

@@ -22,6 +22,7 @@ mod inspections;
 mod job;
 mod lifecycle;
 mod locate;
+mod pod_groups;
 mod roster;
 mod sentences;
 mod settings;

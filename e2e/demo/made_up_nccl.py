@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import struct
 import time
+from collections.abc import Callable
 
 COLL, KERNEL_CHANNEL, GROUP_API, COLL_API = 2, 64, 256, 512
 KERNEL_STOPPED, GROUP_STARTED, GROUP_ENDED = 22, 23, 24
@@ -16,11 +17,11 @@ FUNCTION, DATATYPE, ALGORITHM, PROTOCOL = map(ctypes.addressof, NAMES)
 
 
 class Communicator:
-    """Make it before the ranks are forked. Each then joins it."""
+    """Make it before the ranks are forked. Each then joins it. Ranks that are not forked need a barrier of their own."""
 
-    def __init__(self, ranks: int) -> None:
+    def __init__(self, ranks: int, barrier: Callable[[], object] | None = None) -> None:
         self.ranks, self.rank, self.sequence = ranks, 0, 0
-        self.barrier = multiprocessing.get_context("fork").Barrier(ranks)
+        self.barrier = barrier or multiprocessing.get_context("fork").Barrier(ranks).wait
         self.context, self.mask = Pointer(), Int()
 
     def join(self, rank: int) -> None:
@@ -45,7 +46,7 @@ class Communicator:
         self.sequence += 1
 
         kernel = self.start(KERNEL_CHANNEL, collective, struct.pack("2Q", 0, time.time_ns()))
-        self.barrier.wait()
+        self.barrier()
         time.sleep(floats * 1e-9)
         self.state(kernel, KERNEL_STOPPED, time.time_ns())
         self.stop_event(kernel)

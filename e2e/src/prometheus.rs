@@ -24,6 +24,12 @@ pub struct Prometheus {
 impl Prometheus {
     /// Starts one whose whole configuration file is `configuration`, gives it the operator's token, and waits until it is ready.
     pub fn start(cluster: &Cluster, configuration: &str) -> Result<Self> {
+        Self::start_with(cluster, configuration, json!({}))
+    }
+
+    /// The same with more files beside that one, as a map from their names to their text.
+    pub fn start_with(cluster: &Cluster, configuration: &str, mut files: Value) -> Result<Self> {
+        files["prometheus.yml"] = configuration.into();
         let kube = cluster.kube().clone();
         kube.kubectl(&["create", "namespace", NAMESPACE]).run()?;
         cluster
@@ -33,7 +39,7 @@ impl Prometheus {
             "apiVersion": "v1",
             "kind": "ConfigMap",
             "metadata": {"name": "prometheus"},
-            "data": {"prometheus.yml": configuration},
+            "data": files,
         });
         let apply = |manifest: &str| {
             kube.kubectl(&["apply", "--filename=-", "--namespace", NAMESPACE]).run_with(manifest)

@@ -59,6 +59,11 @@ pub fn install_chart_with(kube: &Kube, flags: &[&str]) -> Result<String> {
         .args(["--set", "image.repository=example.com/ncclscope,image.tag=local"])
         .args(flags)
         .run()?;
+    scrape_configs(&notes)
+}
+
+/// The configuration for Prometheus in the chart's notes.
+pub fn scrape_configs(notes: &str) -> Result<String> {
     let from_heading = notes.lines().skip_while(|line| *line != "scrape_configs:");
     let configuration: Vec<_> = from_heading.take_while(|line| !line.trim().is_empty()).collect();
     ensure!(!configuration.is_empty(), "the chart's notes have no scrape_configs:\n{notes}");

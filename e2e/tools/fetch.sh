@@ -6,6 +6,7 @@
 #   fetch.sh slurm     Slurm, MUNGE, and the launchers of Open MPI and MPICH
 #   fetch.sh gitops    Kustomize and Lua, to try the examples
 #   fetch.sh stores    Prometheus with promtool, VictoriaMetrics and node_exporter, to run on loopback
+#   fetch.sh alerts    Alertmanager
 #   fetch.sh grafana   Grafana's schema, which is in TypeScript, and its compiler
 #   fetch.sh otlp      Python with OpenTelemetry's classes, to decode what is pushed
 #   fetch.sh browser   Chromium and its driver: the system's if it has both
@@ -36,6 +37,7 @@ case ${1:-} in
   slurm) debian=(slurmctld slurmd slurm-client munge openmpi-bin mpich iproute2 jq python3) ;;
   gitops) conda=(kustomize=5.8 lua=5.1) ;;
   stores) debian=(prometheus victoria-metrics prometheus-node-exporter) ;;
+  alerts) debian=(prometheus-alertmanager) ;;
   grafana) conda=(nodejs=22) npm=(@grafana/schema@13.2.3 typescript@5.9) ;;
   otlp) conda=(python=3.12 opentelemetry-proto=1) ;;
   browser)
@@ -50,7 +52,7 @@ case ${1:-} in
     platform=linux-$(uname -m | sed s/x86_64/64/)
     conda=("sysroot_$platform=2.17" "libgcc-devel_$platform=14")
     ;;
-  *) die "usage: fetch.sh api|cluster|slurm|gitops|stores|grafana|otlp|browser|pdf|lint|glibc|helm|registry" ;;
+  *) die "usage: fetch.sh api|cluster|slurm|gitops|stores|alerts|grafana|otlp|browser|pdf|lint|glibc|helm|registry" ;;
 esac
 
 # create_with_rattler PREFIX SPEC...: for a machine with no conda client, borrows one from PyPI.

@@ -26,6 +26,8 @@ pub struct Snapshot {
     pub gaps: Vec<CoverageGap>,
     /// While the job stands still: what the ranks are doing, a line for each group.
     pub whereabouts: Vec<String>,
+    /// While a hang or a stalled link is seen, and its stacks have been read: since when no rank has shown any work.
+    pub idle_since: Option<Timestamp>,
     /// The job's ranks times the time that they were followed.
     pub gpu_seconds: f64,
     /// How much of that was lost while findings were open.
@@ -45,6 +47,8 @@ pub struct Details {
     pub notes: Vec<String>,
     /// The job's stages and parallel groups, if its traffic shows any.
     pub pipeline: Option<Pipeline>,
+    /// While a finding is open: the names of the pods that have ranks, grouped where communicators connect them.
+    pub pod_groups: Vec<Vec<String>>,
     /// What a later diagnosis of the job carries on from, beside the findings.
     pub baselines: Baselines,
 }

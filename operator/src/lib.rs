@@ -4,6 +4,7 @@
 //! new pod -> webhook -> inject                           profiles and quotas are watched cluster-wide
 //! pods -> job index -> collectors (a task per job) -> job records -> status, Events
 //!                                                         -> provision: dashboards, PodMonitors, targets
+//!                                                         -> restart: evictions
 //! Prometheus -> readback -> status, and the job records for jobs that keep another profiler
 //! NcclProbes -> probe (a task each) -> status;   the findings of both -> placement -> marks on Nodes
 //!                                                                    -> fence: probes of suspects, conditions and taints
@@ -51,6 +52,7 @@ mod provision;
 mod quantity;
 mod readback;
 mod reconcile;
+mod restart;
 mod scope;
 mod scrape_state;
 mod status;

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1::Taint;
 use kube::api::ObjectMeta;
 use kube::{Api, Client, ResourceExt};
 use ncclscope_diagnosis::NodeFacts;
@@ -19,6 +20,9 @@ type NodeLabels = BTreeMap<String, String>;
 const FAULTS: [&str; 7] = ["Gpu", "SysLogs", "InfiniBand", "Ethernet", "Xid", "Rdma", "Nvlink"];
 /// EKS's, which are false at a fault.
 const ASSURANCES: [&str; 2] = ["AcceleratedHardwareReady", "NetworkingReady"];
+
+const FENCE_CONDITION: &str = "NcclHardwareFault";
+const FENCE_TAINT: &str = "ncclscope.dev/fenced";
 
 /// The labels that clouds and fabric tools write, each tool's nearest switch first. NVLink domains are no switches of
 /// the network, and come last.
@@ -56,7 +60,17 @@ const USUAL_TOPOLOGY: [&str; 23] = [
 #[serde(default)]
 struct Node {
     metadata: ObjectMeta,
+    spec: NodeSpec,
     status: NodeStatus,
+    /// Whether it has our condition or our taint.
+    #[serde(skip)]
+    is_fenced: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct NodeSpec {
+    taints: Vec<Taint>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -92,6 +106,12 @@ pub(crate) enum NodeAccess {
 impl Nodes {
     pub(crate) fn start(client: &Client, config: &Config) -> Self {
         let shrink = |node: &mut Node| {
+            node.is_fenced = std::mem::take(&mut node.spec.taints).iter().any(|it| it.key == FENCE_TAINT)
+                || node
+                    .status
+                    .conditions
+                    .iter()
+                    .any(|it| it.r#type == FENCE_CONDITION && it.status == "True");
             node.status.conditions.retain(is_fault);
             let ObjectMeta { name, labels, .. } = std::mem::take(&mut node.metadata);
             node.metadata = ObjectMeta { name, labels, ..ObjectMeta::default() };
@@ -119,6 +139,10 @@ impl Nodes {
         let all = self.cache.iter().flat_map(Cache::all);
         let selected = all.filter(|node| selector.matches(|key| node.labels().get(key).map(String::as_str)));
         selected.map(|node| node.name_any()).collect()
+    }
+
+    pub(crate) fn is_fenced(&self, name: &str) -> bool {
+        self.cache.as_ref().and_then(|cache| cache.named(name)).is_some_and(|node| node.is_fenced)
     }
 
     pub(crate) fn facts(&self, name: &str, expected: &[Expected]) -> NodeFacts {

@@ -73,12 +73,14 @@ async fn listen(config: &Config, flag: &str, port: u16) -> anyhow::Result<TcpLis
     TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} ({flag})"))
 }
 
-async fn settled(Subsystems { webhook, crds, nodes, .. }: &Subsystems) {
+async fn settled(Subsystems { webhook, crds, nodes, restart_binding, .. }: &Subsystems) {
     let mut profiles = webhook.profiles.clone();
     tokio::join!(profiles.filled(), webhook.registration.settled(), crds.settled());
     // So that a restart does not flip conditions. If these cannot be listed, the statuses will say so.
-    let _ =
-        timeout(FIRST_LISTS, async { tokio::join!(webhook.namespace_cache.filled(), nodes.filled()) }).await;
+    let _ = timeout(FIRST_LISTS, async {
+        tokio::join!(webhook.namespace_cache.filled(), nodes.filled(), restart_binding.filled())
+    })
+    .await;
 }
 
 async fn lead_when_elected(mut leader: watch::Receiver<Leader>, context: &Context, subsystems: &Subsystems) {

@@ -27,6 +27,7 @@ use crate::probe::Probes;
 use crate::profile::{Policy, Profile, Status};
 use crate::provision::{Crds, Provisioner, Replicas, read_records};
 use crate::readback::Readback;
+use crate::restart::{self, PolicyBinding, Restarter};
 use crate::scrape_state::{JobCounts, NamespaceState, ScrapeState};
 use crate::status::{self, Seen, events, pacing};
 use crate::task::{is_conflict, is_not_found, signed, typed, write};
@@ -46,6 +47,7 @@ const FEW_MATCHES: usize = 2000;
 pub(crate) struct Subsystems {
     pub webhook: Arc<Webhook>,
     pub nodes: Arc<Nodes>,
+    pub restart_binding: Arc<PolicyBinding>,
     pub crds: Arc<Crds>,
     pub replicas: Arc<Replicas>,
     pub scrape_state: Arc<ScrapeState>,
@@ -60,6 +62,7 @@ impl Subsystems {
         Self {
             webhook: Webhook::start(context).into(),
             nodes: Nodes::start(client, config).into(),
+            restart_binding: PolicyBinding::start(client, config).into(),
             crds: Crds::start(client).into(),
             replicas: Replicas::start(client, config).into(),
             scrape_state: Arc::default(),
@@ -84,6 +87,7 @@ pub(crate) struct Reconciler {
     job_records: JobRecords,
     provisioner: Provisioner,
     readback: Readback,
+    restarter: Restarter,
     /// By the profile's UID, the last attempt to write a status.
     writes: BTreeMap<String, (Instant, Status)>,
 }
@@ -126,6 +130,12 @@ impl Reconciler {
             job_records: JobRecords::default(),
             provisioner: Provisioner::new(context.clone(), subsystems.crds.clone(), keys, namespace),
             readback: Readback::start(&context.config, namespace),
+            restarter: Restarter::new(
+                &context,
+                subsystems.restart_binding.clone(),
+                subsystems.nodes.clone(),
+                namespace,
+            ),
             writes: BTreeMap::new(),
             context,
             subsystems,
@@ -198,11 +208,14 @@ impl Reconciler {
         };
         self.writes.retain(|uid, _| profiles.iter().any(|profile| profile.uid() == uid));
         let due = profiles.iter().filter_map(|profile| {
-            let status = status::describe(profile, &seen, now);
+            let mut status = status::describe(profile, &seen, now);
+            self.restarter.follow((profile, profiles), &seen, &mut status, now);
             let last = self.writes.get(profile.uid()).map(|(at, status)| (status, at.elapsed()));
             pacing::is_due(&profile.status, &status, last).then(|| (profile.clone(), status))
         });
-        due.collect()
+        let due = due.collect();
+        self.restarter.end_round();
+        due
     }
 
     /// To placement, and for probes, the view of the fabric and Prometheus.
@@ -226,7 +239,9 @@ impl Reconciler {
         let (api, name) = (Api::<Profile>::namespaced(client.clone(), namespace), profile.name());
         match write("NcclProfile", api.replace_subresource("status", name, &signed(), &object)).await {
             Ok(_) => {
-                for (regarding, event) in events::announce(profile, &status, pods) {
+                let restarts = restart::events::announce(profile, &status, pods);
+                for (regarding, event) in restarts.into_iter().chain(events::announce(profile, &status, pods))
+                {
                     if !event::publish(client, &regarding, &event).await {
                         break;
                     }

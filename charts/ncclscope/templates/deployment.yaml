@@ -122,6 +122,10 @@ spec:
             - {{ print "--markable-nodes=" (toJson .nodeSelector) | quote }}
             {{- end }}
             {{- end }}
+            {{- if include "ncclscope.hasPolicies" . }}
+            - --restart-mode={{ include "ncclscope.restartMode" . }}
+            - --restart-policy-binding={{ $name }}-restart-authors
+            {{- end }}
             {{- range $key, $value := .Values.prometheus.monitorLabels }}
             - {{ print "--monitor-label=" $key "=" (toString $value) | quote }}
             {{- end }}

@@ -6,7 +6,7 @@ use ncclscope_protocol::inspection::{GpuHealth, Inspection, Stack};
 use ncclscope_protocol::observation::{CommId, EncodedInspection, LocalRank, Member, Membership};
 use ncclscope_protocol::{Function, Reply};
 
-use crate::ring::{NODES, ROUND, continued, fresh, member, named, rank, sending, stuck, watched};
+use crate::ring::{NODES, ROUND, continued, cut, fresh, member, named, rank, sending, stuck, watched};
 
 const IN_PYTORCH: &str = "new_group (torch/distributed/distributed_c10d.py:1)";
 const LOADING: &str = "load (data.py:7)";
@@ -140,6 +140,33 @@ fn a_rank_that_keeps_writing_is_a_pause_with_a_cost_and_a_hang_only_after_ten_ti
         "it stopped writing a minute ago"
     );
     assert_eq!(named(writing_until(20, 20..150).findings()), hang("node5"), "it read its last batch");
+}
+
+#[test]
+fn a_hang_is_idle_only_from_its_last_sign_of_work_however_long_it_has_lasted() {
+    let idle_since = |diagnosis: &Diagnosis| diagnosis.snapshot().idle_since.map(|at| at.as_second());
+    let stack = |frame| move |node| inspected(frame, false, waiting_since(20, node));
+    let hung = |frame| continued(started(false), 20..2000, stack(frame));
+    for frame in [LOADING, "checkpoint (torch/utils/checkpoint.py:1)"] {
+        assert_eq!(idle_since(&hung(frame)), Some(10), "{frame}");
+    }
+    for frame in ["_save_checkpoint (trainer.py:1)", "_save (torch/serialization.py:1)"] {
+        assert_eq!(idle_since(&hung(frame)), Some(999), "{frame}");
+    }
+    let after_saving = continued(hung("saveModel (a.py:1)"), 2000..4000, stack(LOADING));
+    assert!(idle_since(&after_saving).is_some_and(|at| (999..1070).contains(&at)));
+
+    let writes = |node| {
+        let mut reply = waiting_since(20, node);
+        reply.progress.iter_mut().flatten().for_each(|it| it.last_io = Some(1900 * ROUND));
+        inspected(LOADING, false, reply)
+    };
+    assert_eq!(
+        idle_since(&continued(continued(started(false), 20..1900, stack(LOADING)), 1900..2100, writes)),
+        Some(950)
+    );
+    assert_eq!(idle_since(&continued(hung(LOADING), 2000..2040, |_| None)), None, "nothing is seen");
+    assert!(idle_since(&watched(fresh(), 0..180, |node| Some(cut(node)))).is_some(), "a link is cut");
 }
 
 #[test]

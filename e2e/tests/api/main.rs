@@ -26,6 +26,7 @@ mod probes;
 mod properties;
 mod provisioning;
 mod releases;
+mod restarts;
 mod rollout;
 mod room;
 mod scheduling;

@@ -3,6 +3,7 @@
 pub(crate) mod fence;
 pub(crate) mod placement;
 pub(crate) mod prometheus;
+pub(crate) mod restart;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
@@ -70,6 +71,8 @@ pub struct Config {
     /// A namespace that the webhook is not called for, so that a profile there can say so
     #[arg(long = "excluded-namespace", value_name = "NAMESPACE")]
     pub(crate) excluded_namespaces: Vec<String>,
+    #[command(flatten)]
+    pub(crate) restart: restart::Settings,
     /// Make no PodMonitors, even where their CRD exists
     #[arg(long)]
     pub(crate) no_pod_monitors: bool,

@@ -12,6 +12,7 @@ use super::nvtx::Nvtx;
 use super::outputs::{Compatibility, Otlp};
 use super::period::Period;
 use super::resources::Resources;
+use super::restart::RestartSpec;
 use super::selector::Selector;
 use super::status::Status;
 
@@ -80,6 +81,10 @@ pub struct Spec {
     pub grafana: Grafana,
     /// Where new pods are scheduled.
     pub placement: PlacementSpec,
+    /// When to restart a job, by evicting its pods. By default, never. It needs the chart's restart.mode, and whoever
+    /// writes a spec that has it needs the right to evict pods.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restart: Option<RestartSpec>,
     /// A collector that the agents push their metrics to. It applies to pods created from now on.
     pub otlp: Otlp,
     /// How long a finished job keeps its findings, its place in the status and its dashboard.
@@ -99,6 +104,7 @@ impl Spec {
         variable
             .or(percent)
             .or(self.pod_selector.problem().map(|problem| format!("spec.podSelector: {problem}")))
+            .or_else(|| self.restart.as_ref()?.problem())
             .or_else(|| self.otlp.problem())
             .or_else(|| self.agent.resources.resolve(false).err())
     }
@@ -121,6 +127,7 @@ impl Default for Spec {
             prometheus: Prometheus::default(),
             grafana: Grafana::default(),
             placement: PlacementSpec::default(),
+            restart: None,
             otlp: Otlp::default(),
             keep_finished_jobs: Period::seconds(24 * 3600),
         }

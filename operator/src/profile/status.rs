@@ -8,7 +8,7 @@ use ncclscope_model::{Details, Finding, FindingState, Goodput, Health};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Overlap, Pause};
+use super::{Overlap, Pause, Restart, UncheckedSpec};
 
 /// How often a status or a record is written if only its figures have changed.
 pub const FIGURES_EVERY: Duration = Duration::from_secs(30);
@@ -22,7 +22,7 @@ pub struct Status {
     /// Ready: the policy is in force. Paused: pauses is not empty. Degraded: a running job has an open finding. Provisioned: no
     /// dashboard or scrape configuration was refused. RatesApplied: detection.links.expected is in force.
     /// Scraped: Prometheus has the running jobs' metrics. ProfilerConflict: a job brings a profiler that
-    /// cannot be loaded beside ours. Stalled: the spec needs an edit.
+    /// cannot be loaded beside ours. Stalled: the spec needs an edit. RestartsEnabled: spec.restart is obeyed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -57,6 +57,12 @@ pub struct Status {
     /// Up to 20 open findings that blame the network. A finding is open until it ends or its job does.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub degraded_links: Vec<JobFinding>,
+    /// Up to 100 jobs that spec.restart has applied to. Each stays for a day, and for as long as it has pods.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub restarts: Vec<Restart>,
+    /// Set if the profile is older than the admission policy that checks who writes spec.restart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unchecked_spec: Option<UncheckedSpec>,
 }
 
 /// One aspect of the profile's state.

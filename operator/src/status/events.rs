@@ -50,7 +50,7 @@ pub(crate) fn announce(profile: &Profile, new: &Status, pods: &[Arc<Pod>]) -> Ve
 }
 
 /// The job's own object, where its pods tell it. Otherwise it is what made them, such as a Deployment's ReplicaSet.
-fn job_reference(job: &Run, pods: &[Arc<Pod>]) -> Option<ObjectReference> {
+pub(crate) fn job_reference(job: &Run, pods: &[Arc<Pod>]) -> Option<ObjectReference> {
     let is_its = |run: Run| (&run.kind, &run.name, &run.uid) == (&job.kind, &job.name, &job.uid);
     let pod = pods.iter().find(|pod| is_its(Run::of(pod)))?;
     let owner = pod.controller()?;

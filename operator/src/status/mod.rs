@@ -82,6 +82,8 @@ pub(crate) fn describe(profile: &Profile, seen: &Seen<'_>, now: Timestamp) -> St
         jobs: jobs.iter().take(MAX_JOBS).map(|(run, it)| job_status(profile, seen, run, it)).collect(),
         findings: with_whereabouts(&findings),
         degraded_links: links().take(MAX_DEGRADED_LINKS).map(ListedFinding::listed).collect(),
+        // The restarter adds the rest.
+        ..Status::default()
     }
 }
 

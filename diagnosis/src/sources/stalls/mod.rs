@@ -4,6 +4,7 @@
 //! CUDA graphs from inspections (`replays`). Only what agents say now counts, so a silent one is never blamed.
 
 mod absence;
+mod activity;
 mod calls;
 mod crashes;
 mod first_to_end;
@@ -15,6 +16,7 @@ mod standstill;
 mod transfers;
 mod whereabouts;
 
+use jiff::Timestamp;
 use ncclscope_model::evidence::{Call, Evidence, Fault};
 use ncclscope_model::{Component, CoverageGap, Details, FindingKind, Snapshot, words};
 use ncclscope_protocol::observation::{Member, Progress, Wait};
@@ -68,6 +70,9 @@ struct StallSource {
     crashes: crashes::Crashes,
     pauses: pauses::Pauses,
     replays: replays::Replays,
+    activity: activity::Activity,
+    /// What that concluded in the latest round.
+    idle_since: Option<Timestamp>,
     /// The latest round in which the job was not seen to stand still outside NCCL, for any reason but its progress.
     unsettled_at: Nanos,
     concluded_at: Nanos,
@@ -134,6 +139,7 @@ impl Source for StallSource {
             let to_inspect;
             (evidence, to_inspect) = self.weigh(job);
             job.inspections.ask(job.now, to_inspect);
+            self.idle_since = self.activity.idle_since(&job.inspections).map(|at| job.time(at));
         } else {
             *self = Self::default();
         }
@@ -159,6 +165,7 @@ impl Source for StallSource {
     fn snapshot(&self, snapshot: &mut Snapshot) {
         if snapshot.open_findings().any(|finding| finding.kind.stops_job()) {
             snapshot.whereabouts.clone_from(&self.whereabouts);
+            snapshot.idle_since = self.idle_since;
         }
     }
 }
@@ -221,6 +228,10 @@ impl StallSource {
         }
 
         let (mut evidence, has_stalled_link) = self.transfers.evidence(&scene, any_is_silent);
+        self.activity.begin_round();
+        if !evidence.is_empty() && !scene.waits.is_empty() {
+            self.activity.note_stop(&scene, longest_wait, &[]);
+        }
         // A stalled link leaves ranks waiting and others idle, and is the cause of both.
         let ended = self.crashes.faults(&scene, has_stalled_link || self.stuck_at.is_some()).to_vec();
         let has_crash = ended.iter().any(|it| it.symptom.kind() == FindingKind::Crash);
@@ -277,6 +288,7 @@ impl StallSource {
         scene.stall_after = stall_after;
         let due = find(scene);
         self.crashes.note_hang(job, early.as_ref().map(|it| &it.faults[..]));
+        due.iter().for_each(|stop| self.activity.note_stop(scene, stop.lasted, &stop.idle));
         let is_pause = self.pauses.update(scene, due.as_ref().or(early.as_ref()));
         let longest = scene.waits.iter().max_by_key(|&&(_, _, age)| age);
         let gap = match (due, longest) {
@@ -307,10 +319,11 @@ impl StallSource {
         (Vec::new(), gap.map(|message| CoverageGap::new(CoverageGap::STANDING_STILL, message)))
     }
 
-    /// Once in a stop, and again and again in a pause. Ranks that do not wait come first.
+    /// Once in a stop, and again and again if it has shown work. Ranks that do not wait come first.
     fn pick_for_inspection(&mut self, scene: &JobProgress, lasted: Nanos) -> Vec<RankId> {
         let (now, after) = (scene.now, scene.stall_after);
-        let is_renewed = |at: Nanos| self.pauses.is_paused() && now - at >= between_inspections(after);
+        let may_be_at_work = self.pauses.is_paused() || self.activity.has_shown_work();
+        let is_renewed = |at: Nanos| may_be_at_work && now - at >= between_inspections(after);
         let is_due = lasted >= (after - INSPECT_AHEAD).max(after / 2)
             && !(scene.job.is_server() && scene.waits.is_empty())
             && self.inspected_at.is_none_or(|at| at < now - lasted || is_renewed(at));

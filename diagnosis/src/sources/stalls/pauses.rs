@@ -7,17 +7,18 @@ use std::mem::{Discriminant, discriminant};
 use ncclscope_model::evidence::{Standstill, Symptom};
 use ncclscope_model::words::{count, time};
 use ncclscope_protocol::Function;
+use ncclscope_protocol::inspection::Inspection;
 use rustc_hash::FxHashSet;
 
 use super::{JobProgress, Stop, between_inspections};
 use crate::inspections::{ANSWERED_WITHIN, busy_gpu};
-use crate::roster::RankId;
+use crate::roster::{RankId, Roster};
 use crate::{Nanos, SECOND};
 
 /// Multiples of `stall_after`.
 pub(super) const LONGEST_PAUSE: Nanos = 10;
 /// What was read until then belongs to the last step.
-const IO_COUNTS_AFTER: Nanos = 2 * SECOND;
+pub(super) const IO_COUNTS_AFTER: Nanos = 2 * SECOND;
 const MAX_KINDS: usize = 256;
 
 /// What makes two stops alike.
@@ -75,12 +76,8 @@ impl Pauses {
             let last_io = scene.progress.get(id).and_then(|it| it.last_io);
             last_io.is_some_and(|at| at > since + IO_COUNTS_AFTER && scene.now - at < after)
         };
-        // A loop that mostly waits for its GPU is seen in few places, as one that polls is.
         let is_at_work = |&id: &RankId| {
-            scene.job.inspections.of(id, since).flatten().is_some_and(|it| {
-                let moves = it.stacks.iter().filter(|stack| stack.is_main_thread).count() > 1;
-                it.is_working || (moves && busy_gpu(scene.roster, id, it).is_some())
-            })
+            scene.job.inspections.of(id, since).flatten().is_some_and(|it| is_at_work(scene.roster, id, it))
         };
         let worked_at = stop.idle.iter().any(is_at_work).then_some(scene.now);
         let worked_at = worked_at.or(self.current.as_ref().and_then(|it| it.worked_at));
@@ -138,6 +135,12 @@ impl Pauses {
         });
         current.chain(past)
     }
+}
+
+/// A loop that mostly waits for its GPU is seen in few places, as one that polls is.
+pub(super) fn is_at_work(roster: &Roster, rank: RankId, inspection: &Inspection) -> bool {
+    let moves = inspection.stacks.iter().filter(|stack| stack.is_main_thread).count() > 1;
+    inspection.is_working || (moves && busy_gpu(roster, rank, inspection).is_some())
 }
 
 impl Reason {

@@ -6,6 +6,7 @@ mod fencing;
 mod job;
 mod released;
 mod rig;
+mod steered_job;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -1,8 +1,10 @@
 //! The faults. Each is inflicted, looked at and lifted again, and returns what was seen meanwhile.
 
 mod agent;
+mod alert;
 pub(crate) mod churn;
 mod outage;
+mod restart;
 mod upkeep;
 
 use anyhow::Result;
@@ -39,6 +41,13 @@ pub(crate) const FAULTS: &[Fault] = &[
         "The operator starts with a certificate that has expired",
         upkeep::expire_certificate,
     ),
+    fault("hang", "A second job hangs, and its profile asks for a restart", restart::hang),
+    fault("hang-refused", "It hangs with too few retries, and under a disruption budget", restart::refusal),
+    fault("hang-leader", "The leader is killed when it has evicted half of it", restart::leader_midway),
+    fault("checkpoint", "It saves for so long that it is called a hang", restart::checkpoint),
+    fault("lag-fenced", "One of its ranks lags, and then that rank's node is fenced", restart::fenced_node),
+    fault("hang-dry-run", "It hangs in a dry run", restart::dry_run),
+    fault("hang-alert", "It hangs while Prometheus has the chart's rules", alert::hang),
     fault("upgrade", "The chart is upgraded, and rolled back", upkeep::upgrade_and_roll_back),
     fault("release", "The release is uninstalled, and installed again with its saved key", upkeep::reinstall),
 ];

@@ -17,7 +17,7 @@ fn node_of(pod: &Value) -> Result<&str> {
     pod["spec"]["nodeName"].as_str().context("the pod has no node")
 }
 
-fn kill(rig: &Rig, replica: &Value) -> Result<()> {
+pub(super) fn kill(rig: &Rig, replica: &Value) -> Result<()> {
     rig.cluster.kill_container(node_of(replica)?, &replica["status"]["containerStatuses"][0])
 }
 
