@@ -49,6 +49,11 @@ pub const AGENT_PORTS: Range<u16> = 61000..65000;
 /// How we sign what we write to the API server.
 pub const MANAGER: &str = "ncclscope";
 
+/// Of a Node. It is true while the node is at fault.
+pub(crate) const FENCE_CONDITION: &str = "NcclHardwareFault";
+/// Its value is the release's name, so that an admin's own is left alone.
+pub(crate) const FENCE_TAINT: &str = "ncclscope.dev/fenced";
+
 /// Given a value of [`INJECT_LABEL`] on a namespace. The chart's webhook lists the same spellings.
 pub fn namespace_opts_out(value: &str) -> bool {
     ["false", "False", "FALSE"].contains(&value)

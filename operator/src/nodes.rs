@@ -11,6 +11,7 @@ use serde::Deserialize;
 
 use crate::cache::Cache;
 use crate::config::Config;
+use crate::names::{FENCE_CONDITION, FENCE_TAINT};
 use crate::pod::Condition;
 use crate::profile::{Expected, Selector};
 
@@ -20,9 +21,6 @@ type NodeLabels = BTreeMap<String, String>;
 const FAULTS: [&str; 7] = ["Gpu", "SysLogs", "InfiniBand", "Ethernet", "Xid", "Rdma", "Nvlink"];
 /// EKS's, which are false at a fault.
 const ASSURANCES: [&str; 2] = ["AcceleratedHardwareReady", "NetworkingReady"];
-
-const FENCE_CONDITION: &str = "NcclHardwareFault";
-const FENCE_TAINT: &str = "ncclscope.dev/fenced";
 
 /// The labels that clouds and fabric tools write, each tool's nearest switch first. NVLink domains are no switches of
 /// the network, and come last.
