@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use anyhow::{Context, Result, ensure};
 use ncclscope_e2e::{Image, Run, built, condition, in_checkout, items, wait_for};
@@ -11,7 +12,6 @@ use tempfile::TempDir;
 use crate::rig::Rig;
 
 const IMAGE: &str = "example.com/steered:local";
-const NAMESPACE: &str = "steered";
 /// Python itself, and then all that the job imports.
 const LIST_FILES: &str = "import sys; sys.path.insert(0, sys.argv[1]); import encodings.utf_8, os, steered_job
 print(os.path.realpath(sys.executable), *filter(None, (getattr(it, '__file__', None) for it in sys.modules.values())))";
@@ -20,16 +20,24 @@ const FIRST_STEPS: u64 = 30;
 
 pub(crate) struct SteeredJob<'a> {
     rig: &'a Rig,
+    /// A new one each time, since this cluster can take minutes to delete one.
+    namespace: String,
     folder: TempDir,
 }
 
 impl<'a> SteeredJob<'a> {
     /// Returns once it trains. `retries` are fields of the Job's spec.
     pub(crate) fn start(rig: &'a Rig, restart: Value, retries: Value) -> Result<Self> {
+        static JOBS: AtomicU32 = AtomicU32::new(0);
+        let namespace = format!("steered-{}", JOBS.fetch_add(1, Relaxed));
         let python = load_image(rig)?;
-        let job = Self { rig, folder: tempfile::Builder::new().prefix("ncclscope-").tempdir_in("/dev/shm")? };
+        let job = Self {
+            rig,
+            namespace,
+            folder: tempfile::Builder::new().prefix("ncclscope-").tempdir_in("/dev/shm")?,
+        };
         job.order("")?;
-        rig.kube().kubectl(&["create", "namespace", NAMESPACE]).run()?;
+        rig.kube().kubectl(&["create", "namespace", &job.namespace]).run()?;
         let spec = json!({
             "restart": restart,
             "detection": {"stalls": {"after": "3s"}},
@@ -60,13 +68,13 @@ impl<'a> SteeredJob<'a> {
 
     /// An object that is called `steered`.
     pub(crate) fn apply(&self, api_version: &str, kind: &str, spec: Value) -> Result<()> {
-        let metadata = json!({"name": "steered", "namespace": NAMESPACE});
+        let metadata = json!({"name": "steered", "namespace": self.namespace});
         let object = json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec});
         self.rig.kube().apply(&object.to_string()).map(drop)
     }
 
     pub(crate) fn kubectl(&self, arguments: &[&str]) -> Command {
-        self.rig.kube().kubectl(&[&["--namespace", NAMESPACE], arguments].concat())
+        self.rig.kube().kubectl(&[&["--namespace", &self.namespace], arguments].concat())
     }
 
     pub(crate) fn get(&self, arguments: &[&str]) -> Result<Value> {
@@ -131,7 +139,7 @@ impl<'a> SteeredJob<'a> {
     }
 
     pub(crate) fn remove(self) -> Result<()> {
-        self.rig.kube().kubectl(&["delete", "namespace", NAMESPACE, "--timeout=2m"]).run().map(drop)
+        self.kubectl(&["delete", "jobs,pods,ncclprofiles", "--all", "--timeout=2m"]).run().map(drop)
     }
 }
 

@@ -42,7 +42,7 @@ pub(super) fn hang(rig: &Rig) -> Result<String> {
         "docs{page} has no heading {anchor}"
     );
     job.remove()?;
-    kube.kubectl(&["delete", "namespace", "monitoring", "--timeout=2m"]).run()?;
+    kube.kubectl(&["delete", "pods", "--all", "--namespace=monitoring", "--timeout=2m"]).run()?;
     Ok(format!("Alertmanager has `NcclHang` after {took} s, with a link to docs{page}#{anchor}"))
 }
 
