@@ -52,9 +52,12 @@ impl<'a> SteeredJob<'a> {
             "command": [python, "-B", "-S", in_checkout("e2e/demo/steered_job.py"), "/folder"],
             "resources": {"limits": {"nvidia.com/gpu": 1}},
             "securityContext": {"runAsUser": 0},
-            "volumeMounts": [{"name": "folder", "mountPath": "/folder"}],
+            "volumeMounts": [{"name": "folder", "mountPath": "/folder"}, {"name": "shm", "mountPath": "/dev/shm"}],
         });
-        let volumes = json!([{"name": "folder", "hostPath": {"path": job.folder.path()}}]);
+        let volumes = json!([
+            {"name": "folder", "hostPath": {"path": job.folder.path()}},
+            {"name": "shm", "emptyDir": {"medium": "Memory"}},
+        ]);
         let mut spec = retries;
         spec["template"]["spec"] =
             json!({"restartPolicy": "Never", "containers": [container], "volumes": volumes});
