@@ -36,7 +36,6 @@ fn was_restarted_once(job: &SteeredJob<'_>) -> Result<Value> {
     let (restart, mut events) = (&status["restarts"][0], job.events("Restarting")?);
     let seen = json!([restart["phase"], restart["count"], job.starts(), events.len()]);
     ensure!(seen == json!(["Evicted", 1, [2, 2], 1]), "{seen} in {status:#}");
-    ensure!(items(&status["findings"]).iter().all(|it| it["kind"] != "Crash"), "a false finding: {status:#}");
     Ok(events.remove(0))
 }
 
@@ -63,6 +62,8 @@ pub(super) fn hang(rig: &Rig) -> Result<String> {
 
     let event = was_restarted_once(&job)?;
     let status = job.get(&["ncclprofile/steered"])?;
+    let is_no_crash = |finding: &Value| finding["kind"] != "Crash";
+    ensure!(items(&status["status"]["findings"]).iter().all(is_no_crash), "a false finding: {status:#}");
     let records = job.get(&["configmaps", "--selector=ncclscope.dev/record"])?;
     ensure!(
         [&status, &records].iter().all(|it| it.to_string().contains("read_shard (")),
