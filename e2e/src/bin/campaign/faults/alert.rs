@@ -52,9 +52,16 @@ fn start_monitoring(rig: &Rig) -> Result<()> {
     let files = rig.admin(&["get", "configmap/ncclscope-alerts", "--output=json"]).json()?["data"].take();
     Prometheus::start_with(&rig.cluster, &(scenario::scrape_configs(&notes)? + ALERTING), files)?;
 
+    // Debian's build reads its templates from files.
+    let (package, templates) =
+        (tools("alerts")?.with_file_name("debian"), "usr/share/prometheus/alertmanager");
     let image =
-        Image::running("example.com/alertmanager:local", tools("alerts")?.join("prometheus-alertmanager"));
-    rig.cluster.load(&image)?;
+        Image::running("example.com/alertmanager:local", package.join("usr/bin/prometheus-alertmanager"));
+    let copies = tempfile::tempdir()?;
+    for name in ["default.tmpl", "email.tmpl"] {
+        fs::copy(package.join(templates).join(name), copies.path().join(name))?;
+    }
+    rig.cluster.load(&image.with_folder(copies.path(), &format!("/{templates}")))?;
     let mut apply = rig.kube().kubectl(&["apply", "--filename=-", "--namespace=monitoring"]);
     apply.run_with(include_str!("../../../../manifests/alertmanager.yaml"))?;
     wait_for("Alertmanager", || rig.kube().kubectl(&["get", "--raw", ALERTS]).run().map(drop))
