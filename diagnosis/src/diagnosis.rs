@@ -16,6 +16,7 @@ use crate::job::JobContext;
 use crate::lifecycle::{Lifecycle, first_finding};
 use crate::locate::{Located, LocatorContext, locate};
 use crate::places;
+use crate::pod_groups::pod_groups;
 use crate::settings::{SETTLING, Settings};
 use crate::source::{self, ReplyOrigin, Source};
 
@@ -170,6 +171,9 @@ impl Diagnosis {
         let places = places::of(&self.job.roster, &self.findings());
         let mut details = Details { places, ..Details::default() };
         self.sources.iter().for_each(|source| source.details(&self.job, &mut details));
+        if self.lifecycle.open().next().is_some() {
+            details.pod_groups = pod_groups(&self.job.roster);
+        }
         self.snapshot_with(Arc::new(details))
     }
 
@@ -188,6 +192,7 @@ impl Diagnosis {
             full_whereabouts: Arc::default(),
             operations: self.job.operations,
             step_seconds: self.job.step_times.latest(),
+            idle_since: None,
             gpu_seconds: cost.gpu_seconds,
             lost_gpu_seconds: cost.lost_gpu_seconds,
             goodput: self.idle.goodput(&self.job, cost),

@@ -23,6 +23,7 @@ mod job;
 mod lifecycle;
 mod locate;
 mod places;
+mod pod_groups;
 mod roster;
 mod sentences;
 mod settings;

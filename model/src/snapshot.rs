@@ -33,6 +33,8 @@ pub struct Snapshot {
     pub operations: u64,
     /// The length of the latest training step, if they have a rhythm.
     pub step_seconds: Option<f64>,
+    /// While a hang or a stalled link is seen, and its stacks have been read: since when no rank has shown any work.
+    pub idle_since: Option<Timestamp>,
     /// The job's ranks times the time that they were followed.
     pub gpu_seconds: f64,
     /// How much of that was lost while findings were open.
@@ -52,6 +54,8 @@ pub struct Details {
     pub notes: Vec<String>,
     /// The job's stages and parallel groups, if its traffic shows any.
     pub pipeline: Option<Pipeline>,
+    /// While a finding is open: the names of the pods that have ranks, grouped where communicators connect them.
+    pub pod_groups: Vec<Vec<String>>,
     /// What a later diagnosis of the job carries on from, beside the findings.
     pub baselines: Baselines,
     /// Where up to 4,096 ranks run, those on the nodes that findings name first.
