@@ -149,7 +149,7 @@ impl Diagnosis {
         let own = Vec::from_iter(faults.iter().filter(of_network).cloned());
         sources.iter_mut().for_each(|source| source.relocate(job, &mut faults));
         *network_faults = own.into_iter().zip(faults.iter().filter(of_network).map(key_of)).collect();
-        for fault in &mut faults {
+        for fault in faults.iter_mut().chain(network_faults.iter_mut().map(|(fault, _)| fault)) {
             sources.iter().for_each(|source| source.annotate(job, fault));
         }
         lifecycle.update(time, faults, &evidence);

@@ -10,6 +10,7 @@ use ncclscope_model::evidence::{Evidence, FabricFact, Fact, Fault, Path, Shortfa
 use ncclscope_model::{Component, FABRIC, FindingKind, Location};
 use rustc_hash::FxHashSet;
 
+use super::counters;
 use super::evidence::{is_of_rate, key_of, labels, link_of};
 use super::survey::{Claim, Survey};
 use crate::lifecycle::Lifecycle;
@@ -174,7 +175,7 @@ impl Cause<'_> {
     }
 
     /// What healthy paths say of its place, where that is just the place which its first job has named.
-    pub(super) fn cleared(&self) -> Option<&FabricFact> {
+    fn cleared(&self) -> Option<&FabricFact> {
         self.fault.facts.iter().find_map(|fact| match fact {
             Fact::Fabric(FabricFact::SharedBy(_) | FabricFact::AlsoCross(_)) => None,
             Fact::Fabric(fact) => Some(fact),
@@ -201,6 +202,7 @@ impl Cause<'_> {
                 crossed_by_all(survey, &paths).into_iter().find(|tier| tier.iter().any(|it| it == name));
             facts.extend(tier.into_iter().flatten().filter(|it| it != name).map(FabricFact::AlsoCross));
         }
+        counters::combine(&mut self.fault, &self.claims);
         self.fault.facts.extend(facts.into_iter().map(Fact::Fabric));
         let links = paths.iter().map(|path| (FindingKind::SlowLink, link_of(path)));
         let links = links.filter(|_| is_of_rate(self.fault.symptom.kind()));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use ncclscope_model::evidence::{Confidence, Fault, Path, PathEnd, Shortfall, Suspicion};
+use ncclscope_model::evidence::{Confidence, Fact, Fault, Path, PathEnd, Shortfall, Suspicion};
 use ncclscope_model::{Component, FABRIC, Finding, FindingKind, Location, Place, Topology};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -104,11 +104,15 @@ impl JobEvidence {
                 Location::Shared { name: name.clone(), from: self.port(from), to: self.port(to) }
             }
         };
+        let is_of_hardware =
+            |it: &&Fact| matches!(it, Fact::Damage { .. } | Fact::Congestion { .. } | Fact::OtherLinks(_));
+        let (facts, items) =
+            (fault.facts.iter().filter(is_of_hardware).cloned().collect(), fault.items.clone());
         JobFault {
             key: key_of(fault),
             finding: finding.id.clone(),
             lost_seconds: finding.lost_seconds,
-            fault: Fault::new(fault.symptom.clone(), location, fault.since),
+            fault: Fault { facts, items, ..Fault::new(fault.symptom.clone(), location, fault.since) },
             paths: sample(paths, MAX_PATHS_OF_A_FAULT).map(|path| self.bare_path(path)).collect(),
         }
     }

@@ -8,6 +8,7 @@
 //! Jobs may lie, so the caller says each time whose evidence counts.
 
 mod causes;
+mod counters;
 mod evidence;
 mod survey;
 mod tracker;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use ncclscope_model::evidence::{FabricFact, Fault};
-use ncclscope_model::{Component, Finding, FindingKind, Place, Topology};
+use ncclscope_model::evidence::Fault;
+use ncclscope_model::{Component, Finding, FindingKind, Place, SuspectEnd, Topology};
 
 use super::causes::Cause;
 use super::evidence::key_of;
@@ -24,10 +24,20 @@ pub struct FabricFinding<J> {
     pub finding: Finding,
     /// Otherwise sockets carried the traffic. The two seldom share a NIC or a switch.
     pub is_rdma: bool,
-    /// One end of a link, if the other has been seen to be well.
-    pub suspect_end: Option<Place>,
     /// Those that it hits now, and those that it has hit.
     pub jobs: BTreeMap<J, Impact>,
+}
+
+impl<J> FabricFinding<J> {
+    /// The one end of its link that the evidence points to.
+    pub fn suspect_end(&self) -> Option<&Place> {
+        let (from, to) = self.finding.location.ends()?;
+        match self.finding.suspect_end? {
+            SuspectEnd::From => Some(from),
+            SuspectEnd::To => Some(to),
+            SuspectEnd::Neither => None,
+        }
+    }
 }
 
 /// What a fault has done to one job.
@@ -54,7 +64,6 @@ pub(super) struct Tracker<J> {
 
 struct Candidate<J> {
     fault: Fault,
-    suspect_node: Option<String>,
     impacts: Vec<(J, Impact)>,
     first_seen_at: Timestamp,
     missing_since: Option<Timestamp>,
@@ -117,32 +126,21 @@ impl<J: Clone + Ord> Tracker<J> {
 
     pub(super) fn findings(&self, is_rdma: bool) -> impl Iterator<Item = FabricFinding<J>> {
         self.lifecycle.findings().into_iter().map(move |finding| {
-            let node = self.candidate(&finding).and_then(|it| it.suspect_node.as_ref());
             let jobs = self.impacts.get(&finding.id).cloned().unwrap_or_default();
             // Each network's lifecycle counts its ids by itself.
             let id = format!("{}-{}", if is_rdma { "rdma" } else { "tcp" }, finding.id);
-            let finding = Finding { id, ..finding.shortened() };
-            let suspect_end = finding.location.places().find(|place| Some(&place.node) == node).cloned();
-            FabricFinding { finding, is_rdma, suspect_end, jobs }
+            FabricFinding { finding: Finding { id, ..finding.shortened() }, is_rdma, jobs }
         })
     }
 }
 
 impl<J: Clone> Candidate<J> {
     fn new(cause: Cause, jobs: &[(&J, usize)], first_seen_at: Timestamp) -> Self {
-        let suspect_node =
-            if let Some(FabricFact::StartAt(node)) = cause.cleared() { Some(node.clone()) } else { None };
         let impacts = cause.claims.iter().map(|claim| {
             let ((job, gpus), finding) = (jobs[claim.job], claim.of.finding.clone());
             let lost_gpu_seconds = claim.of.lost_seconds.map(|seconds| seconds * gpus as f64);
             (job.clone(), Impact { finding, gpus, lost_gpu_seconds, is_current: claim.is_running })
         });
-        Self {
-            impacts: impacts.collect(),
-            fault: cause.fault,
-            suspect_node,
-            first_seen_at,
-            missing_since: None,
-        }
+        Self { impacts: impacts.collect(), fault: cause.fault, first_seen_at, missing_since: None }
     }
 }

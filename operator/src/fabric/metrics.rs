@@ -30,9 +30,10 @@ pub(crate) fn write(page: &mut MetricSet, cluster: &Labels, snapshot: &FabricSna
             ("place", &summary.place),
             ("transport", if it.is_rdma { "rdma" } else { "tcp" }),
         ]);
-        let suspect = it.suspect_end.as_ref().map(|end| end.port_name()).unwrap_or_default();
+        let suspect = it.suspect_end().map(|end| end.port_name()).unwrap_or_default();
+        let cause = finding.cause.map(|cause| cause.to_string()).unwrap_or_default();
         let words = [("message", snapshot.messages.of(finding)), ("remedy", &finding.remedy)];
-        page.set(INFO, &fault.with(words).with([("suspect", suspect)]), 1.0);
+        page.set(INFO, &fault.with(words).with([("suspect", suspect), ("cause", cause)]), 1.0);
         page.set(JOBS, &fault, summary.jobs.len() as f64);
         page.set(GPUS, &fault, summary.gpus as f64);
         page.set_some(LOST, &fault, summary.lost_gpu_seconds);

@@ -1,3 +1,6 @@
+use ncclscope_model::NetworkCause;
+use ncclscope_protocol::observation::NicCounters;
+
 use super::fixtures::{Cluster, WELL};
 
 const NONE: [&str; 0] = [];
@@ -131,9 +134,46 @@ fn an_end_that_another_job_proves_well_leaves_the_other() {
         let (finding, of_fabric) = (cluster.finding("a/train"), &cluster.snapshot.findings[0]);
         let remedy = suspect.map_or("Check the ".into(), |node| format!("Start at {node}."));
         assert!(finding.message.contains(words) && finding.remedy.starts_with(&remedy), "{finding:#?}");
-        assert_eq!(of_fabric.suspect_end.as_ref().map(|end| &*end.node), suspect);
+        assert_eq!(of_fabric.suspect_end().map(|end| &*end.node), suspect);
         assert!(suspect.is_none_or(|node| finding.suspects().map(|it| &*it.node).eq([node])), "{finding:#?}");
     }
+}
+
+#[test]
+fn errors_at_one_end_give_the_admins_finding_its_cause_its_suspect_and_their_counts() {
+    for (second, place) in [([7, 8, 9], "node1 (mlx5_0)→node2 (mlx5_0)"), ([1, 4, 5], "node1 (mlx5_0)")] {
+        let mut cluster = Cluster::believing(&[]);
+        cluster.counters = Some(|node, rounds| NicCounters {
+            errors: Some(u64::from(node == 1) * 50 * rounds),
+            ..Default::default()
+        });
+        cluster.start("a/train", &[1, 2, 3]).start("b/tune", &second).degrade(&slow(|from, _| from == 1));
+        let finding = &cluster.snapshot.findings[0].finding;
+        assert!(cluster.fabric()[0].contains(&format!(" {place}:")), "{:?}", cluster.fabric());
+        assert_eq!(finding.cause, Some(NetworkCause::Damage));
+        assert_eq!(Vec::from_iter(finding.suspects().map(|it| &*it.node)), ["node1"]);
+        assert_eq!(finding.message.matches("counts errors").count(), 1, "{}", finding.message);
+        assert_eq!(Vec::from_iter(finding.evidence.iter().map(|it| &it.summary[..15])), ["mlx5_0 on node1"]);
+        assert!(cluster.metrics().contains(r#"cause="Damage""#));
+    }
+}
+
+#[test]
+fn a_switch_is_congested_only_if_every_job_sees_that_and_one_damaged_nic_says_nothing_of_it() {
+    fn waits(is_held_back: bool, rounds: u64) -> NicCounters {
+        let wait_ticks = Some((u64::from(is_held_back) * rounds) << 24);
+        NicCounters { sent_bytes: Some(rounds << 30), wait_ticks, ..NicCounters::default() }
+    }
+    let cause = |counters| {
+        let mut cluster = Cluster::believing(&[]);
+        cluster.counters = Some(counters);
+        let cluster = behind_a_slow_uplink(cluster);
+        assert_eq!(cluster.fabric(), ["SlowLink switch=leaf1: a/train b/tune"]);
+        cluster.snapshot.findings[0].finding.cause
+    };
+    assert_eq!(cause(|node, rounds| waits(node % 2 == 1, rounds)), Some(NetworkCause::Congestion));
+    assert_eq!(cause(|node, rounds| waits([11, 21].contains(&node), rounds)), None);
+    assert_eq!(cause(|_, rounds| NicCounters { errors: Some(50 * rounds), ..Default::default() }), None);
 }
 
 #[test]
