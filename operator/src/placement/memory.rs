@@ -108,7 +108,8 @@ impl Memory {
     /// Returns whether a path is new.
     fn take_findings(&mut self, evidence: &Measurements<'_>, now: Timestamp) -> bool {
         let mut has_grown = false;
-        for finding in evidence.findings {
+        // To switch recording off does not mend the hardware.
+        for finding in evidence.findings.iter().filter(|it| !it.is_end_unseen) {
             let seen = RememberedFault::of(finding, evidence, now).filter(|fault| !self.is_cleared(fault));
             // The job saw it end, or has traced it to another place.
             self.faults.retain(|known| {

@@ -71,6 +71,13 @@ fn only_what_blames_a_nodes_hardware_is_remembered() {
 }
 
 #[test]
+fn a_finding_that_can_no_longer_be_seen_is_still_remembered() {
+    let mut unseen = slow_node(2, 500);
+    unseen.lose_sight(at(40));
+    assert_eq!(after(remembering(found(&[slow_node(2, 500)])), found(&[unseen])), ["node2"]);
+}
+
+#[test]
 fn a_link_is_cleared_only_by_a_later_good_reading_of_that_direction() {
     let memory = || remembering(found(&[slow_link(0, 1, 500)]));
     let repaired = [link(0, 1, WELL)];
