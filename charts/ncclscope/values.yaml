@@ -29,13 +29,18 @@ clusterName: ""
 # The switch for the whole fleet: no profile acts more boldly than this. Active, DryRun or Off, as in a profile.
 mode: Active
 
-# An NcclProfile that the operator keeps in every namespace that the selector matches.
+# An NcclProfile that the operator keeps in every namespace that the selector matches. Tenants cannot edit or delete it.
 defaultProfile:
   enabled: false
   # A label selector, with matchLabels or matchExpressions. By default, all that the release looks after.
   namespaceSelector: {}
   # Its priority defaults to -1000, so that a namespace's own profiles win.
   spec: {}
+  # Hold a namespace's own profiles to it: they get its values in all fields but podSelector, priority and those in
+  # allowOverrides. Needs Kubernetes 1.30.
+  enforce: false
+  # Such as [detection.stalls.after, env]. With `mode`, tenants may also opt pods and namespaces out by their labels.
+  allowOverrides: []
 
 # Look after only these namespaces, which must exist, and have no rights in others. By default, all.
 watchNamespaces: []

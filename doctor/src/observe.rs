@@ -144,7 +144,7 @@ async fn profiles_in(client: &Client, wanted: Option<String>) -> (Option<String>
             None => Api::all(client.clone()),
         };
         let listed = list(&format!("NcclProfiles in {}", place(namespace.as_deref())), api, "").await;
-        (namespace, listed.map(|listed| listed.into_iter().map(profiles::with_fleet_mode).collect()))
+        (namespace, listed.map(profiles::as_in_force))
     };
     match list_in(wanted).await {
         (None, Err(Unread::Forbidden(_))) => list_in(Some(client.default_namespace().into())).await,

@@ -69,6 +69,13 @@ pub(super) fn relevant(seen: &ClusterView) -> Vec<&Profile> {
     }
 }
 
+/// Takes those of any namespaces, and returns them as the operator sees them.
+pub(super) fn as_in_force(stored: Vec<Profile>) -> Vec<Arc<Profile>> {
+    let stored = Vec::from_iter(stored.into_iter().map(with_fleet_mode));
+    let namespaces = stored.chunk_by(|a, b| a.metadata.namespace == b.metadata.namespace);
+    namespaces.flat_map(ncclscope_operator::profile::in_force).collect()
+}
+
 /// The installer's mode shows only in the status.
 pub(super) fn with_fleet_mode(mut profile: Profile) -> Arc<Profile> {
     let shown = readiness(&profile).and_then(|ready| Mode::try_from(serde_json::json!(ready.reason)).ok());

@@ -90,6 +90,14 @@ fn two_namespaces_jobs_behind_one_slow_switch_give_one_finding_for_the_fleet() -
         [format!(r#"{{kind="SlowLink",component="switch",place="{SWITCH}",transport="tcp"}} 2"#)]
     );
 
+    wait_for("one NcclFault, with both jobs", || {
+        let table = kube.kubectl(&["get", "ncclfaults", "--no-headers"]).run()?;
+        let cells = Vec::from_iter(table.split_whitespace());
+        let is_it = cells.first().is_some_and(|name| name.starts_with("leaf-7-"));
+        ensure!(is_it && table.lines().count() == 1 && cells[1..4] == ["SlowLink", "Active", "2"], "{table}");
+        Ok(())
+    })?;
+
     // The installer has listed no namespace, so neither job's word reaches the other.
     for ((namespace, _), (other, [first, second])) in TENANTS.into_iter().zip(TENANTS.into_iter().rev()) {
         let status = kube.get(&["ncclprofile/all", "-n", namespace])?["status"].take();

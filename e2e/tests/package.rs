@@ -140,6 +140,7 @@ fn on_a_cluster_the_chart_and_the_image_name_the_slow_link_and_the_plain_manifes
         "crd",
         "ncclprofiles.ncclscope.dev",
         "ncclprobes.ncclscope.dev",
+        "ncclfaults.ncclscope.dev",
         "--timeout=2m",
     ])
     .run()?;

@@ -3,11 +3,12 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
+use crate::fault::NcclFault;
 use crate::probe::NcclProbe;
 use crate::profile::NcclProfile;
 
 /// Each with the module that has its types.
-fn definitions() -> [(&'static str, Value); 2] {
+fn definitions() -> [(&'static str, Value); 3] {
     let column = |name, kind, path| json!({"name": name, "type": kind, "jsonPath": path});
     let profile_columns = json!([
         column("Ready", "string", r#".status.conditions[?(@.type=="Ready")].status"#),
@@ -28,9 +29,25 @@ fn definitions() -> [(&'static str, Value); 2] {
         column("Last Run", "date", ".status.finishedAt"),
         column("Age", "date", ".metadata.creationTimestamp"),
     ]);
+    let wide = |name, path| json!({"name": name, "type": "string", "jsonPath": path, "priority": 1});
+    let fault_columns = json!([
+        column("Node", "string", ".spec.node"),
+        column("NIC", "string", ".spec.nic"),
+        column("Peer", "string", ".spec.peerNode"),
+        column("Kind", "string", ".status.kind"),
+        column("Cause", "string", ".status.cause"),
+        column("State", "string", ".status.state"),
+        column("Node State", "string", ".status.nodeState"),
+        column("Jobs", "integer", ".status.jobCount"),
+        column("GPU-Hours Lost", "number", ".status.lostGPUHours"),
+        column("Last Seen", "date", ".status.lastSeenAt"),
+        wide("Shared", ".spec.shared"),
+        wide("Message", ".status.message"),
+    ]);
     [
-        ("profile", definition::<NcclProfile>(profile_columns)),
-        ("probe", definition::<NcclProbe>(probe_columns)),
+        ("profile", for_users(definition::<NcclProfile>(profile_columns))),
+        ("probe", for_users(definition::<NcclProbe>(probe_columns))),
+        ("fault", for_the_operator(definition::<NcclFault>(fault_columns))),
     ]
 }
 
@@ -38,14 +55,23 @@ fn definition<K: CustomResourceExt>(columns: Value) -> Value {
     let mut crd = json!(K::crd());
     // Otherwise `helm uninstall` would delete every object of the kind, and the findings in them.
     crd["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
-    let version = &mut crd["spec"]["versions"][0];
-    version["additionalPrinterColumns"] = columns;
-    let schema = &mut version["schema"]["openAPIV3Schema"];
+    crd["spec"]["versions"][0]["additionalPrinterColumns"] = columns;
+    tidy(&mut crd);
+    crd
+}
+
+fn for_users(mut crd: Value) -> Value {
+    let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
     schema["properties"]["spec"]["default"] = json!({});
     // kstatus takes an object with no status for done.
     schema["properties"]["status"]["default"] = json!({"observedGeneration": -1});
     schema.as_object_mut().expect("a schema is an object").remove("required");
-    tidy(&mut crd);
+    crd
+}
+
+/// With one writer, an object is stored whole, and so is never seen without its status.
+fn for_the_operator(mut crd: Value) -> Value {
+    crd["spec"]["versions"][0].as_object_mut().expect("a version is an object").remove("subresources");
     crd
 }
 

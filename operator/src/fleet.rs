@@ -1,6 +1,7 @@
 //! What the installer decides for every namespace: a switch, and a profile for those that a selector matches.
 //!
-//! That profile is a real NcclProfile, so that its namespace sees a status like any other's.
+//! That profile is a real NcclProfile, so that its namespace sees a status like any other's. The chart's admission
+//! policy keeps tenants from changing it, and `profile::in_force` holds their own profiles to it.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -22,9 +23,10 @@ use tokio::sync::Mutex;
 use tokio::time::sleep;
 
 use crate::cache::{self, Cache};
+use crate::config::Config;
 use crate::context::Context;
 use crate::event::{self, EventType};
-use crate::names::MANAGER;
+use crate::names::{ALLOW_OVERRIDES_ANNOTATION, MANAGER};
 use crate::profile::{Profile, Spec};
 use crate::task::{call, delete, is_invalid, typed, write};
 
@@ -44,6 +46,19 @@ fn spec(text: &str) -> anyhow::Result<Value> {
     Spec::check(&spec)?.1.first().map_or(Ok(spec), |field| Err(anyhow::anyhow!("{field} is unknown")))
 }
 
+fn default_name(config: &Config) -> String {
+    format!("{}-default", config.name)
+}
+
+/// Applies the installer's settings to a profile as it is read.
+pub(crate) fn adjust(profile: &mut Profile, config: &Config) {
+    profile.fleet_mode = config.fleet.mode;
+    // A tenant's profile must not pass for the policy.
+    if profile.name() != default_name(config) {
+        profile.metadata.annotations.as_mut().and_then(|it| it.remove(ALLOW_OVERRIDES_ANNOTATION));
+    }
+}
+
 /// The leader's part. It never returns.
 pub(crate) async fn keep_default_profiles(context: &Context, profiles: &Cache<Profile>) {
     let Some(spec) = context.config.fleet.default_profile.as_deref().map(spec) else {
@@ -58,7 +73,7 @@ pub(crate) async fn keep_default_profiles(context: &Context, profiles: &Cache<Pr
             return pending().await;
         }
     };
-    let name = format!("{}-default", context.config.name);
+    let name = default_name(&context.config);
     let (store, writer) = reflector::store();
     let namespaces = cache::watch(Api::all(context.client.clone()), watcher::Config::default());
     let namespaces = namespaces.modify(|namespace: &mut NamespaceMeta| {
@@ -135,9 +150,10 @@ impl DefaultProfiles {
             && !config.excluded_namespaces.contains(&name);
         let api = Api::namespaced(self.context.client.clone(), &name);
         let mut written = self.written.lock().await;
+        let is_enforced = is_wanted && config.fleet.enforce_default_profile;
 
         match self.profiles.get(&name, &self.name) {
-            Some(theirs) if theirs.labels().get(DEFAULT_LABEL) != Some(&config.name) => {}
+            Some(theirs) if !is_enforced && theirs.labels().get(DEFAULT_LABEL) != Some(&config.name) => {}
             Some(ours) if is_wanted && written.get(&name) == Some(&version(&ours)) => {}
             _ if is_wanted => drop(written.insert(name, version(&self.apply(&api).await?))),
             Some(_) => {
@@ -152,9 +168,21 @@ impl DefaultProfiles {
     /// The chart makes that role only for this, so Kubernetes removes the profiles when it is turned off.
     async fn apply(&self, api: &Api<Profile>) -> anyhow::Result<Profile> {
         let role = call(Api::<ClusterRole>::all(self.context.client.clone()).get(&self.name)).await?;
-        let labels = json!({DEFAULT_LABEL: self.context.config.name});
-        let metadata = json!({"name": self.name, "labels": labels, "ownerReferences": [role.owner_ref(&())]});
+        let Config { name: release, fleet, .. } = &*self.context.config;
+        let labels = json!({DEFAULT_LABEL: release});
+        let mut metadata =
+            json!({"name": self.name, "labels": labels, "ownerReferences": [role.owner_ref(&())]});
+        if fleet.enforce_default_profile {
+            metadata["annotations"] = json!({ALLOW_OVERRIDES_ANNOTATION: fleet.allowed_overrides.join(",")});
+        }
         let profile = Patch::Apply(typed::<Profile>(json!({"metadata": metadata, "spec": self.spec})));
-        write("NcclProfile", api.patch(&self.name, &PatchParams::apply(MANAGER).force(), &profile)).await
+        let signed = PatchParams::apply(MANAGER);
+        let applied = write("NcclProfile", api.patch(&self.name, &signed.clone().force(), &profile)).await?;
+        if applied.metadata.generation == Some(1) {
+            return Ok(applied);
+        }
+        // An apply leaves what others have set in the fields that it does not name.
+        let whole = serde_json::from_value(json!([{"op": "replace", "path": "/spec", "value": self.spec}]))?;
+        write("NcclProfile", api.patch(&self.name, &signed, &Patch::<()>::Json(whole))).await
     }
 }

@@ -8,10 +8,11 @@
 //! NcclProbes -> probe (a task each) -> status;   the findings of both -> placement -> marks on Nodes
 //!                                                                    -> fence: probes of suspects, conditions and taints
 //! all jobs' evidence -> fabric -> the admin's findings, and verdicts back to the collectors
+//! fabric, placement and Nodes -> fault -> an NcclFault for each piece of bad hardware
 //! ```
 //!
 //! The first line runs on every replica. The next run on the leader, once for each namespace that has a
-//! profile, so others' pods cost nothing and no tenant waits for another. The last two are the leader's too.
+//! profile, so others' pods cost nothing and no tenant waits for another. The last four are the leader's too.
 //! `inject`, `job_index`, `job_records` and `status` are pure. No module depends on one that depends on it.
 //!
 //! The public modules are the resources' types and the pure parts, which `doctor`, `inject` and `watch` share.
@@ -31,6 +32,7 @@ mod election;
 mod event;
 mod external;
 mod fabric;
+pub mod fault;
 mod fence;
 #[cfg(any(test, feature = "fixtures"))]
 pub mod fixtures;

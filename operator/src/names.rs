@@ -10,6 +10,8 @@ pub const INJECT_LABEL: &str = "ncclscope.dev/inject";
 pub const JOB_LABEL: &str = "ncclscope.dev/job";
 /// The label that ties injected pods, a dashboard and a PodMonitor to their job.
 pub const JOB_ID_LABEL: &str = "ncclscope.dev/job-id";
+/// On a probe's pods. The chart's policy lets the operator create and delete only those that have it.
+pub const PROBE_LABEL: &str = "ncclscope.dev/probe-uid";
 /// On a Node that a remembered hardware finding blames.
 pub const DEGRADED_LABEL: &str = "ncclscope.dev/degraded";
 /// On a job's record. Its value is the format's, so that a release leaves alone the records that it cannot read.
@@ -20,6 +22,8 @@ pub const JOB_NAME_ANNOTATION: &str = "ncclscope.dev/job-name";
 pub const AGENT_PORT_ANNOTATION: &str = "ncclscope.dev/agent-port";
 /// A digest of the image, pull policy and pull secrets that a pod was given. Other webhooks may change the image.
 pub const PULL_ANNOTATION: &str = "ncclscope.dev/pull-settings";
+/// On a default profile that is enforced: the fields, parted by commas, in which other profiles may differ from it.
+pub const ALLOW_OVERRIDES_ANNOTATION: &str = "ncclscope.dev/allow-overrides";
 /// Why the webhook left a pod alone, where the pod itself does not show it.
 pub const SKIPPED_ANNOTATION: &str = "ncclscope.dev/skipped";
 /// On an injected pod that brings a profiler of its own without naming it, of which NCCL loads only one.
@@ -48,6 +52,11 @@ pub const AGENT_PORTS: Range<u16> = 61000..65000;
 
 /// How we sign what we write to the API server.
 pub const MANAGER: &str = "ncclscope";
+
+/// Of a Node. It is true while the node is at fault.
+pub(crate) const FENCE_CONDITION: &str = "NcclHardwareFault";
+/// Its value is the release's name, so that an admin's own is left alone.
+pub(crate) const FENCE_TAINT: &str = "ncclscope.dev/fenced";
 
 /// Given a value of [`INJECT_LABEL`] on a namespace. The chart's webhook lists the same spellings.
 pub fn namespace_opts_out(value: &str) -> bool {

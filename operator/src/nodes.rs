@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1::Taint;
 use kube::api::ObjectMeta;
 use kube::{Api, Client, ResourceExt};
 use ncclscope_diagnosis::NodeFacts;
@@ -10,6 +11,7 @@ use serde::Deserialize;
 
 use crate::cache::Cache;
 use crate::config::Config;
+use crate::names::{DEGRADED_LABEL, FENCE_CONDITION, FENCE_TAINT};
 use crate::pod::Condition;
 use crate::profile::{Expected, Selector};
 
@@ -56,7 +58,34 @@ const USUAL_TOPOLOGY: [&str; 23] = [
 #[serde(default)]
 struct Node {
     metadata: ObjectMeta,
+    spec: NodeSpec,
     status: NodeStatus,
+    /// Worked out as it is read.
+    #[serde(skip)]
+    isolation: Option<Isolation>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct NodeSpec {
+    taints: Vec<Taint>,
+}
+
+/// How jobs are kept off a node.
+#[derive(Clone, Debug)]
+pub(crate) enum Isolation {
+    /// With the reason.
+    Fenced(String),
+    Marked,
+}
+
+fn isolation(node: &Node) -> Option<Isolation> {
+    let condition =
+        node.status.conditions.iter().find(|it| it.r#type == FENCE_CONDITION && it.status == "True");
+    let taint = node.spec.taints.iter().find(|it| it.key == FENCE_TAINT);
+    let reason =
+        condition.map(|it| it.message.clone()).or(taint.map(|it| format!("It has the taint {}.", it.key)));
+    reason.map(Isolation::Fenced).or(node.labels().get(DEGRADED_LABEL).map(|_| Isolation::Marked))
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -92,6 +121,7 @@ pub(crate) enum NodeAccess {
 impl Nodes {
     pub(crate) fn start(client: &Client, config: &Config) -> Self {
         let shrink = |node: &mut Node| {
+            (node.isolation, node.spec) = (isolation(node), NodeSpec::default());
             node.status.conditions.retain(is_fault);
             let ObjectMeta { name, labels, .. } = std::mem::take(&mut node.metadata);
             node.metadata = ObjectMeta { name, labels, ..ObjectMeta::default() };
@@ -119,6 +149,12 @@ impl Nodes {
         let all = self.cache.iter().flat_map(Cache::all);
         let selected = all.filter(|node| selector.matches(|key| node.labels().get(key).map(String::as_str)));
         selected.map(|node| node.name_any()).collect()
+    }
+
+    /// By name, those that are marked or fenced. `None` if Nodes cannot be seen.
+    pub(crate) fn isolated(&self) -> Option<BTreeMap<String, Isolation>> {
+        let all = self.cache.as_ref().filter(|cache| cache.is_filled())?.all();
+        Some(all.iter().filter_map(|node| node.isolation.clone().map(|it| (node.name_any(), it))).collect())
     }
 
     pub(crate) fn facts(&self, name: &str, expected: &[Expected]) -> NodeFacts {

@@ -24,7 +24,7 @@ use crate::reconcile::{Reconciler, Subsystems};
 use crate::task::{Task, spawn};
 use crate::telemetry::OWN;
 use crate::webhook::{self};
-use crate::{fabric, fence, fleet, placement};
+use crate::{fabric, fault, fence, fleet, placement};
 
 /// A Service goes on sending to a pod for a moment after it is told to stop.
 const DRAIN: Duration = Duration::from_secs(3);
@@ -96,6 +96,7 @@ async fn lead_when_elected(mut leader: watch::Receiver<Leader>, context: &Contex
             () = placement::keep(context, &subsystems.placement, &secret) => {}
             () = fence::keep(context, &for_probes, &subsystems.fabric, &subsystems.fence) => {}
             () = fabric::keep(context, &subsystems.scrape_state, &subsystems.fabric) => {}
+            () = fault::keep(context, &subsystems.fabric, &subsystems.placement, &subsystems.nodes) => {}
             () = keep_own_monitor(context, &subsystems.crds, &subsystems.replicas, secret) => {}
             _ = leader.wait_for(|leader| *leader != Leader::Us) => tracing::warn!("no longer leading"),
         }

@@ -24,7 +24,7 @@ use crate::nodes::Nodes;
 use crate::placement::Placement;
 use crate::pod::Pod;
 use crate::probe::Probes;
-use crate::profile::{Policy, Profile, Status};
+use crate::profile::{Policy, Profile, Status, in_force};
 use crate::provision::{Crds, Provisioner, Replicas, read_records};
 use crate::readback::Readback;
 use crate::scrape_state::{JobCounts, NamespaceState, ScrapeState};
@@ -157,7 +157,7 @@ impl Reconciler {
     }
 
     fn profiles(&self) -> Vec<Arc<Profile>> {
-        self.subsystems.webhook.profiles.in_namespace(&self.namespace)
+        in_force(&self.subsystems.webhook.profiles.in_namespace(&self.namespace))
     }
 
     /// Directs the background tasks, and returns the statuses that are due to be written.

@@ -3,4 +3,6 @@
 {{ .Files.Get "files/ncclprofiles.yaml" }}
 ---
 {{ .Files.Get "files/ncclprobes.yaml" }}
+---
+{{ .Files.Get "files/ncclfaults.yaml" }}
 {{- end }}

@@ -76,6 +76,12 @@ spec:
             {{- if .Values.defaultProfile.enabled }}
             - {{ print "--default-profile=" (toJson .Values.defaultProfile.spec | replace "$" "$$") | quote }}
             - {{ print "--default-profile-namespaces=" (toJson .Values.defaultProfile.namespaceSelector) | quote }}
+            {{- if .Values.defaultProfile.enforce }}
+            - --enforce-default-profile
+            {{- range include "ncclscope.allowedOverrides" . | fromJsonArray }}
+            - {{ print "--allow-override=" . | quote }}
+            {{- end }}
+            {{- end }}
             {{- end }}
             {{- range .Values.agent.imagePullSecrets }}
             - {{ print "--agent-pull-secret=" (include "ncclscope.secretName" .) | quote }}

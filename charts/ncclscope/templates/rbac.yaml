@@ -77,6 +77,10 @@ rules:
     resourceNames: {{ toStrings . | uniq | toJson }}
     {{- end }}
     verbs: [list, watch]
+  # The admin's record of bad hardware.
+  - apiGroups: [ncclscope.dev]
+    resources: [ncclfaults]
+    verbs: [list, watch, create, update, delete]
   # To give the API server the webhook's secret path, and have it trust the certificate that the operator makes.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]

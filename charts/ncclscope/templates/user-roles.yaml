@@ -11,6 +11,10 @@ rules:
   - apiGroups: [ncclscope.dev]
     resources: [ncclprofiles, ncclprofiles/status, ncclprobes, ncclprobes/status]
     verbs: [get, list, watch]
+  # These have no namespace, so only whoever may view all namespaces gets them.
+  - apiGroups: [ncclscope.dev]
+    resources: [ncclfaults]
+    verbs: [get, list, watch]
 ---
 # Whoever may edit a namespace may write its profiles and probes, though not their status. Kubernetes adds view to
 # edit, and edit to admin.

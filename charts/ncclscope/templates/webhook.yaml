@@ -27,8 +27,16 @@ webhooks:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
       # Only dry runs, by which the operator finds out whether the API server reaches it.
       - {apiGroups: [ncclscope.dev], apiVersions: [v1alpha1], resources: [ncclprofiles/status], operations: [UPDATE], scope: Namespaced}
+      {{- if .Values.defaultProfile.enforce }}
+      # To tell a profile's author at once what the cluster's policy does not allow.
+      - {apiGroups: [ncclscope.dev], apiVersions: [v1alpha1], resources: [ncclprofiles], operations: [CREATE, UPDATE], scope: Namespaced}
+    matchConditions:
+      - name: pods-dry-runs-and-new-specs
+        expression: "request.operation == 'CREATE' || (has(request.subResource) && request.subResource == 'status' ? request.dryRun : object.spec != oldObject.spec)"
+      {{- else }}
     matchConditions:
       - {name: pods-and-dry-runs, expression: "request.operation == 'CREATE' || request.dryRun"}
+      {{- end }}
     # With the operator down or slow, pods start without profiling.
     failurePolicy: Ignore
     timeoutSeconds: 3
@@ -40,4 +48,9 @@ webhooks:
         - {key: ncclscope.dev/inject, operator: NotIn, values: ["false", "False", "FALSE"]}
     objectSelector:
       matchExpressions:
+        {{- if include "ncclscope.forbidsOptOut" . }}
+        # The operator then reads a pod's ncclscope.dev/inject itself, for namespaces that have no default profile.
+        - {key: ncclscope.dev/probe-uid, operator: DoesNotExist}
+        {{- else }}
         - {key: ncclscope.dev/inject, operator: NotIn, values: ["false"]}
+        {{- end }}

@@ -5,7 +5,10 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 use ncclscope_report::words::{count, plain, time};
 
+use super::hardware;
 use super::overview::{FindingEntry, JobEntry, Overview};
+
+const FAULT_PREFIX: &str = "NcclFault/";
 
 /// What has been said, and still holds.
 #[derive(Default)]
@@ -24,6 +27,20 @@ impl Printed {
         };
         for (profile, remark) in overview.remarks() {
             say(profile, "Note".into(), remark.clone(), remark);
+        }
+        for fault in overview.faults() {
+            let (status, gist) = (&fault.status, hardware::gist(fault));
+            let details = hardware::details(status).join(" ");
+            let words = format!("{}: {gist}; {}. {details}", fault.spec, hardware::cost(status));
+            let subject = format!("{FAULT_PREFIX}{}", fault.metadata.name.as_deref().unwrap_or_default());
+            say(subject, format!("{:?}", status.state), format!("{gist} {}", status.job_count), words);
+        }
+        for [subject, ..] in before.iter().filter(|[_, event, _]| event != "Removed") {
+            let is_listed = |name| overview.faults.as_ref().is_some_and(|faults| faults.contains_key(name));
+            if subject.strip_prefix(FAULT_PREFIX).is_some_and(|name| !is_listed(name)) {
+                let words = "it was cleared, traced to another place or forgotten";
+                say(subject.clone(), "Removed".into(), String::new(), words.into());
+            }
         }
         for JobEntry { name, job, .. } in overview.jobs() {
             let health = job.health.map(|health| format!(", {health}")).unwrap_or_default();

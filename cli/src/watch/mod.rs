@@ -1,6 +1,7 @@
 //! `ncclscope watch`: jobs and findings as the NcclProfiles' statuses have them, with the user's own rights, or as
-//! the collector of one `ncclscope run` has them.
+//! the collector of one `ncclscope run` has them. An admin also sees the NcclFaults.
 
+mod hardware;
 mod job;
 mod lines;
 mod overview;

@@ -1,10 +1,11 @@
-//! What `watch` reads of the profiles.
+//! What `watch` reads of the profiles and the faults.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use ncclscope_model::{Finding, FindingState};
+use ncclscope_operator::fault::Fault;
 use ncclscope_operator::profile::{JobStatus, Phase, Run, Status, Truth};
 use ncclscope_report::words::count;
 use serde::Deserialize;
@@ -16,6 +17,8 @@ pub(super) struct Overview {
     pub namespace: Option<String>,
     /// By namespace and name. A job under `run` is shown as the one profile, and has neither.
     pub profiles: BTreeMap<(String, String), Profile>,
+    /// By name. `None` unless all namespaces are shown, to someone who may read these.
+    pub faults: Option<BTreeMap<String, Fault>>,
     /// Since when this has been out of date, and why.
     pub trouble: Option<(Timestamp, String)>,
 }
@@ -129,6 +132,15 @@ impl Overview {
             )
         });
         findings
+    }
+
+    /// Those that most need a look first.
+    pub(super) fn faults(&self) -> Vec<&Fault> {
+        let mut faults = Vec::from_iter(self.faults.iter().flat_map(BTreeMap::values));
+        faults.sort_by_key(|it| {
+            (it.status.state, Reverse((it.status.lost_gpu_hours.unwrap_or(0.0) * 100.0) as u64))
+        });
+        faults
     }
 
     /// Each with its profile's name.

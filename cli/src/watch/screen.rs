@@ -3,10 +3,12 @@
 
 use jiff::Timestamp;
 use ncclscope_model::Health;
+use ncclscope_operator::fault::{Fault, State};
 use ncclscope_operator::profile::Phase;
 use ncclscope_report::words::{count, plain, time};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
+use super::hardware;
 use super::overview::{FindingEntry, JobEntry, Overview};
 
 const MAX_CLEARED: usize = 10;
@@ -85,12 +87,31 @@ impl Screen {
             });
             (Style::Past, format!("{}  {}  {job}  {end}", finding.kind, finding.location))
         });
-        let sections = [open.collect(), self.table(&jobs), remarks.collect(), past.collect()];
+        let faults = overview.faults();
+        let heading = (!faults.is_empty()).then(|| (Style::Heading, "HARDWARE".into()));
+        let faults = heading.into_iter().chain(faults.into_iter().flat_map(|it| self.fault(it, ago)));
+        let sections =
+            [open.collect(), faults.collect(), self.table(&jobs), remarks.collect(), past.collect()];
         let sections = sections.into_iter().filter(|lines: &Vec<_>| !lines.is_empty());
         [top]
             .into_iter()
             .chain(sections.map(|lines| [vec![(Style::Plain, String::new())], lines].concat()))
             .collect()
+    }
+
+    fn fault(&self, fault: &Fault, ago: impl Fn(Timestamp) -> String) -> Vec<ScreenLine> {
+        let Fault { spec, status, .. } = fault;
+        let (style, seen) = match status.state {
+            State::Active => (Style::Fault, None),
+            State::Suspect => (Style::Doubt, status.last_seen_at),
+            State::Ended => (Style::Past, status.last_seen_at),
+        };
+        let seen = seen.map(|at| format!(", last seen {} ago", ago(at))).unwrap_or_default();
+        let title = format!("{spec}  {:?}  {}", status.state, hardware::gist(fault));
+        let details = hardware::details(status).into_iter().filter(|_| status.state != State::Ended);
+        let lines = [hardware::cost(status) + &seen].into_iter().chain(details);
+        let rest = if style == Style::Past { style } else { Style::Plain };
+        [(style, title)].into_iter().chain(lines.flat_map(|line| self.wrap(rest, INDENT, &line))).collect()
     }
 
     fn table(&self, jobs: &[JobEntry<'_>]) -> Vec<ScreenLine> {

@@ -1,5 +1,9 @@
-//! Lists and watches NcclProfiles. It lists again after each watch, which is also how it knows that the server is there.
+//! Lists and watches NcclProfiles and NcclFaults. It lists again after each watch, which is also how it knows that the
+//! server is there.
 
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::future::pending;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -8,6 +12,8 @@ use futures_util::TryStreamExt;
 use jiff::Timestamp;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, WatchEvent, WatchParams};
 use kube::{Api, Client, ResourceExt};
+use ncclscope_operator::fault::Fault;
+use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
@@ -25,6 +31,9 @@ pub(super) struct ProfileSource {
     namespace: Option<String>,
     server: String,
     version: String,
+    faults: Api<Fault>,
+    /// Of the list of those, if there was one.
+    faults_version: Option<String>,
 }
 
 impl ProfileSource {
@@ -39,7 +48,8 @@ impl ProfileSource {
                 Some(namespace) => Api::namespaced_with(client.clone(), namespace, &resource),
                 None => Api::all_with(client.clone(), &resource),
             };
-            Self { api, namespace, server: server.clone(), version: String::new() }
+            let (server, faults) = (server.clone(), Api::all(client.clone()));
+            Self { api, namespace, server, version: String::new(), faults, faults_version: None }
         };
 
         let mut first = source(arguments.namespace.as_deref().map(namespace).transpose()?);
@@ -70,12 +80,26 @@ impl ProfileSource {
     }
 
     async fn list(&mut self) -> Result<Overview, WatchError> {
-        let list = timeout(LIST_WITHIN, self.api.list(&ListParams::default())).await;
-        let list = list.map_err(|_| WatchError::Other(anyhow!("no answer within {LIST_WITHIN:?}")))??;
-        self.version = list.metadata.resource_version.unwrap_or_default();
+        let (version, profiles) = list(&self.api).await?;
+        self.version = version;
         let profiles =
-            list.items.into_iter().map(|object| (key(&object), Profile::read(&object.data))).collect();
-        Ok(Overview { namespace: self.namespace.clone(), profiles, trouble: None })
+            profiles.into_iter().map(|object| (key(&object), Profile::read(&object.data))).collect();
+        let faults;
+        (self.faults_version, faults) = self.list_faults().await?.unzip();
+        Ok(Overview { namespace: self.namespace.clone(), profiles, faults, trouble: None })
+    }
+
+    async fn list_faults(&self) -> Result<Option<(String, BTreeMap<String, Fault>)>, WatchError> {
+        if self.namespace.is_some() {
+            return Ok(None);
+        }
+        match list(&self.faults).await {
+            Ok((version, all)) => {
+                Ok(Some((version, all.into_iter().map(|it| (it.name_any(), it)).collect())))
+            }
+            Err(WatchError::Forbidden | WatchError::NotInstalled) => Ok(None),
+            Err(failure) => Err(failure),
+        }
     }
 
     async fn watch(&self, overview: &watch::Sender<Overview>) -> kube::Result<()> {
@@ -83,22 +107,26 @@ impl ProfileSource {
         if overview.borrow().trouble.is_some() {
             return Ok(());
         }
-        let mut events = pin!(self.api.watch(&WatchParams::default(), &self.version).await?);
-        while let Some(event) = events.try_next().await? {
-            match event {
-                WatchEvent::Added(object) | WatchEvent::Modified(object) => {
-                    overview.send_modify(|it| {
-                        drop(it.profiles.insert(key(&object), Profile::read(&object.data)))
-                    });
-                }
-                WatchEvent::Deleted(object) => {
-                    overview.send_modify(|it| drop(it.profiles.remove(&key(&object))))
-                }
-                WatchEvent::Bookmark(_) => {}
-                WatchEvent::Error(_) => break,
-            }
+        let profiles = changes(&self.api, &self.version, |object, exists| {
+            overview.send_modify(|Overview { profiles, .. }| match exists {
+                true => drop(profiles.insert(key(&object), Profile::read(&object.data))),
+                false => drop(profiles.remove(&key(&object))),
+            });
+        });
+        let take_fault = |fault: Fault, exists| {
+            overview.send_modify(|Overview { faults, .. }| match exists {
+                true => drop(faults.get_or_insert_default().insert(fault.name_any(), fault)),
+                false => drop(faults.get_or_insert_default().remove(&fault.name_any())),
+            });
+        };
+        let faults = async {
+            let Some(version) = &self.faults_version else { return pending().await };
+            changes(&self.faults, version, take_fault).await
+        };
+        tokio::select! {
+            ended = profiles => ended,
+            ended = faults => ended,
         }
-        Ok(())
     }
 
     fn explain(&self, failure: WatchError) -> anyhow::Error {
@@ -118,6 +146,31 @@ impl ProfileSource {
             }
         }
     }
+}
+
+/// Also returns the list's version.
+async fn list<K: Clone + Debug + DeserializeOwned>(api: &Api<K>) -> Result<(String, Vec<K>), WatchError> {
+    let list = timeout(LIST_WITHIN, api.list(&ListParams::default())).await;
+    let list = list.map_err(|_| WatchError::Other(anyhow!("no answer within {LIST_WITHIN:?}")))??;
+    Ok((list.metadata.resource_version.unwrap_or_default(), list.items))
+}
+
+/// Passes on each object that changes after that version, with whether it still exists.
+async fn changes<K: Clone + Debug + DeserializeOwned>(
+    api: &Api<K>,
+    version: &str,
+    take: impl Fn(K, bool),
+) -> kube::Result<()> {
+    let mut events = pin!(api.watch(&WatchParams::default(), version).await?);
+    while let Some(event) = events.try_next().await? {
+        match event {
+            WatchEvent::Added(object) | WatchEvent::Modified(object) => take(object, true),
+            WatchEvent::Deleted(object) => take(object, false),
+            WatchEvent::Bookmark(_) => {}
+            WatchEvent::Error(_) => break,
+        }
+    }
+    Ok(())
 }
 
 enum WatchError {

@@ -98,6 +98,52 @@ fn a_pipe_gets_each_change_once() {
     assert_eq!(news("Finished", finding("again", None)), ended);
 }
 
+fn with_faults(state: &str, hours: f64) -> Overview {
+    let job = |name| {
+        let at = "2030-01-01T00:01:00Z";
+        json!({"namespace": "team", "kind": "Job", "name": name, "finding": "f1", "gpus": 8, "since": at, "lastSeenAt": at})
+    };
+    let nic = json!({"metadata": {"name": "nic"}, "spec": {"node": "node3", "nic": "mlx5_2"}, "status": {
+        "state": state, "nodeState": "Fenced", "kind": "SlowNode", "cause": "Damage", "message": "It is slow.",
+        "remedy": "Reseat it.", "evidence": [{"kind": "NIC", "summary": "mlx5_2 on node3", "lines": ["errors: 9"]}],
+        "jobCount": 2, "lostGPUHours": hours, "jobs": [job("llama"), job("bert"), job("llama")],
+    }});
+    let switch = json!({"metadata": {"name": "leaf"}, "spec": {"shared": "switch=leaf-7"}, "status": {
+        "state": "Ended", "kind": "SlowLink", "message": "They are slow.", "lastSeenAt": "2030-01-01T00:01:00Z",
+        "jobCount": 1, "lostGPUHours": 40.0, "jobs": [job("old")],
+    }});
+    let faults =
+        [("nic", nic), ("leaf", switch)].map(|(name, it)| (name.into(), serde_json::from_value(it).unwrap()));
+    Overview { faults: Some(faults.into()), ..overview(json!({})) }
+}
+
+#[test]
+fn an_admin_sees_bad_hardware_with_its_evidence_jobs_and_cost() {
+    let expected = "\
+ncclscope, all namespaces: 0 running jobs, 0 open findings
+
+HARDWARE
+node3 (mlx5_2)  Active  SlowNode, Damage, node fenced
+    2 jobs, 1.50 GPU-hours lost
+    It is slow. Reseat it.
+    mlx5_2 on node3: errors: 9
+    It hit team/Job/llama, team/Job/bert.
+switch=leaf-7  Ended  SlowLink
+    1 job, 40.00 GPU-hours lost, last seen 60 s ago
+";
+    let screen = Screen { columns: 80, rows: 24, has_colour: false };
+    assert_eq!(screen.page(&with_faults("Active", 1.5), now()), expected);
+
+    let mut said = lines::Printed::default();
+    assert_eq!(said.news(&with_faults("Active", 1.5), now()).lines().count(), 2);
+    assert_eq!(said.news(&with_faults("Active", 1.6), now()), "");
+    let news = said.news(&with_faults("Suspect", 1.6), now());
+    let start = "\tNcclFault/nic\tSuspect\tnode3 (mlx5_2): SlowNode, Damage, node fenced; 2 jobs, 1.60 GPU-hours lost.";
+    assert!(news.contains(start) && news.lines().count() == 1, "{news}");
+    let removed = [(); 2].map(|()| said.news(&overview(json!({})), now()).matches("\tRemoved\t").count());
+    assert_eq!(removed, [2, 0]);
+}
+
 #[test]
 fn what_cannot_be_shown_is_said() {
     let remarks =

@@ -74,6 +74,14 @@ fn a_misspelt_or_impossible_value_is_refused_by_name() {
             "placement.nodeSelector.matchExpressions[0].key=a,placement.nodeSelector.matchExpressions[0].operator=In",
             "values",
         ),
+        (
+            "defaultProfile.enabled=true,defaultProfile.allowOverrides={env}",
+            "set defaultProfile.enforce=true",
+        ),
+        (
+            "defaultProfile.enabled=true,defaultProfile.enforce=true,defaultProfile.allowOverrides={detection.stall}",
+            "detection.stall is unknown: the fields there are links,",
+        ),
         ("placement.markNodes=true", "say whose in placement.evidenceNamespaces"),
         ("fence.mode=On,confirm.mode=DryRun", "set confirm.mode=On"),
         ("confirm.mode=On,probes.enabled=false", "needs probes.enabled=true"),

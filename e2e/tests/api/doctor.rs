@@ -61,7 +61,7 @@ fn doctor_names_each_broken_check_and_what_remains_after_an_uninstall() -> Resul
     kube.helm(&["uninstall", NAME, "--namespace", NAME]).run()?;
     let remains =
         ["1 injected pod: ward/idle", "1 NcclProfile: ward/all", "1 dashboard", "1 marked Node: gpu-17"];
-    says(&[], 1, &[&remains[..], &["ncclscope is not installed", "2 CRDs"]].concat())?;
+    says(&[], 1, &[&remains[..], &["ncclscope is not installed", "3 CRDs"]].concat())?;
 
     let (_, said) = scenario::doctor(&kube, &[])?;
     let commands = said.lines().filter(|line| line.starts_with("    kubectl ")).flat_map(|it| it.split("&&"));

@@ -21,6 +21,7 @@ mod monitoring;
 mod outputs;
 mod placement;
 mod platforms;
+mod policy;
 mod preview;
 mod probes;
 mod properties;

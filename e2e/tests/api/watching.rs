@@ -85,6 +85,16 @@ fn a_finding_reaches_a_tenants_terminal_and_the_metrics_and_agents_push_as_the_p
     })?;
     assert_promtool_accepts(&page)?;
 
+    let admin = installation.kube().kubeconfig();
+    wait_for("the admin's watch to show the hardware", || {
+        let lines =
+            Command::new(built("ncclscope")?).args(["watch", "--once"]).env("KUBECONFIG", &admin).run()?;
+        let mut faults = lines.lines().filter(|line| line.contains("\tNcclFault/"));
+        ensure!(faults.any(|line| line.contains("It hit watched/Job/llama.")), "{lines}");
+        Ok(())
+    })?;
+    assert!(!once(&[])?.contains("NcclFault"));
+
     // Nobody has answered these pushes, and the finding came all the same. Those that wait here may be early ones.
     wait_for("a push with Inspector's metrics", || {
         let mut stream = BufReader::new(collector.accept()?.0);

@@ -126,6 +126,12 @@ pub(crate) struct Fleet {
     /// A label selector, in JSON
     #[arg(long, value_name = "SELECTOR", default_value = "{}", value_parser = selector)]
     pub default_profile_namespaces: Selector,
+    /// Give the other profiles of those namespaces the default profile's values
+    #[arg(long, requires = "default_profile")]
+    pub enforce_default_profile: bool,
+    /// A field that they may still set, such as detection.stalls
+    #[arg(long = "allow-override", value_name = "FIELD", requires = "enforce_default_profile")]
+    pub allowed_overrides: Vec<String>,
 }
 
 impl Image {

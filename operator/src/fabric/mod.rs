@@ -1,16 +1,16 @@
 //! The leader's one view of the fabric, across all namespaces.
 //!
 //! ```text
-//! jobs' evidence -> view -> findings, for the admin: metrics, and Events in the release's namespace
+//! jobs' evidence -> view -> findings, for the admin: metrics, NcclFaults, and Events in the release's namespace
 //!                        -> verdicts, for each job's collector
 //! ```
 //!
-//! Diagnosis decides where a fault is, and `view` whose word counts. All but this file is pure. Nothing is stored: a
+//! Diagnosis decides where a fault is, and `view` whose word counts. All but this file is pure. The view is not stored: a
 //! new leader builds the view again from the running jobs.
 
 mod events;
 #[cfg(test)]
-mod fixtures;
+pub(crate) mod fixtures;
 pub(crate) mod metrics;
 mod summary;
 #[cfg(test)]
@@ -24,8 +24,8 @@ use parking_lot::Mutex;
 use tokio::task::block_in_place;
 use tokio::time::sleep;
 
-pub(crate) use self::view::FabricSnapshot;
-use self::view::{JobId, View};
+use self::view::View;
+pub(crate) use self::view::{FabricSnapshot, JobId};
 use crate::context::Context;
 use crate::event;
 use crate::scrape_state::ScrapeState;

@@ -8,12 +8,9 @@ use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use ncclscope_diagnosis::NodeFacts;
 
+pub(super) use crate::names::{FENCE_CONDITION as CONDITION, FENCE_TAINT as TAINT};
 use crate::placement::Fabric;
 
-/// True while the node is at fault.
-pub(super) const CONDITION: &str = "NcclHardwareFault";
-/// Its value is the release's name, so that an admin's own is left alone.
-pub(super) const TAINT: &str = "ncclscope.dev/fenced";
 /// Nodes that differ in one of these may differ in their NICs.
 const MODEL_LABELS: [&str; 2] = ["node.kubernetes.io/instance-type", "nvidia.com/gpu.product"];
 

@@ -167,6 +167,11 @@ impl Injector {
             additions.set(&["metadata", "annotations"], OTHER_PROFILER_ANNOTATION, json!(comma::NAME))?;
             warnings.push(format!("the pod has Google's CoMMA too. {}", comma::ADVICE));
         }
+        if pod.has_opted_out() {
+            warnings.push(format!(
+                "the cluster's policy does not let a pod opt out, so {INJECT_LABEL} is ignored"
+            ));
+        }
         mesh::exempt_agent(&mut additions, pod)?;
         if policy.spec.placement.avoid_degraded_nodes {
             affinity::avoid_degraded_nodes(&mut additions)?;

@@ -20,7 +20,7 @@ pub enum Fabric {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct RememberedFault {
+pub(crate) struct RememberedFault {
     pub namespace: String,
     pub source: String,
     pub fabric: Fabric,

@@ -60,7 +60,7 @@ impl Memory {
         serde_json::to_string_pretty(&stored).expect("it has only text for keys") + "\n"
     }
 
-    pub(super) fn faults(&self) -> &[RememberedFault] {
+    pub(crate) fn faults(&self) -> &[RememberedFault] {
         &self.faults
     }
 

@@ -27,7 +27,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::timeout;
 
 pub(crate) use self::controller::keep;
-pub(crate) use self::fault::Fabric;
+pub(crate) use self::fault::{Fabric, RememberedFault};
 pub(crate) use self::memory::Memory;
 pub(crate) use self::suspects::Suspicion;
 use crate::job_records::JobStates;

@@ -11,12 +11,11 @@ use super::Probe;
 use super::spec::{Spec, Transport};
 use crate::config::Image;
 use crate::inject::{healthy_nodes_preferred, security_context};
+pub use crate::names::PROBE_LABEL;
 use crate::names::{INJECT_LABEL, INSTALL_CONTAINER, JOB_ID_LABEL, MOUNT_PATH, VOLUME, clip};
 use crate::pod::{Pod, without_nulls};
 use crate::profile::Selector;
 
-/// The chart's policy lets the operator create and delete only the pods that have it.
-pub const PROBE_LABEL: &str = "ncclscope.dev/probe-uid";
 const ROLE_LABEL: &str = "ncclscope.dev/probe-role";
 const HOSTNAME: &str = "kubernetes.io/hostname";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";

@@ -2,6 +2,7 @@
 
 mod check;
 mod detection;
+mod enforcement;
 mod mode;
 mod nvtx;
 mod outputs;
@@ -23,6 +24,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 
 pub use detection::Expected;
+pub use enforcement::{Enforced, Enforcement, in_force};
 pub use mode::Mode;
 pub use overlap::Overlap;
 pub use pause::{Pause, PauseReason};
@@ -32,7 +34,7 @@ pub use selector::Selector;
 pub use spec::{Detail, LoadBy, NcclProfile, Spec};
 pub use status::*;
 
-use crate::names::{INJECT_LABEL, hash};
+use crate::names::{INJECT_LABEL, PROBE_LABEL, hash};
 use crate::pod::{Container, Pod};
 
 const MAX_DEVICES_NAMED: usize = 4;
@@ -50,6 +52,9 @@ pub struct Profile {
     /// The installer's switch, which the operator writes here as it reads the profile.
     #[serde(skip)]
     pub fleet_mode: Mode,
+    /// Set by [`in_force`].
+    #[serde(skip)]
+    pub enforced: Enforced,
 }
 
 impl Profile {
@@ -89,8 +94,14 @@ impl<'a> Policy<'a> {
 
     pub fn matching(profiles: &'a [Arc<Profile>], pod: &Pod) -> impl Iterator<Item = Self> {
         (profiles.iter().filter_map(|profile| Self::of(profile)))
-            .filter(|policy| !pod.has_opted_out() && policy.spec.pod_selector.matches(|key| pod.label(key)))
+            .filter(|policy| {
+                !policy.lets_opt_out(pod) && policy.spec.pod_selector.matches(|key| pod.label(key))
+            })
             .filter(|policy| pod.spec.containers.iter().any(|container| policy.covers(pod, container)))
+    }
+
+    fn lets_opt_out(self, pod: &Pod) -> bool {
+        pod.has_opted_out() && (!self.profile.enforced.ignores_opt_out || pod.label(PROBE_LABEL).is_some())
     }
 
     /// Why no profile matches a pod, in the words of the one that comes nearest.

@@ -37,7 +37,7 @@ pub struct Spec {
     /// changes no pod either, and stops the recording in those that run, for the rest of their processes' lives.
     pub mode: Mode,
     /// The labels that a pod must have. Defaults to every pod. A pod labelled
-    /// ncclscope.dev/inject=false is never profiled.
+    /// ncclscope.dev/inject=false is not profiled, unless the cluster's policy forbids opting out.
     pub pod_selector: Selector,
     /// Of several profiles that match a pod, the highest priority wins, then the first by name, whatever
     /// their modes. Defaults to 0.

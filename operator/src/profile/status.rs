@@ -22,7 +22,8 @@ pub struct Status {
     /// Ready: the policy is in force. Paused: pauses is not empty. Degraded: a running job has an open finding. Provisioned: no
     /// dashboard or scrape configuration was refused. RatesApplied: detection.links.expected is in force.
     /// Scraped: Prometheus has the running jobs' metrics. ProfilerConflict: a job brings a profiler that
-    /// cannot be loaded beside ours. Stalled: the spec needs an edit.
+    /// cannot be loaded beside ours. Stalled: the spec needs an edit. Overruled: the cluster's policy replaces
+    /// some of the spec's values.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

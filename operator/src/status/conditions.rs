@@ -35,6 +35,7 @@ pub(super) fn all(
         ("Scraped", Some(scraped::condition(seen.scrapes, jobs))),
         ("RatesApplied", rates_applied(profile, seen.node_access)),
         ("ProfilerConflict", profiler_conflict(profile, seen)),
+        ("Overruled", profile.enforced.overruled.as_ref().map(|it| verdict(True, "ClusterPolicy", it))),
         ("Stalled", stalled),
     ];
     let (before, generation) = (&profile.status.conditions, profile.metadata.generation.unwrap_or_default());

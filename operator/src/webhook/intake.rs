@@ -35,6 +35,7 @@ pub(super) struct AdmissionRequest {
     pub uid: String,
     pub namespace: String,
     pub operation: String,
+    pub sub_resource: String,
     pub dry_run: bool,
     pub object: Value,
 }

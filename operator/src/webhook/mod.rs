@@ -1,5 +1,5 @@
-//! The admission webhook. Its answer is always yes: a pod that it cannot instrument is admitted without,
-//! with a warning.
+//! The admission webhook. Its answer to a pod is always yes: one that it cannot instrument is admitted without,
+//! with a warning. It refuses only a profile that breaks the cluster's policy.
 
 mod canary;
 mod certificate;
@@ -26,6 +26,7 @@ use futures_util::FutureExt;
 use json_patch::Patch;
 use k8s_openapi::ByteString;
 use ncclscope_server::{Authenticated, Connections, serve_connection};
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
@@ -41,8 +42,9 @@ use self::registration::WebhookRegistration;
 use crate::cache::Cache;
 use crate::config::Config;
 use crate::context::Context;
+use crate::fleet;
 use crate::inject::{Decision, Injector, NewPod};
-use crate::profile::Profile;
+use crate::profile::{Enforcement, Profile, in_force};
 use crate::telemetry::OWN;
 
 /// An API server makes up to 200 writes at once by default, each on a connection of its own.
@@ -59,10 +61,10 @@ pub(crate) struct Webhook {
 
 impl Webhook {
     pub(crate) fn start(Context { config, client, .. }: &Context) -> Self {
-        let mode = config.fleet.mode;
+        let settings = config.clone();
         Self {
             config: config.clone(),
-            profiles: config.scope.cache(client, move |profile: &mut Profile| profile.fleet_mode = mode),
+            profiles: config.scope.cache(client, move |profile| fleet::adjust(profile, &settings)),
             registration: WebhookRegistration::start(client, config),
             namespace_cache: NamespaceCache::start(client, &config.scope),
         }
@@ -121,7 +123,9 @@ async fn admit(
     }
     authenticated.set();
     let (request, _room) = intake::read(body).await?;
-    if request.dry_run && request.object["kind"] == "NcclProfile" {
+    if request.object["kind"] == "NcclProfile" && request.sub_resource.is_empty() {
+        return Ok(Json(review_profile(&webhook, &request)));
+    } else if request.dry_run && request.object["kind"] == "NcclProfile" {
         return Ok(Json(allow(&request.uid, &canary::answer(&request.object), &[])));
     }
     let decision = AssertUnwindSafe(decide(&webhook, &request))
@@ -135,8 +139,21 @@ async fn admit(
     Ok(Json(answer(&request.uid, decision)))
 }
 
+/// This only tells the author at once. A profile that is stored without it is held to the policy all the same.
+fn review_profile(webhook: &Webhook, request: &AdmissionRequest) -> Value {
+    let stored = webhook.profiles.in_namespace(&request.namespace);
+    let both = Enforcement::among(&stored).zip(Profile::deserialize(&request.object).ok());
+    match both.map_or(Ok(None), |(enforcement, profile)| enforcement.review(&profile)) {
+        Ok(warning) => allow(&request.uid, &Patch::default(), warning.as_slice()),
+        Err(message) => {
+            let status = json!({"code": 403, "reason": "Forbidden", "message": message});
+            review(json!({"uid": request.uid, "allowed": false, "status": status}))
+        }
+    }
+}
+
 async fn decide(webhook: &Webhook, request: &AdmissionRequest) -> anyhow::Result<Decision> {
-    let profiles = webhook.profiles.in_namespace(&request.namespace);
+    let profiles = in_force(&webhook.profiles.in_namespace(&request.namespace));
     // A pod's containers cannot change later, so a patch to an update would have it refused.
     if request.operation != "CREATE" || request.object["kind"] != "Pod" || profiles.is_empty() {
         return Ok(Decision::Unmatched);
@@ -185,6 +202,10 @@ fn allow(uid: &str, patch: &Patch, warnings: &[String]) -> Value {
     if !warnings.is_empty() {
         response["warnings"] = warnings.iter().map(|warning| format!("ncclscope: {warning}")).collect();
     }
+    review(response)
+}
+
+fn review(response: Value) -> Value {
     json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
 }
 
