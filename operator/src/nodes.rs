@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use crate::cache::Cache;
 use crate::config::Config;
-use crate::names::{FENCE_CONDITION, FENCE_TAINT};
+use crate::names::{DEGRADED_LABEL, FENCE_CONDITION, FENCE_TAINT};
 use crate::pod::Condition;
 use crate::profile::{Expected, Selector};
 
@@ -60,15 +60,32 @@ struct Node {
     metadata: ObjectMeta,
     spec: NodeSpec,
     status: NodeStatus,
-    /// Whether it has our condition or our taint.
+    /// Worked out as it is read.
     #[serde(skip)]
-    is_fenced: bool,
+    isolation: Option<Isolation>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 struct NodeSpec {
     taints: Vec<Taint>,
+}
+
+/// How jobs are kept off a node.
+#[derive(Clone, Debug)]
+pub(crate) enum Isolation {
+    /// With the reason.
+    Fenced(String),
+    Marked,
+}
+
+fn isolation(node: &Node) -> Option<Isolation> {
+    let condition =
+        node.status.conditions.iter().find(|it| it.r#type == FENCE_CONDITION && it.status == "True");
+    let taint = node.spec.taints.iter().find(|it| it.key == FENCE_TAINT);
+    let reason =
+        condition.map(|it| it.message.clone()).or(taint.map(|it| format!("It has the taint {}.", it.key)));
+    reason.map(Isolation::Fenced).or(node.labels().get(DEGRADED_LABEL).map(|_| Isolation::Marked))
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -104,12 +121,7 @@ pub(crate) enum NodeAccess {
 impl Nodes {
     pub(crate) fn start(client: &Client, config: &Config) -> Self {
         let shrink = |node: &mut Node| {
-            node.is_fenced = std::mem::take(&mut node.spec.taints).iter().any(|it| it.key == FENCE_TAINT)
-                || node
-                    .status
-                    .conditions
-                    .iter()
-                    .any(|it| it.r#type == FENCE_CONDITION && it.status == "True");
+            (node.isolation, node.spec) = (isolation(node), NodeSpec::default());
             node.status.conditions.retain(is_fault);
             let ObjectMeta { name, labels, .. } = std::mem::take(&mut node.metadata);
             node.metadata = ObjectMeta { name, labels, ..ObjectMeta::default() };
@@ -140,7 +152,14 @@ impl Nodes {
     }
 
     pub(crate) fn is_fenced(&self, name: &str) -> bool {
-        self.cache.as_ref().and_then(|cache| cache.named(name)).is_some_and(|node| node.is_fenced)
+        let node = self.cache.as_ref().and_then(|cache| cache.named(name));
+        node.is_some_and(|node| matches!(node.isolation, Some(Isolation::Fenced(_))))
+    }
+
+    /// By name, those that are marked or fenced. `None` if Nodes cannot be seen.
+    pub(crate) fn isolated(&self) -> Option<BTreeMap<String, Isolation>> {
+        let all = self.cache.as_ref().filter(|cache| cache.is_filled())?.all();
+        Some(all.iter().filter_map(|node| node.isolation.clone().map(|it| (node.name_any(), it))).collect())
     }
 
     pub(crate) fn facts(&self, name: &str, expected: &[Expected]) -> NodeFacts {

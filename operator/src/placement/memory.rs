@@ -60,7 +60,7 @@ impl Memory {
         serde_json::to_string_pretty(&stored).expect("it has only text for keys") + "\n"
     }
 
-    pub(super) fn faults(&self) -> &[RememberedFault] {
+    pub(crate) fn faults(&self) -> &[RememberedFault] {
         &self.faults
     }
 
@@ -108,7 +108,8 @@ impl Memory {
     /// Returns whether a path is new.
     fn take_findings(&mut self, evidence: &Measurements<'_>, now: Timestamp) -> bool {
         let mut has_grown = false;
-        for finding in evidence.findings {
+        // To switch recording off does not mend the hardware.
+        for finding in evidence.findings.iter().filter(|it| !it.is_end_unseen) {
             let seen = RememberedFault::of(finding, evidence, now).filter(|fault| !self.is_cleared(fault));
             // The job saw it end, or has traced it to another place.
             self.faults.retain(|known| {
