@@ -111,7 +111,8 @@ impl Pod {
             (ended.exit_code != 0).then_some((ended.finished_at, (number, ending)))
         };
         match disruption.map(|it| &*it.reason).or((reason == "Evicted").then_some(reason)) {
-            Some("PreemptionByScheduler") => Some((0, PodEnding::Cancelled)),
+            // Somebody asked for these, as a restart or a drain does.
+            Some("PreemptionByScheduler" | "EvictionByEvictionAPI") => Some((0, PodEnding::Cancelled)),
             Some(why) => Some((0, PodEnding::Evicted(clip(why, MAX_REASON_BYTES).into()))),
             None if self.metadata.deletion_timestamp.is_some() || reason == "DeadlineExceeded" => {
                 Some((0, PodEnding::Cancelled))
@@ -186,7 +187,8 @@ mod tests {
             ending(deleted.clone(), json!({"conditions": conditions})).unwrap().1
         };
         assert_eq!(disrupted("PreemptionByScheduler"), PodEnding::Cancelled);
-        assert_eq!(disrupted("EvictionByEvictionAPI"), PodEnding::Evicted("EvictionByEvictionAPI".into()));
+        assert_eq!(disrupted("EvictionByEvictionAPI"), PodEnding::Cancelled);
+        assert_eq!(disrupted("TerminationByKubelet"), PodEnding::Evicted("TerminationByKubelet".into()));
         assert_eq!(
             ending(deleted, json!({"containerStatuses": [{"state": killed}]})),
             Some((0, PodEnding::Cancelled))
