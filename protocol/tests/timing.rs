@@ -93,6 +93,13 @@ fn chunks_that_end_in_fours_on_as_many_queue_pairs_do_not_excuse_a_slow_wire() {
 }
 
 #[test]
+fn chunks_that_crossed_beside_the_first_prove_no_faster_wire() {
+    let slack = LatencyAllowance { clump: 4, ..LatencyAllowance::default() };
+    let gaps = (0..8).map(|n| if n % 4 == 0 { 4 * STEP - 3000 } else { 1000 });
+    assert_eq!(gigabits(samples_with(slack, queue(gaps), vec![])[0].rate), 1.0);
+}
+
+#[test]
 fn tiny_chunks_among_large_ones_do_not_excuse_a_slow_wire() {
     let mut chunks = queue((0..32).map(|n| if n % 2 == 0 { 2 * STEP } else { 1 }));
     chunks.iter_mut().skip(1).step_by(2).for_each(|chunk| chunk.bytes = 8);

@@ -12,6 +12,8 @@ const LUMPY_BELOW: f64 = 0.6;
 const MIN_EVENNESS: f64 = 0.45;
 /// Fewer do not show that clumps come regularly.
 pub(super) const MIN_CLUMPS: usize = 3;
+/// A chunk that took so many times less than the mean is part of a clump.
+const CLUMPED_FROM: i64 = 3;
 /// Bounds agree if they are within this factor.
 const AGREE_WITHIN: f64 = 1.25;
 /// How many samples back a burst's rate is remembered.
@@ -224,7 +226,7 @@ pub(super) fn sample(turns: &[TimedTransfer], burst: &mut Burst, slack: LatencyA
         *burst = Burst::default();
     }
     let mut proven = least.nic_rate().min(burst.rate_with(least));
-    let behind = BytesAndTime::sum(queues.iter().filter_map(|queue| behind_the_head(queue, slack.jitter)));
+    let behind = BytesAndTime::sum(queues.iter().filter_map(|queue| behind_the_head(queue, slack)));
     let is_better = behind.nic_rate() > proven && behind.nic_rate() < most.nic_rate() * AGREE_WITHIN;
     if is_better && turns[1..].iter().all(|turn| turn.is_queued) {
         *burst = Burst::from(behind);
@@ -294,14 +296,19 @@ fn body(queue: &[TimedTransfer]) -> &[TimedTransfer] {
 }
 
 /// What certainly crossed after a queue's first arrival.
-fn behind_the_head(queue: &[TimedTransfer], jitter: i64) -> Option<BytesAndTime> {
+fn behind_the_head(whole: &[TimedTransfer], slack: LatencyAllowance) -> Option<BytesAndTime> {
+    // On several queue pairs, chunks that end right after the first have crossed beside it.
+    let mean_nanos = whole.iter().map(TimedTransfer::certain_nanos).sum::<i64>() / whole.len().max(1) as i64;
+    let is_beside =
+        |turn: &&TimedTransfer| slack.clump > 1 && turn.certain_nanos() * CLUMPED_FROM < mean_nanos;
+    let queue = &whole[whole.iter().skip(1).take_while(is_beside).count()..];
     let (head, last) = (queue.first()?.transfer, queue.last()?.transfer);
     let crossed = |turn: &TimedTransfer| match turn.transfer.not_before >= head.arrived {
         true => BytesAndTime::of(turn),
         false => BytesAndTime { bytes: 0.0, ..BytesAndTime::of(turn) },
     };
-    let nanos = (last.arrived - head.arrived + jitter) as f64;
-    (head.is_prompt && !queue[0].is_queued)
+    let nanos = (last.arrived - head.arrived + slack.jitter) as f64;
+    (head.is_prompt && !whole[0].is_queued)
         .then(|| BytesAndTime { nanos, ..BytesAndTime::sum(queue[1..].iter().map(crossed)) })
 }
 

@@ -148,8 +148,14 @@ impl Link {
         self.readings.retain(|reading| reading.sample.nic_at_least <= MAX_PLAUSIBLE_RATE);
         let is_rate_known = from.hardware.is_infiniband_or_roce() && !from.hardware.are_nics_guessed;
         let assured = [from, to].into_iter().filter_map(|port| port.hardware.assured_gigabits).min();
+        let of_slower_end = from.hardware.negotiated_gigabits().min(to.hardware.negotiated_gigabits());
+        let of_slower_end = of_slower_end.filter(|_| is_rate_known && !to.hardware.are_nics_guessed);
         self.readings.sort_by_key(|reading| reading.sample.ended);
         for reading in &mut self.readings {
+            if let Some(gigabits) = of_slower_end {
+                // Chunks that overlap on several queue pairs can seem faster than any wire.
+                reading.sample.rate = reading.sample.rate.min(f64::from(gigabits) * 1e9);
+            }
             // One rank has another number in each communicator.
             reading.sample.senders = reading.sample.senders.min(from.ranks);
             reading.class = Class::of(&reading.sample, hardware);
