@@ -60,7 +60,9 @@ fn max_competing(transfers: &[Transfer], nic: &Load) -> f64 {
         let (from, to) = (in_line.unwrap_or(operation[0].earliest), operation[operation.len() - 1].arrived);
         // The sender times only the part in which it had a queue, and competing traffic is what makes one.
         let most = between(from, from.midpoint(to)).max(between(from.midpoint(to), to));
-        let least = least_if_steady(&own, nic, (from, to), operation.len());
+        // A collective's flows feed each other, so the most crowded of them sets one pace for all.
+        let is_independent = operation.iter().all(|it| it.connection.point_to_point);
+        let least = is_independent.then(|| least_if_steady(&own, nic, (from, to), operation.len())).flatten();
         least.filter(|least| 1.0 + most > (1.0 + least) * LOAD_VARIES_FROM).unwrap_or(most)
     };
     let operations = transfers.chunk_by(|before, next| next.earliest < before.arrived);
@@ -104,5 +106,12 @@ mod tests {
         let competing = |own| competing_traffic([flow(0, own), flow(1, &[(160, 1000)])].into(), &[])[0].1;
         assert_eq!(competing(&[(16, 10_000), (80, 1000)]).round(), 10.0);
         assert_eq!(competing(&[(32, 10_000)]).round(), 0.0);
+    }
+
+    #[test]
+    fn a_collectives_flow_is_excused_although_it_keeps_its_pace() {
+        let mut own = flow(0, &[(32, 10_000)]);
+        own.1.iter_mut().for_each(|it| it.connection.point_to_point = false);
+        assert!(competing_traffic([own, flow(1, &[(160, 1000)])].into(), &[])[0].1 > 8.0);
     }
 }
