@@ -111,7 +111,8 @@ impl Diagnosis {
         let covers_slice = !was_clock_set && agent.asked_slice.is_some() && agent.asked_slice == job.slice;
         let origin = ReplyOrigin { agent: id, offset, answered_at, was_clock_set, covers_slice, growth };
         if let Some(hold_ups) = reply.hold_ups.as_ref().filter(|_| !was_clock_set) {
-            job.hold_ups.take(&job.roster, &origin, hold_ups);
+            let time = |time| origin.offset.to_collector(time).min(origin.answered_at);
+            job.hold_ups.take(&job.roster, origin.agent, hold_ups, time);
         }
         self.sources.iter_mut().for_each(|source| source.absorb(job, &origin, &mut reply));
     }

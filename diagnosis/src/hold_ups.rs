@@ -7,7 +7,6 @@ use ncclscope_protocol::silence::HoldUp;
 
 use crate::agents::AgentId;
 use crate::roster::{RankId, Roster};
-use crate::source::ReplyOrigin;
 use crate::{MILLISECOND, Nanos, SECOND};
 
 pub(crate) const KEPT_FOR: Nanos = 30 * SECOND;
@@ -20,10 +19,16 @@ pub(crate) struct HoldUps(BTreeMap<AgentId, BTreeMap<RankId, Spans>>);
 type Spans = VecDeque<(Range<Nanos>, Nanos)>;
 
 impl HoldUps {
-    pub(crate) fn take(&mut self, roster: &Roster, origin: &ReplyOrigin, hold_ups: &[HoldUp]) {
-        let time = |time| origin.offset.to_collector(time).min(origin.answered_at);
+    /// `time` converts the agent's times to the collector's.
+    pub(crate) fn take(
+        &mut self,
+        roster: &Roster,
+        agent: AgentId,
+        hold_ups: &[HoldUp],
+        time: impl Fn(i64) -> Nanos,
+    ) {
         for &HoldUp { rank, from, until, millis } in hold_ups {
-            if let Some(rank) = roster.local(origin.agent, rank) {
+            if let Some(rank) = roster.local(agent, rank) {
                 self.add(rank, time(from)..time(until), Nanos::from(millis) * MILLISECOND);
             }
         }

@@ -18,7 +18,7 @@ PR_SET_PDEATHSIG = 1
 def launch(secret: str) -> None:
     """The secret is in a frame's file name, its source line, its argument and a local variable."""
     source = f"def log_in(token):\n    password = {secret!r}; main()\nlog_in({secret!r})"
-    exec(compile(source, f"https://example.com/{secret}/launch.py?sig={secret}", "exec"), {"main": hung_job.main})
+    exec(compile(source, f"https://example.com/{secret}/launch.py?sig={secret}", "exec"), {"main": hung_job.main})  # noqa: S102
 
 
 if __name__ == "__main__":

@@ -388,7 +388,7 @@ spec:
                 type: object
               podSelector:
                 default: {}
-                description: The labels that a pod must have. Defaults to every pod. A pod labelled ncclscope.dev/inject=false is never profiled.
+                description: The labels that a pod must have. Defaults to every pod. A pod labelled ncclscope.dev/inject=false is not profiled, unless the cluster's policy forbids opting out.
                 properties:
                   matchExpressions:
                     description: Requirements that must all hold.
@@ -516,7 +516,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: 'Ready: the policy is in force. Paused: pauses is not empty. Degraded: a running job has an open finding. Provisioned: no dashboard or scrape configuration was refused. RatesApplied: detection.links.expected is in force. Scraped: Prometheus has the running jobs'' metrics. ProfilerConflict: a job brings a profiler that cannot be loaded beside ours. Stalled: the spec needs an edit. RestartsEnabled: spec.restart is obeyed.'
+                description: 'Ready: the policy is in force. Paused: pauses is not empty. Degraded: a running job has an open finding. Provisioned: no dashboard or scrape configuration was refused. RatesApplied: detection.links.expected is in force. Scraped: Prometheus has the running jobs'' metrics. ProfilerConflict: a job brings a profiler that cannot be loaded beside ours. Stalled: the spec needs an edit. Overruled: the cluster''s policy replaces some of the spec''s values. RestartsEnabled: spec.restart is obeyed.'
                 items:
                   description: One aspect of the profile's state.
                   properties:

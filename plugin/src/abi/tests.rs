@@ -70,10 +70,10 @@ fn a_panic_returns_success_is_counted_once_and_ends_the_callbacks() {
 }
 
 #[test]
-fn a_send_that_is_offered_again_reads_no_clock() {
+fn of_a_sends_offers_only_the_first_two_read_the_clock() {
     let (folder, mask) = (tempfile::tempdir().unwrap(), AtomicI32::new(0));
     CLOCK_READS.set(Some(0));
     let step = first_step(folder.path(), &mask);
     (0..1000).for_each(|_| _ = state(step, 20));
-    assert_eq!(CLOCK_READS.get(), Some(1));
+    assert_eq!(CLOCK_READS.get(), Some(2));
 }
