@@ -11,6 +11,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.with_name("demo")))
 import hung_job
+from made_up_nccl import Communicator
 
 PR_SET_PDEATHSIG = 1
 
@@ -26,5 +27,5 @@ if __name__ == "__main__":
         os.register_at_fork(after_in_child=lambda: ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL))
         launch(sys.argv[1].removeprefix("--token="))
     else:
-        hung_job.Communicator(1)
+        Communicator(1)
         print(*filter(None, (getattr(module, "__file__", None) for module in sys.modules.values())))
