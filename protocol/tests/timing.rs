@@ -150,3 +150,12 @@ fn grouped_sends_start_with_the_last_of_their_own_group() {
     start_groups_together(&mut sends);
     assert_eq!(sends.map(|send| send.latest), [80, 80, 250, 250]);
 }
+
+#[test]
+fn groups_that_end_together_on_several_queue_pairs_all_start_with_their_late_rank() {
+    let ready = |rank| if rank == 7 { 50 * STEP } else { 0 };
+    let mut sends =
+        Vec::from_iter((0..32).map(|n| transfer(n / 4, 0, ready(n / 4), 60 * STEP + i64::from(n))));
+    start_groups_together(&mut sends);
+    assert!(sends.iter().all(|send| send.earliest == 50 * STEP));
+}

@@ -1,9 +1,13 @@
 //! When each of a link's chunks had the wire.
 
+use std::collections::BTreeSet;
+
 use crate::observation::Connection;
 
 /// `NCCL_NET_IB_MAX_RECVS`.
 const MAX_IN_A_GROUP: usize = 8;
+/// On several queue pairs so many groups can end together, with their sends in any order.
+const MAX_GROUPS_AT_ONCE: usize = 4;
 
 /// One chunk's passage over a link, in nanoseconds on any one clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,18 +68,22 @@ pub fn start_groups_together(transfers: &mut [Transfer]) {
     let mut messages: Vec<_> = transfers.iter_mut().filter(|it| it.connection.point_to_point).collect();
     messages.sort_by_key(|transfer| (group(transfer), transfer.arrived));
     for sends in messages.chunk_by_mut(|a, b| group(a) == group(b)) {
-        if sends.iter().all(|send| send.connection.from == sends[0].connection.from) {
+        let ranks = BTreeSet::from_iter(sends.iter().map(|send| send.connection.from)).len();
+        if ranks == 1 {
             continue;
         }
         let originals: Vec<_> = sends.iter().map(|send| **send).collect();
         for (index, send) in sends.iter_mut().enumerate() {
             // A group completes as one, so it is the send of each rank that arrived closest to this one.
-            let nearby =
-                index.saturating_sub(MAX_IN_A_GROUP - 1)..originals.len().min(index + MAX_IN_A_GROUP);
-            let mut group: Vec<_> =
-                originals[nearby].iter().filter(|other| other.earliest < send.arrived).collect();
-            group.sort_by_key(|other| (other.connection.from, (other.arrived - send.arrived).abs()));
-            group.dedup_by_key(|other| other.connection.from);
+            let within = |reach: usize| {
+                let nearby = &originals[index.saturating_sub(reach - 1)..originals.len().min(index + reach)];
+                let mut group = Vec::from_iter(nearby.iter().filter(|other| other.earliest < send.arrived));
+                group.sort_by_key(|other| (other.connection.from, (other.arrived - send.arrived).abs()));
+                group.dedup_by_key(|other| other.connection.from);
+                group
+            };
+            let group = Some(within(MAX_IN_A_GROUP)).filter(|group| group.len() == ranks);
+            let group = group.unwrap_or_else(|| within(MAX_IN_A_GROUP * MAX_GROUPS_AT_ONCE));
             for other in group {
                 (send.earliest, send.latest) =
                     (send.earliest.max(other.earliest), send.latest.max(other.latest));

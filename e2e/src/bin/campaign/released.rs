@@ -31,8 +31,9 @@ pub(crate) fn upgrade_from(checkout: &Path) -> Result<()> {
         .arg(in_checkout("charts/ncclscope"))
         .args(["--reset-then-reuse-values", "--set=image.tag=local"])
         .run()?;
-    let seen = rig.admits_to("AgentOutdated")?;
-    let status = rig.fresh_status_when("the new operator has written", |_| true)?;
+    let status = rig.fresh_status_when("the old agents are said to be unread", |status| {
+        items(&status["pods"]["gaps"]).iter().any(|gap| gap["reason"] == "AgentOutdated")
+    })?;
     let is_same =
         |it: &Value| ["id", "kind", "since", "from", "to"].iter().all(|field| it[field] == before[field]);
     ensure!(items(&status["findings"]).iter().any(is_same), "{before:#} is lost: {status:#}");
@@ -42,7 +43,7 @@ pub(crate) fn upgrade_from(checkout: &Path) -> Result<()> {
     let late_millis =
         rig.job.lateness()?.into_iter().skip(steps_before).max().context("the job made no step")?;
     rig.job.finish()?;
-    println!("The finding was kept. {seen}. A new job runs {new_job}.");
+    println!("The finding was kept, and the status says `AgentOutdated`. A new job runs {new_job}.");
     println!("The running job completed, and its latest call was {late_millis} ms late.");
     Ok(())
 }
