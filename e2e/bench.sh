@@ -20,10 +20,10 @@ run() {
   case $1 in
     plugin) wc --bytes dist/*.so && shown plugin footprint && plugin/bench/run.sh dist ;;
     recordings) "$target/debug/score" --seeds 1 e2e/recordings/*/ ;;
-    faults) "$target/debug/sim" faults --cases 1000 --seed 910000 ;;
+    faults) "$target/debug/sim" faults --cases 1000 --seed 970000 ;;
     flapping) "$target/debug/sim" faults --set flapping --cases 100 --seed 930000 ;;
     large) "$target/debug/sim" faults --set large --cases 60 --seed 830000 ;;
-    healthy) "$target/debug/sim" healthy --hours 100 --seed 770000 ;;
+    healthy) "$target/debug/sim" healthy --hours 100 --seed 960000 ;;
     smallest) "$target/debug/sim" smallest --jobs 10 ;;
     scale | saturated) optimized sim "$1" ;;
     collector) optimized collector-bench dist/ncclscope ;;
