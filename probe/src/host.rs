@@ -83,8 +83,8 @@ impl End {
         };
         let interface = interfaces().into_iter().find(is_used);
         let speed = interface.as_ref().and_then(speed);
-        let rdma = (transport == Transport::Nccl).then(rdma_speed).flatten().map(|rate| (rate, false));
-        let speed = speed.max(rdma);
+        let rdma = (transport == Transport::Nccl).then(|| rdma_speed(Path::new("/sys/class/infiniband")));
+        let speed = speed.max(rdma.flatten().map(|rate| (rate, false)));
         let network = fs::read_link("/proc/thread-self/ns/net").unwrap_or_default();
         Self {
             name: name(),
@@ -156,15 +156,35 @@ fn speed(interface: &Interface) -> Option<(u64, bool)> {
     Some((number("speed").filter(|&megabits| megabits > 0)?.saturating_mul(1_000_000), !is_real))
 }
 
-/// NCCL may use any of the ports, or several at once.
-fn rdma_speed() -> Option<u64> {
+/// NCCL may use any of the ports, or several at once. One that is down reports a rate too.
+fn rdma_speed(devices: &Path) -> Option<u64> {
     let inside =
         |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    let ports = inside(Path::new("/sys/class/infiniband")).flat_map(|device| inside(&device.join("ports")));
+    let ports = inside(devices).flat_map(|device| inside(&device.join("ports")));
+    let ports = ports.filter(|port| line(port.join("state")).is_some_and(|state| state.ends_with("ACTIVE")));
     let gigabits = ports.filter_map(|port| line(port.join("rate"))?.split(' ').next()?.parse::<f64>().ok());
     Some((gigabits.sum::<f64>() * 1e9) as u64).filter(|&rate| rate > 0)
 }
 
 fn line(path: impl AsRef<Path>) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_that_is_down_adds_nothing_to_the_rate() {
+        let devices = tempfile::tempdir().unwrap();
+        for (name, state, rate) in
+            [("rxe0", "4: ACTIVE", "10 Gb/sec (1X FDR10)"), ("rxe1", "1: DOWN", "2.5 Gb/sec (1X SDR)")]
+        {
+            let port = devices.path().join(name).join("ports/1");
+            fs::create_dir_all(&port).unwrap();
+            fs::write(port.join("state"), state).unwrap();
+            fs::write(port.join("rate"), rate).unwrap();
+        }
+        assert_eq!(rdma_speed(devices.path()), Some(10_000_000_000));
+    }
 }

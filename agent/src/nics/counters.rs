@@ -1,4 +1,6 @@
 //! The growth of a port's counters. Their totals go back to the machine's start, and anyone may reset them.
+//!
+//! Linux has these files only in the network namespace that owns the device, so most pods have none.
 
 use ncclscope_protocol::observation::NicCounters;
 
@@ -23,13 +25,15 @@ const OF_TRAFFIC: [(&str, u64, Field); 9] = [
 const OTHER_NAMES_FOR_BYTES: usize = 2;
 
 /// These are the physical port's.
-const OF_THE_CABLE: [(&str, u64, Field); 6] = [
+const OF_THE_CABLE: [(&str, u64, Field); 7] = [
     ("counters/symbol_error", 1, |it| &mut it.errors),
     ("counters/port_rcv_errors", 1, |it| &mut it.errors),
     ("counters/local_link_integrity_errors", 1, |it| &mut it.errors),
     ("counters/link_error_recovery", 1, |it| &mut it.errors),
     ("counters/link_downed", 1, |it| &mut it.times_down),
     ("counters/port_xmit_wait", 1, |it| &mut it.wait_ticks),
+    // Soft RoCE's, which has no `counters`.
+    ("hw_counters/link_downed", 1, |it| &mut it.times_down),
 ];
 
 #[derive(Clone)]

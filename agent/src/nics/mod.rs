@@ -205,7 +205,11 @@ fn status(port: &Port, rank: LocalRank) -> NicStatus {
         rank,
         is_used: false,
         model: port.model.clone(),
-        slot: format!("{}/{}", port.pci.address, port.number),
+        // A device in software has no address.
+        slot: port
+            .pci
+            .card()
+            .map_or_else(|| port.name(), |_| format!("{}/{}", port.pci.address, port.number)),
         is_up: port.is_up,
         gigabits: port.gigabits,
         pcie: port.pcie,

@@ -90,6 +90,29 @@ impl Pod {
         pod
     }
 
+    /// Writes a section of the files that a real kernel showed.
+    fn shows(&self, section: &str) {
+        let (_, rest) = include_str!("soft-roce.txt").split_once(&format!("# {section}\n")).unwrap();
+        for line in rest.lines().take_while(|line| !line.is_empty()) {
+            if let Some((path, text)) = line.split_once(" = ") {
+                self.write(path, text);
+            } else {
+                let (link, target) = line.split_once(" -> ").unwrap();
+                fs::create_dir_all(self.path(link).with_file_name(target)).unwrap();
+                symlink(target, self.path(link)).unwrap();
+            }
+        }
+    }
+
+    /// One GPU, which uses the one of the two devices that is up.
+    fn on_soft_roce(section: &str) -> Self {
+        let mut pod = Self::new();
+        pod.gpu(FLAT, "20:00.0");
+        pod.shows(section);
+        assert_eq!(pod.starts(Process { verbs_devices: vec![0, 1], ..Process::default() }), ["rxe0"]);
+        pod
+    }
+
     fn joins(&mut self, gpu: usize, id: u64, ranks_a_node: usize) {
         let (member, ranks) = (Member { communicator: id, rank: gpu as u32 }, 2 * ranks_a_node as u32);
         let its = Some(Gpu { bus_id: self.gpus[gpu].clone(), uuid: gpu.to_string() });
@@ -291,4 +314,25 @@ fn in_one_process_a_send_counts_for_the_gpu_whose_thread_carries_it() {
     pod.agent.connections(process, vec![send(0, 7)]);
     let page = pod.agent.metrics();
     assert!(page.contains(r#"ncclscope_network_sent_bytes_total{rank="1"} 7"#), "{page}");
+}
+
+#[test]
+fn soft_roce_stays_rdma_although_its_interface_counts_the_bytes_and_a_brief_cut_is_seen() {
+    let mut pod = Pod::on_soft_roce("host");
+    pod.shows("80 MiB sent");
+    assert_eq!(pod.has_sent(&[80 << 20], &[]), ["rxe0"]);
+    pod.shows("cut");
+    pod.shows("back");
+    let ports = pod.scans().1.into_iter();
+    let ports = Vec::from_iter(ports.map(|it| (it.slot, it.is_up, it.gigabits, it.counters.times_down)));
+    assert_eq!(ports, [("rxe0".into(), true, Some(10), Some(1)), ("rxe1".into(), false, None, Some(0))]);
+}
+
+#[test]
+fn a_pod_with_its_own_network_has_no_counters_and_still_sees_a_port_go_down() {
+    let mut pod = Pod::on_soft_roce("pod");
+    assert_eq!(pod.has_sent(&[GIB], &[]), ["rxe0"]);
+    assert_eq!(pod.scans().1[0].counters, NicCounters::default());
+    pod.shows("cut");
+    assert_eq!(pod.scans().1[0].counters, NicCounters { times_down: Some(1), ..NicCounters::default() });
 }
