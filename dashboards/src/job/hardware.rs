@@ -28,11 +28,14 @@ pub(super) fn network(page: &mut DashboardBuilder) {
 
 pub(super) fn nics(page: &mut DashboardBuilder) {
     const LEGEND: &str = "{{node}} {{nic}}";
+    // Most pods see no counters, which must not look like counters that stay at zero.
+    const UNSEEN: &str = "The job's pods see no such counter";
     // Each pod of a node may report the same NIC.
     let worst = |function, name| {
-        format!(
-            "topk(8, max by (node, nic) ({function}(ncclscope_nic_{name}_total{{$JOB,$NODES}}[$__rate_interval])) > 0)"
-        )
+        let each = format!(
+            "max by (node, nic) ({function}(ncclscope_nic_{name}_total{{$JOB,$NODES}}[$__rate_interval]))"
+        );
+        format!(r#"topk(8, {each} > 0) or on () label_replace(max({each}), "node", "all", "", "")"#)
     };
     page.folded_section("RDMA NICs").row(8);
     let description = "Over NICs. One that is below the rest has a bad cable, unless it is for storage.";
@@ -41,10 +44,10 @@ pub(super) fn nics(page: &mut DashboardBuilder) {
         .if_empty("The job does not use RDMA");
     page.graph("Errors", "A second, at the NICs with most. They point to a cable or a transceiver.", "short")
         .query(LEGEND, worst("rate", "errors"))
-        .if_empty("None");
+        .if_empty(UNSEEN);
     page.graph("Times down", "Of the ports that went down most.", "short")
         .query(LEGEND, worst("increase", "downs"))
-        .if_empty("None");
+        .if_empty(UNSEEN);
 
     page.row(8);
     for (title, description, name) in [
@@ -64,7 +67,7 @@ pub(super) fn nics(page: &mut DashboardBuilder) {
             "retransmissions",
         ),
     ] {
-        page.graph(title, description, "short").query(LEGEND, worst("rate", name)).if_empty("None");
+        page.graph(title, description, "short").query(LEGEND, worst("rate", name)).if_empty(UNSEEN);
     }
 }
 

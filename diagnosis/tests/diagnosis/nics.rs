@@ -194,6 +194,17 @@ fn old_totals_a_few_errors_and_the_jobs_usual_waits_leave_the_end_unknown() {
 }
 
 #[test]
+fn a_job_is_told_that_its_nics_show_no_counters_only_once_a_finding_lacks_them() {
+    let notes = |sent_bytes, rate| {
+        let own = NicStatus { counters: NicCounters { sent_bytes, ..NicCounters::default() }, ..nic("a") };
+        let says = |node| with(node, vec![own.clone()], sending(node, if node == 2 { rate } else { 390 }));
+        let notes = watched(fresh(), 0..40, says).snapshot().details.notes.clone();
+        notes.iter().filter(|it| it.starts_with("a on node2 shows no counters")).count()
+    };
+    assert_eq!([notes(None, 200), notes(None, 390), notes(Some(0), 200)], [1, 0, 0]);
+}
+
+#[test]
 fn what_was_measured_of_a_nic_that_a_rank_turns_out_not_to_have_is_forgotten() {
     let slow = watched(fresh(), 0..40, |node| Some(sending(node, if node == 2 { 200 } else { 390 })));
     let renamed = continued(slow, 40..60, |node| with(node, Vec::new(), sending(node, 390)));

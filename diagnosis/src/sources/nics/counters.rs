@@ -89,6 +89,11 @@ impl CounterHistory {
         }
     }
 
+    /// The agent counts times down even without a counter.
+    pub(super) fn is_empty(&self) -> bool {
+        NicCounters { times_down: None, ..self.totals } == NicCounters::default()
+    }
+
     /// If it has shown damage, whether it went down.
     pub(super) fn damage_since(&self, since: Nanos) -> Option<bool> {
         let [erred, went_down] =

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use ncclscope_model::evidence::{Evidence, Fact, Fault, Side, Symptom};
-use ncclscope_model::{EvidenceItem, Location, Place};
+use ncclscope_model::{Details, EvidenceItem, Location, Place};
 use ncclscope_protocol::Reply;
 use ncclscope_protocol::observation::{MAX_NIC_STATUSES, NicStatus};
 
@@ -28,6 +28,8 @@ struct Nics {
     nodes: BTreeMap<String, Node>,
     degraded: Degraded,
     changes: Changes,
+    /// Why a finding has no cause. It stays, for the report.
+    note: Option<String>,
 }
 
 /// Since the last round.
@@ -75,7 +77,12 @@ impl Source for Nics {
             let has_fault = findings.open().any(|finding| finding.kind.blames_network());
             counters::find_congestion(used.map(|nic| &mut nic.counters).collect(), job.now, has_fault);
         }
+        self.note = self.note.take().or_else(|| self.lack_of_counters(findings));
         self.degraded.evidence(job, &self.nodes, findings)
+    }
+
+    fn details(&self, _: &JobContext, details: &mut Details) {
+        details.notes.extend(self.note.clone());
     }
 
     fn annotate(&self, job: &JobContext, fault: &mut Fault) {
@@ -149,6 +156,18 @@ impl Node {
 }
 
 impl Nics {
+    fn lack_of_counters(&self, findings: &Lifecycle) -> Option<String> {
+        let unexplained = findings.open().filter(|it| it.kind.blames_network() && it.cause.is_none());
+        unexplained.flat_map(|it| it.location.places()).find_map(|place| {
+            let nic = self.at(place).find(|nic| nic.counters.is_empty())?;
+            Some(format!(
+                "{} on {} shows no counters, so damage cannot be told from congestion. Read them on the node. A pod \
+                 sees them only with hostNetwork, or where RDMA is in exclusive mode.",
+                nic.name, place.node
+            ))
+        })
+    }
+
     /// A place that names no NIC may have any of its node's.
     fn at<'a>(&'a self, place: &'a Place) -> impl Iterator<Item = &'a Nic> {
         let nics = self.nodes.get(&place.node).into_iter().flat_map(|node| &node.nics);
