@@ -10,7 +10,7 @@ use itertools::Itertools;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::{Profile, Spec};
+use super::{Profile, Selector, Spec};
 use crate::names::ALLOW_OVERRIDES_ANNOTATION;
 
 /// These only choose which profile has a pod.
@@ -25,12 +25,15 @@ pub struct Enforced {
     pub overruled: Option<String>,
     /// Whoever may not set `mode` may not opt a pod out by its label either.
     pub ignores_opt_out: bool,
+    /// The only pods that `spec.restart` may evict. One that is inherited rests on the installer's word, since no author's
+    /// right to evict was checked for it.
+    pub restartable: Selector,
 }
 
 /// A namespace's enforced default profile.
 pub struct Enforcement<'a> {
     name: &'a str,
-    spec: Value,
+    spec: &'a Spec,
     /// Paths below `spec`, such as `detection.stalls`.
     allowed: Vec<&'a str>,
 }
@@ -48,7 +51,7 @@ impl<'a> Enforcement<'a> {
             let listed = profile.annotations().get(ALLOW_OVERRIDES_ANNOTATION)?.split(',');
             let allowed =
                 ALWAYS_ALLOWED.into_iter().chain(listed.filter(|it| !it.is_empty())).unique().collect();
-            Some(Self { name: profile.name(), spec: json!(profile.spec.as_ref().ok()?), allowed })
+            Some(Self { name: profile.name(), spec: profile.spec.as_ref().ok()?, allowed })
         })
     }
 
@@ -82,6 +85,9 @@ impl<'a> Enforcement<'a> {
         {
             let merged = self.merge(&own);
             profile.enforced.overruled = self.describe(&differences(&own, &merged));
+            if merged["restart"] != own["restart"] {
+                profile.enforced.restartable = self.spec.pod_selector.clone();
+            }
             profile.spec = serde_json::from_value(merged).map_err(|error| error.to_string());
             // It injects nothing, and so must not take pods from the default profile.
             if let Some(spec) = profile.spec.as_mut().ok().filter(|spec| spec.problem().is_some()) {
@@ -92,8 +98,10 @@ impl<'a> Enforcement<'a> {
     }
 
     fn merge(&self, own: &Value) -> Value {
-        let mut merged = self.spec.clone();
-        for path in &self.allowed {
+        let mut merged = json!(self.spec);
+        // A profile that says nothing of restarts has had no check of its author, and must not end the policy's dry run.
+        let counts = |path: &&&str| own["restart"].is_object() || !path.starts_with("restart.");
+        for path in self.allowed.iter().filter(counts) {
             // A null removes the field, and a patch would leave the entries of a map that `own` does not have.
             let nest = |leaf| path.rsplit('.').fold(leaf, |inner: Value, name| json!({name: inner}));
             json_patch::merge(&mut merged, &nest(Value::Null));

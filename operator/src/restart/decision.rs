@@ -11,7 +11,7 @@ use ncclscope_model::words::count;
 use super::cause::Cause;
 use crate::names::clip;
 use crate::pod::Pod;
-use crate::profile::{Restart, RestartPhase, Run, whole_seconds};
+use crate::profile::{Enforced, Restart, RestartPhase, Run, whole_seconds};
 
 /// For the evictions. After that the decision is too old to act on.
 const DEADLINE: SignedDuration = SignedDuration::from_mins(5);
@@ -27,8 +27,10 @@ pub(super) struct Proposal<'a> {
 
 impl Proposal<'_> {
     /// What forbids it, as far as can be told without asking the API server.
-    pub(super) fn obstacle(&self, max_restarts: u32) -> Option<String> {
-        if self.count >= max_restarts {
+    pub(super) fn obstacle(&self, max_restarts: u32, enforced: &Enforced) -> Option<String> {
+        if !self.cause.pods.iter().all(|pod| enforced.restartable.matches(|key| pod.label(key))) {
+            Some("the cluster's policy restarts only the pods that its own spec.podSelector matches".into())
+        } else if self.count >= max_restarts {
             Some(format!(
                 "it has had the {} of spec.restart.maxRestarts",
                 count(max_restarts as usize, "restart")

@@ -101,7 +101,7 @@ impl Restarter {
                 continue;
             }
             let proposal = Proposal { run, cause, count: earlier.map(|it| it.count).max().unwrap_or(0) };
-            let obstacle = proposal.obstacle(spec.max_restarts).map(Err);
+            let obstacle = proposal.obstacle(spec.max_restarts, &profile.enforced).map(Err);
             if let Some(checked) =
                 obstacle.or_else(|| self.check(profile, &proposal, &status.findings, may_evict))
             {

@@ -4,6 +4,8 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::fixtures::{RawPod, at, gpu_pod, profile, shared, slow_link};
+use crate::names::ALLOW_OVERRIDES_ANNOTATION;
+use crate::profile::{Enforced, in_force};
 
 fn run(kind: &str) -> Run {
     Run { kind: kind.into(), name: "llama".into(), uid: None, attempt: 0 }
@@ -103,7 +105,12 @@ fn decided(count: u32, is_dry_run: bool, stored: Option<&Restart>, now: i64) -> 
     let (snapshot, [a, b, ..]) = (hang(None, &[]), pods().map(|pod| pod.view()));
     let cause = Cause { finding: &snapshot.findings[0], reason: "it hangs".into(), pods: vec![&a, &b] };
     let proposal = Proposal { run: &run("Job"), cause: &cause, count };
-    proposal.decide(proposal.obstacle(3).map_or(Ok(()), Err), is_dry_run, stored, at(now))
+    proposal.decide(
+        proposal.obstacle(3, &Enforced::default()).map_or(Ok(()), Err),
+        is_dry_run,
+        stored,
+        at(now),
+    )
 }
 
 #[test]
@@ -190,4 +197,45 @@ fn a_profile_acts_only_if_the_installer_allows_it_and_its_author_was_checked() {
     ] {
         assert_eq!(permission(spec.clone(), mode, created), expected, "{spec} {mode:?}");
     }
+}
+
+/// A tenant's profile, under a policy that is enforced.
+fn under(policy: Value, allowed: &str, own: Value) -> Arc<Profile> {
+    let mut default = Arc::unwrap_or_clone(profile("default", policy));
+    default.metadata.annotations = Some([(ALLOW_OVERRIDES_ANNOTATION.into(), allowed.into())].into());
+    in_force(&[default.into(), profile("own", own)]).remove(1)
+}
+
+#[test]
+fn an_inherited_restart_evicts_only_pods_that_the_policy_selects() {
+    let policy = json!({"podSelector": {"matchLabels": {"restart": "yes"}}, "restart": {"hungFor": "5m"}});
+    let evicts = |allowed, own: Value, labels: [&str; 2]| {
+        let [a, b] = labels.map(|it| gpu_pod("p").label("restart", it).view());
+        let snapshot = hang(None, &[]);
+        let cause = Cause { finding: &snapshot.findings[0], reason: "it hangs".into(), pods: vec![&a, &b] };
+        let own = under(policy.clone(), allowed, own);
+        assert!(own.spec.as_ref().unwrap().restart.is_some());
+        Proposal { run: &run("Job"), cause: &cause, count: 0 }.obstacle(3, &own.enforced).is_none()
+    };
+    assert!(evicts("", json!({}), ["yes", "yes"]));
+    assert!(!evicts("", json!({}), ["yes", "no"]));
+    assert!(!evicts("", json!({"restart": {"hungFor": "5m", "dryRun": true}}), ["no", "no"]));
+    // Whoever writes this may evict those pods anyway.
+    assert!(evicts("restart", json!({"restart": {"hungFor": "9m"}}), ["no", "no"]));
+}
+
+#[test]
+fn a_profile_that_says_nothing_of_restarts_overrides_no_part_of_them() {
+    let restart = |policy, own| {
+        under(policy, "restart.dryRun,restart.hungFor", own)
+            .spec
+            .clone()
+            .unwrap()
+            .restart
+            .map(|it| it.dry_run)
+    };
+    let dry_run = json!({"restart": {"hungFor": "5m", "lostPercent": 20, "dryRun": true}});
+    assert_eq!(restart(dry_run.clone(), json!({})), Some(true));
+    assert_eq!(restart(dry_run, json!({"restart": {"hungFor": "9m"}})), Some(false));
+    assert_eq!(restart(json!({}), json!({})), None);
 }
