@@ -171,7 +171,7 @@ pub(super) fn crash(Crash { how, pod, order, followers }: &Crash, at: Option<&Pl
             remedy = "The Events of the pod and its Node say why.";
         }
         Some(PodEnding::Cancelled) => {
-            message += " The pod was deleted or preempted.";
+            message += " The pod was deleted, evicted or preempted.";
             remedy = "The pod's Events say by whom.";
         }
         Some(PodEnding::Failed(status @ 129..160)) => {

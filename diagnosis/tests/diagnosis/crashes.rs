@@ -259,7 +259,7 @@ fn the_first_rank_to_end_is_named_within_seconds_with_how_it_ended() {
             vec![(5, PodEnding::Evicted("TerminationByKubelet".into()))],
             "evicted (TerminationByKubelet).",
         ),
-        (vec![(5, 0, killed)], vec![(5, PodEnding::Cancelled)], "The pod was deleted or preempted."),
+        (vec![(5, 0, killed)], vec![(5, PodEnding::Cancelled)], "The pod was deleted, evicted or preempted."),
     ] {
         let findings = ended(&ends, &notices);
         assert!(findings[0].message.ends_with(words) && findings[0].detected_at <= time(32), "{findings:#?}");
