@@ -4,23 +4,25 @@
 use std::collections::BTreeMap;
 use std::iter;
 
-use ncclscope_protocol::timing::{Load, Transfer, quantile};
+use ncclscope_protocol::timing::{Load, QUIET_CHUNKS, QUIET_SHARE, Transfer, quantile};
 
-/// An operation's time is cut into so many, to see whether a flow's pace depends on the others.
-const PARTS: i64 = 4;
-const MIN_CHUNKS_OF_A_PART: usize = 4;
-/// The most by which its pace may vary, and the least by which the NIC's load must.
-const STEADY_WITHIN: f64 = 1.35;
-const LOAD_VARIES_FROM: f64 = 2.0;
+/// The bytes of others that came with one of a flow's own.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Competition {
+    /// In its crowded times.
+    pub(crate) most: f64,
+    /// In its quiet times.
+    pub(crate) least: f64,
+}
 
-/// For each flow, the bytes of others that came with one of its own. A transfer's `earliest` is when its
-/// receive was posted, and they are in order of arrival. `small` are the chunks that are competing traffic and no more.
+/// A transfer's `earliest` is when its receive was posted, and a flow's
+/// transfers are in order of arrival. `small` are the chunks that are competing traffic and no more.
 pub(crate) fn competing_traffic<K: Ord + Copy>(
     flows: BTreeMap<K, Vec<Transfer>>,
     small: &[Transfer],
-) -> Vec<(K, f64)> {
+) -> Vec<(K, Competition)> {
     if flows.is_empty() || (flows.len() == 1 && small.is_empty()) {
-        return flows.into_keys().map(|key| (key, 0.0)).collect();
+        return flows.into_keys().map(|key| (key, Competition::default())).collect();
     }
     let mut flows: Vec<_> = flows.into_iter().collect();
     let mut gaps = Vec::new();
@@ -32,7 +34,7 @@ pub(crate) fn competing_traffic<K: Ord + Copy>(
     let heads = flows.iter_mut().flat_map(|(_, transfers)| transfers).filter(|it| !is_in_line(it));
     heads.for_each(|head| head.likely = head.earliest.max(head.arrived - usual_gap));
     let nic = Load::of(flows.iter().flat_map(|(_, transfers)| transfers).chain(small));
-    flows.iter().map(|(key, transfers)| (*key, max_competing(transfers, &nic))).collect()
+    flows.iter().map(|(key, transfers)| (*key, competition(transfers, &nic))).collect()
 }
 
 /// Starts each chunk that was posted behind another of its connection at that one's arrival.
@@ -51,36 +53,23 @@ fn is_in_line(transfer: &Transfer) -> bool {
     transfer.latest > transfer.earliest
 }
 
-/// An upper quantile over the flow's operations, since it may be alone in some and crowded in others.
-fn max_competing(transfers: &[Transfer], nic: &Load) -> f64 {
+fn competition(transfers: &[Transfer], nic: &Load) -> Competition {
     let own = Load::of(transfers);
-    let between = |from, to| nic.between(from, to) / own.between(from, to).max(1.0) - 1.0;
-    let competing_traffic = |operation: &[Transfer]| {
+    let between = |from, to| (nic.between(from, to) / own.between(from, to).max(1.0) - 1.0).max(0.0);
+    let at_most = |operation: &[Transfer]| {
         let in_line = operation.iter().filter(|it| is_in_line(it)).map(|it| it.likely).min();
         let (from, to) = (in_line.unwrap_or(operation[0].earliest), operation[operation.len() - 1].arrived);
         // The sender times only the part in which it had a queue, and competing traffic is what makes one.
-        let most = between(from, from.midpoint(to)).max(between(from.midpoint(to), to));
-        // A collective's flows feed each other, so the most crowded of them sets one pace for all.
-        let is_independent = operation.iter().all(|it| it.connection.point_to_point);
-        let least = is_independent.then(|| least_if_steady(&own, nic, (from, to), operation.len())).flatten();
-        least.filter(|least| 1.0 + most > (1.0 + least) * LOAD_VARIES_FROM).unwrap_or(most)
+        between(from, from.midpoint(to)).max(between(from.midpoint(to), to))
     };
-    let operations = transfers.chunk_by(|before, next| next.earliest < before.arrived);
-    // By their chunks, since a window's edge leaves scraps of operations.
-    let by_chunk = operations.flat_map(|it| iter::repeat_n(competing_traffic(it), it.len()));
-    quantile(&mut Vec::from_iter(by_chunk), 2.0 / 3.0).unwrap_or(0.0).max(0.0)
-}
-
-/// A flow that keeps its pace while the others come and go is not held back by them. Then its quietest time counts.
-fn least_if_steady(own: &Load, nic: &Load, (from, to): (i64, i64), chunks: usize) -> Option<f64> {
-    let corner = |part| from + (to - from) / PARTS * part;
-    let parts = Vec::from_iter(
-        (0..PARTS).map(|part| [own, nic].map(|it| it.between(corner(part), corner(part + 1)))),
-    );
-    let least = parts.iter().map(|[own, _]| *own).fold(f64::MAX, f64::min);
-    let is_steady = chunks >= MIN_CHUNKS_OF_A_PART * PARTS as usize
-        && parts.iter().all(|[own, _]| *own < least * STEADY_WITHIN);
-    is_steady.then(|| parts.iter().map(|[own, nic]| nic / own - 1.0).fold(f64::MAX, f64::min))
+    let operations = || transfers.chunk_by(|before, next| next.earliest < before.arrived);
+    // An upper quantile, since it may be alone in some operations and crowded in others. By their chunks, since a
+    // window's edge leaves scraps of operations.
+    let by_chunk = operations().flat_map(|it| iter::repeat_n(at_most(it), it.len()));
+    let most = quantile(&mut Vec::from_iter(by_chunk), 2.0 / 3.0).unwrap_or(0.0);
+    let runs = operations().flat_map(|it| it.windows(QUIET_CHUNKS));
+    let by_run = runs.map(|run| between(run[0].likely, run[QUIET_CHUNKS - 1].arrived));
+    Competition { most, least: quantile(&mut Vec::from_iter(by_run), QUIET_SHARE).unwrap_or(most) }
 }
 
 #[cfg(test)]
@@ -102,16 +91,13 @@ mod tests {
     }
 
     #[test]
-    fn a_rival_excuses_a_flow_that_speeds_up_when_it_has_gone_and_not_one_that_keeps_its_pace() {
-        let competing = |own| competing_traffic([flow(0, own), flow(1, &[(160, 1000)])].into(), &[])[0].1;
-        assert_eq!(competing(&[(16, 10_000), (80, 1000)]).round(), 10.0);
-        assert_eq!(competing(&[(32, 10_000)]).round(), 0.0);
-    }
-
-    #[test]
-    fn a_collectives_flow_is_excused_although_it_keeps_its_pace() {
-        let mut own = flow(0, &[(32, 10_000)]);
-        own.1.iter_mut().for_each(|it| it.connection.point_to_point = false);
-        assert!(competing_traffic([own, flow(1, &[(160, 1000)])].into(), &[])[0].1 > 8.0);
+    fn a_flow_that_outlasts_its_rival_has_a_quiet_time() {
+        let competing = |own| {
+            let Competition { most, least } =
+                competing_traffic([flow(0, own), flow(1, &[(160, 1000)])].into(), &[])[0].1;
+            [most, least].map(f64::round)
+        };
+        assert_eq!(competing(&[(16, 10_000)]), [10.0, 10.0]);
+        assert_eq!(competing(&[(32, 10_000)]), [10.0, 0.0]);
     }
 }

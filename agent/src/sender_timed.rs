@@ -14,6 +14,7 @@ use ncclscope_protocol::timing::{
 };
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use crate::incast::Competition;
 use crate::rank::connection;
 use crate::rounds::{Now, Recent};
 use crate::{MAX_CLOCK_ERROR, MILLISECOND, SECOND, incast};
@@ -65,7 +66,7 @@ pub(crate) struct SenderTimed {
     links: FxHashMap<LinkKey, LinkTimer>,
     swept_at: Option<i64>,
     samples: Recent<(LinkKey, OriginBytes, Sample), { 1 << 15 }>,
-    incast: Recent<(LinkKey, f64), { 1 << 15 }>,
+    incast: Recent<(LinkKey, Competition), { 1 << 15 }>,
 }
 
 /// One of the ranks whose data a link carried, by which the receiver knows the flow.
@@ -262,14 +263,15 @@ impl SenderTimed {
                 at_most: Some(megabits(sample.at_most)).filter(|&own| own < megabits(sample.sender_at_most)),
                 origin_percent: Some(origin.percent).filter(|&percent| percent < 100),
                 is_even: sample.is_even,
+                when_quietest: sample.when_quietest.map(megabits),
             });
         }
         if now.round.is_multiple_of(ROUNDS_A_FIT) {
             timings.lines = self.links.iter().map(|(&key, link)| (key, link.fit.lines())).collect();
         }
-        for &(key, competing_traffic) in self.incast.after(round) {
+        for &(key, Competition { most, least }) in self.incast.after(round) {
             let busiest = timings.incast.entry(key).or_default();
-            *busiest = ((competing_traffic * 100.0).round() as u32).max(*busiest);
+            *busiest = Competition { most: most.max(busiest.most), least: least.max(busiest.least) };
         }
         timings
     }
@@ -284,7 +286,7 @@ fn megabits(bits_per_second: f64) -> u32 {
 pub(crate) struct Timings {
     rate_samples: FxHashMap<LinkKey, (u32, Vec<RateSample>)>,
     lines: FxHashMap<LinkKey, Lines>,
-    incast: BTreeMap<LinkKey, u32>,
+    incast: BTreeMap<LinkKey, Competition>,
 }
 
 impl Timings {
@@ -299,9 +301,10 @@ impl Timings {
 
     pub(crate) fn inflows(&self, carrier: LocalRank) -> Vec<Inflow> {
         let its = self.incast.iter().filter(|((rank, _), _)| *rank == carrier);
-        let inflow = |(&(_, origin), &percent): (&LinkKey, &u32)| {
-            let incast_rate = if percent == 0 { 0 } else { u32::MAX };
-            Inflow { carrier, origin, incast_rate, competing_percent: Some(percent) }
+        let inflow = |(&(_, origin), &Competition { most, least }): (&LinkKey, &Competition)| {
+            let [most, least] = [most, least].map(|share| Some((share * 100.0).round() as u32));
+            let incast_rate = if most == Some(0) { 0 } else { u32::MAX };
+            Inflow { carrier, origin, incast_rate, competing_percent: most, least_competing_percent: least }
         };
         its.map(inflow).collect()
     }

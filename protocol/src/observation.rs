@@ -356,6 +356,8 @@ pub struct RateSample {
     #[n(7)] pub at_most: Option<u32>,
     /// How much of that was the [`Outflow`]'s origin's, if not all.
     #[n(8)] pub origin_percent: Option<u32>,
+    /// If its pace did not vary, what its NIC's other traffic could account for while there was least of it.
+    #[n(9)] pub when_quietest: Option<u32>,
 }
 
 /// How busy a rank's NIC was with receiving while one peer's data came in.
@@ -368,6 +370,8 @@ pub struct Inflow {
     #[n(2)] pub incast_rate: u32,
     /// The bytes of others that came with a hundred of its own.
     #[n(3)] pub competing_percent: Option<u32>,
+    /// The same, while there were fewest.
+    #[n(4)] pub least_competing_percent: Option<u32>,
 }
 
 /// How a rank spent the slice that was asked for.

@@ -20,7 +20,12 @@ pub(super) fn locate(graph: &Graph, context: &LocatorContext, explained: &mut Ex
     let mut groups_of = FxHashMap::<&Component, Vec<String>>::default();
     for edge in &graph.edges {
         for (end, port) in edge.ports.iter().enumerate() {
-            groups_of.entry(port).or_insert_with(|| context.topology.groups(edge.place(end)).collect());
+            let place = edge.place(end);
+            // Where NICs have no names, the GPUs in one slot stand for a rail. A test pairs GPUs across rails.
+            let slot = place.gpu.as_ref().filter(|_| place.nics.is_empty() && edge.path.test.is_none());
+            let groups =
+                || context.topology.groups(place).chain(slot.map(|slot| format!("rail of GPU {slot}")));
+            groups_of.entry(port).or_insert_with(|| groups().collect());
         }
     }
     // The paths within a group and those that leave it cross different cables.

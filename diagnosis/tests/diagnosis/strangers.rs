@@ -63,7 +63,8 @@ impl Stranger {
     fn rate_sample(&mut self) -> RateSample {
         let [age_millis, weight, rate, nic_at_least, nic_at_most] =
             [500, 9, 900, 900, 900].map(|usual| self.number(usual));
-        let [at_most, origin_percent] = [900, 100].map(|usual| self.dice.bool().then(|| self.number(usual)));
+        let [at_most, origin_percent, when_quietest] =
+            [900, 100, 900].map(|usual| self.dice.bool().then(|| self.number(usual)));
         let (is_sustained, is_even) = (self.dice.bool(), self.dice.bool());
         RateSample {
             age_millis,
@@ -75,6 +76,7 @@ impl Stranger {
             is_even,
             at_most,
             origin_percent,
+            when_quietest,
         }
     }
 
@@ -221,6 +223,7 @@ impl Stranger {
                 origin: it.member(),
                 incast_rate: it.number(100),
                 competing_percent: it.dice.bool().then(|| it.number(100)),
+                least_competing_percent: it.dice.bool().then(|| it.number(50)),
             }),
             activity: vec![Activity {
                 rank: carrier,

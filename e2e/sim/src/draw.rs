@@ -19,8 +19,6 @@ const MANY_CHUNKS: u64 = 4_000;
 /// A healthy job is watched for about this many transfers, within the two times below.
 const HEALTHY_CHUNKS: f64 = 120_000.0;
 const HEALTHY_FOR: (Nanos, Nanos) = (30 * SECOND, 1800 * SECOND);
-/// A path that carries less in a training step has only small messages.
-const BULK_BYTES: u64 = 64 << 10;
 
 impl Case {
     /// A job with nothing wrong, and much that looks as if there were.
@@ -97,7 +95,7 @@ impl Case {
         let dice = &mut Dice::new(seed, "flapping");
         let Scenario { training, noise, faults, cluster, .. } = &mut case.scenario;
         let settled_at = noise.warm_up + 4 * training.compute + 2 * SECOND;
-        let paths = bulk_paths(&plan);
+        let paths = plan.bulk_paths();
         if !paths.is_empty() {
             let ((from, to), rank) = (dice.pick(&paths), dice.below(cluster.ranks()));
             let defects = [
@@ -261,11 +259,6 @@ fn draw_troubles(within: Nanos, dice: &mut Dice) -> Troubles {
     }
 }
 
-fn bulk_paths(plan: &Plan) -> Vec<(usize, usize)> {
-    let bulk = plan.wires.iter().filter(|wire| wire.bytes >= BULK_BYTES);
-    bulk.map(|wire| plan.nics_of(wire)).collect::<BTreeSet<_>>().into_iter().collect()
-}
-
 /// Whether each path that it slows has one between the same models of NIC that it does not.
 fn has_healthy_peer(plan: &Plan, defect: Defect) -> bool {
     let cluster = &plan.cluster;
@@ -278,14 +271,14 @@ fn has_healthy_peer(plan: &Plan, defect: Defect) -> bool {
     let older_ends = |&(a, b): &(usize, usize)| {
         [a, b].iter().filter(|&&nic| cluster.older_nodes.contains(&cluster.node_of_nic(nic))).count()
     };
-    let (slowed, healthy): (Vec<_>, Vec<_>) = bulk_paths(plan).into_iter().partition(is_slowed);
+    let (slowed, healthy): (Vec<_>, Vec<_>) = plan.bulk_paths().into_iter().partition(is_slowed);
     let models: BTreeSet<_> = healthy.iter().map(older_ends).collect();
     slowed.iter().all(|path| models.contains(&older_ends(path)))
 }
 
 fn draw_defect(plan: &Plan, dice: &mut Dice) -> Defect {
     let cluster = &plan.cluster;
-    let paths = bulk_paths(plan);
+    let paths = plan.bulk_paths();
     let (from, to) = if paths.is_empty() { (0, 0) } else { dice.pick(&paths) };
     let (rank, left) = (dice.below(cluster.ranks()), dice.pick(&[0.7, 0.7, 0.6, 0.5, 0.5, 0.35, 0.25, 0.1]));
     let by = dice.pick(&[0.1, 0.1, 0.15, 0.25, 0.5, 1.0]);

@@ -32,7 +32,7 @@ pub struct Truth {
 #[allow(missing_docs)]
 pub enum Cause {
     SlowLink(ExpectedPlace, ExpectedPlace),
-    /// A NIC that talks to only one other cannot be told from the links between the two.
+    /// A NIC that sends more than small messages to only one other cannot be told from the links between the two.
     SlowNic {
         at: ExpectedPlace,
         only_peer: Option<ExpectedPlace>,

@@ -66,7 +66,7 @@ impl Latency {
         let seen = seen.or_else(|| beyond_the_wire(sends, None)).unwrap_or(0).clamp(0, slack.max_latency);
         // One odd batch must not be remembered.
         if let Some(twice) = self.last_seen.replace(seen).map(|last| last.max(seen)) {
-            self.nanos = Some(self.nanos.map_or(twice, |known| twice.min(known + known / 256 + 1)));
+            self.nanos = Some(self.nanos.map_or(twice, |known| twice.min(known + known / 2048 + 1)));
         }
         self.nanos.unwrap_or(seen)
     }

@@ -4,12 +4,14 @@
 //! When a transfer's time on the wire began is seldom known exactly, so a rate has two bounds. Only
 //! the upper one may accuse a link, and only the lower one may vouch for it or set the standard for others.
 
+mod evenness;
 mod fit;
 mod latency;
 mod load;
 mod sample;
 mod sampler;
 mod transfer;
+mod turns;
 
 pub use fit::Fit;
 pub use latency::{Latency, LatencyAllowance, beyond_the_wire};
@@ -26,6 +28,11 @@ pub const COLD_CHUNKS: u32 = 8;
 
 /// Flows that meet in one NIC do not quite fill it, so each rival counts for this much more.
 pub const LOST_TO_INCAST: f64 = 1.25;
+
+/// A flow's quietest time is judged by runs of so many chunks, at its sender and its receiver alike.
+pub const QUIET_CHUNKS: usize = 4;
+/// It is this share of those runs, so that no one misreading decides it.
+pub const QUIET_SHARE: f64 = 0.2;
 
 /// The value that `share` of the others lie below, rounding up. It reorders them.
 pub fn quantile(values: &mut [f64], share: f64) -> Option<f64> {

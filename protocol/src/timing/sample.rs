@@ -3,25 +3,16 @@
 //! The first chunks of a queue arrive after an unknown latency, or out of a buffer. Those behind them
 //! arrive at the wire's own rate, on one clock. So a queue is timed from its first arrivals on.
 
-use super::load::Views;
-use super::{LOST_TO_INCAST, LatencyAllowance, Transfer};
+use super::LatencyAllowance;
+use super::evenness::{excused, when_quietest};
+use super::turns::{BytesAndTime, ChunkSizes, TimedTransfer};
 
-/// Chunks are lumpy if a third of them took less than this share of the mean.
-const LUMPY_BELOW: f64 = 0.6;
-/// Lumps excuse no more than this, or a wire could be as slow as it liked beside a busy processor.
-const MIN_EVENNESS: f64 = 0.45;
-/// Fewer do not show that clumps come regularly.
-pub(super) const MIN_CLUMPS: usize = 3;
-/// A chunk that took so many times less than the mean is part of a clump.
-const CLUMPED_FROM: i64 = 3;
+/// Fewer chunks are too few to time.
+pub(super) const MIN_CHUNKS: usize = 4;
 /// Bounds agree if they are within this factor.
 const AGREE_WITHIN: f64 = 1.25;
 /// How many samples back a burst's rate is remembered.
 const BURST_MEMORY: u32 = 16;
-/// Healthy TCP loses up to a third of its rate when the same two hosts also send the other way.
-const DUPLEX_ALLOWANCE: f64 = 0.25;
-/// And about as much when its acknowledgements follow another link's traffic. Behind an incast it can lose all.
-const MAX_LOST_TO_ACKNOWLEDGEMENTS: f64 = 1.5;
 
 /// A link's rate over a few transfers. Rates are in bits a second.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,10 +31,14 @@ pub struct Sample {
     pub sender_at_most: f64,
     /// What the receiver's NIC carried, at most.
     pub receiver_at_most: f64,
-    /// What all other traffic could account for, that in the other direction too.
+    /// What all other links' traffic could account for, that in the other direction too.
     pub excused_at_most: f64,
+    /// What came back on the same link meanwhile, over sockets.
+    pub returning: f64,
     /// What an incast could account for. That excuses the link, but neither NIC.
     pub incast_at_most: f64,
+    /// If its pace did not vary, what other traffic could account for while there was least of it.
+    pub when_quietest: Option<f64>,
     /// Whether its upper bounds come from a queue that moved evenly, as no stalled thread makes one move.
     pub is_even: bool,
     /// Whether the lower bound agrees with that, so that neither latency, buffers nor clocks colour it.
@@ -52,128 +47,6 @@ pub struct Sample {
     pub chunk_bytes: u32,
     /// How many ranks sent them.
     pub senders: u32,
-}
-
-/// A transfer, with what went on around it.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct TimedTransfer {
-    pub(super) transfer: Transfer,
-    pub(super) rivals: CompetingBytes,
-    /// The nanoseconds that its busier NIC took for a byte while it had its connection.
-    pub(super) nic_rate_sample: f64,
-    /// Whether it was waiting when the transfer before it arrived, or nearly.
-    pub(super) is_queued: bool,
-    pub(super) follows_idleness: bool,
-    pub(super) follows_unseen: bool,
-}
-
-impl TimedTransfer {
-    pub(super) fn certain_nanos(&self) -> i64 {
-        self.transfer.arrived - self.transfer.latest
-    }
-}
-
-/// Chunks, counted so that the tiny ones among large ones hardly count.
-#[derive(Default)]
-pub(super) struct ChunkSizes {
-    bytes: f64,
-    squares: f64,
-}
-
-impl ChunkSizes {
-    pub(super) fn of(turns: &[TimedTransfer]) -> Self {
-        let mut sizes = Self::default();
-        turns.iter().for_each(|turn| sizes.add(turn));
-        sizes
-    }
-
-    pub(super) fn add(&mut self, turn: &TimedTransfer) {
-        let bytes = f64::from(turn.transfer.bytes.max(1));
-        (self.bytes, self.squares) = (self.bytes + bytes, self.squares + bytes * bytes);
-    }
-
-    fn usual(&self) -> f64 {
-        self.squares / self.bytes
-    }
-
-    pub(super) fn chunks(&self) -> usize {
-        (self.bytes / self.usual()).round() as usize
-    }
-}
-
-/// Bytes of other links that competed with a transfer.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct CompetingBytes {
-    pub(super) at_sender: Views,
-    pub(super) at_receiver: Views,
-    pub(super) at_busier: f64,
-    pub(super) opposing: f64,
-    pub(super) contending: f64,
-    pub(super) returning: f64,
-}
-
-/// Bytes, and the time that they took.
-#[derive(Clone, Copy, Debug, Default)]
-struct BytesAndTime {
-    bytes: f64,
-    rivals: CompetingBytes,
-    nanos: f64,
-}
-
-impl BytesAndTime {
-    fn add(&mut self, other: Self) {
-        self.bytes += other.bytes;
-        self.nanos += other.nanos;
-        for view in 0..self.rivals.at_sender.len() {
-            self.rivals.at_sender[view] += other.rivals.at_sender[view];
-            self.rivals.at_receiver[view] += other.rivals.at_receiver[view];
-        }
-        self.rivals.at_busier += other.rivals.at_busier;
-        self.rivals.opposing += other.rivals.opposing;
-        self.rivals.contending += other.rivals.contending;
-        self.rivals.returning += other.rivals.returning;
-    }
-
-    fn of(turn: &TimedTransfer) -> Self {
-        Self { bytes: turn.transfer.bytes.into(), rivals: turn.rivals, nanos: turn.certain_nanos() as f64 }
-    }
-
-    fn sum(tallies: impl IntoIterator<Item = Self>) -> Self {
-        let mut sum = Self::default();
-        tallies.into_iter().for_each(|tally| sum.add(tally));
-        sum
-    }
-
-    fn busier(&self) -> f64 {
-        let least = |[likely, thin, _]: Views| likely.min(thin);
-        self.bytes + least(self.rivals.at_sender).max(least(self.rivals.at_receiver))
-    }
-
-    /// At the sender's NIC, at the receiver's, and at whichever was busier at each moment.
-    fn max_carried(&self) -> [f64; 3] {
-        let CompetingBytes { at_sender, at_receiver, at_busier, .. } = self.rivals;
-        let [sender, receiver] = [at_sender, at_receiver].map(|views| views.into_iter().fold(0.0, f64::max));
-        [sender, receiver, at_busier.max(sender).max(receiver)].map(|rivals| self.bytes + rivals)
-    }
-
-    fn max_nic_rate(&self) -> f64 {
-        self.rate_of(self.max_carried()[2])
-    }
-
-    fn rate_of(&self, bytes: f64) -> f64 {
-        bytes * 8e9 / self.nanos.max(1.0)
-    }
-
-    fn nic_rate(&self) -> f64 {
-        self.rate_of(self.busier())
-    }
-
-    fn opposed(&self) -> f64 {
-        let (busier, CompetingBytes { opposing, contending, returning, .. }) =
-            (self.max_carried()[2], self.rivals);
-        let delayed = opposing.min(busier * MAX_LOST_TO_ACKNOWLEDGEMENTS);
-        (busier + DUPLEX_ALLOWANCE * returning).max(delayed).max(contending)
-    }
 }
 
 /// A link's samples since it was last idle. Data that piled up in a buffer while the receiver was away
@@ -204,29 +77,19 @@ impl Burst {
 /// `None` if none of the turns can be timed.
 pub(super) fn sample(turns: &[TimedTransfer], burst: &mut Burst, slack: LatencyAllowance) -> Option<Sample> {
     let timed: Vec<_> = turns.iter().filter(|turn| !turn.follows_unseen).collect();
-    let all = BytesAndTime::sum(timed.iter().copied().map(BytesAndTime::of));
+    let all = BytesAndTime::sum(timed.iter().copied());
     let queues: Vec<_> = turns.chunk_by(|_, next| next.is_queued).filter(|run| has_a_line(run)).collect();
-    let queued_bytes = BytesAndTime::sum(queues.iter().copied().flatten().map(BytesAndTime::of)).bytes;
+    let queued_bytes = BytesAndTime::sum(queues.iter().copied().flatten()).bytes;
     let queues = if queued_bytes * 3.0 >= all.bytes { &queues[..] } else { &[] };
+    let (most, is_even) = upper_bound(&timed, queues, slack);
 
-    let bodies: Vec<_> = queues.iter().flat_map(|queue| body(queue)).collect();
-    let in_queues =
-        (!bodies.is_empty()).then(|| excused(&bodies, queues.len() as i64 * slack.jitter, slack.clump));
-    let overall = excused(&timed, 0, slack.clump).0;
-    let (most, is_even) = match in_queues {
-        Some((most, is_even)) if most.max_nic_rate() < overall.max_nic_rate() => (most, is_even),
-        other => (overall, other.is_some_and(|(_, is_even)| is_even)),
-    };
-
-    let mut least = BytesAndTime {
-        nanos: longest(turns) as f64,
-        ..BytesAndTime::sum(turns.iter().map(BytesAndTime::of))
-    };
+    let mut least = BytesAndTime { nanos: longest(turns) as f64, ..BytesAndTime::sum(turns) };
     if turns[0].follows_idleness {
         *burst = Burst::default();
     }
     let mut proven = least.nic_rate().min(burst.rate_with(least));
-    let behind = BytesAndTime::sum(queues.iter().filter_map(|queue| behind_the_head(queue, slack)));
+    let mut behind = BytesAndTime::default();
+    queues.iter().filter_map(|queue| behind_the_head(queue, slack)).for_each(|it| behind.add(it));
     let is_better = behind.nic_rate() > proven && behind.nic_rate() < most.nic_rate() * AGREE_WITHIN;
     if is_better && turns[1..].iter().all(|turn| turn.is_queued) {
         *burst = Burst::from(behind);
@@ -239,7 +102,7 @@ pub(super) fn sample(turns: &[TimedTransfer], burst: &mut Burst, slack: LatencyA
 
     let senders = turns.iter().fold(0_u64, |mask, turn| mask | 1 << (turn.transfer.connection.from % 64));
     let rate = least.rate_of(least.bytes);
-    let [sender, receiver, busier] = most.max_carried();
+    let [sender, receiver, _] = most.max_carried();
     let at_most = |bytes| most.rate_of(bytes).max(rate);
     Some(Sample {
         began: timed.first()?.transfer.latest,
@@ -250,12 +113,39 @@ pub(super) fn sample(turns: &[TimedTransfer], burst: &mut Burst, slack: LatencyA
         sender_at_most: at_most(sender),
         receiver_at_most: at_most(receiver),
         excused_at_most: at_most(most.opposed()),
-        incast_at_most: most.rate_of(most.bytes + (busier - most.bytes) * LOST_TO_INCAST),
+        returning: most.rate_of(most.rivals.returning),
+        incast_at_most: most.rate_of(most.with_incast()),
+        when_quietest: when_quietest(&timed),
         is_even,
         is_sustained: is_even && most.nic_rate() < proven * AGREE_WITHIN,
         chunk_bytes: ChunkSizes::of(turns).usual() as u32,
         senders: senders.count_ones(),
     })
+}
+
+/// The lowest of the upper bounds, and whether it comes from a queue that moved evenly.
+fn upper_bound(
+    timed: &[&TimedTransfer],
+    queues: &[&[TimedTransfer]],
+    slack: LatencyAllowance,
+) -> (BytesAndTime, bool) {
+    let overall = excused(timed, 0, slack.clump).0;
+    let bodies = Vec::from_iter(queues.iter().flat_map(|queue| body(queue)));
+    // Where a link only just keeps up, few chunks wait, and the allowance for latency swamps the others.
+    let waits = Vec::from_iter(
+        timed.chunk_by(|_, next| next.has_waited).map(|run| &run[usize::from(!run[0].has_waited)..]),
+    );
+    let waited = waits.concat();
+    let runs = waits.iter().filter(|run| !run.is_empty()).count();
+    let in_queues = [(bodies, queues.len(), 1), (waited, runs, MIN_CHUNKS)]
+        .into_iter()
+        .filter(|(turns, _, fewest)| ChunkSizes::of(turns.iter().copied()).chunks() >= *fewest)
+        .map(|(turns, runs, _)| excused(&turns, runs as i64 * slack.jitter, slack.clump))
+        .min_by(|a, b| a.0.max_nic_rate().total_cmp(&b.0.max_nic_rate()));
+    match in_queues {
+        Some((most, is_even)) if most.max_nic_rate() < overall.max_nic_rate() => (most, is_even),
+        other => (overall, other.is_some_and(|(_, is_even)| is_even)),
+    }
 }
 
 /// The most time that the turns can have had the wire. After a gap in what was seen, those behind the first
@@ -296,52 +186,13 @@ fn body(queue: &[TimedTransfer]) -> &[TimedTransfer] {
 }
 
 /// What certainly crossed after a queue's first arrival.
-fn behind_the_head(whole: &[TimedTransfer], slack: LatencyAllowance) -> Option<BytesAndTime> {
-    // On several queue pairs, chunks that end right after the first have crossed beside it.
-    let mean_nanos = whole.iter().map(TimedTransfer::certain_nanos).sum::<i64>() / whole.len().max(1) as i64;
-    let is_beside =
-        |turn: &&TimedTransfer| slack.clump > 1 && turn.certain_nanos() * CLUMPED_FROM < mean_nanos;
-    let queue = &whole[whole.iter().skip(1).take_while(is_beside).count()..];
-    let (head, last) = (queue.first()?.transfer, queue.last()?.transfer);
-    let crossed = |turn: &TimedTransfer| match turn.transfer.not_before >= head.arrived {
-        true => BytesAndTime::of(turn),
-        false => BytesAndTime { bytes: 0.0, ..BytesAndTime::of(turn) },
-    };
-    let nanos = (last.arrived - head.arrived + slack.jitter) as f64;
-    (head.is_prompt && !whole[0].is_queued)
-        .then(|| BytesAndTime { nanos, ..BytesAndTime::sum(queue[1..].iter().map(crossed)) })
-}
-
-/// The least time that the wire can have taken, and whether the chunks were much alike.
-///
-/// A slow wire slows every chunk. A descheduled thread stalls a few, and then the wire's rate is that of
-/// the quicker ones. Connections may take turns or interleave, so it is enough that the chunks are alike in one view.
-/// On several queue pairs they end in regular clumps. Those are no excuse, but a starved thread makes them too.
-fn excused(turns: &[&TimedTransfer], jitter: i64, clump: usize) -> (BytesAndTime, bool) {
-    let tally = BytesAndTime::sum(turns.iter().copied().map(BytesAndTime::of));
-    let of_nic = turns.iter().map(|turn| (turn.nic_rate_sample, f64::from(turn.transfer.bytes)));
-    let on_the_link = |together: usize| {
-        let sums =
-            turns.windows(together).map(|it| BytesAndTime::sum(it.iter().copied().map(BytesAndTime::of)));
-        quick_share(sums.map(|sum| (sum.nanos / sum.bytes.max(1.0), sum.bytes)).collect())
-    };
-    let evenness = quick_share(of_nic.collect()).max(on_the_link(1));
-    let lanes = turns.iter().fold(0_u64, |lanes, turn| lanes | 1 << turn.transfer.lane()).count_ones();
-    let together = (clump * lanes as usize).min(turns.len() / MIN_CLUMPS);
-    let in_clumps = if clump > 1 && together >= clump { on_the_link(together) } else { 0.0 };
-    let nanos = tally.nanos * evenness.max(in_clumps).max(MIN_EVENNESS) - jitter as f64;
-    (BytesAndTime { nanos, ..tally }, evenness == 1.0)
-}
-
-/// Of times for a byte, each with its bytes: the quicker ones' as a share of the mean, or 1 if they are much alike.
-fn quick_share(mut paces: Vec<(f64, f64)>) -> f64 {
-    paces.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
-    let all_bytes: f64 = paces.iter().map(|(_, bytes)| bytes).sum();
-    let mean = paces.iter().map(|(pace, bytes)| pace * bytes).sum::<f64>() / all_bytes;
-    let mut quicker = 0.0;
-    let quick = paces.iter().find(|(_, bytes)| {
-        quicker += bytes;
-        quicker * 3.0 > all_bytes
-    });
-    quick.map(|(pace, _)| pace / mean).filter(|&share| share < LUMPY_BELOW).unwrap_or(1.0)
+fn behind_the_head(queue: &[TimedTransfer], slack: LatencyAllowance) -> Option<BytesAndTime> {
+    let (head, rest) = queue.split_first().filter(|(head, _)| head.transfer.is_prompt && !head.is_queued)?;
+    let crossed = rest.iter().filter(|turn| turn.transfer.not_before >= head.transfer.arrived);
+    let bytes = BytesAndTime::sum(crossed).bytes;
+    let nanos = (rest.last()?.transfer.arrived - head.transfer.arrived + slack.jitter) as f64;
+    // On several queue pairs the first chunk is late because others cross beside it. They were no quicker than all.
+    let whole = BytesAndTime::sum(queue);
+    let at_least = if slack.clump > 1 { whole.nanos * bytes / whole.bytes } else { 0.0 };
+    Some(BytesAndTime { bytes, nanos: nanos.max(at_least), ..BytesAndTime::sum(rest) })
 }

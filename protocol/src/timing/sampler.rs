@@ -1,11 +1,11 @@
 //! Gathers a link's transfers, a few at a time, for samples of its rate.
 
-use super::sample::{Burst, ChunkSizes, CompetingBytes, MIN_CLUMPS, TimedTransfer, sample};
+use super::evenness::{MIN_CLUMPS, evenness};
+use super::sample::{Burst, MIN_CHUNKS, sample};
+use super::turns::{BytesAndTime, ChunkSizes, CompetingBytes, TimedTransfer, lanes};
 use super::{LatencyAllowance, Load, NearbyLoads, Sample, Transfer};
 
 const SAMPLE_CHUNKS: usize = 16;
-/// When a link has fallen idle, so few will do.
-const MIN_CHUNKS: usize = 4;
 /// A sample with this much time on the wire may have fewer chunks.
 const SAMPLE_NANOS: i64 = 25_000_000;
 /// Connections share the wire and finish in clumps, so a sample spans several turns of each.
@@ -57,6 +57,7 @@ impl Sampler {
             },
             nic_rate_sample: (end - transfer.likely) as f64 / busiest.max(1.0),
             is_queued: previous.is_some_and(|at| transfer.latest <= at + slack.spread),
+            has_waited: previous.is_some_and(|at| transfer.latest <= at),
             follows_idleness: previous.is_none_or(|at| transfer.earliest > at),
             follows_unseen: previous.is_none(),
         });
@@ -80,12 +81,20 @@ impl Sampler {
 /// queue's last chunks finish what was begun earlier and look quick by themselves.
 fn next_sample(turns: &[TimedTransfer], idle_for: i64, clump: usize) -> Option<usize> {
     let Some(enough) = enough(turns, clump) else {
-        let busy_for: i64 = turns.iter().map(TimedTransfer::certain_nanos).sum();
-        return (ChunkSizes::of(turns).chunks() >= MIN_CHUNKS && idle_for > 2 * busy_for)
-            .then_some(turns.len());
+        let (busy_for, chunks) = (BytesAndTime::sum(turns).nanos as i64, ChunkSizes::of(turns).chunks());
+        let awaits_clumps = || {
+            clump > 1 && chunks < MIN_CLUMPS * clump * lanes(turns) && evenness(&Vec::from_iter(turns)) < 1.0
+        };
+        return (chunks >= MIN_CHUNKS && idle_for > 2 * busy_for && !awaits_clumps()).then_some(turns.len());
     };
     let rest = turns[enough..].iter().take(enough).take_while(|turn| turn.is_queued).count();
-    Some(if rest < enough { enough + rest } else { enough })
+    if rest < enough {
+        return Some(enough + rest);
+    }
+    // The rest of a clump would have no time of its own, so the next sample begins with a clump's first chunk.
+    let ahead =
+        turns[enough..].iter().take(if clump > 1 || lanes(&turns[..enough]) > 1 { enough / 2 } else { 1 });
+    Some(enough + ahead.enumerate().max_by_key(|(_, turn)| turn.certain_nanos())?.0)
 }
 
 fn enough(turns: &[TimedTransfer], clump: usize) -> Option<usize> {

@@ -22,7 +22,7 @@ use crate::source::{Registration, ReplyOrigin, Source};
 use crate::{MILLISECOND, Nanos, SECOND};
 
 const MIN_BLOCK: Nanos = 1400 * MILLISECOND;
-const MIN_BLOCK_STEPS: u64 = 4;
+const MIN_BLOCK_STEPS: Nanos = 4;
 /// The detectors that name a cause come first, so this is a multiple of their patience.
 const TIMES_SLOW_FOR: Nanos = 2;
 const MIN_SLOW_FOR: Nanos = 20 * SECOND;
@@ -89,9 +89,7 @@ impl Source for SlowdownSource {
             self.ranks
                 .values_mut()
                 .for_each(|it| *it = OutsideNccl { usual: it.usual, ..OutsideNccl::default() });
-        } else if job.now - self.block.began >= MIN_BLOCK
-            && self.block.totals.steps >= MIN_BLOCK_STEPS * job.roster.size().0.max(1) as u64
-        {
+        } else if self.is_block_complete(job.now) {
             cleared_at = self.grade_block(job);
         }
         if self.symptom.is_none() {
@@ -110,6 +108,14 @@ impl Source for SlowdownSource {
 }
 
 impl SlowdownSource {
+    /// By time, since in a CUDA graph only some of the ranks count steps.
+    fn is_block_complete(&self, now: Nanos) -> bool {
+        let step = self.block.totals.nanos.checked_div(self.block.totals.steps);
+        step.is_some_and(|step| {
+            now - self.block.began >= MIN_BLOCK.max(MIN_BLOCK_STEPS.saturating_mul(step as Nanos))
+        })
+    }
+
     fn take_block(&mut self, job: &JobContext) -> Block {
         let lateness = job.lateness - std::mem::replace(&mut self.lateness_before, job.lateness);
         let block = std::mem::replace(&mut self.block, Block { began: job.now, ..Block::default() });

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use ncclscope_model::Location;
 use ncclscope_model::evidence::{Fault, HangCause, Symptom, Waiters};
 use ncclscope_protocol::Function;
-use ncclscope_protocol::observation::{CommId, Member, Wait, is_later};
+use ncclscope_protocol::observation::{CommId, Member, Progress, Wait, is_later};
 use rustc_hash::FxHashMap;
 
 use super::absence::{self, Missing};
@@ -67,13 +67,15 @@ pub(super) fn find(scene: &JobProgress, any_is_silent: bool) -> Option<Stop> {
         waited_until(rank, why).is_none_or(|at| are_all_victims && scene.now - at >= scene.stall_after)
     });
     // Ranks in one operation of two sizes are at fault whoever else is missing. Ranks in two operations may
-    // only be held up in different places, unless nobody is missing, or so many that they cannot be the cause.
+    // only be held up at different points of one order, unless nobody is missing, or so many that they cannot be the cause.
     let has_suspect = !absent.is_empty() && absent.len() <= scene.waits.len();
-    let first = |conflict: fn(&Wait, &Wait) -> bool| {
+    let first = |conflict: &dyn Fn(&Wait, &Wait) -> bool| {
         queues.iter().take(MAX_QUEUES).find_map(|it| mismatch(it, &queues, scene, conflict))
     };
-    let mismatched = first(differ_in_size)
-        .or_else(|| (!has_suspect && !any_is_silent).then(|| first(differ_in_function)).flatten());
+    let mismatched = first(&differ_in_size).or_else(|| {
+        let is_nobody_missing = !has_suspect && !any_is_silent;
+        first(&|a, b| a.function != b.function && (is_nobody_missing || are_out_of_order(scene, a, b)))
+    });
     let queue = absent.values().next().map_or(queues.first(), |&(_, queue)| Some(queue))?;
     let stop = |faults, idle| Stop {
         faults,
@@ -158,15 +160,12 @@ fn absence(
     if scene.calls.has(wait) {
         return (is_idle && scene.calls.behind.contains(&member)).then_some(Missing::NeverEntered);
     }
-    let entered =
-        progress.entered.iter().find(|&&(of, function, _)| (of, function) == (member, wait.function));
     let is_the_last = queue.ranks + 1 == communicator.ranks as usize;
     // Without kernel events, enqueueing counts as entering. But a rank that alone has done nothing since the others
     // entered has a kernel that never started.
     let has_done_nothing = progress.last_active.is_none_or(|at| at < queue.since);
     let has_only_enqueued = scene.lacks_kernels && !progress.sees_kernels && is_the_last && has_done_nothing;
-    let has_entered =
-        !has_only_enqueued && entered.is_some_and(|&(_, _, latest)| !is_later(wait.sequence, latest));
+    let has_entered = !has_only_enqueued && has_entered(progress, member, wait);
     // Without kernel events only ranks with something to send are seen to enter. So it takes all the rest waiting,
     // or that the rank was seen in the operation before this one.
     let would_be_seen =
@@ -174,7 +173,7 @@ fn absence(
             || !wait.peers.is_empty()
             || is_the_last
             || (scene.lacks_kernels
-                && entered.is_some_and(|&(_, _, latest)| latest.wrapping_add(1) == wait.sequence));
+                && latest_entered(progress, member, wait) == Some(wait.sequence.wrapping_sub(1)));
     (is_idle && !has_entered && would_be_seen).then_some(Missing::NeverEntered)
 }
 
@@ -183,8 +182,23 @@ fn differ_in_size(a: &Wait, b: &Wait) -> bool {
     (a.function, a.sequence) == (b.function, b.sequence) && a.bytes != b.bytes && a.bytes.min(b.bytes) > 0
 }
 
-fn differ_in_function(a: &Wait, b: &Wait) -> bool {
-    a.function != b.function
+/// Whether neither rank has been in the other's operation, so that they cannot have made their calls in one order.
+fn are_out_of_order(scene: &JobProgress, a: &Wait, b: &Wait) -> bool {
+    [(a, b), (b, a)].into_iter().all(|(own, other)| {
+        let progress = scene.roster.member(own.member).and_then(|rank| scene.progress.get(&rank));
+        progress.is_some_and(|it| it.sees_kernels && !has_entered(it, own.member, other))
+    })
+}
+
+fn has_entered(progress: &Progress, member: Member, wait: &Wait) -> bool {
+    latest_entered(progress, member, wait).is_some_and(|latest| !is_later(wait.sequence, latest))
+}
+
+/// The member's latest operation of the same function.
+fn latest_entered(progress: &Progress, member: Member, wait: &Wait) -> Option<u32> {
+    let entered =
+        progress.entered.iter().find(|&&(of, function, _)| (of, function) == (member, wait.function));
+    entered.map(|&(_, _, latest)| latest)
 }
 
 /// A queue in the same communicator that is no longer, for a call in conflict with this one.
@@ -192,7 +206,7 @@ fn mismatch(
     queue: &Queue,
     queues: &[Queue],
     scene: &JobProgress,
-    conflict: fn(&Wait, &Wait) -> bool,
+    conflict: &dyn Fn(&Wait, &Wait) -> bool,
 ) -> Option<Fault> {
     let wait = queue.wait;
     let differs = |odd: &&Queue| {

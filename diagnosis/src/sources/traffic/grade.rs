@@ -16,7 +16,7 @@ const RECOVERY_MARGIN: f64 = 1.05;
 /// As a share of the threshold.
 const VERY_SLOW_BELOW: f64 = 0.6;
 /// A rate beats the slow ones if it is this many times theirs.
-const BETTER_FROM: f64 = 1.2;
+pub(super) const BETTER_FROM: f64 = 1.2;
 /// Bounds that are further apart are those of data that lay in a buffer, or of times that the clocks swamp.
 /// To show the lower one would make a healthy link look slow.
 const TELLS_A_RATE_WITHIN: f64 = 3.0;
@@ -94,9 +94,12 @@ pub(super) fn proves_healthy(sample: &Sample, threshold: f64) -> [bool; 2] {
 pub(super) fn grades(sample: &Sample, limits: GradeLimits) -> [Grade; 3] {
     let GradeLimits { threshold, slow_rate, slow_nic_rates } = limits;
     let fast = |rate| if rate >= threshold * RECOVERY_MARGIN { Grade::Fast } else { Grade::Borderline };
+    let slow = |rate| if rate < threshold * VERY_SLOW_BELOW { Grade::VerySlow } else { Grade::Slow };
+    let at_one_pace = sample.when_quietest.filter(|&rate| rate < threshold).map(slow);
     if at_most(sample) < threshold {
-        let slow = if at_most(sample) < threshold * VERY_SLOW_BELOW { Grade::VerySlow } else { Grade::Slow };
-        let itself = if sample.incast_at_most < threshold { slow } else { Grade::Inconclusive };
+        let slow = slow(at_most(sample));
+        let itself =
+            if sample.incast_at_most < threshold { slow } else { at_one_pace.unwrap_or(Grade::Inconclusive) };
         let [sender, receiver] = proves_healthy(sample, threshold)
             .map(|is_well| if is_well { fast(sample.nic_at_least) } else { slow });
         return [itself, sender, receiver];
@@ -115,7 +118,11 @@ pub(super) fn grades(sample: &Sample, limits: GradeLimits) -> [Grade; 3] {
         true if !sample.is_sustained => Grade::NicIdle,
         _ => Grade::NicInconclusive,
     };
-    [itself, nic(sample.sender_at_most, slow_nic_rates[0]), nic(sample.receiver_at_most, slow_nic_rates[1])]
+    [
+        at_one_pace.unwrap_or(itself),
+        nic(sample.sender_at_most, slow_nic_rates[0]),
+        nic(sample.receiver_at_most, slow_nic_rates[1]),
+    ]
 }
 
 #[cfg(test)]
@@ -134,7 +141,9 @@ mod tests {
             sender_at_most: sender,
             receiver_at_most: rate,
             excused_at_most: 0.0,
+            returning: 0.0,
             incast_at_most: rate,
+            when_quietest: None,
             is_even: true,
             is_sustained: true,
             chunk_bytes: 1 << 20,

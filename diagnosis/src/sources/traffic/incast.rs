@@ -1,9 +1,10 @@
 //! What receivers say of the competing traffic that each flow had, kept until its sender's samples of that time come.
 
 use ncclscope_protocol::observation::{CommId, Inflow};
-use ncclscope_protocol::timing::{LOST_TO_INCAST, Sample};
+use ncclscope_protocol::timing::LOST_TO_INCAST;
 use rustc_hash::FxHashMap;
 
+use super::state::LinkReading;
 use crate::agents::AgentId;
 use crate::roster::RankId;
 use crate::{MILLISECOND, Nanos, SECOND};
@@ -50,18 +51,21 @@ fn incast_of(inflow: &Inflow) -> (Option<u32>, u32) {
 }
 
 /// Completes a sender's sample of a link, of whose traffic the flow is `flow_share`.
-pub(super) fn add_to(sample: &mut Sample, inflow: Inflow, flow_share: f64) {
+pub(super) fn add_to(reading: &mut LinkReading, inflow: Inflow, flow_share: f64) {
+    let sample = &mut reading.sample;
     let Some(percent) = inflow.competing_percent else {
         sample.receiver_at_most = sample.at_most.max(f64::from(inflow.incast_rate) * 1e6);
+        sample.when_quietest = None;
         return;
     };
-    let competing_traffic = (flow_share * (1.0 + f64::from(percent) / 100.0) - 1.0).max(0.0);
-    sample.receiver_at_most = sample.at_most * (1.0 + competing_traffic);
-    if competing_traffic > 0.1 {
+    let own = sample.at_most;
+    let others = |percent: u32| own * (flow_share * (1.0 + f64::from(percent) / 100.0) - 1.0).max(0.0);
+    sample.receiver_at_most = own + others(percent);
+    sample.when_quietest = sample.when_quietest.map(|it| it.max(own + others(percent) * LOST_TO_INCAST));
+    reading.least_incast = inflow.least_competing_percent.map(|least| others(least) * LOST_TO_INCAST);
+    if others(percent) > 0.1 * own {
         // Neither end knows whether the other's NIC was shared at the same time as its own, or by turns.
-        let at_sender =
-            sample.sender_at_most.max(sample.at_most * sample.nic_at_least / sample.rate.max(1.0));
-        sample.incast_at_most =
-            at_sender.max(sample.incast_at_most) + sample.at_most * competing_traffic * LOST_TO_INCAST;
+        let at_sender = sample.sender_at_most.max(own * sample.nic_at_least / sample.rate.max(1.0));
+        sample.incast_at_most = at_sender.max(sample.incast_at_most) + others(percent) * LOST_TO_INCAST;
     }
 }

@@ -18,7 +18,8 @@ use crate::{Nanos, SECOND};
 
 /// In each round.
 const PEAK_FADES_TO: f64 = 0.99;
-/// A buffer can make a NIC seem this much faster than it negotiated. Beyond that, a guess at its NICs has missed some.
+/// Even a sustained sample can make a NIC seem this much faster than it negotiated. Beyond that, a guess at its NICs
+/// has missed some.
 const FLATTERED_BY: f64 = 1.3;
 /// In bits a second: eight of the fastest NICs. More comes of times that were stamped late, all at once.
 const MAX_PLAUSIBLE_RATE: f64 = 6.4e12;
@@ -130,7 +131,7 @@ impl Link {
         for LinkReading { sample, .. } in self.readings.iter_mut().filter(may_have_stalled) {
             let span = sample.began - HOLD_UPS_RECUR_WITHIN..Nanos::MAX;
             if agents.iter().any(|&agent| hold_ups.longest(agent, &span) >= MIN_STALL) {
-                sample.excused_at_most = f64::MAX;
+                (sample.excused_at_most, sample.when_quietest) = (f64::MAX, None);
             }
         }
     }
@@ -159,7 +160,11 @@ impl Link {
             // One rank has another number in each communicator.
             reading.sample.senders = reading.sample.senders.min(from.ranks);
             reading.class = Class::of(&reading.sample, hardware);
-            let is_limit = |most: &f64| is_rate_known || reading.sample.nic_at_least < most * FLATTERED_BY;
+            let is_limit = |most: &f64| {
+                is_rate_known
+                    || !reading.sample.is_sustained
+                    || reading.sample.nic_at_least < most * FLATTERED_BY
+            };
             if let Some(most) = negotiated.filter(is_limit) {
                 reading.sample.nic_at_least = reading.sample.nic_at_least.min(most);
             }

@@ -4,6 +4,7 @@
 mod align;
 mod clear_to_send;
 mod cusum;
+mod excuses;
 mod grade;
 mod incast;
 mod join;

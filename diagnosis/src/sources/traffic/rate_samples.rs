@@ -53,7 +53,7 @@ impl RateSamples {
         let complete = |PendingSample { mut reading, flow, flow_share }| {
             let inflow = incast.around(flow, reading.sample.ended).filter(|_| is_reported(&reading.sample));
             if let Some(inflow) = inflow {
-                incast::add_to(&mut reading.sample, inflow, flow_share);
+                incast::add_to(&mut reading, inflow, flow_share);
                 reading.lacks_receiver = false;
             }
             reading
@@ -78,7 +78,9 @@ fn sample_of(rate_sample: RateSample, replied_at: Nanos) -> Sample {
         receiver_at_most: at_most,
         is_even: rate_sample.is_even,
         excused_at_most: 0.0,
+        returning: 0.0,
         incast_at_most: at_most + (bits(rate_sample.nic_at_most) - at_most) * LOST_TO_INCAST,
+        when_quietest: rate_sample.when_quietest.map(bits),
         is_sustained: rate_sample.is_sustained,
         chunk_bytes: LARGE_CHUNK_BYTES,
         senders: 1,

@@ -4,6 +4,7 @@ use ncclscope_model::evidence::{Confidence, Path, PathEnd, Shortfall, Suspicion}
 use ncclscope_protocol::timing::Sample;
 
 use super::cusum::{Detector, WEIGHT_OF_A_ROUND};
+use super::excuses::Excuses;
 use super::grade::{GradeLimits, at_most, grades, proves_healthy, tells_a_rate};
 use super::reference::{ALONE_WITHIN, Class, Latest, Reference};
 use crate::job::JobContext;
@@ -32,11 +33,13 @@ pub(super) struct LinkReading {
     pub(super) class: Option<Class>,
     /// Whether the sender timed it, and the receiver has not said who else sent to it meanwhile.
     pub(super) lacks_receiver: bool,
+    /// What those others could account for when they were fewest, in bits a second.
+    pub(super) least_incast: Option<f64>,
 }
 
 impl LinkReading {
     pub(super) fn of(sample: Sample) -> Self {
-        Self { sample, weight: 1.0, class: None, lacks_receiver: false }
+        Self { sample, weight: 1.0, class: None, lacks_receiver: false, least_incast: None }
     }
 }
 
@@ -53,6 +56,7 @@ pub(super) struct LinkState {
     /// When it last proved that its sender's NIC is up to speed, and its receiver's.
     healthy_at: [Option<Nanos>; 2],
     healthy_rounds: u32,
+    excuses: Excuses,
 }
 
 /// What was measured while a link was slow.
@@ -82,6 +86,7 @@ impl LinkState {
         }
         let scale = WEIGHT_OF_A_ROUND / readings.iter().map(|reading| reading.weight).sum::<f64>();
         self.awaits_receiver = false;
+        self.excuses.begin_round(readings);
         for reading in readings {
             if let Some(&(class, reference)) =
                 references.iter().find(|(class, _)| Some(*class) == reading.class)
@@ -101,10 +106,11 @@ impl LinkState {
         (reference, threshold): (Reference, f64),
         settings: &Settings,
     ) {
-        let sample = &reading.sample;
-        let is_slow = at_most(sample) < threshold;
+        let sample = &self.excuses.apply(reading, threshold);
+        let excused = at_most(sample).min(sample.when_quietest.unwrap_or(f64::MAX));
+        let is_slow = excused < threshold;
         let is_like_other_bursts =
-            reference.in_bursts.is_none_or(|rate| at_most(sample) >= threshold * rate / reference.rate);
+            reference.in_bursts.is_none_or(|rate| excused >= threshold * rate / reference.rate);
         if is_slow && !sample.is_sustained && is_like_other_bursts {
             return;
         }

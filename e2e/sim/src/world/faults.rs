@@ -168,7 +168,9 @@ impl World {
             ),
             Defect::Descheduled { rank } => (Cause::Straggler(self.rank(rank)), None),
             Defect::SlowNic { nic, left } => {
-                let mut peers = paths.iter().map(|&(from, to)| from + to - nic);
+                let bulk = self.plan.bulk_paths();
+                let mut peers =
+                    paths.iter().filter(|path| bulk.contains(path)).map(|&(from, to)| from + to - nic);
                 let only_peer = peers.next().filter(|&first| peers.all(|peer| peer == first));
                 (
                     Cause::SlowNic { at: self.nic(nic), only_peer: only_peer.map(|nic| self.nic(nic)) },

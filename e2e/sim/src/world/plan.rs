@@ -3,7 +3,7 @@
 //! Hops within a node leave no record, so they are not played. A node's ranks in a collective act as one
 //! [`CollectiveCall`], which starts when the last has come and which they leave together.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use ncclscope_journal::{Algorithm, Function, Protocol};
@@ -11,6 +11,9 @@ use ncclscope_journal::{Algorithm, Function, Protocol};
 use crate::Nanos;
 use crate::machine::Layout;
 use crate::scenario::Cluster;
+
+/// A path that carries less in a training step has only small messages.
+const BULK_BYTES: u64 = 64 << 10;
 
 pub(crate) struct Plan {
     pub cluster: Cluster,
@@ -119,6 +122,12 @@ impl Plan {
             known_wires: HashMap::new(),
             computing: vec![0; cluster.ranks()],
         }
+    }
+
+    /// The pairs of NICs between which more than small messages go.
+    pub(crate) fn bulk_paths(&self) -> Vec<(usize, usize)> {
+        let bulk = self.wires.iter().filter(|wire| wire.bytes >= BULK_BYTES);
+        bulk.map(|wire| self.nics_of(wire)).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     /// The NICs at a wire's two ends.
