@@ -4,15 +4,27 @@
 use std::collections::BTreeMap;
 use std::iter;
 
-use ncclscope_protocol::timing::{Load, QUIET_CHUNKS, QUIET_SHARE, Transfer, quantile};
+use ncclscope_protocol::observation::QuietTime;
+use ncclscope_protocol::timing::{CHUNKS_OF_A_PACE, Load, Transfer, quantile};
 
-/// The bytes of others that came with one of a flow's own.
+/// A flow's quiet time is at least this share of it, so that no one misreading decides.
+const MIN_QUIET_SHARE: f64 = 0.2;
+/// It also takes in what is no more crowded than by so many bytes of others for one of its own.
+const QUIET_WITHIN: f64 = 0.25;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Competition {
-    /// In its crowded times.
-    pub(crate) most: f64,
-    /// In its quiet times.
-    pub(crate) least: f64,
+    /// The bytes of others that came with a hundred of the flow's own, in its crowded times.
+    pub(crate) percent: u32,
+    pub(crate) quiet: Option<QuietTime>,
+}
+
+impl Competition {
+    /// The more crowded of two windows, in each respect.
+    pub(crate) fn max(self, other: Self) -> Self {
+        let quiet = self.quiet.into_iter().chain(other.quiet).max_by_key(|it| it.competing_percent);
+        Self { percent: self.percent.max(other.percent), quiet }
+    }
 }
 
 /// A transfer's `earliest` is when its receive was posted, and a flow's
@@ -67,9 +79,30 @@ fn competition(transfers: &[Transfer], nic: &Load) -> Competition {
     // window's edge leaves scraps of operations.
     let by_chunk = operations().flat_map(|it| iter::repeat_n(at_most(it), it.len()));
     let most = quantile(&mut Vec::from_iter(by_chunk), 2.0 / 3.0).unwrap_or(0.0);
-    let runs = operations().flat_map(|it| it.windows(QUIET_CHUNKS));
-    let by_run = runs.map(|run| between(run[0].likely, run[QUIET_CHUNKS - 1].arrived));
-    Competition { most, least: quantile(&mut Vec::from_iter(by_run), QUIET_SHARE).unwrap_or(most) }
+    let runs = operations().flat_map(|it| it.windows(CHUNKS_OF_A_PACE));
+    Competition { percent: percent(most), quiet: quiet_time(runs, &own, nic) }
+}
+
+fn quiet_time<'a>(runs: impl Iterator<Item = &'a [Transfer]>, own: &Load, nic: &Load) -> Option<QuietTime> {
+    let others = |from, to| (nic.between(from, to) - own.between(from, to)).max(0.0);
+    let of_run = |run: &[Transfer]| {
+        let (from, to) = (run[0].likely, run[run.len() - 1].arrived);
+        let bytes = own.between(from, to).max(1.0);
+        // On several queue pairs, chunks that arrive just after a run were crossing during it.
+        (others(from, to).max(others(to, 2 * to - from)) / bytes, bytes * 8e3 / (to - from).max(1) as f64)
+    };
+    let runs = Vec::from_iter(runs.map(of_run));
+    let limit = quantile(&mut Vec::from_iter(runs.iter().map(|it| it.0)), MIN_QUIET_SHARE)? + QUIET_WITHIN;
+    let (competing, mut megabits): (Vec<_>, Vec<_>) = runs.iter().copied().filter(|it| it.0 <= limit).unzip();
+    Some(QuietTime {
+        percent: percent(competing.len() as f64 / runs.len() as f64),
+        competing_percent: percent(competing.into_iter().fold(0.0, f64::max)),
+        megabits: quantile(&mut megabits, 0.5)? as u32,
+    })
+}
+
+fn percent(share: f64) -> u32 {
+    (share * 100.0).round() as u32
 }
 
 #[cfg(test)]
@@ -91,13 +124,13 @@ mod tests {
     }
 
     #[test]
-    fn a_flow_that_outlasts_its_rival_has_a_quiet_time() {
-        let competing = |own| {
-            let Competition { most, least } =
-                competing_traffic([flow(0, own), flow(1, &[(160, 1000)])].into(), &[])[0].1;
-            [most, least].map(f64::round)
+    fn a_flow_that_outlasts_its_rival_has_a_quiet_time_at_the_pace_that_it_kept_then() {
+        let quiet = |own| {
+            let competition = competing_traffic([flow(0, own), flow(1, &[(160, 1000)])].into(), &[])[0].1;
+            competition.quiet.map(|it| (it.competing_percent, it.megabits / 1000))
         };
-        assert_eq!(competing(&[(16, 10_000)]), [10.0, 10.0]);
-        assert_eq!(competing(&[(32, 10_000)]), [10.0, 0.0]);
+        assert_eq!(quiet(&[(32, 10_000)]), Some((0, 104)));
+        assert_eq!(quiet(&[(16, 10_000), (80, 1000)]), Some((0, 1048)));
+        assert!(quiet(&[(16, 10_000)]).is_some_and(|(competing, _)| competing > 900));
     }
 }

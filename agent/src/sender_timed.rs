@@ -9,8 +9,8 @@ use std::hash::BuildHasher;
 use ncclscope_journal::Chunk;
 use ncclscope_protocol::observation::{Hardware, Inflow, Lines, LocalRank, Member, RateSample};
 use ncclscope_protocol::timing::{
-    self, COLD_CHUNKS, Fit, LARGE_CHUNK_BYTES, Latency, LatencyAllowance, Load, NearbyLoads, Sample, Sampler,
-    Transfer,
+    self, COLD_CHUNKS, Departures, Fit, LARGE_CHUNK_BYTES, Latency, LatencyAllowance, Load, NearbyLoads,
+    Sample, Sampler, Transfer,
 };
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -193,15 +193,16 @@ impl SenderTimed {
             let key = (carrier, connection(end).receiver());
             by_link.entry(key).or_default().push(transfer);
         }
+        if !nic.posts_alone {
+            by_link.values_mut().for_each(|transfers| timing::start_groups_together(transfers));
+        }
+        let departures = (by_link.len() > 1).then(|| Departures::of(by_link.values()));
         let mut untimed = Vec::new();
-        for (key, transfers) in &mut by_link {
+        for (number, (key, transfers)) in by_link.iter_mut().enumerate() {
             let link = self.links.entry(*key).or_default();
             let began_here = transfers.iter().all(|transfer| transfer.earliest >= window * WINDOW);
             if link.whole_through != Some(window - 1) && !began_here {
                 link.sampler.interrupt();
-            }
-            if !nic.posts_alone {
-                timing::start_groups_together(transfers);
             }
             transfers.iter().for_each(|it| link.fit.add(it.bytes, it.arrived - it.earliest));
             let latency =
@@ -212,6 +213,7 @@ impl SenderTimed {
             untimed.extend(transfers.extract_if(.., |transfer| transfer.bytes < LARGE_CHUNK_BYTES));
             timing::take_turns(&mut untimed[small..], None);
             timing::take_turns(transfers, Some(link.last_arrival.min(window * WINDOW)));
+            departures.iter().for_each(|it| it.mark_overtaken(number, transfers));
         }
         let has_rivals = by_link.len() > 1 || !untimed.is_empty();
         let shared = has_rivals.then(|| Load::of(by_link.values().flatten().chain(&untimed)));
@@ -263,15 +265,17 @@ impl SenderTimed {
                 at_most: Some(megabits(sample.at_most)).filter(|&own| own < megabits(sample.sender_at_most)),
                 origin_percent: Some(origin.percent).filter(|&percent| percent < 100),
                 is_even: sample.is_even,
-                when_quietest: sample.when_quietest.map(megabits),
+                incast_at_most: Some(megabits(sample.incast_at_most))
+                    .filter(|_| sample.sender_at_most > sample.at_most),
+                is_steady: sample.is_steady,
             });
         }
         if now.round.is_multiple_of(ROUNDS_A_FIT) {
             timings.lines = self.links.iter().map(|(&key, link)| (key, link.fit.lines())).collect();
         }
-        for &(key, Competition { most, least }) in self.incast.after(round) {
+        for &(key, competition) in self.incast.after(round) {
             let busiest = timings.incast.entry(key).or_default();
-            *busiest = Competition { most: most.max(busiest.most), least: least.max(busiest.least) };
+            *busiest = competition.max(*busiest);
         }
         timings
     }
@@ -301,10 +305,9 @@ impl Timings {
 
     pub(crate) fn inflows(&self, carrier: LocalRank) -> Vec<Inflow> {
         let its = self.incast.iter().filter(|((rank, _), _)| *rank == carrier);
-        let inflow = |(&(_, origin), &Competition { most, least }): (&LinkKey, &Competition)| {
-            let [most, least] = [most, least].map(|share| Some((share * 100.0).round() as u32));
-            let incast_rate = if most == Some(0) { 0 } else { u32::MAX };
-            Inflow { carrier, origin, incast_rate, competing_percent: most, least_competing_percent: least }
+        let inflow = |(&(_, origin), &Competition { percent, quiet }): (&LinkKey, &Competition)| {
+            let incast_rate = if percent == 0 { 0 } else { u32::MAX };
+            Inflow { carrier, origin, incast_rate, competing_percent: Some(percent), quiet }
         };
         its.map(inflow).collect()
     }

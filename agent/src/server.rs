@@ -260,7 +260,7 @@ mod tests {
             origin: Member { communicator, rank: 1 },
             incast_rate: 0,
             competing_percent: None,
-            least_competing_percent: None,
+            quiet: None,
         }];
         let with_flows = Reply { inflows, ..bare.clone() };
         let chunks = vec![Chunks { carrier, connection, sends: true, chunks: vec![Chunk::default(); 9] }];

@@ -356,8 +356,9 @@ pub struct RateSample {
     #[n(7)] pub at_most: Option<u32>,
     /// How much of that was the [`Outflow`]'s origin's, if not all.
     #[n(8)] pub origin_percent: Option<u32>,
-    /// If its pace did not vary, what its NIC's other traffic could account for while there was least of it.
-    #[n(9)] pub when_quietest: Option<u32>,
+    /// What the traffic that can have held it back in its NIC accounts for, if there was any.
+    #[n(9)] pub incast_at_most: Option<u32>,
+    #[cbor(n(10), default)] pub is_steady: bool,
 }
 
 /// How busy a rank's NIC was with receiving while one peer's data came in.
@@ -370,8 +371,19 @@ pub struct Inflow {
     #[n(2)] pub incast_rate: u32,
     /// The bytes of others that came with a hundred of its own.
     #[n(3)] pub competing_percent: Option<u32>,
-    /// The same, while there were fewest.
-    #[n(4)] pub least_competing_percent: Option<u32>,
+    #[n(4)] pub quiet: Option<QuietTime>,
+}
+
+/// The part of a flow that met least other traffic at its receiver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[rustfmt::skip]
+pub struct QuietTime {
+    /// How much of the flow that was.
+    #[n(0)] pub percent: u32,
+    /// The bytes of others that came with a hundred of its own then, at most.
+    #[n(1)] pub competing_percent: u32,
+    /// Its own rate then.
+    #[n(2)] pub megabits: u32,
 }
 
 /// How a rank spent the slice that was asked for.

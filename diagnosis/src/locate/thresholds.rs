@@ -34,7 +34,7 @@ pub(super) const MAX_RECOVERY_SPREAD: SignedDuration = SignedDuration::from_secs
 // Neighbours of a fault. Traffic to a slow place keeps a NIC busy, so its other paths read somewhat low.
 
 /// Ratio of what a NIC carried in all to what one path did. Above it, the path shared the NIC.
-pub(super) const MIN_RATIO_OF_A_SHARED_NIC: f64 = 1.1;
+pub(super) const MIN_RATIO_OF_A_SHARED_NIC: f64 = 1.25;
 /// Share of the expected rate. A shared NIC that carries less than this has more than a busy neighbour.
 pub(super) const MIN_SHARE_OF_A_NEIGHBOUR: f64 = 0.5;
 /// Time. What a fault causes may be dated so much before the fault itself.

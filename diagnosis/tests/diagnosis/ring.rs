@@ -62,7 +62,7 @@ pub(crate) fn sending(node: u32, gigabits: u32) -> Reply {
             origin: member(node + NODES - 1),
             incast_rate: 0,
             competing_percent: None,
-            least_competing_percent: None,
+            quiet: None,
         }],
         ..Reply::default()
     }

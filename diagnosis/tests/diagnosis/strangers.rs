@@ -63,7 +63,7 @@ impl Stranger {
     fn rate_sample(&mut self) -> RateSample {
         let [age_millis, weight, rate, nic_at_least, nic_at_most] =
             [500, 9, 900, 900, 900].map(|usual| self.number(usual));
-        let [at_most, origin_percent, when_quietest] =
+        let [at_most, origin_percent, incast_at_most] =
             [900, 100, 900].map(|usual| self.dice.bool().then(|| self.number(usual)));
         let (is_sustained, is_even) = (self.dice.bool(), self.dice.bool());
         RateSample {
@@ -76,7 +76,8 @@ impl Stranger {
             is_even,
             at_most,
             origin_percent,
-            when_quietest,
+            incast_at_most,
+            is_steady: self.dice.bool(),
         }
     }
 
@@ -223,7 +224,11 @@ impl Stranger {
                 origin: it.member(),
                 incast_rate: it.number(100),
                 competing_percent: it.dice.bool().then(|| it.number(100)),
-                least_competing_percent: it.dice.bool().then(|| it.number(50)),
+                quiet: it.dice.bool().then(|| QuietTime {
+                    percent: it.number(50),
+                    competing_percent: it.number(50),
+                    megabits: it.number(900),
+                }),
             }),
             activity: vec![Activity {
                 rank: carrier,

@@ -214,13 +214,7 @@ fn sending(rank: u32, rates: &[u32]) -> Reply {
             rate_samples: vec![sample],
             lines: None,
         }],
-        inflows: vec![Inflow {
-            carrier,
-            origin,
-            incast_rate: 0,
-            competing_percent: None,
-            least_competing_percent: None,
-        }],
+        inflows: vec![Inflow { carrier, origin, incast_rate: 0, competing_percent: None, quiet: None }],
         ..Reply::default()
     }
 }

@@ -3,7 +3,7 @@
 //! A slow wire slows every chunk alike. A descheduled thread stalls a few, and other traffic holds back those that meet it.
 
 use super::turns::{BytesAndTime, TimedTransfer, lanes};
-use super::{QUIET_CHUNKS, QUIET_SHARE, quantile};
+use super::{CHUNKS_OF_A_PACE, is_same_pace};
 
 /// Chunks are lumpy if a third of them took less than this share of the mean.
 const LUMPY_BELOW: f64 = 0.6;
@@ -11,8 +11,6 @@ const LUMPY_BELOW: f64 = 0.6;
 const MIN_EVENNESS: f64 = 0.45;
 /// Fewer do not show that clumps come regularly.
 pub(super) const MIN_CLUMPS: usize = 3;
-/// A pace is steady if no part of a sample was quicker or slower than the whole by this factor.
-const STEADY_WITHIN: f64 = 1.3;
 
 /// The least time that the wire can have taken, and whether the chunks were much alike.
 ///
@@ -36,20 +34,13 @@ pub(super) fn evenness(turns: &[&TimedTransfer]) -> f64 {
     quick_share(of_nic.collect()).max(on_the_link(turns, 1))
 }
 
-/// A link that others hold back speeds up when they thin out. If it never did, they explain no more than they do where
-/// they were fewest, which is the rate returned.
-pub(super) fn when_quietest(turns: &[&TimedTransfer]) -> Option<f64> {
-    let parts = Vec::from_iter(parts(turns, lanes(turns.iter().copied()).max(QUIET_CHUNKS)));
+/// Whether it kept one pace throughout.
+pub(super) fn is_steady(turns: &[&TimedTransfer]) -> bool {
     let whole = BytesAndTime::sum(turns.iter().copied());
-    let mean = whole.rate_of(whole.bytes);
-    let is_steady = |part: &BytesAndTime| {
-        (1.0 / STEADY_WITHIN..=STEADY_WITHIN).contains(&(part.rate_of(part.bytes) / mean))
-    };
-    let excuse = |part: &BytesAndTime| part.rate_of(part.opposed().max(part.with_incast())).max(mean);
-    parts
-        .iter()
-        .all(is_steady)
-        .then(|| quantile(&mut Vec::from_iter(parts.iter().map(excuse)), QUIET_SHARE))?
+    let together = lanes(turns.iter().copied()).max(CHUNKS_OF_A_PACE);
+    turns.len() >= together
+        && parts(turns, together)
+            .all(|part| is_same_pace(part.rate_of(part.bytes), whole.rate_of(whole.bytes)))
 }
 
 /// Each run of so many chunks.

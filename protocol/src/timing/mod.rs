@@ -8,6 +8,7 @@ mod evenness;
 mod fit;
 mod latency;
 mod load;
+mod overtaking;
 mod sample;
 mod sampler;
 mod transfer;
@@ -16,6 +17,7 @@ mod turns;
 pub use fit::Fit;
 pub use latency::{Latency, LatencyAllowance, beyond_the_wire};
 pub use load::{Load, NearbyLoads, Opposing};
+pub use overtaking::Departures;
 pub use sample::Sample;
 pub use sampler::Sampler;
 pub use transfer::{Transfer, start_groups_together, take_turns};
@@ -29,10 +31,13 @@ pub const COLD_CHUNKS: u32 = 8;
 /// Flows that meet in one NIC do not quite fill it, so each rival counts for this much more.
 pub const LOST_TO_INCAST: f64 = 1.25;
 
-/// A flow's quietest time is judged by runs of so many chunks, at its sender and its receiver alike.
-pub const QUIET_CHUNKS: usize = 4;
-/// It is this share of those runs, so that no one misreading decides it.
-pub const QUIET_SHARE: f64 = 0.2;
+/// A flow's pace is taken over so many chunks, at its sender and its receiver alike.
+pub const CHUNKS_OF_A_PACE: usize = 4;
+
+/// Whether two rates are as near as those of so few chunks on one wire are.
+pub fn is_same_pace(a: f64, b: f64) -> bool {
+    a.max(b) <= a.min(b) * 1.3
+}
 
 /// The value that `share` of the others lie below, rounding up. It reorders them.
 pub fn quantile(values: &mut [f64], share: f64) -> Option<f64> {

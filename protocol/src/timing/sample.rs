@@ -4,7 +4,7 @@
 //! arrive at the wire's own rate, on one clock. So a queue is timed from its first arrivals on.
 
 use super::LatencyAllowance;
-use super::evenness::{excused, when_quietest};
+use super::evenness::{excused, is_steady};
 use super::turns::{BytesAndTime, ChunkSizes, TimedTransfer};
 
 /// Fewer chunks are too few to time.
@@ -37,8 +37,8 @@ pub struct Sample {
     pub returning: f64,
     /// What an incast could account for. That excuses the link, but neither NIC.
     pub incast_at_most: f64,
-    /// If its pace did not vary, what other traffic could account for while there was least of it.
-    pub when_quietest: Option<f64>,
+    /// Whether it kept one pace throughout.
+    pub is_steady: bool,
     /// Whether its upper bounds come from a queue that moved evenly, as no stalled thread makes one move.
     pub is_even: bool,
     /// Whether the lower bound agrees with that, so that neither latency, buffers nor clocks colour it.
@@ -115,7 +115,7 @@ pub(super) fn sample(turns: &[TimedTransfer], burst: &mut Burst, slack: LatencyA
         excused_at_most: at_most(most.opposed()),
         returning: most.rate_of(most.rivals.returning),
         incast_at_most: most.rate_of(most.with_incast()),
-        when_quietest: when_quietest(&timed),
+        is_steady: is_steady(&timed),
         is_even,
         is_sustained: is_even && most.nic_rate() < proven * AGREE_WITHIN,
         chunk_bytes: ChunkSizes::of(turns).usual() as u32,

@@ -8,8 +8,6 @@ use super::{LatencyAllowance, Load, NearbyLoads, Sample, Transfer};
 const SAMPLE_CHUNKS: usize = 16;
 /// A sample with this much time on the wire may have fewer chunks.
 const SAMPLE_NANOS: i64 = 25_000_000;
-/// Connections share the wire and finish in clumps, so a sample spans several turns of each.
-const TURNS_PER_CONNECTION: usize = 4;
 const MAX_TURNS: usize = 512;
 
 /// One link's transfers that are not in a sample yet.
@@ -51,6 +49,7 @@ impl Sampler {
                 at_sender,
                 at_receiver,
                 at_busier: at_sender[0].max(at_receiver[0]),
+                overtaking: if transfer.was_overtaken { at_sender[0] } else { 0.0 },
                 opposing: near.0.max(far.0),
                 contending: near.1.max(far.1),
                 returning: during(around.returning),
@@ -67,7 +66,7 @@ impl Sampler {
     /// The samples that are complete. All transfers that arrived until `now` must have been added.
     pub fn samples(&mut self, now: i64, slack: LatencyAllowance) -> Vec<Sample> {
         let (mut samples, mut from) = (Vec::new(), 0);
-        while let Some(count) = next_sample(&self.turns[from..], now - self.seen_until, slack.clump) {
+        while let Some(count) = next_sample(&self.turns[from..], now - self.seen_until, slack) {
             samples.extend(sample(&self.turns[from..][..count], &mut self.burst, slack));
             from += count;
         }
@@ -79,8 +78,9 @@ impl Sampler {
 
 /// How many turns the next sample takes. It runs on to the end of a queue that has few left, since a
 /// queue's last chunks finish what was begun earlier and look quick by themselves.
-fn next_sample(turns: &[TimedTransfer], idle_for: i64, clump: usize) -> Option<usize> {
-    let Some(enough) = enough(turns, clump) else {
+fn next_sample(turns: &[TimedTransfer], idle_for: i64, slack: LatencyAllowance) -> Option<usize> {
+    let clump = slack.clump;
+    let Some(enough) = enough(turns, slack) else {
         let (busy_for, chunks) = (BytesAndTime::sum(turns).nanos as i64, ChunkSizes::of(turns).chunks());
         let awaits_clumps = || {
             clump > 1 && chunks < MIN_CLUMPS * clump * lanes(turns) && evenness(&Vec::from_iter(turns)) < 1.0
@@ -97,7 +97,7 @@ fn next_sample(turns: &[TimedTransfer], idle_for: i64, clump: usize) -> Option<u
     Some(enough + ahead.enumerate().max_by_key(|(_, turn)| turn.certain_nanos())?.0)
 }
 
-fn enough(turns: &[TimedTransfer], clump: usize) -> Option<usize> {
+fn enough(turns: &[TimedTransfer], slack: LatencyAllowance) -> Option<usize> {
     let (mut lanes, mut nanos, mut longest, mut sizes) = (0_u64, 0_i64, 0_i64, ChunkSizes::default());
     let is_enough = |(index, turn): (usize, &TimedTransfer)| {
         (lanes, nanos) = (lanes | 1 << turn.transfer.lane(), nanos.saturating_add(turn.certain_nanos()));
@@ -105,7 +105,7 @@ fn enough(turns: &[TimedTransfer], clump: usize) -> Option<usize> {
         sizes.add(turn);
         // A clump's first chunk has all of its time, and it takes several clumps to tell them from a stall.
         let is_clumped = longest > nanos / (MIN_CLUMPS as i64 + 1);
-        let of_each = TURNS_PER_CONNECTION.max(if is_clumped { MIN_CLUMPS * clump } else { 0 });
+        let of_each = slack.turns.max(if is_clumped { MIN_CLUMPS * slack.clump } else { 0 });
         let has_turns = sizes.chunks() >= of_each * lanes.count_ones() as usize;
         (has_turns && (sizes.chunks() >= SAMPLE_CHUNKS || nanos >= SAMPLE_NANOS)) || index >= MAX_TURNS
     };

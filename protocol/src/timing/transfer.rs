@@ -26,6 +26,8 @@ pub struct Transfer {
     pub bytes: u32,
     /// Which connection of the link carried it.
     pub connection: Connection,
+    /// See [`super::Departures`].
+    pub was_overtaken: bool,
     /// The rest is what [`take_turns`] works out: when the chunk before it on its connection arrived,
     pub follows: Option<i64>,
     /// `likely` as it was without regard to that,
@@ -46,6 +48,7 @@ impl Transfer {
             is_prompt: true,
             bytes,
             connection,
+            was_overtaken: false,
             follows: None,
             sent,
             not_before,

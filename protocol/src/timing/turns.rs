@@ -66,6 +66,8 @@ pub(super) struct CompetingBytes {
     pub(super) at_sender: Views,
     pub(super) at_receiver: Views,
     pub(super) at_busier: f64,
+    /// Those of `at_sender` that cannot have held it back.
+    pub(super) overtaking: f64,
     pub(super) opposing: f64,
     pub(super) contending: f64,
     pub(super) returning: f64,
@@ -88,6 +90,7 @@ impl BytesAndTime {
             self.rivals.at_receiver[view] += other.rivals.at_receiver[view];
         }
         self.rivals.at_busier += other.rivals.at_busier;
+        self.rivals.overtaking += other.rivals.overtaking;
         self.rivals.opposing += other.rivals.opposing;
         self.rivals.contending += other.rivals.contending;
         self.rivals.returning += other.rivals.returning;
@@ -127,9 +130,9 @@ impl BytesAndTime {
         self.rate_of(self.busier())
     }
 
-    /// What the busier NIC would have carried had the flows that met in it filled it.
+    /// What the flows that met in the busier NIC could account for.
     pub(super) fn with_incast(&self) -> f64 {
-        self.bytes + (self.max_carried()[2] - self.bytes) * LOST_TO_INCAST
+        self.bytes + (self.max_carried()[2] - self.bytes - self.rivals.overtaking) * LOST_TO_INCAST
     }
 
     pub(super) fn opposed(&self) -> f64 {

@@ -8,47 +8,52 @@ use super::state::LinkReading;
 /// Healthy TCP can lose a third of its rate when the same two hosts also send the other way.
 const DUPLEX_ALLOWANCE: f64 = 0.25;
 
+/// A time in which the receiver had least other traffic, and the link was no quicker for it.
+#[derive(Clone, Copy)]
+pub(super) struct Quiet {
+    /// Of the link's chunks.
+    pub(super) share: f64,
+    /// What that traffic could account for, in bits a second.
+    pub(super) competing: f64,
+}
+
 /// Rates are in bits a second. Each pair is of the last round that had samples, and of the one before.
 #[derive(Default)]
 pub(super) struct Excuses {
     /// The most that the link proved to carry.
     best: [f32; 2],
-    /// The most that its sender's NIC may have carried.
-    busiest: [f32; 2],
+    /// The mean of what its sender's other traffic could account for.
+    competing: [f32; 2],
     /// The most that has come back while the link was up to speed.
     harmless_return: f32,
 }
 
 impl Excuses {
     pub(super) fn begin_round(&mut self, readings: &[LinkReading]) {
-        let most =
-            |rate: fn(&Sample) -> f64| readings.iter().map(|it| rate(&it.sample) as f32).fold(0.0, f32::max);
-        self.best = [most(|it| it.rate.min(it.nic_at_least)), self.best[0]];
-        self.busiest = [most(|it| it.rate * it.sender_at_most / it.at_most.max(1.0)), self.busiest[0]];
+        let proven = readings.iter().map(|it| it.sample.rate.min(it.sample.nic_at_least) as f32);
+        self.best = [proven.fold(0.0, f32::max), self.best[0]];
+        let competing: f64 = readings.iter().map(|it| it.competing_at_sender).sum();
+        self.competing = [(competing / readings.len() as f64) as f32, self.competing[0]];
     }
 
     /// The reading's sample, with what is left of its excuses.
     pub(super) fn apply(&mut self, reading: &LinkReading, threshold: f64) -> Sample {
-        let sample = reading.sample;
+        let mut sample = reading.sample;
         if sample.is_sustained && sample.rate.min(sample.nic_at_least) >= threshold {
             let returning = sample.returning * sample.rate / sample.at_most;
             self.harmless_return = self.harmless_return.max(returning as f32);
         }
-        let duplex = DUPLEX_ALLOWANCE * (sample.returning - f64::from(self.harmless_return)).max(0.0);
-        let busier = sample.sender_at_most.max(sample.receiver_at_most);
-        Sample {
-            excused_at_most: sample.excused_at_most.max(busier + duplex),
-            when_quietest: self.when_quietest(reading).map(|rate| rate + duplex),
-            ..sample
+        if let more @ 1.0.. = sample.returning - f64::from(self.harmless_return) {
+            let busier = sample.sender_at_most.max(sample.receiver_at_most);
+            sample.excused_at_most = sample.excused_at_most.max(busier + DUPLEX_ALLOWANCE * more);
         }
-    }
-
-    /// A quiet time shows a fault only if the link was no quicker then, in this sample or in any near it.
-    fn when_quietest(&self, LinkReading { sample, least_incast, .. }: &LinkReading) -> Option<f64> {
-        let lately = |[last, before]: [f32; 2]| f64::from(last.max(before));
-        let at_sender = sample.when_quietest.filter(|_| lately(self.best) <= sample.at_most * BETTER_FROM)?;
-        // The receiver's quiet time may have been that of any sample, and so the sender's busiest.
-        let at_receiver = least_incast.map(|others| lately(self.busiest).max(sample.sender_at_most) + others);
-        Some(at_receiver.map_or(at_sender, |rate| rate.min(at_sender)))
+        // The receiver's quiet time may have been that of any sample near this one, so none may have been quicker.
+        let is_typical = self.best.iter().all(|&best| f64::from(best) <= sample.at_most * BETTER_FROM);
+        if let Some(quiet) = reading.quiet.filter(|_| is_typical) {
+            // And all of the sender's other traffic may have fallen in that time.
+            let at_sender = f64::from(self.competing[0].max(self.competing[1])) / quiet.share;
+            sample.incast_at_most = sample.incast_at_most.min(sample.at_most + quiet.competing + at_sender);
+        }
+        sample
     }
 }

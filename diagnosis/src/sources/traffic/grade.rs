@@ -5,11 +5,11 @@
 //! - a slow sample scores 1, or 2 if it is very slow;
 //! - a fast sample takes 4 away, and one that is not fast but beats the slow ones takes 2;
 //! - any other takes a quarter from a link and a half from a NIC, so that suspicion fades unless it is renewed;
-//! - but it takes nothing from a NIC that had too little to send.
+//! - but it takes next to nothing if there was too little to send for a queue to form.
 //!
 //! Once a fault is confirmed, the same scores with their signs reversed count toward its end.
 
-use ncclscope_protocol::timing::Sample;
+use ncclscope_protocol::timing::{LOST_TO_INCAST, Sample};
 
 /// To recover takes a little more than not to be slow, or a link at the threshold would flap.
 const RECOVERY_MARGIN: f64 = 1.05;
@@ -25,8 +25,10 @@ const TELLS_A_RATE_WITHIN: f64 = 3.0;
 pub(super) enum Grade {
     VerySlow,
     Slow,
-    /// A busy NIC explains it, or latency leaves it open.
+    /// A busy NIC explains it.
     Inconclusive,
+    /// Latency leaves it open, and it proves no more than the slow ones did.
+    Unclear,
     /// The other NIC may have held this one back.
     NicInconclusive,
     /// It had too little to send, as behind a slow link of its own.
@@ -45,6 +47,7 @@ impl Grade {
             Self::VerySlow => 2.0,
             Self::Slow => 1.0,
             Self::Inconclusive => -0.25,
+            Self::Unclear => -0.05,
             Self::NicInconclusive => -0.5,
             Self::NicIdle => 0.0,
             Self::Better => -2.0,
@@ -54,10 +57,9 @@ impl Grade {
 
     /// Toward its end. A sample that leaves it open ends no finding.
     pub(super) fn recovery_score(self) -> f64 {
-        if matches!(self, Self::Inconclusive | Self::NicInconclusive | Self::NicIdle | Self::Borderline) {
-            0.0
-        } else {
-            -self.score()
+        match self {
+            Self::VerySlow | Self::Slow | Self::Better | Self::Fast => -self.score(),
+            _ => 0.0,
         }
     }
 }
@@ -73,9 +75,14 @@ pub(super) struct GradeLimits {
     pub(super) slow_nic_rates: [Option<f64>; 2],
 }
 
-/// The most that the link could have been held to by anything but a fault.
+/// The most that either NIC may have carried, or that other traffic could account for.
 pub(super) fn at_most(sample: &Sample) -> f64 {
     sample.sender_at_most.max(sample.receiver_at_most).max(sample.excused_at_most)
+}
+
+/// The most that the link itself could have been held to by anything but a fault.
+pub(super) fn link_at_most(sample: &Sample) -> f64 {
+    sample.at_most.max(sample.incast_at_most).max(sample.excused_at_most)
 }
 
 pub(super) fn tells_a_rate(sample: &Sample) -> bool {
@@ -95,11 +102,12 @@ pub(super) fn grades(sample: &Sample, limits: GradeLimits) -> [Grade; 3] {
     let GradeLimits { threshold, slow_rate, slow_nic_rates } = limits;
     let fast = |rate| if rate >= threshold * RECOVERY_MARGIN { Grade::Fast } else { Grade::Borderline };
     let slow = |rate| if rate < threshold * VERY_SLOW_BELOW { Grade::VerySlow } else { Grade::Slow };
-    let at_one_pace = sample.when_quietest.filter(|&rate| rate < threshold).map(slow);
+    let slow_link = Some(link_at_most(sample)).filter(|&rate| rate < threshold).map(slow);
     if at_most(sample) < threshold {
-        let slow = slow(at_most(sample));
-        let itself =
-            if sample.incast_at_most < threshold { slow } else { at_one_pace.unwrap_or(Grade::Inconclusive) };
+        let itself = slow_link.unwrap_or(Grade::Inconclusive);
+        // Two NICs that were full by turns each carried less on the whole.
+        let by_turns = sample.at_most + (sample.incast_at_most - sample.at_most) / LOST_TO_INCAST;
+        let slow = if by_turns < threshold { slow(at_most(sample)) } else { Grade::NicIdle };
         let [sender, receiver] = proves_healthy(sample, threshold)
             .map(|is_well| if is_well { fast(sample.nic_at_least) } else { slow });
         return [itself, sender, receiver];
@@ -109,6 +117,7 @@ pub(super) fn grades(sample: &Sample, limits: GradeLimits) -> [Grade; 3] {
     let itself = match own_rate {
         _ if own_rate >= threshold => fast(own_rate),
         _ if slow_rate.is_none_or(|slow| beats(own_rate, slow)) => Grade::Better,
+        _ if sample.at_most >= threshold && !sample.is_sustained => Grade::Unclear,
         _ => Grade::Inconclusive,
     };
     let nic = |at_most: f64, slow_nic_rate: Option<f64>| match at_most >= threshold {
@@ -119,7 +128,7 @@ pub(super) fn grades(sample: &Sample, limits: GradeLimits) -> [Grade; 3] {
         _ => Grade::NicInconclusive,
     };
     [
-        at_one_pace.unwrap_or(itself),
+        slow_link.unwrap_or(itself),
         nic(sample.sender_at_most, slow_nic_rates[0]),
         nic(sample.receiver_at_most, slow_nic_rates[1]),
     ]
@@ -142,8 +151,8 @@ mod tests {
             receiver_at_most: rate,
             excused_at_most: 0.0,
             returning: 0.0,
-            incast_at_most: rate,
-            when_quietest: None,
+            incast_at_most: sender,
+            is_steady: false,
             is_even: true,
             is_sustained: true,
             chunk_bytes: 1 << 20,

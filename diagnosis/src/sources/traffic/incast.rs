@@ -1,9 +1,10 @@
 //! What receivers say of the competing traffic that each flow had, kept until its sender's samples of that time come.
 
-use ncclscope_protocol::observation::{CommId, Inflow};
-use ncclscope_protocol::timing::LOST_TO_INCAST;
+use ncclscope_protocol::observation::{CommId, Inflow, QuietTime};
+use ncclscope_protocol::timing::{LOST_TO_INCAST, is_same_pace};
 use rustc_hash::FxHashMap;
 
+use super::excuses::Quiet;
 use super::state::LinkReading;
 use crate::agents::AgentId;
 use crate::roster::RankId;
@@ -55,17 +56,24 @@ pub(super) fn add_to(reading: &mut LinkReading, inflow: Inflow, flow_share: f64)
     let sample = &mut reading.sample;
     let Some(percent) = inflow.competing_percent else {
         sample.receiver_at_most = sample.at_most.max(f64::from(inflow.incast_rate) * 1e6);
-        sample.when_quietest = None;
+        sample.incast_at_most = sample.incast_at_most.max(sample.receiver_at_most);
         return;
     };
     let own = sample.at_most;
     let others = |percent: u32| own * (flow_share * (1.0 + f64::from(percent) / 100.0) - 1.0).max(0.0);
     sample.receiver_at_most = own + others(percent);
-    sample.when_quietest = sample.when_quietest.map(|it| it.max(own + others(percent) * LOST_TO_INCAST));
-    reading.least_incast = inflow.least_competing_percent.map(|least| others(least) * LOST_TO_INCAST);
+    reading.competing_at_sender = (sample.incast_at_most - own).max(0.0);
+    let kept_pace =
+        |it: &QuietTime| sample.is_steady && is_same_pace(f64::from(it.megabits) * 1e6, own * flow_share);
+    reading.quiet = inflow.quiet.filter(kept_pace).map(|it| Quiet {
+        share: f64::from(it.percent) / 100.0,
+        competing: others(it.competing_percent) * LOST_TO_INCAST,
+    });
     if others(percent) > 0.1 * own {
         // Neither end knows whether the other's NIC was shared at the same time as its own, or by turns.
-        let at_sender = sample.sender_at_most.max(own * sample.nic_at_least / sample.rate.max(1.0));
+        let is_overtaken = sample.incast_at_most < sample.sender_at_most;
+        let at_sender = if is_overtaken { own } else { own * sample.nic_at_least / sample.rate.max(1.0) };
         sample.incast_at_most = at_sender.max(sample.incast_at_most) + others(percent) * LOST_TO_INCAST;
     }
+    sample.incast_at_most = sample.incast_at_most.max(sample.receiver_at_most);
 }

@@ -131,7 +131,7 @@ impl Link {
         for LinkReading { sample, .. } in self.readings.iter_mut().filter(may_have_stalled) {
             let span = sample.began - HOLD_UPS_RECUR_WITHIN..Nanos::MAX;
             if agents.iter().any(|&agent| hold_ups.longest(agent, &span) >= MIN_STALL) {
-                (sample.excused_at_most, sample.when_quietest) = (f64::MAX, None);
+                sample.excused_at_most = f64::MAX;
             }
         }
     }

@@ -79,8 +79,10 @@ fn sample_of(rate_sample: RateSample, replied_at: Nanos) -> Sample {
         is_even: rate_sample.is_even,
         excused_at_most: 0.0,
         returning: 0.0,
-        incast_at_most: at_most + (bits(rate_sample.nic_at_most) - at_most) * LOST_TO_INCAST,
-        when_quietest: rate_sample.when_quietest.map(bits),
+        incast_at_most: rate_sample
+            .incast_at_most
+            .map_or(at_most + (bits(rate_sample.nic_at_most) - at_most) * LOST_TO_INCAST, bits),
+        is_steady: rate_sample.is_steady,
         is_sustained: rate_sample.is_sustained,
         chunk_bytes: LARGE_CHUNK_BYTES,
         senders: 1,
@@ -92,5 +94,5 @@ pub(super) fn widen_to_nic(sample: &mut RateSample) {
     let own_percent = u64::from(sample.origin_percent.unwrap_or(100)) * u64::from(sample.rate);
     sample.rate = sample.rate.max(sample.nic_at_least);
     sample.origin_percent = Some(own_percent.div_ceil(sample.rate.max(1).into()) as u32);
-    sample.at_most = None;
+    (sample.at_most, sample.incast_at_most) = (None, None);
 }

@@ -4,8 +4,8 @@ use ncclscope_model::evidence::{Confidence, Path, PathEnd, Shortfall, Suspicion}
 use ncclscope_protocol::timing::Sample;
 
 use super::cusum::{Detector, WEIGHT_OF_A_ROUND};
-use super::excuses::Excuses;
-use super::grade::{GradeLimits, at_most, grades, proves_healthy, tells_a_rate};
+use super::excuses::{Excuses, Quiet};
+use super::grade::{GradeLimits, at_most, grades, link_at_most, proves_healthy, tells_a_rate};
 use super::reference::{ALONE_WITHIN, Class, Latest, Reference};
 use crate::job::JobContext;
 use crate::roster::Port;
@@ -33,13 +33,21 @@ pub(super) struct LinkReading {
     pub(super) class: Option<Class>,
     /// Whether the sender timed it, and the receiver has not said who else sent to it meanwhile.
     pub(super) lacks_receiver: bool,
-    /// What those others could account for when they were fewest, in bits a second.
-    pub(super) least_incast: Option<f64>,
+    /// What the sender's other traffic could account for, in bits a second.
+    pub(super) competing_at_sender: f64,
+    pub(super) quiet: Option<Quiet>,
 }
 
 impl LinkReading {
     pub(super) fn of(sample: Sample) -> Self {
-        Self { sample, weight: 1.0, class: None, lacks_receiver: false, least_incast: None }
+        Self {
+            sample,
+            weight: 1.0,
+            class: None,
+            lacks_receiver: false,
+            quiet: None,
+            competing_at_sender: 0.0,
+        }
     }
 }
 
@@ -107,7 +115,7 @@ impl LinkState {
         settings: &Settings,
     ) {
         let sample = &self.excuses.apply(reading, threshold);
-        let excused = at_most(sample).min(sample.when_quietest.unwrap_or(f64::MAX));
+        let excused = at_most(sample).min(link_at_most(sample));
         let is_slow = excused < threshold;
         let is_like_other_bursts =
             reference.in_bursts.is_none_or(|rate| excused >= threshold * rate / reference.rate);
