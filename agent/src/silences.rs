@@ -27,8 +27,7 @@ impl Silences {
     pub(crate) fn add(&mut self, now: Now, carrier: LocalRank, silence: journal::Silence) {
         let journal::Silence { connection: end, ordinal, from, began, until, was_held } = silence;
         let (connection, sends) = (connection(end), end.route.sends);
-        let held_from = was_held.then_some(from);
-        let silence = Silence { carrier, connection, sends, ordinal, from, began, until, held_from };
+        let silence = Silence { carrier, connection, sends, ordinal, from, began, until, was_held };
         if sends || silence.could_be_a_stall() {
             self.silences.push(now, silence);
         }

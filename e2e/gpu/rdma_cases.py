@@ -72,8 +72,10 @@ class Case:
         return self.ranks_per_node > 1 and self.workload != "replicas"
 
 
+TREE = {"NCCL_ALGO": "allreduce:tree"}
+TWO_PAIRS = {"NCCL_IB_QPS_PER_CONNECTION": "2"}
 FOUR_PAIRS = {"NCCL_IB_QPS_PER_CONNECTION": "4"}
-TWO_PAIRS_SPLIT = {"NCCL_IB_QPS_PER_CONNECTION": "2", "NCCL_IB_SPLIT_DATA_ON_QPS": "1"}
+TWO_PAIRS_SPLIT = TWO_PAIRS | {"NCCL_IB_SPLIT_DATA_ON_QPS": "1"}
 
 # The rules may be tuned on these.
 FIRST = [
@@ -96,12 +98,8 @@ FIRST = [
     Case("ddp-flapping-link", "ddp", Flap(1, 2, 1.2, 4.2)),
     Case("ddp-cut-link", "ddp", Link(1, 2, 0)),
     Case("ddp-crash", "ddp", Crash(2)),
-]
-
-# No rule may be tuned on these, so that their score says how the rules do on jobs that they have not met.
-SECOND = [
-    Case("tree-healthy", "ddp", nodes=6, variables={"NCCL_ALGO": "allreduce:tree"}),
-    Case("tree-slow-link", "ddp", Link(4, 0, 1000), nodes=6, variables={"NCCL_ALGO": "allreduce:tree"}),
+    Case("tree-healthy", "ddp", nodes=6, variables=TREE),
+    Case("tree-slow-link", "ddp", Link(4, 0, 1000), nodes=6, variables=TREE),
     Case("pair-slow-link", "fsdp", Link(1, 0, 6000), nodes=2, nic_mbit=10000),
     Case("fsdp-five-healthy", "fsdp", nodes=5, nic_mbit=10000, variables=TWO_PAIRS_SPLIT),
     Case("split-slow-nic", "ddp", Nic(4, 3000), nodes=5, variables=TWO_PAIRS_SPLIT),
@@ -115,4 +113,23 @@ SECOND = [
     Case("fsdp-brief-flaps", "fsdp", Flap(2, 0, 0.3, 2.3), nodes=3),
     Case("pipeline-cut-link", "pipeline", Link(1, 3, 0)),
     Case("moe-crash", "moe", Crash(1), nodes=3),
+]
+
+# No rule may be tuned on these, so that their score says how the rules do on jobs that they have not met.
+SECOND = [
+    Case("pairs-tree-healthy", "ddp", nodes=5, variables=TREE | FOUR_PAIRS),
+    Case("small-tree-slow-link", "ddp", Link(1, 2, 1000), variables=TREE),
+    Case("tree-slow-nic", "ddp", Nic(2, 2000), nodes=5, variables=TREE),
+    Case("wide-moe-healthy", "moe", nodes=6),
+    Case("pairs-moe-slow-link", "moe", Link(2, 0, 600), nodes=3, variables=TWO_PAIRS),
+    Case("pairs-fsdp-mild-link", "fsdp", Link(3, 0, 3250), variables=TWO_PAIRS),
+    Case("pairs-pipeline-slow-nic", "pipeline", Nic(2, 2000), nodes=6, variables=FOUR_PAIRS),
+    Case("fused-pipeline-healthy", "pipeline", nics_per_node=2),
+    Case("fused-pair-slow-link", "ddp", Link(0, 1, 5000), nodes=2, nics_per_node=2, variables=TWO_PAIRS),
+    Case("shared-nic-slow-nic", "replicas", Nic(0, 2500), nodes=3, ranks_per_node=2),
+    Case("hybrid-slow-link", "hybrid", Link(2, 0, 2000), nodes=3, ranks_per_node=2),
+    Case("moe-straggler", "moe", Slow(0, 100)),
+    Case("pipeline-flapping-link", "pipeline", Flap(0, 2, 0.8, 3.1)),
+    Case("tree-cut-link", "ddp", Link(2, 0, 0), variables=TREE),
+    Case("fsdp-crash", "fsdp", Crash(0), nodes=3, variables=FOUR_PAIRS),
 ]

@@ -24,8 +24,8 @@ pub struct Silence {
     /// When the network took the send, or the receive was posted.
     #[n(5)] pub began: i64,
     #[n(6)] pub until: i64,
-    /// Since when the network had declined the send, for want of the receiver's word that it is ready.
-    #[n(7)] pub held_from: Option<i64>,
+    /// Whether the network has declined the send since `from`, for want of the receiver's word that it is ready.
+    #[cbor(n(7), default)] pub was_held: bool,
 }
 
 impl Silence {

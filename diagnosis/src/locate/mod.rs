@@ -54,7 +54,7 @@ pub(crate) fn locate(evidence: &[Evidence], context: &LocatorContext) -> Located
     faults.extend(links::locate(&graph, context, &explained));
     faults.extend(placed);
     stalls::add_to(&mut faults, evidence);
-    drop_late_nodes_on_slow_paths(&mut faults);
+    explain_late_nodes(&mut faults);
     // A slowdown is the symptom of any fault that slows the job.
     let is_slowdown = |fault: &Fault| fault.symptom.kind() == FindingKind::Slowdown;
     if let Some(cause) = faults.iter_mut().find(|it| !is_slowdown(it) && !it.symptom.kind().stops_job()) {
@@ -67,16 +67,21 @@ pub(crate) fn locate(evidence: &[Evidence], context: &LocatorContext) -> Located
 
 /// Ranks that share a slow path finish apart, and then wait for each other inside their node. Where that is not timed,
 /// the node seems late.
-fn drop_late_nodes_on_slow_paths(faults: &mut Vec<Fault>) {
-    let slow = faults.iter().filter(|it| it.symptom.shortfall().is_some());
-    let slow =
-        Vec::from_iter(slow.flat_map(|it| it.location.places().map(|end| (end.node.clone(), it.since))));
-    faults.retain(|fault| {
-        let node = fault
-            .location
-            .at()
-            .filter(|at| fault.symptom.kind() == FindingKind::Straggler && at.rank.is_none());
-        let follows = |since| fault.since.duration_since(since) >= -thresholds::MAX_ONSET_SPREAD;
-        !node.is_some_and(|at| slow.iter().any(|(node, since)| *node == at.node && follows(*since)))
-    });
+fn explain_late_nodes(faults: &mut Vec<Fault>) {
+    let is_late_node = |it: &mut Fault| {
+        it.symptom.kind() == FindingKind::Straggler && it.location.at().is_some_and(|at| at.rank.is_none())
+    };
+    for late in Vec::from_iter(faults.extract_if(.., is_late_node)) {
+        let is_cause = |it: &&mut Fault| {
+            it.symptom.shortfall().is_some()
+                && it.location.places().any(|end| late.location.places().any(|at| at.node == end.node))
+                && late.since.duration_since(it.since) >= -thresholds::MAX_ONSET_SPREAD
+        };
+        match faults.iter_mut().find(is_cause) {
+            Some(cause) => {
+                cause.explains.push((FindingKind::Straggler, late.location.component(FindingKind::Straggler)))
+            }
+            None => faults.push(late),
+        }
+    }
 }

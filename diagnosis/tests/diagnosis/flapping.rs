@@ -17,7 +17,7 @@ fn silence(round: i64, from: u32, sends: bool, chunk: u32) -> Silence {
     let to = (from + 1) % NODES;
     let connection = Connection { communicator: CommId(1), from, to, channel: 0, point_to_point: false };
     let (ordinal, began, until) = (100 * round as u32 + chunk, round * ROUND - STALL, round * ROUND);
-    Silence { carrier: LocalRank(0), connection, sends, ordinal, from: began, began, until, held_from: None }
+    Silence { carrier: LocalRank(0), connection, sends, ordinal, from: began, began, until, was_held: false }
 }
 
 /// The next node waits for a chunk that this one has handed to its socket.

@@ -190,7 +190,7 @@ impl Stranger {
                     from,
                     began,
                     until,
-                    held_from: Some(from),
+                    was_held: true,
                 }
             }),
             hold_ups: Some(self.some(2, |it| HoldUp {

@@ -68,13 +68,13 @@ struct Match {
 impl Matching {
     pub(super) fn take(&mut self, roster: &Roster, origin: &ReplyOrigin, silences: &[Silence]) {
         let time = |time| origin.offset.to_collector(time).min(origin.answered_at);
-        for &silence @ Silence { from, began, until, held_from, .. } in silences {
+        for &silence @ Silence { from, began, until, was_held, .. } in silences {
             let Some(rank) = roster.local(origin.agent, silence.carrier) else { continue };
             // A message may be held for the others of its group.
             let is_gated = roster.rank(rank).is_some_and(|it| it.hardware.is_infiniband_or_roce());
-            let held_from = held_from.filter(|_| is_gated && !silence.connection.point_to_point).map(time);
+            let was_held = was_held && is_gated && !silence.connection.point_to_point;
             let [from, began, until] = [from, began, until].map(time);
-            let silence = Silence { from, began, until, held_from, ..silence };
+            let silence = Silence { from, began, until, was_held, ..silence };
             let ends = if silence.sends { &mut self.sends } else { &mut self.receives };
             if ends.len() < MAX_SILENCES && silence.ordinal >= COLD_CHUNKS {
                 let uncertainty = origin.offset.uncertainty(silence.until);
@@ -178,9 +178,9 @@ impl Match {
         let is_sent = received.until - completed_at >= MIN_STALL / 2;
         let from =
             |time| received.waited_from().max(time + send.uncertainty + receive.uncertainty)..received.until;
-        let held_from =
-            sent.held_from.filter(|_| sent.ordinal == received.ordinal && length(&from(sent_at)) < MIN_STALL);
-        let span = from(held_from.unwrap_or(sent_at));
+        let was_held =
+            sent.was_held && sent.ordinal == received.ordinal && length(&from(sent_at)) < MIN_STALL;
+        let span = from(if was_held { sent.from } else { sent_at });
         let chunk = (received.connection, received.ordinal);
         (length(&span) >= MIN_STALL).then_some(Self {
             sender: send.rank,
@@ -188,7 +188,7 @@ impl Match {
             span,
             chunk,
             is_sent,
-            was_held: held_from.is_some(),
+            was_held,
         })
     }
 }

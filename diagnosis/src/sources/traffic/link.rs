@@ -204,11 +204,15 @@ impl Link {
         }
         let references: Vec<_> =
             self.histories.iter().filter_map(|of| Some((of.class, held_to(of)?))).collect();
+        let assumed_rate = self.max_rate().filter(|_| !self.is_sender_timed());
         self.standard =
             references.iter().map(|(_, reference)| reference.rate).reduce(f64::max).or(self.standard);
         self.peak =
             readings.iter().map(|it| it.sample.nic_at_least).fold(self.peak * PEAK_FADES_TO, f64::max);
-        self.state.weigh(&readings, &references, settings);
+        // Two ends' clocks were aligned by a wire of that rate, so no chunk can have seemed much quicker.
+        if assumed_rate.is_none_or(|rate| Some(rate) >= self.standard) {
+            self.state.weigh(&readings, &references, settings);
+        }
     }
 
     /// With how far their latencies may be off.

@@ -4,6 +4,7 @@
 //! leaves short of its share catches up at its next chunk, and no port ever carries more than it can.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::agenda::{Actor, Agenda};
 use super::plan::Plan;
@@ -48,6 +49,10 @@ pub(super) struct Path {
     /// What it would get among the same traffic with nothing wrong.
     healthy_rate: f64,
     is_short: bool,
+    /// Its latest outage, on a network where that also stops the receiver's word that it is ready.
+    down: Range<Nanos>,
+    /// Until when the time that sends waited for that word has been counted.
+    waited_until: Nanos,
     settled_at: Nanos,
     /// Each chunk that is being sent: its wire, and the bytes that are left.
     flows: Vec<(usize, f64)>,
@@ -111,6 +116,29 @@ impl Fabric {
         self.paths[index].limit = self.healthy_rate(self.paths[index].nics) / 8e9 * left;
         self.paths[index].fault = fault;
         self.rebalance(index, agenda);
+    }
+
+    /// Says that no word from a path's receiver gets through in this time.
+    pub(super) fn silence_receiver(&mut self, index: usize, down: Range<Nanos>) {
+        let path = &mut self.paths[index];
+        if path.down.end != down.end {
+            path.down = down;
+        }
+    }
+
+    /// When a sender that is waiting `now` hears of a receive that was posted then.
+    pub(super) fn clear_to_send(&mut self, wire: usize, posted_at: Nanos, now: Nanos) -> Nanos {
+        let path = &mut self.paths[self.path_of_wire[wire]];
+        if !path.down.contains(&posted_at) {
+            return posted_at + self.latency;
+        }
+        if let Some(exposure) = path.fault.map(|fault| &mut self.exposures[fault]) {
+            exposure.first_felt.get_or_insert(now);
+            // Chunks that are stuck on the wire count this time already.
+            let waits = path.down.end - std::mem::replace(&mut path.waited_until, path.down.end).max(now);
+            exposure.took += if path.flows.is_empty() { waits.max(0) as f64 } else { 0.0 };
+        }
+        path.down.end.saturating_add(self.latency)
     }
 
     /// Puts a chunk on a wire that has an idle queue pair.
@@ -182,7 +210,7 @@ impl Fabric {
         path.flows.iter_mut().for_each(|(_, left)| *left -= each);
         if let Some(exposure) = path.fault.map(|fault| &mut self.exposures[fault]) {
             exposure.first_felt.get_or_insert(now);
-            exposure.took += elapsed;
+            exposure.took += if now <= path.waited_until { 0.0 } else { elapsed };
             exposure.needed += if path.rate > 0.0 { elapsed * path.rate / path.healthy_rate } else { 0.0 };
         }
     }

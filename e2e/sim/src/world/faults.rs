@@ -6,8 +6,8 @@ use ncclscope_model::FindingKind;
 use super::agenda::Actor;
 use super::{World, node_name};
 use crate::judge::{Cause, ExpectedPlace, Truth};
-use crate::scenario::{Course, Defect, Fault, Hang};
-use crate::{Nanos, SECOND, scaled, seconds};
+use crate::scenario::{Course, Defect, Fault, Hang, Transport};
+use crate::{NEVER, Nanos, SECOND, scaled, seconds};
 
 /// RDMA gives up on a dead path after its retries, and the job dies.
 const RDMA_GIVES_UP_AFTER: Nanos = 30 * SECOND;
@@ -40,6 +40,9 @@ impl World {
             let nics = self.nics_of(fault.defect);
             nics.iter().for_each(|&nic| self.fabric.throttle_nic(nic, left));
             for path in self.paths_of(fault.defect) {
+                if left == 0.0 && self.plan.cluster.transport == Transport::InfiniBand {
+                    self.fabric.silence_receiver(path, now..next_change.unwrap_or(NEVER));
+                }
                 self.fabric.throttle(
                     path,
                     if nics.is_empty() { left } else { 1.0 },

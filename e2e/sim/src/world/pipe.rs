@@ -19,7 +19,8 @@ pub(super) struct Pipe {
     pub landed: u64,
     pub consumed: u64,
     pub freed: u64,
-    pub is_held: bool,
+    /// Since when the network has declined the next send.
+    pub held_since: Option<Nanos>,
     pub in_send_buffer: u32,
     /// When the next chunk to arrive will have been read from its socket, once that is known.
     pub read_at: Option<Nanos>,
@@ -52,7 +53,7 @@ pub(super) struct Transfer {
 
 pub(super) struct ChunkInFlight {
     pub bytes: u32,
-    pub was_held: bool,
+    pub held_since: Option<Nanos>,
     pub ready_at: Nanos,
     pub taken_at: Nanos,
     pub completes_at: Nanos,
@@ -92,11 +93,12 @@ impl End {
         bytes: u32,
         began: Nanos,
         ended: Nanos,
-        was_held: bool,
+        held_since: Option<Nanos>,
     ) -> impl Iterator<Item = Record> + use<> {
         let (connection, ordinal) = (self.connection, self.finished as u32);
-        let from = if ordinal == 0 { began } else { self.last_end };
-        let silence = Silence { connection, ordinal, from, began, until: ended, was_held: false };
+        let from = if ordinal == 0 { began } else { self.last_end.max(held_since.unwrap_or(0)) };
+        let was_held = held_since.is_some();
+        let silence = Silence { connection, ordinal, from, began, until: ended, was_held };
         let silence = (ordinal == 0 || ended - from >= MIN_SILENCE).then_some(Record::Silence(silence));
         (self.finished, self.bytes, self.last_end) =
             (self.finished + 1, self.bytes + u64::from(bytes), ended);
@@ -134,7 +136,7 @@ impl Pipe {
             landed: 0,
             consumed: 0,
             freed: 0,
-            is_held: false,
+            held_since: None,
             in_send_buffer: 0,
             read_at: None,
             posted_at: [0; 8],
@@ -145,7 +147,7 @@ impl Pipe {
         let (taken_at, completes_at, arrives_at, consumed_at) = (NEVER, NEVER, NEVER, NEVER);
         self.parcels.push_back(ChunkInFlight {
             bytes,
-            was_held: false,
+            held_since: None,
             ready_at,
             taken_at,
             completes_at,
@@ -173,7 +175,7 @@ impl Pipe {
             begun: end.begun,
             finished: end.finished,
             bytes: end.bytes,
-            is_held: sends && self.is_held,
+            is_held: sends && self.held_since.is_some(),
             quiet_since: end.last_end.max(oldest),
         })
     }

@@ -23,14 +23,14 @@ impl World {
         let before = pipe.sender.finished;
         // Only the oldest request is polled, so sends complete in order.
         while pipe.sender.finished < pipe.sender.begun {
-            let &ChunkInFlight { bytes, taken_at, completes_at, was_held, .. } =
+            let &ChunkInFlight { bytes, taken_at, completes_at, held_since, .. } =
                 pipe.parcel(pipe.sender.finished);
             if completes_at > now {
                 self.agenda.wake(Actor::Sender(wire), completes_at);
                 break;
             }
             pipe.sender
-                .finish(bytes, taken_at, now, was_held)
+                .finish(bytes, taken_at, now, held_since)
                 .for_each(|it| self.journals.write(proxy, now, it));
             if let Some(closed) = pipe.sender.close(pipe.sender.finished) {
                 self.journals.write(proxy, now, closed);
@@ -62,21 +62,22 @@ impl World {
             }
             let opened = pipe.sender.transfers.iter().find(|transfer| transfer.first == next);
             let recorded = opened.filter(|it| it.is_own || !pipe.sender.connection.route.point_to_point);
-            if let Some(transfer) = recorded.filter(|_| !pipe.is_held) {
+            if let Some(transfer) = recorded.filter(|_| pipe.held_since.is_none()) {
                 self.journals.sending(pipe.sender.proxy, now, transfer.operation);
             }
             let cleared_at = match next < pipe.receiver.begun {
                 _ if bytes < self.manners.gated_from => now,
-                true => pipe.posted_at[next as usize % 8] + self.manners.latency,
+                true => self.fabric.clear_to_send(wire, pipe.posted_at[next as usize % 8], now),
                 false => NEVER,
             };
-            let was_held = std::mem::replace(&mut pipe.is_held, cleared_at > now);
-            if pipe.is_held {
+            if cleared_at > now {
+                pipe.held_since.get_or_insert(now);
                 self.agenda.wake(Actor::Sender(wire), cleared_at);
                 break;
             }
+            let held_since = pipe.held_since.take();
             let parcel = pipe.parcel_mut(next);
-            (parcel.taken_at, parcel.was_held) = (now, was_held);
+            (parcel.taken_at, parcel.held_since) = (now, held_since);
             pipe.sender.begun += 1;
         }
         pipe.sender.begun > before
@@ -184,13 +185,13 @@ impl World {
             }
             pipe.read_at = None;
             pipe.receiver
-                .finish(bytes, posted_at, now, false)
+                .finish(bytes, posted_at, now, None)
                 .for_each(|it| self.journals.write(proxy, now, it));
         }
         if pipe.freed < pipe.consumed {
             self.agenda.wake(Actor::Receiver(wire), pipe.parcel(pipe.freed).consumed_at);
         }
-        if may_post > posted && pipe.is_held {
+        if may_post > posted && pipe.held_since.is_some() {
             self.agenda.wake(Actor::Sender(wire), now + self.manners.latency);
         }
         if let Some(lane) = pipe.receiver.lane.filter(|_| pipe.receiver.finished > arrived) {
