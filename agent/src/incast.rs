@@ -1,6 +1,7 @@
 //! How much else came into a NIC while one peer's data did. A sender cannot see that others send to the
 //! same NIC, and would take an incast for a slow link.
 
+use std::cmp::max_by_key;
 use std::collections::BTreeMap;
 use std::iter;
 
@@ -22,7 +23,7 @@ pub(crate) struct Competition {
 impl Competition {
     /// The more crowded of two windows, in each respect.
     pub(crate) fn max(self, other: Self) -> Self {
-        let quiet = self.quiet.into_iter().chain(other.quiet).max_by_key(|it| it.competing_percent);
+        let quiet = self.quiet.zip(other.quiet).map(|(a, b)| max_by_key(a, b, |it| it.competing_percent));
         Self { percent: self.percent.max(other.percent), quiet }
     }
 }

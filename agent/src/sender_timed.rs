@@ -274,7 +274,7 @@ impl SenderTimed {
             timings.lines = self.links.iter().map(|(&key, link)| (key, link.fit.lines())).collect();
         }
         for &(key, competition) in self.incast.after(round) {
-            let busiest = timings.incast.entry(key).or_default();
+            let busiest = timings.incast.entry(key).or_insert(competition);
             *busiest = competition.max(*busiest);
         }
         timings

@@ -81,7 +81,17 @@ fn start_groups_together(silences: &mut [Silence]) {
         group(a).is_some() && group(a) == group(b) && b.until - a.until < GROUP_ENDS_WITHIN
     };
     for members in silences.chunk_by_mut(are_grouped) {
-        let last = members.iter().map(|it| it.began).fold(i64::MIN, i64::max);
-        members.iter_mut().for_each(|it| it.began = last);
+        let Some(&Silence { began, .. }) = members.iter().max_by_key(|it| it.began) else { continue };
+        // The group was held only from when the last of them was.
+        let held_from =
+            members.iter().try_fold(i64::MIN, |last, it| it.was_held.then_some(it.from.max(last)));
+        for member in members {
+            *member = Silence {
+                began,
+                from: held_from.unwrap_or(member.from),
+                was_held: held_from.is_some(),
+                ..*member
+            };
+        }
     }
 }

@@ -46,7 +46,7 @@ pub(super) struct Slow<'a> {
 #[derive(Default)]
 pub(super) struct Explained {
     edges: FxHashSet<usize>,
-    /// The ends of those paths, and the other partners of a port that is blamed.
+    /// The ends of those paths.
     ports: FxHashSet<Rc<Component>>,
 }
 
@@ -160,11 +160,6 @@ impl Slow<'_> {
 impl Explained {
     pub(super) fn add(&mut self, edge: &Edge) {
         self.edges.insert(edge.index);
-        self.add_neighbours(edge);
-    }
-
-    /// Traffic for a slow port backs up in its partners, whether or not the path reads slow.
-    pub(super) fn add_neighbours(&mut self, edge: &Edge) {
         self.ports.extend(edge.ports.iter().cloned());
     }
 

@@ -5,7 +5,6 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
-use itertools::Itertools;
 use jiff::SignedDuration;
 use ncclscope_model::evidence::{Confidence, Fault, Shortfall, Side, Symptom};
 use ncclscope_model::{Component, FindingKind, Location, Place};
@@ -41,8 +40,8 @@ struct Culprit<'a> {
 type Touch<'a> = (&'a Edge<'a>, usize);
 
 /// First what is already blamed, then what is not known to be good, then what explains most, then that whose
-/// paths run at the same rate, then that whose paths became slow together.
-type Worth<'a> = (bool, bool, usize, bool, Reverse<SignedDuration>, Candidate<'a>);
+/// paths became slow together.
+type Worth<'a> = (bool, bool, usize, Reverse<SignedDuration>, Candidate<'a>);
 
 struct Search<'a> {
     graph: &'a Graph<'a>,
@@ -110,10 +109,7 @@ impl<'a> Search<'a> {
         // A test finds a path slow when its turn comes, which says nothing of the cause.
         let (onset, in_traffic) = (onset(&slow), slow.iter().filter(|it| it.edge.path.test.is_none()));
         let apart = in_traffic.map(|it| it.suspicion.since.duration_since(onset).abs()).sum();
-        let rates = slow.iter().filter(|it| it.edge.path.test.is_none()).filter_map(|it| it.total_rate);
-        let are_same =
-            rates.minmax().into_option().is_none_or(|(low, high)| high <= low * MAX_RATIO_OF_THE_SAME_RATE);
-        Some((is_open, is_target, slow.len(), are_same, Reverse(apart), candidate))
+        Some((is_open, is_target, slow.len(), Reverse(apart), candidate))
     }
 
     fn choose(&mut self, culprit: Culprit<'a>, explained: &mut Explained) {
@@ -122,8 +118,6 @@ impl<'a> Search<'a> {
             let stays_a_link = !culprit.is_established && self.context.findings.is_open(kind, &link);
             if edge.slow_at(end).is_some() && !stays_a_link {
                 explained.add(edge);
-            } else if culprit.is_established {
-                explained.add_neighbours(edge);
             }
         }
         self.culprits.push(culprit);

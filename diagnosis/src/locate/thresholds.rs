@@ -27,8 +27,6 @@ pub(super) const MIN_SLOW_SHARE_IN_A_TEST: f64 = 0.75;
 pub(super) const MIN_SLOW_SHARE_IN_TRAFFIC: f64 = 2.0 / 3.0;
 /// Ratio. Paths that one cause holds back run within this of one rate.
 pub(super) const MAX_RATIO_OF_ALIKE_RATES: f64 = 1.3;
-/// Ratio. Of two ports that explain as many paths, one whose paths agree so well is the likelier.
-pub(super) const MAX_RATIO_OF_THE_SAME_RATE: f64 = 1.1;
 /// Time. As a port recovers, its links are seen to do so up to this far apart. One that stays slow for longer is
 /// slow by itself.
 pub(super) const MAX_RECOVERY_SPREAD: SignedDuration = SignedDuration::from_secs(8);
@@ -36,7 +34,7 @@ pub(super) const MAX_RECOVERY_SPREAD: SignedDuration = SignedDuration::from_secs
 // Neighbours of a fault. Traffic to a slow place keeps a NIC busy, so its other paths read somewhat low.
 
 /// Ratio of what a NIC carried in all to what one path did. Above it, the path shared the NIC.
-pub(super) const MIN_RATIO_OF_A_SHARED_NIC: f64 = 1.1;
+pub(super) const MIN_RATIO_OF_A_SHARED_NIC: f64 = 1.25;
 /// Share of the expected rate. A shared NIC that carries less than this has more than a busy neighbour.
 pub(super) const MIN_SHARE_OF_A_NEIGHBOUR: f64 = 0.5;
 /// Time. What a fault causes may be dated so much before the fault itself.

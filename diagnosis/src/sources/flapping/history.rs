@@ -62,7 +62,7 @@ impl History {
             Some(Entry { stall: known, is_one_of_a_row: was }) => {
                 known.span = known.span.start.min(stall.span.start)..known.span.end.max(stall.span.end);
                 known.is_excused |= stall.is_excused;
-                known.was_held &= stall.was_held;
+                known.may_be_blocked &= stall.may_be_blocked;
                 known.is_alone &= known.chunk.0 == connection;
                 *was |= is_one_of_a_row;
             }
@@ -73,8 +73,7 @@ impl History {
 
     /// The stalls must have gone on for `min_nanos`.
     pub(super) fn pattern(&mut self, min_nanos: Nanos) -> Option<Pattern> {
-        // A sender's thread that blocks also holds its sends, so some stall must have caught data on the wire.
-        if !self.is_flapping() && self.stalls.iter().all(|it| it.stall.was_held) {
+        if !self.is_flapping() && self.stalls.iter().all(|it| it.stall.may_be_blocked) {
             return None;
         }
         let most = if self.is_flapping() { MAX_DOUBTFUL_SHARE_LATER } else { MAX_DOUBTFUL_SHARE };

@@ -32,8 +32,9 @@ pub(super) struct LinkStall {
     pub is_excused: bool,
     /// Whether it is one of several TCP connections, which waits by itself for a packet that was dropped.
     pub is_alone: bool,
-    /// Whether the link was idle as it stopped, so that what waited was the receiver's word that it is ready.
-    pub was_held: bool,
+    /// Whether a sender's thread that blocked would look the same: its send was last seen declined before the receiver
+    /// was ready.
+    pub may_be_blocked: bool,
 }
 
 /// A silence on the collector's clock.
@@ -62,7 +63,9 @@ struct Match {
     chunk: (Connection, u32),
     /// Whether the send completed well before the chunk arrived.
     is_sent: bool,
+    /// Whether the link was idle as it stopped, so that what waited was the receiver's word that it is ready.
     was_held: bool,
+    may_be_blocked: bool,
 }
 
 impl Matching {
@@ -70,9 +73,8 @@ impl Matching {
         let time = |time| origin.offset.to_collector(time).min(origin.answered_at);
         for &silence @ Silence { from, began, until, was_held, .. } in silences {
             let Some(rank) = roster.local(origin.agent, silence.carrier) else { continue };
-            // A message may be held for the others of its group.
             let is_gated = roster.rank(rank).is_some_and(|it| it.hardware.is_infiniband_or_roce());
-            let was_held = was_held && is_gated && !silence.connection.point_to_point;
+            let was_held = was_held && is_gated;
             let [from, began, until] = [from, began, until].map(time);
             let silence = Silence { from, began, until, was_held, ..silence };
             let ends = if silence.sends { &mut self.sends } else { &mut self.receives };
@@ -143,7 +145,7 @@ impl Matching {
 
     fn judge(
         &self,
-        Match { sender, receiver, span, chunk, is_sent, was_held }: Match,
+        Match { sender, receiver, span, chunk, is_sent, was_held, may_be_blocked }: Match,
         JobContext { roster, hold_ups, .. }: &JobContext,
     ) -> Option<(Ports, LinkStall)> {
         let was_held_up =
@@ -159,7 +161,10 @@ impl Matching {
             false => was_held_up(sender) || was_held_up(receiver),
         };
         let is_alone = !hardware.uses_rdma && self.has_other_channels(chunk.0);
-        Some((roster.between(sender, receiver)?, LinkStall { span, chunk, is_excused, is_alone, was_held }))
+        Some((
+            roster.between(sender, receiver)?,
+            LinkStall { span, chunk, is_excused, is_alone, may_be_blocked },
+        ))
     }
 
     fn has_other_channels(&self, own: Connection) -> bool {
@@ -181,6 +186,7 @@ impl Match {
         let was_held =
             sent.was_held && sent.ordinal == received.ordinal && length(&from(sent_at)) < MIN_STALL;
         let span = from(if was_held { sent.from } else { sent_at });
+        let may_be_blocked = was_held && sent.from < received.began + send.uncertainty + receive.uncertainty;
         let chunk = (received.connection, received.ordinal);
         (length(&span) >= MIN_STALL).then_some(Self {
             sender: send.rank,
@@ -189,6 +195,7 @@ impl Match {
             chunk,
             is_sent,
             was_held,
+            may_be_blocked,
         })
     }
 }

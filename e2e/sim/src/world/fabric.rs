@@ -222,7 +222,8 @@ impl Fabric {
         touched.extend(&self.ports[out].busy_paths);
         touched.extend(self.ports[into].busy_paths.iter().filter(|&&path| path != changed));
         self.ports[into].level = self.ports[into].capacity;
-        for port in [out, into] {
+        // Each level depends on the other, and the first pass took the far end to be free.
+        for port in [out, into, out] {
             self.ports[port].level = self.level(port);
         }
         // Those with too much give way before the others take.
