@@ -51,7 +51,8 @@ impl Excuses {
         let is_typical = self.best.iter().all(|&best| f64::from(best) <= sample.at_most * BETTER_FROM);
         if let Some(quiet) = reading.quiet.filter(|_| is_typical) {
             // And all of the sender's other traffic may have fallen in that time.
-            let at_sender = f64::from(self.competing[0].max(self.competing[1])) / quiet.share;
+            let lately = f64::from(self.competing[0].max(self.competing[1]));
+            let at_sender = lately.max(reading.competing_at_sender) / quiet.share;
             sample.incast_at_most = sample.incast_at_most.min(sample.at_most + quiet.competing + at_sender);
         }
         sample
