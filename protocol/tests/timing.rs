@@ -2,8 +2,8 @@
 
 use ncclscope_protocol::observation::{CommId, Connection, Line};
 use ncclscope_protocol::timing::{
-    Fit, Latency, LatencyAllowance, Load, NearbyLoads, Sample, Sampler, Transfer, start_groups_together,
-    take_turns,
+    Departures, Fit, Latency, LatencyAllowance, Load, NearbyLoads, Sample, Sampler, Transfer,
+    start_groups_together, take_turns,
 };
 
 /// At 1 Gbit/s, a chunk of this size takes `STEP`.
@@ -75,6 +75,32 @@ fn a_link_with_half_of_a_nic_shows_the_whole_of_it() {
 }
 
 #[test]
+fn a_busy_nic_is_no_excuse_for_chunks_that_another_links_overtook() {
+    let excuse = |nanos_of_a_rival| {
+        let large = |it: Transfer| Transfer { bytes: 10 * BYTES, ..it };
+        let mut own = Vec::from_iter(queue(std::iter::repeat_n(40 * STEP, 17)).into_iter().map(large));
+        let ready = (0..17).map(|n| n * 40 * STEP + STEP);
+        let others = Vec::from_iter(ready.map(|at| large(transfer(1, 0, at, at + nanos_of_a_rival))));
+        let departures = Departures::of([&own, &others]);
+        take_turns(&mut own, None);
+        departures.mark_overtaken(0, &mut own);
+        let sample = samples(own, others)[0];
+        [sample.sender_at_most, sample.incast_at_most].map(gigabits)
+    };
+    assert_eq!([excuse(13 * STEP), excuse(39 * STEP)], [[0.5, 0.25], [0.5, 0.56]]);
+}
+
+#[test]
+fn the_few_chunks_that_queued_show_a_wire_that_only_just_keeps_up() {
+    // Each chunk takes three steps on the wire. Two of every six are sent early, and wait.
+    let ready = |n: i64| (3 * n - [0, 0, 0, 0, 2, 2][n as usize % 6]) * STEP;
+    let mut chunks = Vec::from_iter((0..17).map(|n| transfer(0, 0, ready(n), 3 * (n + 1) * STEP)));
+    let slack = LatencyAllowance { spread: 2 * STEP, ..LatencyAllowance::default() };
+    chunks.iter_mut().for_each(|chunk| chunk.allow_for(0, slack));
+    assert_eq!(gigabits(samples_with(slack, chunks, vec![])[0].at_most), 0.33);
+}
+
+#[test]
 fn a_slow_wire_is_accused_but_a_stalled_thread_at_the_same_mean_is_not() {
     let wire = samples(queue(std::iter::repeat_n(2 * STEP, 17)), vec![])[0];
     let thread = samples(queue((0..17).map(|n| if n % 8 == 4 { 9 * STEP } else { STEP })), vec![])[0];
@@ -95,7 +121,7 @@ fn chunks_that_end_in_fours_on_as_many_queue_pairs_do_not_excuse_a_slow_wire() {
 #[test]
 fn chunks_that_crossed_beside_the_first_prove_no_faster_wire() {
     let slack = LatencyAllowance { clump: 4, ..LatencyAllowance::default() };
-    let gaps = (0..8).map(|n| if n % 4 == 0 { 4 * STEP - 3000 } else { 1000 });
+    let gaps = (0..12).map(|n| if n % 4 == 0 { 4 * STEP - 3000 } else { 1000 });
     assert_eq!(gigabits(samples_with(slack, queue(gaps), vec![])[0].rate), 1.0);
 }
 
@@ -122,6 +148,13 @@ fn one_odd_batch_does_not_lower_the_latency_but_a_fault_does_not_raise_it() {
     let mut learn =
         |chunks: i64| latency.learn(&[transfer(0, 0, 0, (chunks + 1) * STEP)], Some(1e9), slack) / STEP;
     assert_eq!([5, 5, 1, 5, 9, 9].map(&mut learn), [5; 6]);
+}
+
+#[test]
+fn the_queue_behind_a_slow_wire_is_not_taken_for_latency() {
+    let slack = LatencyAllowance { max_latency: 100 * STEP, ..LatencyAllowance::default() };
+    let sends = queue((0..32).map(|n| if n == 0 { 7 * STEP } else { 2 * STEP }));
+    assert_eq!(Latency::default().learn(&sends, Some(1e9), slack), 6 * STEP);
 }
 
 #[test]

@@ -245,9 +245,12 @@ impl<'a> Culprit<'a> {
     }
 }
 
-/// One slow NIC holds all its paths to one total. Where paths share the NIC, that total is too rough to compare.
+/// One slow NIC holds all its paths to one total. Where paths share the NIC, or go through others as well,
+/// that total is too rough to compare.
 fn at_one_rate<'a>(slow: &[Slow<'a>]) -> Vec<Slow<'a>> {
-    let is_shared = slow.iter().any(|it| it.shared_its_port(MAX_RATIO_OF_ALIKE_RATES));
+    let has_several_nics = |it: &Slow| it.edge.path.ends.iter().any(|end| end.place.nics.len() > 1);
+    let is_shared =
+        slow.iter().any(|it| it.shared_its_port(MAX_RATIO_OF_ALIKE_RATES) || has_several_nics(it));
     let typical = median(slow.iter().filter_map(|it| it.total_rate)).filter(|_| !is_shared);
     let is_typical = |it: &Slow| it.total_rate.zip(typical).is_none_or(|(a, b)| are_alike(a, b));
     slow.iter().copied().filter(is_typical).collect()

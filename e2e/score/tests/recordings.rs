@@ -130,6 +130,11 @@ fn over_infiniband_an_incast_does_not_excuse_a_link_that_stays_slow_after_it() {
 }
 
 #[test]
+fn over_infiniband_a_busy_nic_does_not_excuse_a_trees_link_whose_chunks_are_overtaken() {
+    assert_eq!(right_under_every_trouble("ib-tree-slow-link").len(), 1);
+}
+
+#[test]
 fn one_slow_port_of_two_that_nccl_fused_is_a_finding_about_their_node() {
     assert_eq!(right_under_every_trouble("ib-fused-slow-nic").len(), 1);
 }

@@ -1,5 +1,7 @@
 //! Gathers a link's transfers, a few at a time, for samples of its rate.
 
+use std::cmp::Reverse;
+
 use super::evenness::{MIN_CLUMPS, evenness};
 use super::sample::{Burst, MIN_CHUNKS, sample};
 use super::turns::{BytesAndTime, ChunkSizes, CompetingBytes, TimedTransfer, lanes};
@@ -94,7 +96,7 @@ fn next_sample(turns: &[TimedTransfer], idle_for: i64, slack: LatencyAllowance) 
     // The rest of a clump would have no time of its own, so the next sample begins with a clump's first chunk.
     let ahead =
         turns[enough..].iter().take(if clump > 1 || lanes(&turns[..enough]) > 1 { enough / 2 } else { 1 });
-    Some(enough + ahead.enumerate().max_by_key(|(_, turn)| turn.certain_nanos())?.0)
+    Some(enough + ahead.enumerate().min_by_key(|(_, turn)| Reverse(turn.certain_nanos()))?.0)
 }
 
 fn enough(turns: &[TimedTransfer], slack: LatencyAllowance) -> Option<usize> {

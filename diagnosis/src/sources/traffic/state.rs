@@ -136,8 +136,9 @@ impl LinkState {
         let slow_rate = self.slow_rates.as_ref().and_then(|slow_rates| slow_rates.rate.quantile(0.75));
         let slow_nic_rates = [0, 1].map(|end| self.slow_rates.as_ref()?.nic_rates[end].quantile(0.75));
         let limits = GradeLimits { threshold, slow_rate, slow_nic_rates };
+        // A sample may span several operations, and a fault may have begun in any of them.
         for (detector, grade) in self.detectors.iter_mut().zip(grades(sample, limits)) {
-            detector.add(grade, weight, (sample.began, sample.ended), settings);
+            detector.add(grade, weight, (sample.began.midpoint(sample.ended), sample.ended), settings);
         }
         self.weighed_at = Some(sample.ended);
         if is_slow {
