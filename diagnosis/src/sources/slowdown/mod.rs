@@ -108,12 +108,12 @@ impl Source for SlowdownSource {
 }
 
 impl SlowdownSource {
-    /// By time, since in a CUDA graph only some of the ranks count steps.
+    /// By time, since in a CUDA graph only some of the ranks count steps. A few steps in a long pause make no block.
     fn is_block_complete(&self, now: Nanos) -> bool {
-        let step = self.block.totals.nanos.checked_div(self.block.totals.steps);
-        step.is_some_and(|step| {
-            now - self.block.began >= MIN_BLOCK.max(MIN_BLOCK_STEPS.saturating_mul(step as Nanos))
-        })
+        let (StepTotals { steps, nanos, .. }, elapsed) = (&self.block.totals, now - self.block.began);
+        let min_nanos = |step: u64| MIN_BLOCK.max(MIN_BLOCK_STEPS.saturating_mul(step as Nanos));
+        *nanos as Nanos >= elapsed / 2
+            && nanos.checked_div(*steps).is_some_and(|step| elapsed >= min_nanos(step))
     }
 
     fn take_block(&mut self, job: &JobContext) -> Block {
