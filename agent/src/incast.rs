@@ -12,27 +12,19 @@ use ncclscope_protocol::timing::{CHUNKS_OF_A_PACE, Load, Transfer, quantile};
 const MIN_QUIET_SHARE: f64 = 0.2;
 /// It also takes in what is no more crowded than by so many bytes of others for one of its own.
 const QUIET_WITHIN: f64 = 0.25;
-/// Not the very highest rate, since a thread that was held up finds several chunks at once.
-const PEAK_QUANTILE: f64 = 0.9;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Competition {
     /// The bytes of others that came with a hundred of the flow's own, in its crowded times.
     pub(crate) percent: u32,
     pub(crate) quiet: Option<QuietTime>,
-    /// The most that came into the NIC at any time, in all. It is 0 if the flow was alone.
-    pub(crate) peak_megabits: u32,
 }
 
 impl Competition {
     /// The more crowded of two windows, in each respect.
     pub(crate) fn max(self, other: Self) -> Self {
         let quiet = self.quiet.zip(other.quiet).map(|(a, b)| max_by_key(a, b, |it| it.competing_percent));
-        Self {
-            percent: self.percent.max(other.percent),
-            quiet,
-            peak_megabits: self.peak_megabits.max(other.peak_megabits),
-        }
+        Self { percent: self.percent.max(other.percent), quiet }
     }
 }
 
@@ -55,20 +47,7 @@ pub(crate) fn competing_traffic<K: Ord + Copy>(
     let heads = flows.iter_mut().flat_map(|(_, transfers)| transfers).filter(|it| !is_in_line(it));
     heads.for_each(|head| head.likely = head.earliest.max(head.arrived - usual_gap));
     let nic = Load::of(flows.iter().flat_map(|(_, transfers)| transfers).chain(small));
-    let peak = peak_megabits(flows.iter().flat_map(|(_, transfers)| transfers), &nic);
-    flows.iter().map(|(key, transfers)| (*key, competition(transfers, &nic, peak))).collect()
-}
-
-/// A NIC that was never full, even for a few chunks, held no flow back, however many it had.
-fn peak_megabits<'a>(transfers: impl Iterator<Item = &'a Transfer>, nic: &Load) -> u32 {
-    let mut arrivals = Vec::from_iter(transfers.map(|it| (it.arrived, f64::from(it.bytes))));
-    arrivals.sort_unstable_by_key(|it| it.0);
-    let rate = |run: &[(i64, f64)]| {
-        let (from, to) = (run[0].0, run[CHUNKS_OF_A_PACE].0);
-        nic.between(from, to).max(run[1..].iter().map(|it| it.1).sum()) * 8e3 / (to - from).max(1) as f64
-    };
-    let mut rates = Vec::from_iter(arrivals.windows(CHUNKS_OF_A_PACE + 1).map(rate));
-    quantile(&mut rates, PEAK_QUANTILE).map_or(u32::MAX, |rate| rate as u32)
+    flows.iter().map(|(key, transfers)| (*key, competition(transfers, &nic))).collect()
 }
 
 /// Starts each chunk that was posted behind another of its connection at that one's arrival.
@@ -87,7 +66,7 @@ fn is_in_line(transfer: &Transfer) -> bool {
     transfer.latest > transfer.earliest
 }
 
-fn competition(transfers: &[Transfer], nic: &Load, peak_megabits: u32) -> Competition {
+fn competition(transfers: &[Transfer], nic: &Load) -> Competition {
     let own = Load::of(transfers);
     let between = |from, to| (nic.between(from, to) / own.between(from, to).max(1.0) - 1.0).max(0.0);
     let at_most = |operation: &[Transfer]| {
@@ -102,7 +81,7 @@ fn competition(transfers: &[Transfer], nic: &Load, peak_megabits: u32) -> Compet
     let by_chunk = operations().flat_map(|it| iter::repeat_n(at_most(it), it.len()));
     let most = quantile(&mut Vec::from_iter(by_chunk), 2.0 / 3.0).unwrap_or(0.0);
     let runs = operations().flat_map(|it| it.windows(CHUNKS_OF_A_PACE));
-    Competition { percent: percent(most), quiet: quiet_time(runs, &own, nic), peak_megabits }
+    Competition { percent: percent(most), quiet: quiet_time(runs, &own, nic) }
 }
 
 fn quiet_time<'a>(runs: impl Iterator<Item = &'a [Transfer]>, own: &Load, nic: &Load) -> Option<QuietTime> {
@@ -143,13 +122,6 @@ mod tests {
                 Some(Transfer::new(connection, 1 << 17, 0, *time))
             });
         (from, arrivals.collect())
-    }
-
-    #[test]
-    fn flows_that_come_through_one_slow_link_compete_but_never_fill_the_nic() {
-        let flows = [flow(0, &[(16, 20_000)]), flow(1, &[(1, 10_000), (15, 20_000)])];
-        let competition = competing_traffic(flows.into(), &[])[0].1;
-        assert_eq!((competition.percent, competition.peak_megabits / 1000), (100, 104));
     }
 
     #[test]

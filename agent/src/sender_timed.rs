@@ -305,11 +305,10 @@ impl Timings {
 
     pub(crate) fn inflows(&self, carrier: LocalRank) -> Vec<Inflow> {
         let its = self.incast.iter().filter(|((rank, _), _)| *rank == carrier);
-        let inflow =
-            |(&(_, origin), &Competition { percent, quiet, peak_megabits }): (&LinkKey, &Competition)| {
-                let incast_rate = if percent == 0 { 0 } else { peak_megabits };
-                Inflow { carrier, origin, incast_rate, competing_percent: Some(percent), quiet }
-            };
+        let inflow = |(&(_, origin), &Competition { percent, quiet }): (&LinkKey, &Competition)| {
+            let incast_rate = if percent == 0 { 0 } else { u32::MAX };
+            Inflow { carrier, origin, incast_rate, competing_percent: Some(percent), quiet }
+        };
         its.map(inflow).collect()
     }
 }

@@ -60,9 +60,7 @@ pub(super) fn add_to(reading: &mut LinkReading, inflow: Inflow, flow_share: f64)
         return;
     };
     let own = sample.at_most;
-    let peak = f64::from(inflow.incast_rate) * 1e6;
-    let others =
-        |percent: u32| ((own * flow_share * (1.0 + f64::from(percent) / 100.0)).min(peak) - own).max(0.0);
+    let others = |percent: u32| own * (flow_share * (1.0 + f64::from(percent) / 100.0) - 1.0).max(0.0);
     sample.receiver_at_most = own + others(percent);
     reading.competing_at_sender = (sample.incast_at_most - own).max(0.0);
     let kept_pace =
