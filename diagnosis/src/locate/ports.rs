@@ -226,7 +226,8 @@ impl<'a> Search<'a> {
         let mut worst_first = slow.clone();
         worst_first.sort_by(|a, b| a.shortfall.share().total_cmp(&b.shortfall.share()));
         let typical = worst_first[slow.len() / 2].shortfall.clone();
-        let total_rate = median(slow.iter().filter_map(|it| it.total_rate));
+        // The lower of two, since what a shared NIC received is known only at most.
+        let total_rate = median(slow.iter().filter_map(|it| Some(-it.total_rate?))).map(|rate| -rate);
         let symptom = Symptom::SlowPort {
             shortfall: Shortfall { rate: total_rate.map_or(typical.rate, Ok), ..typical },
             side: *side,

@@ -135,6 +135,11 @@ fn over_infiniband_a_busy_nic_does_not_excuse_a_trees_link_whose_chunks_are_over
 }
 
 #[test]
+fn a_link_that_two_ranks_share_has_their_rates_together_although_small_messages_go_elsewhere() {
+    assert_eq!(right_under_every_trouble("ib-hybrid-slow-link").len(), 1);
+}
+
+#[test]
 fn one_slow_port_of_two_that_nccl_fused_is_a_finding_about_their_node() {
     assert_eq!(right_under_every_trouble("ib-fused-slow-nic").len(), 1);
 }

@@ -23,6 +23,7 @@ const PEAK_FADES_TO: f64 = 0.99;
 const FLATTERED_BY: f64 = 1.3;
 /// In bits a second: eight of the fastest NICs. More comes of times that were stamped late, all at once.
 const MAX_PLAUSIBLE_RATE: f64 = 6.4e12;
+const UNCLEAR_AFTER_ROUNDS: u32 = 10;
 const MAX_FLOWS: usize = 256;
 /// A hold-up is told only once it is over, which may be after its samples have come. So earlier ones stand in for it.
 const HOLD_UPS_RECUR_WITHIN: Nanos = 10 * SECOND;
@@ -51,6 +52,8 @@ pub(super) struct Link {
     pub(super) standard: Option<f64>,
     /// The most that it has lately proved its NICs to carry.
     peak: f64,
+    /// In a row, in which a thread that did not run may have spoilt every sample.
+    held_up_rounds: u32,
 }
 
 /// What the collector keeps to time a link itself.
@@ -128,12 +131,22 @@ impl Link {
         let stalled_below = self.standard.unwrap_or(f64::MAX) * MAX_SHARE_OF_A_STALLED_SAMPLE;
         let may_have_stalled =
             |it: &&mut LinkReading| !it.sample.is_sustained && it.sample.rate < stalled_below;
+        let mut excused = 0;
         for LinkReading { sample, .. } in self.readings.iter_mut().filter(may_have_stalled) {
             let span = sample.began - HOLD_UPS_RECUR_WITHIN..Nanos::MAX;
             if agents.iter().any(|&agent| hold_ups.longest(agent, &span) >= MIN_STALL) {
-                sample.excused_at_most = f64::MAX;
+                (sample.excused_at_most, excused) = (f64::MAX, excused + 1);
             }
         }
+        if !self.readings.is_empty() {
+            self.held_up_rounds =
+                if excused == self.readings.len() { self.held_up_rounds.saturating_add(1) } else { 0 };
+        }
+    }
+
+    /// Whether it has long been so slow that only a held-up thread excuses it, which is no sign of health.
+    pub(super) fn is_unclear(&self) -> bool {
+        self.held_up_rounds >= UNCLEAR_AFTER_ROUNDS
     }
 
     /// Learns from this round's samples what the link can do.

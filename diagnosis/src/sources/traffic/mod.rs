@@ -52,6 +52,8 @@ const MAX_WATCHED_PER_AGENT: usize = 512;
 /// Beyond this a job is large: its healthy links are read in turns, and its summary is not made in every round.
 const MAX_RANKS_ALL_READ: usize = 2048;
 const ROUNDS_TO_A_SUMMARY: u64 = 8;
+/// Of a NIC's bytes. A lighter flow, such as that of a loss which all ranks reduce, takes nothing from the others.
+const MIN_SHARE_OF_A_HEAVY_FLOW: f64 = 0.001;
 
 #[derive(Default)]
 struct TrafficSource {
@@ -123,7 +125,7 @@ impl Source for TrafficSource {
 
         let over = findings.restored().filter(|finding| self.is_seen_well(&job.roster, finding));
         evidence.extend(over.map(|it| Evidence::Cleared(it.kind, it.component(), job.time(job.now))));
-        evidence.extend(self.summary.unmeasured.clone().map(Evidence::Gap));
+        evidence.extend(self.summary.gap.clone().map(Evidence::Gap));
         // With nothing to explain, a large job's healthy links are not worth listing.
         if self.active().any(|(_, link)| link.state.is_confirmed()) {
             let suspects = self.active().filter(|(_, link)| link.state.is_suspect()).map(|(ports, _)| ports);
@@ -197,9 +199,12 @@ impl TrafficSource {
             Some((roster.between(sender, receiver)?, sender, receiver, outflow))
         }));
         placed.sort_by_key(|&((from, _), ..)| from);
-        for of_port in placed.chunk_by_mut(|a, b| a.0.0 == b.0.0) {
-            if of_port.len() > 1 && of_port.iter().map(|it| it.0).all_equal() {
-                of_port.iter_mut().flat_map(|it| &mut it.3.rate_samples).for_each(rate_samples::widen_to_nic);
+        for of_port in placed.chunk_by_mut(|a, b| a.0.0 == b.0.0).filter(|flows| flows.len() > 1) {
+            let bytes = of_port.iter().map(|it| it.3.bytes as f64).sum::<f64>();
+            let heavy = |outflow: &Outflow| outflow.bytes as f64 >= bytes * MIN_SHARE_OF_A_HEAVY_FLOW;
+            let mut flows = Vec::from_iter(of_port.iter_mut().filter(|it| heavy(&it.3)));
+            if flows.len() > 1 && flows.iter().map(|it| it.0).all_equal() {
+                flows.iter_mut().flat_map(|it| &mut it.3.rate_samples).for_each(rate_samples::widen_to_nic);
             }
         }
         let (mut standard, mut are_all_well) = (None, is_large(job));

@@ -27,3 +27,10 @@ pub(super) fn unmeasured(links: impl Iterator<Item = (u64, bool)> + Clone) -> Op
     );
     (untimed > 0).then(|| CoverageGap::new("links_unmeasured", message))
 }
+
+pub(super) fn held_up() -> CoverageGap {
+    CoverageGap::new(
+        "stalls_unclear",
+        "A link keeps reading very slow, but a process at one end has been stopped or short of CPU. So the link is not blamed.",
+    )
+}

@@ -18,7 +18,7 @@ pub(super) struct Summary {
     pub(super) are_all_sender_timed: bool,
     /// Whom each agent's ranks send to.
     pub(super) receivers: FxHashMap<AgentId, Vec<AgentId>>,
-    pub(super) unmeasured: Option<CoverageGap>,
+    pub(super) gap: Option<CoverageGap>,
 }
 
 impl Summary {
@@ -37,7 +37,8 @@ impl Summary {
             references: References::of(links.clone()),
             are_all_sender_timed: timed.peek().is_some() && timed.all(is_sender_timed),
             receivers,
-            unmeasured: notes::unmeasured(links.map(|link| (link.bytes, has_rate(link)))),
+            gap: (links.clone().any(Link::is_unclear).then(notes::held_up))
+                .or_else(|| notes::unmeasured(links.map(|link| (link.bytes, has_rate(link))))),
         }
     }
 }

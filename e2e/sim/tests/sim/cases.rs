@@ -159,3 +159,15 @@ fn sends_that_pile_up_in_two_sockets_set_no_standard_for_a_healthy_link() {
     let best = links.iter().filter_map(|link| known.rate(&link.from, &link.to)).fold(0.0, f64::max);
     assert!(played.verdicts.is_empty() && (9e9..10e9).contains(&best), "{best} {:?}", played.verdicts);
 }
+
+#[test]
+fn a_very_slow_link_beside_a_thread_that_loses_its_cpu_is_not_blamed_and_not_called_healthy() {
+    let defect = Defect::SlowLink { from: 2, to: 3, left: 0.05 };
+    let mut case = Case { watched_for: 30 * SECOND, ..ring(FABRICS[0], defect, Troubles::default()) };
+    case.scenario.cluster.extra_queue_pairs = 3;
+    let course = Course::Flaps { bad_for: 200 * MILLISECOND, good_for: 8 * SECOND };
+    case.scenario.faults.push(Fault { defect: Defect::Descheduled { rank: 2 }, from: 3 * SECOND, course });
+    let snapshot = case.play().collector.diagnosis.snapshot();
+    assert!(snapshot.open_findings().all(|it| !it.kind.blames_network()), "{:?}", snapshot.findings);
+    assert!(format!("{snapshot:?}").contains("A link keeps reading very slow"));
+}
