@@ -2,7 +2,7 @@
 
 use ncclscope_protocol::timing::Sample;
 
-use super::grade::BETTER_FROM;
+use super::grade::{BETTER_FROM, proven_rate};
 use super::state::LinkReading;
 
 /// Healthy TCP can lose a third of its rate when the same two hosts also send the other way.
@@ -30,7 +30,7 @@ pub(super) struct Excuses {
 
 impl Excuses {
     pub(super) fn begin_round(&mut self, readings: &[LinkReading]) {
-        let proven = readings.iter().map(|it| it.sample.rate.min(it.sample.nic_at_least) as f32);
+        let proven = readings.iter().map(|it| proven_rate(&it.sample) as f32);
         self.best = [proven.fold(0.0, f32::max), self.best[0]];
         let competing: f64 = readings.iter().map(|it| it.competing_at_sender).sum();
         self.competing = [(competing / readings.len() as f64) as f32, self.competing[0]];
@@ -39,7 +39,7 @@ impl Excuses {
     /// The reading's sample, with what is left of its excuses.
     pub(super) fn apply(&mut self, reading: &LinkReading, threshold: f64) -> Sample {
         let mut sample = reading.sample;
-        if sample.is_sustained && sample.rate.min(sample.nic_at_least) >= threshold {
+        if sample.is_sustained && proven_rate(&sample) >= threshold {
             let returning = sample.returning * sample.rate / sample.at_most;
             self.harmless_return = self.harmless_return.max(returning as f32);
         }

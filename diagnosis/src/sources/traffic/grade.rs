@@ -85,6 +85,11 @@ pub(super) fn link_at_most(sample: &Sample) -> f64 {
     sample.at_most.max(sample.incast_at_most).max(sample.excused_at_most)
 }
 
+/// What the link itself certainly carried.
+pub(super) fn proven_rate(sample: &Sample) -> f64 {
+    sample.rate.min(sample.nic_at_least)
+}
+
 pub(super) fn tells_a_rate(sample: &Sample) -> bool {
     sample.at_most <= sample.rate * TELLS_A_RATE_WITHIN
 }
@@ -92,7 +97,7 @@ pub(super) fn tells_a_rate(sample: &Sample) -> bool {
 /// Whether it proves the sender's NIC to be up to speed, and the receiver's.
 pub(super) fn proves_healthy(sample: &Sample, threshold: f64) -> [bool; 2] {
     let Sample { sender_at_most: sender, receiver_at_most: receiver, .. } = *sample;
-    let is_alone_fast = sample.rate.min(sample.nic_at_least) >= threshold;
+    let is_alone_fast = proven_rate(sample) >= threshold;
     [sender > receiver, receiver > sender]
         .map(|is_busier| is_alone_fast || (is_busier && sample.nic_at_least >= threshold))
 }
@@ -107,12 +112,12 @@ pub(super) fn grades(sample: &Sample, limits: GradeLimits) -> [Grade; 3] {
         let itself = slow_link.unwrap_or(Grade::Inconclusive);
         // Two NICs that were full by turns each carried less on the whole.
         let by_turns = sample.at_most + (sample.incast_at_most - sample.at_most) / LOST_TO_INCAST;
-        let slow = if by_turns < threshold { slow(at_most(sample)) } else { Grade::NicIdle };
+        let unproven = if by_turns < threshold { slow(at_most(sample)) } else { Grade::NicIdle };
         let [sender, receiver] = proves_healthy(sample, threshold)
-            .map(|is_well| if is_well { fast(sample.nic_at_least) } else { slow });
+            .map(|is_well| if is_well { fast(sample.nic_at_least) } else { unproven });
         return [itself, sender, receiver];
     }
-    let own_rate = sample.rate.min(sample.nic_at_least);
+    let own_rate = proven_rate(sample);
     let beats = |rate: f64, slow: f64| rate > slow * BETTER_FROM;
     let itself = match own_rate {
         _ if own_rate >= threshold => fast(own_rate),
